@@ -1,0 +1,1 @@
+"""Dask and zarr plumbing: intake, sampling, map-reduce, iteration, progress and stores."""

@@ -1,0 +1,319 @@
+"""Blocks: rows cut into consecutive pieces, each described by a Dask task."""
+
+from __future__ import annotations
+
+import math
+import operator
+import uuid
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.core import flatten
+from dask.optimization import cull
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+from numpy.typing import DTypeLike
+
+from evdist.blocks.scheduling import Graph, active_client, run
+
+# In-memory data is cut into views of this size: enough of them to share among threads, and each
+# below the 10 MB at which distributed warns about a large graph.
+BLOCK_VALUES = 2**20
+BLOCK_ROWS = 2**17
+# A task on a cluster costs about 2 ms, so a reduction joins blocks smaller than this.
+FUSED_VALUES = 2**18
+FAN_IN = 16
+
+
+def cut(n_rows: int, size: int) -> tuple[int, ...]:
+    """Lengths of blocks of ``size`` rows and a shorter last one; at least one block."""
+    return tuple(min(size, n_rows - start) for start in range(0, max(n_rows, 1), size))
+
+
+def block_rows(width: int) -> int:
+    """How many rows of ``width`` numbers make a block, where evdist is free to choose."""
+    return max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(width, 1)))
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """Put arrays, indexes or frames end to end. Tuples of them are joined field by field."""
+    first = parts[0]
+    if len(parts) == 1 or first is None:
+        return first
+    if isinstance(first, tuple):
+        return tuple(join(same_field) for same_field in zip(*parts, strict=True))
+    if isinstance(first, pd.Index):
+        filled = [part for part in parts if len(part)] or [first]
+        return filled[0].append(filled[1:])
+    return pd.concat(parts) if isinstance(first, pd.DataFrame) else np.concatenate(parts)
+
+
+def add(parts: Sequence[Any]) -> Any:
+    """Sum partial results. Tuples of them are summed field by field."""
+    if isinstance(parts[0], tuple):
+        return tuple(add(same_field) for same_field in zip(*parts, strict=True))
+    return sum(parts[1:], parts[0])
+
+
+def _rows(block: Any, rows: Any) -> Any:
+    return block.iloc[rows] if isinstance(block, pd.DataFrame) else block[rows]
+
+
+def _itself(block: Any) -> Any:
+    return block
+
+
+def _name(action: str) -> str:
+    # Random, not a hash of the contents: hashing reads all the data, and a key that outlives a
+    # rewritten store, or is shared by two fits on one client, brings back stale results.
+    return f"evdist-{action}-{uuid.uuid4().hex}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blocks:
+    """The one form in which methods see rows, whether in memory or not.
+
+    A block is an array, a pandas frame or an index. Operations nest the blocks' tasks, so a chain
+    of them runs as one task a block, and nothing is computed before a result is asked for.
+
+    Attributes
+    ----------
+    tasks
+        One expression for each block.
+    graph
+        The keys that those expressions refer to.
+    known_lengths
+        Rows in each block; None until ``measured`` for a Dask dataframe.
+    width
+        Numbers in a row, which decides what counts as a small block.
+    lazy
+        Whether results go back to the user as Dask collections.
+    uploaded
+        Whether these are in-memory rows that now live on the cluster.
+    """
+
+    tasks: tuple[GraphNode, ...]
+    graph: Graph = field(default_factory=dict)
+    known_lengths: tuple[int, ...] | None = None
+    width: int = 1
+    lazy: bool = False
+    uploaded: bool = False
+
+    @classmethod
+    def from_memory(cls, rows: Any, lengths: Sequence[int] | None = None) -> Blocks:
+        """Cut an array, a frame or an index into views."""
+        width = math.prod(rows.shape[1:])
+        lengths = tuple(lengths or cut(len(rows), block_rows(width)))
+        bounds = pairwise(accumulate(lengths, initial=0))
+        tasks = tuple(DataNode(None, _rows(rows, slice(*bound))) for bound in bounds)
+        return cls(tasks, {}, lengths, width)
+
+    @classmethod
+    def from_dask(cls, array: da.Array) -> Blocks:
+        """Take an array of one or two dimensions, keeping its chunks of rows."""
+        keys = array.__dask_keys__()
+        graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
+        side_by_side = partial(np.concatenate, axis=1)
+        rows = [[TaskRef(key) for key in flatten([row])] for row in keys]
+        tasks = tuple(
+            Task(None, _itself, *row) if len(row) == 1 else Task(None, side_by_side, List(*row))
+            for row in rows
+        )
+        lengths = None if math.isnan(array.shape[0]) else tuple(map(int, array.chunks[0]))
+        return cls(tasks, graph, lengths, math.prod(array.shape[1:]), lazy=True)
+
+    @classmethod
+    def from_keys(cls, graph: Graph, keys: Sequence[Hashable], width: int) -> Blocks:
+        """Take blocks of unknown lengths from a graph."""
+        tasks = tuple(Task(None, _itself, TaskRef(key)) for key in keys)
+        return cls(tasks, graph, None, width, lazy=True)
+
+    @classmethod
+    def from_ranges(
+        cls, read: Callable[[int, int], Any], lengths: Sequence[int], *, width: int, lazy: bool
+    ) -> Blocks:
+        """Make each block by calling ``read(start, stop)``."""
+        bounds = pairwise(accumulate(lengths, initial=0))
+        tasks = tuple(Task(None, read, *bound) for bound in bounds)
+        return cls(tasks, {}, tuple(lengths), width, lazy)
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """Rows in each block. Unknown ones are counted every time: see ``measured``."""
+        return self.known_lengths or tuple(self.map(len).gather())
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.lengths)
+
+    def measured(self) -> Blocks:
+        """The same blocks with known lengths, at the cost of a pass if they were not."""
+        return replace(self, known_lengths=self.lengths)
+
+    def positions(self) -> Blocks:
+        """The global row numbers of each block, as ranges."""
+        return Blocks.from_ranges(pd.RangeIndex, self.lengths, width=0, lazy=self.lazy)
+
+    def map(
+        self, function: Callable[..., Any], *others: Blocks, width: int | None = None
+    ) -> Blocks:
+        """Apply a function to each block and the matching blocks of ``others``."""
+        operands = (self, *others)
+        tasks = zip(*(operand.tasks for operand in operands), strict=True)
+        return Blocks(
+            tuple(Task(None, function, *blocks) for blocks in tasks),
+            {key: task for operand in operands for key, task in operand.graph.items()},
+            self.known_lengths,
+            self.width if width is None else width,
+            any(operand.lazy for operand in operands),
+            any(operand.uploaded for operand in operands),
+        )
+
+    def reduce(
+        self,
+        function: Callable[..., Any],
+        *others: Blocks,
+        merge: Callable[[Sequence[Any]], Any] = add,
+    ) -> Any:
+        """Map blocks to partial results, and merge those in order, along a tree.
+
+        Small blocks are joined first, so ``function`` must not depend on where blocks end.
+        """
+        operands: Sequence[Blocks] = (self, *others)
+        if self.known_lengths is not None:
+            lengths = _fuse(self.known_lengths, FUSED_VALUES // max(self.width, 1))
+            operands = [operand.align(lengths) for operand in operands]
+        parts = operands[0].map(function, *operands[1:])
+        while len(parts.tasks) > FAN_IN:
+            parts = parts._pinned("reduce")
+            groups = [parts.tasks[k : k + FAN_IN] for k in range(0, len(parts.tasks), FAN_IN)]
+            parts = replace(parts, tasks=tuple(Task(None, merge, List(*group)) for group in groups))
+        return merge(parts.gather())
+
+    def align(self, lengths: Sequence[int]) -> Blocks:
+        """Cut the same rows into blocks of other lengths."""
+        lengths, own = tuple(lengths), self.lengths
+        if lengths == own:
+            return replace(self, known_lengths=own)
+        edges, new_edges = np.cumsum([0, *own]), np.cumsum([0, *lengths])
+        # A block that is split must be computed once, not once for each of its pieces.
+        source = self if np.isin(new_edges, edges).all() else self._pinned("split")
+        tasks = []
+        for start, stop in pairwise(new_edges):
+            first = min(int(np.searchsorted(edges, start, "right")) - 1, len(own) - 1)
+            last = max(int(np.searchsorted(edges, stop, "left")), first + 1)
+            pieces = [
+                Task(None, _rows, source.tasks[k], slice(max(start - edges[k], 0), stop - edges[k]))
+                for k in range(first, last)
+                if own[k] or k == first
+            ]
+            tasks.append(Task(None, join, List(*pieces)))
+        return replace(source, tasks=tuple(tasks), known_lengths=lengths)
+
+    def take(self, rows: range | np.ndarray) -> Blocks:
+        """Keep the rows at these positions, which must lie in range. Other blocks are not read."""
+        if isinstance(rows, range) and rows.step < 0:
+            rows = np.asarray(rows, np.intp)
+        if isinstance(rows, np.ndarray) and (rows[1:] < rows[:-1]).any():
+            order = np.argsort(rows, kind="stable")
+            in_order = self.take(rows[order]).align([len(rows)])
+            return in_order.map(partial(_rows, rows=np.argsort(order)))
+        tasks, lengths = [], []
+        edges = list(accumulate(self.lengths, initial=0))
+        ends = [bisect_left(rows, edge) for edge in edges]
+        for task, edge, (low, high) in zip(self.tasks, edges, pairwise(ends), strict=False):
+            if low < high:
+                picked = rows[low:high]
+                if isinstance(picked, range):
+                    local = slice(picked.start - edge, picked.stop - edge, picked.step)
+                else:
+                    local = picked - edge
+                tasks.append(Task(None, _rows, task, local))
+                lengths.append(high - low)
+        if not tasks:
+            tasks, lengths = [Task(None, _rows, self.tasks[0], slice(0))], [0]
+        return replace(self, tasks=tuple(tasks), known_lengths=tuple(lengths))
+
+    def where(self, mask: Blocks) -> Blocks:
+        """Keep the rows where the matching blocks of ``mask`` are true."""
+        return replace(self.map(_rows, mask), known_lengths=None)
+
+    def upload(self) -> Blocks:
+        """Move in-memory rows to the cluster, if there is one, for many passes over them.
+
+        Each block becomes a task of its own. Unlike scattered data, which is lost with its worker,
+        the scheduler can then send it again.
+        """
+        client = None if self.lazy or self.uploaded or len(self.tasks) == 1 else active_client()
+        if client is None:
+            return self
+        name, graph = _name("upload"), {}
+        for number, task in enumerate(self.tasks):
+            [block] = replace(self, tasks=(task,)).gather()
+            graph[name, number] = client.submit(_itself, block, key=(name, number))
+        return replace(self._referring_to(graph), uploaded=True)
+
+    def persist(self) -> Blocks:
+        """Compute the blocks and keep them: on the cluster if they are made there, else here."""
+        client = active_client() if self.lazy or self.uploaded else None
+        if client is None:
+            tasks = tuple(DataNode(None, block) for block in self.gather())
+            return replace(self, tasks=tasks, graph={})
+        graph, keys = self.as_graph("persist")
+        futures = client.get(graph, keys, sync=False)
+        return self._referring_to(dict(zip(keys, futures, strict=True)))
+
+    def gather(self) -> list[Any]:
+        """Compute the blocks and bring them to this process."""
+        here = not (self.lazy or self.uploaded)
+        if here and len(self.tasks) == 1 and not self.graph:
+            return [self.tasks[0]({})]
+        return run(*self.as_graph("block"), here=here)
+
+    def compute(self) -> Any:
+        """All the rows, in memory."""
+        return join(self.gather())
+
+    def field(self, position: int, *, width: int = 1) -> Blocks:
+        """One field of blocks that are tuples."""
+        return self.map(operator.itemgetter(position), width=width)
+
+    def result(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Any:
+        """The rows, each of this shape, as the user gets them: a Dask array or a numpy array."""
+        if not self.lazy:
+            return self.compute()
+        graph, keys = self.as_graph("rows", (0,) * len(shape))
+        lengths = self.known_lengths or (math.nan,) * len(keys)
+        meta = np.empty((0,) * (1 + len(shape)), dtype)
+        return da.Array(graph, keys[0][0], (lengths, *((size,) for size in shape)), meta=meta)
+
+    def as_graph(self, action: str, suffix: tuple[int, ...] = ()) -> tuple[Graph, list[Any]]:
+        """A graph with a new key for each block, and those keys."""
+        name = _name(action)
+        keys = [(name, number, *suffix) for number in range(len(self.tasks))]
+        own = {key: Task(key, _itself, task) for key, task in zip(keys, self.tasks, strict=True)}
+        return cull({**self.graph, **own}, keys)[0], keys
+
+    def _pinned(self, action: str) -> Blocks:
+        graph, keys = self.as_graph(action)
+        return self._referring_to(graph, keys)
+
+    def _referring_to(self, graph: Graph, keys: Sequence[Hashable] | None = None) -> Blocks:
+        tasks = Blocks.from_keys(graph, keys or list(graph), self.width).tasks
+        return replace(self, tasks=tasks, graph=graph)
+
+
+def _fuse(lengths: Sequence[int], enough: int) -> list[int]:
+    """Join runs of blocks while they stay within ``enough`` rows, and drop the empty ones."""
+    fused = [0]
+    for length in lengths:
+        if length and fused[-1] and fused[-1] + length > enough:
+            fused.append(0)
+        fused[-1] += length
+    return fused

@@ -1,0 +1,80 @@
+"""The index of a user's rows, carried beside them so that results can be given it back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from evdist.blocks.core import Blocks
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RowIndex:
+    """A pandas index for each block; row numbers where the input had none.
+
+    Attributes
+    ----------
+    empty
+        The index of no rows, which shows its type and names.
+    divisions
+        Those of the Dask dataframe it came from, while the blocks are still its partitions.
+    numbered
+        Whether it is just 0, 1, 2 and so on.
+    """
+
+    blocks: Blocks
+    empty: pd.Index
+    divisions: tuple[Any, ...] | None = None
+    numbered: bool = False
+
+    @classmethod
+    def of_positions(cls, rows: Blocks) -> RowIndex:
+        lengths, divisions = rows.lengths, None
+        if all(lengths):
+            starts = pd.Series([0, *lengths]).cumsum().tolist()
+            divisions = (*starts[:-1], starts[-1] - 1)
+        return cls(rows.positions(), pd.RangeIndex(0), divisions, numbered=True)
+
+    @classmethod
+    def from_pandas(cls, index: pd.Index, lengths: tuple[int, ...]) -> RowIndex:
+        return cls(Blocks.from_memory(index, lengths), index[:0])
+
+    def following(self, rows: Blocks) -> RowIndex:
+        """The same index, cut like ``rows`` and as lazy."""
+        if rows.known_lengths is None:
+            return self
+        if self.numbered:
+            return RowIndex.of_positions(rows)
+        if self.blocks.lazy and not rows.lazy:
+            return RowIndex.from_pandas(self.blocks.compute(), rows.lengths)
+        if self.blocks.known_lengths == rows.known_lengths:
+            return self
+        return RowIndex(self.blocks.align(rows.lengths), self.empty)
+
+    def with_lengths(self, lengths: tuple[int, ...]) -> RowIndex:
+        """Record the lengths that were measured on the rows."""
+        return replace(self, blocks=replace(self.blocks, known_lengths=lengths))
+
+    def select(self, choose: Callable[[Blocks], Blocks]) -> RowIndex:
+        """The index of the rows that ``choose`` keeps."""
+        return RowIndex(choose(self.blocks), self.empty)
+
+    def frame(self, columns: Blocks, build: Callable[..., pd.DataFrame], empty: Any) -> Any:
+        """A pandas or Dask dataframe of ``build(block, index)``; ``empty`` is a block of no rows."""
+        if not columns.lazy:
+            return build(columns.compute(), self.blocks.compute())
+        import dask.dataframe as dd  # takes a third of a second
+
+        graph, keys = columns.map(build, self.blocks).as_graph("frame")
+        divisions = self.divisions or (None,) * (len(keys) + 1)
+        return dd.from_graph(_Named(graph), build(empty, self.empty), divisions, keys, "evdist")
+
+
+class _Named(dict[Any, Any]):
+    """A graph that Dask may identify by its unique keys, without hashing the data inside."""
+
+    def __dask_tokenize__(self) -> str:
+        return str(sorted(map(str, self)))

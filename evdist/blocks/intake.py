@@ -1,0 +1,255 @@
+"""Turn whatever holds a user's rows into blocks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
+
+from evdist.blocks.core import Blocks, cut
+from evdist.blocks.index import RowIndex
+from evdist.compiled.jit import Array, frozen
+
+_NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Objects by columns.
+
+    Attributes
+    ----------
+    values
+        Read-only, C-ordered blocks, in which a missing value is NaN.
+    dtype
+        float32 if the input has nothing more precise than such floats, else float64.
+    names
+        The names of the columns, if the input was a dataframe.
+    """
+
+    values: Blocks
+    dtype: np.dtype[Any]
+    index: RowIndex
+    names: tuple[Any, ...] | None
+
+    @property
+    def n_columns(self) -> int:
+        return self.values.width
+
+    def measured(self) -> Table:
+        values = self.values.measured()
+        return replace(self, values=values, index=self.index.with_lengths(values.lengths))
+
+    def finite(self) -> Blocks:
+        """The values, with a check that fails wherever a block holds NaN or infinity."""
+        return self.values.map(partial(_check_finite, names=self.names))
+
+    def describe_column(self, position: int) -> str:
+        return _describe_column(position, self.names)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """A user's rows as they were given, in blocks that are arrays or pandas frames."""
+
+    blocks: Blocks
+    index: RowIndex
+    row_shape: tuple[int, ...]
+    dtypes: tuple[Any, ...]
+    names: tuple[Any, ...] | None = None
+
+
+def read_rows(data: Any, name: str) -> Source:
+    """Cut any supported container into blocks. A series counts as a frame of one column."""
+    if scipy.sparse.issparse(data) or scipy.sparse.issparse(getattr(data, "_meta", None)):
+        raise TypeError(
+            f"{name} is sparse, and dense data is required. Convert it with toarray(), or reduce "
+            "it first with TruncatedSVD."
+        )
+    if _is_instance(data, "dask.dataframe", "DataFrame", "Series"):
+        return _read_dask_frame(data)
+    if isinstance(data, pd.DataFrame | pd.Series):
+        frame = data.to_frame() if data.ndim == 1 else data
+        blocks = Blocks.from_memory(frame)
+        index = RowIndex.from_pandas(frame.index, blocks.lengths)
+        return Source(blocks, index, data.shape[1:], tuple(frame.dtypes), tuple(frame.columns))
+
+    stored = _is_instance(data, "zarr", "Array")
+    if not stored and not isinstance(data, da.Array):
+        given, data = data, _unmasked(data)
+        if data.ndim == 0:
+            raise TypeError(
+                f"{name} must be a numpy, Dask or zarr array, or a pandas or Dask dataframe; "
+                f"got {type(given).__name__}."
+            )
+    if data.ndim not in (1, 2):
+        raise ValueError(f"{name} must have one row for each object, but has shape {data.shape}.")
+    if np.isnan(data.shape[1:]).any():
+        raise ValueError(f"{name} has an unknown number of columns: call compute_chunk_sizes().")
+    if stored:
+        lengths, width = cut(data.shape[0], data.chunks[0]), int(np.prod(data.shape[1:]))
+        blocks = Blocks.from_ranges(partial(_read_zarr, data), lengths, width=width, lazy=True)
+    elif isinstance(data, da.Array):
+        blocks = Blocks.from_dask(data).measured()
+    else:
+        blocks = Blocks.from_memory(data)
+    return Source(blocks, RowIndex.of_positions(blocks), data.shape[1:], (data.dtype,))
+
+
+def read_table(X: Any, name: str = "X") -> Table:
+    """Take a matrix of real numbers, without computing it."""
+    source = read_rows(X, name)
+    if not source.row_shape:
+        raise ValueError(
+            f"{name} must have two dimensions, objects by columns, but has one. Reshape your data: "
+            f"{name}.reshape(-1, 1) or {name}.to_frame() makes it a single column."
+        )
+    if source.row_shape == (0,):
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape=({source.blocks.n_rows}, 0)) while a minimum of 1 is "
+            "required."
+        )
+    _check_real(source, name)
+    single = all(kind.kind == "f" and kind.itemsize <= 4 for kind in source.dtypes)
+    dtype = np.dtype(np.float32 if single else np.float64)
+    values = source.blocks.map(partial(_to_floats, dtype=dtype, name=name))
+    return Table(values, dtype, source.index, source.names)
+
+
+def read_column(data: Any, like: Blocks, name: str) -> Blocks:
+    """Take one value for each row of ``like``, matched by position, in blocks of its lengths."""
+    return _aligned(_one_column(data, name), like, name).map(_flatten)
+
+
+def read_weights(sample_weight: Any, like: Blocks) -> Blocks | None:
+    """Take finite, non-negative weights that are not all zero, as float64 blocks."""
+    if sample_weight is None:
+        return None
+    name = "sample_weight"
+    source = _one_column(sample_weight, name)
+    _check_real(source, name)
+    floats = partial(_to_floats, dtype=np.dtype(np.float64), name=name)
+    weights = _aligned(source, like, name).map(floats).map(np.ravel)
+    if not weights.reduce(_count_positive):
+        raise ValueError("Every sample_weight is zero: at least one must be positive.")
+    return weights
+
+
+def _one_column(data: Any, name: str) -> Source:
+    source = read_rows(data, name)
+    if source.row_shape not in ((), (1,)):
+        raise ValueError(
+            f"{name} must hold one value a row, but has {source.row_shape[0]} columns."
+        )
+    return source
+
+
+def _aligned(source: Source, like: Blocks, name: str) -> Blocks:
+    blocks = source.blocks.measured()
+    if blocks.n_rows != like.n_rows:
+        raise ValueError(f"{name} has {blocks.n_rows} rows, but X has {like.n_rows}.")
+    return (blocks.upload() if like.lazy or like.uploaded else blocks).align(like.lengths)
+
+
+def _is_instance(data: Any, module: str, *classes: str) -> bool:
+    """isinstance for classes whose modules are too slow to import just to ask."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(data, tuple(getattr(loaded, c) for c in classes))
+
+
+def _read_dask_frame(data: Any) -> Source:
+    frame = data.to_frame() if data.ndim == 1 else data
+    # Tuning merges the partitions of a Parquet dataset when few of its columns are read.
+    with dask.config.set({"optimization.tune.active": False}):
+        frame = frame.optimize()
+    blocks = Blocks.from_keys(frame.__dask_graph__(), frame.__dask_keys__(), len(frame.columns))
+    divisions = frame.divisions if frame.known_divisions else None
+    index = RowIndex(blocks.map(attrgetter("index"), width=1), frame._meta.index, divisions)
+    row_shape = (len(frame.columns),) if data.ndim == 2 else ()
+    return Source(blocks, index, row_shape, tuple(frame.dtypes), tuple(frame.columns))
+
+
+def _read_zarr(array: Any, start: int, stop: int) -> Array:
+    return array[start:stop]
+
+
+def _unmasked(data: Any) -> Array:
+    return data.astype(float).filled(np.nan) if np.ma.is_masked(data) else np.asarray(data)
+
+
+def _flatten(block: Any) -> Array:
+    return np.ravel(block.to_numpy() if isinstance(block, pd.DataFrame) else block)
+
+
+def _describe_column(position: int, names: Sequence[Any] | None) -> str:
+    return f"column {position}" if names is None else f"column {names[position]!r}"
+
+
+def _not_numbers(name: str, where: str, kind: Any) -> ValueError:
+    return ValueError(
+        f"{name} must hold real numbers, but {where} holds {kind}. Leave it out, or convert it "
+        "to numbers."
+    )
+
+
+def _check_real(source: Source, name: str) -> None:
+    for position, dtype in enumerate(source.dtypes):
+        where = _describe_column(position, source.names) if source.names else "it"
+        if is_complex_dtype(dtype):
+            raise ValueError(f"Complex data not supported: in {name}, {where} is {dtype}.")
+        # Columns of Python objects are judged by their values, block by block.
+        if not (is_numeric_dtype(dtype) or is_bool_dtype(dtype) or dtype == np.dtype(object)):
+            text = dtype.kind in "SUT" or pd.api.types.is_string_dtype(dtype)
+            raise _not_numbers(name, where, "text" if text else f"{dtype} values")
+
+
+def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
+    if isinstance(block, pd.DataFrame):
+        if all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in block.dtypes):
+            return frozen(block.to_numpy(dtype), dtype)
+        names, columns = block.columns, [column for _, column in block.items()]
+    else:
+        block = _unmasked(block)
+        if block.dtype != object:
+            return frozen(block, dtype)
+        names, columns = (
+            None,
+            [pd.Series(column, dtype=object) for column in np.atleast_2d(block.T)],
+        )
+    values = np.empty((len(block), len(columns)), dtype)
+    for position, column in enumerate(columns):
+        if column.dtype == object and infer_dtype(column) not in _NUMBER_KINDS:
+            text = next((value for value in column if isinstance(value, str | bytes)), None)
+            if text is not None:
+                raise _not_numbers(name, _describe_column(position, names), f"text ({text!r})")
+        values[:, position] = column.to_numpy(dtype, na_value=np.nan)
+    return frozen(values)
+
+
+def _check_finite(block: Array, names: Sequence[Any] | None) -> Array:
+    finite = np.isfinite(block)
+    if not finite.all():
+        position = int(np.argmin(finite.all(axis=0)))
+        found = "NaN (a missing value)" if np.isnan(block[:, position]).any() else "infinity"
+        raise ValueError(
+            f"X has {found} in {_describe_column(position, names)}. Drop those rows or fill "
+            "them in."
+        )
+    return block
+
+
+def _count_positive(weights: Array) -> int:
+    wrong = ~(np.isfinite(weights) & (weights >= 0))
+    if wrong.any():
+        raise ValueError(f"sample_weight must be finite and not negative; got {weights[wrong][0]}.")
+    return int(np.count_nonzero(weights))

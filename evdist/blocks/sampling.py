@@ -1,0 +1,97 @@
+"""Random draws that depend on the seed and the global row number alone."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+
+from evdist.blocks.core import Blocks, join
+from evdist.compiled.jit import Array, inlined, kernel
+
+
+def make_seed(random_state: Any) -> int:
+    """Draw the one number from which all of a fit's randomness follows."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**62))
+    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
+
+
+@inlined
+def _mix(value: Any) -> Any:
+    """The SplitMix64 finaliser."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@inlined
+def uniform_at(seed: int, counter: int) -> float:
+    """The number in [0, 1) that a seed gives to a counter, for use inside kernels."""
+    state = _mix(np.uint64(seed)) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64(_mix(state) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def uniforms(seed: int, start: int, count: int) -> Array:
+    """One number in [0, 1) for each of ``count`` rows, from global row ``start`` on."""
+    draws = np.empty(count)
+    for row in range(count):
+        draws[row] = uniform_at(seed, start + row)
+    return draws
+
+
+class Sample(NamedTuple):
+    """Rows in their original order, with weights whose sums estimate those of all the rows."""
+
+    values: Array
+    weights: Array
+    positions: Array
+
+
+def draw_sample(values: Blocks, weights: Blocks | None, size: int, seed: int) -> Sample:
+    """Bring about ``size`` rows to this process, or all if there are no more. One pass.
+
+    Rows of zero weight are left out. Half of a row's chance is in proportion to its weight, so
+    that heavy rows are not missed, and half is even, so that they do not fill the sample.
+    """
+    if weights is None:
+        total, count = float(values.n_rows), values.n_rows
+    else:
+        total, count = weights.reduce(_total_and_count)
+    even = 1.0 if count <= size else size / 2 / count
+    draw = partial(_draw, seed=seed, even=even, per_weight=size / 2 / total)
+    others = [] if weights is None else [weights]
+    return Sample(*values.reduce(draw, values.positions(), *others, merge=join))
+
+
+def weighted_quantile(values: Array, weights: Array, share: float) -> float:
+    """The least value such that it and the smaller ones hold ``share`` of the weight."""
+    order = np.argsort(values)
+    held = np.cumsum(weights[order])
+    # The slack keeps rounding from deciding a case such as exactly half of the weight.
+    return float(values[order[np.searchsorted(held, share * held[-1] * (1 - 1e-9))]])
+
+
+def _total_and_count(weights: Array) -> tuple[float, int]:
+    return float(weights.sum()), int(np.count_nonzero(weights))
+
+
+def _draw(
+    block: Array,
+    rows: pd.Index,
+    weights: Array | None = None,
+    *,
+    seed: int,
+    even: float,
+    per_weight: float,
+) -> tuple[Array, Array, Array]:
+    start, shape = int(rows[0]), (len(block),)
+    weight = 1.0 if weights is None else weights
+    chance = np.minimum(even + per_weight * weight, 1) * (weight > 0)
+    kept = np.flatnonzero(uniforms(seed, start, len(block)) < chance)
+    stands_for = np.broadcast_to(weight, shape)[kept] / np.broadcast_to(chance, shape)[kept]
+    return block[kept], stands_for, start + kept

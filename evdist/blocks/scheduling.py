@@ -1,0 +1,38 @@
+"""Where a task graph runs, and how large an array may be."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import dask
+import dask.threaded
+import distributed
+from dask.base import get_scheduler
+from dask.utils import format_bytes, parse_bytes
+
+Graph = Mapping[Hashable, Any]
+
+
+def active_client() -> distributed.Client | None:
+    """The client that Dask would compute on, unless this code is itself one of its tasks."""
+    try:
+        distributed.get_worker()
+    except ValueError:
+        owner = getattr(get_scheduler(), "__self__", None)
+        return owner if isinstance(owner, distributed.Client) else None
+    return None
+
+
+def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
+    """Compute keys, on this process's threads if ``here`` and otherwise as Dask is set up."""
+    get = dask.threaded.get if here else get_scheduler() or dask.threaded.get
+    return list(get(dict(graph), keys))
+
+
+def refuse_if_huge(n_bytes: float, what: str, remedy: str) -> None:
+    """Raise before a single array larger than ``evdist.array-limit`` is allocated."""
+    limit = parse_bytes(dask.config.get("evdist.array-limit", "8 GiB"))
+    if n_bytes > limit:
+        raise ValueError(
+            f"{what} would take {format_bytes(int(n_bytes))}, and the limit for one array is "
+            f"{format_bytes(limit)} (the Dask setting 'evdist.array-limit'). {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""What every numba kernel shares: one compilation policy, and vector arithmetic."""

@@ -1,0 +1,39 @@
+"""The one way kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Dask owns the threads, hence nogil and no parallel. Full fastmath would remove NaN checks and
+# reorder the steps that protect against cancellation, so only fused multiply-adds are allowed.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, and keep the machine code on disk where that is possible."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # numba's way to say that no cache folder is writable
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a small helper of kernels into each of its callers."""
+    return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+def frozen(array: Any, dtype: DTypeLike | None = None) -> Array:
+    """Return a read-only, C-ordered view, copying only if needed.
+
+    Numba compiles anew for each layout and writability, and both vary with where Dask got a
+    block from. Passing a kernel's inputs through here keeps it to one compilation a dtype.
+    """
+    view = np.require(array, dtype, ["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
