@@ -1,0 +1,110 @@
+"""Where a fit keeps what is too large for one process: on the cluster, or in a zarr store."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import fsspec
+import zarr
+from dask.task_spec import DataNode, Task
+from fsspec.implementations.local import LocalFileSystem
+
+from evdist.blocks.core import Blocks
+from evdist.blocks.scheduling import active_client
+from evdist.compiled.jit import Array
+
+Region = tuple[slice, ...]
+
+
+class Store:
+    """A zarr group that one fit made, so that nothing else can be overwritten through it.
+
+    A temporary one is deleted with this object, to which every task that reads it refers.
+    """
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @classmethod
+    def under(cls, parent: Any, prefix: str) -> Store:
+        """A new child of a folder or URL."""
+        system, path = fsspec.url_to_fs(str(parent))
+        # Workers have other working folders, so a local path is made absolute.
+        base = path if isinstance(system, LocalFileSystem) else str(parent)
+        store = cls(f"{base.removesuffix('/')}/{prefix}-{uuid.uuid4().hex[:12]}.zarr")
+        zarr.create_group(store.url)
+        return store
+
+    @classmethod
+    def temporary(cls) -> Store:
+        store = cls(tempfile.mkdtemp(prefix="evdist-"))
+        weakref.finalize(store, shutil.rmtree, store.url, ignore_errors=True)
+        return store
+
+    def open(self, name: str, mode: Any = "r") -> Any:
+        """Tasks open an array anew, since one kept open over a deleted store reads as zeros."""
+        try:
+            return zarr.open_array(f"{self.url}/{name}", mode=mode)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"The store {self.url} was deleted, or cannot be seen from this process. With "
+                "workers on other machines, store must be a URL that they all reach."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The array that would hold some blocks: each fills a region within a chunk of its own."""
+
+    name: str
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    dtype: str
+    regions: Sequence[Region]
+    row_shape: tuple[int, ...] = ()
+
+    @classmethod
+    def of_rows(cls, name: str, rows: Blocks, dtype: str) -> Shelf:
+        """For measured blocks of two dimensions."""
+        chunks = (1, max(rows.lengths), rows.width)
+        regions = [(slice(k, k + 1), slice(length)) for k, length in enumerate(rows.lengths)]
+        return cls(name, (len(regions), *chunks[1:]), chunks, dtype, regions, (rows.width,))
+
+
+def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, list[Any]]:
+    """Compute blocks that are (array, note) pairs. Keep the arrays, and bring the notes here.
+
+    Without a store, the arrays stay on the cluster that made them, or else in a temporary store.
+    """
+    if store is None and (results.lazy or results.uploaded) and active_client() is not None:
+        kept = results.persist()
+        return replace(kept.field(0, width=results.width), lazy=True), kept.field(1).gather()
+    store = store or Store.temporary()
+    array = zarr.create_array(
+        f"{store.url}/{shelf.name}", shape=shelf.shape, chunks=shelf.chunks, dtype=shelf.dtype
+    )
+    regions = Blocks(tuple(DataNode(None, region) for region in shelf.regions))
+    notes = results.map(partial(_write, store, shelf.name), regions).gather()
+    # Chunks of zeros are not written, so only this shows that none is missing.
+    array.attrs["complete"] = True
+    read = partial(_read, store, shelf.name, shelf.row_shape)
+    tasks = tuple(Task(None, read, region) for region in regions.tasks)
+    return Blocks(tasks, {}, results.known_lengths, results.width, lazy=True), notes
+
+
+def _write(store: Store, name: str, result: tuple[Array, Any], region: Region) -> Any:
+    array, (block, note) = store.open(name, "r+"), result
+    sizes = [len(range(size)[part]) for size, part in zip(array.shape, region, strict=False)]
+    array[region] = block.reshape(*sizes, *array.shape[len(region) :])
+    return note
+
+
+def _read(store: Store, name: str, row_shape: tuple[int, ...], region: Region) -> Array:
+    return store.open(name)[region].reshape(-1, *row_shape)

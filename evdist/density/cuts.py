@@ -1,0 +1,158 @@
+"""From a merge tree to clusters: thresholds, labels, degrees and masses.
+
+An object is a row of (its density, 1 + the peak of its basin), which is all that any cut needs.
+Tables by peak start with an entry for the objects that are off the density.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock
+from evdist.blocks.records import storable
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array, frozen, kernel
+from evdist.density.peaks import Peaks
+
+# Under "auto", a hill is background if even its top has a lower degree than this.
+BACKGROUND_DEGREE = 0.25
+
+
+@storable("density.Cut")
+class Cut(NamedTuple):
+    """Clusters of a tree.
+
+    Attributes
+    ----------
+    summits, thresholds : (c,)
+        Each cluster's highest peak, and the level t from which degrees on its slopes are 1.
+    owners, links : (1 + m,)
+        The first cluster that each peak joins (or −1), and the level at which it does.
+    labels : (1 + m,)
+        The label of the objects in each peak's basin, unless their density is below ``least``.
+    """
+
+    summits: Array
+    thresholds: Array
+    owners: Array
+    links: Array
+    labels: Array
+    least: float
+
+    @classmethod
+    def at(cls, peaks: Peaks, threshold: float) -> Cut:
+        """The components of {x : d(x) ≥ t}."""
+        summits = peaks.summits(threshold)
+        if not len(summits):
+            raise ValueError(
+                f"The threshold {threshold:.3g} leaves no cluster: the highest density is "
+                f"{peaks.heights[0]:.3g}. Use a lower one, or 'auto'."
+            )
+        owners, links = _flood(peaks, summits)
+        labels = np.where(links >= threshold, owners, -1)
+        return cls(summits, np.full(len(summits), threshold), owners, links, labels, threshold)
+
+    @classmethod
+    def around(cls, peaks: Peaks, summits: Array) -> Cut:
+        """A cluster for each of these peaks, halfway between its top and its highest pass."""
+        owners, links = _flood(peaks, summits)
+        passes = np.zeros(len(summits))
+        pairs, levels = _borders(peaks, owners)
+        np.maximum.at(passes, pairs, levels[:, None])
+        thresholds = _halfway(passes, peaks.heights[summits])
+        labels = np.where(links >= BACKGROUND_DEGREE * thresholds[owners], owners, -1)
+        return cls(summits, thresholds, owners, links, labels, 0.0)
+
+    def label(self, located: Array) -> Array:
+        return np.where(located[:, 0] >= self.least, self.labels[located[:, 1].astype(int)], -1)
+
+    def grade(self, located: Array) -> tuple[Array, Array]:
+        """Each object's most plausible cluster (or −1), and its degree there: min(1, s / t)."""
+        peaks = located[:, 1].astype(int)
+        owners, levels = self.owners[peaks], np.minimum(located[:, 0], self.links[peaks])
+        return owners, np.minimum(levels / self.thresholds[owners], 1)
+
+
+def robust_threshold(peaks: Peaks) -> float:
+    """The middle of the widest range of levels in which no component is born or joins another."""
+    levels = np.unique(np.concatenate([[0], peaks.heights, peaks.saddles]))
+    widest = np.diff(np.sqrt(levels)).argmax()
+    return float(_halfway(levels[widest], levels[widest + 1]))
+
+
+class Hierarchy(NamedTuple):
+    """The sets of clusters that are one component at some level, after ∅ and the singletons.
+
+    Set k becomes part of set ``ups[k]`` at ``levels[k]``, which is 0 if it never does.
+    """
+
+    ups: Array
+    levels: Array
+    entries: int
+
+    @classmethod
+    def of(cls, peaks: Peaks, cut: Cut) -> tuple[Hierarchy, Family]:
+        pairs, levels = _borders(peaks, cut.owners)
+        c = len(cut.summits)
+        ups, joins = np.zeros(1 + c + len(pairs), np.int64), np.zeros(1 + c + len(pairs))
+        sets = [np.arange(0), *np.arange(c)[:, None]]
+        tops, depths, n_members = np.arange(1, c + 1), np.ones(c, int), c
+        for pair, level in zip(pairs, levels, strict=True):
+            below = tops[pair]
+            members = np.sort(np.concatenate([sets[k] for k in below]), kind="stable")
+            ups[below], joins[below], tops[members] = len(sets), level, len(sets)
+            depths[members] += 1
+            sets.append(members)
+            n_members += len(members)
+            refuse_if_huge(64 * n_members, f"The hierarchy of {c} clusters", "Raise the bandwidth.")
+        family = Family(np.cumsum([0, *map(len, sets)]), np.concatenate(sets), c)
+        return cls(ups, joins, 1 + int(depths.max())), family
+
+
+def masses(cut: Cut, hierarchy: Hierarchy, located: Array) -> MassBlock:
+    """The consonant masses whose plausibilities are the degrees."""
+    owners, degrees = cut.grade(located)
+    ups, levels = frozen(hierarchy.ups), frozen(hierarchy.levels)
+    mass, sets, used = _nest(
+        owners, degrees, frozen(cut.thresholds), ups, levels, hierarchy.entries
+    )
+    return MassBlock(mass[:, :used].copy(), sets[:, :used].copy(), cut.label(located))
+
+
+def _halfway(low: Array, high: Array) -> Array:
+    """Levels are compared by √d, whose noise is the same at every level."""
+    return ((np.sqrt(low) + np.sqrt(high)) / 2) ** 2
+
+
+def _flood(peaks: Peaks, summits: Array) -> tuple[Array, Array]:
+    owners, links = peaks.flood(summits)
+    return np.append(-1, owners), np.append(0, links)
+
+
+def _borders(peaks: Peaks, owners: Array) -> tuple[Array, Array]:
+    """The pairs of clusters that join, and the levels, from the highest down."""
+    pairs = owners[1 + peaks.pairs]
+    between = pairs[:, 0] != pairs[:, 1]
+    return pairs[between], peaks.levels[between]
+
+
+@kernel
+def _nest(
+    owners: Array, degrees: Array, thresholds: Array, ups: Array, levels: Array, entries: int
+) -> tuple[Array, Array, int]:
+    mass, sets = np.zeros((len(owners), entries)), np.zeros((len(owners), entries), np.int32)
+    used = 1
+    for row in range(len(owners)):
+        degree, current, entry = degrees[row], owners[row] + 1, 1
+        mass[row, 0] = 1 - degree
+        while degree > 0:
+            shared = levels[current] / thresholds[owners[row]]
+            if shared < degree:
+                mass[row, entry], sets[row, entry] = degree - shared, current
+                degree, entry = shared, entry + 1
+            current = ups[current]
+        used = max(used, entry)
+    return mass, sets, used

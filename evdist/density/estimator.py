@@ -1,0 +1,320 @@
+"""DensityClustering: parameters, validation and fitted attributes."""
+
+from __future__ import annotations
+
+import copy
+import os
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.index import RowIndex
+from evdist.blocks.intake import Table, read_weights
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import draw_sample
+from evdist.blocks.stores import Shelf, Store, keep
+from evdist.compiled.jit import Array
+from evdist.density import cuts, lookup, search, smoothing
+from evdist.density.cuts import Cut, Hierarchy
+from evdist.density.grid import MOST_AXES
+from evdist.density.significance import Noise, significant
+from evdist.density.tree import build_tree
+from evdist.density.windows import Window
+from evdist.estimator import AUTO, COUNT, POSITIVE, VERBOSE, Clusterer
+
+
+class DensityClustering(Clusterer):
+    """Clusters of any shape: the connected components of a Parzen density, with fuzzy degrees.
+
+    Parameters
+    ----------
+    bandwidth : "auto", float or array of shape (D,)
+        σ, in the units of each column. "auto" widens it step by step on a sample, and takes the
+        step whose significant peaks are the most, the surest and the steadiest.
+    threshold : "auto", "robust", "gradient" or float
+        The density t that bounds the clusters. "robust" is the t that can change most with no
+        change in them, and "gradient" is max ‖∇d‖ · d^(−1/D). With "auto", each significant peak
+        is a cluster with a t of its own, and the objects on its slopes keep its label.
+    grid_shape : "auto", int or sequence of D ints
+        Cells along each axis. "auto" keeps the density within 1% of the peak of the exact sum.
+    kernel : "gaussian" or callable
+        An expert's membership function takes signed offsets of shape (m, D), in bandwidths. It
+        returns a degree for each row, or one for each offset, which are multiplied along a row.
+    store : str or path, optional
+        A folder or URL under which each fit writes a zarr store of its own.
+    verbose : bool or "auto"
+        Show progress; "auto" does so for long fits in notebooks and terminals.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n,)
+        Clusters count from the highest peak down, and −1 is background.
+    partition_ : CredalPartition
+        Its plausibilities are the degrees of membership.
+    n_clusters_ : int
+    bandwidth_ : array of shape (D,)
+    threshold_ : float, or array of shape (n_clusters_,) under "auto"
+    density_ : array of D dimensions
+        The density, which integrates to 1. A Dask array if X is lazy or the grid is large.
+    grid_axes_ : tuple of D arrays
+        The cells' coordinates along each axis. They skip the stretches that hold no density.
+    tree_ : MergeTree
+    search_ : dataframe or None
+        For each step of the bandwidth search: ``bandwidth_0`` and so on, ``n_clusters``,
+        ``score`` and ``chosen``.
+    store_ : str or None
+        The URL of this fit's zarr group, whose array "density" is ``density_``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, _ = make_moons(2000, noise=0.05, random_state=0)
+    >>> model = DensityClustering().fit(X)
+    >>> model.n_clusters_
+    2
+    >>> model.predict([[9.0, 9.0]])
+    array([-1])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "bandwidth": [AUTO, POSITIVE, "array-like"],
+        "threshold": [StrOptions({"auto", "robust", "gradient"}), POSITIVE],
+        "grid_shape": [AUTO, COUNT, "array-like"],
+        "kernel": [StrOptions({"gaussian"}), callable],
+        "store": [str, os.PathLike, None],
+        "verbose": VERBOSE,
+    }
+    _per_object = (*Clusterer._per_object, "_located", "_index")
+
+    def __init__(
+        self,
+        *,
+        bandwidth: Any = "auto",
+        threshold: float | str = "auto",
+        grid_shape: Any = "auto",
+        kernel: Any = "gaussian",
+        store: Any = None,
+        verbose: Verbosity = "auto",
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.threshold = threshold
+        self.grid_shape = grid_shape
+        self.kernel = kernel
+        self.store = store
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster X, of shape (n, D) with D from 1 to 4.
+
+        ``sample_weight`` is the probability that each object is of the kind studied.
+        """
+        table = self._read_training(X)
+        if table.n_columns > MOST_AXES:
+            raise ValueError(
+                f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
+                f"{table.n_columns} columns. Select some, or reduce them first: make_pipeline("
+                "dask_ml.decomposition.PCA(n_components=2), DensityClustering())."
+            )
+        with Progress("DensityClustering", self.verbose) as progress:
+            fitted = self._copy()
+            fitted._fit(table, sample_weight, progress)
+        vars(self).clear()
+        vars(self).update(vars(fitted))
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The label of each object, of shape (n,); lazy if X is."""
+        return self._locate(self._read_new(X)).map(self._cut.label, width=1).result(np.int64)
+
+    def predict_mass(self, X: Any) -> CredalPartition:
+        """The degrees of new objects. One that is off the density has all its mass on ∅."""
+        table = self._read_new(X)
+        located = self._locate(table)
+        return self._partition(located if located.lazy else located.in_memory(), table.index)
+
+    def cut(self, threshold: float | str) -> Self:
+        """A fitted copy of this model with another ``threshold``. The data is not read again."""
+        check_is_fitted(self)
+        other = self._copy().set_params(threshold=threshold)
+        other._validate_params()
+        other._apply_threshold()
+        return other
+
+    def subclusters(self, label: int) -> pd.DataFrame:
+        """The peaks within a cluster, into which higher thresholds split it, from the tree.
+
+        A peak is a sub-cluster by itself at thresholds from its ``saddle``, where it parts from its
+        ``parent``, up to its ``height``. A ``significance`` below 1 could be noise. The other
+        columns hold its coordinates. The first row is the cluster's top, and has no parent (−1).
+        """
+        check_is_fitted(self)
+        if label not in range(self.n_clusters_):
+            raise ValueError(f"label must be from 0 to {self.n_clusters_ - 1}; got {label!r}.")
+        cut, peaks, label = self._cut, self.tree_._peaks, int(label)
+        inside = np.flatnonzero((cut.owners == label) & (cut.links >= cut.thresholds[label])) - 1
+        top = inside == cut.summits[label]
+        columns = {
+            "height": peaks.heights[inside],
+            "saddle": np.where(top, cut.thresholds[label], peaks.saddles[inside]),
+            "parent": np.where(top, -1, peaks.parents[inside]),
+            "significance": self._significance[inside],
+        }
+        index = pd.Index(inside, name="peak")
+        at = [a.coordinates(c) for a, c in zip(self._axes, peaks.cells[inside].T, strict=True)]
+        places = pd.DataFrame(np.column_stack(at), index, self._column_names())
+        return pd.concat([pd.DataFrame(columns, index), places], axis=1)
+
+    @property
+    def density_(self) -> Any:
+        return self.tree_._grid.to_array()
+
+    @property
+    def grid_axes_(self) -> tuple[Array, ...]:
+        return tuple(axis.coordinates(np.arange(axis.n_cells)) for axis in self._axes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_terrain"}
+
+    def _copy(self) -> Self:
+        """Unlike ``copy.copy``, this keeps what a pickle leaves out."""
+        other = copy.copy(self)
+        vars(other).update(vars(self))
+        return other
+
+    def _column_names(self) -> list[str]:
+        default = [f"x{axis}" for axis in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", default))
+
+    def _fit(self, table: Table, sample_weight: Any, progress: Progress) -> None:
+        bandwidth = _for_each_axis(self.bandwidth, "bandwidth", table.n_columns, float)
+        shape = _for_each_axis(self.grid_shape, "grid_shape", table.n_columns, int)
+        window = Window.of(self.kernel, table.n_columns)
+        values = table.finite()
+        weights = read_weights(sample_weight, values)
+
+        self.search_ = None
+        if bandwidth is None:
+            progress.show("sampling")
+            bandwidth = self._search(table, weights, window, shape, progress)
+        progress.show("density")
+        weights = values.map(_ones, width=1) if weights is None else weights
+        extent = smoothing.measure(values, weights, window.reach * bandwidth)
+        self._axes = smoothing.lay_out(extent, bandwidth, window, shape, self.search_ is not None)
+        grid, self._gradient, store = smoothing.estimate_density(
+            values, weights, self._axes, bandwidth, window, extent.weight, self.store
+        )
+        self.bandwidth_, self.store_ = bandwidth, None if store is None else store.url
+
+        progress.show("merge tree", 0.6)
+        self.tree_ = build_tree(grid)
+        steps = np.array([axis.step for axis in self._axes])
+        noise = Noise.of(extent.weight**2 / extent.squares, window.spread * bandwidth, steps)
+        self._significance = noise.significance(self.tree_._peaks)
+
+        progress.show("labels", 0.8)
+        vars(self).pop("_terrain", None)
+        self._located, self._index = _kept(self._locate(table), store), table.index
+        self._remember_columns(table)
+        self._apply_threshold()
+
+    def _search(
+        self, table: Table, weights: Blocks | None, window: Window, shape: Any, progress: Progress
+    ) -> Array:
+        sample = draw_sample(table.finite(), weights, search.SAMPLE_SIZE, seed=0)
+        if len(sample.values) == 1:
+            raise ValueError("A bandwidth cannot be chosen from 1 sample. Give one.")
+        columns = sample.values.T
+        scales = np.array([search.column_scale(column, sample.weights) for column in columns])
+        if not scales.all():
+            raise ValueError(
+                f"X is constant in {table.describe_column(int(scales.argmin()))}, so no bandwidth "
+                "can be chosen for it. Leave that column out, or give a bandwidth."
+            )
+        least = np.array([search.rounding_floor(column) for column in columns])
+        if shape is not None:
+            least = np.maximum(least, search.grid_floor(columns, shape))
+        found = search.search_bandwidth(sample, scales, least, progress)
+        # The search uses a Gaussian, and an expert's window takes over its standard deviation.
+        bandwidths = found.bandwidths / window.spread
+        self.search_ = pd.DataFrame(bandwidths).add_prefix("bandwidth_")
+        chosen = self.search_.index == found.chosen
+        self.search_ = self.search_.assign(
+            n_clusters=found.n_clusters, score=found.scores, chosen=chosen
+        )
+        return bandwidths[found.chosen]
+
+    def _apply_threshold(self) -> None:
+        peaks = self.tree_._peaks
+        if self.threshold == "auto":
+            self._cut = Cut.around(peaks, significant(self._significance))
+            self.threshold_: Any = self._cut.thresholds.copy()
+        else:
+            named = {"robust": cuts.robust_threshold(peaks), "gradient": self._gradient}
+            self.threshold_ = float(named.get(self.threshold, self.threshold))  # type: ignore[arg-type]
+            self._cut = Cut.at(peaks, self.threshold_)
+        self.n_clusters_ = len(self._cut.summits)
+        if "_located" in vars(self):
+            self.partition_ = self._partition(self._located, self._index)
+            self.labels_ = self._located.map(self._cut.label, width=1).result(np.int64)
+
+    @cached_property
+    def _terrain(self) -> Blocks:
+        return lookup.terrain_of(self.tree_)
+
+    def _locate(self, table: Table) -> Blocks:
+        return lookup.locate(table.finite(), self._axes, self.tree_, self._terrain)
+
+    def _partition(self, located: Blocks, index: RowIndex) -> CredalPartition:
+        hierarchy, family = Hierarchy.of(self.tree_._peaks, self._cut)
+        rows = MassRows(
+            (located,),
+            family,
+            tuple(range(self.n_clusters_)),
+            index.following(located),
+            partial(cuts.masses, self._cut, hierarchy),
+            hierarchy.entries,
+            labelled=True,
+        )
+        # Two numbers a row stand for masses on as many sets as the hierarchy is deep.
+        return CredalPartition._of(rows, settle=False)
+
+
+def _for_each_axis(value: Any, name: str, n_axes: int, kind: type) -> Any:
+    if isinstance(value, str):
+        return None
+    given = np.asarray(value)
+    typed = given.dtype.kind in ("iu" if kind is int else "iuf")
+    if (
+        given.shape not in ((), (n_axes,))
+        or not typed
+        or not np.all((given > 0) & (given < np.inf))
+    ):
+        number = "whole number" if kind is int else "number"
+        raise ValueError(
+            f"{name} must be a positive {number}, or one for each of the {n_axes} columns; "
+            f"got {value!r}."
+        )
+    return np.broadcast_to(given, n_axes).astype(kind)
+
+
+def _ones(rows: Array) -> Array:
+    return np.ones(len(rows))
+
+
+def _kept(located: Blocks, store: Store | None) -> Blocks:
+    """The objects' places are kept, so that other cuts need neither the data nor the grid."""
+    if not located.lazy:
+        return located.in_memory()
+    shelf = Shelf.of_rows("objects", located, "float64")
+    return keep(located.map(_without_note), shelf, store)[0]
+
+
+def _without_note(block: Array) -> tuple[Array, None]:
+    return block, None

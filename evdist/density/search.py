@@ -1,0 +1,161 @@
+"""The bandwidth search: widen the density of a sample step by step, and watch its clusters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.blocks.progress import Progress
+from evdist.blocks.sampling import Sample, weighted_quantile
+from evdist.compiled.jit import Array
+from evdist.density.basins import climb, find_saddles
+from evdist.density.layout import Axis, Runs, positions
+from evdist.density.parzen import BINNING_VARIANCE, bin_objects, convolve, gaussian_taps
+from evdist.density.peaks import join_peaks
+from evdist.density.significance import Noise, significant
+
+SAMPLE_SIZE = 2**17
+WIDENING = 2**0.25
+# In scales of the columns; the narrowest is further divided by n^(1/D), the objects' spacing.
+WIDEST, NARROWEST = 1.5, 0.3
+# Cells to a bandwidth on a new grid, and how many bandwidths it reaches beyond the objects.
+RESOLUTION, REACH = 1.5, 3.0
+# By the number of dimensions: the steps before a coarser grid takes over, and its most cells.
+STEPS_A_GRID = {1: 4, 2: 4, 3: 2, 4: 2}
+MOST_CELLS = {1: 2**16, 2: 2**19, 3: 2**20, 4: 2**21}
+STRAY_SHARE = 0.01
+WITNESSES, NEAR_STEPS = 1000, 2
+
+
+class Step(NamedTuple):
+    """What one bandwidth shows. ``labels`` are those of a few witness objects."""
+
+    n_clusters: int
+    evidence: float
+    labels: Array
+
+
+class Search(NamedTuple):
+    """The k bandwidths (k, D) that were tried, their counts of clusters and their scores."""
+
+    bandwidths: Array
+    n_clusters: Array
+    scores: Array
+    chosen: int
+
+
+def column_scale(column: Array, weights: Array) -> float:
+    """A standard deviation that far outliers, and voids between groups, do not inflate."""
+    order = np.argsort(column)
+    values, weights = column[order].astype(np.float64), weights[order]
+    span = max(len(values) // 16, 1)
+    # The length that the column would have if it were everywhere as dense as it typically is.
+    occupied = 16 * np.median(values[span:] - values[:-span]) if len(values) > 1 else 0
+    values = np.cumsum(np.minimum(np.diff(values, prepend=values[0]), occupied or np.inf))
+    low, high = (weighted_quantile(values, weights, share) for share in (0.1, 0.9))
+    if high > low:
+        weights = weights * (abs(values - (low + high) / 2) <= 2.5 * (high - low))
+    unit = (high - low) or values[-1] or 1.0
+    centred = (values - np.average(values, weights=weights)) / unit
+    return float(unit * np.sqrt(np.average(centred**2, weights=weights)))
+
+
+def rounding_floor(column: Array) -> float:
+    """The least bandwidth at which a column of rounded values shows no peak for each of them."""
+    gaps = np.diff(np.unique(column))
+    rounded = 4 <= len(gaps) < len(column) / 2 and np.median(gaps) < 1.5 * gaps.min()
+    return 0.6 * float(np.median(gaps)) if rounded else 0.0
+
+
+def grid_floor(columns: Array, shape: Array) -> Array:
+    """The least bandwidths that span a cell, on a grid of this shape over the bulk of the objects."""
+    low, high = np.quantile(columns, [STRAY_SHARE, 1 - STRAY_SHARE], axis=1, method="nearest")
+    return 1.5 * (high - low) / np.maximum(shape - 16, 1)
+
+
+def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Progress) -> Search:
+    """Choose among multiples of the columns' scales, raised where need be to ``least``.
+
+    A bandwidth scores by how many clusters it shows and how surely, times how well the bandwidths
+    around it agree with it on the objects. Chance splits are weak, and shift from step to step.
+    """
+    weights = sample.weights / sample.weights.sum()
+    n_effective, n_axes = 1 / (weights @ weights), len(scales)
+    narrowest = NARROWEST * n_effective ** (-1 / max(n_axes, 2))
+    n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
+    factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
+    ladder = np.maximum(factors[:, None] * scales, least)
+
+    runs = [Runs.of(column, gap) for column, gap in zip(sample.values.T, ladder[0], strict=True)]
+    stride = STEPS_A_GRID[n_axes]
+    most = min(MOST_CELLS[n_axes], max(2**18, 2000 * len(weights)))
+    while len(ladder) > 1 and math.prod(a.n_cells for a in _axes(runs, ladder[:stride])) > most:
+        ladder = ladder[1:]
+
+    steps: list[Step] = []
+    for start in range(0, len(ladder), stride):
+        progress.show("bandwidth search", start / len(ladder))
+        bandwidths = ladder[start : start + stride]
+        steps += _widen(sample.values, weights, _axes(runs, bandwidths), bandwidths)
+
+    scores = np.array([_score(steps, at) for at in range(len(steps))])
+    # With one cluster throughout, the bandwidth nearest to the best one for a normal density.
+    normal = scales * n_effective ** (-1 / (n_axes + 4))
+    chosen = scores.argmax() if scores.any() else abs(np.log(ladder / normal)).sum(axis=1).argmin()
+    return Search(ladder, np.array([step.n_clusters for step in steps]), scores, int(chosen))
+
+
+def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
+    return [
+        Axis.over(own, widths[0] / RESOLUTION, REACH * widths[-1], STRAY_SHARE)
+        for own, widths in zip(runs, bandwidths.T, strict=True)
+    ]
+
+
+def _widen(values: Array, weights: Array, axes: list[Axis], bandwidths: Array) -> Iterator[Step]:
+    shape, sides = np.array([a.n_cells for a in axes]), np.array([a.step for a in axes])
+    placed = positions(axes, values)
+    shares = bin_objects(placed, weights, np.zeros_like(shape), shape)[0]
+    witnesses = placed[:: max(len(placed) // WITNESSES, 1)]
+    # Strays count as lying on the grid's edge.
+    witnesses = (np.nan_to_num(witnesses) + 0.5).astype(np.intp)
+    reached = np.full(len(axes), BINNING_VARIANCE)
+    for bandwidth in bandwidths:
+        widths = bandwidth / sides
+        further, reached = np.maximum(widths**2 - reached, 0), widths**2
+        taps = [gaussian_taps(variance, math.ceil(4 * variance**0.5)) for variance in further]
+        shares = convolve(shares, taps, [*map(range, shape)])
+
+        # Single precision halves the work, and a change of units rarely shows in it.
+        relief = climb(shares.astype(np.float32), 0.0)
+        peaks, numbers = join_peaks(*relief.summits(), find_saddles(*relief[:2]), 0.0)
+        noise = Noise.of(1 / (weights @ weights), widths, np.ones(len(axes)))
+        significance = noise.significance(peaks)
+        summits = significant(significance)
+        owners = np.append(peaks.flood(summits)[0][numbers], -1)
+        labels = owners[relief.inside()[1][*witnesses.T]]
+        evidence = (1 - significance[summits[1:]] ** -2.0).sum()
+        yield Step(len(summits), evidence, labels)
+
+
+def _score(steps: list[Step], at: int) -> float:
+    own, near = steps[at], steps[max(at - NEAR_STEPS, 0) : at + NEAR_STEPS + 1]
+    if own.n_clusters == 1:
+        return 0.0
+    others = [step for step in near if step.n_clusters > 1 and step is not own]
+    support = 1 + sum(_agreement(own.labels, step.labels) ** 2 for step in others)
+    return math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
+
+
+def _agreement(first: Array, second: Array) -> float:
+    """The adjusted Rand index, or 0 if that is negative. scikit-learn's takes ten times as long."""
+    both, one, other = (
+        (np.unique(labels, return_counts=True)[1] ** 2).sum() - len(labels)
+        for labels in ((first << 32) + second, first, second)
+    )
+    expected = one * other / (len(first) * (len(first) - 1))
+    room = (one + other) / 2 - expected
+    return max((both - expected) / room, 0.0) if room else 1.0

@@ -1,0 +1,249 @@
+"""The driver that turns blocks of objects into a chunked density.
+
+Each object is sent to every chunk that its window reaches. A chunk is then binned and smoothed by
+itself, so grids are never exchanged, and chunks that no object reaches cost nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.task_spec import GraphNode, List, Task, TaskRef
+from dask.utils import format_bytes, parse_bytes
+
+from evdist.blocks.core import FAN_IN, Blocks, add, cut, join
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.stores import Region, Shelf, Store, keep
+from evdist.compiled.jit import Array
+from evdist.density import layout, search
+from evdist.density.grid import Grid, constants, even_chunks
+from evdist.density.layout import Axis, Runs
+from evdist.density.parzen import bin_objects, steepest_ratio
+from evdist.density.windows import Smoother, Window
+
+# A grid with no more occupied cells than this is kept in the client's memory.
+SMALL_CELLS = 2**23
+# Objects are routed and binned about this many at a time.
+BATCH_ROWS = 2**20
+# A coarser grid than this, in cells to a standard deviation, is blurred by binning alone.
+LEAST_RESOLUTION = 0.5
+REMEDY = "Use a wider bandwidth, a smaller grid_shape or fewer columns, or clip heavy tails."
+
+
+class Extent(NamedTuple):
+    """The runs of each column, and the sums of the weights and of their squares."""
+
+    runs: list[Runs]
+    weight: float
+    squares: float
+
+
+def measure(values: Blocks, weights: Blocks, reaches: Array) -> Extent:
+    """One pass, for windows that reach this far along each axis."""
+    return values.reduce(partial(_extent, 2 * reaches), weights, merge=partial(_merge, 2 * reaches))
+
+
+def lay_out(
+    extent: Extent, bandwidth: Array, window: Window, shape: Sequence[int] | None, may_trim: bool
+) -> list[Axis]:
+    """The axes of the grid. ``may_trim`` lets a large one leave out the stray objects."""
+    spreads, reaches = window.spread * bandwidth, window.reach * bandwidth
+    each = list(zip(extent.runs, spreads, reaches, strict=True))
+    if shape is None:
+        axes = [Axis.over(runs, spread / window.resolution, reach) for runs, spread, reach in each]
+        if may_trim and math.prod(axis.n_cells for axis in axes) > 4 * SMALL_CELLS:
+            return [
+                Axis.over(runs, spread / window.resolution, reach, search.STRAY_SHARE)
+                for runs, spread, reach in each
+            ]
+        return axes
+    fitted = [
+        Axis.of_length(runs, n_cells, reach, spread / LEAST_RESOLUTION)
+        for (runs, spread, reach), n_cells in zip(each, shape, strict=True)
+    ]
+    if any(axis is None for axis in fitted):
+        least = [Axis.over(runs, spread / LEAST_RESOLUTION, reach) for runs, spread, reach in each]
+        raise ValueError(
+            f"grid_shape {tuple(shape)} is too coarse for the bandwidth {bandwidth}, which needs "
+            f"at least {tuple(axis.n_cells for axis in least)}. Raise either, or use 'auto'."
+        )
+    return [axis for axis in fitted if axis is not None]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What the tasks need to know of the grid. ``widths`` are the window's spreads in cells."""
+
+    axes: list[Axis]
+    shape: Array
+    sides: Array
+    widths: Array
+    weight: float
+
+    @property
+    def halos(self) -> Array:
+        """From a chunk to the furthest objects that shape it and the ring of cells around it."""
+        return np.array([axis.margin for axis in self.axes])
+
+    def box(self, region: Region, halos: Any) -> tuple[Array, Array]:
+        """The corner and the shape of a region, widened as far as the grid allows."""
+        corner = np.maximum([part.start for part in region] - halos, 0)
+        return corner, np.minimum([part.stop for part in region] + halos, self.shape) - corner
+
+
+def estimate_density(
+    values: Blocks,
+    weights: Blocks,
+    axes: list[Axis],
+    bandwidth: Array,
+    window: Window,
+    weight: float,
+    parent: Any,
+) -> tuple[Grid, float, Store | None]:
+    """The density, the threshold of the gradient formula, and the child of ``parent`` if any."""
+    shape, steps = tuple(axis.n_cells for axis in axes), np.array([axis.step for axis in axes])
+    volume = math.prod(steps.tolist())
+    if not 1e-250 < volume < 1e250:
+        raise ValueError(f"A density overflows on cells with sides {steps}. Rescale the columns.")
+    chunks = even_chunks(shape) if math.prod(shape) < 2**62 else _refuse_cells(shape, 2**62)
+    sides = np.array([lengths[0] for lengths in chunks])
+    plan = _Plan(axes, np.array(shape), sides, window.spread * bandwidth / steps, weight)
+    padded = math.prod(np.minimum(sides + 2 * plan.halos + 2, shape).tolist())
+    refuse_if_huge(256 * padded, "Smoothing one chunk and its halo", REMEDY)
+
+    if max(map(len, chunks)) == 1:
+        places = np.zeros((1, len(shape)), np.int64)
+        whole = tuple(slice(0, length) for length in shape)
+        binned = constants([values.reduce(partial(_bin_rows, plan, whole), weights)])
+    else:
+        places, binned = _bin_by_chunk(values, weights, plan, chunks)
+    regions = Grid(chunks, places, binned, "float64").regions
+    smoother = window.smoother(bandwidth / steps, (plan.halos - layout.SPARE_CELLS).tolist())
+    results = binned.map(partial(_smooth, plan, smoother, volume), constants(regions))
+    results = Grid.of(chunks, places, results, "float64").cells
+
+    store = None if parent is None else Store.under(parent, "density")
+    small = results.n_rows <= SMALL_CELLS
+    if small and store is None:
+        boxes, ratios = zip(*results.gather(), strict=True)
+        cells = constants(boxes)
+    else:
+        shelf = Shelf("density", shape, tuple(sides.tolist()), "float64", regions)
+        cells, ratios = keep(results, shelf, store)  # type: ignore[assignment]
+        cells = cells.in_memory() if small else cells
+    cells = replace(cells, lazy=values.lazy or math.prod(shape) > SMALL_CELLS)
+    return Grid.of(chunks, places, cells, "float64"), max(ratios) / volume, store
+
+
+def _bin_by_chunk(
+    values: Blocks, weights: Blocks, plan: _Plan, chunks: Any
+) -> tuple[Array, Blocks]:
+    """The occupied chunks, and their binned weights. A first pass finds who goes where."""
+    counts = tuple(map(len, chunks))
+    most_copies = math.prod(np.minimum(2 * plan.halos // plan.sides + 1, counts).tolist())
+    lengths = cut(values.n_rows, BATCH_ROWS // 2 // most_copies + 1)
+    values, weights = values.align(lengths), weights.align(lengths)
+    senders: dict[int, list[tuple[int, int]]] = {}
+    limit = parse_bytes(dask.config.get("evdist.grid-limit", "64 GiB")) // 8
+    for block, census in enumerate(values.map(partial(_census, plan), weights).gather()):
+        for number, count in census.tolist():
+            senders.setdefault(number, []).append((block, count))
+        if len(senders) * math.prod(plan.sides.tolist()) > limit:
+            _refuse_cells(tuple(plan.shape.tolist()), limit)
+
+    routed = values.map(partial(_route, plan), weights)
+    graph, keys = routed.as_graph("route")
+    graph = dict(graph)
+
+    def pin(function: Any, *arguments: Any) -> TaskRef:
+        key = (f"{keys[0][0]}-part", len(graph))
+        graph[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    numbers = sorted(senders)
+    places = np.column_stack(np.unravel_index(numbers, counts))
+    tasks: list[GraphNode] = []
+    for number, region in zip(numbers, Grid(chunks, places, routed, "").regions, strict=True):
+        batches: list[list[Any]] = []
+        held = BATCH_ROWS
+        for block, count in senders[number]:
+            if held + count > BATCH_ROWS:
+                batches.append([])
+                held = 0
+            batches[-1].append(pin(getitem, TaskRef(keys[block]), number))
+            held += count
+        parts = [Task(None, partial(_bin_pieces, plan, region), List(*own)) for own in batches]
+        while len(parts) > 1:
+            groups = [parts[k : k + FAN_IN // 4] for k in range(0, len(parts), FAN_IN // 4)]
+            parts = [Task(None, add, List(*(pin(np.asarray, p) for p in own))) for own in groups]
+        tasks.append(parts[0])
+    return places, replace(routed, tasks=tuple(tasks), graph=graph, known_lengths=None)
+
+
+def _refuse_cells(shape: tuple[int, ...], limit: int) -> Any:
+    raise ValueError(
+        f"Too many cells: the occupied chunks of a grid of shape {shape} would take more than "
+        f"{format_bytes(8 * limit)} (the Dask setting 'evdist.grid-limit'). {REMEDY}"
+    )
+
+
+def _extent(gaps: Array, rows: Array, weights: Array) -> Extent:
+    rows = rows if weights.all() else rows[weights > 0]
+    runs = [Runs.of(column, gap) for column, gap in zip(rows.T, gaps, strict=True)]
+    return Extent(runs, weights.sum(), np.square(weights).sum())
+
+
+def _merge(gaps: Array, parts: Sequence[Extent]) -> Extent:
+    runs = [Runs.merge([part.runs[axis] for part in parts], gap) for axis, gap in enumerate(gaps)]
+    return Extent(runs, *add([part[1:] for part in parts]))
+
+
+def _reached(plan: _Plan, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
+    placed = layout.positions(plan.axes, rows)
+    placed[weights == 0] = np.nan
+    return placed, *layout.chunks_in_reach(placed, plan.shape, plan.sides, plan.halos)
+
+
+def _census(plan: _Plan, rows: Array, weights: Array) -> Array:
+    return np.column_stack(np.unique(_reached(plan, rows, weights)[2], return_counts=True))
+
+
+def _route(plan: _Plan, rows: Array, weights: Array) -> dict[int, tuple[Array, Array]]:
+    placed, sent, chunks = _reached(plan, rows, weights)
+    groups = layout.rows_by_chunk(chunks)
+    return {number: (placed[sent[own]], weights[sent[own]]) for number, own in groups.items()}
+
+
+def _bin_pieces(plan: _Plan, region: Region, pieces: list[tuple[Array, Array]]) -> Array:
+    return bin_objects(*join(pieces), *plan.box(region, plan.halos + 1))
+
+
+def _bin_rows(plan: _Plan, region: Region, rows: Array, weights: Array) -> Array:
+    return _bin_pieces(plan, region, [(layout.positions(plan.axes, rows), weights)])
+
+
+def _smooth(
+    plan: _Plan, smoother: Smoother, volume: float, binned: Array, region: Region
+) -> tuple[Array, float]:
+    """A chunk's flat density, and the gradient formula's share at its cells that hold objects."""
+    origin = plan.box(region, plan.halos + 1)[0]
+    corner, shape = plan.box(region, np.ones_like(origin))
+    wanted = [range(at, at + length) for at, length in zip(corner - origin, shape, strict=True)]
+    shares = smoother(binned[0], wanted) / plan.weight
+
+    def within(start: Array) -> Region:
+        return tuple(slice(p.start - at, p.stop - at) for p, at in zip(region, start, strict=True))
+
+    held = np.zeros(shares.shape, bool)
+    held[within(corner)] = binned[1][within(origin)]
+    ratio = steepest_ratio(shares, np.flatnonzero(held), 1 / plan.widths, plan.weight)
+    # Rounding hides the order of the sums, which depends on the blocks and on the units.
+    rounded = shares[within(corner)].astype(np.float32)
+    return np.divide(rounded, volume, dtype=np.float64).ravel(), ratio
