@@ -1,0 +1,166 @@
+"""Moving rows between blocks, when no worker may hold them all.
+
+A *parcel* is a block that is a tuple of arrays with matching rows, the first of which says for
+each row the number of the block that it goes to.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.task_spec import List, Task, TaskRef
+
+from evdist.blocks.core import Blocks, _name, join
+from evdist.compiled.jit import Array
+
+Parcel = tuple[Array, ...]
+
+# Beyond this many blocks a shuffle takes several stages, so that tasks grow as n log n, not as n².
+FAN_OUT = 32
+# Requests go out in rounds, each from as many blocks as this share of those that answer. That
+# bounds what is in flight, and what one block receives if every request is for it.
+ROUND_SHARE = 1 / 8
+# An array of up to this many numbers is cheaper to copy to every worker than to ask for by rows.
+SHARED_VALUES = 2**24
+
+
+class Kept(Blocks):
+    """Blocks that a model holds: ``evdist.save`` writes them in parallel, and a pickle copies."""
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> Kept:
+        """Lazy blocks stay where they are. The others come here, so as to outlive any cluster."""
+        return cls(**vars(blocks if blocks.lazy else blocks.in_memory()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _kept_in_memory, (self.compute(),)
+
+
+def _kept_in_memory(rows: Array) -> Kept:
+    return Kept.of(Blocks.from_memory(rows))
+
+
+def near(blocks: Blocks, others: Blocks) -> Blocks:
+    """Upload in-memory blocks if ``others``, which they will meet, are on the cluster."""
+    return blocks.upload() if others.lazy or others.uploaded else blocks
+
+
+def as_lazy_as(blocks: Blocks, like: Blocks) -> Blocks:
+    """Blocks that are computed where they would have been, but returned as ``like`` would be."""
+    return replace(blocks, lazy=like.lazy, uploaded=blocks.lazy or blocks.uploaded)
+
+
+def repeated(single: Blocks, like: Blocks) -> Blocks:
+    """One block, computed once, to be mapped beside each block of ``like``."""
+    pinned = single._pinned("shared")
+    return replace(pinned, tasks=pinned.tasks * len(like.tasks), known_lengths=None)
+
+
+def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
+    """Deliver rows. Each new block is a tuple without the targets, its rows in their old order."""
+    graph, keys = parcels.as_graph("parcel")
+    arrived = _deliver(graph := dict(graph), keys, n_targets)
+    delivered = replace(parcels._referring_to(graph, arrived), known_lengths=None)
+    return delivered.map(operator.itemgetter(slice(1, None)))
+
+
+def exchange(requests: Blocks, holders: Blocks, answer: Callable[..., Parcel]) -> Blocks:
+    """Send parcels to ``holders``, and bring back to each block the answers to its rows.
+
+    ``answer(holder, *columns)`` returns arrays with a row for each request. The answers arrive
+    in the order of the holders.
+    """
+    asking, askers = requests.as_graph("request")
+    holding, servers = holders.as_graph("holder")
+    graph, answered = {**asking, **holding}, []
+    per_round = math.ceil(len(servers) * ROUND_SHARE)
+    for start in range(0, len(askers), per_round):
+        senders = askers[start : start + per_round]
+        signed = [_add(graph, _signed, TaskRef(key), k) for k, key in enumerate(senders)]
+        replies = [
+            _add(graph, _reply, answer, TaskRef(server), TaskRef(key))
+            for server, key in zip(servers, _deliver(graph, signed, len(servers)), strict=True)
+        ]
+        answered += _deliver(graph, replies, len(senders))
+    remote = holders.lazy or holders.uploaded or requests.uploaded
+    result = replace(requests._referring_to(graph, answered), uploaded=remote)
+    return result.map(operator.itemgetter(slice(1, None)))
+
+
+def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tuple[Blocks, Blocks]:
+    """Blocks ``table`` and ``places``, such that ``table[places]`` is ``source[positions]``.
+
+    ``source`` is measured, and ``positions`` has n × k row numbers. A row that is wanted many times
+    travels once. Tables have no row for each object, so they cannot be cut anew. ``keep``
+    persists them, for many passes.
+    """
+    source, positions = near(source, positions), near(positions, source)
+    if source.n_rows * source.width <= SHARED_VALUES:
+        whole = source.align([source.n_rows])
+        return repeated(whole.persist() if keep else whole, positions), positions
+    edges = np.cumsum([0, *source.lengths])
+    distinct = positions.map(partial(np.unique, return_inverse=True))._pinned("distinct")
+    answers = exchange(distinct.field(0).map(partial(_requests, edges)), source, _rows_at)
+    tables, places = answers.field(0), distinct.field(1, width=positions.width)
+    if keep:
+        tables, places = tables.persist(), places.persist()
+    return replace(tables, known_lengths=None), places
+
+
+def _add(graph: dict[Hashable, Any], function: Callable[..., Any], *arguments: Any) -> Hashable:
+    key = _name(function.__name__.strip("_"))
+    graph[key] = Task(key, function, *arguments)
+    return key
+
+
+def _deliver(graph: dict[Hashable, Any], keys: Sequence[Hashable], n_targets: int) -> list[Any]:
+    """Add the tasks of a shuffle. Each stage settles one more digit of every row's target."""
+    count = max(len(keys), n_targets)
+    n_stages = (
+        1 if len(keys) * n_targets <= FAN_OUT * count else math.ceil(math.log(count, FAN_OUT))
+    )
+    radix = math.ceil(count ** (1 / n_stages))
+    holding = dict(enumerate(keys))
+    for unit in (radix**stage for stage in range(n_stages)):
+        arriving: dict[int, list[TaskRef]] = {}
+        for number, key in sorted(holding.items()):
+            digits = range(min(radix, math.ceil((n_targets - number % unit) / unit)))
+            split = _add(graph, _split, TaskRef(key), unit, radix, len(digits))
+            for digit in digits:
+                receiver = number + (digit - number // unit % radix) * unit
+                piece = _add(graph, operator.getitem, TaskRef(split), digit)
+                arriving.setdefault(receiver, []).append(TaskRef(piece))
+        holding = {number: _add(graph, join, List(*refs)) for number, refs in arriving.items()}
+    return [holding[number] for number in range(n_targets)]
+
+
+def _split(parcel: Parcel, unit: int, radix: int, count: int) -> list[Parcel]:
+    if count == 1:
+        return [parcel]
+    digits = (parcel[0] // unit % radix).astype(np.min_scalar_type(radix))
+    order = np.argsort(digits, kind="stable")
+    pieces = np.split(order, np.cumsum(np.bincount(digits, minlength=count))[:-1])
+    return [tuple(column.take(rows, axis=0) for column in parcel) for rows in pieces]
+
+
+def _signed(parcel: Parcel, sender: int) -> Parcel:
+    return parcel[0], np.full(len(parcel[0]), sender, np.int32), *parcel[1:]
+
+
+def _reply(answer: Callable[..., Parcel], holder: Any, parcel: Parcel) -> Parcel:
+    return parcel[1], *answer(holder, *parcel[2:])
+
+
+def _requests(edges: Array, positions: Array) -> Parcel:
+    owners = np.searchsorted(edges, positions, "right") - 1
+    return owners, positions - edges[owners]
+
+
+def _rows_at(block: Array, rows: Array) -> Parcel:
+    return (block.take(rows, axis=0),)

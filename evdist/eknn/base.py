@@ -1,0 +1,100 @@
+"""What the two estimators share: taking objects as rows, as dissimilarities or as a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.intake import Table
+from evdist.blocks.progress import Progress
+from evdist.estimator import Estimator
+from evdist.neighbors.graph import NeighborGraph, from_dissimilarities
+from evdist.neighbors.index import NeighborIndex, build_graph
+from evdist.neighbors.space import METRICS
+
+METRIC = StrOptions({*METRICS, "precomputed"})
+
+
+class NeighborEstimator(Estimator):
+    """An estimator that answers from the neighbours of an object among the fitted ones."""
+
+    metric: str
+    _index: NeighborIndex | None
+    _n_fitted: int
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags
+
+    def _read_objects(self, X: Any) -> tuple[Table | NeighborGraph, Blocks]:
+        """Take the training objects, and give measured blocks with a row for each of them."""
+        if not isinstance(X, NeighborGraph):
+            table = self._read_training(X)
+            return table, table.values
+        self._validate_params()
+        if not X._among_themselves:
+            raise ValueError(
+                "fit takes the graph of the objects among themselves, from neighbor_graph(X) or "
+                "index.graph(). This one is a query's."
+            )
+        if X.index is not None and self.metric not in (X.index.metric, "precomputed"):
+            raise ValueError(
+                f"metric={self.metric!r}, but the graph was built with {X.index.metric!r}."
+            )
+        return X, X._as_given(X._ids)
+
+    def _own_graph(
+        self, objects: Table | NeighborGraph, n_neighbors: int, seed: int, progress: Progress
+    ) -> NeighborGraph:
+        if isinstance(objects, NeighborGraph):
+            return objects._nearest(n_neighbors)
+        if self.metric == "precomputed":
+            return from_dissimilarities(objects, n_neighbors, own=True)
+        return build_graph(objects, n_neighbors, self.metric, seed % 2**32, progress)
+
+    def _remember_objects(
+        self, objects: Table | NeighborGraph, index: NeighborIndex | None, n_rows: int
+    ) -> None:
+        self._index, self._n_fitted = index, n_rows
+        if isinstance(objects, Table):
+            self._remember_columns(objects)
+        elif index is not None:
+            self._remember_columns(index._columns())
+        else:
+            self.n_features_in_ = n_rows
+            vars(self).pop("feature_names_in_", None)
+
+    def _new_graph(self, X: Any, n_neighbors: int) -> NeighborGraph:
+        """The fitted neighbours of new objects; lazy if they are."""
+        if isinstance(X, NeighborGraph):
+            check_is_fitted(self)
+            if X._n_fitted != self._n_fitted:
+                raise ValueError(
+                    f"The graph's neighbours are among {X._n_fitted} objects, but the model was "
+                    f"fitted on {self._n_fitted}."
+                )
+            return X._nearest(n_neighbors)
+        if self.metric != "precomputed" and getattr(self, "_index", True) is None:
+            raise ValueError(
+                "This model was fitted on a graph that has no index, so X must be the new "
+                "objects' graph: NeighborGraph(indices, distances, n_fitted=...)."
+            )
+        table = self._read_new(X)
+        if self._index is None:
+            return from_dissimilarities(table, n_neighbors, own=False)
+        return self._index._query(table, n_neighbors)
+
+
+def working_blocks(graph: NeighborGraph) -> tuple[Blocks, Blocks]:
+    """Distances and ids for many passes, in blocks that do not depend on the input's."""
+    lengths = cut(len(graph), block_rows(graph.n_neighbors))
+    distances, ids = (
+        blocks.upload().align(lengths).map(np.ascontiguousarray).persist()
+        for blocks in (graph._distances, graph._ids)
+    )
+    return distances, ids

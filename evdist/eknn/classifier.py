@@ -1,0 +1,176 @@
+"""EKNNClassifier: the evidential k-nearest-neighbour rule."""
+
+from __future__ import annotations
+
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
+from evdist.blocks.intake import Table
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import make_seed
+from evdist.compiled.jit import Array
+from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
+from evdist.eknn.learning import learn_gamma, tabulate
+from evdist.estimator import COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
+from evdist.neighbors.graph import require_enough
+from evdist.neighbors.index import NeighborIndex
+
+
+class EKNNClassifier(Classifier, NeighborEstimator):
+    """Each neighbour is evidence for its label, the weaker the farther it is.
+
+    A neighbour at distance d gives its label the mass α exp(−γ d²), and the rest to the whole
+    frame. The K pieces of evidence are combined by Dempster's rule (Denœux 1995; Zouhal and
+    Denœux 1998). An object far from all others therefore gets ignorance, not a guess.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        K.
+    alpha : float in (0, 1)
+        The mass that a neighbour at distance zero gives its label.
+    gamma : "learn", float or array of shape (n_classes,)
+        How fast evidence fades with the squared distance, in the order of ``classes_``. "learn"
+        minimises the leave-one-out squared error.
+    output : {"pignistic", "plausibility"}
+        What that error compares with the labels: λ = 1 / c or λ = 1.
+    metric : {"euclidean", "cosine", "manhattan", "precomputed"}
+        With "precomputed", X holds dissimilarities to the training objects.
+    max_iter, tol
+        Learning stops once the mean error falls by less than ``tol`` a step.
+    random_state : int, RandomState, Generator or None
+        Places the cells of the neighbour search.
+    verbose : bool or "auto"
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    gamma_ : array of shape (n_classes,)
+    loss_ : float
+        The mean leave-one-out squared error, or NaN if gamma was given.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [5.0], [6.0], [7.0]], list("aaabbb")
+    >>> model = EKNNClassifier(n_neighbors=2, gamma=0.5).fit(X, y)
+    >>> model.predict([[0.5], [4.0]])
+    array(['a', 'b'], dtype='<U1')
+    >>> model.predict_mass([[0.5], [30.0]]).mass.round(2)  # on {a}, {b} and {a, b}
+    array([[0.97, 0.  , 0.03],
+           [0.  , 0.  , 1.  ]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_neighbors": [COUNT],
+        "alpha": [Interval(Real, 0, 1, closed="neither")],
+        "gamma": [StrOptions({"learn"}), NOT_NEGATIVE, "array-like"],
+        "output": [StrOptions({"pignistic", "plausibility"})],
+        "metric": [METRIC],
+        "max_iter": [COUNT],
+        "tol": [NOT_NEGATIVE],
+        "random_state": RANDOM_STATE,
+        "verbose": VERBOSE,
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        alpha: float = 0.95,
+        gamma: Any = "learn",
+        output: str = "pignistic",
+        metric: str = "euclidean",
+        max_iter: int = 100,
+        tol: float = 1e-5,
+        random_state: Any = None,
+        verbose: Verbosity = "auto",
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.alpha = alpha
+        self.gamma = gamma
+        self.output = output
+        self.metric = metric
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the training objects, and learn gamma.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d), or NeighborGraph
+        y : array of shape (n,), or Masses
+            Labels of any type. ``Masses`` may be soft, set-valued or vacuous.
+        """
+        objects, rows = self._read_objects(X)
+        n_neighbors, seed = int(self.n_neighbors), make_seed(self.random_state)
+        require_enough(n_neighbors, rows.n_rows, own=True)
+        labels, classes = self._read_labels(y, rows)
+        gamma, loss, n_iter = self._given_gamma(len(classes)), np.nan, 0
+        with Progress("EKNNClassifier", self.verbose) as progress:
+            evidence, table = tabulate(labels)
+            index: NeighborIndex | None
+            if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
+                options = {"metric": self.metric, "random_state": seed % 2**32}
+                index = NeighborIndex(objects, n_neighbors, **options)
+            else:
+                graph = self._own_graph(objects, n_neighbors, seed, progress)
+                index = graph.index
+            if gamma is None:
+                outcome = learn_gamma(
+                    evidence,
+                    table,
+                    *working_blocks(graph),
+                    alpha=self.alpha,
+                    share=1 / len(classes) if self.output == "pignistic" else 1.0,
+                    max_iter=self.max_iter,
+                    tol=self.tol,
+                    progress=progress,
+                )
+                outcome.warn_unless_converged("EKNNClassifier")
+                search, n_iter = outcome.state, outcome.n_iter
+                gamma, loss = np.exp(search.point), search.loss
+
+        self._table, self._evidence = Kept.of(table), evidence
+        self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
+        self._remember_objects(objects, index, rows.n_rows)
+        self.classes_, self.gamma_, self.loss_, self.n_iter_ = classes, gamma, loss, n_iter
+        return self
+
+    def _given_gamma(self, n_classes: int) -> Array | None:
+        if isinstance(self.gamma, str):
+            return None
+        gamma = np.array(self.gamma, float)
+        if gamma.shape not in ((), (n_classes,)) or not (np.isfinite(gamma) & (gamma >= 0)).all():
+            raise ValueError(
+                f"gamma must be 'learn', a number, or one for each of the {n_classes} classes, "
+                f"finite and not negative; got {self.gamma!r}."
+            )
+        return np.full(n_classes, gamma)
+
+    def _mass_rows(self, X: Any) -> MassRows:
+        graph = self._new_graph(X, getattr(self, "_n_neighbors", 0))
+        combine = partial(self._evidence.masses, self._alpha, self.gamma_)
+        masses = graph._distances.map(combine, *gather_rows(self._table, graph._ids))
+        source = graph._as_given(as_lazy_as(masses, graph._ids))
+        family, entries = self._evidence.family, self._evidence.entries(self._n_neighbors)
+        frame = frame_of(self.classes_)
+        return MassRows((source,), family, frame, graph._row_index, entries=entries, labelled=True)
+
+    def _predictions(self, rows: MassRows) -> Blocks:
+        # Far from the training objects the probabilities round to a tie, which the labels break.
+        return rows.map(partial(_labelled_class, self.classes_))
+
+
+def _labelled_class(classes: Array, block: MassBlock) -> Array:
+    return classes[block.labels]

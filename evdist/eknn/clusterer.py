@@ -1,0 +1,246 @@
+"""EKNNClus: clustering by the evidential k-nearest-neighbour rule."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+
+from evdist.belief.construction import distinct_labels
+from evdist.belief.family import Family
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
+from evdist.blocks.intake import Table, read_column
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import make_seed
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array
+from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
+from evdist.eknn.evidence import pooled
+from evdist.eknn.sweeps import Network
+from evdist.estimator import AUTO, COUNT, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
+from evdist.neighbors import exact
+from evdist.neighbors.graph import NeighborGraph
+from evdist.neighbors.index import NeighborIndex, neighbor_graph
+
+FINE_NEIGHBORS = 15
+RESTARTS = 10
+
+
+class EKNNClus(Clusterer, NeighborEstimator):
+    """Find clusters, and their number, by giving each object the label its neighbours support.
+
+    Every object starts in a cluster of its own, and the evidential k-nearest-neighbour rule is
+    applied to one after another until none moves (Denœux, Kanjanatarakul and Sriboonchitta 2015).
+    That takes a K near 3√n. So on large data it is done on a sample, whose labels are then spread
+    to all the objects and refined with a small K.
+
+    Parameters
+    ----------
+    n_neighbors : int or "auto"
+        K; fewer neighbours give more clusters. "auto" is 3√n, or 15 to refine a sample's labels or
+        given ones on more than ``sample_size`` objects.
+    quantile, power : float
+        A neighbour at distance d gives its cluster the mass exp(−d^power / Q), where Q is this
+        quantile of all neighbours' d^power.
+    metric : {"euclidean", "cosine", "manhattan", "precomputed"}
+        With "precomputed", X holds dissimilarities to the fitted objects.
+    init : {"auto", "singletons", "sample"} or labels of shape (n,)
+        "auto" starts from a sample where K is automatic and less than 3√n.
+    sample_size : int
+        Clusters with less than about 2 / √sample_size of the objects join their neighbours.
+    n_init : int or "auto"
+        Runs, of which the best with the most frequent number of clusters is kept. They are made on
+        the sample if there is one. "auto" is 10, or 1 from given labels or on large data.
+    max_iter : int
+        The most sweeps in a run.
+    random_state : int, RandomState, Generator or None
+    verbose : bool or "auto"
+
+    Attributes
+    ----------
+    n_clusters_ : int
+    labels_ : array of shape (n,)
+    partition_ : CredalPartition
+        Masses on the clusters and on the whole frame.
+    criterion_ : float
+        Half the total weight of the neighbours that share their object's label.
+    n_neighbors_, n_iter_ : int
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> X, _ = make_blobs(600, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> EKNNClus(random_state=0).fit(X).n_clusters_
+    3
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_neighbors": [COUNT, AUTO],
+        "quantile": [Interval(Real, 0, 1, closed="right")],
+        "power": [POSITIVE],
+        "metric": [METRIC],
+        "init": [StrOptions({"auto", "singletons", "sample"}), "array-like", HasMethods("compute")],
+        "sample_size": [Interval(Integral, 2, None, closed="left")],
+        "n_init": [COUNT, AUTO],
+        "max_iter": [COUNT],
+        "random_state": RANDOM_STATE,
+        "verbose": VERBOSE,
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int | str = "auto",
+        *,
+        quantile: float = 0.9,
+        power: float = 1,
+        metric: str = "euclidean",
+        init: Any = "auto",
+        sample_size: int = 5000,
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        random_state: Any = None,
+        verbose: Verbosity = "auto",
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.quantile = quantile
+        self.power = power
+        self.metric = metric
+        self.init = init
+        self.sample_size = sample_size
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster X: an array or dataframe of shape (n, d), or a ``NeighborGraph``."""
+        objects, rows = self._read_objects(X)
+        n_rows, seed = rows.n_rows, make_seed(self.random_state)
+        start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
+        n_neighbors, coarse = self._strategy(objects, n_rows)
+        with Progress("EKNNClus", self.verbose) as progress:
+            graph = self._own_graph(objects, n_neighbors, seed, progress)
+            network = self._network(*working_blocks(graph), seed)
+            if coarse and graph.index is not None:
+                start = self._from_sample(graph.index, network.ids.lengths[0], seed, progress)
+            n_init = 1 if coarse else self._restarts(start is None and n_rows <= self.sample_size)
+            start = network.singletons() if start is None else start
+            solution = network.solve(start, n_init, seed, self.max_iter, progress)
+            solution.outcome.warn_unless_converged("EKNNClus")
+
+            labels, count = solution.numbered(), len(solution.names)
+            masses = network.weights.map(
+                partial(_masses, count), *gather_rows(labels, network.ids), labels
+            )
+            partition = _partition(masses, graph, count)
+
+        self._labels, self._decay = Kept.of(as_lazy_as(labels, rows)), network.decay
+        self._remember_objects(objects, graph.index, n_rows)
+        self._remember_partition(partition)
+        self.n_clusters_, self.criterion_ = count, solution.criterion
+        self.n_neighbors_, self.n_iter_ = n_neighbors, solution.outcome.n_iter
+        return self
+
+    def predict_mass(self, X: Any) -> CredalPartition:
+        """The masses that their fitted neighbours give to new objects; lazy if X is."""
+        graph = self._new_graph(X, getattr(self, "n_neighbors_", 0))
+        weights, combine = (
+            graph._distances.map(self._decay.weights),
+            partial(_masses, self.n_clusters_),
+        )
+        masses = weights.map(combine, *gather_rows(self._labels, graph._ids))
+        return _partition(masses, graph, self.n_clusters_)
+
+    def _strategy(self, objects: Table | NeighborGraph, n_rows: int) -> tuple[int, bool]:
+        """K for the graph of all the objects, and whether to start from a sample."""
+        init = self.init if isinstance(self.init, str) else "labels"
+        graph = objects if isinstance(objects, NeighborGraph) else None
+        indexed = self.metric != "precomputed" if graph is None else graph.index is not None
+        if init == "sample" and not indexed:
+            raise ValueError("init='sample' needs the objects' rows, or a graph with its index.")
+        if not isinstance(self.n_neighbors, str):
+            return int(self.n_neighbors), init == "sample"
+        count = wide = _wide_neighborhood(n_rows)
+        if indexed and init != "singletons" and n_rows > self.sample_size:
+            count = min(count, FINE_NEIGHBORS)
+        if graph is not None:
+            count = min(count, graph.n_neighbors)
+        remedy = "Give n_neighbors, or start from a sample."
+        refuse_if_huge(24 * n_rows * count * (count > FINE_NEIGHBORS), "3√n neighbours", remedy)
+        return count, init == "sample" or (init == "auto" and indexed and count < wide)
+
+    def _network(self, distances: Blocks, ids: Blocks, seed: int) -> Network:
+        return Network.weighing(distances, ids, self.quantile, float(self.power), seed)
+
+    def _restarts(self, cheap: bool) -> int:
+        return (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
+
+    def _from_sample(
+        self, index: NeighborIndex, block_size: int, seed: int, progress: Progress
+    ) -> Blocks:
+        """Cluster a sample with a wide K, and give each object the label of its nearest member."""
+        progress.show("clustering a sample")
+        shards, size = index._shards, min(self.sample_size, len(index))
+        points = shards.pick(np.sort(np.random.default_rng(seed).choice(len(index), size, False)))
+        graph = neighbor_graph(
+            points,
+            _wide_neighborhood(size),
+            metric=index.metric,
+            random_state=seed % 2**32,
+            verbose=False,
+        )
+        network = self._network(*working_blocks(graph), seed)
+        solution = network.solve(
+            network.singletons(), self._restarts(True), seed, self.max_iter, progress
+        )
+        nearest = partial(_nearest_label, points, solution.numbered().compute(), shards.manhattan)
+        return shards.apply(nearest, len(index), block_size)
+
+
+def _wide_neighborhood(n_rows: int) -> int:
+    """3√n, but few enough to leave room for three clusters among a few dozen objects."""
+    return max(1, min(round(3 * math.sqrt(n_rows)), n_rows // 3))
+
+
+def _given_labels(init: Any, rows: Blocks) -> Blocks:
+    labels = read_column(init, rows, "init")
+    names = distinct_labels(labels)
+    if pd.isna(names).any():
+        raise ValueError("init has a missing label. Give every object a cluster to start in.")
+    return labels.map(pd.Index(names, tupleize_cols=False).get_indexer)
+
+
+def _nearest_label(sample: Array, labels: Array, manhattan: bool, points: Array) -> Array:
+    return labels[exact.search(exact.plant(sample), points, 1, manhattan).ids[:, 0]]
+
+
+def _masses(
+    n_clusters: int, weights: Array, table: Array, places: Array, own: Array | None = None
+) -> MassBlock:
+    """Masses on ∅, the clusters and Ω, in that order."""
+    if n_clusters == 1:
+        ones = np.ones((len(weights), 1), np.int32)
+        return MassBlock(ones.astype(float), ones, np.zeros(len(weights), np.int64))
+    block = pooled(weights, table, places, n_clusters)
+    return MassBlock(block.mass, block.sets + 1, block.labels if own is None else own)
+
+
+def _partition(masses: Blocks, graph: NeighborGraph, n_clusters: int) -> CredalPartition:
+    family = Family.singletons(n_clusters, empty=True, whole=True)
+    rows = MassRows(
+        (graph._as_given(as_lazy_as(masses, graph._ids)),),
+        family,
+        tuple(range(n_clusters)),
+        graph._row_index,
+        entries=min(graph.n_neighbors, n_clusters) + 1,
+        labelled=True,
+    )
+    return CredalPartition._of(rows)

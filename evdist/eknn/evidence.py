@@ -1,0 +1,240 @@
+"""What neighbours say of an object's class: masses, and the leave-one-out error, on one block.
+
+A neighbour at distance d is believed with the strength s = α exp(−γ d²). Each kind of evidence
+turns the training labels into a table with a row for each object, and reads the rows of an object's
+neighbours as ``table[places]``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock
+from evdist.blocks.core import add, join
+from evdist.blocks.records import storable
+from evdist.compiled.jit import Array, frozen
+from evdist.eknn import kernels
+
+MOST_SETS = 1024
+TILE_VALUES = 2**16
+
+
+def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock:
+    """Combine neighbours that give these weights to the sets ``table[places]``, singletons all."""
+    operands = frozen(weights, np.float64), frozen(table, np.int64), frozen(places, np.int64)
+    mass, sets, best = kernels.pool(*operands, whole)
+    return MassBlock(mass.T.copy(), sets.T.copy(), best)
+
+
+@storable("eknn.SimpleEvidence")
+@dataclass(frozen=True, eq=False)
+class SimpleEvidence:
+    """Labels that are one class, held with some trust, or missing: a table of (class, trust).
+
+    The cost does not depend on the number of classes.
+    """
+
+    n_classes: int
+
+    @property
+    def family(self) -> Family:
+        return Family.singletons(self.n_classes, whole=True)
+
+    @property
+    def width(self) -> int:
+        return 2
+
+    def entries(self, n_neighbors: int) -> int | None:
+        return min(n_neighbors, self.n_classes) + 1
+
+    def tabulate(self, given: Family, block: MassBlock) -> Array:
+        singletons = given.sizes == 1
+        elements = np.zeros(len(given), np.int64)
+        elements[singletons] = given.members[given.starts[:-1][singletons]]
+        held = block.mass * block.of_sets(singletons)
+        classes = np.broadcast_to(block.of_sets(elements), held.shape)
+        return np.column_stack([classes[np.arange(len(held)), held.argmax(1)], held.sum(1)])
+
+    def spread(self, distances: Array, table: Array, places: Array) -> tuple[Array, Array]:
+        """For each class, the sum of the squared distances to its members, and their number."""
+        classes, trust = self._read(table, places)
+        squares = trust * np.square(distances, dtype=np.float64)
+        return self._by_class(classes, squares), self._by_class(classes, trust)
+
+    def masses(
+        self, alpha: float, gamma: Array, distances: Array, table: Array, places: Array
+    ) -> MassBlock:
+        classes, trust = self._read(table, places)
+        strengths = alpha * trust * np.exp(-gamma[classes] * np.square(distances, dtype=np.float64))
+        own_places = np.arange(classes.size).reshape(classes.shape)
+        return pooled(-np.log1p(-strengths), classes.ravel(), own_places, self.n_classes)
+
+    def error(
+        self,
+        alpha: float,
+        share: float,
+        gamma: Array,
+        distances: Array,
+        table: Array,
+        places: Array,
+        own: Array,
+    ) -> tuple[float, Array, float]:
+        """The error, its gradient in log γ, and the weight of the objects that it is taken over."""
+        parts = []
+        for rows in _tiles(*places.shape):
+            classes, trust = self._read(table, places[rows])
+            exponents = gamma[classes] * np.square(distances[rows], dtype=np.float64)
+            strengths = alpha * trust * np.exp(-exponents)
+            targets = frozen(own[rows, 0], np.int64), frozen(own[rows, 1])
+            weights = -np.log(1 - strengths)
+            error, slopes = kernels.error_slopes(weights, classes, *targets, self.n_classes, share)
+            slopes *= exponents * strengths / (strengths - 1)
+            parts.append((error, self._by_class(classes, slopes), own[rows, 1].sum()))
+        return add(parts)
+
+    def _read(self, table: Array, places: Array) -> tuple[Array, Array]:
+        rows = table.take(places, axis=0)
+        return rows[..., 0].astype(np.int64), rows[..., 1]
+
+    def _by_class(self, classes: Array, values: Array) -> Array:
+        return np.bincount(classes.ravel(), values.ravel(), self.n_classes)
+
+
+@storable("eknn.SoftEvidence")
+@dataclass(frozen=True, eq=False)
+class SoftEvidence:
+    """Labels that are any mass functions: a table of commonalities q(A) = Σ m(B) over B ⊇ A.
+
+    Dempster's rule multiplies commonalities. The family holds the labels' focal sets and their
+    intersections, by size, so Ω is last. A label's γ is the mean of its classes', and its target
+    is its pignistic probability, both leaving out its mass on Ω, which only lessens its weight.
+    """
+
+    family: Family
+
+    @classmethod
+    def closing(cls, sets: list[tuple[int, ...]], n_classes: int) -> SoftEvidence:
+        closed = {frozenset(range(n_classes))} | {frozenset([k]) for k in range(n_classes)}
+        for members in map(frozenset, sets):
+            if members not in closed and len(closed) <= MOST_SETS:
+                closed |= {members & other for other in closed} - {frozenset()}
+        if len(closed) > MOST_SETS:
+            raise ValueError(
+                f"The classes, the focal sets of y and their intersections are more than the limit "
+                f"of {MOST_SETS:,} sets. Use fewer distinct sets, or labels that each have their "
+                "mass on one class and on the whole frame."
+            )
+        ordered = sorted(map(sorted, closed), key=lambda members: (len(members), members))
+        return cls(Family.of(ordered, n_classes))
+
+    @property
+    def width(self) -> int:
+        return len(self.family)
+
+    def entries(self, n_neighbors: int) -> int | None:
+        return None
+
+    def __getstate__(self) -> dict[str, Family]:
+        return {"family": self.family}
+
+    def tabulate(self, given: Family, block: MassBlock) -> Array:
+        inside = given.overlaps(self.family)
+        inside.data = (inside.data == self.family.sizes[inside.indices]).astype(float)
+        return block.times(inside)
+
+    def spread(self, distances: Array, table: Array, places: Array) -> tuple[Array, Array]:
+        parts = []
+        for rows in _tiles(len(places), places.shape[1] * self.width):
+            votes = self._votes(table[places[rows].ravel()])
+            parts.append((np.square(distances[rows].ravel(), dtype=float) @ votes, votes.sum(0)))
+        return add(parts)
+
+    def masses(
+        self, alpha: float, gamma: Array, distances: Array, table: Array, places: Array
+    ) -> MassBlock:
+        parts = []
+        for rows in _tiles(len(places), places.shape[1] * self.width):
+            labels = table[places[rows]]
+            votes = self._votes(labels)
+            strengths = alpha * np.exp(-self._rates(votes, distances[rows]) @ gamma)
+            mass = np.maximum(self._combined(labels, strengths)[0] @ self._inverse, 0)
+            mass /= mass.sum(axis=1, keepdims=True)
+            # Far from all the neighbours rounding wipes out the masses, but not their first order.
+            faint = np.einsum("ik,ikc->ic", strengths, votes)
+            faint[~faint.any(axis=1)] = votes[~faint.any(axis=1), 0]
+            support = np.where(mass[:, -1:] > 1 - 1e-9, faint, mass @ self._shares)
+            parts.append(MassBlock(mass, None, support.argmax(axis=1)))
+        return join(parts)
+
+    def error(
+        self,
+        alpha: float,
+        share: float,
+        gamma: Array,
+        distances: Array,
+        table: Array,
+        places: Array,
+        own: Array,
+    ) -> tuple[float, Array, float]:
+        # Outputs are linear in the commonalities, and so is their normalising sum.
+        readout = self._inverse @ (self._shares if share < 1 else self._shares > 0)
+        summing, parts = self._inverse.sum(axis=1), []
+        for rows in _tiles(len(places), places.shape[1] * self.width):
+            labels, votes = table[places[rows]], self._votes(own[rows])
+            rates = self._rates(self._votes(labels), distances[rows])
+            strengths = alpha * np.exp(-rates @ gamma)
+            combined, factors = self._combined(labels, strengths)
+            combined /= (combined @ summing)[:, None]
+            outputs, trust = combined @ readout, votes.sum(axis=1, keepdims=True)
+            gaps = outputs - votes / np.where(trust > 0, trust, 1)
+            along = (gaps * outputs).sum(axis=1, keepdims=True)
+            by_set = 2 * trust * combined * (gaps @ readout.T - along * summing)
+            by_neighbor = np.einsum("ig,ikg->ik", by_set, 1 / factors - 1)
+            gradient = gamma * np.einsum("ik,ikc->c", by_neighbor, rates)
+            parts.append(((trust * gaps**2).sum(), gradient, trust.sum()))
+        return add(parts)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """The Möbius matrix, which turns commonalities into masses."""
+        inside = self.family.overlaps(self.family).toarray() == self.family.sizes
+        return solve_triangular(inside, np.eye(self.width), lower=True, unit_diagonal=True)
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self.family.incidence(1 / self.family.sizes).toarray()
+
+    @cached_property
+    def _voting(self) -> Array:
+        return self._inverse[:, :-1] @ self._shares[:-1]
+
+    def _votes(self, labels: Array) -> Array:
+        """Each label's pignistic shares, without its mass on Ω."""
+        votes = labels.reshape(-1, self.width) @ self._voting
+        votes[votes < 1e-12] = 0
+        return votes.reshape(*labels.shape[:-1], self.family.n_elements)
+
+    def _rates(self, votes: Array, distances: Array) -> Array:
+        """What each class's γ is multiplied by in a neighbour's exponent."""
+        votes = np.where(votes.any(axis=2, keepdims=True), votes, 1)
+        return votes * (np.square(distances, dtype=np.float64) / votes.sum(axis=2))[..., None]
+
+    def _combined(self, labels: Array, strengths: Array) -> tuple[Array, Array]:
+        """The combined commonalities, up to a factor, and those of the discounted labels."""
+        factors = 1 + strengths[..., None] * (labels - 1)
+        logs = np.log(factors).sum(axis=1)
+        return np.exp(logs - logs.max(axis=1, keepdims=True)), factors
+
+
+Evidence = SimpleEvidence | SoftEvidence
+
+
+def _tiles(n_rows: int, width: int) -> Iterator[slice]:
+    step = max(1, TILE_VALUES // width)
+    return (slice(start, start + step) for start in range(0, max(n_rows, 1), step))

@@ -1,0 +1,73 @@
+"""The classifier's passes over the training objects: reading their labels, and learning γ."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.gather import gather_rows, near
+from evdist.blocks.iteration import Outcome, iterate
+from evdist.blocks.progress import Progress
+from evdist.compiled.jit import Array
+from evdist.eknn.evidence import Evidence, SimpleEvidence, SoftEvidence
+from evdist.enn import lbfgs
+
+
+def tabulate(labels: MassRows) -> tuple[Evidence, Blocks]:
+    """The cheapest kind of evidence that holds these labels, and its table."""
+    given, n_classes = labels.family, len(labels.frame)
+    uses, n_mixed = labels.reduce(partial(_usage, given))
+    used = np.flatnonzero(uses * (given.sizes < n_classes))
+    if not given.sizes[used].any():
+        raise ValueError("No label in y says anything: all mass is on the whole frame or on none.")
+    evidence: Evidence = SimpleEvidence(n_classes)
+    if n_mixed or (given.sizes[used] != 1).any():
+        evidence = SoftEvidence.closing([given.sets[k] for k in used], n_classes)
+    table = labels.map(partial(evidence.tabulate, given), width=evidence.width)
+    return evidence, table.persist()
+
+
+def learn_gamma(
+    evidence: Evidence,
+    table: Blocks,
+    distances: Blocks,
+    ids: Blocks,
+    *,
+    alpha: float,
+    share: float,
+    max_iter: int,
+    tol: float,
+    progress: Progress,
+) -> Outcome[lbfgs.Search]:
+    """Minimise the leave-one-out error in log γ. Each step of the search is one pass."""
+    own = near(table, distances).align(distances.lengths).persist()
+    neighbors = gather_rows(table, ids, keep=True)
+    blocks = replace(distances, known_lengths=None)  # tables cannot be fused
+
+    def objective(log_gamma: Array) -> tuple[float, Array]:
+        in_block = partial(evidence.error, alpha, share, np.exp(log_gamma))
+        error, gradient, weight = blocks.reduce(in_block, *neighbors, own)
+        return error / weight, gradient / weight
+
+    def step(search: lbfgs.Search) -> tuple[lbfgs.Search, float]:
+        # Where the classes lie apart, the error falls for ever as γ goes to 0, which would make
+        # the model sure of any object however far away. So a flat error ends the search too.
+        steepness = np.abs(search.gradient).sum()
+        return (search, steepness) if steepness <= tol else lbfgs.step(objective, search)
+
+    squares, counts = blocks.reduce(evidence.spread, *neighbors)
+    start = np.full(len(counts), counts.sum() / squares.sum() if squares.any() else 1.0)
+    np.divide(counts, squares, out=start, where=squares > 0)
+    search = lbfgs.begin(objective, np.log(start))
+    return iterate(step, search, max_iter=max_iter, tol=tol, progress=progress)
+
+
+def _usage(family: Family, block: MassBlock) -> tuple[Array, int]:
+    """How many rows have mass on each set, and how many have it on two sets besides Ω."""
+    held = block.mass > 0
+    sets = np.broadcast_to(block.of_sets(np.arange(len(family))), held.shape)
+    informative = held & (family.sizes[sets] < family.n_elements)
+    return np.bincount(sets[held], minlength=len(family)), (informative.sum(axis=1) > 1).sum()

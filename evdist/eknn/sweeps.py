@@ -1,0 +1,161 @@
+"""EK-NNclus on a graph: weights for its edges, sweeps until labels settle, and restarts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evdist.blocks.core import Blocks
+from evdist.blocks.gather import gather_rows, near
+from evdist.blocks.iteration import Outcome, iterate
+from evdist.blocks.progress import Progress
+from evdist.blocks.records import storable
+from evdist.blocks.sampling import draw_sample
+from evdist.compiled.jit import Array, frozen
+from evdist.eknn import kernels
+
+# A neighbour's mass α stays within these distances of 0 and of 1, so duplicates weigh finitely.
+LEAST_MASS, LEAST_DOUBT = 1e-6, 1e-12
+QUANTILE_VALUES = 2**21
+# Two objects in different blocks can swap labels for ever. After these sweeps, each move to a
+# higher label is made with an even chance, which soon parts them.
+BOLD_SWEEPS = 3
+# Being a neighbour is not mutual, so some cycles have no resting point at all. After this many
+# sweeps with no new low in the number of moves, labels may only fall, and so must come to rest.
+PATIENCE = 10
+
+
+@storable("eknn.Decay")
+class Decay(NamedTuple):
+    """A neighbour at distance d gives the mass exp(−(d / reach)^power): Q is reach^power."""
+
+    reach: float
+    power: float
+
+    @classmethod
+    def at_quantile(cls, distances: Blocks, quantile: float, power: float, seed: int) -> Decay:
+        size = max(QUANTILE_VALUES // distances.width, 1)
+        sample = draw_sample(distances, None, size, seed).values.ravel().astype(np.float64)
+        unit = sample.max()
+        if not unit:
+            return cls(1.0, power)
+        powers = (sample / unit) ** power
+        # Among enough duplicates the quantile is 0, which says nothing of the other distances.
+        level = np.quantile(powers, quantile) or np.quantile(powers[powers > 0], quantile)
+        return cls(float(unit * level ** (1 / power)), power)
+
+    def weights(self, distances: Array) -> Array:
+        """w = −log(1 − α)."""
+        values = np.divide(distances, self.reach, dtype=np.float64)
+        with np.errstate(over="ignore"):
+            values **= self.power
+        np.clip(values, LEAST_DOUBT, -np.log(LEAST_MASS), out=values)
+        return -np.log(-np.expm1(-values))
+
+
+class Sweeping(NamedTuple):
+    labels: Blocks
+    n_sweeps: int = 0
+    fewest_moves: float = np.inf
+    n_idle: int = 0  # sweeps since that low; it stays at PATIENCE once it is there
+
+
+class Solution(NamedTuple):
+    """Labels, the distinct ones among them in order, and how the sweeps ended."""
+
+    labels: Blocks
+    names: Array
+    criterion: float
+    outcome: Outcome[Sweeping]
+
+    def numbered(self) -> Blocks:
+        return self.labels.map(partial(np.searchsorted, self.names)).persist()
+
+
+@dataclass(frozen=True)
+class Network:
+    """Each object's neighbours and their weights, kept in the blocks that a sweep updates."""
+
+    ids: Blocks
+    weights: Blocks
+    decay: Decay
+
+    @classmethod
+    def weighing(
+        cls, distances: Blocks, ids: Blocks, quantile: float, power: float, seed: int
+    ) -> Network:
+        decay = Decay.at_quantile(distances, quantile, power, seed)
+        return cls(ids, distances.map(decay.weights).persist(), decay)
+
+    def singletons(self) -> Blocks:
+        return self.ids.positions().map(np.asarray, width=1)
+
+    def solve(
+        self, start: Blocks, n_init: int, seed: int, max_iter: int, progress: Progress
+    ) -> Solution:
+        """The best run among those with the most frequent number of clusters.
+
+        The criterion alone would not do: it grows whenever clusters merge.
+        """
+        start = near(start, self.ids).align(self.ids.lengths).persist()
+        best: dict[int, Solution] = {}
+        votes: Counter[int] = Counter()
+        for run_seed in np.random.default_rng(seed).integers(2**62, size=n_init).tolist():
+            step = partial(self._sweep, run_seed)
+            outcome = iterate(step, Sweeping(start), max_iter=max_iter, tol=0, progress=progress)
+            solution = self._judged(outcome)
+            count = len(solution.names)
+            votes[count] += 1
+            if count not in best or solution.criterion > best[count].criterion:
+                best[count] = solution
+        return best[max(votes, key=lambda count: (votes[count], best[count].criterion))]
+
+    def beside(self, function: Callable[..., object], labels: Blocks) -> Blocks:
+        """Map ``function(ids, weights, labels, table, places, rows)``: see ``gather_rows``."""
+        others = self.weights, labels, *gather_rows(labels, self.ids), self.ids.positions()
+        return self.ids.map(function, *others, width=1)
+
+    def _sweep(self, seed: int, state: Sweeping) -> tuple[Sweeping, float]:
+        bold = state.n_sweeps < BOLD_SWEEPS or len(self.ids.tasks) == 1
+        upward = 0.0 if state.n_idle >= PATIENCE else 1.0 if bold else 0.5
+        swept = self.beside(partial(_swept, seed + state.n_sweeps, upward), state.labels).persist()
+        n_moves = sum(swept.field(1).gather())
+        n_idle = 0 if n_moves < state.fewest_moves and upward else state.n_idle + 1
+        fewest = min(n_moves, state.fewest_moves)
+        return Sweeping(swept.field(0), state.n_sweeps + 1, fewest, n_idle), n_moves
+
+    def _judged(self, outcome: Outcome[Sweeping]) -> Solution:
+        labels = outcome.state.labels
+        parts = replace(self.beside(_judged, labels), known_lengths=None)
+        return Solution(labels, *parts.reduce(tuple, merge=_merged), outcome)
+
+
+def _swept(
+    seed: int,
+    upward: float,
+    ids: Array,
+    weights: Array,
+    own: Array,
+    table: Array,
+    places: Array,
+    rows: pd.RangeIndex,
+) -> tuple[Array, int]:
+    own, ids, table, places = (frozen(array, np.int64) for array in (own, ids, table, places))
+    return kernels.sweep(own, rows.start, ids, frozen(weights), table, places, seed, upward)
+
+
+def _judged(
+    ids: Array, weights: Array, own: Array, table: Array, places: Array, rows: pd.RangeIndex
+) -> tuple[Array, float]:
+    return pd.unique(own), float(np.sum(weights, where=table.take(places) == own[:, None])) / 2
+
+
+def _merged(parts: Sequence[tuple[Array, float]]) -> tuple[Array, float]:
+    names, criteria = zip(*parts, strict=True)
+    return np.unique(np.concatenate(names)), sum(criteria)

@@ -1,0 +1,208 @@
+"""Cutting space into cells, and deciding from a sample how many of them a query must visit."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from evdist.blocks.core import Blocks, cut
+from evdist.blocks.records import storable
+from evdist.compiled.jit import Array
+from evdist.neighbors import exact
+
+# Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
+SMALL_CELL = 512
+# Every object is compared with every centre, so past this many the cells grow instead.
+MOST_SMALL_CELLS = 2**13
+LARGE_CELL = 2**14
+# A shard is the run of cells that one task searches.
+SHARD_VALUES, SHARD_ROWS = 2**22, 2**17
+# Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
+MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 512, 2**18, 4
+LLOYD_ITERATIONS, LLOYD_ROWS_A_CELL = 5, 24
+
+
+@storable("neighbors.Cells")
+class Cells(NamedTuple):
+    """Objects are kept in the cells of their ``copies`` nearest centres; queries visit ``probes``.
+
+    A centre that lies on a crowd of identical objects has several cells, which share the crowd.
+    The first of them holds everything else, and is the one that other objects visit.
+    """
+
+    centers: Array  # (m, d), ordered so that those of a shard lie together
+    firsts: Array  # (m + 1,) the cells of centre k are firsts[k]:firsts[k + 1]
+    shards: Array  # (s + 1,) the cells of shard k are shards[k]:shards[k + 1]
+    copies: int = 1
+    probes: int = 1
+
+    @classmethod
+    def single(cls, sample: Array) -> Cells:
+        return cls(sample[:1].copy(), np.arange(2), np.arange(2))
+
+    @property
+    def count(self) -> int:
+        return int(self.firsts[-1])
+
+    def route(self, points: Array, ids: Array, n_cells: int, manhattan: bool) -> Array:
+        """The cells of each point, nearest first, and −1 for none. New objects have the id −1."""
+        dtype = np.min_scalar_type(-self.count)
+        if self.count == 1:
+            return np.zeros((len(points), 1), dtype)
+        costs, nearest = exact.search(exact.plant(self.centers), points, n_cells, manhattan)
+        routes, parts = self.firsts.astype(dtype)[nearest], np.diff(self.firsts)[nearest[:, 0]]
+        crowd = np.flatnonzero((parts > 1) & (costs[:, 0] == 0) & (ids >= 0))
+        scrambled = ids[crowd].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)
+        routes[crowd, 0] += (scrambled.astype(np.int64) % parts[crowd]).astype(dtype)
+        routes[crowd, 1:] = -1
+        return routes
+
+    def shard_of(self, cells: Array) -> Array:
+        """The shard of each cell, and −1 for none."""
+        numbers = np.arange(len(self.shards) - 1, dtype=np.int32)
+        return np.append(np.repeat(numbers, np.diff(self.shards)), np.int32(-1))[cells]
+
+
+def shard_rows(n_columns: int) -> int:
+    return max(1, min(SHARD_ROWS, SHARD_VALUES // n_columns))
+
+
+def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float) -> int:
+    """The automatic number of objects in a cell."""
+    # One exact search is the fastest way for few objects, or for a tree in few dimensions.
+    if n_rows <= LARGE_CELL or (n_columns <= 4 and n_rows * n_columns <= SHARD_VALUES):
+        return n_rows
+    if recall == 1:
+        return shard_rows(n_columns)
+    return max(SMALL_CELL, 16 * n_neighbors, min(n_rows // MOST_SMALL_CELLS, 2 * LARGE_CELL))
+
+
+def sample_size(n_centers: int, n_neighbors: int) -> int:
+    """Enough rows to place the centres, and to see that each has K + 1 objects at the least."""
+    return n_centers * max(2 * LLOYD_ROWS_A_CELL, 4 * (n_neighbors + 1)) + 4096
+
+
+class Layout(NamedTuple):
+    """Cells that are being planned, with the estimated number of objects around each centre."""
+
+    cells: Cells
+    sizes: Array
+
+
+def lay_out(sample: Array, n_rows: int, n_centers: int, least: int, manhattan: bool) -> Layout:
+    """Place centres, each the nearest one to ``least`` rows or more of a shuffled sample."""
+    centers = _lloyd(sample[: LLOYD_ROWS_A_CELL * n_centers], n_centers, manhattan)
+    homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
+    counts = np.bincount(homes, minlength=len(centers))
+    centers = centers[counts >= min(least, counts.max())]
+    centers = exact.plant(centers, leaf_size=4).points
+
+    costs, homes = (array[:, 0] for array in _nearest_centers(centers, sample, 1, manhattan))
+    scale, limit = n_rows / len(sample), max(shard_rows(sample.shape[1]) // 4, 16 * least)
+    crowds = np.bincount(homes[costs == 0], minlength=len(centers)) * scale
+    firsts = np.cumsum([0, *np.maximum(crowds // limit, 1).astype(np.int64)])
+    sizes = np.bincount(homes, minlength=len(centers)) * scale
+    return Layout(Cells(centers, firsts, firsts[[0, -1]]), sizes)
+
+
+class Trial(NamedTuple):
+    """Some objects, and the exact neighbours of each."""
+
+    points: Array  # (t, d)
+    neighbors: Array  # (t, K, d)
+
+    def ranks(self, centers: Array, n_copies: int, manhattan: bool) -> tuple[Array, Array]:
+        """Each point's nearest centres, and where each copy of a neighbour comes among them."""
+        depth = min(len(centers), MOST_PROBES)
+        routes = _nearest_centers(centers, self.points, depth, manhattan)[1]
+        rows = np.arange(len(routes))[:, None]
+        ranks = np.full((len(routes), len(centers)), depth)
+        ranks[rows, routes] = np.arange(depth)
+        neighbors = self.neighbors.reshape(-1, centers.shape[1])
+        homes = _nearest_centers(centers, neighbors, n_copies, manhattan)[1]
+        return routes, ranks[rows, homes.reshape(len(routes), -1)].reshape(homes.shape)
+
+
+class Plan(NamedTuple):
+    """Cells, the share of true neighbours that their probes reach, and a query's comparisons."""
+
+    cells: Cells
+    recall: float
+    candidates: float
+
+    def warn_if_below(self, recall: float) -> None:
+        if self.recall < recall:
+            warnings.warn(
+                f"These objects fill so many dimensions that about {self.recall:.2f} of their true "
+                f"neighbours will be found, not {recall:g}. Reduce the dimension, or build the "
+                "graph with recall=1 for an exact search at quadratic cost.",
+                stacklevel=4,
+            )
+
+
+def disjoint_plan(layout: Layout, trial: Trial, recall: float, manhattan: bool) -> Plan:
+    """Keep each object in one cell, and probe as many as the recall takes."""
+    routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
+    depth = routes.shape[1]
+    reached = np.cumsum(np.bincount(ranks.ravel(), minlength=depth)[:depth]) / ranks.size
+    own_share = layout.sizes / np.diff(layout.cells.firsts)
+    candidates = np.cumsum(own_share[routes].mean(axis=0))
+    enough = min(np.searchsorted(reached, recall), np.searchsorted(candidates, MOST_CANDIDATES))
+    # Where one or two probes seem enough, more are pruned almost for free, and heal the seams.
+    probes = min(max(int(enough) + 1, 4), depth)
+    cells = with_shards(layout, 1, probes)
+    return Plan(cells, float(reached[probes - 1]), float(candidates[probes - 1]))
+
+
+def overlapping_plan(layout: Layout, trial: Trial, recall: float, manhattan: bool) -> Plan:
+    """Keep each object in as many cells as it takes for true neighbours to share one."""
+    most = min(MOST_COPIES, len(layout.sizes))
+    routes, ranks = trial.ranks(layout.cells.centers, most, manhattan)
+    for copies in range(min(2, most), most + 1):
+        reached = float(np.mean(ranks[:, :copies].min(axis=1) < copies))
+        if reached >= recall:
+            break
+    candidates = copies * layout.sizes[routes[:, :copies]].sum(axis=1).mean()
+    return Plan(with_shards(layout, copies, copies), reached, float(candidates))
+
+
+def with_shards(layout: Layout, copies: int, probes: int) -> Cells:
+    """Group the cells into runs with about as many objects each."""
+    cells, parts = layout.cells, np.diff(layout.cells.firsts)
+    sizes = np.repeat(copies * layout.sizes / parts, parts)
+    n_shards = math.ceil(sizes.sum() / shard_rows(cells.centers.shape[1]))
+    shard = ((np.cumsum(sizes) - sizes / 2) * n_shards / sizes.sum()).astype(np.int64)
+    shards = np.append(np.unique(shard, return_index=True)[1], cells.count)
+    return cells._replace(shards=shards, copies=copies, probes=probes)
+
+
+def _nearest_centers(centers: Array, points: Array, count: int, manhattan: bool) -> Array:
+    search = partial(exact.search, exact.plant(centers), n_neighbors=count, manhattan=manhattan)
+    return Blocks.from_memory(points, cut(len(points), 2**13)).map(search).compute()
+
+
+def _lloyd(rows: Array, n_centers: int, manhattan: bool) -> Array:
+    """A few k-means steps from random rows, which unlike k-means++ gives cells of like size.
+
+    A cell with over four times its share is split. Identical objects cannot be, so its centre
+    moves to the median, which is where they are if they make up most of it.
+    """
+    centers, origin = rows[:n_centers], rows[0].astype(np.float64)
+    share, offsets = len(rows) / n_centers, rows - origin
+    for remaining in reversed(range(LLOYD_ITERATIONS)):
+        homes = _nearest_centers(centers, rows, 1, manhattan)[1][:, 0]
+        homes = np.unique(homes, return_inverse=True)[1]
+        members = scipy.sparse.csr_array((np.ones(len(rows)), (homes, np.arange(len(rows)))))
+        counts = members.sum(axis=1)
+        centers, more = (origin + members @ offsets / counts[:, None]).astype(rows.dtype), []
+        for crowded in np.flatnonzero(counts > 4 * share):
+            inside = rows[homes == crowded]
+            centers[crowded] = np.median(inside, axis=0)
+            more.append(inside[: int(len(inside) / share) * bool(remaining)])
+        centers = np.concatenate([centers, *more])
+    return centers

@@ -1,0 +1,282 @@
+"""Exact search within cells: a k-d tree for each cell, walked by a pack of queries at a time.
+
+Nearby queries go down the tree together, one in each lane. Where the tree prunes, this is a tree
+search; where it cannot, it is a scan at the processor's full arithmetic speed. Distances come from
+differences, so no offset cancels, and equal distances are ordered by id, so a query's answer does
+not depend on the queries beside it.
+
+A *cost* is the squared Euclidean distance, or the Manhattan distance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic, register_jitable
+
+from evdist.compiled.jit import Array, kernel
+from evdist.compiled.packs import aligned_zeros, lanes, load, maximum, splat, store
+
+NOBODY = np.iinfo(np.int64).max
+
+
+class Nearest(NamedTuple):
+    """The best found so far for each query, in order. Free places hold infinity and NOBODY."""
+
+    costs: Array  # (q, K)
+    ids: Array  # (q, K)
+
+
+class Forest(NamedTuple):
+    """One tree for each of some cells. The root of cell ``k`` is node ``k``."""
+
+    points: Array  # (m, d) ordered so that each node is a run of them
+    ids: Array  # (m,)
+    boxes: Array  # (nodes, 2, d) least and greatest coordinates
+    spans: Array  # (nodes, 2) start and stop in ``points``
+    children: Array  # (nodes,) the first of two, or LEAF, or TWINS for a leaf of identical points
+    axes: Array  # (nodes,) the first child holds the points with x[axis] <= cut
+    cuts: Array
+
+
+LEAF, TWINS = -1, -2
+
+# Numba leaves two atomic reference counts for each array that an inlined helper with loops takes,
+# which costs more than these helpers do. They allocate nothing, so they can go without.
+_uncounted = register_jitable(
+    forceinline=True, _nrt=False, error_model="numpy", fastmath={"contract"}
+)
+
+
+@intrinsic
+def _lanes_within(typer: Any, pack: Any, limit: Any) -> Any:
+    """An integer with one bit for each lane, set where ``pack <= limit``."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *arguments), ir.IntType(pack.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(pack, limit), emit
+
+
+@intrinsic
+def _magnitude(typer: Any, pack: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        name = f"llvm.fabs.v{pack.lanes}f{pack.dtype.bitwidth}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return pack(pack), emit
+
+
+@kernel
+def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
+    """Split each run of points between ``edges``. Returns their order, and the nodes' arrays.
+
+    Splits are by value and stable, so identical points end in one leaf, in their first order.
+    """
+    n_points, n_columns = points.shape
+    n_nodes = n_waiting = len(edges) - 1
+    room = 2 * n_points + n_nodes
+    order, spare = np.arange(n_points), np.empty(n_points, np.int64)
+    boxes, cuts = np.empty((room, 2, n_columns), points.dtype), np.empty(room, points.dtype)
+    spans, children = np.empty((room, 2), np.int64), np.empty(room, np.int64)
+    axes, waiting = np.empty(room, np.int64), np.empty(room, np.int64)
+    for root in range(n_nodes):
+        waiting[root], spans[root, 0], spans[root, 1] = root, edges[root], edges[root + 1]
+
+    while n_waiting:
+        n_waiting -= 1
+        node = waiting[n_waiting]
+        start, stop = spans[node, 0], spans[node, 1]
+        low, high = boxes[node, 0], boxes[node, 1]
+        for column in range(n_columns):
+            low[column], high[column] = np.inf, -np.inf
+        for at in range(start, stop):
+            row = np.uintp(order[np.uintp(at)])
+            for column in range(n_columns):
+                x = points[row, column]
+                low[column] = x if x < low[column] else low[column]
+                high[column] = x if x > high[column] else high[column]
+        axis = 0
+        for column in range(n_columns):
+            if high[column] - low[column] > high[axis] - low[axis]:
+                axis = column
+        children[node] = TWINS if high[axis] == low[axis] else LEAF
+        if stop - start <= leaf_size or children[node] == TWINS:
+            continue
+
+        stride, total, count = (stop - start) // 64 + 1, 0.0, 0
+        for at in range(start, stop, stride):
+            total += points[order[at], axis]
+            count += 1
+        axes[node], cuts[node] = axis, total / count
+        if not low[axis] <= cuts[node] < high[axis]:
+            cuts[node] = low[axis] / 2 + high[axis] / 2
+        if cuts[node] >= high[axis]:
+            cuts[node] = low[axis]
+        cut, middle, n_right = cuts[node], start, 0
+        for at in range(start, stop):
+            row = np.uintp(order[np.uintp(at)])
+            order[np.uintp(middle)] = spare[np.uintp(n_right)] = row
+            goes_left = points[row, np.uintp(axis)] <= cut
+            middle, n_right = middle + goes_left, n_right + 1 - goes_left
+        for at in range(n_right):
+            order[middle + at] = spare[at]
+        children[node] = n_nodes
+        spans[n_nodes, 0], spans[n_nodes, 1] = start, middle
+        spans[n_nodes + 1, 0], spans[n_nodes + 1, 1] = middle, stop
+        waiting[n_waiting], waiting[n_waiting + 1] = n_nodes + 1, n_nodes
+        n_waiting, n_nodes = n_waiting + 2, n_nodes + 2
+    used = slice(n_nodes)
+    return order, boxes[used], spans[used], children[used], axes[used], cuts[used]
+
+
+@kernel
+def locate(forest: Forest, queries: Array, rows: Array, roots: Array) -> Array:
+    """For each visit of a query to a cell, where the leaf that it falls in starts."""
+    children, axes, cuts = forest.children, forest.axes, forest.cuts
+    places = np.empty(len(rows), np.int64)
+    for visit in range(len(rows)):
+        node, row = roots[visit], rows[visit]
+        while children[node] >= 0:
+            node = children[node] + (queries[row, axes[node]] > cuts[node])
+        places[visit] = forest.spans[node, 0]
+    return places
+
+
+@_uncounted
+def _offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: bool) -> None:
+    """Put a candidate in its place in a row, unless it is too far or ``repeats`` one there."""
+    i, at = np.uintp(row), costs.shape[1] - 1
+    wanted = cost < costs[i, at] or (cost == costs[i, at] and id_ < ids[i, at])
+    if wanted and repeats:
+        for place in range(at + 1):
+            wanted &= ids[i, place] != id_
+    if wanted:
+        while at > 0:
+            before = np.uintp(at - 1)
+            if costs[i, before] < cost or (costs[i, before] == cost and ids[i, before] < id_):
+                break
+            costs[i, np.uintp(at)], ids[i, np.uintp(at)] = costs[i, before], ids[i, before]
+            at -= 1
+        costs[i, at], ids[i, at] = cost, id_
+
+
+@_uncounted
+def _box_costs(tile: Array, boxes: Array, node: int, manhattan: bool) -> Any:
+    total = zero = splat(tile, 0)
+    for column in range(boxes.shape[2]):
+        x = load(tile, column * lanes(tile))
+        gap = maximum(maximum(boxes[node, 0, column] - x, x - boxes[node, 1, column]), zero)
+        total = total + gap if manhattan else total + gap * gap
+    return total
+
+
+@_uncounted
+def _four_costs(tile: Array, points: Array, first: int, last: int, manhattan: bool) -> Any:
+    a, b = np.uintp(first), np.uintp(min(first + 1, last))
+    c, d = np.uintp(min(first + 2, last)), np.uintp(min(first + 3, last))
+    s0 = s1 = s2 = s3 = splat(tile, 0)
+    # LLVM cannot tell that this stride is 1, so it does not unroll. If it did, the sums would no
+    # longer fit in registers, and the loop would take twice as long.
+    column, stride = np.uintp(0), np.uintp(points.strides[1] // points.itemsize)
+    if manhattan:
+        while column < np.uintp(points.shape[1]):
+            x = load(tile, np.intp(column) * lanes(tile))
+            s0 += _magnitude(x - points[a, column])
+            s1 += _magnitude(x - points[b, column])
+            s2 += _magnitude(x - points[c, column])
+            s3 += _magnitude(x - points[d, column])
+            column += stride
+    else:
+        while column < np.uintp(points.shape[1]):
+            x = load(tile, np.intp(column) * lanes(tile))
+            d0, d1 = x - points[a, column], x - points[b, column]
+            d2, d3 = x - points[c, column], x - points[d, column]
+            s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
+            column += stride
+    return s0, s1, s2, s3
+
+
+@kernel
+def visit_cells(
+    forest: Forest,
+    queries: Array,
+    own_ids: Array,
+    rows: Array,
+    roots: Array,
+    nearest: Nearest,
+    manhattan: bool,
+    repeats: bool,
+) -> int:
+    """Improve ``nearest[rows[k]]`` from the cell ``roots[k]``. Returns the pairs compared.
+
+    Visits to a cell must be consecutive. A query never finds its own id, and ``repeats`` says
+    whether it may meet an object that it has already found.
+    """
+    points, point_ids, boxes, spans, children, axes, cuts = forest
+    costs, ids = nearest
+    step, n_neighbors = lanes(points), costs.shape[1]
+    tile = aligned_zeros(points.shape[1] * step, points)
+    limits, found = aligned_zeros(step, points), aligned_zeros(4 * step, points)
+    waiting = np.empty(len(children), np.int64)
+    first = n_pairs = 0
+    while first < len(rows):
+        count = 1
+        while count < min(step, len(rows) - first) and roots[first + count] == roots[first]:
+            count += 1
+        store(limits, 0, -1)  # nothing is ever within reach of an idle lane
+        for lane in range(count):
+            row = rows[first + lane]
+            limits[lane] = costs[row, n_neighbors - 1]
+            for column in range(points.shape[1]):
+                tile[np.uintp(column * step + lane)] = queries[np.uintp(row), column]
+
+        waiting[0], n_waiting = roots[first], 1
+        while n_waiting:
+            n_waiting -= 1
+            node = waiting[n_waiting]
+            if not _lanes_within(_box_costs(tile, boxes, node, manhattan), load(limits, 0)):
+                continue
+            if children[node] >= 0:
+                right = tile[axes[node] * step + count // 2] > cuts[node]
+                waiting[n_waiting] = children[node] + 1 - right
+                waiting[n_waiting + 1] = children[node] + right
+                n_waiting += 2
+                continue
+            start, stop = spans[node, 0], spans[node, 1]
+            if children[node] == TWINS:
+                stop = min(stop, start + n_neighbors + 1)
+            n_pairs += (stop - start) * count
+            for at in range(start, stop, 4):
+                four, limit, hits = (
+                    _four_costs(tile, points, at, stop - 1, manhattan),
+                    load(limits, 0),
+                    0,
+                )
+                for part in range(4):
+                    store(found, part * step, four[part])
+                    hits |= _lanes_within(four[part], limit) << (part * step)
+                while hits:
+                    hit = trailing_zeros(hits)
+                    hits &= hits - 1
+                    point, lane = at + hit // step, hit % step
+                    row = rows[first + lane]
+                    if point < stop and point_ids[point] != own_ids[row]:
+                        _offer(costs, ids, row, found[hit], point_ids[point], repeats)
+                        limits[lane] = costs[row, n_neighbors - 1]
+        first += count
+    return n_pairs
+
+
+@kernel
+def merge_into(nearest: Nearest, rows: Array, costs: Array, ids: Array, repeats: bool) -> None:
+    """Offer each row of candidates to ``nearest[rows[k]]``."""
+    best_costs, best_ids = nearest
+    for k in range(len(rows)):
+        for place in range(costs.shape[1]):
+            _offer(best_costs, best_ids, rows[k], costs[k, place], ids[k, place], repeats)

@@ -1,0 +1,53 @@
+"""Metrics, as the two that the kernels know: squared Euclidean and Manhattan costs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.blocks.records import storable
+from evdist.compiled.jit import Array, frozen
+
+METRICS = {"euclidean", "cosine", "manhattan"}
+
+
+@storable("neighbors.Space")
+class Space(NamedTuple):
+    """A metric, and the type of float in which it is computed."""
+
+    metric: str
+    dtype: str
+
+    @classmethod
+    def suiting(cls, metric: str, sample: Array) -> "Space":
+        """Keep the sample's type, unless its squares would leave the range of float32."""
+        size = np.abs(sample).max(initial=0)
+        ordinary = metric == "cosine" or size == 0 or 1e-9 < size < 1e12
+        return cls(metric, sample.dtype.name if ordinary else "float64")
+
+    @property
+    def manhattan(self) -> bool:
+        return self.metric == "manhattan"
+
+    def points(self, block: Array) -> Array:
+        """Finite rows as the kernels take them: of unit length under the cosine."""
+        if self.metric == "cosine":
+            sizes = np.abs(block).max(axis=1, keepdims=True)
+            if not sizes.all():
+                raise ValueError(
+                    "X has a row of zeros, whose cosine distance is undefined. Drop such rows, "
+                    "or use another metric."
+                )
+            block = block / sizes
+            block /= np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
+        largest = max(block.max(initial=0), -block.min(initial=0))
+        if largest > np.sqrt(np.finfo(self.dtype).max / block.shape[1]) / 2:
+            raise ValueError(
+                f"X holds a value of size {largest:.3g}, whose square overflows {self.dtype}. "
+                "Drop it if it stands for a missing value, or rescale X."
+            )
+        return frozen(block, self.dtype)
+
+    def distances(self, costs: Array) -> Array:
+        if self.metric == "euclidean":
+            return np.sqrt(costs)
+        return costs / 2 if self.metric == "cosine" else costs
