@@ -1,0 +1,128 @@
+"""Train a network: k-means, then L-BFGS on a sample, then L-BFGS on all the objects."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances_argmin
+
+from evdist.blocks.iteration import Outcome, iterate
+from evdist.blocks.progress import Progress
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.seeding import sample_kmeans
+from evdist.compiled.jit import Array
+from evdist.enn import lbfgs
+from evdist.enn.examples import Examples, coarse
+from evdist.enn.network import Chart, Network
+
+SAMPLE_ROWS = 2**17
+SAMPLE_VALUES = 2**23
+KMEANS_ROWS = 4096
+ROWS_A_PROTOTYPE = 50
+# No prototype is wider than this many times the objects' root-mean-square distance to their mean.
+WIDEST = 2.0
+
+
+class Settings(NamedTuple):
+    n_prototypes: int | str
+    mu: float
+    n_init: int
+    max_iter: int
+    tol: float
+    seed: int
+
+
+class Fit(NamedTuple):
+    network: Network
+    loss: float
+    outcome: Outcome[lbfgs.Search]
+
+
+def train(examples: Examples, settings: Settings, progress: Progress) -> Fit:
+    n_prototypes = _count_prototypes(examples, settings.n_prototypes)
+    enough = ROWS_A_PROTOTYPE * n_prototypes
+    size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // examples.values.width), enough)
+    run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol, progress=progress)
+
+    progress.show("sampling")
+    sample = examples.sample(size, settings.seed, n_prototypes)
+    attempts = []
+    for seed in range(settings.seed + 1, settings.seed + 1 + settings.n_init):
+        progress.show("k-means")
+        few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
+        chart = start(few.values.compute(), few.class_weights(), n_prototypes, seed)
+        loss = partial(relative_loss, sample, chart, settings.mu)
+        attempts.append((chart, run(partial(lbfgs.step, loss), lbfgs.begin(loss, chart.zeros()))))
+    chart, outcome = min(attempts, key=lambda attempt: attempt[1].state.loss)
+
+    if examples.count > size:
+        progress.show("all objects")
+        loss = partial(relative_loss, examples, chart, settings.mu)
+        outcome = run(partial(lbfgs.step, loss), lbfgs.carry_over(loss, outcome.state))
+    search = outcome.state
+    return Fit(chart.network_at(search.point), search.loss * _guessing_error(examples), outcome)
+
+
+def relative_loss(examples: Examples, chart: Chart, mu: float, point: Array) -> tuple[float, Array]:
+    """The mean error plus μ Σ α, and its gradient, over the error of guessing."""
+    network, unit = chart.network_at(point), _guessing_error(examples)
+    error, gradient = examples.error(network)
+    gradient[:, network.prototypes.shape[1]] += mu * network.alpha  # the column of log α
+    loss = error + mu * network.alpha.sum()
+    return loss / unit, chart.gradient_at(point, network, gradient) / unit
+
+
+def start(values: Array, class_weights: Array, n_prototypes: int, seed: int) -> Chart:
+    """Put a prototype at each k-means centre, with about the classes and the width of its cell."""
+    origin = np.median(values.astype(np.float64), axis=0)
+    values, weights = values - origin, class_weights.sum(axis=1)
+    extent = np.abs(values).max() or 1.0
+    if not 1e-100 < extent < 1e100:
+        raise ValueError(
+            f"The values of X spread over {extent:.1e}, which is too extreme to square. Rescale X."
+        )
+    deviations = values - np.average(values, axis=0, weights=weights)
+    variance = np.average((deviations**2).sum(axis=1), weights=weights) or 1.0
+
+    centers = coarse(sample_kmeans(values, weights, n_prototypes, seed))
+    cells = pairwise_distances_argmin(values, centers)
+    held = np.zeros((n_prototypes, class_weights.shape[1]))
+    np.add.at(held, cells, class_weights)
+    total = held.sum(axis=1)
+    filled = total > 0
+    squares = weights * ((values - centers[cells]) ** 2).sum(axis=1)
+    spread = np.bincount(cells, squares, n_prototypes) / np.where(filled, total, 1)
+    # A cell of one object has no spread, so the gap to the next cell counts too.
+    gaps = cdist(centers, centers[filled], "sqeuclidean") / 4
+    gap = gaps.min(axis=1, where=(gaps > 0) & filled[:, None], initial=variance)
+    # Wide and mixed prototypes to begin with: every object then pulls on some of them.
+    least_gamma = 1 / (WIDEST**2 * variance)
+    gamma = least_gamma + 0.5 / np.maximum(spread + gap, 1e-20 * variance)
+    held += np.where(filled, 0.1 * total, 1)[:, None] / held.shape[1]
+    memberships = held / held.sum(axis=1, keepdims=True)
+    network = Network(origin + centers, np.full(n_prototypes, 0.5), gamma, memberships)
+    return Chart(network, least_gamma)
+
+
+def _count_prototypes(examples: Examples, wanted: int | str) -> int:
+    n_classes = len(examples.shares)
+    if isinstance(wanted, str):
+        usual = min(math.isqrt(examples.count), 10 * n_classes)
+        wanted = min(max(usual, n_classes), examples.count)
+    if wanted > examples.count:
+        raise ValueError(
+            f"n_prototypes={wanted} is more than the {examples.count} objects that have a label "
+            "and a weight."
+        )
+    width = max(wanted, ROWS_A_PROTOTYPE * (examples.values.width + n_classes))
+    refuse_if_huge(8 * wanted * width, f"The start of {wanted} prototypes", "Use fewer.")
+    return int(wanted)
+
+
+def _guessing_error(examples: Examples) -> float:
+    """The error of giving the classes' shares to every object: the unit in which tol is meant."""
+    return max(float(1 - (examples.shares**2).sum()), 1e-9)

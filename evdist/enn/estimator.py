@@ -1,0 +1,141 @@
+"""ENNClassifier: parameters, validation and fitted attributes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.intake import read_weights
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import make_seed
+from evdist.compiled.jit import Array, frozen
+from evdist.enn import driver, kernels
+from evdist.enn.examples import Examples
+from evdist.enn.network import Network
+from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
+
+
+class ENNClassifier(Classifier):
+    """The evidential neural network (Denœux 2000): a classifier made of a few prototypes.
+
+    A prototype at distance d gives the mass α exp(−γ d²) to the classes, in proportion to its
+    memberships, and the rest to the whole frame. Dempster's rule combines all prototypes, so an
+    object far from them all has its mass on the frame. Distances are Euclidean on the columns as
+    given: scale those first if their units differ.
+
+    Parameters
+    ----------
+    n_prototypes : int or "auto", default "auto"
+        "auto" is √n, but at least one and at most ten for each class.
+    mu : float, default 0
+        The weight μ of the penalty Σ α, which switches off prototypes that explain little.
+    n_init : int, default 1
+        Starts to train on the sample. The one of least loss is kept.
+    max_iter : int, default 500
+        The most steps on the sample, and again on all objects. A step takes about one pass.
+    tol : float, default 2e-5
+        Stop when the last ten steps lowered the loss by less than this on average, relative to
+        the error of guessing the classes' shares.
+    random_state : int, RandomState, Generator or None
+        Decides the sample and the k-means start.
+    verbose : bool or "auto", default "auto"
+        Show a progress bar. "auto" does so in notebooks and terminals, for long fits.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    prototypes_ : array of shape (n_prototypes, n_features)
+    memberships_ : array of shape (n_prototypes, n_classes)
+        u, with rows that sum to 1.
+    alpha_ : array of shape (n_prototypes,)
+        The mass that each prototype commits at its own position, at most 0.99.
+    gamma_ : array of shape (n_prototypes,)
+        How fast that mass fades with the squared distance.
+    loss_ : float
+        The mean squared error of the pignistic probabilities, plus μ Σ α.
+    n_iter_ : int
+        The steps taken on all objects.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [0.5], [1.0], [4.0], [4.5], [5.0]], ["a", "a", "a", "b", "b", "b"]
+    >>> model = ENNClassifier(n_prototypes=2, random_state=0).fit(X, y)
+    >>> model.predict([[0.2], [4.2]]).tolist()
+    ['a', 'b']
+    >>> model.predict_mass([[0.2], [100.0]]).mass_of(...).round(1)
+    array([0., 1.])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_prototypes": [COUNT, AUTO],
+        "mu": [NOT_NEGATIVE],
+        "n_init": [COUNT],
+        "max_iter": [COUNT],
+        "tol": [NOT_NEGATIVE],
+        "random_state": RANDOM_STATE,
+        "verbose": VERBOSE,
+    }
+
+    def __init__(
+        self,
+        n_prototypes: int | str = "auto",
+        *,
+        mu: float = 0.0,
+        n_init: int = 1,
+        max_iter: int = 500,
+        tol: float = 2e-5,
+        random_state: Any = None,
+        verbose: Verbosity = "auto",
+    ) -> None:
+        self.n_prototypes = n_prototypes
+        self.mu = mu
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train all parameters.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, n_features)
+            numpy, pandas, Dask or zarr. Lazy input is read again at every step.
+        y : array of shape (n,), or Masses
+            With ``Masses`` the classes are the frame, and a vacuous row is left out.
+        sample_weight : array of shape (n,), optional
+        """
+        table = self._read_training(X)
+        with Progress("ENNClassifier", self.verbose) as progress:
+            progress.show("reading")
+            table = replace(table, values=table.values.upload())
+            labels, classes = self._read_labels(y, table.values)
+            examples = Examples.of(table, labels, read_weights(sample_weight, table.values))
+            seed = make_seed(self.random_state)
+            settings = driver.Settings(
+                self.n_prototypes, self.mu, self.n_init, self.max_iter, self.tol, seed
+            )
+            network, loss, outcome = driver.train(examples, settings, progress)
+        outcome.warn_unless_converged("ENNClassifier")
+        self._remember_columns(table)
+        self.classes_, self.loss_, self.n_iter_ = classes, loss, outcome.n_iter
+        self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network
+        return self
+
+    def _mass_rows(self, X: Any) -> MassRows:
+        table = self._read_new(X)
+        network = Network(self.prototypes_, self.alpha_, self.gamma_, self.memberships_)
+        # In float32 the masses of the classes would vanish, and tie, much nearer to the prototypes.
+        decode = partial(_masses, network.operands(np.dtype(np.float64)))
+        family = Family.singletons(len(self.classes_), whole=True)
+        return MassRows((table.finite(),), family, frame_of(self.classes_), table.index, decode)
+
+
+def _masses(model: kernels.Operands, block: Array) -> MassBlock:
+    return MassBlock(kernels.masses(frozen(block, np.float64), model))

@@ -1,0 +1,157 @@
+"""Labelled objects in blocks: their weights, a sample of them, and a network's error on them.
+
+Training is chaotic: a change in the last bit of one gradient ends in another network. So all that
+is summed over blocks here is either summed exactly or rounded far above its rounding errors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks, add, block_rows, cut, join
+from evdist.blocks.intake import Table
+from evdist.blocks.sampling import draw_sample
+from evdist.compiled.jit import Array, frozen
+from evdist.enn import kernels
+from evdist.enn.kernels import STRIP
+from evdist.enn.network import Network
+
+# Means are summed as whole numbers of these, which float64 adds exactly up to a mean of 512.
+GRAIN = 2.0**-44
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Examples:
+    """Objects, and the masses of their labels times their weights.
+
+    Mass on ∅ or Ω says nothing about the class, and counts nowhere.
+
+    Attributes
+    ----------
+    count
+        How many objects have any weight. Their weights add up to this too.
+    shares
+        (c,) each class's share of the weight.
+    """
+
+    values: Blocks
+    labels: Blocks
+    family: Family
+    dtype: np.dtype[Any]
+    count: int
+    shares: Array
+
+    @classmethod
+    def of(cls, table: Table, rows: MassRows, weights: Blocks | None) -> Examples:
+        """Check and weigh the objects, in one pass."""
+        labels, family = rows.blocks(), rows.family
+        if weights is not None:
+            labels = labels.map(_weighted, weights)
+        count, totals = table.finite().reduce(partial(_count_and_totals, family), labels)
+        if np.count_nonzero(totals) < 2:
+            raise ValueError(
+                "ENNClassifier needs two classes or more, but y and sample_weight give weight to "
+                f"{'only one class' if count else 'no class'}."
+            )
+        totals = coarse(totals)
+        labels = labels.map(partial(_weighted, weights=count / totals.sum()))
+        values, labels = (part if part.lazy else part.persist() for part in (table.values, labels))
+        return cls(values, labels, family, table.dtype, count, totals / totals.sum())
+
+    def sample(self, size: int, seed: int, n_prototypes: int) -> Examples:
+        """About ``size`` objects, here in memory, whose weights stand for all.
+
+        The objects of a rare class have the better chance, so that no class is missed.
+        """
+        rarity = np.divide(1, self.shares, out=np.zeros_like(self.shares), where=self.shares > 0)
+        importance = partial(MassBlock.times, weights=_class_shares(self.family) @ rarity)
+        labels, weights, positions = draw_sample(
+            self.labels, self.labels.map(importance), size, seed
+        )
+        labels = _weighted(labels, coarse(weights / importance(labels)))
+        values = self.values.take(positions).compute()
+        # Blocks of equal work, whatever the width, so that threads share them well.
+        width = self.values.width + n_prototypes
+        lengths = cut(len(values), max(block_rows(width) // STRIP, 1) * STRIP)
+        return replace(
+            self,
+            values=replace(Blocks.from_memory(values, lengths), width=width),
+            labels=Blocks.from_ranges(lambda a, b: labels[a:b], lengths, width=1, lazy=False),
+        )
+
+    def class_weights(self) -> Array:
+        """The n × c weights, with that of a set shared among its classes."""
+        return self.labels.compute().times(_class_shares(self.family))
+
+    def error(self, network: Network) -> tuple[float, Array]:
+        """The mean error, and its gradient as ``kernels.gradient_sums`` lays it out. One pass."""
+        sums = partial(_sums, self.family, network.operands(self.dtype), 1 / GRAIN / self.count)
+        first = partial(_of_block, sums)
+        merge = partial(_merged, sums)
+        part = self.values.reduce(first, self.labels, self.values.positions(), merge=merge)
+        error, gradient = add([part.sums, sums(*part.rest)])
+        return error * GRAIN, gradient * GRAIN
+
+
+def coarse(values: Array) -> Array:
+    """Round to 24 bits, which all but surely hides the order in which a sum was taken."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+
+
+def _class_shares(family: Family) -> Any:
+    """The sparse f × c matrix that shares each set's mass among its classes; none of Ω's."""
+    return family.incidence((family.sizes < family.n_elements) / np.maximum(family.sizes, 1))
+
+
+def _weighted(labels: MassBlock, weights: Array | float) -> MassBlock:
+    return MassBlock(labels.mass * np.reshape(weights, (-1, 1)), labels.sets)
+
+
+def _count_and_totals(family: Family, _: Array, labels: MassBlock) -> tuple[int, Array]:
+    shares = _class_shares(family)
+    count = int(np.count_nonzero(labels.times(shares.sum(axis=1))))
+    return count, labels.matrix(len(family)).sum(axis=0) @ shares
+
+
+def _sums(
+    family: Family, model: kernels.Operands, factor: float, values: Array, labels: MassBlock
+) -> tuple[float, Array]:
+    return kernels.gradient_sums(frozen(values), (*labels.arrays, *family.arrays), model, factor)
+
+
+class _Part(NamedTuple):
+    """Sums over the strips that lie wholly within some rows, and the rows at either end.
+
+    Strips are counted from row 0 of the data, so those that straddle blocks are the same as
+    anywhere else: they are put together as the parts are merged.
+    """
+
+    sums: tuple[float, Array]
+    rest: tuple[Array, MassBlock]
+    start: int
+
+
+def _part(sums: Callable[..., Any], values: Array, labels: MassBlock, start: int) -> _Part:
+    low = min(-start % STRIP, len(values))
+    high = len(values) - (len(values) - low) % STRIP
+    rest = join([(values[:low], labels[:low]), (values[high:], labels[high:])])
+    return _Part(sums(values[low:high], labels[low:high]), rest, start)
+
+
+def _of_block(sums: Callable[..., Any], values: Array, labels: MassBlock, rows: pd.Index) -> _Part:
+    return _part(sums, values, labels, int(rows[0]))
+
+
+def _merged(sums: Callable[..., Any], parts: Sequence[_Part]) -> _Part:
+    values, labels = join([part.rest for part in parts])
+    seams = _part(sums, values, labels, parts[0].start)
+    return seams._replace(sums=add([part.sums for part in (*parts, seams)]))
