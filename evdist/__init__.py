@@ -1,0 +1,61 @@
+"""Clustering and classification with belief functions, for millions of objects on Dask."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evdist import density, metrics, neighbors
+    from evdist.belief.masses import Masses
+    from evdist.belief.partition import CredalPartition
+    from evdist.cmeans import ECM, FCM
+    from evdist.density import DensityClustering
+    from evdist.eknn import EKNNClassifier, EKNNClus
+    from evdist.enn import ENNClassifier
+    from evdist.evclus import EVCLUS
+    from evdist.storage import load, save
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ECM",
+    "EVCLUS",
+    "FCM",
+    "CredalPartition",
+    "DensityClustering",
+    "EKNNClassifier",
+    "EKNNClus",
+    "ENNClassifier",
+    "Masses",
+    "density",
+    "load",
+    "metrics",
+    "neighbors",
+    "save",
+]
+
+# Names are imported on first use, so that a worker loads only the method that it runs.
+_HOMES = {
+    "CredalPartition": "belief.partition",
+    "DensityClustering": "density",
+    "ECM": "cmeans",
+    "EKNNClassifier": "eknn",
+    "EKNNClus": "eknn",
+    "ENNClassifier": "enn",
+    "EVCLUS": "evclus",
+    "FCM": "cmeans",
+    "Masses": "belief.masses",
+    "load": "storage",
+    "save": "storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"evdist.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"evdist.{name}")
+    raise AttributeError(f"module 'evdist' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -42,12 +42,17 @@ def block_rows(width: int) -> int:
 
 
 def join(parts: Sequence[Any]) -> Any:
-    """Put arrays, indexes or frames end to end. Tuples of them are joined field by field."""
+    """Put arrays, indexes or frames end to end. Tuples of them are joined field by field.
+
+    Any other kind of block has ``len``, row indexing and a static ``join_rows(parts)``.
+    """
     first = parts[0]
     if len(parts) == 1 or first is None:
         return first
     if isinstance(first, tuple):
         return tuple(join(same_field) for same_field in zip(*parts, strict=True))
+    if hasattr(type(first), "join_rows"):
+        return first.join_rows(parts)
     if isinstance(first, pd.Index):
         filled = [part for part in parts if len(part)] or [first]
         return filled[0].append(filled[1:])
@@ -263,11 +268,16 @@ class Blocks:
         """Compute the blocks and keep them: on the cluster if they are made there, else here."""
         client = active_client() if self.lazy or self.uploaded else None
         if client is None:
-            tasks = tuple(DataNode(None, block) for block in self.gather())
-            return replace(self, tasks=tasks, graph={})
+            return replace(self.in_memory(), lazy=self.lazy)
         graph, keys = self.as_graph("persist")
         futures = client.get(graph, keys, sync=False)
         return self._referring_to(dict(zip(keys, futures, strict=True)))
+
+    def in_memory(self) -> Blocks:
+        """Compute the blocks and keep them in this process, as in-memory rows."""
+        blocks = self.gather()
+        lengths = self.known_lengths or tuple(map(len, blocks))
+        return Blocks(tuple(DataNode(None, block) for block in blocks), {}, lengths, self.width)
 
     def gather(self) -> list[Any]:
         """Compute the blocks and bring them to this process."""

@@ -63,7 +63,7 @@ class RowIndex:
         return RowIndex(choose(self.blocks), self.empty)
 
     def frame(self, columns: Blocks, build: Callable[..., pd.DataFrame], empty: Any) -> Any:
-        """A pandas or Dask dataframe of ``build(block, index)``; ``empty`` is a block of no rows."""
+        """A pandas or Dask dataframe of ``build(block, index)``; ``empty`` has no rows."""
         if not columns.lazy:
             return build(columns.compute(), self.blocks.compute())
         import dask.dataframe as dd  # takes a third of a second

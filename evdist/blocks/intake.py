@@ -131,6 +131,12 @@ def read_column(data: Any, like: Blocks, name: str) -> Blocks:
     return _aligned(_one_column(data, name), like, name).map(_flatten)
 
 
+def read_labels(data: Any, name: str) -> tuple[Blocks, RowIndex]:
+    """Take one value a row, of any type, in the blocks it comes in."""
+    source = _one_column(data, name)
+    return source.blocks.map(_flatten), source.index
+
+
 def read_weights(sample_weight: Any, like: Blocks) -> Blocks | None:
     """Take finite, non-negative weights that are not all zero, as float64 blocks."""
     if sample_weight is None:
@@ -157,7 +163,7 @@ def _one_column(data: Any, name: str) -> Source:
 def _aligned(source: Source, like: Blocks, name: str) -> Blocks:
     blocks = source.blocks.measured()
     if blocks.n_rows != like.n_rows:
-        raise ValueError(f"{name} has {blocks.n_rows} rows, but X has {like.n_rows}.")
+        raise ValueError(f"{name} has {blocks.n_rows} rows, where {like.n_rows} are expected.")
     return (blocks.upload() if like.lazy or like.uploaded else blocks).align(like.lengths)
 
 

@@ -1,0 +1,1 @@
+"""Mass functions: their focal sets, algebra, decisions and summaries."""

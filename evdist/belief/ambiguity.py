@@ -1,0 +1,48 @@
+"""Which clusters are confused with which, and the pairs worth a focal set."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evdist.belief.family import Family
+from evdist.belief.measures import per_element
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array
+
+INFORMATIVE_NEIGHBORS = 2
+
+
+def ambiguity(rows: MassRows) -> Array:
+    """S = PᵀP, with P the contour functions scaled to sum to 1."""
+    family = rows.family
+    refuse_if_huge(16 * family.n_elements**2, "The ambiguity matrix", "Use summary().")
+    if rows.entries is None:
+        return rows.reduce(partial(_of_contours, per_element(family)), width=family.n_elements)
+    # Rows of a few entries make a sparse f × f product, where their contours would be dense.
+    incidence = family.incidence()
+    return (incidence.T @ rows.reduce(partial(_of_sets, family)) @ incidence).toarray()
+
+
+def mutual_pairs(similarity: Array, n_neighbors: int = INFORMATIVE_NEIGHBORS) -> Array:
+    """The (p, 2) pairs of clusters that are among each other's most similar."""
+    if not isinstance(n_neighbors, int | np.integer) or n_neighbors < 1:
+        raise ValueError(f"n_neighbors must be a positive integer; got {n_neighbors!r}.")
+    others = np.where(np.eye(len(similarity), dtype=bool), 0, similarity)
+    near = np.zeros(others.shape, bool)
+    np.put_along_axis(near, np.argsort(-others, axis=1, kind="stable")[:, :n_neighbors], True, 1)
+    return np.argwhere(np.triu(near & near.T & (others > 0)))
+
+
+def _of_contours(weights: Any, block: MassBlock) -> Array:
+    contours = block.times(weights)
+    totals = contours.sum(axis=1, keepdims=True)
+    contours /= np.where(totals > 0, totals, 1)
+    return contours.T @ contours
+
+
+def _of_sets(family: Family, block: MassBlock) -> Any:
+    totals = block.times(family.sizes)
+    scaled = MassBlock(block.mass / np.where(totals > 0, totals, 1)[:, None], block.sets)
+    return scaled.matrix(len(family)).T @ scaled.matrix(len(family))

@@ -1,0 +1,257 @@
+"""Mass functions from what users have: matrices, dictionaries, beliefs, labels, possibilities."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from scipy.sparse.linalg import spsolve_triangular
+
+from evdist.belief.family import Family
+from evdist.belief.frames import Frame, Subsets, brief, read_frame
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.index import RowIndex
+from evdist.blocks.intake import Table, read_labels, read_table
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array
+
+# How far from 1 a row's masses may sum: enough for float32, and for values rounded in a file.
+TOLERANCE = 1e-5
+MOST_LEVEL_SETS = 2**20
+# Mass functions on more sets than this are stored by entries, where their source is sparse.
+MOST_DENSE_SETS = 64
+
+
+def read_family(focal_sets: Any, frame: Any) -> tuple[Family, Frame]:
+    """Take a boolean matrix, or a list of Python sets of the frame's elements."""
+    listed = isinstance(focal_sets, list | tuple)
+    if listed and any(isinstance(s, set | frozenset) or s is ... for s in focal_sets):
+        frame = read_frame(frame)
+        focal_sets = Family.of(map(Subsets(frame).members, focal_sets), len(frame)).incidence()
+    family = Family.from_matrix(focal_sets)
+    return family, read_frame(frame, family.n_elements)
+
+
+def from_matrix(mass: Any, family: Family, frame: Frame) -> MassRows:
+    if scipy.sparse.issparse(mass):
+        _require_columns("mass", mass.shape[-1], family)
+        return _from_sparse(scipy.sparse.csr_array(mass.reshape(-1, len(family))), family, frame)
+    table = read_values(mass, "mass")
+    _require_columns("mass", table.n_columns, family)
+    return MassRows((table.values,), family, frame, table.index, _checked)
+
+
+def from_dicts(assignments: Any, frame: Frame) -> MassRows:
+    dicts = [assignments] if isinstance(assignments, Mapping) else list(assignments)
+    if not dicts or not all(isinstance(one, Mapping) and one for one in dicts):
+        raise ValueError("Expected a dict from subsets to masses, or a list of such dicts.")
+    subsets, positions = Subsets(frame), {}
+    rows, columns, values = [], [], []
+    for row, one in enumerate(dicts):
+        for subset, mass in one.items():
+            rows.append(row)
+            columns.append(positions.setdefault(subsets.members(subset), len(positions)))
+            values.append(float(mass))
+    mass = scipy.sparse.coo_array((values, (rows, columns)), (len(dicts), len(positions)))
+    return from_matrix(mass, Family.of(positions, len(frame)), frame)
+
+
+def logical(subset: Any, frame: Frame, n_rows: int = 1) -> MassRows:
+    family = Family.of([Subsets(frame).members(subset)], len(frame))
+    return from_matrix(np.ones((n_rows, 1)), family, frame)
+
+
+def bayesian(probabilities: Any, frame: Any, *, noise: bool = False) -> MassRows:
+    """With ``noise``, the last column is the mass of ∅."""
+    table = read_values(probabilities, "probabilities")
+    frame = _frame_of(table, frame, table.n_columns - noise)
+    family = Family.singletons(len(frame))
+    return MassRows(
+        (table.values,), family.including(()) if noise else family, frame, table.index, _checked
+    )
+
+
+def from_beliefs(belief: Any, subsets: Any, frame: Any) -> MassRows:
+    """The Möbius inverse, over the given subsets or else over all."""
+    table = read_values(belief, "belief")
+    if subsets is None:
+        c = table.n_columns.bit_length() - 1
+        if table.n_columns != 2**c or not c:
+            raise ValueError(
+                f"belief has {table.n_columns} columns. Give one for each of the 2^c subsets, or "
+                "say which subsets they are."
+            )
+        given, frame, inclusion = Family.power_set(c), read_frame(frame, c), None
+    else:
+        given, frame = read_family(subsets, frame)
+        _require_columns("belief", table.n_columns, given)
+        inclusion = given.overlaps(given)
+        inclusion.data = (inclusion.data == given.sizes[inclusion.indices]).astype(float)
+    # Bel(Ω) is 1 unless it is given. If it is, what it lacks is on ∅.
+    everything = range(len(frame))
+    rest = everything if given.find(everything) < 0 else ()
+    family = given.including(rest)
+    decode = partial(_inverted, given.sizes, inclusion, family.find(rest))
+    return MassRows((table.values,), family, frame, table.index, decode)
+
+
+def consonant(possibility: Any, frame: Any) -> MassRows:
+    """Put mass on each row's level sets. Finding which sets occur takes a pass."""
+    table = read_values(possibility, "possibility")
+    c = table.n_columns
+    frame = _frame_of(table, frame, c)
+    refuse_if_huge(c * c, "The level sets of one row", "Use Masses.from_dict.")
+    # Until the family is known, the rows are just slices of possibilities.
+    raw = MassRows((table.values,), Family.of([], c), frame, table.index, MassBlock, c)
+    keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c * c // 8)
+    bits = np.unpackbits(keys.view(np.uint8).reshape(len(keys), -1), axis=1, count=c)
+    family = Family.of(map(np.flatnonzero, bits), c)
+    return raw.then(partial(_on_level_sets, keys), family=family, entries=min(c + 1, len(keys)))
+
+
+def from_labels(labels: Any, frame: Any, *, outlier: Any = None) -> MassRows:
+    """All mass on each row's label: on Ω if it is missing, on ∅ if it is ``outlier``."""
+    values, index = read_labels(labels, "labels")
+    if frame is None:
+        found = pd.Index(distinct_labels(values), tupleize_cols=False).dropna()
+        frame = [label for label in found if label != outlier]
+    return on_labels(values, index, read_frame(frame), outlier)
+
+
+def on_labels(values: Blocks, index: RowIndex, frame: Frame, outlier: Any = None) -> MassRows:
+    """The family is the singletons, then Ω, then ∅ if ``outlier`` is a label to look for."""
+    family = Family.singletons(len(frame), whole=True)
+    special = {"whole": len(family) - 1, "outlier": outlier, "empty": len(family)}
+    family = family if outlier is None else family.including(())
+    return MassRows((values,), family, frame, index, partial(_on_label, frame, **special), 1)
+
+
+def distinct_labels(values: Blocks) -> Array:
+    """The labels that occur, sorted if they can be compared. A missing one counts."""
+    found = values.reduce(pd.unique, merge=lambda parts: pd.unique(np.concatenate(parts)))
+    return pd.factorize(found, sort=True, use_na_sentinel=False)[1].astype(found.dtype)
+
+
+def read_values(values: Any, name: str) -> Table:
+    """Take a matrix, or a vector as its one row."""
+    if isinstance(values, pd.Series):
+        values = values.to_frame().T
+    return read_table(np.reshape(values, (1, -1)) if np.ndim(values) == 1 else values, name)
+
+
+def _frame_of(table: Table, frame: Any, size: int) -> Frame:
+    return read_frame(table.names[:size] if frame is None and table.names else frame, size)
+
+
+def _require_columns(name: str, n_columns: int, family: Family) -> None:
+    if n_columns != len(family):
+        raise ValueError(f"{name} has {n_columns} columns, but there are {len(family)} sets.")
+
+
+def _checked(mass: Array, sets: Array | None = None) -> MassBlock:
+    mass = np.array(mass, float)
+    wrong = ~(np.isfinite(mass) & (mass >= -1e-12))
+    if wrong.any():
+        raise ValueError(f"Masses must be finite and not negative; got {mass[wrong][0]}.")
+    totals = mass.sum(axis=1)
+    wrong = np.abs(totals - 1) > TOLERANCE
+    if wrong.any():
+        raise ValueError(
+            f"Each row's masses must sum to 1, but a row sums to {totals[wrong][0]:.6g}. Mass "
+            "that is committed to nothing belongs on the whole frame."
+        )
+    mass /= np.where(np.abs(totals - 1) > 1e-12, totals, 1)[:, None]
+    return MassBlock(np.maximum(mass, 0, out=mass), sets)
+
+
+def _from_sparse(mass: scipy.sparse.csr_array, family: Family, frame: Frame) -> MassRows:
+    if len(family) <= MOST_DENSE_SETS:
+        return from_matrix(mass.toarray(), family, frame)
+    entries = max(1, int(np.diff(mass.indptr).max(initial=0)))
+    lengths = cut(mass.shape[0], block_rows(entries))
+    blocks = Blocks.from_ranges(partial(_entries, mass), lengths, width=entries, lazy=False)
+    return MassRows((blocks,), family, frame, RowIndex.of_positions(blocks), entries=entries)
+
+
+def _entries(matrix: scipy.sparse.csr_array, start: int, stop: int) -> MassBlock:
+    rows = matrix[start:stop].tocoo().tocsr()  # which merges repeated entries
+    counts = np.diff(rows.indptr)
+    held = np.arange(max(1, counts.max(initial=0))) < counts[:, None]
+    mass, sets = np.zeros(held.shape), np.zeros(held.shape, np.int32)
+    mass[held], sets[held] = rows.data, rows.indices
+    return _checked(mass, sets)
+
+
+def _inverted(sizes: Array, inclusion: Any, rest: int, belief: Array) -> MassBlock:
+    mass = np.array(belief, float)
+    if not np.isfinite(mass).all() or np.abs(mass[:, sizes == 0]).max(initial=0) > TOLERANCE:
+        raise ValueError("Beliefs must be finite, and that of the empty set 0.")
+    if inclusion is None:
+        for bit in range(sizes.max()):
+            halves = mass.reshape(len(mass), len(sizes) >> bit + 1, 2, 1 << bit)
+            halves[:, :, 1] -= halves[:, :, 0]
+    elif len(mass):
+        order = np.argsort(sizes, kind="stable")
+        triangle = inclusion[order][:, order]
+        mass[:, order] = spsolve_triangular(triangle, mass[:, order].T, unit_diagonal=True).T
+    mass = MassBlock(mass).widened(max(len(sizes), rest + 1)).mass
+    mass[:, rest] += 1 - mass.sum(axis=1)
+    if (mass < -TOLERANCE).any():
+        raise ValueError(
+            "This is no belief function with its focal sets among these subsets: a mass would "
+            f"be {mass.min():.3g}."
+        )
+    mass[mass < 1e-12] = 0
+    return MassBlock(mass / mass.sum(axis=1, keepdims=True))
+
+
+def _level_sets(possibility: Array) -> tuple[Array, Array]:
+    """The mass of each row's c + 1 level sets, and the packed bits of those that have any."""
+    wrong = ~((possibility >= 0) & (possibility <= 1 + TOLERANCE))
+    if wrong.any():
+        raise ValueError(f"Possibilities must lie between 0 and 1; got {possibility[wrong][0]}.")
+    possibility = np.minimum(possibility, 1, dtype=float)
+    levels = np.sort(np.column_stack([possibility, np.ones(len(possibility))]), axis=1)
+    mass = np.diff(levels, axis=1, prepend=0)
+    rows, entries = np.nonzero(mass)
+    bits = np.packbits(possibility[rows] >= levels[rows, entries, None], axis=1)
+    return mass, bits.view(f"V{bits.shape[1]}")[:, 0]
+
+
+def _level_keys(block: MassBlock) -> Array:
+    return np.unique(_level_sets(block.mass)[1])
+
+
+def _union_of_keys(parts: Sequence[Array]) -> Array:
+    keys = np.unique(np.concatenate(parts))
+    if len(keys) > MOST_LEVEL_SETS or len(keys) * keys.itemsize > 2**25:
+        raise ValueError(
+            f"These rows have too many distinct level sets: the limit is {MOST_LEVEL_SETS:,}, "
+            "less on frames of over 256 elements. Set small possibilities to zero."
+        )
+    return keys
+
+
+def _on_level_sets(keys: Array, block: MassBlock) -> MassBlock:
+    mass, found = _level_sets(block.mass)
+    counts = np.count_nonzero(mass, axis=1)
+    held = np.arange(counts.max(initial=1)) < counts[:, None]
+    result, sets = np.zeros(held.shape), np.zeros(held.shape, np.int32)
+    result[held], sets[held] = mass[mass != 0], np.searchsorted(keys, found)
+    return MassBlock(result, sets)
+
+
+def _on_label(frame: Frame, labels: Array, *, whole: int, outlier: Any, empty: int) -> MassBlock:
+    codes, found = pd.factorize(labels)
+    positions = {name: position for position, name in enumerate(frame)}
+    if outlier is not None:
+        positions.setdefault(outlier, empty)
+    names = pd.Index(found, tupleize_cols=False)
+    for name in names:
+        if name not in positions:
+            raise ValueError(f"The label {name!r} is not in the frame {brief(frame)}.")
+    sets = np.array([*(positions[name] for name in names), whole], np.int32)[codes]
+    return MassBlock(np.ones((len(sets), 1)), sets[:, None])

@@ -1,0 +1,166 @@
+"""Families of focal sets, stored by their members so that frames may be large."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, combinations, pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from evdist.blocks.records import storable
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array, frozen
+
+# A fit gives every object a mass on every set, and holds a tile of them for each thread.
+MOST_FITTED_SETS = 2**16
+
+
+@storable("Family")
+@dataclass(frozen=True, eq=False, repr=False)
+class Family:
+    """Distinct subsets of range(n_elements). Set k is members[starts[k]:starts[k + 1]], sorted."""
+
+    starts: Array
+    members: Array
+    n_elements: int
+
+    @classmethod
+    def of(cls, sets: Iterable[Iterable[int]], n_elements: int) -> Family:
+        listed = [sorted(members) for members in sets]
+        starts = np.cumsum([0, *map(len, listed)])
+        return cls(starts, np.fromiter(chain.from_iterable(listed), np.int64), n_elements)
+
+    @classmethod
+    def from_matrix(cls, matrix: Any) -> Family:
+        """Take a user's f × c matrix of booleans, dense or sparse."""
+        if not scipy.sparse.issparse(matrix):
+            matrix = np.asarray(matrix)
+        if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "biuf":
+            raise ValueError(
+                "focal_sets must be a boolean matrix with a row for each set and a column for "
+                f"each element; got shape {matrix.shape} and dtype {matrix.dtype}."
+            )
+        rows = scipy.sparse.csr_array(matrix, copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        if (rows.data != 1).any():
+            raise ValueError(f"focal_sets must hold booleans; got {rows.data[rows.data != 1][0]}.")
+        family = cls(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.shape[1])
+        for position, members in enumerate(family.sets):
+            if (other := family.find(members)) != position:
+                raise ValueError(f"Rows {position} and {other} of focal_sets are the same set.")
+        return family
+
+    @classmethod
+    def singletons(cls, n_elements: int, *, empty: bool = False, whole: bool = False) -> Family:
+        """The singletons, after ∅ and before Ω if those are wanted."""
+        sets: list[Iterable[int]] = [()] * empty
+        sets += [(element,) for element in range(n_elements)]
+        return cls.of(sets + [range(n_elements)] * (whole and n_elements > 1), n_elements)
+
+    @classmethod
+    def with_pairs(cls, n_elements: int, pairs: Iterable[Iterable[int]] = ()) -> Family:
+        """∅, the singletons, these pairs in lexicographic order, and Ω."""
+        ordered = sorted({tuple(sorted(map(int, pair))) for pair in pairs})
+        singletons = [(element,) for element in range(n_elements)]
+        sets = dict.fromkeys([(), *singletons, *ordered, tuple(range(n_elements))])
+        return cls.of(sets, n_elements)
+
+    @classmethod
+    def power_set(cls, n_elements: int) -> Family:
+        """Every subset, counting in binary with the first element as the lowest bit."""
+        return cls.from_matrix(np.arange(2**n_elements)[:, None] >> np.arange(n_elements) & 1)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cached views: a family travels with every task."""
+        return {"starts": self.starts, "members": self.members, "n_elements": self.n_elements}
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.diff(self.starts)
+
+    @cached_property
+    def sets(self) -> list[tuple[int, ...]]:
+        members = self.members.tolist()
+        return [tuple(members[start:stop]) for start, stop in pairwise(self.starts.tolist())]
+
+    @cached_property
+    def _positions(self) -> dict[tuple[int, ...], int]:
+        return {members: position for position, members in enumerate(self.sets)}
+
+    def find(self, members: Iterable[int]) -> int:
+        """The position of the set with these sorted members, or −1."""
+        return self._positions.get(tuple(members), -1)
+
+    def including(self, members: Iterable[int]) -> Family:
+        """This family, with one more set at its end unless it is there already."""
+        members = tuple(members)
+        return self if self.find(members) >= 0 else self.of([*self.sets, members], self.n_elements)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, int]:
+        """The family as kernels take it."""
+        return frozen(self.starts, np.int64), frozen(self.members, np.int64), self.n_elements
+
+    def incidence(self, weights: Any = 1.0) -> scipy.sparse.csr_array:
+        """The sparse f × c matrix with each set's weight at its members."""
+        values = np.repeat(np.broadcast_to(weights, len(self)), self.sizes).astype(float)
+        shape = (len(self), self.n_elements)
+        return scipy.sparse.csr_array((values, self.members, self.starts), shape, copy=True)
+
+    def matrix(self) -> Array:
+        """The dense f × c matrix of booleans."""
+        refuse_if_huge(len(self) * self.n_elements, "The matrix of focal sets", "Use to_frame().")
+        return self.incidence().astype(bool).toarray()
+
+    def overlaps(self, other: Family) -> scipy.sparse.csr_array:
+        """The sparse matrix of |A ∩ B|, for A here and B in ``other``."""
+        uses = [np.bincount(side.members, minlength=self.n_elements) for side in (self, other)]
+        at_most = min(len(self) * len(other), uses[0] @ uses[1])
+        refuse_if_huge(64 * at_most, "The table of sets that meet", "Use fewer focal sets.")
+        return (self.incidence() @ other.incidence().T).tocsr().sorted_indices()
+
+
+def fitted_family(focal_sets: Any, n_clusters: int) -> Family:
+    """Read a clusterer's ``focal_sets``: a name, a boolean matrix, or a list of pairs.
+
+    The result holds ∅. A name whose pairs are chosen during the fit gives the simple family.
+    """
+    c = n_clusters
+    if isinstance(focal_sets, str):
+        count = {"full": 2 ** min(c, 64), "pairs": 2 + c * (c + 1) // 2}.get(focal_sets, c + 2)
+        _refuse_too_many(count, f"focal_sets={focal_sets!r} with {c} clusters")
+        if focal_sets == "full":
+            return Family.power_set(c)
+        return Family.with_pairs(c, combinations(range(c), 2) if focal_sets == "pairs" else ())
+
+    given = focal_sets if scipy.sparse.issparse(focal_sets) else np.asarray(focal_sets)
+    _refuse_too_many(given.shape[0] if given.ndim else 0, "focal_sets")
+    # With two clusters a matrix has two columns as well, but there is only one pair.
+    paired = given.shape[1:] == (2,) and given.dtype.kind in "iu" and (c != 2 or len(given) == 1)
+    if paired or given.shape[:1] == (0,):
+        for pair in given.tolist():
+            if pair[0] == pair[1] or not 0 <= min(pair) <= max(pair) < c:
+                raise ValueError(f"{pair} in focal_sets is not a pair of clusters 0 to {c - 1}.")
+        return Family.with_pairs(c, given)
+    family = Family.from_matrix(given)
+    if family.n_elements != c:
+        raise ValueError(f"focal_sets has {family.n_elements} columns, but n_clusters is {c}.")
+    if len(unused := np.setdiff1d(range(c), family.members)):
+        raise ValueError(f"Cluster {unused[0]} is in none of the focal_sets.")
+    return family if family.find(()) >= 0 else Family.of([(), *family.sets], c)
+
+
+def _refuse_too_many(count: int, what: str) -> None:
+    if count > MOST_FITTED_SETS:
+        raise ValueError(
+            f"{what} makes more than the limit of {MOST_FITTED_SETS:,} focal sets. Use fewer "
+            "clusters, or focal_sets='informative' or 'simple'."
+        )

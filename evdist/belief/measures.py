@@ -1,0 +1,90 @@
+"""What can be read off each mass function: belief, plausibility, memberships, its kind."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evdist.belief import kernels
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.compiled.jit import Array
+
+# A smaller mass is rounding, and does not make its set focal.
+NOISE = 1e-12
+
+
+def per_element(family: Family, weights: Any = 1.0) -> Any:
+    """The f × c matrix that gives each set's mass, times its weight, to each of its members."""
+    matrix = family.incidence(weights)
+    matrix.eliminate_zeros()
+    return matrix.toarray() if len(family) * family.n_elements <= 2**14 else matrix
+
+
+def mass_of(rows: MassRows, members: tuple[int, ...]) -> Any:
+    return _total(rows, np.arange(len(rows.family)) == rows.family.find(members))
+
+
+def belief(rows: MassRows, members: tuple[int, ...] | None) -> Any:
+    sizes = rows.family.sizes
+    if members is None:
+        return _total(rows, per_element(rows.family, sizes == 1))
+    return _total(rows, (_common(rows.family, members) == sizes) & (sizes > 0))
+
+
+def plausibility(rows: MassRows, members: tuple[int, ...] | None) -> Any:
+    if members is None:
+        return _total(rows, per_element(rows.family))
+    return _total(rows, _common(rows.family, members) > 0)
+
+
+def memberships(rows: MassRows, *, pignistic: bool, noise: bool) -> Any:
+    """Rows that sum to 1. With ``noise`` they share 1 − m(∅), which is one more column."""
+    sizes = rows.family.sizes
+    weights = per_element(rows.family, 1 / np.maximum(sizes, 1) if pignistic else 1.0)
+    share = partial(_memberships, weights, sizes == 0 if noise else None)
+    return rows.result(share, float, rows.family.n_elements + noise)
+
+
+def is_logical(rows: MassRows) -> Any:
+    return rows.result(_has_one_set, bool)
+
+
+def has_only_size(rows: MassRows, size: int) -> Any:
+    return rows.result(partial(_has_none_on, rows.family.sizes != size), bool)
+
+
+def is_consonant(rows: MassRows) -> Any:
+    return rows.result(partial(_is_nested, rows.family), bool)
+
+
+def _common(family: Family, members: tuple[int, ...]) -> Array:
+    """|A ∩ subset| for each focal set."""
+    return family.incidence() @ np.isin(np.arange(family.n_elements), members)
+
+
+def _total(rows: MassRows, weights: Any) -> Any:
+    times = partial(MassBlock.times, weights=weights.astype(float))
+    return rows.result(times, float, *weights.shape[1:])
+
+
+def _memberships(weights: Any, empty: Array | None, block: MassBlock) -> Array:
+    shares = block.times(weights)
+    shares[~shares.any(axis=1)] = 1
+    shares /= shares.sum(axis=1, keepdims=True)
+    if empty is None:
+        return shares
+    kept, lost = block.times((~empty).astype(float)), block.times(empty.astype(float))
+    return np.column_stack([shares * kept[:, None], lost])
+
+
+def _has_none_on(sets: Array, block: MassBlock) -> Array:
+    return block.times(sets.astype(float)) <= NOISE
+
+
+def _has_one_set(block: MassBlock) -> Array:
+    return (block.mass > NOISE).sum(axis=1) == 1
+
+
+def _is_nested(family: Family, block: MassBlock) -> Array:
+    return kernels.nested(*block.arrays, *family.arrays[:2], NOISE)

@@ -1,0 +1,170 @@
+"""CredalPartition: a mass function over the clusters for each object."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from evdist.belief import construction, decisions, measures, reports
+from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
+from evdist.belief.masses import Masses
+from evdist.belief.rows import MassBlock
+from evdist.compiled.jit import Array
+
+
+class Rough(NamedTuple):
+    """Booleans of shape (n, c): the objects surely in each cluster, and those possibly in it."""
+
+    lower: Any
+    upper: Any
+
+
+class CredalPartition(Masses):
+    """Masses whose frame is a set of clusters. Mass on the empty set means "in no cluster".
+
+    Clusterers return one as ``partition_``. The parameters are those of ``Masses``.
+
+    Examples
+    --------
+    >>> mass = [[0.0, 0.9, 0.0, 0.1], [0.0, 0.1, 0.2, 0.7], [0.8, 0.2, 0.0, 0.0]]
+    >>> CredalPartition(mass, [[0, 0], [1, 0], [0, 1], [1, 1]]).to_frame()
+       label clusters     status  belief  plausibility  empty_mass
+    0      0      {0}       sure     0.9           1.0         0.0
+    1      1   {0, 1}  ambiguous     0.2           0.9         0.0
+    2      0       {}    outlier     0.2           0.2         0.8
+    """
+
+    @classmethod
+    def from_labels(cls, labels: Any, frame: Any = None) -> Self:
+        """A hard partition. The label −1 marks an outlier, and a missing one total ignorance.
+
+        The frame is by default the other labels, sorted.
+        """
+        return cls._of(construction.from_labels(labels, frame, outlier=-1))
+
+    @classmethod
+    def from_fuzzy(cls, memberships: Any, frame: Any = None, *, noise: bool = False) -> Self:
+        """A fuzzy partition, whose last column is the noise cluster if ``noise``."""
+        return cls._of(construction.bayesian(memberships, frame, noise=noise))
+
+    @classmethod
+    def from_possibilistic(cls, degrees: Any, frame: Any = None) -> Self:
+        """A possibilistic partition, as the consonant masses with these plausibilities."""
+        return cls.consonant(degrees, frame)
+
+    @classmethod
+    def from_rough(cls, upper: Any, frame: Any = None) -> Self:
+        """A rough partition, from what ``rough`` returns or its upper approximations."""
+        return cls.consonant(upper.upper if isinstance(upper, Rough) else upper, frame)
+
+    def labels(self) -> Any:
+        """The hard partition: the position of a most plausible cluster, of shape (n,).
+
+        Outliers get one too. Only the background of a density has the label −1.
+        """
+        return self._rows.result(partial(reports.labels, self._rows.family), np.int64)
+
+    def outliers(self) -> Any:
+        """Which objects have their largest mass on the empty set, of shape (n,)."""
+        return self._rows.result(partial(_of_best_set, self._rows.family.sizes == 0), bool)
+
+    def nonspecificity(self) -> float:
+        """The mean of Σ m(A) log |A| / log c, with |∅| = c: 0 if all is sure, 1 if nothing is."""
+        sizes, c = self._rows.family.sizes, len(self.frame)
+        weights = np.log(np.where(sizes, sizes, c)) / np.log(c) if c > 1 else 1.0 * (sizes == 0)
+        total, count = self._rows.reduce(partial(_total_and_count, weights))
+        return total / count if count else np.nan
+
+    def fuzzy(self, *, rule: str = "plausibility", noise: bool = False) -> Any:
+        """The fuzzy partition: memberships of shape (n, c) that sum to 1.
+
+        Parameters
+        ----------
+        rule : {"plausibility", "pignistic"}
+            What the memberships are in proportion to.
+        noise : bool
+            Keep the mass of the empty set apart, as one more column.
+        """
+        _require_rule(rule, "plausibility", "pignistic")
+        return measures.memberships(self._rows, pignistic=rule == "pignistic", noise=noise)
+
+    def possibilistic(self) -> Any:
+        """The possibilistic partition: each cluster's plausibility, of shape (n, c)."""
+        return self.plausibility()
+
+    def rough(self, *, rule: str = "mass") -> Rough:
+        """The rough partition: ``lower`` and ``upper`` approximations of the clusters.
+
+        Parameters
+        ----------
+        rule : {"mass", "dominance"}
+            An object's clusters are its set of largest mass, or those whose plausibility reaches
+            the largest belief in a single cluster.
+        """
+        _require_rule(rule, "mass", "dominance")
+        if rule == "mass":
+            upper = partial(_of_best_set, self.focal_sets)
+        else:
+            upper = decisions.undominated(self._rows.family)
+        sides = (partial(_if_alone, upper), upper)
+        return Rough(*(self._rows.result(side, bool, len(self.frame)) for side in sides))
+
+    def ambiguity(self) -> Array:
+        """How much each two clusters share, of shape (c, c).
+
+        This is PᵀP, with P the plausibilities scaled to sum to 1 for each object.
+        """
+        return ambiguity(self._rows)
+
+    def informative_pairs(self, n_neighbors: int = INFORMATIVE_NEIGHBORS) -> Array:
+        """The pairs of clusters, of shape (p, 2), among each other's most ambiguous neighbours.
+
+        A clusterer takes them as ``focal_sets``.
+        """
+        return mutual_pairs(self.ambiguity(), n_neighbors)
+
+    def most_ambiguous(self, n: int = 10) -> pd.DataFrame:
+        """The ``to_frame`` rows with most mass on sets of several clusters, which is ``score``."""
+        return reports.extremes(self._rows, self._rows.family.sizes > 1, n)
+
+    def most_outlying(self, n: int = 10) -> pd.DataFrame:
+        """The ``to_frame`` rows with most mass on the empty set, which is ``score``."""
+        return reports.extremes(self._rows, self._rows.family.sizes == 0, n)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each cluster, in memory.
+
+        ``size`` counts the objects with its label, which are ``sure``, ``ambiguous`` or
+        ``outliers``. ``confused_with`` is the most frequent runner-up of the ambiguous ones.
+        """
+        return reports.summary(self._rows)
+
+    def to_frame(self) -> Any:
+        """A pandas or Dask dataframe with a row for each object, and the input's index.
+
+        ``label`` is as in ``labels``, with its ``belief`` and ``plausibility``. ``clusters`` is
+        the set of largest mass, as text, and ``status`` says whether it has one cluster (sure),
+        several (ambiguous) or none (outlier). ``empty_mass`` is the mass of the empty set.
+        """
+        return reports.to_frame(self._rows)
+
+
+def _require_rule(rule: str, first: str, second: str) -> None:
+    if rule not in (first, second):
+        raise ValueError(f"rule must be {first!r} or {second!r}; got {rule!r}.")
+
+
+def _of_best_set(values: Array, block: MassBlock) -> Array:
+    return values[reports.best_sets(block)]
+
+
+def _if_alone(clusters: Any, block: MassBlock) -> Array:
+    chosen = clusters(block)
+    return chosen & (chosen.sum(axis=1, keepdims=True) == 1)
+
+
+def _total_and_count(weights: Array, block: MassBlock) -> tuple[float, int]:
+    return float(block.times(weights).sum()), len(block)

@@ -1,0 +1,150 @@
+"""A credal partition as people read it: each object's verdict, and tables of them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from evdist.belief import kernels
+from evdist.belief.family import Family
+from evdist.belief.frames import set_text
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import join
+from evdist.compiled.jit import Array, frozen
+
+STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
+SURE, AMBIGUOUS, OUTLIER = range(3)
+
+
+class Verdicts(NamedTuple):
+    """For each object: its label, its set of largest mass, and Bel and Pl of the label."""
+
+    label: Array
+    best_set: Array
+    belief: Array
+    plausibility: Array
+    empty_mass: Array
+
+
+def labels(family: Family, block: MassBlock) -> Array:
+    return _leaders(family, block)[0] if block.labels is None else block.labels.astype(np.int64)
+
+
+def best_sets(block: MassBlock) -> Array:
+    """Each row's set of largest mass, the first in the family among equals."""
+    if block.sets is None:
+        return block.mass.argmax(axis=1)
+    largest = block.mass == block.mass.max(axis=1, keepdims=True)
+    return np.where(largest, block.sets, np.iinfo(np.int32).max).min(axis=1)
+
+
+def statuses(family: Family) -> Array:
+    """The status of an object whose largest mass is on each set."""
+    return np.select([family.sizes == 1, family.sizes > 1], [SURE, AMBIGUOUS], OUTLIER).astype("i1")
+
+
+def verdicts(family: Family, block: MassBlock) -> Verdicts:
+    if block.labels is None:
+        label, plausibility, _ = _leaders(family, block)
+    else:
+        label = block.labels.astype(np.int64)
+        plausibility = kernels.support(*block.arrays, *family.arrays[:2], frozen(label))
+    singles = np.flatnonzero(family.sizes == 1)
+    singleton_of = np.full(family.n_elements + 1, -1)  # the last is for the label −1
+    singleton_of[family.members[family.starts[singles]]] = singles
+    belief = _mass_on(block, singleton_of[label])
+    empty = np.flatnonzero(family.sizes == 0)
+    empty_mass = _mass_on(block, np.full(len(block), empty[0] if len(empty) else -1))
+    return Verdicts(label, best_sets(block).astype(np.int32), belief, plausibility, empty_mass)
+
+
+def to_frame(rows: MassRows) -> Any:
+    columns = rows.map(partial(verdicts, rows.family), width=len(Verdicts._fields))
+    none = (np.empty(0, dtype) for dtype in (np.int64, np.int32, float, float, float))
+    return rows.index.frame(columns, _frame_builder(rows), tuple(none))
+
+
+def summary(rows: MassRows) -> pd.DataFrame:
+    counts, confusions = rows.reduce(partial(_count, rows.family))
+    table = pd.DataFrame(counts, [*rows.frame, -1], ["sure", "ambiguous", "outliers"])
+    table.insert(0, "size", counts.sum(axis=1))
+    confused = zip(confusions.argmax(axis=1), np.diff(confusions.indptr), strict=True)
+    others = [rows.frame[other] if found else None for other, found in confused]
+    table["confused_with"] = pd.Series([*others, None], dtype=object).convert_dtypes().array
+    return table.iloc[: len(rows.frame) + counts[-1].any()].rename_axis("cluster")
+
+
+def extremes(rows: MassRows, weights: Array, count: int) -> pd.DataFrame:
+    """The ``to_frame`` rows with the largest Σ m(A) · weights[A], and that score."""
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"The number of objects must be a positive integer; got {count!r}.")
+    best = partial(_best, rows.family, weights.astype(float), count)
+    score, index, columns = rows.reduce(best, rows.index.blocks, merge=partial(_merge_best, count))
+    return _frame_builder(rows)(columns, index).assign(score=score)
+
+
+def _leaders(family: Family, block: MassBlock) -> tuple[Array, Array, Array]:
+    return kernels.leaders(*block.arrays, *family.arrays, frozen(np.ones(len(family))))
+
+
+def _mass_on(block: MassBlock, sets: Array) -> Array:
+    """Each row's mass on one set of its own; 0 for −1."""
+    if block.sets is None:
+        return np.where(sets >= 0, block.mass[np.arange(len(block)), sets], 0).astype(float)
+    return (block.mass * (block.sets == sets[:, None])).sum(axis=1, dtype=float)
+
+
+def _frame_builder(rows: MassRows) -> Any:
+    codes, texts = pd.factorize(np.array([set_text(s, rows.frame) for s in rows.family.sets], "O"))
+    kind = pd.CategoricalDtype(texts)
+    codes = pd.Categorical.from_codes(codes, dtype=kind).codes
+    return partial(_build_frame, codes, kind, statuses(rows.family))
+
+
+def _build_frame(
+    codes: Array, kind: pd.CategoricalDtype, status: Array, columns: Any, index: pd.Index
+) -> pd.DataFrame:
+    found = Verdicts(*columns)
+    table = {
+        "label": found.label,
+        "clusters": pd.Categorical.from_codes(codes[found.best_set], dtype=kind, validate=False),
+        "status": pd.Categorical.from_codes(status[found.best_set], dtype=STATUS, validate=False),
+        "belief": found.belief,
+        "plausibility": found.plausibility,
+        "empty_mass": found.empty_mass,
+    }
+    return pd.DataFrame(table, index, copy=False)
+
+
+def _count(family: Family, block: MassBlock) -> tuple[Array, scipy.sparse.csr_array]:
+    """Objects by label and status, with −1 last, and ambiguous ones by label and runner-up."""
+    c = family.n_elements
+    first, _, second = _leaders(family, block)
+    label = first if block.labels is None else block.labels.astype(np.int64)
+    status = statuses(family)[best_sets(block)]
+    counts = np.bincount(label % (c + 1) * 3 + status, minlength=3 * (c + 1)).reshape(-1, 3)
+    other = 1 - label if c == 2 else np.where(label == first, second, first)
+    torn = (status == AMBIGUOUS) & (label >= 0) & (other >= 0)
+    return counts, scipy.sparse.csr_array((np.ones(torn.sum()), (label[torn], other[torn])), (c, c))
+
+
+def _best(family: Family, weights: Array, count: int, block: MassBlock, index: pd.Index) -> Any:
+    score = block.times(weights)
+    rows = _largest(score, count)
+    return score[rows], index[rows], tuple(verdicts(family, block[rows]))
+
+
+def _merge_best(count: int, parts: Sequence[Any]) -> Any:
+    score, index, columns = join(parts)
+    rows = _largest(score, count)
+    return score[rows], index[rows], tuple(column[rows] for column in columns)
+
+
+def _largest(score: Array, count: int) -> Array:
+    """The positions of the largest scores, in order; the earlier row wins a tie."""
+    least = np.partition(score, -count)[-count] if len(score) > count else -np.inf
+    rows = np.flatnonzero(score >= least)
+    return rows[np.argsort(-score[rows], kind="stable")[:count]]

@@ -1,0 +1,244 @@
+"""How mass functions are held: as a recipe that makes a few rows of them at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
+
+from evdist.belief.family import Family
+from evdist.belief.frames import Frame
+from evdist.blocks.core import Blocks, add, join
+from evdist.blocks.index import RowIndex
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array, frozen
+
+# Masses are made and used this many at a time, which keeps them in the processor's cache.
+SLICE_VALUES = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class MassBlock:
+    """Some mass functions, with a column for each focal set or a few entries a row.
+
+    Attributes
+    ----------
+    mass
+        (n, f) floats, or (n, k) beside ``sets``. k may vary from block to block.
+    sets
+        (n, k) positions in the family. Entries with mass have distinct sets; the rest is padding,
+        with any valid position.
+    labels
+        (n,) a method's own labels, which break ties in plausibility; −1 is background.
+    """
+
+    mass: Array
+    sets: Array | None = None
+    labels: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.mass)
+
+    def __getitem__(self, rows: Any) -> MassBlock:
+        sets, labels = (None if part is None else part[rows] for part in (self.sets, self.labels))
+        return MassBlock(self.mass[rows], sets, labels)
+
+    def __sizeof__(self) -> int:
+        """Dask's workers spill by this."""
+        return sum(part.nbytes for part in (self.mass, self.sets, self.labels) if part is not None)
+
+    @staticmethod
+    def join_rows(parts: Sequence[MassBlock]) -> MassBlock:
+        width = max(part.mass.shape[1] for part in parts)
+        padded = [part.widened(width) for part in parts]
+        return MassBlock(*join([(part.mass, part.sets, part.labels) for part in padded]))
+
+    def widened(self, width: int) -> MassBlock:
+        """The same rows, padded with zeros to this many columns or entries."""
+        if width == self.mass.shape[1]:
+            return self
+        padding = ((0, 0), (0, width - self.mass.shape[1]))
+        sets = None if self.sets is None else np.pad(self.sets, padding)
+        return MassBlock(np.pad(self.mass, padding), sets, self.labels)
+
+    @property
+    def arrays(self) -> tuple[Array, Array]:
+        """Masses and sets as kernels take them; sets has no columns for a dense block."""
+        sets = np.empty((0, 0)) if self.sets is None else self.sets
+        return frozen(self.mass, np.float64), frozen(sets, np.int32)
+
+    def matrix(self, n_sets: int) -> Any:
+        """The n × f masses, as a scipy sparse array if they are stored by entries."""
+        if self.sets is None:
+            return self.mass
+        held = self.mass != 0
+        starts = np.concatenate([[0], np.cumsum(held.sum(axis=1))])
+        return scipy.sparse.csr_array(
+            (self.mass[held], self.sets[held], starts), (len(self), n_sets)
+        )
+
+    def dense(self, n_sets: int) -> Array:
+        return np.asarray(self.mass, float) if self.sets is None else self.matrix(n_sets).toarray()
+
+    def times(self, weights: Any) -> Array:
+        """Σ m(A) · weights[A], for a vector or a dense or sparse matrix with a row a set."""
+        if weights.ndim == 1 and self.sets is not None:
+            return np.einsum("ij,ij->i", self.mass, weights[self.sets].astype(float))
+        product = self.matrix(weights.shape[0]) @ weights
+        return product.toarray() if scipy.sparse.issparse(product) else product
+
+    def of_sets(self, values: Array) -> Array:
+        """A value for each set, laid out like ``mass``."""
+        return values if self.sets is None else values[self.sets]
+
+
+def as_given(block: MassBlock) -> MassBlock:
+    return block
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MassRows:
+    """The rows of a ``Masses``: ``decode`` applied to matching rows of the ``sources``.
+
+    ``decode`` must treat each row on its own, and accept no rows. It is called on slices, so
+    n × f masses never exist at once unless they are asked for. Where a method works on whole
+    blocks, give ``blocks.map(work)`` as the only source, and leave ``decode`` out.
+
+    Attributes
+    ----------
+    entries
+        The most entries that a row can have, or None if rows have a column for each set.
+    labelled
+        Whether the blocks carry their own labels.
+    """
+
+    sources: tuple[Blocks, ...]
+    family: Family
+    frame: Frame
+    index: RowIndex
+    decode: Callable[..., MassBlock] = as_given
+    entries: int | None = None
+    labelled: bool = False
+
+    @property
+    def lazy(self) -> bool:
+        return any(source.lazy for source in self.sources)
+
+    @property
+    def width(self) -> int:
+        return len(self.family) if self.entries is None else self.entries
+
+    @property
+    def n_rows(self) -> int:
+        return self.sources[0].n_rows
+
+    def map(self, function: Callable[..., Any], *others: Blocks, width: int = 1) -> Blocks:
+        """Apply a row-wise function to the masses; ``width`` is that of its rows."""
+        first, *rest = self.sources
+        return first.map(
+            partial(_joined, self._slicer(function, width)), *rest, *others, width=width
+        )
+
+    def blocks(self) -> Blocks:
+        """The rows as whole ``MassBlock``s."""
+        return self.sources[0] if self.decode is as_given else self.map(as_given, width=self.width)
+
+    def reduce(
+        self,
+        function: Callable[..., Any],
+        *others: Blocks,
+        merge: Callable[[Sequence[Any]], Any] = add,
+        width: int = 1,
+    ) -> Any:
+        """Merge the partial results of a function of the masses."""
+        first, *rest = self.sources
+        per_block = partial(_merged, self._slicer(function, width), merge)
+        return first.reduce(per_block, *rest, *others, merge=merge)
+
+    def result(self, function: Callable[..., Array], dtype: DTypeLike, *shape: int) -> Any:
+        """A numpy or Dask array of ``function``'s rows, which have this shape."""
+        width = int(np.prod(shape))
+        if self.lazy:
+            n_rows = max(self.sources[0].known_lengths or [0])
+            what, remedy = "One block of this result", "Use smaller chunks."
+        else:
+            n_rows = self.n_rows
+            what, remedy = "This result", "Select fewer rows, or use to_frame()."
+        refuse_if_huge(n_rows * width * np.dtype(dtype).itemsize, what, remedy)
+        return self.map(function, width=width).result(dtype, shape)
+
+    def then(self, step: Callable[..., MassBlock], *more: Blocks, **changes: Any) -> MassRows:
+        """The rows that ``step(block, *more)`` makes of these, with these fields changed."""
+        decode = partial(_then, self.decode, len(self.sources), step)
+        return replace(self, sources=(*self.sources, *more), decode=decode, **changes)
+
+    def beside(self, other: MassRows, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of a block of these rows and the sources of ``other``, for two blocks."""
+        return partial(_beside, function, other.decode)
+
+    def select(self, choose: Callable[[Blocks], Blocks]) -> MassRows:
+        sources = tuple(map(choose, self.sources))
+        return replace(self, sources=sources, index=self.index.select(choose))
+
+    def measured(self) -> MassRows:
+        lengths = self.sources[0].lengths
+        sources = tuple(replace(source, known_lengths=lengths) for source in self.sources)
+        return replace(self, sources=sources, index=self.index.with_lengths(lengths))
+
+    def aligned(self, like: Blocks, name: str) -> MassRows:
+        """The same rows, cut like measured blocks of as many."""
+        rows = self.measured()
+        if rows.n_rows != like.n_rows:
+            raise ValueError(f"{name} has {rows.n_rows} rows, where {like.n_rows} are expected.")
+        remote = like.lazy or like.uploaded
+        sources = tuple((s.upload() if remote else s).align(like.lengths) for s in rows.sources)
+        return replace(rows, sources=sources, index=rows.index.following(sources[0]))
+
+    def in_memory(self) -> MassRows:
+        """Compute the masses, and keep them in this process."""
+        if self.sources[0].known_lengths is not None:
+            remedy = "Pass a Dask array, whose results stay lazy, or select fewer rows."
+            refuse_if_huge(8 * self.n_rows * self.width, "These masses", remedy)
+        blocks = self.blocks().in_memory()
+        index = self.index.with_lengths(blocks.lengths).following(blocks)
+        return replace(self, sources=(blocks,), decode=as_given, index=index)
+
+    def persist(self) -> MassRows:
+        index = replace(self.index, blocks=self.index.blocks.persist())
+        return replace(self, sources=(self.blocks().persist(),), decode=as_given, index=index)
+
+    def settled(self) -> MassRows:
+        """Lazy rows as they are; the others computed, so that they no longer need their input."""
+        return self if self.lazy else self.in_memory()
+
+    def _slicer(self, function: Callable[..., Any], width: int) -> Callable[..., Iterator[Any]]:
+        n_rows = max(1, SLICE_VALUES // max(self.width, width, 1))
+        return partial(_slices, partial(_then, self.decode, len(self.sources), function), n_rows)
+
+
+def _then(decode: Callable[..., Any], count: int, step: Callable[..., Any], *blocks: Any) -> Any:
+    return step(decode(*blocks[:count]), *blocks[count:])
+
+
+def _beside(
+    function: Callable[..., Any], decode: Callable[..., Any], block: Any, *rest: Any
+) -> Any:
+    return function(block, decode(*rest))
+
+
+def _slices(function: Callable[..., Any], n_rows: int, *blocks: Any) -> Iterator[Any]:
+    for start in range(0, max(len(blocks[0]), 1), n_rows):
+        yield function(*(block[start : start + n_rows] for block in blocks))
+
+
+def _joined(slices: Callable[..., Iterator[Any]], *blocks: Any) -> Any:
+    return join(list(slices(*blocks)))
+
+
+def _merged(slices: Callable[..., Iterator[Any]], merge: Callable[..., Any], *blocks: Any) -> Any:
+    return reduce(lambda done, part: merge([done, part]), slices(*blocks))

@@ -1,0 +1,86 @@
+"""Tiles: a few objects, transposed so that a pack holds one quantity for several of them.
+
+A tile is a flat array from ``aligned_zeros``, with its row ``k`` at ``k * TILE``.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from evdist.compiled.jit import Array, inlined
+from evdist.compiled.packs import (
+    lane_sum,
+    lanes,
+    load,
+    load_columns,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+)
+
+TILE = 128
+
+
+@inlined
+def read_tile(
+    block: Array, first: int, origin: Array, inverse_scale: Any, limit: Any, tile: Array
+) -> None:
+    """Transpose (x − origin) · inverse_scale, clipped to ±limit, for the rows from ``first`` on.
+
+    ``origin`` and the tile's rows are padded to a multiple of four; the padding holds no data.
+    """
+    n_columns = block.shape[1]
+    rows = block[first:].ravel()
+    if len(rows) < TILE * n_columns + 3:  # columns are read in fours, past a row's end
+        padded = np.zeros(TILE * n_columns + 3, block.dtype)
+        for position in range(len(rows)):
+            padded[position] = rows[position]
+        rows = padded
+    reach = splat(tile, limit)
+    for t in range(0, TILE, lanes(tile)):
+        for column in range(0, n_columns, 4):
+            packs = load_columns(rows, t * n_columns + column, n_columns)
+            for part in range(4):
+                x = (packs[part] - origin[column + part]) * inverse_scale
+                store(tile, (column + part) * TILE + t, maximum(minimum(x, reach), 0 - reach))
+
+
+@inlined
+def squared_distances(block: Array, first: int, tile: Array, centers: Array, out: Array) -> None:
+    """Fill a row of ``out`` for each centre. ``block`` and ``first`` serve only to prefetch."""
+    step = lanes(tile)
+    # This loop is bound by arithmetic, so the next tile can arrive from memory meanwhile.
+    ahead, advance = (first + TILE) * block.shape[1], min(step, 4 * step // len(centers) + 1)
+    for t in range(0, TILE, 4 * step):
+        for cluster in range(centers.shape[0]):
+            s0 = s1 = s2 = s3 = splat(tile, 0)
+            for column in range(centers.shape[1]):
+                prefetch(block, ahead)
+                ahead += advance
+                v = splat(tile, centers[cluster, column])
+                at = column * TILE + t
+                d0, d1 = load(tile, at) - v, load(tile, at + step) - v
+                d2, d3 = load(tile, at + 2 * step) - v, load(tile, at + 3 * step) - v
+                s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
+            at = cluster * TILE + t
+            store(out, at, s0)
+            store(out, at + step, s1)
+            store(out, at + 2 * step, s2)
+            store(out, at + 3 * step, s3)
+
+
+@inlined
+def add_moments(pulls: Array, tile: Array, moments: Array) -> None:
+    """moments += pulls @ tile.T, four columns at a time: both are padded to allow it."""
+    for cluster in range(moments.shape[0]):
+        for column in range(0, moments.shape[1], 4):
+            s0 = s1 = s2 = s3 = splat(tile, 0)
+            for t in range(0, TILE, lanes(tile)):
+                pull, at = load(pulls, cluster * TILE + t), column * TILE + t
+                s0, s1 = s0 + pull * load(tile, at), s1 + pull * load(tile, at + TILE)
+                s2 = s2 + pull * load(tile, at + 2 * TILE)
+                s3 = s3 + pull * load(tile, at + 3 * TILE)
+            for part, total in enumerate((s0, s1, s2, s3)):
+                moments[cluster, column + part] += lane_sum(total)
