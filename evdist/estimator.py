@@ -1,0 +1,200 @@
+"""What every estimator shares: columns, labels, predictions from masses, and pickling."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.belief import construction, decisions
+from evdist.belief.frames import brief, read_frame
+from evdist.belief.masses import Masses
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.index import RowIndex
+from evdist.blocks.intake import Table, read_column, read_table, read_weights
+from evdist.compiled.jit import Array
+
+# Pieces of scikit-learn's ``_parameter_constraints``.
+COUNT = Interval(Integral, 1, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+AUTO = StrOptions({"auto"})
+RANDOM_STATE = ["random_state", np.random.Generator]
+VERBOSE = ["verbose", AUTO]
+
+
+class Estimator(BaseEstimator, ABC):
+    """A fit sets its attributes only once it has succeeded, so a failed one loses nothing.
+
+    What ``__getstate__`` returns is what ``evdist.save`` stores.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+    #: Fitted attributes with a value for each object, which a pickled or saved model leaves out.
+    _per_object: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def predict_mass(self, X: Any) -> Masses: ...
+
+    def _read_training(self, X: Any) -> Table:
+        """Check the parameters, and take a table with known lengths and at least one row."""
+        self._validate_params()
+        table = read_table(X).measured()
+        if not table.values.n_rows:
+            raise ValueError(f"X has no rows: found 0 sample(s) of {table.n_columns} columns.")
+        return table
+
+    def _remember_columns(self, table: Table) -> None:
+        self.n_features_in_ = table.n_columns
+        vars(self).pop("feature_names_in_", None)
+        if names := _names(table):
+            self.feature_names_in_ = np.array(names, object)
+
+    def _read_new(self, X: Any) -> Table:
+        """Take a table with the fitted columns, without computing it."""
+        check_is_fitted(self)
+        table = read_table(X)
+        names, fitted = _names(table), tuple(getattr(self, "feature_names_in_", ()))
+        if names and fitted and names != fitted:
+            missing = tuple(name for name in fitted if name not in names)
+            unseen = tuple(name for name in names if name not in fitted)
+            found = {"it lacks": missing, "it adds": unseen}
+            causes = [f"{verb} {brief(columns)}" for verb, columns in found.items() if columns]
+            raise ValueError(
+                f"X must have the columns of the fit, {brief(fitted)}, but "
+                f"{' and '.join(causes) or 'they are in another order'}."
+            )
+        if table.n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.n_columns} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return table
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in self._per_object}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._per_object and any(known.endswith("_") for known in vars(self)):
+            raise AttributeError(
+                f"A pickled, copied or loaded model has no {name}: it keeps only what predict "
+                "needs. Call predict_mass(X), or save the partition on its own."
+            )
+        return object.__getattribute__(self, name)
+
+
+class Clusterer(ClusterMixin, Estimator):
+    """A subclass has ``fit``, which calls ``_remember_partition``, and ``predict_mass``."""
+
+    _per_object = ("partition_", "labels_")
+
+    @abstractmethod
+    def predict_mass(self, X: Any) -> CredalPartition: ...
+
+    def predict(self, X: Any) -> Any:
+        """The label of each object, of shape (n,); lazy if X is."""
+        return self.predict_mass(X).labels()
+
+    def _remember_partition(self, partition: CredalPartition) -> None:
+        self.partition_, self.labels_ = partition, partition.labels()
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A subclass has ``fit``, which sets ``classes_``, and ``_mass_rows``."""
+
+    classes_: Array
+
+    @abstractmethod
+    def _mass_rows(self, X: Any) -> MassRows:
+        """The masses of new objects, not yet computed, on ``frame_of(self.classes_)``."""
+
+    def predict_mass(self, X: Any) -> Masses:
+        """A mass function on ``classes_`` for each object; lazy if X is."""
+        return Masses._of(self._mass_rows(X))
+
+    def predict_proba(self, X: Any) -> Any:
+        """Pignistic probabilities, of shape (n, n_classes); lazy if X is."""
+        return Masses._of(self._mass_rows(X), settle=False).pignistic()
+
+    def predict(self, X: Any) -> Any:
+        """The class of highest pignistic probability, of shape (n,); lazy if X is."""
+        return self._predictions(self._mass_rows(X)).result(self.classes_.dtype)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the objects whose class is predicted."""
+        predicted = self._predictions(self._mass_rows(X).measured())
+        weights = read_weights(sample_weight, predicted)
+        truth = read_column(y, predicted, "y")
+        right, total = predicted.reduce(_hits, truth, *([] if weights is None else [weights]))
+        return float(right / total)
+
+    def _predictions(self, rows: MassRows) -> Blocks:
+        risks = decisions.Risks.of(rows.family, None, decisions.Attitude(mean=1), False)
+        return rows.map(partial(_class_of, risks, self.classes_))
+
+    def _read_labels(self, y: Any, like: Blocks) -> tuple[MassRows, Array]:
+        """Take labels of any type, or ``Masses``, cut like measured blocks. Also give the classes.
+
+        Plain labels become one entry a row, whose set is the position of the class.
+        """
+        name = type(self).__name__
+        if y is None:
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        if isinstance(y, Masses):
+            rows = y._rows.aligned(like, "y")
+            classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
+        else:
+            if len(getattr(y, "shape", None) or np.asarray(y).shape) == 2:
+                message = "A column-vector y was passed when a 1d array was expected."
+                warnings.warn(message, DataConversionWarning, stacklevel=3)
+            labels = read_column(y, like, "y")
+            classes = _classes(labels)
+            rows = construction.on_labels(labels, RowIndex.of_positions(labels), frame_of(classes))
+        if len(classes) < 2:
+            raise ValueError(f"{name} needs two classes or more, but y has only one class.")
+        return rows, classes
+
+
+def frame_of(classes: Array) -> tuple[Any, ...]:
+    return read_frame(pd.Index(classes, tupleize_cols=False))
+
+
+def _names(table: Table) -> tuple[str, ...]:
+    """The columns' names, unless they are just the numbers that pandas gives by default."""
+    unnamed = table.names in (None, tuple(range(table.n_columns)))
+    return () if unnamed else tuple(map(str, table.names or ()))
+
+
+def _classes(labels: Blocks) -> Array:
+    classes = construction.distinct_labels(labels)
+    if pd.isna(classes).any():
+        raise ValueError(
+            "Input y contains NaN, a missing label. To train with unknown labels, pass "
+            "Masses.from_labels(y)."
+        )
+    if classes.dtype.kind == "f" and np.isinf(classes).any():
+        raise ValueError("Input y contains infinity.")
+    if classes.dtype.kind == "f" and (classes != classes.round()).any():
+        raise ValueError("Unknown label type: y is continuous, and a classifier needs classes.")
+    return classes
+
+
+def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:
+    return classes[risks.best_act(block)[0]]
+
+
+def _hits(predicted: Array, truth: Array, weights: Array | None = None) -> tuple[float, float]:
+    weights = np.ones(len(truth)) if weights is None else weights
+    return weights[predicted == truth].sum(), weights.sum()

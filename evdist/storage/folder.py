@@ -1,0 +1,132 @@
+"""A folder at any fsspec URL, whose arrays are written in parallel and never read as zeros."""
+
+from __future__ import annotations
+
+import math
+import os
+import uuid
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import fsspec
+import numpy as np
+import pandas as pd
+import zarr
+from fsspec.implementations.local import LocalFileSystem
+from zarr.codecs import ZstdCodec
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.compiled.jit import Array
+
+
+@dataclass(frozen=True)
+class Folder:
+    filesystem: fsspec.AbstractFileSystem
+    path: str
+
+    @classmethod
+    def at(cls, url: Any, storage_options: dict[str, Any] | None = None) -> Folder:
+        """A relative path is resolved here, since workers have other working directories."""
+        filesystem, path = fsspec.url_to_fs(os.fspath(url), **(storage_options or {}))
+        return cls(filesystem, path.rstrip("/"))
+
+    def __truediv__(self, name: str) -> Folder:
+        return replace(self, path=f"{self.path}/{name}")
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else self.filesystem.unstrip_protocol(self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    def files(self) -> list[str]:
+        """Every file below, by its relative name. A path that is itself a file gives ""."""
+        self.filesystem.invalidate_cache()
+        found = self.filesystem.find(self.path)
+        return [name[len(self.path) + 1 :] for name in found]
+
+    def store(self) -> Any:
+        if self.is_local:
+            return LocalStore(self.path)  # which, unlike fsspec, replaces a file atomically
+        return FsspecStore.from_mapper(self.filesystem.get_mapper(self.path))
+
+    def remove(self) -> None:
+        if self.filesystem.exists(self.path):
+            self.filesystem.rm(self.path, recursive=True)
+
+    def create_array(self, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any) -> Any:
+        return zarr.create_array(
+            self.store(),
+            shape=shape,
+            chunks=tuple(max(size, 1) for size in chunks),
+            dtype=dtype,
+            compressors=ZstdCodec(level=1, checksum=True),
+            chunk_key_encoding={"name": "default", "separator": "."},
+            zarr_format=3,
+            config={"write_empty_chunks": True},
+        )
+
+    def open_array(self) -> Any:
+        return zarr.open_array(_Strict(self.store(), str(self)), mode="r", zarr_format=3)
+
+
+class _Strict(WrapperStore[Any]):
+    """Raises where zarr would fill a missing chunk with zeros."""
+
+    def __init__(self, store: Any, url: str) -> None:
+        super().__init__(store.with_read_only(True))
+        self._url = url
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        value = await self._store.get(key, prototype, byte_range)
+        if value is None:
+            raise FileNotFoundError(
+                f"{self._url}/{key} is missing. The store was damaged, or replaced since it was "
+                "loaded, or this machine cannot see it."
+            )
+        return value
+
+
+def chunk_names(array: Any) -> list[str]:
+    """The files of a zarr array."""
+    grid = [-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True)]
+    return ["zarr.json", *(".".join(["c", *map(str, at)]) for at in np.ndindex(*grid))]
+
+
+def create_rows(folder: Folder, n_rows: int, shape: tuple[int, ...], dtype: Any, chunk: int) -> Any:
+    return folder.create_array((n_rows, *shape), (min(chunk, n_rows), *shape), dtype)
+
+
+def write_blocks(folder: Folder, blocks: Blocks, sample: Array) -> Any:
+    """Write blocks whose rows are like those of ``sample``. Each task writes one whole chunk."""
+    chunk = block_rows(math.prod(sample.shape[1:]))
+    array = create_rows(folder, blocks.n_rows, sample.shape[1:], sample.dtype, chunk)
+    blocks = blocks.align(cut(blocks.n_rows, chunk))
+    blocks.map(partial(write_rows, array), blocks.positions()).gather()
+    return array
+
+
+def write_rows(array: Any, values: Array, rows: pd.RangeIndex) -> None:
+    array[rows.start : rows.stop] = values
+
+
+def read_rows(array: Any, start: int, stop: int) -> Array:
+    return array[start:stop]
+
+
+def write_grid(folder: Folder, grid: Any) -> Any:
+    """Write a Dask or zarr array of any dimension."""
+    if not isinstance(grid, da.Array):
+        grid = da.from_array(grid, grid.chunks, name=False)
+    grid = grid.compute_chunk_sizes() if np.isnan(grid.shape).any() else grid
+    array = folder.create_array(grid.shape, grid.chunksize, grid.dtype)
+    da.store(grid.rechunk(array.chunks), array, lock=False)
+    return array
+
+
+def read_grid(array: Any) -> da.Array:
+    return da.from_array(array, array.chunks, name=f"evdist-load-{uuid.uuid4().hex}")

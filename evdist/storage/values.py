@@ -1,0 +1,238 @@
+"""Python values as a JSON tree, whose arrays are stored beside it.
+
+Text, whole and finite numbers, booleans, None and lists stand for themselves. Anything else is an
+object with a "kind". Decoding builds only the kinds below, and runs nothing from the store.
+"""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import zarr
+from sklearn.base import BaseEstimator
+
+import evdist
+from evdist.belief.masses import Masses
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.records import RECORDS
+from evdist.storage import folder as arrays
+from evdist.storage.folder import Folder
+from evdist.storage.masses import read_masses, write_masses
+
+
+@dataclass
+class Writer:
+    """Encodes values, writing their arrays under ``folder`` and listing the ``files`` made."""
+
+    folder: Folder
+    files: list[str] = field(default_factory=list)
+    _count: int = 0
+    _parameters: dict[int, str] = field(default_factory=dict)
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic) and not isinstance(value, str):
+            return {"kind": "scalar", "array": self._array(np.asarray([value]), inline=True)}
+        if value is None or isinstance(value, bool | int | str):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else {"kind": "float", "text": repr(value)}
+        if isinstance(value, list):
+            return [self.encode(item) for item in value]
+        if isinstance(value, np.random.RandomState | np.random.Generator):
+            return None  # the fit has moved it on, so it would not repeat that fit anyway
+        return self._record(value) or self._container(value) or self._stored(value)
+
+    def _record(self, value: Any) -> dict[str, Any] | None:
+        cls = type(value)
+        name = next((name for name, known in RECORDS.items() if known is cls), None)
+        if isinstance(value, BaseEstimator):
+            if cls.__name__ in evdist.__all__ and getattr(evdist, cls.__name__) is cls:
+                name = cls.__name__
+            given = value.get_params(deep=False).items()
+            self._parameters.update({id(item): key for key, item in given if callable(item)})
+        if name is None:
+            return None
+        state = value._asdict() if isinstance(value, tuple) else dict(value.__getstate__())
+        state.pop("_sklearn_version", None)
+        return {"kind": "record", "name": name, "fields": self._fields(state)}
+
+    def _fields(self, state: dict[str, Any]) -> dict[str, Any]:
+        self._parameters.update(
+            {id(v): k for k, v in state.items() if callable(v) and id(v) not in self._parameters}
+        )
+        return {key: self.encode(item) for key, item in state.items()}
+
+    def _container(self, value: Any) -> dict[str, Any] | None:
+        parts: dict[str, Any]
+        if type(value) in (tuple, set, frozenset):
+            kind, parts = type(value).__name__, {"items": list(value)}
+        elif isinstance(value, dict):
+            kind, parts = "dict", {"items": [list(pair) for pair in value.items()]}
+        elif isinstance(value, bytes):
+            kind, parts = "bytes", {"text": value.hex()}
+        elif isinstance(value, datetime):
+            kind, parts = "timestamp", {"text": value.isoformat()}
+        elif isinstance(value, np.dtype):
+            kind, parts = "dtype", {"text": value.str}
+        elif isinstance(value, pd.DataFrame):
+            columns = [column.to_numpy() for _, column in value.items()]
+            labels = {"index": value.index.to_numpy(), "names": value.columns.to_numpy()}
+            kind, parts = "dataframe", {"columns": columns, **labels}
+        elif isinstance(value, pd.Series):
+            kind, parts = "series", {"values": value.to_numpy(), "index": value.index.to_numpy()}
+        elif scipy.sparse.issparse(value):
+            csr = value.tocsr()
+            kind, parts = "csr", {"parts": [csr.data, csr.indices, csr.indptr], "shape": csr.shape}
+        elif callable(value) and id(value) in self._parameters:
+            kind, parts = "callable", {"parameter": self._parameters[id(value)]}
+        else:
+            return None
+        return {"kind": kind, **self._fields(parts)}
+
+    def _stored(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if isinstance(value, Masses):
+            kind = "partition" if isinstance(value, CredalPartition) else "masses"
+            return {**self._stored(value._rows), "kind": kind}
+        path = self._new_path()
+        if isinstance(value, MassRows):
+            facts, files = write_masses(self.folder / path, value)
+            self.files += [f"{path}/{file}" for file in files]
+            return {"kind": "mass rows", "path": path, "fields": self._fields(facts)}
+        if isinstance(value, Blocks):
+            value = value.measured()
+            sample = value.take(range(0)).compute()
+            self._note(path, arrays.write_blocks(self.folder / path, value, sample))
+            shape = {"lengths": [int(n) for n in value.lengths], "width": int(value.width)}
+            return {"kind": "blocks", "path": path, "lazy": value.lazy, **shape}
+        if isinstance(value, da.Array | zarr.Array):
+            self._note(path, arrays.write_grid(self.folder / path, value))
+            return {"kind": "lazy array", "path": path}
+        raise TypeError(
+            f"evdist cannot save a {type(value).__name__}. It saves its own estimators and masses, "
+            "whose names and labels are text, numbers, timestamps or tuples of them."
+        )
+
+    def _array(self, value: Any, *, inline: bool = False) -> dict[str, Any]:
+        if value.dtype.kind in "biuf" and value.size > 16 and not inline:
+            path = self._new_path()
+            blocks = Blocks.from_memory(value)
+            self._note(path, arrays.write_blocks(self.folder / path, blocks, value))
+            return {"kind": "array", "path": path}
+        items = value.astype(np.int64) if value.dtype.kind in "mM" else value
+        layout = {"dtype": value.dtype.str, "shape": list(value.shape)}
+        return {"kind": "inline array", "items": self.encode(items.ravel().tolist()), **layout}
+
+    def _new_path(self) -> str:
+        self._count += 1
+        return str(self._count)
+
+    def _note(self, path: str, array: Any) -> None:
+        self.files += [f"{path}/{file}" for file in arrays.chunk_names(array)]
+
+
+@dataclass
+class Reader:
+    """Decodes what a ``Writer`` made. ``callables`` are the user's, by parameter."""
+
+    folder: Folder
+    callables: dict[str, Any]
+    used: set[str] = field(default_factory=set)
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if node["kind"] == "record":
+            return self._record(node["name"], node["fields"])
+        if "path" in node:
+            return self._stored(node["kind"], self.folder / str(int(node["path"])), node)
+        return self._container(**self._fields(node))
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: self.decode(item) for key, item in fields.items()}
+
+    def _record(self, name: str, fields: dict[str, Any]) -> Any:
+        home = name.split(".")[0]
+        exported: Any = getattr(evdist, home) if home in evdist.__all__ else None
+        cls = RECORDS.get(name, exported)
+        estimator = isinstance(cls, type) and issubclass(cls, BaseEstimator)
+        if not estimator and name not in RECORDS:
+            raise self._unknown(name)
+        state = self._fields(fields)
+        if issubclass(cls, tuple):
+            return cls(**state)
+        # Parameters that are newer than the store keep their defaults.
+        value = cls() if estimator else object.__new__(cls)
+        if not estimator and hasattr(value, "__setstate__"):
+            value.__setstate__(state)
+        else:
+            vars(value).update(state)
+        return value
+
+    def _container(self, kind: str, **parts: Any) -> Any:
+        match kind:
+            case "tuple" | "set" | "frozenset" | "dict":
+                builders = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
+                return builders[kind](parts["items"])
+            case "float" | "bytes" | "timestamp" | "dtype":
+                parsers: dict[str, Any] = {"float": float, "bytes": bytes.fromhex}
+                return {**parsers, "timestamp": pd.Timestamp, "dtype": np.dtype}[kind](
+                    parts["text"]
+                )
+            case "scalar":
+                return parts["array"][0]
+            case "inline array":
+                dtype = np.dtype(parts["dtype"])
+                return np.fromiter(parts["items"], object).astype(dtype).reshape(parts["shape"])
+            case "dataframe":
+                frame = pd.DataFrame(dict(enumerate(parts["columns"])), parts["index"])
+                return frame.set_axis(parts["names"], axis=1)
+            case "series":
+                return pd.Series(parts["values"], parts["index"])
+            case "csr":
+                return scipy.sparse.csr_array(tuple(parts["parts"]), parts["shape"])
+            case "callable":
+                return self._callable(parts["parameter"])
+        raise self._unknown(kind)
+
+    def _stored(self, kind: str, folder: Folder, node: dict[str, Any]) -> Any:
+        match kind:
+            case "array":
+                return folder.open_array()[...]
+            case "lazy array":
+                return arrays.read_grid(folder.open_array())
+            case "blocks":
+                read = partial(arrays.read_rows, folder.open_array())
+                blocks = Blocks.from_ranges(
+                    read, node["lengths"], width=node["width"], lazy=node["lazy"]
+                )
+                return blocks if blocks.lazy else blocks.in_memory()
+            case "mass rows":
+                return read_masses(folder, **self._fields(node["fields"])).settled()
+            case "masses" | "partition":
+                cls = Masses if kind == "masses" else CredalPartition
+                return cls._of(self._stored("mass rows", folder, node), settle=False)
+        raise self._unknown(kind)
+
+    def _callable(self, parameter: str) -> Any:
+        if not callable(self.callables.get(parameter)):
+            raise ValueError(
+                f"This model was fitted with a function as {parameter}, and code is not saved. "
+                f"Supply it again: evdist.load(path, {parameter}=function)."
+            )
+        self.used.add(parameter)
+        return self.callables[parameter]
+
+    def _unknown(self, name: str) -> ValueError:
+        return ValueError(f"{self.folder} holds a {name!r}, which this evdist lacks. Upgrade it.")

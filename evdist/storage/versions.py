@@ -1,0 +1,135 @@
+"""Saving as a whole or not at all.
+
+Each save writes a new folder inside the store. Only then does one small file, the root's
+``zarr.json``, switch to it, and the earlier folder is removed.
+"""
+
+import json
+import re
+import uuid
+from typing import Any
+
+import zarr
+
+import evdist
+from evdist.storage.folder import Folder
+from evdist.storage.values import Reader, Writer
+
+FORMAT = 1
+
+_DATA = r"data-[0-9a-f]{32}"
+# zarr writes a local file under a name that ends in ".partial", and renames it.
+_ARRAY_FILE = r"(zarr\.json|c(\.\d+)*|(zarr|c(\.\d+)*)\.[0-9a-f]{32}\.partial)"
+_OWN_FILE = re.compile(
+    rf"({_DATA}/(\d+/((mass|sets|labels)/)?)?)?{_ARRAY_FILE}|{_DATA}/\d+/index/\d+\.parquet"
+)
+# Desktops leave these in any folder that they show, and object stores mark folders with a slash.
+_LITTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*)|.*/")
+
+
+def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) -> None:
+    """Store an estimator, ``Masses`` or a ``CredalPartition`` as zarr, without pickle.
+
+    Lazy masses are written by the workers. An earlier save at ``path`` is replaced once the new
+    one is whole; a path that holds anything else is refused. A clusterer is saved without its
+    ``partition_``: save that on its own.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A folder, or any fsspec URL.
+    storage_options : dict, optional
+        Passed to the fsspec file system.
+
+    Examples
+    --------
+    >>> import evdist
+    >>> evdist.save(evdist.Masses.vacuous(["rain", "sun"]), "memory://weather")
+    >>> evdist.load("memory://weather").to_dict()
+    {('rain', 'sun'): 1.0}
+    """
+    if not type(obj).__module__.startswith("evdist.") and not isinstance(obj, evdist.Masses):
+        raise TypeError(
+            f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}."
+        )
+    root = Folder.at(path, storage_options)
+    files, _ = _inspect(root)
+    name = f"data-{uuid.uuid4().hex}"
+    writer = Writer(root / name)
+    try:
+        content = {"value": writer.encode(obj), "files": writer.files}
+        _write_attributes(root / name, content)
+        if missing := set(writer.files) - set(writer.folder.files()):
+            raise FileNotFoundError(
+                f"The workers wrote {min(missing)}, but it is not under {root} here. Save to a "
+                "URL or folder that the client and all the workers share."
+            )
+    except BaseException:
+        writer.folder.remove()
+        raise
+    _write_attributes(root, {"format": FORMAT, "version": evdist.__version__, "current": name})
+    for earlier in {file.split("/")[0] for file in files if re.match(_DATA, file)}:
+        (root / earlier).remove()
+
+
+def load(path: Any, *, storage_options: dict[str, Any] | None = None, **callables: Any) -> Any:
+    """Open what ``save`` stored. What was lazy is read lazily, so its store must stay.
+
+    Parameters
+    ----------
+    path : str or path-like
+    storage_options : dict, optional
+        Passed to the fsspec file system.
+    **callables
+        Any function that the model was given, again, such as ``metric=distance``.
+    """
+    root = Folder.at(path, storage_options)
+    files, marker = _inspect(root)
+    if marker is None:
+        cause = "the save was interrupted" if files else "there is nothing there"
+        raise FileNotFoundError(f"{root} holds no finished save: {cause}.")
+    name = marker["current"]
+    _require(root, files, [f"{name}/zarr.json"])
+    content = _read_attributes(root / name)
+    _require(root, files, [f"{name}/{file}" for file in content["files"]])
+    reader = Reader(root / name, callables)
+    value = reader.decode(content["value"])
+    if unused := set(callables) - reader.used:
+        raise TypeError(f"load() got {min(unused)}, but {root} was saved with no such function.")
+    return value
+
+
+def _inspect(root: Folder) -> tuple[list[str], dict[str, Any] | None]:
+    """The store's files and its marker, if it has one. Refuse what is not ours to touch."""
+    files = [file for file in root.files() if not _LITTER.fullmatch(file)]
+    marker = _read_attributes(root) if "zarr.json" in files else None
+    if marker is not None and marker["format"] > FORMAT:
+        raise ValueError(
+            f"{root} has format {marker['format']}, from evdist {marker.get('version')}; this is "
+            f"evdist {evdist.__version__}, which knows formats up to {FORMAT}. Upgrade it."
+        )
+    if foreign := [file for file in files if not _OWN_FILE.fullmatch(file)]:
+        found = f"holds {foreign[0]}, which evdist did not write" if foreign[0] else "is a file"
+        raise ValueError(f"{root} {found}. A store needs a folder of its own.")
+    return files, marker
+
+
+def _require(root: Folder, files: list[str], needed: list[str]) -> None:
+    if missing := set(needed) - set(files):
+        raise FileNotFoundError(f"{root} is damaged: {min(missing)} is missing.")
+
+
+def _read_attributes(folder: Folder) -> dict[str, Any]:
+    text = folder.filesystem.cat_file((folder / "zarr.json").path)
+    try:
+        return dict(json.loads(text)["attributes"]["evdist"])
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"{folder}/zarr.json is damaged, or evdist did not write it. A store needs a folder "
+            "of its own."
+        ) from None
+
+
+def _write_attributes(folder: Folder, content: dict[str, Any]) -> None:
+    group = zarr.open_group(folder.store(), mode="a", zarr_format=3, attributes={"evdist": content})
+    group.attrs["evdist"] = content  # the call above leaves an existing group as it is
