@@ -1,0 +1,55 @@
+"""The automatic scale: a d₀ that separates the clusters, and a gain that keeps objects in them."""
+
+import numpy as np
+
+from evdist.belief.family import Family
+from evdist.compiled.jit import Array
+
+MANY_OUTLIERS = 0.1
+FEW_OUTLIERS = 0.05
+# Times the factor that would leave the median object no mass on ∅. An object with under a quarter
+# of the median's mass in clusters then stays an outlier, however many such there are.
+MOST_LIFT = 2.0
+
+
+def choose_d0(dissimilarities: Array, n_clusters: int, given: float | None) -> float:
+    """About 1 / c of all pairs lie within clusters, so δ is to saturate at twice that share."""
+    telling = dissimilarities[(dissimilarities > 0) & np.isfinite(dissimilarities)]
+    if not len(telling):
+        found = "infinite or zero" if dissimilarities.any() else "zero"
+        raise ValueError(
+            f"All {len(dissimilarities):,} dissimilarities that were sampled are {found}: there "
+            "is nothing to tell clusters by."
+        )
+    return float(np.quantile(telling, min(0.9, 2 / n_clusters)) if given is None else given)
+
+
+def outlier_share(mass: Array, family: Family) -> float:
+    return float(np.mean(mass.argmax(axis=1) == family.find(())))
+
+
+def choose_gain(mass: Array, family: Family) -> float:
+    """1, unless many objects are outliers: then the least gain that leaves few, within a limit.
+
+    In high dimension even the objects of one cluster are far apart, and only mass on ∅ explains
+    that. A larger d₀ would blur the clusters. Multiplying every similarity by a gain does not: it
+    multiplies the masses of the non-empty sets by its square root.
+    """
+    if outlier_share(mass, family) <= MANY_OUTLIERS:
+        return 1.0
+    inside = mass[:, family.sizes > 0]
+    held = inside.sum(axis=1)
+    # With a lift t, an object is an outlier while t · largest < 1 − t · held.
+    enough = np.quantile(held + inside.max(axis=1), FEW_OUTLIERS)
+    typical = np.median(held)
+    return float(min(max(enough, typical / MOST_LIFT), 1.0) ** -2) if typical > 0 else 1.0
+
+
+def lifted(mass: Array, family: Family, gain: float) -> Array:
+    """Multiply the masses of non-empty sets by √gain, as far as the mass of ∅ can pay for it."""
+    if gain == 1:
+        return mass
+    held = mass @ (family.sizes > 0)
+    result = mass / np.maximum(held, gain**-0.5)[:, None]
+    result[:, family.find(())] = np.maximum(1 - held * gain**0.5, 0)
+    return result

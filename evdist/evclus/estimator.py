@@ -1,0 +1,289 @@
+"""The EVCLUS estimator: parameters, validation and fitted attributes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.belief.family import Family, fitted_family
+from evdist.belief.masses import Masses
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.intake import read_table
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import make_seed
+from evdist.compiled.jit import Array
+from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
+from evdist.evclus.calibration import MANY_OUTLIERS
+from evdist.evclus.general import fit_general, solved_against
+from evdist.evclus.kernels import Scale
+from evdist.evclus.known_pairs import read_pairs
+from evdist.evclus.objects import METRICS, Measured, Precomputed, read_objects
+from evdist.evclus.pool import Panel, fit_pool, placed
+from evdist.evclus.search import Fit, Settings
+
+# An object's solve costs at least the square of this.
+MOST_SETS = 1024
+
+
+class EVCLUS(Clusterer):
+    """Evidential clustering of dissimilarities, which need not be a metric.
+
+    The more dissimilar two objects are, the more their mass functions are made to conflict: the
+    conflict κ is fitted to δ = 1 − min(1, gain · 0.05^(d / d₀)²) by least squares.
+
+    Parameters
+    ----------
+    n_clusters : int
+    n_partners : int or "all"
+        How many objects each one is compared with (k), where the input does not list the pairs.
+    metric : str or callable
+        The name of a metric on vectors, a function of two objects, or ``"precomputed"``.
+    d0 : float or "auto"
+        The dissimilarity from which two objects are surely in different clusters. ``"auto"`` is
+        the min(0.9, 2 / n_clusters) quantile, and also chooses the gain, which is otherwise 1.
+    focal_sets : {"simple", "informative", "pairs", "full"}, boolean matrix or list of pairs
+        ``"informative"`` fits the simple sets, adds the pairs of clusters that are most often
+        confused, and fits again.
+    init : Masses or array of shape (n, f), optional
+        Starting masses, for a single run. ``Masses`` may have other focal sets.
+    n_init : int
+        Random starts, without ``init``. The one of least stress is kept.
+    max_iter : int
+        The most sweeps in a run.
+    tol : float or "auto"
+        A run ends when a sweep lowers the stress by less than this share of it. ``"auto"`` is
+        1e-6, or 1e-4 for given pairs, where a sweep reads all of them.
+    random_state : int, RandomState or Generator, optional
+    verbose : bool or "auto"
+        Show a progress bar; ``"auto"`` does so for a long fit in a terminal or a notebook.
+
+    Attributes
+    ----------
+    partition_ : CredalPartition
+    labels_ : array of shape (n,)
+    focal_sets_ : boolean array of shape (f, n_clusters)
+    d0_, gain_ : float
+        The scale of δ.
+    stress_ : float
+        Σ (κ − δ)² / Σ δ² for the masses of ``partition_``: over the given pairs, or else over all
+        pairs of the objects in ``pool_``.
+    stress_history_ : array of shape (n_iter_,)
+        The stress at each sweep of the run that was kept, before any gain.
+    shepard_ : array of shape (p, 2)
+        δ and κ for up to 10,000 of the pairs of ``stress_``.
+    pool_ : array of row numbers, or None if the pairs were given
+        The random sample that was iterated; all the objects if they are few.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> words = ["table", "cable", "fable", "string", "spring", "strong"]
+    >>> def unshared(a, b):
+    ...     return len(set(a) ^ set(b))
+    >>> model = EVCLUS(n_clusters=2, metric=unshared, random_state=0).fit(words)
+    >>> model.labels_ == model.predict(["stable"])
+    array([ True,  True,  True, False, False, False])
+    """
+
+    # What predicts: a panel of partners, or after a fit on given pairs the masses of all objects.
+    _panel: Panel | None
+    _mass: Blocks | Array | None
+    pool_: Array | None
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_clusters": [COUNT],
+        "n_partners": [COUNT, StrOptions({"all"})],
+        "metric": [StrOptions({*METRICS, "precomputed"}), callable],
+        "d0": [POSITIVE, AUTO],
+        "focal_sets": [StrOptions({"simple", "informative", "pairs", "full"}), "array-like"],
+        "init": [None, Masses, "array-like"],
+        "n_init": [COUNT],
+        "max_iter": [COUNT],
+        "tol": [NOT_NEGATIVE, AUTO],
+        "random_state": RANDOM_STATE,
+        "verbose": VERBOSE,
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        n_partners: int | str = 100,
+        metric: str | Callable[[Any, Any], float] = "euclidean",
+        d0: float | str = "auto",
+        focal_sets: Any = "simple",
+        init: Any = None,
+        n_init: int = 5,
+        max_iter: int = 500,
+        tol: float | str = "auto",
+        random_state: Any = None,
+        verbose: Verbosity = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_partners = n_partners
+        self.metric = metric
+        self.d0 = d0
+        self.focal_sets = focal_sets
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, *, partners: Any = None) -> Self:
+        """Find the credal partition.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d), or n objects for a callable metric
+            Under ``"precomputed"``: the dissimilarities, as a square matrix, as a scipy sparse
+            one whose entries are the known pairs, or of shape (n, k) beside ``partners``.
+        y : None
+            Not used; pipelines pass it.
+        partners : integer array of shape (n, k), optional
+            ``X[i, j]`` is the dissimilarity of objects ``i`` and ``partners[i, j]``. A row with
+            fewer pairs is padded with its own number.
+        """
+        self._validate_params()
+        with Progress("EVCLUS", self.verbose) as progress:
+            if self._lists_pairs(X, partners):
+                fit = self._fit_given_pairs(X, partners, progress)
+            else:
+                fit = self._fit_drawn_pairs(X, progress)
+        self._family, self.focal_sets_ = fit.rows.family, fit.rows.family.matrix()
+        self.d0_, self.gain_ = fit.scale
+        self.stress_, self.shepard_ = fit.stress, fit.shepard
+        self.stress_history_ = np.array(fit.outcome.state.stresses)
+        self.n_iter_ = fit.outcome.n_iter
+        self._remember_partition(CredalPartition._of(fit.rows, settle=False))
+        fit.outcome.warn_unless_converged("EVCLUS")
+        if self.d0 == "auto" and fit.outlier_share > MANY_OUTLIERS:
+            warnings.warn(
+                f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are "
+                f"ordinary ones, raise n_clusters, or set a d0 above the automatic {self.d0_:.3g}.",
+                stacklevel=2,
+            )
+        return self
+
+    def predict_mass(self, X: Any, *, partners: Any = None) -> CredalPartition:
+        """The credal partition of new objects; lazy if X is.
+
+        Under ``"precomputed"``, X has a column for each fitted object. After a fit on given pairs
+        it may also be sparse, or of shape (m, k) beside ``partners``, which number fitted objects.
+        """
+        check_is_fitted(self)
+        scale, listed = Scale(self.d0_, self.gain_), self._lists_pairs(X, partners)
+        if self._panel is None:
+            known = read_pairs(X, partners, self.n_features_in_)
+            return CredalPartition._of(solved_against(known, self._mass, self._family, scale))
+        if listed:
+            raise ValueError(
+                "This model was fitted on a full matrix, so X must be dense, without partners, "
+                "with a column for each fitted object."
+            )
+        objects = self._read(X)
+        # The columns are checked apart from the values, which need not be numbers.
+        self._read_new(pd.DataFrame(columns=objects.table.names or range(objects.table.n_columns)))
+        return CredalPartition._of(placed(objects, self._panel, self._family, scale))
+
+    def predict(self, X: Any, *, partners: Any = None) -> Any:
+        """The label of each object, of shape (n,); lazy if X is. See ``predict_mass``."""
+        return self.predict_mass(X, partners=partners).labels()
+
+    def _lists_pairs(self, X: Any, partners: Any) -> bool:
+        if partners is not None and self.metric != "precomputed":
+            raise ValueError("partners needs metric='precomputed', and dissimilarities as X.")
+        return self.metric == "precomputed" and (partners is not None or scipy.sparse.issparse(X))
+
+    def _read(self, X: Any) -> Measured | Precomputed:
+        if self.metric == "precomputed":
+            return Precomputed(read_table(X), X)
+        return Measured(read_objects(X) if callable(self.metric) else read_table(X), self.metric)
+
+    def _fit_drawn_pairs(self, X: Any, progress: Progress) -> Fit:
+        objects = self._read(X)
+        objects = replace(objects, table=objects.table.measured())
+        shape = (objects.table.values.n_rows, objects.table.n_columns)
+        if self.metric == "precomputed" and shape[0] != shape[1]:
+            raise ValueError(
+                f"Under metric='precomputed', X must be square, but has shape {shape}. For "
+                "sampled dissimilarities, pass partners too."
+            )
+        n_partners = None if self.n_partners == "all" else int(self.n_partners)
+        fit, panel, pool = fit_pool(objects, n_partners, self._settings(shape[0], 1e-6, progress))
+        self._remember_columns(objects.table)
+        self._panel, self._mass, self.pool_ = panel, None, pool
+        return fit
+
+    def _fit_given_pairs(self, X: Any, partners: Any, progress: Progress) -> Fit:
+        known = read_pairs(X, partners)
+        fit, mass = fit_general(known, self._settings(known.blocks.n_rows, 1e-4, progress))
+        self._mass = mass if known.blocks.lazy else mass.compute()
+        self._panel = self.pool_ = None
+        self.n_features_in_ = known.blocks.n_rows
+        self.__dict__.pop("feature_names_in_", None)
+        return fit
+
+    def _settings(self, n_rows: int, auto_tol: float, progress: Progress) -> Settings:
+        if n_rows < max(self.n_clusters, 2):
+            raise ValueError(
+                f"X has {n_rows} sample(s), and n_clusters={self.n_clusters} needs at least "
+                f"{max(self.n_clusters, 2)}."
+            )
+        family = fitted_family(self.focal_sets, self.n_clusters)
+        if len(family) > MOST_SETS:
+            raise ValueError(
+                f"EVCLUS takes at most {MOST_SETS:,} focal sets, and these are {len(family):,}. "
+                "Use fewer clusters, or focal_sets='informative' or 'simple'."
+            )
+        return Settings(
+            family,
+            isinstance(self.focal_sets, str) and self.focal_sets == "informative",
+            None if self.d0 == "auto" else float(self.d0),
+            None if self.init is None else _read_init(self.init, family, n_rows),
+            self.n_init,
+            self.max_iter,
+            auto_tol if self.tol == "auto" else float(self.tol),
+            make_seed(self.random_state),
+            progress,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if isinstance(state.get("_mass"), Blocks):
+            state["_mass"] = state["_mass"].compute()
+        return state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        given = tags.input_tags
+        given.pairwise = given.sparse = given.positive_only = self.metric == "precomputed"
+        return tags
+
+
+def _read_init(init: Any, family: Family, n_rows: int) -> MassRows:
+    if not isinstance(init, Masses):
+        if (shape := np.shape(init))[1:] != (len(family),):
+            raise ValueError(
+                f"init must have a column for each of the {len(family)} focal sets, but has shape "
+                f"{shape}. For labels, pass CredalPartition.from_labels(labels)."
+            )
+        init = Masses(init, family.matrix())
+    rows = init._rows.measured()
+    if (rows.n_rows, len(rows.frame)) != (n_rows, family.n_elements):
+        raise ValueError(
+            f"init must hold masses for {n_rows} objects and {family.n_elements} clusters, but "
+            f"has {rows.n_rows} and {len(rows.frame)}."
+        )
+    return rows

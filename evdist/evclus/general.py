@@ -1,0 +1,186 @@
+"""The fit for given pairs: they stay in their blocks, and each sweep shares all the masses.
+
+Every object is solved against the masses of the sweep before, whatever its block, so the result
+does not depend on the chunks, and a sweep measures the true stress of the masses it starts from.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks, add
+from evdist.blocks.sampling import uniforms
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array, frozen
+from evdist.evclus.calibration import choose_d0, choose_gain, lifted, outlier_share
+from evdist.evclus.kernels import Pairs, Scale, damped, similarities, solve_pairs
+from evdist.evclus.known_pairs import KnownPairs
+from evdist.evclus.search import (
+    SHEPARD_PAIRS,
+    Fit,
+    Settings,
+    State,
+    mass_rows,
+    meeting,
+    narrowest_sets,
+    search,
+    shepard,
+    widest_set,
+)
+
+SAMPLED_PAIRS = 200_000
+SAMPLED_ROWS = 500
+
+
+@dataclass(frozen=True)
+class GivenPairs:
+    """The ``Problem`` of blocks of ``Pairs``. Its masses are float32 blocks cut like them."""
+
+    pairs: Blocks
+    scale: Scale
+
+    def random_start(self, family: Family, seed: int) -> Blocks:
+        sets = np.unique([family.find(()), *narrowest_sets(family)])
+        draw = partial(_random_masses, seed, sets, len(family))
+        return self.hold(self.pairs.positions().map(draw, width=len(family)))
+
+    def own_rows(self, init: MassRows) -> MassRows:
+        return init.aligned(self.pairs, "init")
+
+    def hold(self, mass: Blocks) -> Blocks:
+        remedy = "Use fewer focal sets, or pass the objects themselves with their metric."
+        refuse_if_huge(4 * mass.n_rows * mass.width, "The masses that every worker holds", remedy)
+        return _beside(self.pairs, mass.map(partial(frozen, dtype=np.float32))).persist()
+
+    def blocks(self, mass: Blocks) -> Blocks:
+        return mass
+
+    def sweep(self, state: State, family: Family) -> tuple[State, float]:
+        # Objects that all move at once overshoot together, so that whole steps would oscillate for
+        # ever. A rise in stress is the sign that the step is still too long.
+        step = 0.8 * 0.85 ** int(np.count_nonzero(np.diff(state.stresses) > 0))
+        moved = self.against(state.mass, family, partial(_move, step), state.mass).persist()
+        before, after, total = add(moved.field(1).gather())
+        stresses = (*state.stresses, float(before / total))
+        change = float(step**2 * (before - after) / total)
+        return State(moved.field(0, width=len(family)), stresses), change
+
+    def stress(self, mass: Blocks, family: Family) -> float:
+        before, _, total = add(
+            self.against(mass, family, partial(_move, 1.0), mass).field(1).gather()
+        )
+        return float(before / total)
+
+    def against(
+        self, fitted: Blocks, family: Family, work: Callable[..., Any], *others: Blocks
+    ) -> Blocks:
+        """Map ``work`` over the blocks, each with the plausibilities of all fitted objects."""
+        plausibility = fitted.map(partial(_plausibility, meeting(family)))
+        table = _beside(self.pairs, plausibility).align([fitted.n_rows])._pinned("table")
+        shared = replace(table, tasks=table.tasks * len(self.pairs.tasks))
+        function = partial(work, self.scale, widest_set(family))
+        return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(family))
+
+
+def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
+    """Also give the masses that new objects are to be solved against."""
+    pairs = known.blocks
+    settings.progress.show("sampling the pairs")
+    share = max(SAMPLED_PAIRS / max(known.count, 1), SAMPLED_ROWS / pairs.n_rows)
+    sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()
+    if not len(sample[0]):
+        raise ValueError("X has no dissimilarity between two different objects.")
+    scale = Scale(choose_d0(sample[2], settings.family.n_elements, settings.d0))
+    problem = GivenPairs(pairs, scale)
+    outcome, family = search(problem, settings)
+
+    settings.progress.show("placing the objects")
+    fitted = outcome.state.mass
+    solved = problem.against(fitted, family, partial(_solve, True)).persist()
+    shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
+    objects, ends = np.unique([sample[0][shown], sample[1][shown]], return_inverse=True)
+    mass = solved.take(objects).compute()
+    if settings.d0 is None:
+        scale = Scale(scale.d0, choose_gain(mass, family))
+    mass = lifted(mass, family, scale.gain)
+    returned = solved.map(partial(lifted, family=family, gain=scale.gain))
+    stress = GivenPairs(pairs, scale).stress(returned, family)
+    similarity = similarities(frozen(sample[2][None, shown]), scale)[0]
+    diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], family)
+    rows = _rows(known, solved, family, scale).settled()
+    return Fit(rows, outcome, scale, stress, diagram, outlier_share(mass, family)), fitted
+
+
+def solved_against(known: KnownPairs, fitted: Any, family: Family, scale: Scale) -> MassRows:
+    """The masses of new objects, not yet computed. ``fitted`` masses are blocks or an array."""
+    if not isinstance(fitted, Blocks):
+        fitted = Blocks.from_memory(fitted)
+        fitted = fitted.upload() if known.blocks.lazy else fitted
+    problem = GivenPairs(known.blocks, Scale(scale.d0))
+    return _rows(known, problem.against(fitted, family, partial(_solve, False)), family, scale)
+
+
+def _rows(known: KnownPairs, solved: Blocks, family: Family, scale: Scale) -> MassRows:
+    index = known.index.following(solved)
+    return mass_rows(solved, index, family, partial(_decode, family, scale.gain))
+
+
+def _decode(family: Family, gain: float, mass: Array) -> MassBlock:
+    return MassBlock(lifted(mass, family, gain))
+
+
+def _beside(pairs: Blocks, rows: Blocks) -> Blocks:
+    """The rows, to be computed where the pairs are, and without making those lazy."""
+    remote = pairs.lazy or pairs.uploaded
+    return replace(rows, lazy=False, uploaded=remote or rows.lazy or rows.uploaded)
+
+
+def _sample(seed: int, share: float, pairs: Pairs, rows: pd.RangeIndex) -> tuple[Array, ...]:
+    """The two objects and the dissimilarity of each pair in a share of the rows."""
+    counts, chosen = np.diff(pairs.starts), uniforms(seed, rows.start, len(rows)) < share
+    first, kept = np.repeat(rows.to_numpy()[chosen], counts[chosen]), np.repeat(chosen, counts)
+    second, values = pairs.partners[kept], pairs.dissimilarities[kept]
+    return tuple(part[first != second] for part in (first, second, values))
+
+
+def _random_masses(seed: int, sets: Array, n_sets: int, rows: pd.RangeIndex) -> Array:
+    mass, count = np.zeros((len(rows), n_sets)), len(sets)
+    draws = uniforms(seed, rows.start * count, len(rows) * count).reshape(-1, count)
+    mass[:, sets] = -np.log1p(-draws)
+    return mass / mass.sum(axis=1, keepdims=True)
+
+
+def _plausibility(meets: Array, mass: Array) -> Array:
+    return (mass @ meets).astype(np.float32)
+
+
+def _move(
+    step: float,
+    scale: Scale,
+    vacuous: int,
+    pairs: Pairs,
+    table: Array,
+    rows: pd.RangeIndex,
+    mass: Array,
+) -> tuple[Array, Array]:
+    mass = frozen(mass, np.float64)
+    solved, sums = solve_pairs(_frozen(pairs), rows.start, mass, frozen(table), scale, vacuous)
+    return damped(mass, solved, step), sums
+
+
+def _solve(
+    are_fitted: bool, scale: Scale, vacuous: int, pairs: Pairs, table: Array, rows: pd.RangeIndex
+) -> Array:
+    cold, first = frozen(np.zeros((len(rows), table.shape[1]))), rows.start
+    first = first if are_fitted else len(table)  # new objects are nobody's partners
+    return solve_pairs(_frozen(pairs), first, cold, frozen(table), scale, vacuous)[0]
+
+
+def _frozen(pairs: Pairs) -> Pairs:
+    return Pairs(*map(frozen, pairs))

@@ -1,0 +1,216 @@
+"""What EVCLUS does to one block of objects.
+
+Everything is written in the complements of the paper's terms, which vanish for distant objects:
+the similarity s = 1 − δ, and the agreement 1 − κ = mᵢᵀ A mⱼ, where A marks the focal sets that
+meet. A partner enters a row's problem through A mⱼ, its plausibility of each focal set.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.packs import (
+    aligned_zeros,
+    exp2,
+    lane_sum,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+)
+from evdist.evclus.simplex import minimize, objective, workspace
+
+LANES = 8  # of float64 in a pack
+LOG2_AT_D0 = math.log2(0.05)
+
+
+class Scale(NamedTuple):
+    """How a dissimilarity d becomes a similarity: s = min(1, gain · 0.05^(d / d₀)²)."""
+
+    d0: float
+    gain: float = 1.0
+
+
+class Pairs(NamedTuple):
+    """The known pairs of a block's rows: those of row i lie at ``starts[i]:starts[i + 1]``."""
+
+    starts: Array
+    partners: Array
+    dissimilarities: Array
+
+
+@inlined
+def _padded(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+@inlined
+def _to_similarities(values: Array, count: int, scale: Scale) -> None:
+    """Transform the first ``count`` dissimilarities in place, and the rest of their last pack."""
+    unit, offset = 1 / scale.d0, np.log2(scale.gain)
+    for at in range(0, count, LANES):
+        ratio = load(values, at) * unit
+        exponent = minimum(ratio * ratio * LOG2_AT_D0 + offset, 0.0)
+        # The bound keeps products of similarities clear of slow subnormal numbers.
+        store(values, at, exp2(maximum(exponent, -100.0)))
+
+
+@kernel
+def similarities(dissimilarities: Array, scale: Scale) -> Array:
+    """1 − δ for each entry of a matrix."""
+    flat, count = dissimilarities.ravel(), dissimilarities.size
+    values = np.zeros(_padded(count))
+    for at in range(count):
+        values[at] = flat[at]
+    _to_similarities(values, count, scale)
+    return values[:count].reshape(dissimilarities.shape)
+
+
+@inlined
+def _add_outer(gram: Array, columns: Array, row: int, sign: float) -> None:
+    for k in range(len(gram)):
+        factor = sign * columns[k, row]
+        for other in range(len(gram)):
+            gram[k, other] += factor * columns[other, row]
+
+
+@inlined
+def _set_plausibility(columns: Array, row: int, mass: Array, meets: Array) -> None:
+    for k in range(len(mass)):
+        total = 0.0
+        for other in range(len(mass)):
+            total += meets[k, other] * mass[other]
+        columns[k, row] = total
+
+
+@inlined
+def _overshoot(old: Array, mass: Array, beyond: float) -> None:
+    for k in range(len(mass)):
+        if mass[k] < old[k]:
+            beyond = min(beyond, mass[k] / (old[k] - mass[k]))
+    for k in range(len(mass)):
+        mass[k] = max(mass[k] + beyond * (mass[k] - old[k]), 0.0)
+
+
+@kernel
+def sweep_all_pairs(
+    similarity: Array, start: Array, meets: Array, step: float
+) -> tuple[Array, float]:
+    """Solve each object in turn against all others: the new masses, and the fall in Σ (κ − δ)².
+
+    ``similarity`` is symmetric with a zero diagonal. The objects share one Gram matrix, but for
+    their own term, so all pairs cost f operations each where sampled ones cost f². Each moves
+    ``step`` times the way to its solution, from 1 to below 2, as far as the simplex allows.
+    """
+    n_rows, n_sets = start.shape
+    mass, width, whole = start.copy(), _padded(n_rows), n_rows - n_rows % LANES
+    columns = aligned_zeros((n_sets + 3) * width, mass).reshape(n_sets + 3, width)
+    gram, target, work = np.zeros((n_sets, n_sets)), np.zeros(n_sets + 3), workspace(n_sets)
+    for row in range(n_rows):
+        _set_plausibility(columns, row, mass[row], meets)
+        _add_outer(gram, columns, row, 1.0)
+    fall = 0.0
+    for row in range(n_rows):
+        for k in range(0, n_sets, 4):
+            s0 = s1 = s2 = s3 = splat(mass, 0)
+            for other in range(0, whole, LANES):
+                s, at = load(similarity, row * n_rows + other), k * width + other
+                s0, s1 = s0 + s * load(columns, at), s1 + s * load(columns, at + width)
+                s2 = s2 + s * load(columns, at + 2 * width)
+                s3 = s3 + s * load(columns, at + 3 * width)
+            for part, total in enumerate((s0, s1, s2, s3)):
+                target[k + part] = lane_sum(total)
+        for other in range(whole, n_rows):
+            for k in range(n_sets):
+                target[k] += similarity[row, other] * columns[k, other]
+        own = mass[row]
+        _add_outer(gram, columns, row, -1.0)
+        before = objective(gram, target, own)
+        minimize(gram, target, own, work)
+        _overshoot(start[row], own, step - 1)
+        fall += before - objective(gram, target, own)
+        _set_plausibility(columns, row, own, meets)
+        _add_outer(gram, columns, row, 1.0)
+    return mass, 2 * fall
+
+
+@inlined
+def _gram_of_rows(rows: Array, count: int, gram: Array) -> None:
+    width = len(gram)
+    for k in range(0, width, 4):
+        for column in range(0, width, LANES):
+            s0 = s1 = s2 = s3 = splat(rows, 0)
+            for at in range(0, count * width, width):
+                pack, own = load(rows, at + column), np.uintp(at + k)
+                s0, s1 = s0 + pack * rows[own], s1 + pack * rows[own + np.uintp(1)]
+                s2 = s2 + pack * rows[own + np.uintp(2)]
+                s3 = s3 + pack * rows[own + np.uintp(3)]
+            for part, total in enumerate((s0, s1, s2, s3)):
+                store(gram, (k + part) * width + column, total)
+
+
+@kernel
+def solve_pairs(
+    pairs: Pairs, first: int, start: Array, plausibility: Array, scale: Scale, vacuous: int
+) -> tuple[Array, Array]:
+    """Solve each row against its own partners, whose ``plausibility`` is held fixed.
+
+    Row i is object ``first + i``, and skips itself as a partner. A row with no partner puts its
+    mass on the set ``vacuous``. Returns the new masses, and three sums over the pairs: (κ − δ)²
+    with the masses ``start``, the same with the new ones, and δ².
+    """
+    n_rows, n_sets = start.shape
+    mass, width, longest = start.astype(np.float64), _padded(n_sets), 0
+    for row in range(n_rows):
+        longest = max(longest, pairs.starts[row + 1] - pairs.starts[row])
+    similarity, residuals = np.zeros(_padded(longest)), aligned_zeros(longest * width, mass)
+    gram, zeros, work = np.zeros((width, width)), np.zeros(n_sets), workspace(n_sets)
+    partners, last = pairs.partners, len(pairs.partners) - 1
+    before = after = total = 0.0
+    for row in range(n_rows):
+        begin, length = pairs.starts[row], pairs.starts[row + 1] - pairs.starts[row]
+        for at in range(length):
+            similarity[at] = pairs.dissimilarities[np.uintp(begin + at)]
+        _to_similarities(similarity, length, scale)
+        count = 0
+        for at in range(length):
+            ahead = partners[np.uintp(min(begin + at + 32, last))] * n_sets
+            prefetch(plausibility, ahead)
+            prefetch(plausibility, ahead + n_sets - 1)
+            partner, s = partners[np.uintp(begin + at)], similarity[at]
+            if partner != first + row:
+                # Masses sum to 1, so a pair's error is mᵀ(A mⱼ − s), and the problem has no b.
+                for k in range(n_sets):
+                    residuals[np.uintp(count * width + k)] = plausibility[np.uintp(partner), k] - s
+                total += (1 - s) ** 2
+                count += 1
+        own = mass[row]
+        if count == 0:
+            own[:] = 0
+            own[vacuous] = 1
+            continue
+        _gram_of_rows(residuals, count, gram)
+        before += objective(gram, zeros, own)
+        minimize(gram, zeros, own, work)
+        after += objective(gram, zeros, own)
+    return mass, np.array([before, after, total])
+
+
+@kernel
+def damped(old: Array, new: Array, step: float) -> Array:
+    """Move masses this share of the way to their solutions, as float32."""
+    mass = np.empty(new.shape, np.float32)
+    for row in range(len(new)):
+        total = 0.0
+        for k in range(new.shape[1]):
+            left = (1 - step) * old[row, k]
+            # Traces of old mass would cost the next solve a pivot each.
+            mass[row, k] = step * new[row, k] + left if new[row, k] or left > 1e-3 else 0.0
+            total += mass[row, k]
+        for k in range(new.shape[1]):
+            mass[row, k] /= total
+    return mass

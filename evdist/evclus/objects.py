@@ -1,0 +1,126 @@
+"""Inputs that can give the dissimilarity of any pair: vectors, objects, or a square matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import haversine_distances
+
+from evdist.blocks.core import Blocks, cut
+from evdist.blocks.intake import Table, read_rows
+from evdist.compiled.jit import Array
+
+Measure = Callable[[Array], Array]
+
+# Not scipy's seuclidean and mahalanobis, which would estimate their scales from each block.
+_SCIPY_METRICS = (
+    *("braycurtis", "canberra", "chebyshev", "cityblock", "correlation", "cosine", "dice"),
+    *("euclidean", "hamming", "jaccard", "jensenshannon", "sqeuclidean"),
+)
+METRICS = {
+    **{name: partial(cdist, metric=name) for name in _SCIPY_METRICS},
+    "manhattan": partial(cdist, metric="cityblock"),
+    "haversine": haversine_distances,
+}
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Vectors with a named metric, or any objects with a function of two of them."""
+
+    table: Table
+    metric: str | Callable[[Any, Any], float]
+
+    def sample(self, positions: Array) -> tuple[Array, Array]:
+        """These objects in the form that ``against`` takes, and their dissimilarities."""
+        objects = self._values().take(positions).compute()
+        # A user's function may be slow, so it runs where their data does.
+        remote = callable(self.metric) and self.table.values.lazy
+        blocks = replace(Blocks.from_memory(objects, cut(len(objects), 256)), lazy=remote)
+        return objects, blocks.map(partial(_measure, self.metric, objects)).compute()
+
+    def against(self, others: Any) -> tuple[Blocks, Measure]:
+        """Blocks, and a function that turns rows of them into dissimilarities to ``others``."""
+        return self._values(), partial(_measure, self.metric, others)
+
+    def _values(self) -> Blocks:
+        return self.table.values if callable(self.metric) else self.table.finite()
+
+
+@dataclass(frozen=True)
+class Precomputed:
+    """A matrix with a column for each fitted object. Its methods are those of ``Measured``."""
+
+    table: Table
+    matrix: Any
+
+    def sample(self, positions: Array) -> tuple[Array, Array]:
+        return positions, self.against(positions)[0].take(positions).compute()
+
+    def against(self, others: Array) -> tuple[Blocks, Measure]:
+        if self.table.names is not None or not self.table.values.lazy:
+            pick = partial(_columns, others, [0])
+            return self.table.values.map(pick, width=len(others)), np.asarray
+        # Whole rows of a large matrix would not fit in memory, so columns are picked by chunk.
+        matrix = self.matrix
+        if not isinstance(matrix, da.Array):
+            matrix = da.from_array(matrix, matrix.chunks, name=False)
+        edges = np.cumsum([0, *matrix.chunks[1]])
+        chunks = (
+            self.table.values.lengths,
+            tuple(np.diff(np.searchsorted(others, edges)).tolist()),
+        )
+        picked = matrix.map_blocks(partial(_columns, others, edges), chunks=chunks, meta=np.eye(0))
+        return Blocks.from_dask(picked), np.asarray
+
+
+def read_objects(X: Any) -> Table:
+    """Take objects as they are: the items of a list or a series, or the rows of a table."""
+    if isinstance(X, list | tuple):
+        X = np.fromiter(X, object, len(X))
+    source = read_rows(X, "X")
+    values = source.blocks.map(partial(_as_array, row_shape=source.row_shape))
+    return Table(values, np.dtype(object), source.index, source.names if source.row_shape else None)
+
+
+def checked(dissimilarities: Array, source: str) -> Array:
+    """Refuse negative values and NaN. Infinity is a dissimilarity like any very large one."""
+    least = dissimilarities.min(initial=0)
+    if np.isnan(least):
+        raise ValueError(
+            f"There is NaN among the dissimilarities {source}. If only some pairs are known, pass "
+            "those as a sparse matrix or with partners, under metric='precomputed'."
+        )
+    if least < 0:
+        raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")
+    return dissimilarities
+
+
+def _as_array(block: Any, row_shape: tuple[int, ...]) -> Array:
+    return np.asarray(block).reshape(len(block), *row_shape)
+
+
+def _columns(wanted: Array, edges: Any, block: Array, block_id: Any = (0, 0)) -> Array:
+    first = edges[block_id[1]]
+    own = wanted[(first <= wanted) & (wanted < first + block.shape[1])]
+    return checked(block, "in X")[:, own - first].astype(np.float64)
+
+
+def _measure(metric: Any, others: Any, block: Array) -> Array:
+    if callable(metric):
+        values = (float(metric(one, other)) for one in block for other in others)
+        found = np.fromiter(values, np.float64, len(block) * len(others))
+        return checked(found.reshape(len(block), len(others)), "that metric returned")
+    found = METRICS[metric](np.asarray(block, np.float64), np.asarray(others, np.float64))
+    if np.isnan(found.max()):
+        raise ValueError(
+            f"metric={metric!r} gives NaN for some rows of X: it is undefined for them, as the "
+            "cosine is for a row of zeros."
+        )
+    return found
