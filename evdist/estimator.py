@@ -65,6 +65,10 @@ class Estimator(BaseEstimator, ABC):
         """Take a table with the fitted columns, without computing it."""
         check_is_fitted(self)
         table = read_table(X)
+        self._check_columns(table)
+        return table
+
+    def _check_columns(self, table: Table) -> None:
         names, fitted = _names(table), tuple(getattr(self, "feature_names_in_", ()))
         if names and fitted and names != fitted:
             missing = tuple(name for name in fitted if name not in names)
@@ -80,7 +84,6 @@ class Estimator(BaseEstimator, ABC):
                 f"X has {table.n_columns} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return table
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

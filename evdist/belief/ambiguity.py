@@ -19,7 +19,9 @@ def ambiguity(rows: MassRows) -> Array:
     family = rows.family
     refuse_if_huge(16 * family.n_elements**2, "The ambiguity matrix", "Use summary().")
     if rows.entries is None:
-        return rows.reduce(partial(_of_contours, per_element(family)), width=family.n_elements)
+        return rows.reduce(
+            partial(shared_plausibility, per_element(family)), width=family.n_elements
+        )
     # Rows of a few entries make a sparse f × f product, where their contours would be dense.
     incidence = family.incidence()
     return (incidence.T @ rows.reduce(partial(_of_sets, family)) @ incidence).toarray()
@@ -35,11 +37,12 @@ def mutual_pairs(similarity: Array, n_neighbors: int = INFORMATIVE_NEIGHBORS) ->
     return np.argwhere(np.triu(near & near.T & (others > 0)))
 
 
-def _of_contours(weights: Any, block: MassBlock) -> Array:
-    contours = block.times(weights)
+def shared_plausibility(members: Any, block: MassBlock, weights: Array | None = None) -> Array:
+    """One block's part of S, for ``members = per_element(family)``."""
+    contours = block.times(members)
     totals = contours.sum(axis=1, keepdims=True)
     contours /= np.where(totals > 0, totals, 1)
-    return contours.T @ contours
+    return contours.T @ (contours if weights is None else contours * weights[:, None])
 
 
 def _of_sets(family: Family, block: MassBlock) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
 
 
 @inlined
@@ -16,7 +16,7 @@ def _set_at(sets: Array, row: int, entry: int) -> Any:
     return np.uintp(sets[row, entry] if sets.shape[1] else entry)
 
 
-@inlined
+@inlined_loop
 def _position(values: Array, start: int, stop: int, wanted: int) -> int:
     """Where a sorted stretch of values holds the wanted one, or −1."""
     low, high = start, stop

@@ -221,6 +221,11 @@ class Blocks:
             tasks.append(Task(None, join, List(*pieces)))
         return replace(source, tasks=tuple(tasks), known_lengths=lengths)
 
+    def whole_for_each(self, like: Blocks) -> Blocks:
+        """All these rows, joined once, as the match of every block of ``like``."""
+        whole = self.align([self.n_rows])._pinned("whole")
+        return replace(whole, tasks=whole.tasks * len(like.tasks))
+
     def take(self, rows: range | np.ndarray) -> Blocks:
         """Keep the rows at these positions, which must lie in range. Other blocks are not read."""
         if isinstance(rows, range) and rows.step < 0:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -26,6 +27,14 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a small helper of kernels into each of its callers."""
     return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+def inlined_loop(function: Function) -> Function:
+    """``inlined`` for a helper that loops over arrays and allocates none.
+
+    Numba would count references to those arrays, atomically, in the caller's innermost loop.
+    """
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
 
 
 def frozen(array: Any, dtype: DTypeLike | None = None) -> Array:

@@ -1,0 +1,83 @@
+"""Ways in which a fit fails silently, found on the sample, and what to change."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from evdist.blocks.sampling import weighted_quantile
+from evdist.cmeans.model import Model, best_fits
+from evdist.cmeans.sample import Objects
+from evdist.compiled.jit import Array
+
+# Separations at which β counts as low enough, and below which prototypes have merged.
+APART, MERGED = 0.7, 0.25
+
+
+def separations(model: Model, objects: Objects) -> tuple[Array, Array]:
+    """How far each prototype is from its nearest one, and which that is.
+
+    The unit is twice the median distance of their objects from the midpoint, along the line that
+    joins them. k-means gives 1 or a little more in any dimension, and merged prototypes 0.
+    """
+    centers = model.centers
+    gaps = cdist(centers, centers) + np.diag(np.full(len(centers), np.inf))
+    others, result = gaps.argmin(axis=1), np.zeros(len(centers))
+    nearest = ((centers**2).sum(axis=1) - 2 * objects.values @ centers.T).argmin(axis=1)
+    for one, other in enumerate(others):
+        own = (nearest == one) | (nearest == other)
+        if one == other or not own.any():
+            result[one] = 1
+        elif gaps[one, other] > 1e-7:
+            axis = (centers[one] - centers[other]) / gaps[one, other]
+            along = np.abs((objects.values[own] - (centers[one] + centers[other]) / 2) @ axis)
+            reach = weighted_quantile(along, objects.weights[own], 0.5)
+            result[one] = gaps[one, other] / max(2 * reach, gaps[one, other])
+    return result, others
+
+
+def decisiveness(model: Model, objects: Objects) -> float:
+    """By how much the median object's largest mass is above an even share."""
+    n_sets = np.count_nonzero(model.family.sizes)
+    largest = weighted_quantile(best_fits(model, objects.values)[1], objects.weights, 0.5)
+    return largest - 1 / n_sets if n_sets > 1 else 1.0
+
+
+def problems(model: Model, objects: Objects) -> Iterator[str]:
+    """A message for each thing that is wrong with a fit."""
+    n_clusters = len(model.centers)
+    distinct = _count_distinct(objects.values, n_clusters)
+    apart, others = separations(model, objects)
+    lower_beta = f"Use a beta below {model.beta:.3g}, nearer to 1"
+    if distinct < n_clusters:
+        yield (
+            f"Only {distinct} distinct objects were found, fewer than n_clusters={n_clusters}, so "
+            "some prototypes coincide or have no objects. Lower n_clusters."
+        )
+    elif apart.min() < MERGED:
+        first, second = sorted((apart.argmin(), others[apart.argmin()]))
+        yield (
+            f"{(apart < MERGED).sum()} of the {n_clusters} prototypes have merged with another, "
+            f"such as {first} and {second}. {lower_beta}, or fewer clusters."
+        )
+    elif decisiveness(model, objects) < min(0.1, 1 / len(model.family)):
+        yield f"The masses are nearly flat: no focal set stands out. {lower_beta}."
+
+
+def dominant_column(objects: Objects) -> tuple[int, float] | None:
+    """A column over ten times as wide as any other, and its share of the variance."""
+    variances = objects.weights @ (objects.values - objects.weights @ objects.values) ** 2
+    rest = np.sort(variances)[:-1]
+    if rest.max(initial=0) > 1e-25 and variances.max() > max(100 * rest.max(), 19 * rest.sum()):
+        return int(variances.argmax()), float(variances.max() / variances.sum())
+    return None
+
+
+def outlying_share(model: Model, objects: Objects) -> float:
+    return float(objects.weights[np.sqrt(best_fits(model, objects.values)[0]) > model.delta].sum())
+
+
+def _count_distinct(values: Array, enough: int) -> int:
+    """The number of distinct rows, or any number from ``enough`` up."""
+    found = len(np.unique(values[: 4 * enough], axis=0))
+    return found if found >= enough else len(np.unique(values, axis=0))

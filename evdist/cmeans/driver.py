@@ -1,0 +1,94 @@
+"""Passes over all the objects. Each maps a block to a few sums, and stores no masses."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evdist.blocks.core import Blocks
+from evdist.blocks.iteration import Outcome, iterate
+from evdist.blocks.progress import Progress
+from evdist.cmeans.kernels import Operands
+from evdist.cmeans.model import Model, Space, Sums, block_sums
+from evdist.cmeans.sample import Objects
+from evdist.compiled.jit import Array
+
+MOST_LEAP_ITERATIONS = 100
+
+
+class Data(NamedTuple):
+    """The objects, with the sum of their weights, by which a pass divides."""
+
+    values: Blocks
+    weights: Blocks | None
+    total_weight: float
+    space: Space
+    dtype: np.dtype[Any]
+
+    def sums(self, model: Model) -> Sums:
+        n_rows = self.values.n_rows
+        # Weights of about 1 are safe in float32, whatever they were given as.
+        work = partial(_sums, model.operands(self.space, self.dtype), n_rows / self.total_weight)
+        found = self.values.reduce(work, *([] if self.weights is None else [self.weights]))
+        return Sums(*(part / n_rows for part in found))
+
+
+class State(NamedTuple):
+    """The prototypes for the next pass; those of the last, its criterion and its plain update."""
+
+    centers: Array
+    last: Array
+    criterion: float
+    update: Array
+
+
+def refine(
+    data: Data, model: Model, guide: Objects | None, max_iter: int, tol: float, progress: Progress
+) -> tuple[Model, float, Outcome[State]]:
+    """Iterate to convergence. Return the model and its criterion, for weights that sum to 1.
+
+    With a ``guide``, a sample of the objects, each pass is followed by a leap: see ``_leap``.
+    """
+
+    def step(state: State) -> tuple[State, float]:
+        current = model.but(centers=state.centers)
+        sums = data.sums(current)
+        leapt = not np.array_equal(state.centers, state.update)
+        if leapt and not sums.criterion <= state.criterion * (1 + 1e-6):
+            return state._replace(centers=state.update), np.inf
+        following = update = current.updated(sums)
+        change = update.distance_to(current)
+        if guide is not None and change > max(tol, 1e-6):
+            # The leaps of a fit cost no more than its passes.
+            budget = min(MOST_LEAP_ITERATIONS, max_iter, data.values.n_rows // len(guide.values))
+            following = _leap(guide, current, sums, update, budget, max(change / 100, tol / 4))
+        return State(following.centers, state.centers, sums.criterion, update.centers), change
+
+    start = State(model.centers, model.centers, np.inf, model.centers)
+    outcome = iterate(step, start, max_iter=max_iter, tol=tol, progress=progress)
+    if outcome.converged:
+        return model.but(centers=outcome.state.last), outcome.state.criterion, outcome
+    model = model.but(centers=outcome.state.update)
+    return model, data.sums(model).criterion, outcome
+
+
+def _leap(
+    guide: Objects, passed: Model, sums: Sums, update: Model, max_iter: int, tol: float
+) -> Model:
+    """Iterate on the sample, with its sums corrected by what they missed in the last pass.
+
+    The error of the corrected sums shrinks with the distance from that pass's prototypes, so the
+    fixed point is that of all the objects, and is reached in a few passes, not dozens.
+    """
+    missed = [whole - part for whole, part in zip(sums, guide.sums(passed), strict=True)]
+
+    def step(model: Model) -> tuple[Model, float]:
+        found = Sums(*(part + rest for part, rest in zip(guide.sums(model), missed, strict=True)))
+        following = model.updated(found._replace(totals=np.maximum(found.totals, sums.totals / 4)))
+        return following, following.distance_to(model)
+
+    return iterate(step, update, max_iter=max_iter, tol=tol).state
+
+
+def _sums(operands: Operands, factor: float, block: Array, weights: Array | None = None) -> Sums:
+    return block_sums(operands, block, None if weights is None else weights * factor)

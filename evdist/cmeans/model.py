@@ -1,0 +1,121 @@
+"""A c-means model, and the two halves of its iteration (Masson and Denœux 2008)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from evdist.belief.family import Family
+from evdist.belief.measures import per_element
+from evdist.belief.rows import SLICE_VALUES, MassBlock
+from evdist.cmeans import kernels
+from evdist.compiled.jit import Array, frozen
+
+# |A|^α stops here, short of overflow in float32. Such a set has no mass either way.
+LARGEST_PENALTY = 1e12
+
+
+class Space(NamedTuple):
+    """A model reads x as (x − origin) / scale, so that neither units nor offsets matter."""
+
+    origin: Array
+    scale: float
+
+
+class Sums(NamedTuple):
+    """All that an iteration needs of the objects: J, Σ w m(A)^β for each set, and B."""
+
+    criterion: float
+    totals: Array
+    moments: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Prototypes and δ are in the units of a ``Space``. δ counts only if the family holds ∅."""
+
+    centers: Array
+    family: Family
+    alpha: float
+    beta: float
+    delta: float
+
+    def but(self, **changes: Any) -> Model:
+        return replace(self, **changes)
+
+    @property
+    def _penalties(self) -> Array:
+        """|A|^α."""
+        exponents = self.alpha * np.log(np.maximum(self.family.sizes, 1))
+        return np.exp(np.minimum(exponents, np.log(LARGEST_PENALTY)))
+
+    def operands(self, space: Space | None = None, dtype: Any = np.float64) -> kernels.Operands:
+        """The model as kernels read it, for objects in their own units or else in the model's."""
+        n_columns, number = self.centers.shape[1], np.dtype(dtype).type
+        origin, scale = space or Space(np.zeros(n_columns), 1.0)
+        sizes, members = np.maximum(self.family.sizes, 1), per_element(self.family)
+        barycenters = members @ self.centers / sizes[:, None]
+        spreads = members @ (self.centers**2).sum(axis=1) / sizes - (barycenters**2).sum(axis=1)
+        tiny = 1e-18 if number is np.float32 else 1e-150
+        empty, penalties = self.family.sizes == 0, self._penalties
+        offsets = np.where(
+            empty, min(self.delta, tiny**-0.5) ** 2, -penalties * spreads * (sizes > 1)
+        )
+        slopes = np.where(empty, 0, penalties / sizes).astype(dtype)
+        power = 1 / (self.beta - 1)
+        whole = round(power) if abs(power - round(power)) < 1e-9 else 0
+        return kernels.Operands(
+            np.concatenate([origin, np.zeros(-n_columns % 4)]).astype(dtype),
+            number(1 / scale),
+            self.centers.astype(dtype),
+            self.family.starts,
+            self.family.members,
+            slopes,
+            offsets.astype(dtype),
+            power,
+            whole if whole <= kernels.LARGEST_WHOLE_POWER else 0,
+            number(tiny),
+        )
+
+    def updated(self, sums: Sums) -> Model:
+        """Solve H V = B. A prototype that no object pulls on stays where it is."""
+        members = per_element(self.family)
+        weights = sums.totals * self._penalties / np.maximum(self.family.sizes, 1) ** 2
+        H = members.T @ (members * weights[:, None])
+        H = H.toarray() if scipy.sparse.issparse(H) else H
+        ridge = (1e-12 * H.diagonal().max() + 1e-300) * np.eye(len(H))
+        move = np.linalg.solve(H + ridge, sums.moments - H @ self.centers)
+        return self.but(centers=self.centers + move)
+
+    def distance_to(self, other: Model) -> float:
+        """The longest move of a prototype."""
+        return float(np.sqrt(((self.centers - other.centers) ** 2).sum(axis=1).max()))
+
+
+def block_sums(operands: kernels.Operands, block: Array, weights: Array | None = None) -> Sums:
+    weights = frozen(() if weights is None else weights, block.dtype)
+    return Sums(*kernels.pass_sums(frozen(block), weights, _frozen(operands)))
+
+
+def block_masses(operands: kernels.Operands, block: Array) -> MassBlock:
+    """Masses are float64 whatever the objects are, as is every other method's."""
+    return MassBlock(kernels.masses(frozen(block, np.float64), _frozen(operands))[0])
+
+
+def best_fits(model: Model, values: Array) -> tuple[Array, Array]:
+    """Each object's least cost |A|^α d², and its largest mass, among the sets other than ∅."""
+    operands = _frozen(model.but(delta=np.inf).operands())
+    size = max(1, SLICE_VALUES // len(model.family))
+    costs, masses = np.empty((2, len(values)))
+    for start in range(0, len(values), size):
+        rows = slice(start, start + size)
+        mass, costs[rows] = kernels.masses(frozen(values[rows]), operands)
+        masses[rows] = mass.max(axis=1)
+    return costs, masses
+
+
+def _frozen(operands: kernels.Operands) -> kernels.Operands:
+    return operands._make(frozen(x) if isinstance(x, np.ndarray) else x for x in operands)
