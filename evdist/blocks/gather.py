@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -56,10 +56,12 @@ def as_lazy_as(blocks: Blocks, like: Blocks) -> Blocks:
     return replace(blocks, lazy=like.lazy, uploaded=blocks.lazy or blocks.uploaded)
 
 
-def repeated(single: Blocks, like: Blocks) -> Blocks:
-    """One block, computed once, to be mapped beside each block of ``like``."""
-    pinned = single._pinned("shared")
-    return replace(pinned, tasks=pinned.tasks * len(like.tasks), known_lengths=None)
+def reused(blocks: Blocks, numbers: Iterable[int] | None = None) -> Blocks:
+    """Blocks that are computed once, however often they are used: all, or those listed."""
+    pinned = blocks._pinned("reused")
+    if numbers is None:
+        return pinned
+    return replace(pinned, tasks=tuple(pinned.tasks[k] for k in numbers), known_lengths=None)
 
 
 def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
@@ -73,8 +75,8 @@ def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
 def exchange(requests: Blocks, holders: Blocks, answer: Callable[..., Parcel]) -> Blocks:
     """Send parcels to ``holders``, and bring back to each block the answers to its rows.
 
-    ``answer(holder, *columns)`` returns arrays with a row for each request. The answers arrive
-    in the order of the holders.
+    ``answer(holder, *columns)`` returns arrays with a row for each answer, the first of which
+    says which request it is for. The other arrays come back, in the order of the holders.
     """
     asking, askers = requests.as_graph("request")
     holding, servers = holders.as_graph("holder")
@@ -103,9 +105,9 @@ def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tup
     source, positions = near(source, positions), near(positions, source)
     if source.n_rows * source.width <= SHARED_VALUES:
         whole = source.align([source.n_rows])
-        return repeated(whole.persist() if keep else whole, positions), positions
+        return reused(whole.persist() if keep else whole, [0] * len(positions.tasks)), positions
     edges = np.cumsum([0, *source.lengths])
-    distinct = positions.map(partial(np.unique, return_inverse=True))._pinned("distinct")
+    distinct = reused(positions.map(partial(np.unique, return_inverse=True)))
     answers = exchange(distinct.field(0).map(partial(_requests, edges)), source, _rows_at)
     tables, places = answers.field(0), distinct.field(1, width=positions.width)
     if keep:
@@ -154,7 +156,8 @@ def _signed(parcel: Parcel, sender: int) -> Parcel:
 
 
 def _reply(answer: Callable[..., Parcel], holder: Any, parcel: Parcel) -> Parcel:
-    return parcel[1], *answer(holder, *parcel[2:])
+    requests, *columns = answer(holder, *parcel[2:])
+    return parcel[1][requests], *columns
 
 
 def _requests(edges: Array, positions: Array) -> Parcel:
@@ -163,4 +166,4 @@ def _requests(edges: Array, positions: Array) -> Parcel:
 
 
 def _rows_at(block: Array, rows: Array) -> Parcel:
-    return (block.take(rows, axis=0),)
+    return np.arange(len(rows)), block.take(rows, axis=0)

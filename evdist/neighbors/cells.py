@@ -49,6 +49,10 @@ class Cells(NamedTuple):
     def count(self) -> int:
         return int(self.firsts[-1])
 
+    @property
+    def n_shards(self) -> int:
+        return len(self.shards) - 1
+
     def route(self, points: Array, ids: Array, n_cells: int, manhattan: bool) -> Array:
         """The cells of each point, nearest first, and −1 for none. New objects have the id −1."""
         dtype = np.min_scalar_type(-self.count)

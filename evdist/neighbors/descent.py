@@ -20,7 +20,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def join_cell(
-    points: Array, ids: Array, n_neighbors: int, manhattan: bool, seed: int, forced: bool
+    n_neighbors: int, manhattan: bool, seed: int, forced: bool, points: Array, ids: Array
 ) -> Nearest:
     """Search exactly for a few objects. That shows which way is faster, and checks the other."""
     tree, n_points = exact.plant(points), len(points)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from evdist.blocks.core import Blocks
-from evdist.blocks.gather import Kept
+from evdist.blocks.gather import Kept, reused
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table, read_rows, read_table
 from evdist.blocks.records import storable
@@ -89,7 +89,7 @@ class NeighborGraph:
             kept = found.persist() if found.lazy else found.in_memory()
             found = replace(kept, known_lengths=found.known_lengths)  # these blocks are pairs
         else:
-            found = found._pinned("neighbors")
+            found = reused(found)
         self._distances, self._ids = (found.field(k, width=found.width) for k in range(2))
 
     @property

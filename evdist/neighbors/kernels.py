@@ -18,7 +18,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic, register_jitable
 
 from evdist.compiled.jit import Array, kernel
-from evdist.compiled.packs import aligned_zeros, lanes, load, maximum, splat, store
+from evdist.compiled.packs import aligned_zeros, lanes, load, maximum, prefetch, splat, store
 
 NOBODY = np.iinfo(np.int64).max
 
@@ -236,6 +236,13 @@ def visit_cells(
             for column in range(points.shape[1]):
                 tile[np.uintp(column * step + lane)] = queries[np.uintp(row), column]
 
+        for row in rows[first + count : first + count + step]:  # the next pack's, from anywhere
+            for column in range(0, points.shape[1], step):
+                prefetch(queries, row * points.shape[1] + column)
+            prefetch(costs, (row + 1) * n_neighbors - 1)
+            prefetch(ids, (row + 1) * n_neighbors - 1)
+            prefetch(own_ids, row)
+
         waiting[0], n_waiting = roots[first], 1
         while n_waiting:
             n_waiting -= 1
@@ -253,11 +260,8 @@ def visit_cells(
                 stop = min(stop, start + n_neighbors + 1)
             n_pairs += (stop - start) * count
             for at in range(start, stop, 4):
-                four, limit, hits = (
-                    _four_costs(tile, points, at, stop - 1, manhattan),
-                    load(limits, 0),
-                    0,
-                )
+                four = _four_costs(tile, points, at, stop - 1, manhattan)
+                limit, hits = load(limits, 0), 0
                 for part in range(4):
                     store(found, part * step, four[part])
                     hits |= _lanes_within(four[part], limit) << (part * step)

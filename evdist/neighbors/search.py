@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,14 +10,16 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from dask.task_spec import DataNode
 
 from evdist.blocks.core import BLOCK_ROWS, Blocks, block_rows, cut, join
-from evdist.blocks.gather import Parcel, as_lazy_as, exchange, near, repeated, shuffle
+from evdist.blocks.gather import Parcel, as_lazy_as, exchange, near, reused, shuffle
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.descent import join_cell
-from evdist.neighbors.kernels import Forest, Nearest
+from evdist.neighbors.kernels import Nearest
+from evdist.neighbors.shard import Queries, Shard, best_of, improved
 
 # The most neighbours that one task finds.
 TASK_NEIGHBORS = 2**21
@@ -35,49 +38,35 @@ class Shards:
     @classmethod
     def fill(cls, cells: Cells, points: Blocks, manhattan: bool) -> Shards:
         """Send every point to its cells, and keep them there."""
-        n_shards, width = len(cells.shards) - 1, points.width
-        points = points.align(cut(points.n_rows, shard_rows(width) // (1 + (n_shards == 1)) + 1))
+        points = points.align(cut(points.n_rows, _task_rows(cells, cells.copies)))
         parcels = points.map(partial(_to_cells, cells, manhattan), points.positions())
-        shards = shuffle(parcels, n_shards).map(partial(_by_cell, cells.count)).persist()
+        shards = shuffle(parcels, cells.n_shards).map(partial(_by_cell, cells.count)).persist()
         sizes = replace(shards, known_lengths=None).field(2).reduce(np.asarray)
         lengths = tuple(np.add.reduceat(sizes, cells.shards[:-1]).tolist())
         shards = replace(shards, known_lengths=lengths)
-        return cls(cells, sizes, shards.field(0, width=width), shards.field(1), manhattan)
+        return cls(cells, sizes, shards.field(0, width=points.width), shards.field(1), manhattan)
 
-    def query(self, points: Blocks, n_neighbors: int, ids: Blocks | None = None) -> Blocks:
+    def query(self, points: Blocks, n_neighbors: int) -> Blocks:
         """Blocks of costs and ids, cut as suits the search unless their lengths are unknown."""
-        single = len(self.cells.shards) == 2
         if points.known_lengths is not None:
-            # One shard is shared by all the tasks, which can then be small and many.
-            size = (
-                min(BLOCK_ROWS, 2**18 // points.width + 1) if single else shard_rows(points.width)
-            )
-            points = points.align(cut(points.n_rows, min(size, TASK_NEIGHBORS // n_neighbors + 1)))
-        own = [] if ids is None else [ids.align(points.lengths)]
-        routed = points.map(partial(_routed, self.cells, self.manhattan), *own, width=n_neighbors)
-        forests, repeats = self._each(_plant, points), self.cells.copies > 1
-        search = partial(_search, n_neighbors, self.manhattan, repeats)
-        if single:
-            found = routed.map(partial(_searched_whole, search), repeated(forests, routed))
-        else:
-            requests = routed.map(partial(_to_shards, self.cells))
-            found = exchange(requests, forests, partial(_answer, search))
-            found = found.map(partial(_best, repeats))
-        return as_lazy_as(found, points)
+            points = points.align(cut(points.n_rows, _task_rows(self.cells, n_neighbors)))
+        begin = partial(Queries.begin, self.cells, self.manhattan, n_neighbors)
+        queries, shards = points.map(begin, width=n_neighbors), self._planted(points)
+        if self.cells.n_shards == 1:
+            queries = queries.map(_searched_in, reused(shards, [0] * len(queries.tasks)))
+        return as_lazy_as(self._completed(queries, shards).field(1, width=n_neighbors), points)
 
     def graph(self, n_rows: int, n_neighbors: int, seed: int, forced: bool) -> Blocks:
         """Blocks of costs and ids of each object's nearest others, in the objects' first order."""
-        shards = replace(self, points=self.points.upload(), ids=self.ids.upload())
-        if self.cells.copies > 1 or forced:
-            within = partial(join_cell, n_neighbors=n_neighbors, manhattan=self.manhattan)
-            found = shards._each(
-                partial(_join, partial(within, seed=seed, forced=forced)), shards.points
-            )
+        uploaded = replace(self, points=self.points.upload(), ids=self.ids.upload())
+        repeats = self.cells.copies > 1
+        if repeats or forced:
+            within = partial(join_cell, n_neighbors, self.manhattan, seed, forced)
+            found = uploaded._each(partial(_joined_by_cell, within), uploaded.points)
         else:
-            nearest = shards.query(shards.points, n_neighbors, shards.ids)
-            found = nearest.map(_with_ids, shards.ids.align(nearest.lengths))
+            found = uploaded._own_queries(n_neighbors)
         arrived = _in_first_order(found, n_rows, block_rows(n_neighbors))
-        return arrived.map(partial(_best, self.cells.copies > 1), width=n_neighbors)
+        return arrived.map(partial(best_of, repeats), width=n_neighbors)
 
     def pick(self, ids: Array) -> Array:
         """The points with these ascending ids."""
@@ -86,16 +75,46 @@ class Shards:
 
     def apply(self, function: Callable[[Array], Array], n_rows: int, size: int) -> Blocks:
         """A value for each point, in the objects' first order and in blocks of ``size``."""
-        found = self.points.upload().map(partial(_applied, function), self.ids.upload())
+        lengths = cut(self.ids.n_rows, BLOCK_ROWS)
+        points, ids = (rows.upload().align(lengths) for rows in (self.points, self.ids))
+        found = points.map(partial(_applied, function), ids)
         return _in_first_order(found, n_rows, size).map(_placed, width=1)
 
+    @property
+    def _runs(self) -> list[tuple[int, Array]]:
+        """Each shard's first cell, and the sizes of its cells."""
+        return [(start, self.sizes[start:stop]) for start, stop in pairwise(self.cells.shards)]
+
     def _each(self, function: Callable[..., Any], meeting: Blocks) -> Blocks:
-        """Map ``function(points, ids, (first cell, sizes))`` over the shards."""
-        runs = [(start, self.sizes[start:stop]) for start, stop in pairwise(self.cells.shards)]
-        lengths = [int(sizes.sum()) for _, sizes in runs]
+        """Map ``function(points, ids, run)`` over the shards."""
+        lengths = [int(sizes.sum()) for _, sizes in self._runs]
         points, ids = (near(rows, meeting).align(lengths) for rows in (self.points, self.ids))
-        described = Blocks.from_ranges(lambda k, _: runs[k], [1] * len(runs), width=1, lazy=False)
-        return points.map(function, ids, described)
+        return points.map(function, ids, _listed(self._runs))
+
+    def _planted(self, meeting: Blocks) -> Blocks:
+        shards = self._each(partial(Shard.plant, self.manhattan, self.cells.copies > 1), meeting)
+        return reused(shards)
+
+    def _own_queries(self, n_neighbors: int) -> Blocks:
+        """Objects search their own shard first. That spares the others most of their work."""
+        numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors)
+        for number, (_, sizes) in enumerate(self._runs):
+            edges = np.linspace(0, sizes.sum(), math.ceil(sizes.sum() / size) + 1).astype(int)
+            pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
+            numbers += [number] * (len(edges) - 1)
+        shards = self._planted(self.points)
+        begin = partial(_begun_at_home, self.cells, n_neighbors)
+        queries = reused(shards, numbers).map(begin, _listed(pieces), width=n_neighbors)
+        return self._completed(queries, shards).map(_flattened)
+
+    def _completed(self, queries: Blocks, shards: Blocks) -> Blocks:
+        """Visit the cells that remain. Gives blocks of the queries' ids and their ``Nearest``."""
+        if self.cells.n_shards == 1:
+            return queries.map(Queries.findings)
+        queries = reused(queries)
+        requests = queries.map(partial(Queries.requests, cells=self.cells))
+        answers = exchange(requests, shards, partial(_answer, queries.width))
+        return queries.map(partial(improved, self.cells.copies > 1), answers)
 
 
 def scan(
@@ -115,7 +134,17 @@ def _scan(
 
 def _best_of_scans(parts: Sequence[Nearest]) -> Nearest:
     rows = np.tile(np.arange(len(parts[0][0])), len(parts))
-    return _best(True, (rows, *join(parts)))
+    return best_of(True, (rows, *join(parts)))
+
+
+def _task_rows(cells: Cells, n_neighbors: int) -> int:
+    """Tasks that share one shard exchange nothing, so they can be small and many."""
+    rows = shard_rows(cells.centers.shape[1] * (16 if cells.n_shards == 1 else 1))
+    return min(rows, TASK_NEIGHBORS // n_neighbors + 1)
+
+
+def _listed(items: Sequence[Any]) -> Blocks:
+    return Blocks(tuple(DataNode(None, item) for item in items))
 
 
 def _to_cells(cells: Cells, manhattan: bool, points: Array, positions: range) -> Parcel:
@@ -127,59 +156,32 @@ def _to_cells(cells: Cells, manhattan: bool, points: Array, positions: range) ->
 
 def _by_cell(n_cells: int, arrived: Parcel) -> Parcel:
     points, ids, homes = arrived
-    # Any order within a cell would do, but a tree's puts like objects together for the search.
-    order = exact.plant(points).ids if n_cells == 1 else np.argsort(homes, kind="stable")
+    order = np.argsort(homes, kind="stable")
     return points.take(order, axis=0), ids[order], np.bincount(homes, minlength=n_cells)
 
 
-def _plant(points: Array, ids: Array, run: tuple[int, Array]) -> tuple[Forest, int, int]:
-    first, sizes = run
-    return exact.plant(points, ids, sizes), first, first + len(sizes)
+def _searched_in(queries: Queries, shard: Shard) -> Queries:
+    return shard.search(queries)
 
 
-def _routed(cells: Cells, manhattan: bool, points: Array, ids: Array | None = None) -> Parcel:
-    ids = np.full(len(points), -1) if ids is None else ids
-    return points, ids, cells.route(points, ids, cells.probes, manhattan)
+def _answer(n_neighbors: int, shard: Shard, *requests: Array) -> Parcel:
+    return shard.answer(n_neighbors, *requests)
 
 
-def _to_shards(cells: Cells, routed: Parcel) -> Parcel:
-    """One request for each query and each shard that has any of its cells."""
-    shards = np.sort(cells.shard_of(routed[2]), axis=1)
-    new = np.diff(shards, axis=1, prepend=-1) > 0
-    rows = np.nonzero(new)[0]
-    return shards[new], rows, *(column.take(rows, axis=0) for column in routed)
+def _begun_at_home(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:
+    points, ids = shard.forest.points[rows], shard.forest.ids[rows]
+    return shard.search(Queries.begin(cells, shard.manhattan, n_neighbors, points, ids))
 
 
-def _search(
-    n_neighbors: int, manhattan: bool, repeats: bool, shard: tuple[Forest, int, int], routed: Parcel
-) -> Nearest:
-    (forest, first, stop), (points, ids, routes) = shard, routed
-    nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
-    here = (routes >= first) & (routes < stop)
-    rows, roots = np.nonzero(here)[0], routes[here].astype(np.int64) - first
-    # Each query's nearest cell goes first: what it finds there prunes the others.
-    leading = np.diff(rows, prepend=-1) > 0
-    for turn in (leading, ~leading):
-        visits = rows[turn], roots[turn]
-        exact.visit(forest, points, ids, *visits, nearest, manhattan=manhattan, repeats=repeats)
-    return nearest
-
-
-def _searched_whole(search: partial[Nearest], routed: Parcel, shard: object) -> Nearest:
-    return search(shard, routed)
-
-
-def _answer(search: partial[Nearest], shard: object, rows: Array, *routed: Array) -> Parcel:
-    return rows, *search(shard, routed)
-
-
-def _join(within: partial[Nearest], points: Array, ids: Array, run: tuple[int, Array]) -> Parcel:
+def _joined_by_cell(
+    within: Callable[[Array, Array], Nearest], points: Array, ids: Array, run: tuple[int, Array]
+) -> Parcel:
     cells = [slice(*bounds) for bounds in pairwise(np.cumsum([0, *run[1]]))]
     return ids, *join([within(points[cell], ids[cell]) for cell in cells])
 
 
-def _with_ids(nearest: Nearest, ids: Array) -> Parcel:
-    return ids, *nearest
+def _flattened(findings: tuple[Array, Nearest]) -> Parcel:
+    return findings[0], *findings[1]
 
 
 def _picked(wanted: Array, ids: Array, points: Array) -> Parcel:
@@ -207,14 +209,3 @@ def _in_first_order(found: Blocks, n_rows: int, size: int) -> Blocks:
 
 def _to_rows(size: int, found: Parcel) -> Parcel:
     return *np.divmod(found[0], size), *found[1:]
-
-
-def _best(repeats: bool, answers: Parcel) -> Nearest:
-    """Merge ordered lists of neighbours, of which every row has at least one."""
-    rows, costs, ids = answers
-    chosen = np.empty(rows.max(initial=-1) + 1, np.int64)
-    chosen[rows] = np.arange(len(rows))
-    nearest = Nearest(costs.take(chosen, axis=0), ids.take(chosen, axis=0))
-    rest = np.flatnonzero(chosen[rows] != np.arange(len(rows)))
-    exact.merge_into(nearest, rows[rest], costs[rest], ids[rest], repeats=repeats)
-    return nearest

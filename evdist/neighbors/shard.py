@@ -1,0 +1,104 @@
+"""A block of queries, a shard of cells, and what passes between the two."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.compiled.jit import Array
+from evdist.neighbors import exact
+from evdist.neighbors.cells import Cells
+from evdist.neighbors.kernels import NOBODY, Forest, Nearest
+
+
+class Queries(NamedTuple):
+    """Points, the cells that they have yet to visit, and what they have found so far."""
+
+    points: Array  # (q, d)
+    ids: Array  # (q,) −1 for a new object
+    routes: Array  # (q, probes) −1 for none
+    nearest: Nearest
+
+    @classmethod
+    def begin(
+        cls,
+        cells: Cells,
+        manhattan: bool,
+        n_neighbors: int,
+        points: Array,
+        ids: Array | None = None,
+    ) -> Queries:
+        ids = np.full(len(points), -1) if ids is None else ids
+        routes = cells.route(points, ids, cells.probes, manhattan)
+        return cls(points, ids, routes, exact.nothing_found(len(points), n_neighbors, points.dtype))
+
+    def requests(self, cells: Cells) -> tuple[Array, ...]:
+        """One for each query and each shard that has any of its cells, with the cost to beat."""
+        shards = np.sort(cells.shard_of(self.routes), axis=1)
+        new = np.diff(shards, axis=1, prepend=np.int32(-1)) > 0
+        rows = np.nonzero(new)[0]
+        columns = self.points, self.ids, self.routes, self.nearest.costs[:, -1]
+        return shards[new], rows, *(column.take(rows, axis=0) for column in columns)
+
+    def findings(self) -> tuple[Array, Nearest]:
+        return self.ids, self.nearest
+
+
+class Shard(NamedTuple):
+    """The trees of the cells ``first`` to ``stop``. With ``repeats``, cells share objects."""
+
+    forest: Forest
+    first: int
+    stop: int
+    manhattan: bool
+    repeats: bool
+
+    @classmethod
+    def plant(
+        cls, manhattan: bool, repeats: bool, points: Array, ids: Array, run: tuple[int, Array]
+    ) -> Shard:
+        first, sizes = run
+        return cls(exact.plant(points, ids, sizes), first, first + len(sizes), manhattan, repeats)
+
+    def search(self, queries: Queries) -> Queries:
+        """Visit those of the queries' cells that are here. This changes ``queries.nearest``."""
+        points, ids, routes, nearest = queries
+        here = (routes >= self.first) & (routes < self.stop)
+        rows, roots = np.nonzero(here)[0], routes[here].astype(np.int64) - self.first
+        # Each query's nearest cell goes first: what it finds there prunes the others.
+        leading = np.diff(rows, prepend=-1) > 0
+        for turn in (leading, ~leading):
+            visits = points, ids, rows[turn], roots[turn], nearest
+            exact.visit(self.forest, *visits, manhattan=self.manhattan, repeats=self.repeats)
+        return queries._replace(routes=np.where(here, -1, routes))
+
+    def answer(
+        self, n_neighbors: int, rows: Array, points: Array, ids: Array, routes: Array, bounds: Array
+    ) -> tuple[Array, ...]:
+        """For each neighbour within its request's bound: that request, its row, a cost and an id."""
+        nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
+        nearest.costs[:] = bounds[:, None]
+        self.search(Queries(points, ids, routes, nearest))
+        found = nearest.ids != NOBODY
+        requests = np.nonzero(found)[0]
+        return requests, rows[requests], nearest.costs[found], nearest.ids[found]
+
+
+def improved(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, Nearest]:
+    """The findings of queries, with the shards' answers taken in."""
+    rows, costs, ids = answers
+    nearest = Nearest(*(array.copy() for array in queries.nearest))
+    exact.merge_into(nearest, rows, costs[:, None], ids[:, None], repeats=repeats)
+    return queries.ids, nearest
+
+
+def best_of(repeats: bool, lists: tuple[Array, ...]) -> Nearest:
+    """Merge ordered lists of neighbours, of which every row has at least one."""
+    rows, costs, ids = lists
+    chosen = np.empty(rows.max(initial=-1) + 1, np.int64)
+    chosen[rows] = np.arange(len(rows))
+    nearest = Nearest(costs.take(chosen, axis=0), ids.take(chosen, axis=0))
+    rest = np.flatnonzero(chosen[rows] != np.arange(len(rows)))
+    exact.merge_into(nearest, rows[rest], costs[rest], ids[rest], repeats=repeats)
+    return nearest
