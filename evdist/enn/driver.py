@@ -88,14 +88,10 @@ def start(values: Array, class_weights: Array, n_prototypes: int, seed: int) -> 
     deviations = values - np.average(values, axis=0, weights=weights)
     variance = np.average((deviations**2).sum(axis=1), weights=weights) or 1.0
 
-    centers = coarse(sample_kmeans(values, weights, n_prototypes, seed))
-    cells = pairwise_distances_argmin(values, centers)
-    held = np.zeros((n_prototypes, class_weights.shape[1]))
-    np.add.at(held, cells, class_weights)
+    centers, held, squares = _cells(values, class_weights, n_prototypes, seed)
     total = held.sum(axis=1)
     filled = total > 0
-    squares = weights * ((values - centers[cells]) ** 2).sum(axis=1)
-    spread = np.bincount(cells, squares, n_prototypes) / np.where(filled, total, 1)
+    spread = squares / np.where(filled, total, 1)
     # A cell of one object has no spread, so the gap to the next cell counts too.
     gaps = cdist(centers, centers[filled], "sqeuclidean") / 4
     gap = gaps.min(axis=1, where=(gaps > 0) & filled[:, None], initial=variance)
@@ -106,6 +102,33 @@ def start(values: Array, class_weights: Array, n_prototypes: int, seed: int) -> 
     memberships = held / held.sum(axis=1, keepdims=True)
     network = Network(origin + centers, np.full(n_prototypes, 0.5), gamma, memberships)
     return Chart(network, least_gamma)
+
+
+def _cells(values: Array, class_weights: Array, count: int, seed: int) -> tuple[Array, ...]:
+    """The cells' centres, their weights by class, and their weighted sums of squared distances.
+
+    A class too light to be the majority of an average cell would be overlooked by k-means, and
+    then by training. Up to half of the cells go to such classes, one each.
+    """
+    totals = class_weights.sum(axis=0)
+    light = [q for q in np.argsort(-totals) if 0 < totals[q] < totals.sum() / count / 2]
+    light = light[: count // 2]
+    own = class_weights[:, light].T
+    means = own @ values / totals[light, None]
+    others = class_weights.copy()
+    others[:, light] = 0
+    weights = others.sum(axis=1)
+    common = sample_kmeans(values, weights, count - len(light), seed)
+    centers = coarse(np.vstack([means, common]))
+
+    cells = len(light) + pairwise_distances_argmin(values, centers[len(light) :])
+    held = np.zeros((count, len(totals)))
+    np.add.at(held, cells, others)
+    squares = np.bincount(cells, weights * ((values - centers[cells]) ** 2).sum(axis=1), count)
+    for cell, q in enumerate(light):
+        held[cell, q] = totals[q]
+        squares[cell] = own[cell] @ ((values - centers[cell]) ** 2).sum(axis=1)
+    return centers, held, coarse(squares)
 
 
 def _count_prototypes(examples: Examples, wanted: int | str) -> int:
