@@ -7,13 +7,13 @@ import numpy as np
 
 from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks import lbfgs
 from evdist.blocks.core import Blocks
 from evdist.blocks.gather import gather_rows, near
 from evdist.blocks.iteration import Outcome, iterate
 from evdist.blocks.progress import Progress
 from evdist.compiled.jit import Array
 from evdist.eknn.evidence import Evidence, SimpleEvidence, SoftEvidence
-from evdist.enn import lbfgs
 
 
 def tabulate(labels: MassRows) -> tuple[Evidence, Blocks]:
