@@ -21,7 +21,14 @@ def choose_d0(dissimilarities: Array, n_clusters: int, given: float | None) -> f
             f"All {len(dissimilarities):,} dissimilarities that were sampled are {found}: there "
             "is nothing to tell clusters by."
         )
-    return float(np.quantile(telling, min(0.9, 2 / n_clusters)) if given is None else given)
+    if given is None:
+        return float(np.quantile(telling, min(0.9, 2 / n_clusters)))
+    if given > 1000 * telling.max():
+        raise ValueError(
+            f"d0={given:g} is so far above the dissimilarities, which reach {telling.max():g}, "
+            "that all objects look alike. Give it in their units, or use 'auto'."
+        )
+    return given
 
 
 def outlier_share(mass: Array, family: Family) -> float:

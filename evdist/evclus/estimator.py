@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -56,8 +56,9 @@ class EVCLUS(Clusterer):
         confused, and fits again.
     init : Masses or array of shape (n, f), optional
         Starting masses, for a single run. ``Masses`` may have other focal sets.
-    n_init : int
-        Random starts, without ``init``. The one of least stress is kept.
+    n_init : int or "auto"
+        Random starts, without ``init``; the one of least stress is kept. ``"auto"`` is 5, or 1 for
+        more than 10⁷ given pairs.
     max_iter : int
         The most sweeps in a run.
     tol : float or "auto"
@@ -107,7 +108,7 @@ class EVCLUS(Clusterer):
         "d0": [POSITIVE, AUTO],
         "focal_sets": [StrOptions({"simple", "informative", "pairs", "full"}), "array-like"],
         "init": [None, Masses, "array-like"],
-        "n_init": [COUNT],
+        "n_init": [COUNT, AUTO],
         "max_iter": [COUNT],
         "tol": [NOT_NEGATIVE, AUTO],
         "random_state": RANDOM_STATE,
@@ -123,7 +124,7 @@ class EVCLUS(Clusterer):
         d0: float | str = "auto",
         focal_sets: Any = "simple",
         init: Any = None,
-        n_init: int = 5,
+        n_init: int | str = "auto",
         max_iter: int = 500,
         tol: float | str = "auto",
         random_state: Any = None,
@@ -168,10 +169,12 @@ class EVCLUS(Clusterer):
         self.n_iter_ = fit.outcome.n_iter
         self._remember_partition(CredalPartition._of(fit.rows, settle=False))
         fit.outcome.warn_unless_converged("EVCLUS")
-        if self.d0 == "auto" and fit.outlier_share > MANY_OUTLIERS:
+        if fit.outlier_share > (MANY_OUTLIERS if self.d0 == "auto" else 0.5):
+            remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
             warnings.warn(
                 f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are "
-                f"ordinary ones, raise n_clusters, or set a d0 above the automatic {self.d0_:.3g}.",
+                f"ordinary ones, {remedy}, or set a d0 above {self.d0_:.3g}.",
+                ConvergenceWarning,
                 stacklevel=2,
             )
         return self
@@ -193,8 +196,7 @@ class EVCLUS(Clusterer):
                 "with a column for each fitted object."
             )
         objects = self._read(X)
-        # The columns are checked apart from the values, which need not be numbers.
-        self._read_new(pd.DataFrame(columns=objects.table.names or range(objects.table.n_columns)))
+        self._check_columns(objects.table)
         return CredalPartition._of(placed(objects, self._panel, self._family, scale))
 
     def predict(self, X: Any, *, partners: Any = None) -> Any:
@@ -221,21 +223,37 @@ class EVCLUS(Clusterer):
                 "sampled dissimilarities, pass partners too."
             )
         n_partners = None if self.n_partners == "all" else int(self.n_partners)
-        fit, panel, pool = fit_pool(objects, n_partners, self._settings(shape[0], 1e-6, progress))
+        settings = self._settings(shape[0], progress, auto_n_init=5, auto_tol=1e-6)
+        self._warn_if_few(n_partners or shape[0], shape[0], per_cluster=1.5)
+        fit, panel, pool = fit_pool(objects, n_partners, settings)
         self._remember_columns(objects.table)
         self._panel, self._mass, self.pool_ = panel, None, pool
         return fit
 
     def _fit_given_pairs(self, X: Any, partners: Any, progress: Progress) -> Fit:
         known = read_pairs(X, partners)
-        fit, mass = fit_general(known, self._settings(known.blocks.n_rows, 1e-4, progress))
+        n_rows, n_init = known.blocks.n_rows, 5 if known.count <= 10**7 else 1
+        settings = self._settings(n_rows, progress, auto_n_init=n_init, auto_tol=1e-4)
+        self._warn_if_few(known.count / n_rows, n_rows, per_cluster=4)
+        fit, mass = fit_general(known, settings)
         self._mass = mass if known.blocks.lazy else mass.compute()
         self._panel = self.pool_ = None
-        self.n_features_in_ = known.blocks.n_rows
+        self.n_features_in_ = n_rows
         self.__dict__.pop("feature_names_in_", None)
         return fit
 
-    def _settings(self, n_rows: int, auto_tol: float, progress: Progress) -> Settings:
+    def _warn_if_few(self, n_partners: float, n_rows: int, per_cluster: float) -> None:
+        if n_partners < (needed := min(int(per_cluster * self.n_clusters), n_rows - 1)):
+            warnings.warn(
+                f"{n_partners:.3g} partners an object are too few to tell {self.n_clusters} "
+                f"clusters apart reliably: use at least {needed}.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def _settings(
+        self, n_rows: int, progress: Progress, *, auto_n_init: int, auto_tol: float
+    ) -> Settings:
         if n_rows < max(self.n_clusters, 2):
             raise ValueError(
                 f"X has {n_rows} sample(s), and n_clusters={self.n_clusters} needs at least "
@@ -252,7 +270,7 @@ class EVCLUS(Clusterer):
             isinstance(self.focal_sets, str) and self.focal_sets == "informative",
             None if self.d0 == "auto" else float(self.d0),
             None if self.init is None else _read_init(self.init, family, n_rows),
-            self.n_init,
+            auto_n_init if self.n_init == "auto" else int(self.n_init),
             self.max_iter,
             auto_tol if self.tol == "auto" else float(self.tol),
             make_seed(self.random_state),

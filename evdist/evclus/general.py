@@ -82,8 +82,7 @@ class GivenPairs:
     ) -> Blocks:
         """Map ``work`` over the blocks, each with the plausibilities of all fitted objects."""
         plausibility = fitted.map(partial(_plausibility, meeting(family)))
-        table = _beside(self.pairs, plausibility).align([fitted.n_rows])._pinned("table")
-        shared = replace(table, tasks=table.tasks * len(self.pairs.tasks))
+        shared = _beside(self.pairs, plausibility).whole_for_each(self.pairs)
         function = partial(work, self.scale, widest_set(family))
         return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(family))
 

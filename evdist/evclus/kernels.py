@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
 from evdist.compiled.packs import (
     aligned_zeros,
     exp2,
@@ -48,7 +48,7 @@ def _padded(size: int) -> int:
     return -(-size // LANES) * LANES
 
 
-@inlined
+@inlined_loop
 def _to_similarities(values: Array, count: int, scale: Scale) -> None:
     """Transform the first ``count`` dissimilarities in place, and the rest of their last pack."""
     unit, offset = 1 / scale.d0, np.log2(scale.gain)
@@ -70,7 +70,7 @@ def similarities(dissimilarities: Array, scale: Scale) -> Array:
     return values[:count].reshape(dissimilarities.shape)
 
 
-@inlined
+@inlined_loop
 def _add_outer(gram: Array, columns: Array, row: int, sign: float) -> None:
     for k in range(len(gram)):
         factor = sign * columns[k, row]
@@ -78,7 +78,7 @@ def _add_outer(gram: Array, columns: Array, row: int, sign: float) -> None:
             gram[k, other] += factor * columns[other, row]
 
 
-@inlined
+@inlined_loop
 def _set_plausibility(columns: Array, row: int, mass: Array, meets: Array) -> None:
     for k in range(len(mass)):
         total = 0.0
@@ -87,7 +87,7 @@ def _set_plausibility(columns: Array, row: int, mass: Array, meets: Array) -> No
         columns[k, row] = total
 
 
-@inlined
+@inlined_loop
 def _overshoot(old: Array, mass: Array, beyond: float) -> None:
     for k in range(len(mass)):
         if mass[k] < old[k]:
@@ -138,7 +138,7 @@ def sweep_all_pairs(
     return mass, 2 * fall
 
 
-@inlined
+@inlined_loop
 def _gram_of_rows(rows: Array, count: int, gram: Array) -> None:
     width = len(gram)
     for k in range(0, width, 4):

@@ -81,8 +81,8 @@ class Precomputed:
 
 
 def read_objects(X: Any) -> Table:
-    """Take objects as they are: the items of a list or a series, or the rows of a table."""
-    if isinstance(X, list | tuple):
+    """Take objects as they are: the items of a sequence, or the rows of a table."""
+    if isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim > 2):
         X = np.fromiter(X, object, len(X))
     source = read_rows(X, "X")
     values = source.blocks.map(partial(_as_array, row_shape=source.row_shape))

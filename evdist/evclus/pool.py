@@ -153,7 +153,7 @@ def stress(similarity: Array, mass: Array, family: Family) -> float:
 
 def _off_diagonal_squares(scratch: Array) -> float:
     np.fill_diagonal(scratch, 0)
-    return max(float(np.vdot(scratch, scratch)), 1e-300)
+    return float(np.vdot(scratch, scratch))
 
 
 def _pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
 
 # As a share of the largest curvature. It gives a rank-deficient problem one answer.
 RIDGE = 1e-11
@@ -16,7 +16,7 @@ def workspace(n_sets: int) -> tuple[Array, Array]:
     return np.empty((n_sets + 4, n_sets)), np.empty(n_sets, np.uint32)
 
 
-@inlined
+@inlined_loop
 def objective(gram: Array, target: Array, mass: Array) -> float:
     """mᵀGm − 2bᵀm."""
     total = 0.0
@@ -29,7 +29,7 @@ def objective(gram: Array, target: Array, mass: Array) -> float:
     return total
 
 
-@inlined
+@inlined_loop
 def minimize(gram: Array, target: Array, mass: Array, work: Any) -> None:
     """Move ``mass`` to the least mᵀGm − 2bᵀm on the simplex. All zeros is a cold start.
 

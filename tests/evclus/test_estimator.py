@@ -76,6 +76,15 @@ def test_restarts_keep_the_least_stress(fit):
     assert last[0] >= last[1] >= last[2] < last[0]
 
 
+def test_too_few_partners_draw_a_warning(blobs, sampled):
+    X, _ = blobs(100)
+    with pytest.warns(ConvergenceWarning, match="3 partners .* too few .* at least 4"):
+        EVCLUS(3, n_partners=3, d0=20).fit(X)
+    D, J = sampled(X, 11)
+    with pytest.warns(ConvergenceWarning, match="11 partners .* too few .* at least 12"):
+        EVCLUS(3, metric="precomputed", d0=20, n_init=1).fit(D, partners=J)
+
+
 def unshared(a, b):
     return len(set(a) ^ set(b))
 
@@ -135,6 +144,7 @@ def with_value(array, value):
 @pytest.mark.parametrize(
     ("value", "message"), [(-1, "cannot be negative, but one .* is -1"), (np.nan, "NaN among")]
 )
+@pytest.mark.filterwarnings("ignore:.* too few")
 def test_bad_dissimilarities_are_named_in_every_input(value, message):
     bad, model = with_value(SQUARE, value), EVCLUS(2, metric="precomputed")
     for X in (bad, da.from_array(bad, 4), scipy.sparse.csr_array(bad)):
@@ -165,12 +175,14 @@ def test_bad_dissimilarities_are_named_in_every_input(value, message):
         (0 * POINTS, None, {"metric": "euclidean"}, "are zero"),
         (POINTS - POINTS[0], None, {"metric": "cosine"}, "'cosine' gives NaN"),
         (POINTS, NEXT, {"metric": "euclidean"}, "partners needs metric='precomputed'"),
+        (SQUARE[:, :3], NEXT, {"d0": 1e12}, "so far above the dissimilarities"),
         (SQUARE, None, {"n_clusters": 11}, "10 sample.* needs at least 11"),
         (SQUARE, None, {"init": np.ones((10, 3))}, "a column for each of the 4 focal sets"),
         (SQUARE, None, {"init": np.eye(4)}, "masses for 10 objects and 2 clusters"),
         (np.eye(20), None, {"n_clusters": 11, "focal_sets": "full"}, "at most 1,024 focal sets"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* too few")
 def test_bad_input_is_named_and_loses_nothing(X, partners, options, message):
     model = EVCLUS(2, metric="precomputed", random_state=0).fit(SQUARE)
     with pytest.raises(ValueError, match=message):
@@ -192,6 +204,7 @@ def test_new_objects_must_match_the_fit():
         model.predict(frame[["size", "word"]])
 
 
+@pytest.mark.filterwarnings("ignore:.* too few")
 def test_sizes_are_refused_before_they_are_allocated():
     with pytest.raises(ValueError, match="all pairs of 100,000 objects would take"):
         EVCLUS(n_partners="all").fit(np.zeros((100_000, 1)))

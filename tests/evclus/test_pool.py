@@ -75,6 +75,11 @@ def test_true_noise_stays_outlying_with_a_warning(blobs):
     np.testing.assert_array_equal(model.partition_.outliers(), np.arange(400) < 60)
 
 
+def test_a_d0_that_is_far_too_small_draws_a_warning(blobs):
+    with pytest.warns(UserWarning, match="outliers.*use d0='auto'"):
+        fit(blobs(100)[0], d0=0.01)
+
+
 def test_a_remote_object_is_an_outlier_with_the_nearest_label(blobs):
     model = fit(blobs(300)[0])
     remote = model.predict_mass(1000 * np.eye(3))
@@ -115,6 +120,7 @@ def test_every_input_gives_the_same_masses(n_partners, blobs, tmp_path):
             [tuple(row) for row in X],
             lambda a, b: sum((p - q) ** 2 for p, q in zip(a, b, strict=True)) ** 0.5,
         ),
+        (X[:, :, None], lambda a, b: np.linalg.norm(a - b)),
         (da.from_array(X, (50, 3)), lambda a, b: np.linalg.norm(a - b)),
     ]
     for given_as, metric in inputs:
@@ -150,6 +156,15 @@ def test_strings_keep_their_index_and_are_measured_sparingly():
     assert ari(labels, frame.label) > 0.95
     assert ari(frame.label, model.labels_.compute()) == 1
     assert calls[0] <= 500**2 + 3000 * 20
+
+
+def test_a_filtered_frame_keeps_its_rows(blobs):
+    X, labels = blobs(300)
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")).assign(row=range(300)), 3)
+    kept = frame[frame.row >= 150][list("abc")]
+    found = fit(kept).predict_mass(kept).to_frame().compute()
+    assert found.index.tolist() == list(range(150, 300))
+    assert ari(labels[150:], found.label) == 1
 
 
 @settings(max_examples=8)
