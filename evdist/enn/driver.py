@@ -10,12 +10,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances_argmin
 
+from evdist.blocks import lbfgs
 from evdist.blocks.iteration import Outcome, iterate
 from evdist.blocks.progress import Progress
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.blocks.seeding import sample_kmeans
 from evdist.compiled.jit import Array
-from evdist.enn import lbfgs
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
 

@@ -6,16 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.intake import read_weights
 from evdist.blocks.progress import Progress, Verbosity
 from evdist.blocks.sampling import make_seed
-from evdist.compiled.jit import Array, frozen
-from evdist.enn import driver, kernels
-from evdist.enn.examples import Examples
+from evdist.compiled.jit import Array
+from evdist.enn import driver
+from evdist.enn.examples import Examples, even_work
 from evdist.enn.network import Network
 from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
 
@@ -131,11 +129,16 @@ class ENNClassifier(Classifier):
     def _mass_rows(self, X: Any) -> MassRows:
         table = self._read_new(X)
         network = Network(self.prototypes_, self.alpha_, self.gamma_, self.memberships_)
-        # In float32 the masses of the classes would vanish, and tie, much nearer to the prototypes.
-        decode = partial(_masses, network.operands(np.dtype(np.float64)))
-        family = Family.singletons(len(self.classes_), whole=True)
-        return MassRows((table.finite(),), family, frame_of(self.classes_), table.index, decode)
+        values = table.values
+        if not values.lazy:
+            # With many prototypes, even one block of rows is worth sharing among threads.
+            finer = even_work(values.n_rows, values.width + len(self.alpha_))
+            if len(finer) > len(values.lengths):
+                values = values.align(finer)
+                table = replace(table, values=values, index=table.index.following(values))
+        family, frame = Family.singletons(len(self.classes_), whole=True), frame_of(self.classes_)
+        return MassRows((table.finite(),), family, frame, table.index, partial(_mass, network))
 
 
-def _masses(model: kernels.Operands, block: Array) -> MassBlock:
-    return MassBlock(kernels.masses(frozen(block, np.float64), model))
+def _mass(network: Network, block: Array) -> MassBlock:
+    return MassBlock(network.masses(block))

@@ -6,6 +6,7 @@ is summed over blocks here is either summed exactly or rounded far above its rou
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +17,7 @@ import pandas as pd
 
 from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks, add, block_rows, cut, join
+from evdist.blocks.core import BLOCK_VALUES, Blocks, add, cut, join
 from evdist.blocks.intake import Table
 from evdist.blocks.sampling import draw_sample
 from evdist.compiled.jit import Array, frozen
@@ -78,9 +79,8 @@ class Examples:
         )
         labels = _weighted(labels, coarse(weights / importance(labels)))
         values = self.values.take(positions).compute()
-        # Blocks of equal work, whatever the width, so that threads share them well.
         width = self.values.width + n_prototypes
-        lengths = cut(len(values), max(block_rows(width) // STRIP, 1) * STRIP)
+        lengths = even_work(len(values), width)
         return replace(
             self,
             values=replace(Blocks.from_memory(values, lengths), width=width),
@@ -99,6 +99,12 @@ class Examples:
         part = self.values.reduce(first, self.labels, self.values.positions(), merge=merge)
         error, gradient = add([part.sums, sums(*part.rest)])
         return error * GRAIN, gradient * GRAIN
+
+
+def even_work(n_rows: int, width: int) -> tuple[int, ...]:
+    """Cut rows whose work goes by ``width`` into 1, 2, 4, 8 or 16 blocks, for threads to share."""
+    count = 2 ** min((n_rows * width // BLOCK_VALUES // 2).bit_length(), 4)
+    return cut(n_rows, max(math.ceil(n_rows / count / STRIP), 1) * STRIP)
 
 
 def coarse(values: Array) -> Array:

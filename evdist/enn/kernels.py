@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
 from evdist.compiled.packs import (
     aligned_zeros,
     exp2,
@@ -67,7 +67,7 @@ def _odds(
             store(odds, at, 1 / (exp2(exponent) - 1))
 
 
-@inlined
+@inlined_loop
 def _combine(odds: Array, memberships: Array, plausibility: Array, ignorance: Array) -> None:
     """Fill in pl(ω_q) and m(Ω)."""
     n_prototypes, n_classes = memberships.shape
@@ -102,7 +102,7 @@ def _combine(odds: Array, memberships: Array, plausibility: Array, ignorance: Ar
             store(plausibility, at, load(plausibility, at) * share)
 
 
-@inlined
+@inlined_loop
 def _errors(
     labels: Labels, first: int, plausibility: Array, ignorance: Array, weights: Array, pulls: Array
 ) -> float:
@@ -151,7 +151,7 @@ def _errors(
     return error + lane_sum(norms)
 
 
-@inlined
+@inlined_loop
 def _back_propagate(
     pulls: Array, squares: Array, model: Operands, odds: Array, scratch: Array, sums: Array
 ) -> None:
@@ -188,7 +188,7 @@ def _back_propagate(
         sums[i, 1] += lane_sum(by_gamma)
 
 
-@inlined
+@inlined_loop
 def _settle(model: Operands, moments: Array, sums: Array, factor: float, gradient: Array) -> None:
     """Move a strip's sums to the gradient, as whole numbers."""
     n_columns = model.prototypes.shape[1]
@@ -253,7 +253,11 @@ def masses(block: Array, model: Operands) -> Array:
         _combine(odds, model.memberships, plausibility, ignorance)
         for row in range(min(TILE, len(block) - first)):
             out = mass[first + row]
+            total = out[n_classes] = np.float64(ignorance[row])
             for q in range(n_classes):
                 out[q] = max(plausibility[np.uintp(q * TILE + row)] - ignorance[row], 0)
-            out[n_classes] = ignorance[row]
+                total += out[q]
+            share = 1 / total  # float32 is 10⁻⁷ off
+            for q in range(n_classes + 1):
+                out[q] *= share
     return mass

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from evdist.compiled.jit import Array, frozen
-from evdist.enn.kernels import Operands
+from evdist.enn import kernels
 
 LARGEST_ALPHA = 0.99
 # What one unit of the optimiser's coordinates is worth: of a starting width 1 / √γ, of α's logit,
@@ -26,11 +26,11 @@ class Network(NamedTuple):
     gamma: Array  # (p,)
     memberships: Array  # (p, c)
 
-    def operands(self, dtype: np.dtype[Any]) -> Operands:
+    def operands(self, dtype: np.dtype[Any]) -> kernels.Operands:
         # Rounding matters most at the narrowest prototype, and clipping at the widest.
         origin = self.prototypes[np.argmax(self.gamma)].astype(dtype)
         inverse_scale = dtype.type(np.sqrt(self.gamma.min()))
-        return Operands(
+        return kernels.Operands(
             frozen(np.append(origin, np.zeros(-len(origin) % 4)), dtype),
             inverse_scale,
             frozen((self.prototypes - origin) * inverse_scale, dtype),
@@ -38,6 +38,16 @@ class Network(NamedTuple):
             frozen(-np.log2(self.alpha), dtype),
             frozen(self.memberships, dtype),
         )
+
+    def masses(self, block: Array) -> Array:
+        """The n × (c + 1) masses of the classes and of Ω."""
+        in_range = np.abs(np.log10(self.gamma)).max() < 60 and np.abs(self.prototypes).max() < 1e37
+        dtype = block.dtype if in_range else np.dtype(np.float64)
+        mass = kernels.masses(frozen(block, dtype), self.operands(dtype))
+        # Far from the prototypes, float32 rounds away what little still tells the classes apart.
+        if dtype == np.float32 and (far := mass[:, -1] > 0.999).any():
+            mass[far] = self.masses(block[far].astype(np.float64))
+        return mass
 
 
 class Chart(NamedTuple):

@@ -291,3 +291,12 @@ def test_dask_ml_grid_search(model, name, values, lazy):
     assert search.cv_results_["mean_test_score"][1] > 0.97
     assert search.best_estimator_.score(X, y) > 0.97
     assert (np.asarray(search.predict(data[0])) == y).mean() > 0.97
+
+
+def test_rows_shared_among_threads_keep_their_order():
+    model = fit(n_prototypes=300, tol=1e-2)
+    many = pd.DataFrame(np.tile(X, (30, 1)), index=np.arange(18_000)[::-1])
+    masses, expected = model.predict_mass(many), np.tile(model.predict_mass(X).mass, (30, 1))
+    assert len(masses._rows.sources[0].lengths) > 1
+    assert_array_equal(masses.mass, expected)
+    assert_array_equal(masses[9000:9500].mass, expected[9000:9500])

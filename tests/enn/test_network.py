@@ -15,9 +15,7 @@ from evdist import Masses
 from evdist.belief.rows import MassBlock
 from evdist.blocks import core
 from evdist.blocks.intake import read_table, read_weights
-from evdist.blocks.iteration import iterate
-from evdist.compiled.jit import frozen
-from evdist.enn import driver, kernels, lbfgs
+from evdist.enn import driver
 from evdist.enn.examples import Examples
 from evdist.enn.network import Chart, Network
 from tests.helpers import chunkings
@@ -48,7 +46,7 @@ def pignistic(network, X):
 
 
 def forward(network, X):
-    return kernels.masses(frozen(X, float), network.operands(np.dtype(float)))
+    return network.masses(X)
 
 
 def examples(X, labels, weights=None):
@@ -176,11 +174,20 @@ def test_sample_keeps_a_class_of_one_and_stands_for_all():
     assert_allclose(sample.class_weights().sum(axis=0), [10_000, 10_000, 1], rtol=0.15)
 
 
-def test_search_finds_the_bottom_of_rosenbrocks_valley():
-    def valley(point):
-        return scipy.optimize.rosen(point), scipy.optimize.rosen_der(point)
+def test_float32_masses_are_close_and_keep_the_faint_evidence_of_far_objects():
+    rng = np.random.default_rng(0)
+    network = random_network(rng, 60, 3, 4)
+    X = (rng.normal(size=(500, 3)) * np.linspace(1, 6, 500)[:, None]).astype(np.float32)
+    mass, expected = network.masses(X), dempster(network, X.astype(float))
+    assert_allclose(mass, expected, atol=1e-5)
+    assert_allclose(mass.sum(axis=1), 1, rtol=1e-14)
+    felt = expected[:, -1] < 1 - 1e-13
+    assert (expected[felt, -1] > 1 - 1e-8).any()
+    assert_array_equal(mass[felt, :-1].argmax(axis=1), expected[felt, :-1].argmax(axis=1))
 
-    start = lbfgs.begin(valley, np.full(6, -0.5))
-    outcome = iterate(partial(lbfgs.step, valley), start, max_iter=200, tol=0)
-    assert outcome.converged
-    assert_allclose(outcome.state.point, 1, atol=1e-8)
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_float32_objects_meet_a_network_beyond_their_range(scale):
+    network = random_network(np.random.default_rng(0), 5, 3, 4)
+    scaled = network._replace(prototypes=network.prototypes * scale, gamma=network.gamma / scale**2)
+    assert_allclose(scaled.masses(np.zeros((1, 3), "f")), dempster(network, np.zeros((1, 3))))
