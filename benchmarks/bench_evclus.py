@@ -80,7 +80,7 @@ def bench_sweep():
         gather = blocks.map_blocks(partial(gathered, mass), meta=np.eye(0)).compute
         with warnings.catch_warnings(action="ignore"):
             short, long, theirs = race(
-                partial(fit, max_iter=2, tol=0), partial(fit, max_iter=12, tol=0), gather, rounds=1
+                partial(fit, max_iter=2, tol=0), partial(fit, max_iter=12, tol=0), gather, rounds=2
             )
         times.append((long - short) / 10)
         target = 4 if n_rows == 10**6 else None  # with fewer, all the masses lie in the cache
@@ -158,7 +158,7 @@ def bench_partners():
     """Stress on fresh pairs, ARI and time of both paths against k, on digits at one d0."""
     X, labels = load_digits(return_X_y=True)
     d0, fresh = EVCLUS(10, random_state=0).fit(X).d0_, sampled(X, 1000, seed=1)
-    fit_pairs(*sampled(X, 100), n_init=1, d0=d0)  # compiles
+    fit_pairs(*sampled(X, 100), n_clusters=10, n_init=1)  # compiles
     for k in (30, 100, 300, 1000):
         D, partners = sampled(X, k)
         pool = EVCLUS(10, n_partners=k, d0=d0, random_state=0)

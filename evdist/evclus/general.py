@@ -72,9 +72,8 @@ class GivenPairs:
         return State(moved.field(0, width=len(family)), stresses), change
 
     def stress(self, mass: Blocks, family: Family) -> float:
-        before, _, total = add(
-            self.against(mass, family, partial(_move, 1.0), mass).field(1).gather()
-        )
+        moved = self.against(mass, family, partial(_move, 1.0), mass)
+        before, _, total = add(moved.field(1).gather())
         return float(before / total)
 
     def against(
