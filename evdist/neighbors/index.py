@@ -143,7 +143,7 @@ class NeighborIndex:
         _validate(n_neighbors=n_neighbors)
         if n_neighbors > self.n_neighbors:
             raise ValueError(
-                f"n_neighbors={n_neighbors}, but the index was built for {self.n_neighbors} at most."
+                f"n_neighbors={n_neighbors}, but the index was built for {self.n_neighbors}."
             )
         return int(n_neighbors)
 

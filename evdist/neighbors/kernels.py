@@ -1,9 +1,10 @@
 """Exact search within cells: a k-d tree for each cell, walked by a pack of queries at a time.
 
 Nearby queries go down the tree together, one in each lane. Where the tree prunes, this is a tree
-search; where it cannot, it is a scan at the processor's full arithmetic speed. Distances come from
-differences, so no offset cancels, and equal distances are ordered by id, so a query's answer does
-not depend on the queries beside it.
+search; where it cannot, it is a scan at the processor's full arithmetic speed. That scan only
+screens the pairs, with room for its rounding. Those that pass are measured by their differences,
+so no offset cancels, and equal distances are ordered by id, so a query's answer does not depend on
+the queries beside it.
 
 A *cost* is the squared Euclidean distance, or the Manhattan distance.
 """
@@ -15,10 +16,20 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
-from evdist.compiled.jit import Array, kernel
-from evdist.compiled.packs import aligned_zeros, lanes, load, maximum, prefetch, splat, store
+from evdist.compiled.jit import Array, inlined_loop, kernel
+from evdist.compiled.packs import (
+    aligned_zeros,
+    lane_sum,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+)
 
 NOBODY = np.iinfo(np.int64).max
 
@@ -35,6 +46,7 @@ class Forest(NamedTuple):
 
     points: Array  # (m, d) ordered so that each node is a run of them
     ids: Array  # (m,)
+    norms: Array  # (m,) squared distances to the middle of the leaf's box
     boxes: Array  # (nodes, 2, d) least and greatest coordinates
     spans: Array  # (nodes, 2) start and stop in ``points``
     children: Array  # (nodes,) the first of two, or LEAF, or TWINS for a leaf of identical points
@@ -43,12 +55,6 @@ class Forest(NamedTuple):
 
 
 LEAF, TWINS = -1, -2
-
-# Numba leaves two atomic reference counts for each array that an inlined helper with loops takes,
-# which costs more than these helpers do. They allocate nothing, so they can go without.
-_uncounted = register_jitable(
-    forceinline=True, _nrt=False, error_model="numpy", fastmath={"contract"}
-)
 
 
 @intrinsic
@@ -72,9 +78,14 @@ def _magnitude(typer: Any, pack: Any) -> Any:
     return pack(pack), emit
 
 
+@inlined_loop
+def _middle(boxes: Array, node: int, column: int) -> Any:
+    return (boxes[node, 0, column] + boxes[node, 1, column]) * np.float32(0.5)
+
+
 @kernel
 def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
-    """Split each run of points between ``edges``. Returns their order, and the nodes' arrays.
+    """Split each run of points between ``edges``. Returns their order, and the trees' arrays.
 
     Splits are by value and stable, so identical points end in one leaf, in their first order.
     """
@@ -85,6 +96,7 @@ def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
     boxes, cuts = np.empty((room, 2, n_columns), points.dtype), np.empty(room, points.dtype)
     spans, children = np.empty((room, 2), np.int64), np.empty(room, np.int64)
     axes, waiting = np.empty(room, np.int64), np.empty(room, np.int64)
+    norms = np.zeros(n_points, points.dtype)
     for root in range(n_nodes):
         waiting[root], spans[root, 0], spans[root, 1] = root, edges[root], edges[root + 1]
 
@@ -107,6 +119,10 @@ def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
                 axis = column
         children[node] = TWINS if high[axis] == low[axis] else LEAF
         if stop - start <= leaf_size or children[node] == TWINS:
+            for column in range(n_columns):
+                centre = _middle(boxes, node, column)
+                for at in range(start, stop):
+                    norms[np.uintp(at)] += (points[np.uintp(order[at]), column] - centre) ** 2
             continue
 
         stride, total, count = (stop - start) // 64 + 1, 0.0, 0
@@ -132,7 +148,7 @@ def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
         waiting[n_waiting], waiting[n_waiting + 1] = n_nodes + 1, n_nodes
         n_waiting, n_nodes = n_waiting + 2, n_nodes + 2
     used = slice(n_nodes)
-    return order, boxes[used], spans[used], children[used], axes[used], cuts[used]
+    return order, norms, boxes[used], spans[used], children[used], axes[used], cuts[used]
 
 
 @kernel
@@ -148,7 +164,7 @@ def locate(forest: Forest, queries: Array, rows: Array, roots: Array) -> Array:
     return places
 
 
-@_uncounted
+@inlined_loop
 def _offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: bool) -> None:
     """Put a candidate in its place in a row, unless it is too far or ``repeats`` one there."""
     i, at = np.uintp(row), costs.shape[1] - 1
@@ -166,7 +182,7 @@ def _offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: boo
         costs[i, at], ids[i, at] = cost, id_
 
 
-@_uncounted
+@inlined_loop
 def _box_costs(tile: Array, boxes: Array, node: int, manhattan: bool) -> Any:
     total = zero = splat(tile, 0)
     for column in range(boxes.shape[2]):
@@ -176,15 +192,35 @@ def _box_costs(tile: Array, boxes: Array, node: int, manhattan: bool) -> Any:
     return total
 
 
-@_uncounted
-def _four_costs(tile: Array, points: Array, first: int, last: int, manhattan: bool) -> Any:
+@inlined_loop
+def _aim(tile: Array, boxes: Array, node: int, rounding: float, slopes: Array) -> Any:
+    """Prepare to screen a leaf by one multiply-add a coordinate, where a difference takes two.
+
+    Around its middle o, |q − p|² = |p − o|² + slopes · p + |q − o|² − slopes · o, with
+    slopes = 2 (o − q). Returns what to add to a limit to compare it with the first two terms.
+    """
+    shift = size = splat(tile, 0)
+    for column in range(boxes.shape[2]):
+        centre, at = _middle(boxes, node, column), column * lanes(tile)
+        gap, half = centre - load(tile, at), boxes[node, 1, column] - centre
+        store(slopes, at, gap + gap)
+        shift += gap * ((centre + centre) - gap)
+        size += _magnitude(gap) * (_magnitude(gap) + 2 * (abs(centre) + half)) + half * half
+    return shift + size * rounding
+
+
+@inlined_loop
+def _screen_four(
+    tile: Array, points: Array, norms: Array, first: int, last: int, manhattan: bool
+) -> Any:
+    """Manhattan costs, or with the slopes as ``tile`` the first two terms of ``_aim``."""
     a, b = np.uintp(first), np.uintp(min(first + 1, last))
     c, d = np.uintp(min(first + 2, last)), np.uintp(min(first + 3, last))
-    s0 = s1 = s2 = s3 = splat(tile, 0)
     # LLVM cannot tell that this stride is 1, so it does not unroll. If it did, the sums would no
     # longer fit in registers, and the loop would take twice as long.
     column, stride = np.uintp(0), np.uintp(points.strides[1] // points.itemsize)
     if manhattan:
+        s0 = s1 = s2 = s3 = splat(tile, 0)
         while column < np.uintp(points.shape[1]):
             x = load(tile, np.intp(column) * lanes(tile))
             s0 += _magnitude(x - points[a, column])
@@ -193,13 +229,28 @@ def _four_costs(tile: Array, points: Array, first: int, last: int, manhattan: bo
             s3 += _magnitude(x - points[d, column])
             column += stride
     else:
+        s0, s1 = splat(tile, norms[a]), splat(tile, norms[b])
+        s2, s3 = splat(tile, norms[c]), splat(tile, norms[d])
         while column < np.uintp(points.shape[1]):
             x = load(tile, np.intp(column) * lanes(tile))
-            d0, d1 = x - points[a, column], x - points[b, column]
-            d2, d3 = x - points[c, column], x - points[d, column]
-            s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
+            s0, s1 = s0 + x * points[a, column], s1 + x * points[b, column]
+            s2, s3 = s2 + x * points[c, column], s3 + x * points[d, column]
             column += stride
     return s0, s1, s2, s3
+
+
+@inlined_loop
+def _cost(queries: Array, row: int, points: Array, point: int, manhattan: bool) -> Any:
+    n_columns, step = points.shape[1], lanes(points)
+    packed, sums = n_columns - n_columns % step, splat(points, 0)
+    for column in range(0, packed, step):
+        gaps = load(queries, row * n_columns + column) - load(points, point * n_columns + column)
+        sums += _magnitude(gaps) if manhattan else gaps * gaps
+    total = lane_sum(sums) if packed else np.float32(0)
+    for column in range(np.uintp(packed), np.uintp(n_columns)):
+        gap = queries[np.uintp(row), column] - points[np.uintp(point), column]
+        total += abs(gap) if manhattan else gap * gap
+    return total
 
 
 @kernel
@@ -218,18 +269,20 @@ def visit_cells(
     Visits to a cell must be consecutive. A query never finds its own id, and ``repeats`` says
     whether it may meet an object that it has already found.
     """
-    points, point_ids, boxes, spans, children, axes, cuts = forest
+    points, point_ids, norms, boxes, spans, children, axes, cuts = forest
     costs, ids = nearest
     step, n_neighbors = lanes(points), costs.shape[1]
-    tile = aligned_zeros(points.shape[1] * step, points)
-    limits, found = aligned_zeros(step, points), aligned_zeros(4 * step, points)
+    tile, limits = aligned_zeros(points.shape[1] * step, points), aligned_zeros(step, points)
+    screen = tile if manhattan else aligned_zeros(len(tile), points)
+    rounding = 4 * (points.shape[1] + 4) * np.finfo(points.dtype).eps
+    widening = splat(points, 1 + rounding)
     waiting = np.empty(len(children), np.int64)
     first = n_pairs = 0
     while first < len(rows):
         count = 1
         while count < min(step, len(rows) - first) and roots[first + count] == roots[first]:
             count += 1
-        store(limits, 0, -1)  # nothing is ever within reach of an idle lane
+        store(limits, 0, -np.inf)  # nothing is ever within reach of an idle lane
         for lane in range(count):
             row = rows[first + lane]
             limits[lane] = costs[row, n_neighbors - 1]
@@ -247,7 +300,8 @@ def visit_cells(
         while n_waiting:
             n_waiting -= 1
             node = waiting[n_waiting]
-            if not _lanes_within(_box_costs(tile, boxes, node, manhattan), load(limits, 0)):
+            reach = load(limits, 0) * widening
+            if not _lanes_within(_box_costs(tile, boxes, node, manhattan), reach):
                 continue
             if children[node] >= 0:
                 right = tile[axes[node] * step + count // 2] > cuts[node]
@@ -259,19 +313,22 @@ def visit_cells(
             if children[node] == TWINS:
                 stop = min(stop, start + n_neighbors + 1)
             n_pairs += (stop - start) * count
+            shift = splat(tile, 0) if manhattan else _aim(tile, boxes, node, rounding, screen)
             for at in range(start, stop, 4):
-                four = _four_costs(tile, points, at, stop - 1, manhattan)
-                limit, hits = load(limits, 0), 0
-                for part in range(4):
-                    store(found, part * step, four[part])
-                    hits |= _lanes_within(four[part], limit) << (part * step)
+                s0, s1, s2, s3 = _screen_four(screen, points, norms, at, stop - 1, manhattan)
+                reach = load(limits, 0) * widening + shift
+                if not _lanes_within(minimum(minimum(s0, s1), minimum(s2, s3)), reach):
+                    continue
+                hits = _lanes_within(s0, reach) | _lanes_within(s1, reach) << step
+                hits |= (_lanes_within(s2, reach) | _lanes_within(s3, reach) << step) << 2 * step
                 while hits:
-                    hit = trailing_zeros(hits)
+                    hit = np.intp(trailing_zeros(hits))
                     hits &= hits - 1
                     point, lane = at + hit // step, hit % step
                     row = rows[first + lane]
                     if point < stop and point_ids[point] != own_ids[row]:
-                        _offer(costs, ids, row, found[hit], point_ids[point], repeats)
+                        cost = _cost(queries, row, points, point, manhattan)
+                        _offer(costs, ids, row, cost, point_ids[point], repeats)
                         limits[lane] = costs[row, n_neighbors - 1]
         first += count
     return n_pairs

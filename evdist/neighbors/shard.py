@@ -76,7 +76,7 @@ class Shard(NamedTuple):
     def answer(
         self, n_neighbors: int, rows: Array, points: Array, ids: Array, routes: Array, bounds: Array
     ) -> tuple[Array, ...]:
-        """For each neighbour within its request's bound: that request, its row, a cost and an id."""
+        """For each neighbour within a request's bound: the request, its row, a cost and an id."""
         nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
         nearest.costs[:] = bounds[:, None]
         self.search(Queries(points, ids, routes, nearest))

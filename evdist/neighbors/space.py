@@ -40,7 +40,7 @@ class Space(NamedTuple):
             block = block / sizes
             block /= np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
         largest = max(block.max(initial=0), -block.min(initial=0))
-        if largest > np.sqrt(np.finfo(self.dtype).max / block.shape[1]) / 2:
+        if largest > np.sqrt(np.finfo(self.dtype).max / block.shape[1]) / 8:
             raise ValueError(
                 f"X holds a value of size {largest:.3g}, whose square overflows {self.dtype}. "
                 "Drop it if it stands for a missing value, or rescale X."

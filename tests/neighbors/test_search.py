@@ -1,0 +1,155 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.neighbors import NearestNeighbors
+
+from evdist.blocks import gather
+from evdist.neighbors import NeighborIndex, cells, neighbor_graph
+from tests.neighbors.checks import all_distances, checked_recall, cloud
+
+METRICS = ["euclidean", "cosine", "manhattan"]
+
+
+@given(
+    st.integers(2, 300),
+    st.sampled_from([1, 2, 7, 8, 19, 40]),
+    st.floats(0, 1),
+    st.sampled_from(["euclidean", "manhattan"]),
+    st.sampled_from([np.float32, np.float64]),
+    st.sampled_from([1, 30, 1000]),
+)
+def test_exact_search_is_a_stable_sort_of_all_distances(n, d, share, metric, dtype, cell_size):
+    X = np.random.default_rng(n).integers(4, size=(n, d)).astype(dtype)  # ties everywhere
+    k = 1 + int(share * (n - 2))
+    graph = neighbor_graph(X, k, metric=metric, recall=1, cell_size=cell_size, random_state=0)
+    order = np.argsort(all_distances(None, X, metric), axis=1, kind="stable")
+    np.testing.assert_array_equal(graph.indices, order[:, :k])
+    order = np.argsort(all_distances(X[::3] + 1, X, metric), axis=1, kind="stable")
+    np.testing.assert_array_equal(graph.index.query(X[::3] + 1).indices, order[:, :k])
+
+
+@pytest.mark.usefixtures("small_shards")
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("recall", [0.9, 0.98])
+def test_cells_reach_the_recall_and_estimate_it(metric, recall):
+    X, queries = cloud(2500, 10), cloud(1200, 10, seed=1)
+    graph = neighbor_graph(X, 10, metric=metric, recall=recall, cell_size=40, random_state=0)
+    assert graph.index._cells.n_shards > 3
+    for found, rows, own in ((graph, X, None), (graph.index.query(queries), queries, queries)):
+        true_recall = checked_recall(found, all_distances(own, X, metric))
+        assert recall - 0.02 < true_recall < 1
+        assert found.estimate_recall(rows) == pytest.approx(true_recall, abs=0.01)
+
+
+@pytest.mark.parametrize("shard_rows", [200, 900])
+def test_neither_shards_nor_chunks_change_the_answer(monkeypatch, shard_rows):
+    X, options = cloud(2000), {"cell_size": 50, "random_state": 0}
+    expected = neighbor_graph(X, 8, **options)
+    monkeypatch.setattr(cells, "SHARD_ROWS", shard_rows)
+    monkeypatch.setattr(gather, "FAN_OUT", 3)
+    lazy = da.from_array(X, ((0, 700, 1, 0, 1299), (2, 4)))
+    graph = neighbor_graph(lazy, 8, **options)
+    assert graph.indices.chunks[0] == lazy.chunks[0]
+    np.testing.assert_array_equal(graph.indices, expected.indices)
+    np.testing.assert_array_equal(graph.index.query(lazy).indices, expected.index.query(X).indices)
+
+
+HARD = {
+    "offset": lambda X: X + 1e8,
+    "half offset": lambda X: X + 1e8 * (np.arange(len(X)) % 2)[:, None],
+    "float32 offset": lambda X: (X + 1e4).astype(np.float32),
+    "tiny float32": lambda X: (X * 1e-25).astype(np.float32),
+    "huge float32": lambda X: (X * 1e25).astype(np.float32),
+    "heavy tails": lambda X: np.exp(4 * X),
+    "mostly identical": lambda X: np.where(np.arange(len(X))[:, None] % 10, X[1], X),
+    "all identical": np.zeros_like,
+}
+
+
+@pytest.mark.usefixtures("small_shards")
+@pytest.mark.parametrize("cell_size", ["auto", 3, 100])
+@pytest.mark.parametrize("kind", HARD)
+def test_hard_data(kind, cell_size):
+    X = HARD[kind](cloud(2500))
+    graph = neighbor_graph(X, 15, cell_size=cell_size, random_state=0)
+    least = 1 if cell_size == "auto" else 0.96
+    assert checked_recall(graph, all_distances(None, X)) >= least
+    assert checked_recall(graph.index.query(X[:300]), all_distances(X[:300], X)) >= least
+
+
+@pytest.mark.usefixtures("small_shards")
+def test_a_crowd_of_identical_objects_is_shared_among_cells():
+    X = np.where(np.arange(20_000)[:, None] % 5, 0.0, cloud(20_000))
+    graph = neighbor_graph(X, 5, cell_size=100, random_state=0)
+    assert graph.index._sizes.max() < 1000
+    assert not graph.distances[1::5].any()
+    assert graph.estimate_recall(X) > 0.97
+
+
+def test_five_hundred_neighbours():
+    X = cloud(3000)
+    graph = neighbor_graph(X, 500, cell_size=10, random_state=0)
+    assert checked_recall(graph, all_distances(None, X)) > 0.97
+
+
+@pytest.mark.usefixtures("small_shards")
+def test_threads_may_build_and_query_at_once():
+    X, queries = cloud(2000), [cloud(300, seed=seed) for seed in range(1, 9)]
+    index = NeighborIndex(X, 5, cell_size=50, random_state=0)
+    jobs = [lambda rows=rows: index.query(rows).indices for rows in queries]
+    jobs += [lambda: neighbor_graph(X, 5, cell_size=50, random_state=0).indices] * 3
+    with ThreadPoolExecutor(6) as pool:
+        together = [future.result() for future in [pool.submit(job) for job in jobs]]
+    for found, job in zip(together, jobs, strict=True):
+        np.testing.assert_array_equal(found, job())
+
+
+@pytest.mark.parametrize("lazy_index", [False, True])
+def test_worker_processes_give_the_local_answer(request, small_shards, lazy_index):
+    X, queries, options = cloud(2000) + 1e8, cloud(600, seed=1) + 1e8, {"cell_size": 50}
+    local = neighbor_graph(X, 5, random_state=0, **options)
+    expected = local.index.query(queries).indices
+    request.getfixturevalue("client")
+    given_rows = da.from_array(X, (300, -1)) if lazy_index else X
+    graph = neighbor_graph(given_rows, 5, random_state=0, **options)
+    assert isinstance(graph.indices, da.Array) == lazy_index
+    np.testing.assert_array_equal(graph.indices, local.indices)
+    for rows in (queries, da.from_array(queries, (250, -1))):
+        found = graph.index.query(rows).indices
+        assert type(found) is type(rows)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_recall_beyond_reach_is_announced(monkeypatch):
+    monkeypatch.setattr(cells, "MOST_CANDIDATES", 200)
+    with pytest.warns(UserWarning, match=r"about 0\.\d+ of their true neighbours"):
+        NeighborIndex(cloud(2000, 30), 5, cell_size=30, random_state=0)
+
+
+def test_small_jobs_never_import_pynndescent():
+    code = (
+        "import sys, numpy; from evdist.neighbors import neighbor_graph; "
+        "neighbor_graph(numpy.random.default_rng(0).normal(size=(17000, 10))); "
+        "sys.exit('pynndescent' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_recall_on_fashion(shared):
+    X = shared("data/fashion_pca50.parquet").drop(columns="label").to_numpy()
+    train, test = X[:60_000], X[60_000:61_000]
+    graph = neighbor_graph(train, 15, random_state=0)
+    assert graph.index.n_cells >= 8
+    brute = NearestNeighbors(algorithm="brute").fit(train)
+    pairs = [
+        (graph.indices[:1000], brute.kneighbors(train[:1000], 16)[1][:, 1:]),
+        (graph.index.query(test).indices, brute.kneighbors(test, 15)[1]),
+    ]
+    for listed, truth in pairs:
+        assert (listed[:, :, None] == truth[:, None]).sum() >= 0.97 * truth.size
