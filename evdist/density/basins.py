@@ -112,13 +112,14 @@ def _climb(values: Array, offsets: Array, nearness: Array, basins: Array) -> Arr
             offset, near = np.int32(offsets[way]), nearness[way]
             there = values[start + offset :]
             # Level ground is crossed forward only, so that no path comes back on itself.
-            forward = offset > 0
+            forward = np.int32(offset > 0)
             for cell in range(len(here)):
-                rise = there[cell] - here[cell]
-                slope, best, before = rise * near, steepest[cell], move[cell]
-                better = (slope > best) | (forward & (rise == 0) & (best == 0))
-                steepest[cell] = slope if better else best
-                move[cell] = offset if better else before
+                rise, best = there[cell] - here[cell], steepest[cell]
+                slope = rise * near
+                better = np.int32(slope > best) | (forward & (rise == 0) & (best == 0))
+                # Arithmetic, since a choice would become a branch and stop the vectoriser.
+                move[cell] ^= np.int32(-better) & (move[cell] ^ offset)
+                steepest[cell] = np.fmax(best, slope)
 
     n_peaks = 0
     for cell in range(len(values)):

@@ -24,6 +24,7 @@ from evdist.compiled.jit import Array
 from evdist.density import cuts, lookup, search, smoothing
 from evdist.density.cuts import Cut, Hierarchy
 from evdist.density.grid import MOST_AXES
+from evdist.density.scales import balanced, column_scale, grid_floor, rounding_floor
 from evdist.density.significance import Noise, significant
 from evdist.density.tree import build_tree
 from evdist.density.windows import Window
@@ -231,16 +232,18 @@ class DensityClustering(Clusterer):
         if len(sample.values) == 1:
             raise ValueError("A bandwidth cannot be chosen from 1 sample. Give one.")
         columns = sample.values.T
-        scales = np.array([search.column_scale(column, sample.weights) for column in columns])
+        scales = np.array([column_scale(column, sample.weights) for column in columns])
         if not scales.all():
             raise ValueError(
                 f"X is constant in {table.describe_column(int(scales.argmin()))}, so no bandwidth "
                 "can be chosen for it. Leave that column out, or give a bandwidth."
             )
-        least = np.array([search.rounding_floor(column) for column in columns])
+        least = np.array([rounding_floor(column) for column in columns])
         if shape is not None:
-            least = np.maximum(least, search.grid_floor(columns, shape))
-        found = search.search_bandwidth(sample, scales, least, progress)
+            least = np.maximum(least, grid_floor(columns, shape))
+        found = search.search_bandwidth(
+            sample, balanced(columns, scales), least, progress
+        )
         # The search uses a Gaussian, and an expert's window takes over its standard deviation.
         bandwidths = found.bandwidths / window.spread
         self.search_ = pd.DataFrame(bandwidths).add_prefix("bandwidth_")

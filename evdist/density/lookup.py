@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-import dask
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
@@ -44,7 +43,7 @@ def locate(values: Blocks, axes: Sequence[Axis], tree: MergeTree, terrain: Block
     numbers = np.ravel_multi_index(tuple(grid.places.T), tuple(map(len, grid.chunks))).tolist()
     address = partial(_address, axes, np.array(grid.shape), sides)
 
-    if active_client() is None or not (values.lazy or terrain.lazy):
+    if not terrain.graph and (active_client() is None or not (values.lazy or terrain.lazy)):
         # Each task fetches the chunks that it needs, one at a time, so memory stays bounded.
         look_up = partial(_look_up, numbers, partial(_fetch, terrain))
         if terrain.lazy and not values.lazy:
@@ -86,8 +85,7 @@ def _address(axes: Sequence[Axis], shape: Array, sides: Array, rows: Array) -> A
 
 
 def _fetch(terrain: Blocks, position: int) -> Terrain:
-    graph, keys = replace(terrain, tasks=(terrain.tasks[position],)).as_graph("terrain")
-    return dask.get(graph, keys[0])
+    return terrain.tasks[position]({})
 
 
 def _look_up(numbers: list[int], fetch: Callable[[int], Terrain], addresses: Addresses) -> Array:

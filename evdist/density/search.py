@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.blocks.progress import Progress
-from evdist.blocks.sampling import Sample, weighted_quantile
+from evdist.blocks.sampling import Sample, uniforms
 from evdist.compiled.jit import Array
 from evdist.density.basins import climb, find_saddles
 from evdist.density.layout import Axis, Runs, positions
@@ -21,13 +21,15 @@ SAMPLE_SIZE = 2**17
 WIDENING = 2**0.25
 # In scales of the columns; the narrowest is further divided by n^(1/D), the objects' spacing.
 WIDEST, NARROWEST = 1.5, 0.3
-# Cells to a bandwidth on a new grid, and how many bandwidths it reaches beyond the objects.
-RESOLUTION, REACH = 1.5, 3.0
-# By the number of dimensions: the steps before a coarser grid takes over, and its most cells.
+# How many bandwidths a grid reaches beyond the objects.
+REACH = 3.0
+# By the number of dimensions: cells to a bandwidth on a new grid, the steps before a coarser one
+# takes over, and the most cells.
+RESOLUTION = {1: 4.0, 2: 2.0, 3: 1.5, 4: 1.5}
 STEPS_A_GRID = {1: 4, 2: 4, 3: 2, 4: 2}
-MOST_CELLS = {1: 2**16, 2: 2**19, 3: 2**20, 4: 2**21}
+MOST_CELLS = {1: 2**16, 2: 2**20, 3: 2**20, 4: 2**21}
 STRAY_SHARE = 0.01
-WITNESSES, NEAR_STEPS = 1000, 2
+N_WITNESSES, NEAR_STEPS, AS_GOOD = 1000, 2, 0.95
 
 
 class Step(NamedTuple):
@@ -47,35 +49,6 @@ class Search(NamedTuple):
     chosen: int
 
 
-def column_scale(column: Array, weights: Array) -> float:
-    """A standard deviation that far outliers, and voids between groups, do not inflate."""
-    order = np.argsort(column)
-    values, weights = column[order].astype(np.float64), weights[order]
-    span = max(len(values) // 16, 1)
-    # The length that the column would have if it were everywhere as dense as it typically is.
-    occupied = 16 * np.median(values[span:] - values[:-span]) if len(values) > 1 else 0
-    values = np.cumsum(np.minimum(np.diff(values, prepend=values[0]), occupied or np.inf))
-    low, high = (weighted_quantile(values, weights, share) for share in (0.1, 0.9))
-    if high > low:
-        weights = weights * (abs(values - (low + high) / 2) <= 2.5 * (high - low))
-    unit = (high - low) or values[-1] or 1.0
-    centred = (values - np.average(values, weights=weights)) / unit
-    return float(unit * np.sqrt(np.average(centred**2, weights=weights)))
-
-
-def rounding_floor(column: Array) -> float:
-    """The least bandwidth at which a column of rounded values shows no peak for each of them."""
-    gaps = np.diff(np.unique(column))
-    rounded = 4 <= len(gaps) < len(column) / 2 and np.median(gaps) < 1.5 * gaps.min()
-    return 0.6 * float(np.median(gaps)) if rounded else 0.0
-
-
-def grid_floor(columns: Array, shape: Array) -> Array:
-    """The least bandwidths that span a cell, on a grid of this shape over the bulk of the objects."""
-    low, high = np.quantile(columns, [STRAY_SHARE, 1 - STRAY_SHARE], axis=1, method="nearest")
-    return 1.5 * (high - low) / np.maximum(shape - 16, 1)
-
-
 def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Progress) -> Search:
     """Choose among multiples of the columns' scales, raised where need be to ``least``.
 
@@ -83,7 +56,7 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
     around it agree with it on the objects. Chance splits are weak, and shift from step to step.
     """
     weights = sample.weights / sample.weights.sum()
-    n_effective, n_axes = 1 / (weights @ weights), len(scales)
+    n_effective, n_axes = 1 / np.square(weights).sum(), len(scales)
     narrowest = NARROWEST * n_effective ** (-1 / max(n_axes, 2))
     n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
@@ -102,15 +75,20 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
         steps += _widen(sample.values, weights, _axes(runs, bandwidths), bandwidths)
 
     scores = np.array([_score(steps, at) for at in range(len(steps))])
-    # With one cluster throughout, the bandwidth nearest to the best one for a normal density.
-    normal = scales * n_effective ** (-1 / (n_axes + 4))
-    chosen = scores.argmax() if scores.any() else abs(np.log(ladder / normal)).sum(axis=1).argmin()
-    return Search(ladder, np.array([step.n_clusters for step in steps]), scores, int(chosen))
+    counts = np.array([step.n_clusters for step in steps])
+    if scores.any():
+        # Scores level off, so take the middle of the steps that are about as good as the best.
+        alike = (counts == counts[scores.argmax()]) & (scores >= AS_GOOD * scores.max())
+        chosen = np.flatnonzero(alike)[alike.sum() // 2]
+    else:
+        best_for_normal = scales * n_effective ** (-1 / (n_axes + 4))
+        chosen = abs(np.log(ladder / best_for_normal)).sum(axis=1).argmin()
+    return Search(ladder, counts, scores, int(chosen))
 
 
 def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
     return [
-        Axis.over(own, widths[0] / RESOLUTION, REACH * widths[-1], STRAY_SHARE)
+        Axis.over(own, widths[0] / RESOLUTION[len(runs)], REACH * widths[-1], STRAY_SHARE)
         for own, widths in zip(runs, bandwidths.T, strict=True)
     ]
 
@@ -119,7 +97,9 @@ def _widen(values: Array, weights: Array, axes: list[Axis], bandwidths: Array) -
     shape, sides = np.array([a.n_cells for a in axes]), np.array([a.step for a in axes])
     placed = positions(axes, values)
     shares = bin_objects(placed, weights, np.zeros_like(shape), shape)[0]
-    witnesses = placed[:: max(len(placed) // WITNESSES, 1)]
+    n_effective = 1 / np.square(weights).sum()
+    # Witnesses are drawn at random, since the rows' order may have a pattern.
+    witnesses = placed[uniforms(1, 0, len(placed)) < N_WITNESSES / len(placed)]
     # Strays count as lying on the grid's edge.
     witnesses = (np.nan_to_num(witnesses) + 0.5).astype(np.intp)
     reached = np.full(len(axes), BINNING_VARIANCE)
@@ -132,8 +112,7 @@ def _widen(values: Array, weights: Array, axes: list[Axis], bandwidths: Array) -
         # Single precision halves the work, and a change of units rarely shows in it.
         relief = climb(shares.astype(np.float32), 0.0)
         peaks, numbers = join_peaks(*relief.summits(), find_saddles(*relief[:2]), 0.0)
-        noise = Noise.of(1 / (weights @ weights), widths, np.ones(len(axes)))
-        significance = noise.significance(peaks)
+        significance = Noise.of(n_effective, widths, np.ones(len(axes))).significance(peaks)
         summits = significant(significance)
         owners = np.append(peaks.flood(summits)[0][numbers], -1)
         labels = owners[relief.inside()[1][*witnesses.T]]

@@ -9,8 +9,10 @@ import numpy as np
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.density.peaks import Peaks
 
-# Standard errors that a peak needs before allowing for the number of its rivals.
-BASE_ERRORS = 2.0
+# A peak needs a + b √(2 ln k) standard errors. The lenient (a, b) keeps normal and uniform samples
+# in one piece. Chance gaps in thin ridges are deeper, so the strict one applies to a peak that
+# rises less than the share DWARFED of the clearest split.
+LENIENT, STRICT, DWARFED = (2.0, 0.7), (0.5, 1.7), 0.5
 # √d is noisier where there are only an object or two, so this much of an object is added to d.
 STEADYING = 0.25
 
@@ -42,18 +44,22 @@ class Noise(NamedTuple):
     def significance(self, peaks: Peaks) -> Array:
         """Each peak's rise above its saddle, as a multiple of what noise could give.
 
-        The rise is counted in standard errors of √d. The highest of k noisy peaks stands about
-        √(2 ln k) of them above the rest by chance, so a saddle must be that much deeper when there
-        are k peaks on its two sides. A long ridge is thus not cut at its deepest chance dip, while
-        two small blobs are still told apart.
+        The rise is counted in standard errors of √d. The highest of k chance peaks stands about
+        √(2 ln k) of them above the rest, so the rise that is needed grows with that, for the k
+        peaks on the two sides of the saddle. Two small blobs are thus told apart at a depth at
+        which a long ridge is not yet cut.
         """
         top, bottom = (
             np.sqrt((level + STEADYING * self.single) / self.unit)
             for level in (peaks.heights, peaks.saddles)
         )
+        rises = 2 * (top - bottom) * (peaks.heights > self.ripple * peaks.saddles)
         falling = np.argsort(-peaks.saddles, kind="stable")
-        needed = BASE_ERRORS + np.sqrt(2 * np.log(_rivals(frozen(peaks.parents), falling)))
-        return 2 * (top - bottom) / needed * (peaks.heights > self.ripple * peaks.saddles)
+        chance = np.sqrt(2 * np.log(_rivals(frozen(peaks.parents), falling, rises)))
+        # On a line there is no way around a dip, so the saddle is as extreme as the peak.
+        least = _needed(LENIENT, chance * (2 if peaks.cells.shape[1] == 1 else 1))
+        dwarfed = np.minimum(DWARFED * rises[1:].max(initial=0), _needed(STRICT, chance))
+        return rises / np.maximum(least, dwarfed)
 
 
 def significant(significance: Array) -> Array:
@@ -61,14 +67,18 @@ def significant(significance: Array) -> Array:
     return np.union1d([0], np.flatnonzero(significance >= 1))
 
 
+def _needed(rule: tuple[float, float], chance: Array) -> Array:
+    return rule[0] + rule[1] * chance
+
+
 @kernel
-def _rivals(parents: Array, falling: Array) -> Array:
-    held, rivals = np.ones(len(parents)), np.ones(len(parents))
+def _rivals(parents: Array, falling: Array, rises: Array) -> Array:
+    """The peaks that each one's saddle joins, but for those behind saddles that are surely real."""
+    held, rivals = np.ones(len(parents)), np.full(len(parents), float(max(len(parents), 2)))
     for peak in falling:
-        if parents[peak] != peak:
-            held[parents[peak]] += held[peak]
-            rivals[peak] = held[parents[peak]]
-    for peak in falling:
-        if parents[peak] == peak:
-            rivals[peak] = max(held[peak], 2)
+        parent = parents[peak]
+        if parent != peak:
+            rivals[peak] = held[parent] + held[peak]
+            real = rises[peak] > STRICT[0] + STRICT[1] * np.sqrt(2 * np.log(rivals[peak]))
+            held[parent] = max(held[parent], held[peak]) if real else rivals[peak]
     return rivals

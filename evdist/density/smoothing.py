@@ -19,7 +19,7 @@ from dask.task_spec import GraphNode, List, Task, TaskRef
 from dask.utils import format_bytes, parse_bytes
 
 from evdist.blocks.core import FAN_IN, Blocks, add, cut, join
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.scheduling import active_client, refuse_if_huge
 from evdist.blocks.stores import Region, Shelf, Store, keep
 from evdist.compiled.jit import Array
 from evdist.density import layout, search
@@ -118,6 +118,10 @@ def estimate_density(
     padded = math.prod(np.minimum(sides + 2 * plan.halos + 2, shape).tolist())
     refuse_if_huge(256 * padded, "Smoothing one chunk and its halo", REMEDY)
 
+    lazy = values.lazy or math.prod(shape) > SMALL_CELLS
+    if lazy and not values.lazy and active_client() is not None:
+        # A large grid must be made where it will be read.
+        values, weights = replace(values.upload(), uploaded=True), weights.upload()
     if max(map(len, chunks)) == 1:
         places = np.zeros((1, len(shape)), np.int64)
         whole = tuple(slice(0, length) for length in shape)
@@ -138,7 +142,7 @@ def estimate_density(
         shelf = Shelf("density", shape, tuple(sides.tolist()), "float64", regions)
         cells, ratios = keep(results, shelf, store)  # type: ignore[assignment]
         cells = cells.in_memory() if small else cells
-    cells = replace(cells, lazy=values.lazy or math.prod(shape) > SMALL_CELLS)
+    cells = replace(cells, lazy=lazy)
     return Grid.of(chunks, places, cells, "float64"), max(ratios) / volume, store
 
 
