@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_score
 
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
 from evdist import EKNNClassifier, ENNClassifier, Masses
@@ -74,6 +75,18 @@ def bench_glass():
     note("test error", f"{np.median(errors):.3f}, from {min(errors):.3f} to {max(errors):.3f}")
 
 
+def bench_mu():
+    """Cross-validation of mu on ionosphere, with 20 prototypes."""
+    X = pd.read_csv(SHARED_DATA / "ionosphere.csv")
+    y = X.pop("label")
+    for mu in (0, 1e-4, 1e-3, 1e-2, 1e-1):
+        model = ENNClassifier(20, mu=mu, random_state=0)
+        score = cross_val_score(model, X[:176], y[:176], cv=5).mean()
+        test = model.fit(X[:176], y[:176]).score(X[176:], y[176:])
+        active = np.sum(model.alpha_ > 0.1)
+        note(f"mu={mu:g}", f"five-fold {score:.3f}, test {test:.3f}, {active} with α > 0.1")
+
+
 def bench_fashion():
     """Accuracy on Fashion with 200 prototypes, and prediction against EKNNClassifier's."""
     X, y, new, truth = fashion()
@@ -92,14 +105,8 @@ def bench_novelty():
     for held_out, name in enumerate(GARMENTS.split()):
         known = y != held_out
         model = ENNClassifier(100, random_state=0, verbose=False).fit(X[known], y[known])
-        masses, unseen = model.predict_mass(new), truth == held_out
-        ignorance = masses.mass_of(...)
+        ignorance, unseen = model.predict_mass(new).mass_of(...), truth == held_out
         areas.append(roc_auc_score(unseen, ignorance))
         caught = np.mean(ignorance[unseen] > np.quantile(ignorance[~unseen], 0.95))
-        flagged = masses.decide(novelty=0.32) == Masses.NOVEL
-        note(
-            name,
-            f"ROC area {areas[-1]:.2f}; {caught:.0%} caught at 5% false alarms; novelty=0.32 "
-            f"flags {flagged[unseen].mean():.1%}, and {flagged[~unseen].mean():.1%} of the rest",
-        )
+        note(name, f"ROC area {areas[-1]:.2f}, {caught:.0%} caught at 5% false alarms")
     note("mean", f"ROC area {np.mean(areas):.2f}")

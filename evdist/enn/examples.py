@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -74,11 +74,10 @@ class Examples:
         """
         rarity = np.divide(1, self.shares, out=np.zeros_like(self.shares), where=self.shares > 0)
         importance = partial(MassBlock.times, weights=_class_shares(self.family) @ rarity)
-        labels, weights, positions = draw_sample(
-            self.labels, self.labels.map(importance), size, seed
-        )
-        labels = _weighted(labels, coarse(weights / importance(labels)))
-        values = self.values.take(positions).compute()
+        drawn = draw_sample(self.labels, self.labels.map(importance), size, seed)
+        labels = cast(MassBlock, drawn.values)
+        labels = _weighted(labels, coarse(drawn.weights / importance(labels)))
+        values = self.values.take(drawn.positions).compute()
         width = self.values.width + n_prototypes
         lengths = even_work(len(values), width)
         return replace(

@@ -177,7 +177,7 @@ def test_sample_keeps_a_class_of_one_and_stands_for_all():
 def test_float32_masses_are_close_and_keep_the_faint_evidence_of_far_objects():
     rng = np.random.default_rng(0)
     network = random_network(rng, 60, 3, 4)
-    X = (rng.normal(size=(500, 3)) * np.linspace(1, 6, 500)[:, None]).astype(np.float32)
+    X = (rng.normal(size=(500, 3)) * np.linspace(1, 15, 500)[:, None]).astype(np.float32)
     mass, expected = network.masses(X), dempster(network, X.astype(float))
     assert_allclose(mass, expected, atol=1e-5)
     assert_allclose(mass.sum(axis=1), 1, rtol=1e-14)
