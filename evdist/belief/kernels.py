@@ -166,18 +166,20 @@ def self_agreement(
     excess_sets: Array,
     excess: Array,
 ) -> Array:
-    """Σ m(A) m(B) over the A and B of one row that meet.
+    """Each row's Σ m(A) m(B) over its sets other than ∅, equal singletons, and sets that meet.
 
-    Σ pl(ω)² counts each such pair |A ∩ B| times. ``excess`` is the sparse matrix of |A ∩ B| − 1
+    Σ pl(ω)² counts each pair that meets |A ∩ B| times. ``excess`` is the sparse matrix of |A ∩ B| − 1
     for distinct sets other than Ω, which takes the surplus back.
     """
-    result = np.empty(len(mass))
+    result = np.empty((3, len(mass)))
     contour, spread = np.zeros(n_elements), np.zeros(len(starts) - 1)
     for row in range(len(mass)):
-        whole = rest = total = 0.0
+        whole = rest = total = same = 0.0
         for entry in range(mass.shape[1]):
             k, value = _set_at(sets, row, entry), mass[row, entry]
             start, stop = np.uintp(starts[k]), np.uintp(starts[k + np.uintp(1)])
+            if stop - start == 1:
+                same += value * value
             if stop - start == n_elements:
                 whole += value
             elif stop > start:
@@ -199,5 +201,6 @@ def self_agreement(
         else:
             contour[:] = 0
             spread[:] = 0
-        result[row] = total + whole * (whole + 2 * rest)
+        result[0, row], result[1, row] = (whole + rest) ** 2, same
+        result[2, row] = total + whole * (whole + 2 * rest)
     return result

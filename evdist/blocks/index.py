@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -34,7 +35,7 @@ class RowIndex:
     def of_positions(cls, rows: Blocks) -> RowIndex:
         lengths, divisions = rows.lengths, None
         if all(lengths):
-            starts = pd.Series([0, *lengths]).cumsum().tolist()
+            starts = list(accumulate(lengths, initial=0))
             divisions = (*starts[:-1], starts[-1] - 1)
         return cls(rows.positions(), pd.RangeIndex(0), divisions, numbered=True)
 

@@ -29,7 +29,7 @@ from evdist.compiled.jit import Array
 from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
-RESTARTS = 4
+RESTARTS = 10
 
 
 class _CMeans(Clusterer):
@@ -219,7 +219,7 @@ class ECM(_CMeans):
         The share of outliers that an automatic ``delta`` aims at.
     init : "k-means++" or array of shape (n_clusters, d)
     n_init : int or "auto"
-        The number of starts, which are compared on a sample; 4 unless ``init`` is given.
+        The number of starts, which are compared on a sample; 10 unless ``init`` is given.
     max_iter : int
         The most passes over X.
     tol : float

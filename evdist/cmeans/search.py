@@ -18,12 +18,16 @@ from evdist.compiled.jit import Array
 
 # β = 1 + 1/p for a whole p needs no logarithm.
 BETAS = tuple(1 + 1 / p for p in (1, 2, 3, 4, 6, 10, 15))
+# Just past the β that merges them, prototypes are still drawn together and converge slowly, so β
+# goes this many steps further.
+MARGIN = 2
 # An automatic β leaves the median object's largest mass this far above an even share.
 DECISIVE = 0.2
 PAIRS_A_CLUSTER = 4
 TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER = 8192, 40
 # Trials need only tell one optimum from another.
 TRIAL_TOL = 1e-3
+POLISH = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,28 +55,27 @@ def search(sample: Objects, settings: Settings, progress: Progress) -> Model:
     """The model from which the passes over all the objects start."""
     n_clusters, share = settings.family.n_elements, settings.outlier_share
     trial = sample.thinned(max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * n_clusters), settings.seed + 1)
-    radius = trial.radius(share)
+    reach = min(trial.radius(share), settings.delta or np.inf)
     seeds = (
         [settings.init]
         if settings.init is not None
         else [
-            spread_seeds(*trial, n_clusters, settings.seed + 2 + run, radius**2)
+            spread_seeds(*trial, n_clusters, settings.seed + 2 + run, reach**2)
             for run in range(settings.n_init)
         ]
     )
-    common = (settings.family, settings.alpha, settings.beta or BETAS[0], settings.delta or radius)
+    # Until β is chosen it is nearly hard: fits are quick, and merging gains them nothing.
+    common = (settings.family, settings.alpha, settings.beta or BETAS[-1], settings.delta or reach)
     starts = [Model(centers, *common) for centers in seeds]
     if settings.beta is None:
         progress.show("choosing beta")
-        starts = _with_beta(trial, starts, settings)
+        chosen = _with_beta(trial, _best(trial, trial, starts[:3], settings), settings)
+        starts = [chosen, *(start.but(beta=chosen.beta) for start in starts[1:])]
     progress.show("trying starts")
-    model = starts[0]
-    if settings.init is None or settings.delta is None or settings.pairs:
-        model = _best(trial, starts, settings)
+    model = _best(trial, sample, starts, settings) if len(starts) > 1 else starts[0]
 
     if settings.pairs:
-        if settings.delta is None:
-            model = _with_delta(trial, model, settings)
+        model = (_settle if settings.delta else _with_delta)(trial, model, settings)
         choose = {"neighbors": _adjacent_pairs, "informative": _informative_pairs}[settings.pairs]
         model = model.but(family=Family.with_pairs(n_clusters, choose(sample, model)))
     if settings.delta is None:
@@ -85,26 +88,32 @@ def _settle(objects: Objects, model: Model, settings: Settings) -> Model:
     return objects.descend(model, settings.max_iter, max(settings.tol, TRIAL_TOL))
 
 
-def _best(trial: Objects, starts: list[Model], settings: Settings) -> Model:
-    """The fit of least criterion; under an automatic β, among those whose prototypes stay apart."""
+def _best(trial: Objects, sample: Objects, starts: list[Model], settings: Settings) -> Model:
+    """Fit each start on the trial, and judge the fits on the whole sample, under one δ."""
     fits = [_settle(trial, start, settings) for start in starts]
+    if settings.delta is None:
+        delta = min(trial.delta_for(fit, settings.outlier_share) for fit in fits)
+        fits = [fit.but(delta=delta) for fit in fits]
+    polish = min(POLISH, settings.max_iter)
+    fits = [sample.descend(fit, polish, max(settings.tol, TRIAL_TOL)) for fit in fits]
     # Rounding, and the first among equals, keep the winner the same in any units.
-    fits.sort(key=lambda fit: float(f"{trial.sums(fit).criterion:.7g}"))
-    sound = (fit for fit in fits if settings.beta or separations(fit, trial)[0].min() >= APART)
-    return next(sound, fits[0])
+    return min(fits, key=lambda fit: float(f"{sample.sums(fit).criterion:.7g}"))
 
 
-def _with_beta(trial: Objects, starts: list[Model], settings: Settings) -> list[Model]:
-    """Step β down from 2 until prototypes that start apart stay so."""
-    hard = _best(trial, [start.but(beta=BETAS[-1]) for start in starts], settings)
+def _with_beta(trial: Objects, hard: Model, settings: Settings) -> Model:
+    """Step β down from 2 until the prototypes that are apart in a hard fit stay so."""
     # Copies of one object make prototypes coincide under any β, and are no reason to lower it.
     separable = separations(hard, trial)[0] >= APART
+    spare = 0
     for beta in BETAS:
         fit = _settle(trial, hard.but(beta=beta), settings)
-        apart = (separations(fit, trial)[0] >= APART)[separable].all()
-        if apart and (not separable.any() or decisiveness(fit, trial) >= DECISIVE):
+        if (separations(fit, trial)[0] < APART)[separable].any():
+            spare = MARGIN
+        elif spare:
+            spare -= 1
+        elif not separable.any() or decisiveness(fit, trial) >= DECISIVE:
             break
-    return [fit, *(start.but(beta=beta) for start in starts if settings.init is None)]
+    return fit
 
 
 def _with_delta(objects: Objects, model: Model, settings: Settings) -> Model:

@@ -1,0 +1,132 @@
+"""ECM beside k-means and the other c-means."""
+
+import contextlib
+import io
+import tracemalloc
+import warnings
+from functools import partial
+
+import dask.array as da
+import numpy as np
+from dask.utils import format_bytes
+from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks.harness import compare, limited_cluster, note, race, seconds
+from evdist import ECM, FCM
+
+
+def blobs(n_rows: int, dtype: type = np.float64) -> np.ndarray:
+    """Ten clusters in 16 dimensions. They overlap, so that k-means does not stop early."""
+    return make_blobs(n_rows, 16, centers=10, cluster_std=8, random_state=0)[0].astype(dtype)
+
+
+def per_iteration(makers: list, X: np.ndarray, rounds: int = 3) -> list[float]:
+    """What one more iteration adds to a fit, for each ``make(max_iter=...)``."""
+    models = [make(max_iter=count) for make in makers for count in (1, 21)]
+    with warnings.catch_warnings(action="ignore"):
+        times = race(*(partial(model.fit, X) for model in models), rounds=rounds)
+    assert all(model.n_iter_ == model.max_iter for model in models)
+    return [(long - short) / 20 for short, long in zip(times[::2], times[1::2], strict=True)]
+
+
+def bench_passes() -> None:
+    """A pass over 10^6 × 16 with 10 clusters."""
+    for dtype in (np.float32, np.float64):
+        X = blobs(10**6, dtype)
+        fitted = ECM(10, random_state=0).fit(X[:50_000])
+        ecm = partial(ECM, 10, init=X[:10], beta=2, delta=fitted.delta_, tol=0)
+        default = partial(ecm, focal_sets=fitted.focal_sets_)
+        lloyd, simple, usual, pairs, lowest, arbitrary = per_iteration(
+            [
+                partial(KMeans, 10, init=X[:10], n_init=1, tol=0),
+                partial(ecm, focal_sets="simple"),
+                default,
+                partial(ecm, focal_sets="pairs"),
+                partial(default, beta=1 + 1 / 15),  # the dearest of the automatic ones
+                partial(default, beta=1.7),
+            ],
+            X,
+            rounds=2,
+        )
+        name, n_sets = dtype.__name__, len(fitted.focal_sets_)
+        compare(f"{name}, simple focal sets", simple, "a Lloyd iteration", lloyd, 1.5)
+        compare(f"{name}, the default {n_sets}", usual, "a Lloyd iteration", lloyd, 2)
+        compare(f"{name}, all pairs", pairs, "a Lloyd iteration", lloyd, 2.5)
+        compare(f"{name}, beta = 16/15", lowest, "beta = 2", usual, 1.5)
+        compare(f"{name}, beta = 1.7", arbitrary, "beta = 2", usual, 4)
+
+
+def bench_retina() -> None:
+    """A default fit with labels on 1,990,921 pixels, 6 clusters; the mean over three seeds."""
+    import dask_ml.cluster
+    import skimage.data
+
+    X = skimage.data.retina().reshape(-1, 3)
+    lazy = da.from_array(X.astype(float), chunks=(250_000, 3)).persist()
+    times = [
+        race(
+            lambda seed=seed: ECM(6, random_state=seed).fit(X).labels_,
+            lambda seed=seed: KMeans(6, random_state=seed).fit(X).labels_,
+            lambda seed=seed: (
+                dask_ml.cluster.KMeans(6, random_state=seed).fit_predict(lazy).compute()
+            ),
+            rounds=1,
+            warm_up=seed == 0,
+        )
+        for seed in range(3)
+    ]
+    ours, sklearn, dask_kmeans = np.mean(times, axis=0)
+    compare("ECM", ours, "scikit-learn's KMeans", sklearn, 3)
+    compare("ECM", ours, "dask-ml's KMeans", dask_kmeans, 1 / 3)
+
+
+def bench_peers() -> None:
+    """An iteration of the other c-means packages, on 16 columns with 10 clusters."""
+    import evclust.ecm
+    import skfuzzy
+
+    X = blobs(10**6)
+    start = {"init": X[:10], "beta": 2, "tol": 0}
+    makers = [partial(FCM, 10, **start), partial(ECM, 10, focal_sets="simple", delta=50, **start)]
+    fcm, ecm = per_iteration(makers, X, rounds=1)
+    short, long = (seconds(partial(skfuzzy.cmeans, X.T, 10, 2, 0, n, seed=0)) for n in (1, 3))
+    compare("FCM, 10^6 objects", fcm, "scikit-fuzzy", (long - short) / 2)
+
+    with contextlib.redirect_stdout(io.StringIO()) as trace:  # it prints a line an iteration
+        options = {"g0": X[:10], "type": "simple", "delta": 50, "epsi": 1e3}
+        taken = seconds(partial(evclust.ecm.ecm, X[:2000], 10, **options))
+    iterations = sum(line.startswith("[") for line in trace.getvalue().splitlines())
+    compare("ECM, 10^6 objects", ecm, "PyPI's evclust, from 2,000", taken / iterations * 500)
+
+
+def bench_scaling() -> None:
+    """Time and memory for 10^6 and 10^7 × 16 float32 objects in a Dask array."""
+    small = blobs(10**6, np.float32)
+    arrays = [da.from_array(X, (125_000, 16), name=False) for X in (small, np.tile(small, (10, 1)))]
+    fixed = ECM(10, init=small[:10], focal_sets="simple", beta=1.25, delta=50, max_iter=10, tol=0)
+    for what, model in (("ten passes", fixed), ("a default fit", ECM(10, random_state=0))):
+        jobs = [lambda X=X, model=model: model.fit(X).partition_.summary() for X in arrays]
+        with warnings.catch_warnings(action="ignore"):
+            few, many = race(*jobs, rounds=2)
+        compare(f"{what} and a summary, 10^7", many, "10^6", few, 11)
+    for job, X in zip(jobs, arrays, strict=True):
+        tracemalloc.start()
+        job()
+        note(
+            f"peak allocation, {len(X):,} objects", format_bytes(tracemalloc.get_traced_memory()[1])
+        )
+        tracemalloc.stop()
+
+
+def bench_many_clusters() -> None:
+    """200 clusters of 10^6 × 8 objects, by the two-step method, on small workers."""
+    X, truth = make_blobs(10**6, 8, centers=200, center_box=(-20, 20), random_state=0)
+    with limited_cluster("1 GiB"):
+        lazy = da.concatenate([da.from_array(part, -1).persist() for part in np.split(X, 10)])
+        model = ECM(200, focal_sets="informative", random_state=0)
+        taken = seconds(lambda: model.fit(lazy).partition_.summary())
+        score = adjusted_rand_score(truth, model.partition_.to_frame()["label"].compute())
+        found = f"{taken:8.3f} s, {len(model.focal_sets_)} focal sets, ARI {score:.3f}"
+        note("a fit and its summary", found)

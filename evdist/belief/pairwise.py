@@ -1,0 +1,105 @@
+"""How two credal partitions agree on pairs of objects (Denœux, Li and Sriboonchitta 2018).
+
+For objects i and j, a partition puts mass e on ∅ (either is in no cluster), s on "same cluster",
+u on "different clusters" and the rest on "either". With a = 1 − m(∅), and g the mass of the
+pairs of sets that meet: e = 1 − aᵢaⱼ and u = aᵢaⱼ − g.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from evdist.belief import kernels
+from evdist.belief.combination import conjoin
+from evdist.belief.family import Family
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.compiled.jit import Array, frozen
+
+
+def mean_conflict(first: MassRows, second: MassRows) -> float:
+    """The mean over pairs of 1 − (1 − e₁)(1 − e₂) + s₁u₂ + u₁s₂, for aligned rows, in one pass.
+
+    Every term is bilinear in the two objects, so its sum over all (i, j) follows from the f₁ × f₂
+    matrix G = Σᵢ m₁ᵢ m₂ᵢᵀ. The terms of i = j are summed beside it, and taken away.
+    """
+    one, two = first.family, second.family
+    if first.entries is None or second.entries is None:
+        refuse_if_huge(8 * len(one) * len(two), "The sums over pairs of sets", "Use fewer sets.")
+    work = partial(_gram, one, _excess(one), two, _excess(two))
+    gram, own = first.reduce(first.beside(second, work), *second.sources, width=second.width)
+    n = first.n_rows
+    kept = ((one.sizes > 0) @ gram @ (two.sizes > 0)) ** 2
+    crossed = _same_and_different(gram, one, two) + _same_and_different(gram.T, two, one)
+    return float(1 - (kept - crossed - own) / (n * (n - 1)))
+
+
+def pair_masses(rows: MassRows, left: Array, right: Array) -> Array:
+    """(e, s, u, either) for pairs of positions. Only the rows concerned come to this process."""
+    needed, places = np.unique(np.concatenate([left, right]), return_inverse=True)
+    held = rows.select(lambda blocks: blocks.take(needed)).in_memory()
+    ends = [held.select(partial(_take, rows=side)) for side in np.split(places, 2)]
+    ends[1] = ends[1].aligned(ends[0].sources[0], "")
+    met = conjoin(*ends).map(_met).compute()
+    same_and_kept = ends[0].beside(ends[1], partial(_same_and_kept, rows.family))
+    same, kept = ends[0].map(same_and_kept, *ends[1].sources).compute()
+    return np.column_stack([1 - kept, same, kept - met, met - same])
+
+
+def jousselme(first: Array, second: Array) -> Array:
+    """√(½ ΔᵀSΔ), where S is the identity plus ½ between "either" and each of s and u."""
+    change = first - second
+    form = (change**2).sum(axis=1) + change[:, 3] * (change[:, 1] + change[:, 2])
+    return np.sqrt(np.maximum(form, 0) / 2)
+
+
+def _excess(family: Family) -> Sequence[Array]:
+    """|A ∩ B| − 1 for the distinct sets, other than Ω, that share several elements."""
+    overlaps = family.overlaps(family).tocoo()
+    a, b = overlaps.coords
+    proper = family.sizes < family.n_elements
+    keep = (overlaps.data > 1) & (a != b) & proper[a] & proper[b]
+    excess = scipy.sparse.csr_array((overlaps.data[keep] - 1, (a[keep], b[keep])), overlaps.shape)
+    return excess.indptr.astype(np.int64), excess.indices.astype(np.int64), excess.data
+
+
+def _gram(
+    one: Family, excess_one: Any, two: Family, excess_two: Any, first: MassBlock, second: MassBlock
+) -> tuple[Any, float]:
+    kept_one, same_one, different_one = _with_itself(one, excess_one, first)
+    kept_two, same_two, different_two = _with_itself(two, excess_two, second)
+    own = kept_one * kept_two - same_one * different_two - different_one * same_two
+    return first.matrix(len(one)).T @ second.matrix(len(two)), own.sum()
+
+
+def _with_itself(family: Family, excess: Any, block: MassBlock) -> tuple[Array, Array, Array]:
+    kept, same, met = kernels.self_agreement(*block.arrays, *family.arrays, *map(frozen, excess))
+    return kept, same, kept - met
+
+
+def _same_and_different(gram: Any, one: Family, two: Family) -> float:
+    """Σᵢⱼ s₁u₂ = Σ over the singletons k of G_kᵀ D G_k, where D marks the disjoint sets."""
+    rows, filled = gram[np.flatnonzero(one.sizes == 1)], two.sizes > 0
+    meets = two.overlaps(two).sign()
+    # Ω is disjoint from no set, and its row of the table would make a sparse product dense.
+    proper = (filled & (two.sizes < two.n_elements)).astype(float)
+    rows = rows @ scipy.sparse.diags_array(proper)
+    return float(((rows @ proper) ** 2).sum() - ((rows @ meets) * rows).sum())
+
+
+def _take(blocks: Any, rows: Array) -> Any:
+    return blocks.take(rows)
+
+
+def _met(block: MassBlock) -> Array:
+    """∅ comes first in a combination."""
+    return block.mass[:, 1:].sum(axis=1)
+
+
+def _same_and_kept(family: Family, left: MassBlock, right: MassBlock) -> tuple[Array, Array]:
+    filled, n_sets = (family.sizes > 0).astype(float), len(family)
+    same = (left.matrix(n_sets) * right.matrix(n_sets)) @ (family.sizes == 1).astype(float)
+    return same, left.times(filled) * right.times(filled)

@@ -1,0 +1,195 @@
+"""Comparing credal partitions, and choosing the number of clusters."""
+
+import warnings
+from collections.abc import Iterable
+from itertools import combinations
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+
+from evdist.belief import pairwise
+from evdist.belief.masses import Masses
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassRows
+from evdist.blocks.intake import read_table
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import draw_sample, make_seed
+from evdist.blocks.scheduling import refuse_if_huge
+from evdist.cmeans import ECM
+
+__all__ = ["credal_rand_index", "sweep_n_clusters"]
+
+# Nonspecificity flattens past the true number of clusters; this much above its minimum is flat.
+FLAT = 0.03
+
+
+def credal_rand_index(
+    first: Any,
+    second: Any,
+    *,
+    kind: str = "consistency",
+    n_pairs: int | None = None,
+    random_state: Any = 0,
+) -> float:
+    """How far two partitions of the same objects agree on which belong together, from 0 to 1.
+
+    For two hard partitions it is the Rand index.
+
+    Parameters
+    ----------
+    first, second : CredalPartition, or labels of shape (n,)
+        Matched by position. Their clusters need not be the same. The label −1 marks an outlier.
+    kind : {"consistency", "jousselme"}
+        "consistency" is 1 minus the mean conflict between the two about a pair of objects. It is
+        exact, and takes one pass; a vague partition is consistent with any other. "jousselme" is
+        1 minus the mean Jousselme distance, and is 1 only for equal partitions.
+    n_pairs : int, default 100,000
+        The random pairs on which "jousselme" is estimated, with a standard error below
+        0.5 / √n_pairs. If there are no more pairs than this, all are used.
+    random_state : int, RandomState or Generator
+
+    Examples
+    --------
+    >>> credal_rand_index([0, 0, 1, 1], ["a", "a", "a", "b"])
+    0.5
+    """
+    if kind not in ("consistency", "jousselme"):
+        raise ValueError(f"kind must be 'consistency' or 'jousselme'; got {kind!r}.")
+    if n_pairs is not None and (kind != "jousselme" or not _is_count(n_pairs, 1)):
+        raise ValueError(
+            f"n_pairs is a positive integer, for kind='jousselme'; got {n_pairs!r} with {kind!r}."
+        )
+    one, two = _rows(first), _rows(second)
+    n = one.n_rows
+    if n != two.n_rows or n < 2:
+        raise ValueError(
+            f"The partitions must be of the same objects, at least two; got {n} and {two.n_rows}."
+        )
+    if kind == "consistency":
+        one, two = (two, one) if two.lazy else (one, two)
+        return min(1.0, 1 - pairwise.mean_conflict(one, two.aligned(one.sources[0], "second")))
+
+    n_pairs = min(n_pairs or 100_000, n * (n - 1) // 2)
+    refuse_if_huge(100 * n_pairs, "The pairs", "Lower n_pairs.")
+    if n_pairs == n * (n - 1) // 2:
+        left, right = np.triu_indices(n, 1)
+    else:
+        generator = np.random.default_rng(make_seed(random_state))
+        left = np.sort(generator.integers(n, size=n_pairs))
+        right = (left + generator.integers(1, n, size=n_pairs)) % n
+    masses = (pairwise.pair_masses(rows, left, right) for rows in (one, two))
+    return float(1 - pairwise.jousselme(*masses).mean())
+
+
+class Sweep(NamedTuple):
+    """What ``sweep_n_clusters`` found.
+
+    Attributes
+    ----------
+    suggested : int
+        The least number of clusters whose nonspecificity is within 3% of the minimum.
+    table : DataFrame
+        By ``n_clusters``: the ``nonspecificity`` of the best fit, and the ``stability``, which is
+        the mean adjusted Rand index between the labels of the fits from different seeds.
+    """
+
+    suggested: int
+    table: pd.DataFrame
+
+
+def sweep_n_clusters(
+    X: Any,
+    n_clusters: Iterable[int] = range(2, 11),
+    *,
+    estimator: Any = None,
+    n_seeds: int = 3,
+    sample_size: int = 10_000,
+    random_state: Any = None,
+    verbose: Verbosity = "auto",
+) -> Sweep:
+    """Fit each number of clusters from several seeds, and suggest one.
+
+    Parameters
+    ----------
+    X : array or dataframe of shape (n, d)
+        Read once, for a sample on which all the fits run.
+    n_clusters : iterable of int
+        The numbers to try, each at least 2.
+    estimator : ECM or EVCLUS, optional
+        By default ECM with all pairs and α = 2, under which nonspecificity flattens past the true
+        number; with fewer focal sets it just keeps falling. So that the fits can be compared,
+        an automatic δ is that of a single cluster, and an automatic β that of the fewest.
+    n_seeds : int
+        At least 2.
+    sample_size : int
+    random_state : int, RandomState or Generator, optional
+    verbose : bool or "auto"
+
+    Returns
+    -------
+    Sweep
+        With the fields ``suggested`` and ``table``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> X, _ = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> sweep_n_clusters(X, range(2, 6), random_state=0).suggested
+    3
+    """
+    counts = sorted(set(n_clusters)) if isinstance(n_clusters, Iterable) else []
+    if not counts or not all(_is_count(count, 2) for count in counts):
+        raise ValueError(f"n_clusters must list integers from 2 up; got {n_clusters!r}.")
+    for name, value, least in (("n_seeds", n_seeds, 2), ("sample_size", sample_size, counts[-1])):
+        if not _is_count(value, least):
+            raise ValueError(f"{name} must be an integer, at least {least}; got {value!r}.")
+    template = ECM(focal_sets="pairs", alpha=2, n_init=3) if estimator is None else estimator
+    if getattr(template, "metric", None) == "precomputed":
+        raise ValueError("The sweep samples the rows of X, so its metric cannot be 'precomputed'.")
+    seed, table = make_seed(random_state), read_table(X).measured()
+    if table.values.n_rows < counts[-1]:
+        raise ValueError(f"X has {table.values.n_rows} objects, fewer than {counts[-1]} clusters.")
+    sample = draw_sample(table.finite(), None, sample_size, seed).values
+    seeds = np.random.default_rng(seed).integers(2**31, size=n_seeds).tolist()
+
+    def fit(count: int, seed: int) -> Any:
+        options = {"n_clusters": count, "random_state": seed, "verbose": False}
+        return clone(template).set_params(**options).fit(sample)
+
+    found = []
+    with Progress("sweep", verbose) as progress:
+        if isinstance(template, ECM) and template.delta == "auto":
+            # A δ that fits the clusters closely would make m(∅) most of the nonspecificity.
+            whole = ECM(1, outlier_share=template.outlier_share, random_state=0, verbose=False)
+            template = clone(template).set_params(delta=whole.fit(sample).delta_)
+        if isinstance(template, ECM) and template.beta == "auto":
+            template = clone(template).set_params(beta=fit(counts[0], seeds[0]).beta_)
+        for done, count in enumerate(counts):
+            progress.show(f"{count} clusters", done / len(counts))
+            # Past the true number, prototypes are expected to merge or to wander.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                fits = [fit(count, seed) for seed in seeds]
+            best = min(fits, key=lambda m: m.criterion_ if hasattr(m, "criterion_") else m.stress_)
+            agreement = [
+                adjusted_rand_score(a.labels_, b.labels_) for a, b in combinations(fits, 2)
+            ]
+            found.append((best.partition_.nonspecificity(), np.mean(agreement)))
+    result = pd.DataFrame(
+        found, pd.Index(counts, name="n_clusters"), ["nonspecificity", "stability"]
+    )
+    flat = result["nonspecificity"] <= (1 + FLAT) * result["nonspecificity"].min()
+    return Sweep(int(flat.idxmax()), result)
+
+
+def _rows(partition: Any) -> MassRows:
+    masses = partition if isinstance(partition, Masses) else CredalPartition.from_labels(partition)
+    return masses._rows.measured()
+
+
+def _is_count(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least

@@ -1,0 +1,293 @@
+import pickle
+import warnings
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist, pdist
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_estimator
+
+import evdist
+from evdist import ECM, FCM
+from tests.helpers import chunkings, nothing_computed
+
+X, TRUTH = make_blobs(300, 3, centers=4, cluster_std=1.5, random_state=1)
+quietly = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def naive_masses(X, centers, sets, alpha, beta, delta):
+    """The masses and their costs, from the paper's equations."""
+    sizes = sets.sum(axis=1)
+    barycenters = sets @ centers / np.maximum(sizes, 1)[:, None]
+    costs = np.where(sizes, sizes**alpha * cdist(X, barycenters, "sqeuclidean"), (delta or 0) ** 2)
+    mass = (costs / costs.min(axis=1, keepdims=True)) ** (-1 / (beta - 1))
+    return mass / mass.sum(axis=1, keepdims=True), costs
+
+
+def naive_step(X, weights, centers, sets, alpha, beta, delta):
+    powers = naive_masses(X, centers, sets, alpha, beta, delta)[0] ** beta * weights[:, None]
+    sizes = np.maximum(sets.sum(axis=1), 1.0)
+    H = sets.T @ np.diag(sizes ** (alpha - 2) * powers.sum(axis=0)) @ sets
+    return np.linalg.solve(H, ((powers * sizes ** (alpha - 1)) @ sets).T @ X)
+
+
+@quietly
+@given(
+    st.integers(1, 9),
+    st.integers(1, 5),
+    st.sampled_from(["simple", "pairs", "full", "fcm", "noise"]),
+    st.sampled_from([2, 1.5, 1 + 1 / 7, 1 + 1 / 15, 1.04, 1.7, 3.5]),
+    st.sampled_from([0.0, 1.0, 2.5]),
+    st.sampled_from([np.float64, np.float32]),
+    st.integers(100, 400),
+)
+def test_one_iteration_is_the_paper_s(d, c, kind, beta, alpha, dtype, n):
+    rng = np.random.default_rng(n)
+    X, weights = rng.normal(3, 2, (n, d)).astype(dtype), rng.integers(0, 4, n)
+    init, delta = X[weights > 0][:c] + 0.01, None if kind == "fcm" else 3.0 * d**0.5
+    options = {"init": init, "beta": beta, "delta": delta, "max_iter": 1, "tol": 0}
+    fuzzy = kind in ("fcm", "noise")
+    model = FCM(c, **options) if fuzzy else ECM(c, focal_sets=kind, alpha=alpha, **options)
+    model.fit(X, sample_weight=weights)
+    rest = (model.focal_sets_, alpha, beta, delta)
+    tolerance = 1e-8 if dtype is np.float64 else 2e-3
+    assert_allclose(model.cluster_centers_, naive_step(X, weights, init, *rest), atol=tolerance)
+    mass, costs = naive_masses(X, model.cluster_centers_, *rest)
+    assert_allclose(model.partition_.mass, mass, atol=1e-8)
+    assert model.criterion_ == pytest.approx(weights @ (mass**beta * costs).sum(axis=1), tolerance)
+
+
+@pytest.mark.parametrize("which", range(4))
+def test_the_reference_fits(shared, which):
+    fit = shared("reference/ecm.json")[which]
+    data = shared(f"data/{fit['data']}").drop(columns="label", errors="ignore")
+    options = {name: fit[name] for name in ("focal_sets", "alpha", "beta", "delta", "init")}
+    model = ECM(fit["n_clusters"], tol=1e-9, **options).fit(data)
+    assert_allclose(model.cluster_centers_, fit["prototypes"], atol=1e-5)
+    assert_allclose(model.partition_.mass, fit["mass"], atol=1e-5)
+    assert model.criterion_ == pytest.approx(fit["criterion"], abs=1e-5)
+
+
+@quietly
+@pytest.mark.parametrize("method", [ECM, FCM])
+def test_scikit_learn_s_checks(method):
+    random_starts = "random starts differ between weighted and repeated rows, as in KMeans"
+    failures = {"check_sample_weight_equivalence_on_dense_data": random_starts}
+    results = check_estimator(method(3, n_init=2), expected_failed_checks=failures, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_weights_are_repeated_rows():
+    counts = np.random.default_rng(0).integers(0, 4, len(X))
+    weighted = ECM(4, init=X[:4], tol=1e-9).fit(X, sample_weight=da.from_array(counts, 70))
+    repeated = ECM(4, init=X[:4], tol=1e-9).fit(np.repeat(X, counts, axis=0))
+    assert_allclose(weighted.cluster_centers_, repeated.cluster_centers_)
+    assert weighted.criterion_ == pytest.approx(repeated.criterion_)
+
+
+def test_leaps_reach_the_fixed_point_of_all_the_objects_in_few_passes():
+    data = np.random.default_rng(0).gamma(2, size=(600_000, 2)) * [1, 2]
+    model = ECM(3, tol=1e-6, n_init=1, random_state=0).fit(data)
+    rest = (model.focal_sets_, 1, model.beta_, model.delta_)
+    step = naive_step(data, np.ones(len(data)), model.cluster_centers_, *rest)
+    assert_allclose(step, model.cluster_centers_, atol=1e-5)
+    assert model.n_iter_ < 30
+    assert model.partition_.outliers().mean() == pytest.approx(0.01, abs=0.002)
+
+
+@settings(max_examples=8)
+@given(chunkings(300))
+def test_chunking_changes_nothing(lengths):
+    whole = ECM(4, n_init=2, random_state=0).fit(X)
+    cut = ECM(4, n_init=2, random_state=0).fit(da.from_array(X, chunks=(lengths, 2)))
+    assert cut.labels_.chunks == (lengths,)
+    assert_allclose(cut.partition_.mass, whole.partition_.mass, atol=1e-10)
+
+
+def test_worker_processes_give_the_same_partition(client):
+    data = make_blobs(300_000, 3, centers=4, cluster_std=3, random_state=0)[0]
+    weights = 1 + np.arange(len(data)) % 3
+    model = ECM(4, n_init=2, random_state=0)
+    with dask.config.set(scheduler="threads"):
+        expected = model.fit(data, sample_weight=weights).partition_.mass
+    lazy = da.from_array(data, chunks=((1, 0, 99_999, 200_000), 3))
+    for given_as in (lazy, lazy, data):
+        model.fit(given_as, sample_weight=weights)
+        assert isinstance(model.labels_, type(given_as))
+        assert_allclose(model.partition_.mass, expected, atol=1e-9)
+
+
+def test_lazy_input_gives_lazy_results_with_its_index():
+    frame = pd.DataFrame(X, pd.Index(np.arange(300) * 2, name="id"), list("abc"))
+    frame = frame.assign(a=frame.a.round().astype("Int64"))
+    lazy = dd.from_pandas(frame, npartitions=6).query("id < 100 or id >= 300")
+    model = ECM(4, random_state=0).fit(lazy)
+    with nothing_computed():
+        table, predicted = model.partition_.to_frame(), model.predict(lazy)
+    expected = ECM(4, random_state=0).fit(lazy.compute())
+    assert table.npartitions == 6
+    pd.testing.assert_frame_equal(table.compute(), expected.partition_.to_frame())
+    for labels in (predicted, model.labels_, model.partition_.labels()):
+        assert_array_equal(labels.compute(), expected.labels_)
+
+
+def test_a_stored_model_is_small_and_predicts_the_same(tmp_path):
+    stored = zarr.create_array({}, data=np.tile(X, (50, 1)), chunks=(4000, 3))
+    for model in (ECM(4, random_state=np.random.RandomState(0)), FCM(4, delta=5.0, init=X[:4])):
+        model.fit(stored)
+        evdist.save(model, tmp_path)
+        assert len(pickle.dumps(model)) < 10_000
+        for copy in (pickle.loads(pickle.dumps(model)), evdist.load(tmp_path)):
+            assert_array_equal(copy.predict_mass(X).mass, model.predict_mass(X).mass)
+            with pytest.raises(AttributeError, match="save the partition on its own"):
+                copy.partition_  # noqa: B018
+
+
+def test_results_do_not_follow_later_changes_to_the_input():
+    data = X.copy()
+    model = ECM(4, random_state=0).fit(data)
+    data[:] = 0
+    assert_array_equal(model.partition_.labels(), model.labels_)
+    assert adjusted_rand_score(TRUTH, model.labels_) > 0.9
+
+
+@pytest.mark.parametrize("factor", [1e-4, 1e4, 1e-160, 1e160])
+def test_units_change_no_label(factor):
+    expected = ECM(4, random_state=0).fit(X).partition_.mass
+    assert_allclose(ECM(4, random_state=0).fit(X * factor).partition_.mass, expected, atol=1e-9)
+
+
+@quietly
+def test_defaults_on_unscaled_flights(shared):
+    flights = shared("data/flights.parquet").drop(columns="carrier")
+    model = ECM(random_state=0).fit(flights)
+    assert 0.005 < model.partition_.outliers().mean() < 0.02
+    for factor in (1e-4, 1e4):
+        assert_array_equal(ECM(random_state=0).fit(flights * factor).labels_, model.labels_)
+
+
+def test_defaults_in_fifty_dimensions(shared):
+    images = shared("data/fashion_pca50.parquet")
+    model = ECM(10, random_state=0).fit(images.drop(columns="label"))
+    gaps = pdist(model.cluster_centers_)
+    assert gaps.min() > 0.3 * gaps.mean()
+    assert adjusted_rand_score(images["label"], model.labels_) >= 0.34
+
+
+def test_beta_steps_down_only_where_prototypes_would_merge():
+    assert ECM(4, random_state=0).fit(X).beta_ == 2
+    data, truth = make_blobs(1000, 60, centers=5, cluster_std=14, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="have merged .* beta below 2"):
+        ECM(5, beta=2, random_state=0).fit(data)
+    assert adjusted_rand_score(truth, ECM(5, random_state=0).fit(data).labels_) > 0.85
+
+
+@quietly
+@pytest.mark.parametrize("kind", ["neighbors", "informative"])
+def test_chosen_pairs_join_clusters_next_to_each_other(kind):
+    data = make_blobs(1000, centers=[[6 * k, 0] for k in range(6)], random_state=0)[0]
+    model = ECM(6, focal_sets=kind, random_state=0).fit(data)
+    places = np.round(model.cluster_centers_[:, 0] / 6)
+    pairs = [sorted(places[members]) for members in model.focal_sets_ if members.sum() == 2]
+    assert sorted(pairs) == [[k, k + 1] for k in range(5)]
+
+
+def test_informative_pairs_on_s2_are_adjacent(shared):
+    data = shared("data/s2.csv")
+    first = ECM(15, focal_sets="simple", random_state=0).fit(data)
+    pairs = first.partition_.informative_pairs()
+    by_hand = ECM(15, focal_sets=pairs, init=first.cluster_centers_).fit(data)
+    for model in (by_hand, ECM(15, focal_sets="informative", random_state=0).fit(data)):
+        chosen = model.focal_sets_[model.focal_sets_.sum(axis=1) == 2]
+        nearest = cdist(chosen @ model.cluster_centers_ / 2, model.cluster_centers_).argmin(axis=1)
+        assert len(chosen) >= 8
+        assert chosen[np.arange(len(chosen)), nearest].all()
+
+
+@quietly
+@pytest.mark.parametrize(
+    "data",
+    [
+        np.repeat(X[:40], 5, axis=0),
+        np.column_stack([X, np.full(300, 7.0)]),
+        (X * 8 + 128).astype(np.uint8),
+        (X + 1e5).astype(np.float32),
+        np.vstack([X, [[1e30, 0, 0]]]).astype(np.float32),
+    ],
+    ids=["duplicates", "constant column", "uint8", "offset", "far outlier"],
+)
+def test_awkward_data_gives_the_right_masses(data):
+    model = ECM(4, random_state=0).fit(data)
+    rest = (model.focal_sets_, 1, model.beta_, model.delta_)
+    assert_allclose(
+        model.partition_.mass, naive_masses(data, model.cluster_centers_, *rest)[0], 0, 1e-7
+    )
+    exact = ECM(4, random_state=0).fit(data.astype(float))
+    assert_array_equal(model.labels_[:300], exact.labels_[:300])
+    on_prototypes = model.predict_mass(model.cluster_centers_)
+    assert_allclose(on_prototypes.belief(), np.eye(4), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "message"),
+    [
+        (ECM(4), np.repeat(X[:2], 20, axis=0), "Only 2 distinct objects"),
+        (FCM(2), np.ones((9, 2)), "Only 1 distinct objects"),
+        (ECM(4, delta=0.2), X, "outliers under delta=0.2.* would leave 1%"),
+        (FCM(4, beta=12), X, "nearly flat"),
+        (ECM(4), pd.DataFrame(X * [1, 500, 1], columns=list("abc")), "dominated by column 'b'"),
+        (ECM(4, max_iter=1, tol=1e-9), X, "not converged .* Raise max_iter"),
+    ],
+)
+def test_warnings_say_what_to_change(model, data, message):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.set_params(random_state=0).fit(data)
+    assert pd.Series([str(warning.message) for warning in caught]).str.contains(message).any()
+    assert {warning.filename for warning in caught} == {__file__}
+    assert_allclose(model.partition_.mass.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "message"),
+    [
+        (ECM(), da.from_array(np.where(X == X[250, 1], np.nan, X), 100), "NaN .* in column 1"),
+        (ECM(), X[:5], "fewer objects than clusters"),
+        (ECM(beta=1), X, "'beta' parameter"),
+        (ECM(30, focal_sets="full"), X, "limit of 65,536 focal sets"),
+        (ECM(3, focal_sets=np.eye(4)), X, "4 columns, but n_clusters is 3"),
+        (ECM(3, focal_sets=[(0, 3)]), X, "not a pair of clusters 0 to 2"),
+        (ECM(3, focal_sets=np.eye(3)[:2]), X, "Cluster 2 is in none"),
+        (ECM(3, init=X[:2]), X, r"init must have shape \(3, 3\)"),
+        (ECM(2, init=X[:2], n_init=5), X, "init gives one"),
+    ],
+)
+def test_errors_name_the_cause(model, data, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(data)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [("abd", r"lacks \['c'\] and it adds \['d'\]"), ("cba", "another order")],
+)
+def test_changed_columns_are_refused(columns, message):
+    model = FCM(4, n_init=1).fit(pd.DataFrame(X, columns=list("abc")))
+    with pytest.raises(ValueError, match=message):
+        model.predict(pd.DataFrame(X, columns=list(columns)))
+
+
+def test_the_progress_bar(capsys):
+    ECM(4).fit(X)
+    assert capsys.readouterr().err == ""
+    ECM(4, verbose=True).fit(X)
+    assert "ECM: 100%" in capsys.readouterr().err
