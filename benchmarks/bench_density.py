@@ -6,6 +6,7 @@ from functools import partial
 import dask.array as da
 import numpy as np
 import pandas as pd
+import zarr
 from sklearn.cluster import HDBSCAN
 from sklearn.metrics import adjusted_rand_score
 
@@ -75,12 +76,14 @@ def bench_grid():
                 chunks = ((128,) * (side // 128),) * 3
                 field = da.map_blocks(waves, share, chunks=chunks, meta=np.empty((0,) * 3, "f4"))
                 field.to_zarr(f"{folder}/grid.zarr", compressors=None)
-                _label_grid(f"{folder}/grid.zarr", f"{side}³, {share:.0%} occupied", side**3 * share)
+                _label_grid(
+                    f"{folder}/grid.zarr", f"{side}³, {share:.0%} occupied", side**3 * share
+                )
 
 
 def _label_grid(path, what, n_cells):
     trees, counts = [], []
-    building = seconds(lambda: trees.append(merge_tree(da.from_zarr(path))))
+    building = seconds(lambda: trees.append(merge_tree(zarr.open_array(path))))
     labelling = seconds(lambda: counts.append(trees[0].components(5.5).max().compute()))
     rate = 1e9 * (building + labelling) / n_cells
     times = f"tree {building:.1f} s, labels {labelling:.1f} s, {rate:.0f} ns an occupied cell"

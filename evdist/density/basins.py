@@ -16,6 +16,7 @@ from evdist.compiled.jit import Array, inlined, kernel
 # innermost loops run over adjacent cells and vectorise.
 STRETCH = 512
 RECENT_PAIRS = 2**14
+WAY_BITS = 127
 
 
 class Saddles(NamedTuple):
@@ -98,28 +99,28 @@ def _offsets(wrapped: Array) -> Array:
 
 @kernel
 def _climb(values: Array, offsets: Array, nearness: Array, basins: Array) -> Array:
-    margin = offsets[-1]
-    moves = np.zeros(len(values), np.int32)
-    steepest = np.empty(STRETCH, values.dtype)
+    # A slope's bits order like an integer's, so with the way in its lowest bits one maximum finds
+    # both. Level ground beats ``stay`` on forward ways only, so no path comes back on itself.
+    margin, stay = offsets[-1], len(offsets) // 2 - 1
+    moves, steepest = np.zeros(len(values), np.int32), np.empty(STRETCH, np.int32)
     for start in range(margin, len(values) - margin, STRETCH):
         here = values[start : min(start + STRETCH, len(values) - margin)]
         filled = 0
         for cell in range(len(here)):
             filled += here[cell] > -np.inf
-            steepest[cell] = 0
-        move = moves[start:]
-        for way in range(len(offsets) if filled else 0):
-            offset, near = np.int32(offsets[way]), nearness[way]
-            there = values[start + offset :]
-            # Level ground is crossed forward only, so that no path comes back on itself.
-            forward = np.int32(offset > 0)
+            steepest[cell] = stay
+        if not filled:
+            continue
+        for way in range(len(offsets)):
+            there, near = values[start + offsets[way] :], nearness[way]
             for cell in range(len(here)):
-                rise, best = there[cell] - here[cell], steepest[cell]
-                slope = rise * near
-                better = np.int32(slope > best) | (forward & (rise == 0) & (best == 0))
-                # Arithmetic, since a choice would become a branch and stop the vectoriser.
-                move[cell] ^= np.int32(-better) & (move[cell] ^ offset)
-                steepest[cell] = np.fmax(best, slope)
+                slope = np.float32((there[cell] - here[cell]) * near)
+                bits = np.float32(slope if slope > -1 else np.float32(-1)).view(np.int32)
+                steepest[cell] = max(steepest[cell], np.int32(bits & ~WAY_BITS | way))
+        move = moves[start:]
+        for cell in range(len(here)):
+            if steepest[cell] != stay:
+                move[cell] = offsets[steepest[cell] & WAY_BITS]
 
     n_peaks = 0
     for cell in range(len(values)):
@@ -132,13 +133,12 @@ def _climb(values: Array, offsets: Array, nearness: Array, basins: Array) -> Arr
             continue
         if moves[cell] == 0:
             peaks[basins[cell]] = cell
-        top = cell
+        top = on_path = np.uintp(cell)
         while basins[top] < 0:
-            top += moves[top]
-        on_path = cell
+            top += np.uintp(moves[top])  # unsigned, which spares the check for negative indices
         while on_path != top:
             basins[on_path] = basins[top]
-            on_path += moves[on_path]
+            on_path += np.uintp(moves[on_path])
     return peaks
 
 

@@ -24,7 +24,7 @@ from evdist.compiled.jit import Array
 from evdist.density import cuts, lookup, search, smoothing
 from evdist.density.cuts import Cut, Hierarchy
 from evdist.density.grid import MOST_AXES
-from evdist.density.scales import balanced, column_scale, grid_floor, rounding_floor
+from evdist.density.scales import column_scale, grid_floor, rounding_floor
 from evdist.density.significance import Noise, significant
 from evdist.density.tree import build_tree
 from evdist.density.windows import Window
@@ -92,7 +92,7 @@ class DensityClustering(Clusterer):
         "store": [str, os.PathLike, None],
         "verbose": VERBOSE,
     }
-    _per_object = (*Clusterer._per_object, "_located", "_index")
+    _per_object: ClassVar[Any] = (*Clusterer._per_object, "_located", "_index")
 
     def __init__(
         self,
@@ -126,8 +126,7 @@ class DensityClustering(Clusterer):
         with Progress("DensityClustering", self.verbose) as progress:
             fitted = self._copy()
             fitted._fit(table, sample_weight, progress)
-        vars(self).clear()
-        vars(self).update(vars(fitted))
+        self.__dict__ = fitted.__dict__
         return self
 
     def predict(self, X: Any) -> Any:
@@ -186,7 +185,7 @@ class DensityClustering(Clusterer):
     def _copy(self) -> Self:
         """Unlike ``copy.copy``, this keeps what a pickle leaves out."""
         other = copy.copy(self)
-        vars(other).update(vars(self))
+        other.__dict__.update(self.__dict__)
         return other
 
     def _column_names(self) -> list[str]:
@@ -200,7 +199,7 @@ class DensityClustering(Clusterer):
         values = table.finite()
         weights = read_weights(sample_weight, values)
 
-        self.search_ = None
+        self.search_: pd.DataFrame | None = None
         if bandwidth is None:
             progress.show("sampling")
             bandwidth = self._search(table, weights, window, shape, progress)
@@ -216,11 +215,11 @@ class DensityClustering(Clusterer):
         progress.show("merge tree", 0.6)
         self.tree_ = build_tree(grid)
         steps = np.array([axis.step for axis in self._axes])
-        noise = Noise.of(extent.weight**2 / extent.squares, window.spread * bandwidth, steps)
+        noise = Noise.of((extent.weight / extent.norm) ** 2, window.spread * bandwidth, steps)
         self._significance = noise.significance(self.tree_._peaks)
 
         progress.show("labels", 0.8)
-        vars(self).pop("_terrain", None)
+        self.__dict__.pop("_terrain", None)
         self._located, self._index = _kept(self._locate(table), store), table.index
         self._remember_columns(table)
         self._apply_threshold()
@@ -241,15 +240,12 @@ class DensityClustering(Clusterer):
         least = np.array([rounding_floor(column) for column in columns])
         if shape is not None:
             least = np.maximum(least, grid_floor(columns, shape))
-        found = search.search_bandwidth(
-            sample, balanced(columns, scales), least, progress
-        )
+        found = search.search_bandwidth(sample, scales, least, progress)
         # The search uses a Gaussian, and an expert's window takes over its standard deviation.
         bandwidths = found.bandwidths / window.spread
-        self.search_ = pd.DataFrame(bandwidths).add_prefix("bandwidth_")
-        chosen = self.search_.index == found.chosen
-        self.search_ = self.search_.assign(
-            n_clusters=found.n_clusters, score=found.scores, chosen=chosen
+        steps = pd.DataFrame(bandwidths).add_prefix("bandwidth_")
+        self.search_ = steps.assign(
+            n_clusters=found.n_clusters, score=found.scores, chosen=steps.index == found.chosen
         )
         return bandwidths[found.chosen]
 

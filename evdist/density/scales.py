@@ -61,6 +61,6 @@ def rounding_floor(column: Array) -> float:
 
 
 def grid_floor(columns: Array, shape: Array) -> Array:
-    """The least bandwidths that span a cell, on a grid of this shape over the bulk of the objects."""
+    """The least bandwidths that a grid of this shape resolves, over the bulk of the objects."""
     low, high = np.quantile(columns, [0.01, 0.99], axis=1, method="nearest")
     return 1.5 * (high - low) / np.maximum(shape - 16, 1)

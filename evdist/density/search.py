@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.progress import Progress
+from evdist.blocks.progress import SILENT, Progress
 from evdist.blocks.sampling import Sample, uniforms
 from evdist.compiled.jit import Array
 from evdist.density.basins import climb, find_saddles
 from evdist.density.layout import Axis, Runs, positions
 from evdist.density.parzen import BINNING_VARIANCE, bin_objects, convolve, gaussian_taps
 from evdist.density.peaks import join_peaks
+from evdist.density.scales import balanced, column_scale
 from evdist.density.significance import Noise, significant
 
 SAMPLE_SIZE = 2**17
@@ -30,6 +31,8 @@ STEPS_A_GRID = {1: 4, 2: 4, 3: 2, 4: 2}
 MOST_CELLS = {1: 2**16, 2: 2**20, 3: 2**20, 4: 2**21}
 STRAY_SHARE = 0.01
 N_WITNESSES, NEAR_STEPS, AS_GOOD = 1000, 2, 0.95
+# A score that chance gaps do not reach, and a ratio of principal variances that may cause them.
+CONVINCING, SLANTED = 1.5, 5.0
 
 
 class Step(NamedTuple):
@@ -55,14 +58,32 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
     A bandwidth scores by how many clusters it shows and how surely, times how well the bandwidths
     around it agree with it on the objects. Chance splits are weak, and shift from step to step.
     """
-    weights = sample.weights / sample.weights.sum()
-    n_effective, n_axes = 1 / np.square(weights).sum(), len(scales)
-    narrowest = NARROWEST * n_effective ** (-1 / max(n_axes, 2))
+    values, weights = sample.values, sample.weights / sample.weights.sum()
+    ladder, counts, scores = _climb_ladder(values, weights, scales, least, progress)
+    if 0 < scores.max() < CONVINCING and _is_one_slanted_blob(values / scales, weights):
+        scores[:] = 0
+    if scores.any():
+        # Scores level off, so take the middle of the steps that are about as good as the best.
+        alike = (counts == counts[scores.argmax()]) & (scores >= AS_GOOD * scores.max())
+        chosen = np.flatnonzero(alike)[alike.sum() // 2]
+    else:
+        best_for_normal = scales * np.square(weights).sum() ** (1 / (len(scales) + 4))
+        distances = abs(np.log(ladder / best_for_normal)).sum(axis=1)
+        chosen = np.lexsort((distances, counts))[0]
+    return Search(ladder, counts, scores, int(chosen))
+
+
+def _climb_ladder(
+    values: Array, weights: Array, scales: Array, least: Array, progress: Progress
+) -> tuple[Array, Array, Array]:
+    """The bandwidths from the narrowest that the grid allows, their counts and their scores."""
+    n_axes, scales = len(scales), balanced(values.T, scales)
+    narrowest = NARROWEST * np.square(weights).sum() ** (1 / max(n_axes, 2))
     n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
     ladder = np.maximum(factors[:, None] * scales, least)
 
-    runs = [Runs.of(column, gap) for column, gap in zip(sample.values.T, ladder[0], strict=True)]
+    runs = [Runs.of(column, gap) for column, gap in zip(values.T, ladder[0], strict=True)]
     stride = STEPS_A_GRID[n_axes]
     most = min(MOST_CELLS[n_axes], max(2**18, 2000 * len(weights)))
     while len(ladder) > 1 and math.prod(a.n_cells for a in _axes(runs, ladder[:stride])) > most:
@@ -70,20 +91,25 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
 
     steps: list[Step] = []
     for start in range(0, len(ladder), stride):
-        progress.show("bandwidth search", start / len(ladder))
+        progress.show("bandwidth search", start / len(ladder) / 2)
         bandwidths = ladder[start : start + stride]
-        steps += _widen(sample.values, weights, _axes(runs, bandwidths), bandwidths)
-
+        steps += _widen(values, weights, _axes(runs, bandwidths), bandwidths)
     scores = np.array([_score(steps, at) for at in range(len(steps))])
-    counts = np.array([step.n_clusters for step in steps])
-    if scores.any():
-        # Scores level off, so take the middle of the steps that are about as good as the best.
-        alike = (counts == counts[scores.argmax()]) & (scores >= AS_GOOD * scores.max())
-        chosen = np.flatnonzero(alike)[alike.sum() // 2]
-    else:
-        best_for_normal = scales * n_effective ** (-1 / (n_axes + 4))
-        chosen = abs(np.log(ladder / best_for_normal)).sum(axis=1).argmin()
-    return Search(ladder, counts, scores, int(chosen))
+    return ladder, np.array([step.n_clusters for step in steps]), scores
+
+
+def _is_one_slanted_blob(values: Array, weights: Array) -> bool:
+    """Whether correlated columns show one cluster along their principal axes.
+
+    To a window that follows the columns, a slanted blob is a thin ridge with chance gaps.
+    """
+    values = values - np.median(values, axis=0)
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(np.clip(values, -9, 9).T)))
+    if variances[-1] < SLANTED * variances[0]:
+        return False
+    turned = values @ directions[:, variances > 1e-9 * variances[-1]]
+    scales = np.array([column_scale(column, weights) for column in turned.T])
+    return scales.all() and not _climb_ladder(turned, weights, scales, 0 * scales, SILENT)[2].any()
 
 
 def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
@@ -126,7 +152,7 @@ def _score(steps: list[Step], at: int) -> float:
         return 0.0
     others = [step for step in near if step.n_clusters > 1 and step is not own]
     support = 1 + sum(_agreement(own.labels, step.labels) ** 2 for step in others)
-    return math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
+    return bool(others) * math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
 
 
 def _agreement(first: Array, second: Array) -> float:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+import scipy.linalg
 from dask.task_spec import GraphNode, List, Task, TaskRef
 from dask.utils import format_bytes, parse_bytes
 
@@ -38,11 +39,11 @@ REMEDY = "Use a wider bandwidth, a smaller grid_shape or fewer columns, or clip 
 
 
 class Extent(NamedTuple):
-    """The runs of each column, and the sums of the weights and of their squares."""
+    """The runs of each column, and the sum and the Euclidean norm of the weights."""
 
     runs: list[Runs]
     weight: float
-    squares: float
+    norm: float
 
 
 def measure(values: Blocks, weights: Blocks, reaches: Array) -> Extent:
@@ -201,12 +202,13 @@ def _refuse_cells(shape: tuple[int, ...], limit: int) -> Any:
 def _extent(gaps: Array, rows: Array, weights: Array) -> Extent:
     rows = rows if weights.all() else rows[weights > 0]
     runs = [Runs.of(column, gap) for column, gap in zip(rows.T, gaps, strict=True)]
-    return Extent(runs, weights.sum(), np.square(weights).sum())
+    return Extent(runs, weights.sum(), scipy.linalg.norm(weights))
 
 
 def _merge(gaps: Array, parts: Sequence[Extent]) -> Extent:
     runs = [Runs.merge([part.runs[axis] for part in parts], gap) for axis, gap in enumerate(gaps)]
-    return Extent(runs, *add([part[1:] for part in parts]))
+    _, weights, norms = zip(*parts, strict=True)
+    return Extent(runs, sum(weights), math.hypot(*norms))
 
 
 def _reached(plan: _Plan, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -226,7 +228,8 @@ def _route(plan: _Plan, rows: Array, weights: Array) -> dict[int, tuple[Array, A
 
 
 def _bin_pieces(plan: _Plan, region: Region, pieces: list[tuple[Array, Array]]) -> Array:
-    return bin_objects(*join(pieces), *plan.box(region, plan.halos + 1))
+    placed, weights = join(pieces)
+    return bin_objects(placed, weights, *plan.box(region, plan.halos + 1))
 
 
 def _bin_rows(plan: _Plan, region: Region, rows: Array, weights: Array) -> Array:

@@ -63,6 +63,21 @@ def test_one_blob_is_one_cluster(n_axes, n_rows):
     assert (model.labels_ == 0).mean() > 0.9
 
 
+@pytest.mark.parametrize("thickness", [0.3, 0.05, 0])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slanted_blob_is_one_cluster(thickness, seed):
+    X = np.random.default_rng(seed).normal(size=(500, 2)) @ [[1, 1], [0, thickness]]
+    assert DensityClustering().fit(X).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_the_scale_of_the_weights_does_not_matter(blobs, factor):
+    model = DensityClustering()
+    labels = model.fit_predict(blobs[0])
+    weighted = model.fit_predict(blobs[0], sample_weight=np.full(1800, factor))
+    np.testing.assert_array_equal(weighted, labels)
+
+
 def test_rounded_values_are_not_clusters():
     X = np.random.default_rng(0).normal(0, 3, (20_000, 2)).round()
     assert DensityClustering().fit(X).n_clusters_ == 1
