@@ -57,7 +57,7 @@ class Estimator(BaseEstimator, ABC):
 
     def _remember_columns(self, table: Table) -> None:
         self.n_features_in_ = table.n_columns
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names := _names(table):
             self.feature_names_in_ = np.array(names, object)
 

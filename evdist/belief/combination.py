@@ -74,7 +74,9 @@ def _intersections(first: MassRows, second: MassRows) -> tuple[Family, tuple[Arr
         )
     lefts, rights = list(map(frozenset, left.sets)), list(map(frozenset, right.sets))
     common = [lefts[a] & rights[b] for a, b in zip(*meets.tocoo().coords, strict=True)]
-    ordered = sorted({frozenset(), *common}, key=lambda members: (len(members), sorted(members)))
+    ordered = sorted(
+        {frozenset[int](), *common}, key=lambda members: (len(members), sorted(members))
+    )
     positions = {members: position for position, members in enumerate(ordered)}
     table = (meets.indptr, meets.indices, np.array([positions[members] for members in common]))
     return Family.of(ordered, left.n_elements), table
@@ -96,9 +98,11 @@ def _totals(block: MassBlock, n_sets: int) -> Array:
 def _conjoin(
     block: MassBlock, other: MassBlock, table: tuple[Array, ...], n_sets: int, entries: int
 ) -> MassBlock:
-    parts = (frozen(part, np.int64) for part in table)
+    starts, partners, outcomes = (frozen(part, np.int64) for part in table)
     entries = min(entries, block.mass.shape[1] * other.mass.shape[1] + 1)
-    mass, sets = kernels.conjunctions(*block.arrays, *other.arrays, *parts, n_sets, entries)
+    mass, sets = kernels.conjunctions(
+        *block.arrays, *other.arrays, starts, partners, outcomes, n_sets, entries
+    )
     return MassBlock(mass.copy(), sets.copy()) if entries else MassBlock(mass)
 
 

@@ -48,7 +48,8 @@ def from_dicts(assignments: Any, frame: Frame) -> MassRows:
     dicts = [assignments] if isinstance(assignments, Mapping) else list(assignments)
     if not dicts or not all(isinstance(one, Mapping) and one for one in dicts):
         raise ValueError("Expected a dict from subsets to masses, or a list of such dicts.")
-    subsets, positions = Subsets(frame), {}
+    subsets = Subsets(frame)
+    positions: dict[tuple[int, ...], int] = {}
     rows, columns, values = [], [], []
     for row, one in enumerate(dicts):
         for subset, mass in one.items():

@@ -157,8 +157,10 @@ def decide(
 
 def undominated(family: Family, loss: Any = None, reject: Any = None, novelty: Any = None) -> Any:
     """Interval dominance, as a function of a block."""
-    bounds = (Risks.of(family, loss, side, novelty is not None) for side in (OPTIMIST, PESSIMIST))
-    return partial(_undominated, *bounds, reject, novelty)
+    low, high = (
+        Risks.of(family, loss, side, novelty is not None) for side in (OPTIMIST, PESSIMIST)
+    )
+    return partial(_undominated, low, high, reject, novelty)
 
 
 def _read_loss(loss: Any, n_elements: int) -> Array | None:

@@ -105,8 +105,8 @@ class Family:
         return self if self.find(members) >= 0 else self.of([*self.sets, members], self.n_elements)
 
     @property
-    def arrays(self) -> tuple[Array, Array, int]:
-        """The family as kernels take it."""
+    def arrays(self) -> tuple[Any, ...]:
+        """Starts, members and the number of elements, as kernels take them."""
         return frozen(self.starts, np.int64), frozen(self.members, np.int64), self.n_elements
 
     def incidence(self, weights: Any = 1.0) -> scipy.sparse.csr_array:
@@ -123,7 +123,7 @@ class Family:
     def overlaps(self, other: Family) -> scipy.sparse.csr_array:
         """The sparse matrix of |A ∩ B|, for A here and B in ``other``."""
         uses = [np.bincount(side.members, minlength=self.n_elements) for side in (self, other)]
-        at_most = min(len(self) * len(other), uses[0] @ uses[1])
+        at_most = min(len(self) * len(other), int(uses[0] @ uses[1]))
         refuse_if_huge(64 * at_most, "The table of sets that meet", "Use fewer focal sets.")
         return (self.incidence() @ other.incidence().T).tocsr().sorted_indices()
 

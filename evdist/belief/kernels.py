@@ -56,7 +56,7 @@ def leaders(
                     scores[element] += value
         best, runner_up, top, below = 0, -1, 0.0, 0.0
         for at in range(count):
-            score, candidate = scores[touched[at]], np.int64(touched[at])
+            score, candidate = scores[touched[at]], int(np.int64(touched[at]))
             scores[touched[at]] = 0
             if score > top or (score == top and candidate < best):
                 runner_up, below = best if top else -1, top

@@ -9,7 +9,7 @@ import distributed
 from dask.base import get_scheduler
 from dask.utils import format_bytes, parse_bytes
 
-Graph = Mapping[Hashable, Any]
+Graph = Mapping[Any, Any]
 
 
 def active_client() -> distributed.Client | None:

@@ -80,10 +80,10 @@ def _leap(
     The error of the corrected sums shrinks with the distance from that pass's prototypes, so the
     fixed point is that of all the objects, and is reached in a few passes, not dozens.
     """
-    missed = [whole - part for whole, part in zip(sums, guide.sums(passed), strict=True)]
+    missed = list(map(np.subtract, sums, guide.sums(passed)))
 
     def step(model: Model) -> tuple[Model, float]:
-        found = Sums(*(part + rest for part, rest in zip(guide.sums(model), missed, strict=True)))
+        found = Sums(*map(np.add, guide.sums(model), missed))
         following = model.updated(found._replace(totals=np.maximum(found.totals, sums.totals / 4)))
         return following, following.distance_to(model)
 

@@ -118,4 +118,5 @@ def best_fits(model: Model, values: Array) -> tuple[Array, Array]:
 
 
 def _frozen(operands: kernels.Operands) -> kernels.Operands:
-    return operands._make(frozen(x) if isinstance(x, np.ndarray) else x for x in operands)
+    fields: list[Any] = [frozen(x) if isinstance(x, np.ndarray) else x for x in operands]
+    return kernels.Operands(*fields)

@@ -76,8 +76,9 @@ def search(sample: Objects, settings: Settings, progress: Progress) -> Model:
 
     if settings.pairs:
         model = (_settle if settings.delta else _with_delta)(trial, model, settings)
-        choose = {"neighbors": _adjacent_pairs, "informative": _informative_pairs}[settings.pairs]
-        model = model.but(family=Family.with_pairs(n_clusters, choose(sample, model)))
+        adjacent = settings.pairs == "neighbors"
+        pairs = _adjacent_pairs(model) if adjacent else _informative_pairs(sample, model)
+        model = model.but(family=Family.with_pairs(n_clusters, pairs))
     if settings.delta is None:
         progress.show("choosing delta")
         model = _with_delta(sample, _with_delta(trial, model, settings), settings)
@@ -127,7 +128,7 @@ def _with_delta(objects: Objects, model: Model, settings: Settings) -> Model:
     return model
 
 
-def _adjacent_pairs(_: Objects, model: Model) -> list[tuple[int, int]]:
+def _adjacent_pairs(model: Model) -> list[tuple[int, int]]:
     """Pairs with no other prototype nearer to their midpoint; the closest, a few a cluster."""
     squares = cdist(model.centers, model.centers, "sqeuclidean")
     nearest = np.argsort(squares, axis=1, kind="stable")[:, : 4 * PAIRS_A_CLUSTER]

@@ -25,7 +25,10 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         layout["sets"] = ((rows.width,), np.int32)
     if rows.labelled:
         layout["labels"] = ((), np.int64)
-    arrays = {name: create_rows(folder / name, n_rows, *layout[name], chunk) for name in layout}
+    arrays = {
+        name: create_rows(folder / name, n_rows, shape, dtype, chunk)
+        for name, (shape, dtype) in layout.items()
+    }
     files = [f"{name}/{file}" for name, array in arrays.items() for file in chunk_names(array)]
 
     blocks, index = rows.blocks(), rows.index

@@ -60,7 +60,7 @@ class Writer:
             self._parameters.update({id(item): key for key, item in given if callable(item)})
         if name is None:
             return None
-        state = value._asdict() if isinstance(value, tuple) else dict(value.__getstate__())
+        state = value._asdict() if hasattr(value, "_fields") else dict(value.__getstate__())
         state.pop("_sklearn_version", None)
         return {"kind": "record", "name": name, "fields": self._fields(state)}
 
