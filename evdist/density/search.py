@@ -31,6 +31,8 @@ STEPS_A_GRID = {1: 4, 2: 4, 3: 2, 4: 2}
 MOST_CELLS = {1: 2**16, 2: 2**20, 3: 2**20, 4: 2**21}
 STRAY_SHARE = 0.01
 N_WITNESSES, NEAR_STEPS, AS_GOOD = 1000, 2, 0.95
+# Normal samples reach scores of about 0.1, once in fifty.
+FAINT = 0.12
 # A score that chance gaps do not reach, and a ratio of principal variances that may cause them.
 CONVINCING, SLANTED = 1.5, 5.0
 
@@ -60,7 +62,8 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
     """
     values, weights = sample.values, sample.weights / sample.weights.sum()
     ladder, counts, scores = _climb_ladder(values, weights, scales, least, progress)
-    if 0 < scores.max() < CONVINCING and _is_one_slanted_blob(values / scales, weights):
+    best = scores.max()
+    if best < FAINT or (best < CONVINCING and _is_one_slanted_blob(values / scales, weights)):
         scores[:] = 0
     if scores.any():
         # Scores level off, so take the middle of the steps that are about as good as the best.
@@ -109,7 +112,7 @@ def _is_one_slanted_blob(values: Array, weights: Array) -> bool:
         return False
     turned = values @ directions[:, variances > 1e-9 * variances[-1]]
     scales = np.array([column_scale(column, weights) for column in turned.T])
-    return scales.all() and not _climb_ladder(turned, weights, scales, 0 * scales, SILENT)[2].any()
+    return all(scales) and not _climb_ladder(turned, weights, scales, 0 * scales, SILENT)[2].any()
 
 
 def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
@@ -148,11 +151,11 @@ def _widen(values: Array, weights: Array, axes: list[Axis], bandwidths: Array) -
 
 def _score(steps: list[Step], at: int) -> float:
     own, near = steps[at], steps[max(at - NEAR_STEPS, 0) : at + NEAR_STEPS + 1]
-    if own.n_clusters == 1:
-        return 0.0
     others = [step for step in near if step.n_clusters > 1 and step is not own]
+    if own.n_clusters == 1 or not others:
+        return 0.0
     support = 1 + sum(_agreement(own.labels, step.labels) ** 2 for step in others)
-    return bool(others) * math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
+    return math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
 
 
 def _agreement(first: Array, second: Array) -> float:

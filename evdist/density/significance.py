@@ -13,6 +13,8 @@ from evdist.density.peaks import Peaks
 # in one piece. Chance gaps in thin ridges are deeper, so the strict one applies to a peak that
 # rises less than the share DWARFED of the clearest split.
 LENIENT, STRICT, DWARFED = (2.0, 0.7), (0.5, 1.7), 0.5
+# On a line there is no way around a dip, so saddles are as extreme as peaks, and b is raised.
+ON_A_LINE = 2.4
 # √d is noisier where there are only an object or two, so this much of an object is added to d.
 STEADYING = 0.25
 
@@ -56,8 +58,7 @@ class Noise(NamedTuple):
         rises = 2 * (top - bottom) * (peaks.heights > self.ripple * peaks.saddles)
         falling = np.argsort(-peaks.saddles, kind="stable")
         chance = np.sqrt(2 * np.log(_rivals(frozen(peaks.parents), falling, rises)))
-        # On a line there is no way around a dip, so the saddle is as extreme as the peak.
-        least = _needed(LENIENT, chance * (2 if peaks.cells.shape[1] == 1 else 1))
+        least = _needed(LENIENT, chance * (ON_A_LINE if peaks.cells.shape[1] == 1 else 1))
         dwarfed = np.minimum(DWARFED * rises[1:].max(initial=0), _needed(STRICT, chance))
         return rises / np.maximum(least, dwarfed)
 

@@ -2,6 +2,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from evdist import DensityClustering
@@ -17,6 +18,18 @@ def cases(blobs):
     outcomes = np.where((truth == 0) ^ (rows % 50 == 0), "wait", "act").astype(object)
     outcomes[(rows % 10 > 0) | (truth == 2)] = None
     return pd.DataFrame(X, rows + 5, ["a", "b"]), pd.Series(outcomes, rows + 5)
+
+
+def test_scikit_learns_checks():
+    expected = {
+        "check_classifiers_train": "classes that overlap are one cluster, with one decision",
+        "check_supervised_y_2d": "a frame of one column is taken without a warning",
+    }
+    results = check_estimator(
+        ClusterRules(), expected_failed_checks=expected, on_fail=None, on_skip=None
+    )
+    errors = [result["exception"] for result in results if result["status"] == "failed"]
+    assert [e for e in errors if "dimensions, but X has" not in f"{e} {e.__cause__}"] == []
 
 
 def test_rules_equal_a_groupby(cases):
