@@ -87,7 +87,7 @@ def against_pynndescent(make, listed):
 
 def bench_sheet():
     """The graph of 10^6 × 32 objects on a sheet of 12 dimensions, on two workers of 2 GiB."""
-    against_pynndescent(sheet, listed=24)
+    against_pynndescent(sheet, listed=19)
 
 
 def bench_blobs():

@@ -17,6 +17,7 @@ import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
 from evdist.blocks.core import Blocks, _name, join
+from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array
 
 Parcel = tuple[Array, ...]
@@ -39,6 +40,8 @@ class Kept(Blocks):
         return cls(**vars(blocks if blocks.lazy else blocks.in_memory()))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        remedy = "Use evdist.save, which writes from the workers."
+        refuse_if_huge(8 * self.n_rows * self.width, "A pickle of these rows", remedy)
         return _kept_in_memory, (self.compute(),)
 
 
@@ -145,7 +148,7 @@ def _deliver(graph: dict[Hashable, Any], keys: Sequence[Hashable], n_targets: in
 def _split(parcel: Parcel, unit: int, radix: int, count: int) -> list[Parcel]:
     if count == 1:
         return [parcel]
-    digits = (parcel[0] // unit % radix).astype(np.min_scalar_type(radix))
+    digits = (parcel[0] // unit % radix).astype(np.min_scalar_type(radix))  # for a radix sort
     order = np.argsort(digits, kind="stable")
     pieces = np.split(order, np.cumsum(np.bincount(digits, minlength=count))[:-1])
     return [tuple(column.take(rows, axis=0) for column in parcel) for rows in pieces]

@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.gather import Kept
 from evdist.blocks.intake import Table
 from evdist.blocks.progress import Progress
 from evdist.estimator import Estimator
@@ -30,6 +31,10 @@ class NeighborEstimator(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__().items()
+        return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
 
     def _read_objects(self, X: Any) -> tuple[Table | NeighborGraph, Blocks]:
         """Take the training objects, and give measured blocks with a row for each of them."""
@@ -55,7 +60,7 @@ class NeighborEstimator(Estimator):
             return objects._nearest(n_neighbors)
         if self.metric == "precomputed":
             return from_dissimilarities(objects, n_neighbors, own=True)
-        return build_graph(objects, n_neighbors, self.metric, seed % 2**32, progress)
+        return build_graph(objects, n_neighbors, self.metric, seed, progress)
 
     def _remember_objects(
         self, objects: Table | NeighborGraph, index: NeighborIndex | None, n_rows: int
@@ -67,7 +72,7 @@ class NeighborEstimator(Estimator):
             self._remember_columns(index._columns())
         else:
             self.n_features_in_ = n_rows
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
 
     def _new_graph(self, X: Any, n_neighbors: int) -> NeighborGraph:
         """The fitted neighbours of new objects; lazy if they are."""

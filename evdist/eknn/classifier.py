@@ -113,7 +113,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             Labels of any type. ``Masses`` may be soft, set-valued or vacuous.
         """
         objects, rows = self._read_objects(X)
-        n_neighbors, seed = int(self.n_neighbors), make_seed(self.random_state)
+        n_neighbors, seed = int(self.n_neighbors), make_seed(self.random_state) % 2**32
         require_enough(n_neighbors, rows.n_rows, own=True)
         labels, classes = self._read_labels(y, rows)
         gamma, loss, n_iter = self._given_gamma(len(classes)), np.nan, 0
@@ -121,8 +121,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             evidence, table = tabulate(labels)
             index: NeighborIndex | None
             if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
-                options = {"metric": self.metric, "random_state": seed % 2**32}
-                index = NeighborIndex(objects, n_neighbors, **options)
+                index = NeighborIndex(objects, n_neighbors, metric=self.metric, random_state=seed)
             else:
                 graph = self._own_graph(objects, n_neighbors, seed, progress)
                 index = graph.index

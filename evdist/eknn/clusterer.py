@@ -24,7 +24,8 @@ from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
 from evdist.eknn.evidence import pooled
-from evdist.eknn.sweeps import Network
+from evdist.eknn.sweeps import Network, Solution
+from evdist.eknn.valleys import joined
 from evdist.estimator import AUTO, COUNT, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
 from evdist.neighbors import exact
 from evdist.neighbors.graph import NeighborGraph
@@ -45,8 +46,8 @@ class EKNNClus(Clusterer, NeighborEstimator):
     Parameters
     ----------
     n_neighbors : int or "auto"
-        K; fewer neighbours give more clusters. "auto" is 3√n, or 15 to refine a sample's labels or
-        given ones on more than ``sample_size`` objects.
+        K; fewer neighbours give more clusters. "auto" is 3√n, after which clusters with no valley
+        between them are joined, or 15 to refine labels on more than ``sample_size`` objects.
     quantile, power : float
         A neighbour at distance d gives its cluster the mass exp(−d^power / Q), where Q is this
         quantile of all neighbours' d^power.
@@ -123,7 +124,7 @@ class EKNNClus(Clusterer, NeighborEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster X: an array or dataframe of shape (n, d), or a ``NeighborGraph``."""
         objects, rows = self._read_objects(X)
-        n_rows, seed = rows.n_rows, make_seed(self.random_state)
+        n_rows, seed = rows.n_rows, make_seed(self.random_state) % 2**32
         start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
         n_neighbors, coarse = self._strategy(objects, n_rows)
         with Progress("EKNNClus", self.verbose) as progress:
@@ -131,9 +132,12 @@ class EKNNClus(Clusterer, NeighborEstimator):
             network = self._network(*working_blocks(graph), seed)
             if coarse and graph.index is not None:
                 start = self._from_sample(graph.index, network.ids.lengths[0], seed, progress)
-            n_init = 1 if coarse else self._restarts(start is None and n_rows <= self.sample_size)
-            start = network.singletons() if start is None else start
-            solution = network.solve(start, n_init, seed, self.max_iter, progress)
+            if start is None:
+                automatic = isinstance(self.n_neighbors, str) and n_rows <= self.sample_size
+                solution = self._from_singletons(network, graph, automatic, seed, progress)
+            else:
+                n_init = 1 if coarse else self._restarts(cheap=False)
+                solution = network.solve(start, n_init, seed, self.max_iter, progress)
             solution.outcome.warn_unless_converged("EKNNClus")
 
             labels, count = solution.numbered(), len(solution.names)
@@ -183,6 +187,19 @@ class EKNNClus(Clusterer, NeighborEstimator):
     def _restarts(self, cheap: bool) -> int:
         return (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
 
+    def _from_singletons(
+        self, network: Network, graph: NeighborGraph, automatic: bool, seed: int, progress: Progress
+    ) -> Solution:
+        """``automatic`` says that K was chosen for no more objects than a sample has."""
+        n_init = self._restarts(cheap=len(graph) <= self.sample_size)
+        solution = network.solve(network.singletons(), n_init, seed, self.max_iter, progress)
+        if automatic:
+            labels = solution.numbered().compute()
+            merged = joined(labels, graph._distances.compute(), graph._ids.compute())
+            if (merged != labels).any():
+                return network.solve(Blocks.from_memory(merged), 1, seed, self.max_iter, progress)
+        return solution
+
     def _from_sample(
         self, index: NeighborIndex, block_size: int, seed: int, progress: Progress
     ) -> Blocks:
@@ -194,13 +211,11 @@ class EKNNClus(Clusterer, NeighborEstimator):
             points,
             _wide_neighborhood(size),
             metric=index.metric,
-            random_state=seed % 2**32,
+            random_state=seed,
             verbose=False,
         )
         network = self._network(*working_blocks(graph), seed)
-        solution = network.solve(
-            network.singletons(), self._restarts(True), seed, self.max_iter, progress
-        )
+        solution = self._from_singletons(network, graph, True, seed, progress)
         nearest = partial(_nearest_label, points, solution.numbered().compute(), shards.manhattan)
         return shards.apply(nearest, len(index), block_size)
 
@@ -230,7 +245,8 @@ def _masses(
         ones = np.ones((len(weights), 1), np.int32)
         return MassBlock(ones.astype(float), ones, np.zeros(len(weights), np.int64))
     block = pooled(weights, table, places, n_clusters)
-    return MassBlock(block.mass, block.sets + 1, block.labels if own is None else own)
+    sets = block.of_sets(np.arange(1, n_clusters + 2, dtype=np.int32))
+    return MassBlock(block.mass, sets, block.labels if own is None else own)
 
 
 def _partition(masses: Blocks, graph: NeighborGraph, n_clusters: int) -> CredalPartition:

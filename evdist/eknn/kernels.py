@@ -113,8 +113,8 @@ def error_slopes(
             total += totals[entry] - ignorance
         # Every class that no neighbour supports has the same output.
         absent = share * ignorance / total
-        squares, along, missed = (n_classes - count) * absent**2, 0.0, 1.0
-        along = squares
+        squares = along = (n_classes - count) * absent**2
+        missed = 1.0  # until a neighbour supports the object's own class
         for entry in range(count):
             output, right = (totals[entry] - ignorance) / total + absent, found[entry] == own[row]
             gaps[entry], missed = output - right, missed - right
@@ -137,20 +137,24 @@ def sweep(
     places: Array,
     seed: int,
     upward: float,
-) -> tuple[Array, int]:
+) -> tuple[Array, int, float]:
     """Give objects, in random order, the label that weighs most among their neighbours.
 
     Neighbours in this block, whose first id is ``start``, count with their newest labels, and the
     others with ``table[places]``. A move to a higher label is made with the chance ``upward``.
-    Returns the new labels, and how many objects moved or had a chance to.
+    Returns the new labels, how many objects moved or had a chance to, and the *discord* before
+    the sweep: the weight of the neighbours whose label differed.
     """
     n_rows, n_neighbors = ids.shape
     new, order, n_unsettled = own.copy(), np.empty(n_rows, np.int64), 0
+    discord = 0.0
     for row in range(n_rows):
         differences = 0
         for k in range(n_neighbors):
             differences |= table[np.uintp(places[row, k])] ^ own[row]
         if differences:
+            for k in range(n_neighbors):
+                discord += weights[row, k] * (table[np.uintp(places[row, k])] != own[row])
             at = int(uniform_at(seed, 2 * (start + row)) * (n_unsettled + 1))
             order[n_unsettled] = order[at]
             order[at] = row
@@ -171,4 +175,4 @@ def sweep(
             n_moves += 1
             if found[best] < new[row] or uniform_at(seed, 2 * (start + row) + 1) < upward:
                 new[row] = found[best]
-    return new, n_moves
+    return new, n_moves, discord

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from evdist.blocks.core import Blocks
+from evdist.blocks.core import Blocks, add
 from evdist.blocks.gather import gather_rows, near
 from evdist.blocks.iteration import Outcome, iterate
 from evdist.blocks.progress import Progress
@@ -27,7 +28,7 @@ QUANTILE_VALUES = 2**21
 # higher label is made with an even chance, which soon parts them.
 BOLD_SWEEPS = 3
 # Being a neighbour is not mutual, so some cycles have no resting point at all. After this many
-# sweeps with no new low in the number of moves, labels may only fall, and so must come to rest.
+# sweeps with no new high in the criterion, labels may only fall, and so must come to rest.
 PATIENCE = 10
 
 
@@ -62,8 +63,8 @@ class Decay(NamedTuple):
 class Sweeping(NamedTuple):
     labels: Blocks
     n_sweeps: int = 0
-    fewest_moves: float = np.inf
-    n_idle: int = 0  # sweeps since that low; it stays at PATIENCE once it is there
+    least_discord: float = np.inf
+    n_idle: int = 0  # sweeps since that low; past PATIENCE it is never reset
 
 
 class Solution(NamedTuple):
@@ -125,15 +126,16 @@ class Network:
         bold = state.n_sweeps < BOLD_SWEEPS or len(self.ids.tasks) == 1
         upward = 0.0 if state.n_idle >= PATIENCE else 1.0 if bold else 0.5
         swept = self.beside(partial(_swept, seed + state.n_sweeps, upward), state.labels).persist()
-        n_moves = sum(swept.field(1).gather())
-        n_idle = 0 if n_moves < state.fewest_moves and upward else state.n_idle + 1
-        fewest = min(n_moves, state.fewest_moves)
-        return Sweeping(swept.field(0), state.n_sweeps + 1, fewest, n_idle), n_moves
+        n_moves, discord = add(swept.map(itemgetter(1, 2)).gather())
+        n_idle = 0 if discord < state.least_discord and upward else state.n_idle + 1
+        least = min(discord, state.least_discord)
+        return Sweeping(swept.field(0), state.n_sweeps + 1, least, n_idle), n_moves
 
     def _judged(self, outcome: Outcome[Sweeping]) -> Solution:
         labels = outcome.state.labels
         parts = replace(self.beside(_judged, labels), known_lengths=None)
-        return Solution(labels, *parts.reduce(tuple, merge=_merged), outcome)
+        names, criterion = parts.reduce(tuple, merge=_merged)
+        return Solution(labels, names, criterion, outcome)
 
 
 def _swept(
@@ -145,7 +147,7 @@ def _swept(
     table: Array,
     places: Array,
     rows: pd.RangeIndex,
-) -> tuple[Array, int]:
+) -> tuple[Array, int, float]:
     own, ids, table, places = (frozen(array, np.int64) for array in (own, ids, table, places))
     return kernels.sweep(own, rows.start, ids, frozen(weights), table, places, seed, upward)
 

@@ -46,20 +46,20 @@ class Cells(NamedTuple):
         return cls(sample[:1].copy(), np.arange(2), np.arange(2))
 
     @property
-    def count(self) -> int:
+    def n_cells(self) -> int:
         return int(self.firsts[-1])
 
     @property
     def n_shards(self) -> int:
         return len(self.shards) - 1
 
-    def route(self, points: Array, ids: Array, n_cells: int, manhattan: bool) -> Array:
+    def route(self, points: Array, ids: Array, count: int, manhattan: bool) -> Array:
         """The cells of each point, nearest first, and −1 for none. New objects have the id −1."""
-        dtype = np.min_scalar_type(-self.count)
-        if self.count == 1:
+        dtype = np.min_scalar_type(-self.n_cells)
+        if self.n_cells == 1:
             return np.zeros((len(points), 1), dtype)
-        costs, nearest = exact.search(exact.plant(self.centers), points, n_cells, manhattan)
-        routes, parts = self.firsts.astype(dtype)[nearest], np.diff(self.firsts)[nearest[:, 0]]
+        costs, nearest = exact.search(exact.plant(self.centers), points, count, manhattan)
+        routes, parts = self.firsts.astype(dtype).take(nearest), np.diff(self.firsts)[nearest[:, 0]]
         crowd = np.flatnonzero((parts > 1) & (costs[:, 0] == 0) & (ids >= 0))
         scrambled = ids[crowd].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)
         routes[crowd, 0] += (scrambled.astype(np.int64) % parts[crowd]).astype(dtype)
@@ -68,8 +68,8 @@ class Cells(NamedTuple):
 
     def shard_of(self, cells: Array) -> Array:
         """The shard of each cell, and −1 for none."""
-        numbers = np.arange(len(self.shards) - 1, dtype=np.int32)
-        return np.append(np.repeat(numbers, np.diff(self.shards)), np.int32(-1))[cells]
+        numbers = np.arange(self.n_shards, dtype=np.int32)
+        return np.append(np.repeat(numbers, np.diff(self.shards)), np.int32(-1)).take(cells)
 
 
 def shard_rows(n_columns: int) -> int:
@@ -181,11 +181,13 @@ def with_shards(layout: Layout, copies: int, probes: int) -> Cells:
     sizes = np.repeat(copies * layout.sizes / parts, parts)
     n_shards = math.ceil(sizes.sum() / shard_rows(cells.centers.shape[1]))
     shard = ((np.cumsum(sizes) - sizes / 2) * n_shards / sizes.sum()).astype(np.int64)
-    shards = np.append(np.unique(shard, return_index=True)[1], cells.count)
+    shards = np.append(np.unique(shard, return_index=True)[1], cells.n_cells)
     return cells._replace(shards=shards, copies=copies, probes=probes)
 
 
-def _nearest_centers(centers: Array, points: Array, count: int, manhattan: bool) -> Array:
+def _nearest_centers(
+    centers: Array, points: Array, count: int, manhattan: bool
+) -> tuple[Array, Array]:
     search = partial(exact.search, exact.plant(centers), n_neighbors=count, manhattan=manhattan)
     return Blocks.from_memory(points, cut(len(points), 2**13)).map(search).compute()
 

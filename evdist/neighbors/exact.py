@@ -39,7 +39,8 @@ def visit(
     """Search cell ``roots[k]`` for query ``rows[k]``, in an order that keeps like ones together."""
     forest, queries = Forest(*map(frozen, forest)), frozen(queries)
     rows, roots = frozen(rows, np.int64), frozen(roots, np.int64)
-    order = np.argsort(kernels.locate(forest, queries, rows, roots))
+    places = kernels.locate(forest, queries, rows, roots) * (2**16 / (len(forest.ids) + 1))
+    order = np.argsort(places.astype(np.uint16), kind="stable")  # which is then a radix sort
     own_ids = frozen(own_ids, np.int64)
     return kernels.visit_cells(
         forest, queries, own_ids, rows[order], roots[order], nearest, manhattan, repeats

@@ -81,7 +81,8 @@ class NeighborGraph:
         graph = cls.__new__(cls)
         graph.index, graph._n_fitted, graph._among_themselves = index, n_fitted, own
         graph._hold(found, settle=own or not found.lazy)
-        graph._origin = like and (like.index, like.values.known_lengths)
+        if like is not None:
+            graph._origin = like.index, like.values.known_lengths
         return graph
 
     def _hold(self, found: Blocks, *, settle: bool) -> None:

@@ -107,7 +107,7 @@ class NeighborIndex:
 
     @property
     def n_cells(self) -> int:
-        return self._cells.count
+        return self._cells.n_cells
 
     def __len__(self) -> int:
         return self._n_rows

@@ -173,13 +173,14 @@ def _offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: boo
         for place in range(at + 1):
             wanted &= ids[i, place] != id_
     if wanted:
-        while at > 0:
-            before = np.uintp(at - 1)
-            if costs[i, before] < cost or (costs[i, before] == cost and ids[i, before] < id_):
-                break
-            costs[i, np.uintp(at)], ids[i, np.uintp(at)] = costs[i, before], ids[i, before]
-            at -= 1
-        costs[i, at], ids[i, at] = cost, id_
+        to, one = np.uintp(at), np.uintp(1)
+        while to and costs[i, to - one] > cost:
+            costs[i, to], ids[i, to] = costs[i, to - one], ids[i, to - one]
+            to -= one
+        while to and costs[i, to - one] == cost and ids[i, to - one] > id_:
+            costs[i, to], ids[i, to] = cost, ids[i, to - one]
+            to -= one
+        costs[i, to], ids[i, to] = cost, id_
 
 
 @inlined_loop
@@ -266,7 +267,7 @@ def visit_cells(
 ) -> int:
     """Improve ``nearest[rows[k]]`` from the cell ``roots[k]``. Returns the pairs compared.
 
-    Visits to a cell must be consecutive. A query never finds its own id, and ``repeats`` says
+    Consecutive visits to a cell share a pack. A query never finds its own id, and ``repeats`` says
     whether it may meet an object that it has already found.
     """
     points, point_ids, norms, boxes, spans, children, axes, cuts = forest

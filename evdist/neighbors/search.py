@@ -40,7 +40,7 @@ class Shards:
         """Send every point to its cells, and keep them there."""
         points = points.align(cut(points.n_rows, _task_rows(cells, cells.copies)))
         parcels = points.map(partial(_to_cells, cells, manhattan), points.positions())
-        shards = shuffle(parcels, cells.n_shards).map(partial(_by_cell, cells.count)).persist()
+        shards = shuffle(parcels, cells.n_shards).map(partial(_by_cell, cells.n_cells)).persist()
         sizes = replace(shards, known_lengths=None).field(2).reduce(np.asarray)
         lengths = tuple(np.add.reduceat(sizes, cells.shards[:-1]).tolist())
         shards = replace(shards, known_lengths=lengths)

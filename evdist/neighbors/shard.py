@@ -36,10 +36,10 @@ class Queries(NamedTuple):
     def requests(self, cells: Cells) -> tuple[Array, ...]:
         """One for each query and each shard that has any of its cells, with the cost to beat."""
         shards = np.sort(cells.shard_of(self.routes), axis=1)
-        new = np.diff(shards, axis=1, prepend=np.int32(-1)) > 0
-        rows = np.nonzero(new)[0]
+        new = np.flatnonzero(np.diff(shards, axis=1, prepend=np.int32(-1)) > 0)
+        rows = new // shards.shape[1]
         columns = self.points, self.ids, self.routes, self.nearest.costs[:, -1]
-        return shards[new], rows, *(column.take(rows, axis=0) for column in columns)
+        return shards.take(new), rows, *(column.take(rows, axis=0) for column in columns)
 
     def findings(self) -> tuple[Array, Nearest]:
         return self.ids, self.nearest
@@ -63,15 +63,8 @@ class Shard(NamedTuple):
 
     def search(self, queries: Queries) -> Queries:
         """Visit those of the queries' cells that are here. This changes ``queries.nearest``."""
-        points, ids, routes, nearest = queries
-        here = (routes >= self.first) & (routes < self.stop)
-        rows, roots = np.nonzero(here)[0], routes[here].astype(np.int64) - self.first
-        # Each query's nearest cell goes first: what it finds there prunes the others.
-        leading = np.diff(rows, prepend=-1) > 0
-        for turn in (leading, ~leading):
-            visits = points, ids, rows[turn], roots[turn], nearest
-            exact.visit(self.forest, *visits, manhattan=self.manhattan, repeats=self.repeats)
-        return queries._replace(routes=np.where(here, -1, routes))
+        here = self._visit(queries)
+        return queries._replace(routes=np.where(here, -1, queries.routes))
 
     def answer(
         self, n_neighbors: int, rows: Array, points: Array, ids: Array, routes: Array, bounds: Array
@@ -79,10 +72,22 @@ class Shard(NamedTuple):
         """For each neighbour within a request's bound: the request, its row, a cost and an id."""
         nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
         nearest.costs[:] = bounds[:, None]
-        self.search(Queries(points, ids, routes, nearest))
-        found = nearest.ids != NOBODY
-        requests = np.nonzero(found)[0]
-        return requests, rows[requests], nearest.costs[found], nearest.ids[found]
+        self._visit(Queries(points, ids, routes, nearest))
+        found = np.flatnonzero(nearest.ids != NOBODY)
+        requests = found // n_neighbors
+        return requests, rows[requests], nearest.costs.take(found), nearest.ids.take(found)
+
+    def _visit(self, queries: Queries) -> Array:
+        points, ids, routes, nearest = queries
+        here = (routes >= self.first) & (routes < self.stop)
+        visits = np.flatnonzero(here)
+        rows, roots = visits // routes.shape[1], routes.take(visits).astype(np.int64) - self.first
+        # A query that has no bound yet goes to its nearest cell first, which prunes the others.
+        leading = (np.diff(rows, prepend=-1) > 0) & np.isinf(nearest.costs[:, -1]).take(rows)
+        for turn in (np.flatnonzero(leading), np.flatnonzero(~leading)):
+            turns = points, ids, rows.take(turn), roots.take(turn), nearest
+            exact.visit(self.forest, *turns, manhattan=self.manhattan, repeats=self.repeats)
+        return here
 
 
 def improved(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, Nearest]:

@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
@@ -223,19 +224,20 @@ def test_frames_with_text_labels_stay_lazy():
     frame = pd.DataFrame(X, columns=list("abcde")).assign(kind=np.array(["x", "y", "z"])[Y])
     lazy = dd.from_pandas(frame, npartitions=3)
     model = EKNNClassifier().fit(lazy.drop(columns="kind"), lazy["kind"])
+    some = lazy[lazy["a"] > 0].drop(columns="kind")
     with nothing_computed():
-        predicted = model.predict(lazy[lazy.index >= 250].drop(columns="kind"))
-    expected = EKNNClassifier().fit(X, frame["kind"]).predict(X[250:])
+        predicted = model.predict(some)
+    expected = EKNNClassifier().fit(X, frame["kind"]).predict(X[X[:, 0] > 0])
     np.testing.assert_array_equal(predicted.compute(), expected)
 
 
 @pytest.mark.parametrize("kind", ["hard", "any"])
-def test_saved_and_pickled_models_outlive_their_cluster(tmp_path, client, kind):
+def test_saved_and_pickled_models_outlive_their_cluster(tmp_path, scheduler_address, kind):
     y = Masses.from_dict(random_labels(kind, 600, 0), 3)
-    model = EKNNClassifier(gamma=0.01).fit(da.from_array(X, (250, 5)), y)
-    expected, pickled = model.predict_proba(NEW), pickle.dumps(model)
-    evdist.save(model, tmp_path / "model")
-    client.close()
+    with Client(scheduler_address):
+        model = EKNNClassifier(gamma=0.01).fit(da.from_array(X, (250, 5)), y)
+        expected, pickled = model.predict_proba(NEW), pickle.dumps(model)
+        evdist.save(model, tmp_path / "model")
     for restored in (pickle.loads(pickled), evdist.load(tmp_path / "model")):
         np.testing.assert_array_equal(restored.predict_proba(NEW), expected)
 
@@ -277,7 +279,15 @@ def test_predicting_needs_a_fit(new):
         EKNNClassifier().predict(new)
 
 
+def expected_failures(estimator):
+    reason = "Its matrix is not square, which is refused first."
+    return {"check_estimators_nan_inf": reason} if estimator.metric == "precomputed" else {}
+
+
 # Some checks have only ten objects.
-@parametrize_with_checks([EKNNClassifier(3), EKNNClassifier(3, metric="precomputed")])
+@parametrize_with_checks(
+    [EKNNClassifier(3), EKNNClassifier(3, metric="precomputed")],
+    expected_failed_checks=expected_failures,
+)
 def test_scikit_learn(estimator, check):
     check(estimator)

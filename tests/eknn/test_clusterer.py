@@ -41,7 +41,7 @@ def test_labels_are_a_fixed_point_with_the_papers_masses(k, quantile, power, see
     rows = make_blobs(80, centers=CENTERS, random_state=seed)[0]
     model = EKNNClus(k, quantile=quantile, power=power, n_init=2, random_state=seed).fit(rows)
     totals = weight_by_cluster(rows, model.labels_, k, quantile, power)
-    np.testing.assert_array_equal(totals.argmax(axis=1), model.labels_)
+    np.testing.assert_allclose(totals.max(axis=1), totals[np.arange(80), model.labels_])
     assert model.criterion_ == pytest.approx(totals.max(axis=1).sum() / 2)
     expected = np.column_stack([np.zeros(80), np.expm1(totals), np.ones(80)])
     expected /= expected.sum(axis=1, keepdims=True)
@@ -121,7 +121,7 @@ def test_labels_that_chase_each_other_round_a_ring_come_to_rest(monkeypatch, blo
 
 def test_running_out_of_sweeps_warns():
     with pytest.warns(ConvergenceWarning):
-        EKNNClus(max_iter=1, n_init=1).fit(X)
+        EKNNClus(50, max_iter=1, n_init=1).fit(X)
 
 
 @pytest.mark.parametrize("rows", [np.ones((300, 2)), X[Y == 0]], ids=["identical", "one blob"])
@@ -130,6 +130,15 @@ def test_a_single_cluster(rows):
     assert model.n_clusters_ == 1
     np.testing.assert_array_equal(model.partition_.plausibility(), 1)
     np.testing.assert_array_equal(model.predict(X), 0)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("n_rows", [600, 4000])
+def test_clusters_much_larger_than_k_are_not_cut(count, n_rows):
+    rows, truth = make_blobs(n_rows, centers=CENTERS[:count], random_state=0)
+    model = EKNNClus(n_init=2, sample_size=3000, random_state=0).fit(rows)
+    assert model.n_clusters_ == count
+    assert adjusted_rand_score(truth, model.labels_) > 0.99
 
 
 def test_duplicates_weigh_finitely():

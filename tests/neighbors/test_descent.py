@@ -53,11 +53,11 @@ def test_objects_that_float32_cannot_tell_apart_are_searched_exactly(descents):
 def test_it_is_chosen_only_where_a_scan_would_be_slower(descents, monkeypatch):
     X = cloud(4000, 16)
     monkeypatch.setattr(cells, "LARGE_CELL", 1000)
-    monkeypatch.setattr(descent, "DESCENT_PAIRS", 500)
+    monkeypatch.setattr(descent, "DESCENT_PAIRS", 700)
     NeighborIndex(X, 10, random_state=0).graph()
     monkeypatch.setattr(planning, "WORTH_COMPILING", 0)
     NeighborIndex(X, 10, algorithm="tree", random_state=0).graph()
-    NeighborIndex(cloud(4000, 5) * [1, 1, 0, 0, 0], 10, random_state=0).graph()
+    NeighborIndex(cloud(4000, 5) * [1, 0, 0, 0, 0], 10, random_state=0).graph()
     assert not descents
     graph = NeighborIndex(X, 10, random_state=0).graph()
     assert descents

@@ -1,0 +1,37 @@
+"""Joining clusters that no valley of density parts.
+
+Sweeps come to rest on any straight cut through a cluster that is many times larger than K, since
+each side holds the majority on its own side. The automatic K cannot know the clusters' sizes, so
+such cuts are undone afterwards.
+"""
+
+import numpy as np
+
+from evdist.compiled.jit import Array
+
+# A valley must lie this many standard errors of the log density below the lower of its two peaks.
+DEPTH = 2.5
+# Two clusters touch where one holds some of an object's nearest few in the other.
+TOUCHING = 5
+
+
+def joined(labels: Array, distances: Array, ids: Array) -> Array:
+    """Merge clusters numbered from 0 across their shallow valleys, the highest first."""
+    k = distances.shape[1] // 3
+    if k < 2 * TOUCHING or not distances[:, k // 2].all():  # too few, or duplicates: no density
+        return labels
+    # The distance to the k-th neighbour, and its growth with k, give the density and the dimension.
+    radii = np.log(distances[:, [k // 2, k]].astype(np.float64))
+    growth = np.mean(radii[:, 1] - radii[:, 0]) / np.log((k + 1) / (k // 2 + 1))
+    heights, tolerance = -radii[:, 1], DEPTH * growth / np.sqrt(k)
+    peaks = np.full(labels.max() + 1, -np.inf)
+    np.maximum.at(peaks, labels, heights)
+
+    rows, places = np.nonzero(labels[ids[:, :TOUCHING]] != labels[:, None])
+    others, owners = ids[rows, places], np.arange(len(peaks))
+    passes = np.minimum(heights[rows], heights[others])
+    for edge in np.argsort(-passes, kind="stable"):
+        low, high = sorted(owners[labels[[rows[edge], others[edge]]]], key=peaks.__getitem__)
+        if peaks[low] - passes[edge] < tolerance:
+            owners[owners == low] = high
+    return owners[labels]
