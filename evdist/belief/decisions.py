@@ -7,7 +7,7 @@ Each rule weighs, in every focal set, the least, the greatest and the mean loss 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from evdist.belief import kernels
 from evdist.belief.family import Family
+from evdist.belief.measures import Leader
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
@@ -92,12 +93,18 @@ class Risks:
     def best_act(self, block: MassBlock) -> tuple[Array, Array]:
         """The first act of least risk, and that risk."""
         if self.losses is None:
-            credits = frozen(self.credits, float)
-            act, credit, _ = kernels.leaders(*block.arrays, *self.family.arrays, credits)
+            act, credit = self._leader(block)
             return act, 1 - self._normalized(block, credit[:, None], self.credits[-1])[:, 0]
-        risks = self.of_acts(block)
-        act = risks.argmin(axis=1)
-        return act, risks[np.arange(len(act)), act]
+        gains = -self.losses[:-1]
+        scores = block.padded_product(gains) if block.sets is None else block.times(gains)
+        act, gain = kernels.largest(frozen(scores), gains.shape[1])
+        least = self._normalized(block, -gain[:, None], np.nan)[:, 0]
+        act[np.isnan(least)] = self.losses[-1].argmin()
+        return act, np.nan_to_num(least, nan=self.losses[-1].min())
+
+    @cached_property
+    def _leader(self) -> Leader:
+        return Leader(self.family, self.credits[:-1])
 
     def of_novelty(self, block: MassBlock, loss: float) -> Array:
         sizes = self.family.sizes

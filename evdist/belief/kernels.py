@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
+from evdist.compiled.packs import lanes, load, splat, store
 
 
 @inlined
@@ -27,6 +28,40 @@ def _position(values: Array, start: int, stop: int, wanted: int) -> int:
         else:
             high = middle
     return low if low < stop and values[low] == wanted else -1
+
+
+@kernel
+def product(mass: Array, weights: Array) -> Array:
+    """mass @ weights, whose columns are a multiple of eight.
+
+    BLAS would start threads of its own beside Dask's, which costs more than so thin a product.
+    """
+    n_rows, (n_sets, width) = len(mass), weights.shape
+    result = np.empty((n_rows + 3, width))
+    for row in range(0, n_rows, 4):
+        r1, r2, r3 = min(row + 1, n_rows - 1), min(row + 2, n_rows - 1), min(row + 3, n_rows - 1)
+        for column in range(0, width, lanes(weights)):
+            s0 = s1 = s2 = s3 = splat(weights, 0)
+            for k in range(n_sets):
+                weight = load(weights, k * width + column)
+                s0, s1 = s0 + weight * mass[row, k], s1 + weight * mass[np.uintp(r1), k]
+                s2, s3 = s2 + weight * mass[np.uintp(r2), k], s3 + weight * mass[np.uintp(r3), k]
+            for step, total in enumerate((s0, s1, s2, s3)):
+                store(result, (row + step) * width + column, total)
+    return result[:n_rows]
+
+
+@kernel
+def largest(values: Array, n_columns: int) -> tuple[Array, Array]:
+    """The first position of each row's largest value among the first columns, and that value."""
+    positions, tops = np.empty(len(values), np.int64), np.empty(len(values))
+    for row in range(len(values)):
+        best, top = 0, values[row, 0]
+        for column in range(n_columns):
+            best = column if values[row, column] > top else best
+            top = max(top, values[row, column])
+        positions[row], tops[row] = best, top
+    return positions, tops
 
 
 @kernel
@@ -153,54 +188,3 @@ def conjunctions(
             slots[out_sets[row, entry]] = 0
         widest = max(widest, count)
     return (out[:, :widest], out_sets[:, :widest]) if entries else (out, out_sets)
-
-
-@kernel
-def self_agreement(
-    mass: Array,
-    sets: Array,
-    starts: Array,
-    members: Array,
-    n_elements: int,
-    excess_starts: Array,
-    excess_sets: Array,
-    excess: Array,
-) -> Array:
-    """Each row's Σ m(A) m(B) over its sets other than ∅, equal singletons, and sets that meet.
-
-    Σ pl(ω)² counts each pair that meets |A ∩ B| times. ``excess`` is the sparse matrix of |A ∩ B| − 1
-    for distinct sets other than Ω, which takes the surplus back.
-    """
-    result = np.empty((3, len(mass)))
-    contour, spread = np.zeros(n_elements), np.zeros(len(starts) - 1)
-    for row in range(len(mass)):
-        whole = rest = total = same = 0.0
-        for entry in range(mass.shape[1]):
-            k, value = _set_at(sets, row, entry), mass[row, entry]
-            start, stop = np.uintp(starts[k]), np.uintp(starts[k + np.uintp(1)])
-            if stop - start == 1:
-                same += value * value
-            if stop - start == n_elements:
-                whole += value
-            elif stop > start:
-                rest += value
-                # Each pair of entries is counted when the later one arrives.
-                total += value * value
-                for at in range(start, stop):
-                    total += 2 * value * contour[np.uintp(members[at])]
-                    contour[np.uintp(members[at])] += value
-                for at in range(excess_starts[k], excess_starts[k + np.uintp(1)]):
-                    total -= 2 * value * excess[at] * spread[excess_sets[at]]
-                spread[k] += value
-        if sets.shape[1]:
-            for k in sets[row]:
-                spread[k] = 0
-                if starts[k + 1] - starts[k] < n_elements:
-                    for at in range(starts[k], starts[k + 1]):
-                        contour[members[at]] = 0
-        else:
-            contour[:] = 0
-            spread[:] = 0
-        result[0, row], result[1, row] = (whole + rest) ** 2, same
-        result[2, row] = total + whole * (whole + 2 * rest)
-    return result

@@ -8,7 +8,7 @@ import numpy as np
 from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 
 # A smaller mass is rounding, and does not make its set focal.
 NOISE = 1e-12
@@ -19,6 +19,24 @@ def per_element(family: Family, weights: Any = 1.0) -> Any:
     matrix = family.incidence(weights)
     matrix.eliminate_zeros()
     return matrix.toarray() if len(family) * family.n_elements <= 2**14 else matrix
+
+
+class Leader:
+    """Finds each row's element of highest Σ m(A) · weights[A] over the A that hold it."""
+
+    def __init__(self, family: Family, weights: Any = 1.0) -> None:
+        self.family, self._weights = family, np.broadcast_to(weights, len(family)).astype(float)
+        self._matrix = per_element(family, self._weights)
+
+    def __call__(self, block: MassBlock) -> tuple[Array, Array]:
+        """The element, the lowest among equals, and its score."""
+        if block.sets is None and isinstance(self._matrix, np.ndarray):
+            scores = block.padded_product(self._matrix)
+            return kernels.largest(frozen(scores), self.family.n_elements)
+        return self.with_runner_up(block)[:2]
+
+    def with_runner_up(self, block: MassBlock) -> tuple[Array, Array, Array]:
+        return kernels.leaders(*block.arrays, *self.family.arrays, frozen(self._weights))
 
 
 def mass_of(rows: MassRows, members: tuple[int, ...]) -> Any:

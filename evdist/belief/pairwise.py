@@ -5,19 +5,18 @@ u on "different clusters" and the rest on "either". With a = 1 − m(∅), and g
 pairs of sets that meet: e = 1 − aᵢaⱼ and u = aᵢaⱼ − g.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from evdist.belief import kernels
 from evdist.belief.combination import conjoin
 from evdist.belief.family import Family
+from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.scheduling import refuse_if_huge
-from evdist.compiled.jit import Array, frozen
+from evdist.compiled.jit import Array
 
 
 def mean_conflict(first: MassRows, second: MassRows) -> float:
@@ -29,7 +28,7 @@ def mean_conflict(first: MassRows, second: MassRows) -> float:
     one, two = first.family, second.family
     if first.entries is None or second.entries is None:
         refuse_if_huge(8 * len(one) * len(two), "The sums over pairs of sets", "Use fewer sets.")
-    work = partial(_gram, one, _excess(one), two, _excess(two))
+    work = partial(_gram, _WithItself(one), _WithItself(two), (len(one), len(two)))
     gram, own = first.reduce(first.beside(second, work), *second.sources, width=second.width)
     n = first.n_rows
     kept = ((one.sizes > 0) @ gram @ (two.sizes > 0)) ** 2
@@ -56,28 +55,44 @@ def jousselme(first: Array, second: Array) -> Array:
     return np.sqrt(np.maximum(form, 0) / 2)
 
 
-def _excess(family: Family) -> Sequence[Array]:
-    """|A ∩ B| − 1 for the distinct sets, other than Ω, that share several elements."""
-    overlaps = family.overlaps(family).tocoo()
-    a, b = overlaps.coords
-    proper = family.sizes < family.n_elements
-    keep = (overlaps.data > 1) & (a != b) & proper[a] & proper[b]
-    excess = scipy.sparse.csr_array((overlaps.data[keep] - 1, (a[keep], b[keep])), overlaps.shape)
-    return excess.indptr.astype(np.int64), excess.indices.astype(np.int64), excess.data
+class _WithItself:
+    """(1 − e, s, u) for each object paired with itself.
+
+    Σ pl(ω)² counts each two sets that meet |A ∩ B| times, and the surplus is taken back. Ω, which
+    meets every set, is counted apart.
+    """
+
+    def __init__(self, family: Family) -> None:
+        sizes = family.sizes
+        proper = (sizes > 0) & (sizes < family.n_elements)
+        self._members = per_element(family, proper)
+        self._of_masses = np.column_stack([sizes > 0, proper]).astype(float)
+        self._of_squares = np.column_stack([sizes == 1, (sizes - 1) * proper]).astype(float)
+        keep = scipy.sparse.diags_array(proper.astype(float))
+        overlaps = scipy.sparse.triu(keep @ family.overlaps(family) @ keep, 1, "csr")
+        self._surplus = 2 * (overlaps - overlaps.sign())
+
+    def __call__(self, block: MassBlock) -> tuple[Array, Array, Array]:
+        mass = block.matrix(len(self._of_masses))
+        kept, proper = block.times(self._of_masses).T
+        same, surplus = MassBlock(block.mass**2, block.sets).times(self._of_squares).T
+        if block.sets is None:
+            contour = block.times(self._members)
+            met = np.einsum("ij,ij->i", contour, contour) - surplus
+        else:
+            met = ((mass @ self._members) ** 2).sum(axis=1) - surplus
+        if self._surplus.nnz:
+            met -= ((mass @ self._surplus) * mass).sum(axis=1)
+        return kept**2, same, proper**2 - met
 
 
 def _gram(
-    one: Family, excess_one: Any, two: Family, excess_two: Any, first: MassBlock, second: MassBlock
+    one: _WithItself, two: _WithItself, sizes: tuple[int, int], first: MassBlock, second: MassBlock
 ) -> tuple[Any, float]:
-    kept_one, same_one, different_one = _with_itself(one, excess_one, first)
-    kept_two, same_two, different_two = _with_itself(two, excess_two, second)
+    kept_one, same_one, different_one = one(first)
+    kept_two, same_two, different_two = two(second)
     own = kept_one * kept_two - same_one * different_two - different_one * same_two
-    return first.matrix(len(one)).T @ second.matrix(len(two)), own.sum()
-
-
-def _with_itself(family: Family, excess: Any, block: MassBlock) -> tuple[Array, Array, Array]:
-    kept, same, met = kernels.self_agreement(*block.arrays, *family.arrays, *map(frozen, excess))
-    return kept, same, kept - met
+    return first.matrix(sizes[0]).T @ second.matrix(sizes[1]), own.sum()
 
 
 def _same_and_different(gram: Any, one: Family, two: Family) -> float:

@@ -65,7 +65,9 @@ class CredalPartition(Masses):
 
         Outliers get one too. Only the background of a density has the label −1.
         """
-        return self._rows.result(partial(reports.labels, self._rows.family), np.int64)
+        return self._rows.result(
+            partial(reports.labels, measures.Leader(self._rows.family)), np.int64
+        )
 
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""

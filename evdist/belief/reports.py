@@ -11,12 +11,15 @@ import scipy.sparse
 from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.frames import set_text
+from evdist.belief.measures import Leader
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import join
 from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
 SURE, AMBIGUOUS, OUTLIER = range(3)
+# A larger set is too vague to say which cluster is the runner-up, and slow to go through.
+MOST_RIVALS = 64
 
 
 class Verdicts(NamedTuple):
@@ -29,14 +32,14 @@ class Verdicts(NamedTuple):
     empty_mass: Array
 
 
-def labels(family: Family, block: MassBlock) -> Array:
-    return _leaders(family, block)[0] if block.labels is None else block.labels.astype(np.int64)
+def labels(leader: Leader, block: MassBlock) -> Array:
+    return leader(block)[0] if block.labels is None else block.labels.astype(np.int64)
 
 
 def best_sets(block: MassBlock) -> Array:
     """Each row's set of largest mass, the first in the family among equals."""
     if block.sets is None:
-        return block.mass.argmax(axis=1)
+        return kernels.largest(block.arrays[0], block.mass.shape[1])[0]
     largest = block.mass == block.mass.max(axis=1, keepdims=True)
     return np.where(largest, block.sets, np.iinfo(np.int32).max).min(axis=1)
 
@@ -46,9 +49,10 @@ def statuses(family: Family) -> Array:
     return np.select([family.sizes == 1, family.sizes > 1], [SURE, AMBIGUOUS], OUTLIER).astype("i1")
 
 
-def verdicts(family: Family, block: MassBlock) -> Verdicts:
+def verdicts(leader: Leader, block: MassBlock) -> Verdicts:
+    family = leader.family
     if block.labels is None:
-        label, plausibility, _ = _leaders(family, block)
+        label, plausibility = leader(block)
     else:
         label = block.labels.astype(np.int64)
         plausibility = kernels.support(*block.arrays, *family.arrays[:2], frozen(label))
@@ -56,19 +60,19 @@ def verdicts(family: Family, block: MassBlock) -> Verdicts:
     singleton_of = np.full(family.n_elements + 1, -1)  # the last is for the label −1
     singleton_of[family.members[family.starts[singles]]] = singles
     belief = _mass_on(block, singleton_of[label])
-    empty = np.flatnonzero(family.sizes == 0)
-    empty_mass = _mass_on(block, np.full(len(block), empty[0] if len(empty) else -1))
+    empty_mass = block.times(family.sizes == 0)
     return Verdicts(label, best_sets(block).astype(np.int32), belief, plausibility, empty_mass)
 
 
 def to_frame(rows: MassRows) -> Any:
-    columns = rows.map(partial(verdicts, rows.family), width=len(Verdicts._fields))
+    columns = rows.map(partial(verdicts, Leader(rows.family)), width=len(Verdicts._fields))
     none = (np.empty(0, dtype) for dtype in (np.int64, np.int32, float, float, float))
     return rows.index.frame(columns, _frame_builder(rows), tuple(none))
 
 
 def summary(rows: MassRows) -> pd.DataFrame:
-    counts, confusions = rows.reduce(partial(_count, rows.family))
+    rivals = Leader(rows.family, rows.family.sizes <= MOST_RIVALS)
+    counts, confusions = rows.reduce(partial(_count, Leader(rows.family), rivals))
     table = pd.DataFrame(counts, [*rows.frame, -1], ["sure", "ambiguous", "outliers"])
     table.insert(0, "size", counts.sum(axis=1))
     confused = zip(confusions.argmax(axis=1), np.diff(confusions.indptr), strict=True)
@@ -81,13 +85,9 @@ def extremes(rows: MassRows, weights: Array, count: int) -> pd.DataFrame:
     """The ``to_frame`` rows with the largest Σ m(A) · weights[A], and that score."""
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"The number of objects must be a positive integer; got {count!r}.")
-    best = partial(_best, rows.family, weights.astype(float), count)
+    best = partial(_best, Leader(rows.family), weights.astype(float), count)
     score, index, columns = rows.reduce(best, rows.index.blocks, merge=partial(_merge_best, count))
     return _frame_builder(rows)(columns, index).assign(score=score)
-
-
-def _leaders(family: Family, block: MassBlock) -> tuple[Array, Array, Array]:
-    return kernels.leaders(*block.arrays, *family.arrays, frozen(np.ones(len(family))))
 
 
 def _mass_on(block: MassBlock, sets: Array) -> Array:
@@ -119,22 +119,26 @@ def _build_frame(
     return pd.DataFrame(table, index, copy=False)
 
 
-def _count(family: Family, block: MassBlock) -> tuple[Array, scipy.sparse.csr_array]:
+def _count(
+    leader: Leader, rivals: Leader, block: MassBlock
+) -> tuple[Array, scipy.sparse.csr_array]:
     """Objects by label and status, with −1 last, and ambiguous ones by label and runner-up."""
-    c = family.n_elements
-    first, _, second = _leaders(family, block)
-    label = first if block.labels is None else block.labels.astype(np.int64)
-    status = statuses(family)[best_sets(block)]
+    c, label = leader.family.n_elements, labels(leader, block)
+    status = statuses(leader.family)[best_sets(block)]
     counts = np.bincount(label % (c + 1) * 3 + status, minlength=3 * (c + 1)).reshape(-1, 3)
+    torn = np.flatnonzero((status == AMBIGUOUS) & (label >= 0))
+    label, (first, _, second) = label[torn], rivals.with_runner_up(block[torn])
     other = 1 - label if c == 2 else np.where(label == first, second, first)
-    torn = (status == AMBIGUOUS) & (label >= 0) & (other >= 0)
-    return counts, scipy.sparse.csr_array((np.ones(torn.sum()), (label[torn], other[torn])), (c, c))
+    found = other >= 0
+    return counts, scipy.sparse.csr_array(
+        (np.ones(found.sum()), (label[found], other[found])), (c, c)
+    )
 
 
-def _best(family: Family, weights: Array, count: int, block: MassBlock, index: pd.Index) -> Any:
+def _best(leader: Leader, weights: Array, count: int, block: MassBlock, index: pd.Index) -> Any:
     score = block.times(weights)
     rows = _largest(score, count)
-    return score[rows], index[rows], tuple(verdicts(family, block[rows]))
+    return score[rows], index[rows], tuple(verdicts(leader, block[rows]))
 
 
 def _merge_best(count: int, parts: Sequence[Any]) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
+from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.frames import Frame
 from evdist.blocks.core import Blocks, add, join
@@ -87,10 +88,18 @@ class MassBlock:
 
     def times(self, weights: Any) -> Array:
         """Σ m(A) · weights[A], for a vector or a dense or sparse matrix with a row a set."""
-        if weights.ndim == 1 and self.sets is not None:
-            return np.einsum("ij,ij->i", self.mass, weights[self.sets].astype(float))
+        if weights.ndim == 1:
+            form = "ij,j->i" if self.sets is None else "ij,ij->i"
+            return np.einsum(form, self.mass, self.of_sets(weights).astype(float))
+        if self.sets is None and isinstance(weights, np.ndarray):
+            return self.padded_product(weights)[:, : weights.shape[1]]
         product = self.matrix(weights.shape[0]) @ weights
         return product.toarray() if scipy.sparse.issparse(product) else product
+
+    def padded_product(self, weights: Array) -> Array:
+        """``times`` for a dense block and matrix, with some columns of zeros to spare."""
+        padding = np.zeros((len(weights), -weights.shape[1] % 8))
+        return kernels.product(self.arrays[0], frozen(np.hstack([weights, padding]), float))
 
     def of_sets(self, values: Array) -> Array:
         """A value for each set, laid out like ``mass``."""

@@ -3,13 +3,16 @@
 With cost(A) = |A|^α d_A² (δ² for ∅) and p = 1 / (β − 1), each set has a ratio = least cost / cost
 in (0, 1] and an affinity = ratio^p. Then m(A) = affinity / Σ affinity, and
 m(A)^β = affinity · ratio / (Σ affinity)^β, so no power can overflow.
+
+After their distances, objects go through in groups of two packs, so that a group's least cost and
+sum of affinities stay in registers, and its costs in the first-level cache.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.jit import Array, inlined_loop, kernel
 from evdist.compiled.packs import (
     aligned_zeros,
     exp2,
@@ -22,9 +25,26 @@ from evdist.compiled.packs import (
     splat,
     store,
 )
-from evdist.compiled.tiles import TILE, add_moments, read_tile, squared_distances
+from evdist.compiled.tiles import TILE, read_tile, squared_distances
 
 LARGEST_WHOLE_POWER = 15
+# Sums stay in packs, at the objects' precision, for this many objects. Then they join float64s.
+RUN = 16 * TILE
+
+
+class Layout(NamedTuple):
+    """A family as the kernels read it.
+
+    The squared distances of a tile have a row for each cluster, then one for each set of three
+    clusters or more, which is the sum of theirs. Every cost then comes from two rows, which are the
+    same one except for a pair, so the loop over sets has no loop inside.
+    """
+
+    rows: Array  # (f, 2) where those two rows start
+    large_starts: Array  # large set k sums large_rows[large_starts[k]:large_starts[k + 1]]
+    large_rows: Array
+    holder_starts: Array  # likewise, the sets that hold each cluster
+    holders: Array
 
 
 class Operands(NamedTuple):
@@ -33,138 +53,218 @@ class Operands(NamedTuple):
     origin: Array  # x is read as (x − origin) · inverse_scale; padded to a multiple of four
     inverse_scale: Any
     centers: Array  # (c, d) prototypes, in those coordinates
-    starts: Array  # (f + 1,) set k is members[starts[k]:starts[k + 1]]
-    members: Array
-    slope: Array  # (f,) |A|^(α − 1): cost = slope · Σ squared distances to the members + offset
+    layout: Layout
+    slope: Array  # (f,) cost = slope · (the sum of the set's two rows) + offset
     offset: Array
+    pull: Array  # (f,) |A|^(α − 1)
     power: float  # p
     whole_power: int  # p if it is a small whole number, else 0
     tiny: Any  # costs stay in [tiny, 1 / tiny], affinity · ratio above it; tiny² is normal
 
 
-@inlined
-def _costs(squares: Array, model: Operands, costs: Array, least: Array) -> None:
-    step = lanes(costs)
+@inlined_loop
+def _costs(squares: Array, t: int, model: Operands, costs: Array) -> tuple[Any, Any]:
+    """Fill in the costs of the group at ``t``, and return the least."""
+    step, layout = lanes(costs), model.layout
+    for large in range(len(layout.large_starts) - 1):
+        s0 = s1 = splat(costs, 0)
+        for member in range(layout.large_starts[large], layout.large_starts[large + 1]):
+            at = layout.large_rows[np.uintp(member)] + t
+            s0, s1 = s0 + load(squares, at), s1 + load(squares, at + step)
+        at = (len(model.centers) + large) * TILE + t
+        store(squares, at, s0)
+        store(squares, at + step, s1)
+
     floor, ceiling = splat(costs, model.tiny), splat(costs, 1 / model.tiny)
-    least[:] = 1 / model.tiny
+    least0 = least1 = ceiling
     for k in range(len(model.slope)):
         slope, offset = splat(costs, model.slope[k]), splat(costs, model.offset[k])
-        start, stop = model.starts[k], model.starts[k + 1]
-        for t in range(0, TILE, 4 * step):
-            s0 = s1 = s2 = s3 = splat(costs, 0)
-            for member in range(start, stop):
-                at = model.members[np.uintp(member)] * TILE + t
-                s0, s1 = s0 + load(squares, at), s1 + load(squares, at + step)
-                s2, s3 = s2 + load(squares, at + 2 * step), s3 + load(squares, at + 3 * step)
-            for part, total in enumerate((s0, s1, s2, s3)):
-                cost = maximum(minimum(total * slope + offset, ceiling), floor)
-                at = t + part * step
-                store(costs, k * TILE + at, cost)
-                store(least, at, minimum(load(least, at), cost))
+        a, b = layout.rows[k, 0] + t, layout.rows[k, 1] + t
+        cost0 = (load(squares, a) + load(squares, b)) * slope + offset
+        cost1 = (load(squares, a + step) + load(squares, b + step)) * slope + offset
+        cost0 = maximum(minimum(cost0, ceiling), floor)
+        cost1 = maximum(minimum(cost1, ceiling), floor)
+        least0, least1 = minimum(least0, cost0), minimum(least1, cost1)
+        store(costs, 2 * k * step, cost0)
+        store(costs, (2 * k + 1) * step, cost1)
+    return least0, least1
 
 
-@inlined
-def _whole_power(x: Any, power: int) -> Any:
-    result = x if power & 8 else splat(x, 1)
-    for bit in (4, 2, 1):
-        result = result * result * x if power & bit else result * result
-    return result
+@inlined_loop
+def _raised(ratio: Any, power: Any, whole: int) -> Any:
+    if whole == 1:
+        return ratio
+    if whole == 0:
+        return exp2(power * log2(ratio))
+    result = ratio if whole & 8 else splat(ratio, 1)
+    result = result * result * ratio if whole & 4 else result * result
+    result = result * result * ratio if whole & 2 else result * result
+    return result * result * ratio if whole & 1 else result * result
 
 
-@inlined
-def _affinities(model: Operands, costs: Array, least: Array, sums: Array, weigh: bool) -> None:
-    """Replace costs by affinities, times the ratios if ``weigh``, and sum the affinities."""
+@inlined_loop
+def _affinities_for(
+    whole: int, power: Any, floor: Any, least: Any, costs: Array, weigh: bool
+) -> tuple[Any, Any]:
     step = lanes(costs)
-    # Arithmetic on subnormal numbers is a hundred times slower: stay clear of them.
-    floor = splat(costs, model.tiny ** (1 / (model.power + 1)))
-    power, whole = splat(costs, model.power), model.whole_power
-    sums[:] = 0
-    for k in range(len(model.slope)):
-        for t in range(0, TILE, 2 * step):
-            # Division is the slowest step of a pass, so two packs share one.
-            first, second = load(costs, k * TILE + t), load(costs, k * TILE + t + step)
-            both = 1 / (first * second)
-            for at, inverse in ((t, both * second), (t + step, both * first)):
-                ratio = maximum(load(least, at) * inverse, floor)
-                if whole == 1:
-                    affinity = ratio
-                elif whole:
-                    affinity = _whole_power(ratio, whole)
-                else:
-                    affinity = exp2(power * log2(ratio))
-                store(sums, at, load(sums, at) + affinity)
-                store(costs, k * TILE + at, affinity * ratio if weigh else affinity)
+    sum0 = sum1 = splat(costs, 0)
+    for at in range(0, len(costs), 2 * step):
+        # Division is the slowest step on many processors, so two packs share one.
+        cost0, cost1 = load(costs, at), load(costs, at + step)
+        both = 1 / (cost0 * cost1)
+        ratio0 = maximum(least[0] * cost1 * both, floor)
+        ratio1 = maximum(least[1] * cost0 * both, floor)
+        affinity0, affinity1 = _raised(ratio0, power, whole), _raised(ratio1, power, whole)
+        sum0, sum1 = sum0 + affinity0, sum1 + affinity1
+        store(costs, at, affinity0 * ratio0 if weigh else affinity0)
+        store(costs, at + step, affinity1 * ratio1 if weigh else affinity1)
+    return sum0, sum1
+
+
+@inlined_loop
+def _affinities(model: Operands, floor: Any, least: Any, costs: Array, weigh: bool) -> Any:
+    """Replace a group's costs by affinities, times the ratios if ``weigh``; sum the affinities."""
+    power = splat(costs, model.power)
+    # A constant first argument gives that case a loop of its own, without branches.
+    if model.whole_power == 1:
+        return _affinities_for(1, power, floor, least, costs, weigh)
+    if model.whole_power == 0:
+        return _affinities_for(0, power, floor, least, costs, weigh)
+    return _affinities_for(max(model.whole_power, 2), power, floor, least, costs, weigh)
+
+
+@inlined_loop
+def _least_ratio(model: Operands) -> Any:
+    """Arithmetic on subnormal numbers is a hundred times slower: stay clear of them."""
+    return splat(model.slope, model.tiny ** (1 / (model.power + 1)))
+
+
+@inlined_loop
+def _to_minus_beta(total: Any, model: Operands) -> Any:
+    if model.whole_power == 1:
+        return 1 / (total * total)
+    return exp2(maximum(log2(total) * (-1 - 1 / model.power), -60))
+
+
+@inlined_loop
+def _add_group(
+    model: Operands, terms: Array, gains: Any, t: int, pulls: Array, totals: Array
+) -> None:
+    """With w m(A)^β = terms · gains, set the pull on each prototype and add to each set's total."""
+    step, layout = lanes(terms), model.layout
+    for cluster in range(len(model.centers)):
+        s0 = s1 = splat(terms, 0)
+        for holder in range(layout.holder_starts[cluster], layout.holder_starts[cluster + 1]):
+            k = layout.holders[np.uintp(holder)]
+            pull, at = splat(terms, model.pull[np.uintp(k)]), 2 * k * step
+            s0, s1 = s0 + pull * load(terms, at), s1 + pull * load(terms, at + step)
+        store(pulls, cluster * TILE + t, s0 * gains[0])
+        store(pulls, cluster * TILE + t + step, s1 * gains[1])
+    for at in range(0, len(totals), step):
+        total = load(totals, at) + load(terms, 2 * at) * gains[0]
+        store(totals, at, total + load(terms, 2 * at + step) * gains[1])
+
+
+@inlined_loop
+def _add_moments(pulls: Array, n_clusters: int, tile: Array, moments: Array) -> None:
+    """moments += pulls @ tile.T, a pack for each entry, four columns at a time."""
+    step, out = lanes(tile), 0
+    for cluster in range(n_clusters):
+        for column in range(0, len(tile), 4 * TILE):
+            s0, s1 = load(moments, out), load(moments, out + step)
+            s2, s3 = load(moments, out + 2 * step), load(moments, out + 3 * step)
+            for t in range(0, TILE, step):
+                pull, at = load(pulls, cluster * TILE + t), column + t
+                s0, s1 = s0 + pull * load(tile, at), s1 + pull * load(tile, at + TILE)
+                s2 = s2 + pull * load(tile, at + 2 * TILE)
+                s3 = s3 + pull * load(tile, at + 3 * TILE)
+            store(moments, out, s0)
+            store(moments, out + step, s1)
+            store(moments, out + 2 * step, s2)
+            store(moments, out + 3 * step, s3)
+            out += 4 * step
+
+
+@inlined_loop
+def _flush(packs: Array, sums: Array) -> None:
+    for k in range(len(sums)):
+        sums[k] += lane_sum(load(packs, k * lanes(packs)))
+        store(packs, k * lanes(packs), 0)
+
+
+@kernel
+def _scratch(block: Array, model: Operands) -> tuple[Array, Array, Array]:
+    """Room for a tile, its squared distances, and the costs of a group."""
+    n_rows = len(model.centers) + len(model.layout.large_starts) - 1
+    costs = aligned_zeros(len(model.slope) * 2 * lanes(block), block)
+    return (
+        aligned_zeros(len(model.origin) * TILE, block),
+        aligned_zeros(n_rows * TILE, block),
+        costs,
+    )
 
 
 @kernel
 def pass_sums(block: Array, weights: Array, model: Operands) -> tuple[float, Array, Array]:
     """Return J, Σ w m(A)^β for each focal set, and B; empty ``weights`` count as ones."""
-    n_clusters, n_columns = model.centers.shape
-    n_sets, step = len(model.slope), lanes(block)
-    padded = len(model.origin)
-    tile, costs = aligned_zeros(padded * TILE, block), aligned_zeros(n_sets * TILE, block)
-    squares = aligned_zeros(n_clusters * TILE, block)
-    least, sums = aligned_zeros(TILE, block), aligned_zeros(TILE, block)
-    gains = aligned_zeros(TILE, block)
-    criterion, totals, moments = 0.0, np.zeros(n_sets), np.zeros((n_clusters, padded))
-    minus_beta = -1 - 1 / model.power
-    lowest_exponent = np.log2(model.tiny)
+    (n_clusters, n_columns), step = model.centers.shape, lanes(block)
+    tile, squares, costs = _scratch(block, model)
+    floor, reach = _least_ratio(model), model.tiny**-0.5
+    counts = aligned_zeros(TILE, block)
+    counts[:] = 1
+    criterion, totals = 0.0, np.zeros(len(model.slope))
+    moments = np.zeros(n_clusters * len(model.origin))
+    run_totals = aligned_zeros(len(totals) * step, block)
+    run_moments = aligned_zeros(len(moments) * step, block)
 
     for first in range(0, len(block), TILE):
-        count = min(TILE, len(block) - first)
-        read_tile(block, first, model.origin, model.inverse_scale, model.tiny**-0.5, tile)
+        read_tile(block, first, model.origin, model.inverse_scale, reach, tile)
         squared_distances(block, first, tile, model.centers, squares)
-        _costs(squares, model, costs, least)
-        _affinities(model, costs, least, sums, True)
-
-        for row in range(count):
-            gains[row] = weights[first + row] if len(weights) else 1
+        count = min(TILE, len(block) - first)
+        if len(weights):
+            for row in range(count):
+                counts[row] = weights[np.uintp(first + row)]
         for row in range(count, TILE):
-            gains[row] = 0
-        part = splat(block, 0)
-        for t in range(0, TILE, step):
-            exponent = maximum(log2(load(sums, t)) * minus_beta, lowest_exponent)
-            gain = load(gains, t) * exp2(exponent)
-            store(gains, t, gain)
-            part += gain * load(sums, t) * load(least, t)
-        criterion += lane_sum(part)
+            counts[row] = 0
 
-        pulls = squares  # the distances are no longer needed
-        pulls[:] = 0
-        for k in range(n_sets):
-            part = splat(block, 0)
-            for t in range(0, TILE, step):
-                term = load(costs, k * TILE + t) * load(gains, t)
-                store(sums, t, term)
-                part += term
-            totals[k] += lane_sum(part)
-            pull = splat(block, model.slope[k])
-            for member in range(model.starts[k], model.starts[k + 1]):
-                at = model.members[np.uintp(member)] * TILE
-                for t in range(0, TILE, step):
-                    store(pulls, at + t, load(pulls, at + t) + pull * load(sums, t))
-        add_moments(pulls, tile, moments)
-    return criterion, totals, moments[:, :n_columns]
+        part = splat(block, 0)
+        for t in range(0, TILE, 2 * step):
+            least = _costs(squares, t, model, costs)
+            sum0, sum1 = _affinities(model, floor, least, costs, True)
+            gain0 = load(counts, t) * _to_minus_beta(sum0, model)
+            gain1 = load(counts, t + step) * _to_minus_beta(sum1, model)
+            # The pulls take the place of this group's distances.
+            _add_group(model, costs, (gain0, gain1), t, squares, run_totals)
+            part += gain0 * sum0 * least[0] + gain1 * sum1 * least[1]
+        criterion += lane_sum(part)
+        _add_moments(squares, n_clusters, tile, run_moments)
+        if (first + TILE) % RUN == 0 or first + TILE >= len(block):
+            _flush(run_totals, totals)
+            _flush(run_moments, moments)
+    return criterion, totals, moments.reshape(n_clusters, -1)[:, :n_columns]
 
 
 @kernel
 def masses(block: Array, model: Operands) -> tuple[Array, Array]:
     """Return the n × f masses, and each object's least cost."""
-    n_clusters, padded, n_sets = len(model.centers), len(model.origin), len(model.slope)
-    tile, costs = aligned_zeros(padded * TILE, block), aligned_zeros(n_sets * TILE, block)
-    squares = aligned_zeros(n_clusters * TILE, block)
-    least, sums = aligned_zeros(TILE, block), aligned_zeros(TILE, block)
-    mass, least_cost = np.empty((len(block), n_sets)), np.empty(len(block))
+    n_sets, step = len(model.slope), lanes(block)
+    tile, squares, costs = _scratch(block, model)
+    floor, reach = _least_ratio(model), model.tiny**-0.5
+    mass, least_cost = np.empty((len(block), n_sets)), np.empty(len(block) + TILE)
+    shares = aligned_zeros(2 * step, block)
 
     for first in range(0, len(block), TILE):
-        count = min(TILE, len(block) - first)
-        read_tile(block, first, model.origin, model.inverse_scale, model.tiny**-0.5, tile)
+        read_tile(block, first, model.origin, model.inverse_scale, reach, tile)
         squared_distances(block, first, tile, model.centers, squares)
-        _costs(squares, model, costs, least)
-        _affinities(model, costs, least, sums, False)
-        for row in range(count):
-            least_cost[first + row] = least[row]
-            out, share = mass[first + row], 1 / sums[row]
-            for k in range(n_sets):
-                out[k] = costs[np.uintp(k * TILE + row)] * share
-    return mass, least_cost
+        for t in range(0, min(TILE, len(block) - first), 2 * step):
+            least = _costs(squares, t, model, costs)
+            sum0, sum1 = _affinities(model, floor, least, costs, False)
+            store(least_cost, first + t, least[0])
+            store(least_cost, first + t + step, least[1])
+            store(shares, 0, 1 / sum0)
+            store(shares, step, 1 / sum1)
+            for lane in range(min(2 * step, len(block) - first - t)):
+                row, share = np.uintp(first + t + lane), shares[lane]
+                for k in range(n_sets):
+                    mass[row, k] = costs[np.uintp(2 * k * step + lane)] * share
+    return mass, least_cost[: len(block)]

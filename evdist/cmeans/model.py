@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from evdist.belief.measures import per_element
 from evdist.belief.rows import SLICE_VALUES, MassBlock
 from evdist.cmeans import kernels
 from evdist.compiled.jit import Array, frozen
+from evdist.compiled.tiles import TILE
 
 # |A|^α stops here, short of overflow in float32. Such a set has no mass either way.
 LARGEST_PENALTY = 1e12
@@ -56,7 +58,7 @@ class Model:
         """The model as kernels read it, for objects in their own units or else in the model's."""
         n_columns, number = self.centers.shape[1], np.dtype(dtype).type
         origin, scale = space or Space(np.zeros(n_columns), 1.0)
-        sizes, members = np.maximum(self.family.sizes, 1), per_element(self.family)
+        sizes, (members, layout) = np.maximum(self.family.sizes, 1), _tables(self.family)
         barycenters = members @ self.centers / sizes[:, None]
         spreads = members @ (self.centers**2).sum(axis=1) / sizes - (barycenters**2).sum(axis=1)
         tiny = 1e-18 if number is np.float32 else 1e-150
@@ -64,17 +66,17 @@ class Model:
         offsets = np.where(
             empty, min(self.delta, tiny**-0.5) ** 2, -penalties * spreads * (sizes > 1)
         )
-        slopes = np.where(empty, 0, penalties / sizes).astype(dtype)
+        pulls = np.where(empty, 0, penalties / sizes)
         power = 1 / (self.beta - 1)
         whole = round(power) if abs(power - round(power)) < 1e-9 else 0
         return kernels.Operands(
             np.concatenate([origin, np.zeros(-n_columns % 4)]).astype(dtype),
             number(1 / scale),
             self.centers.astype(dtype),
-            self.family.starts,
-            self.family.members,
-            slopes,
+            layout,
+            (pulls / np.where(sizes == 2, 1, 2)).astype(dtype),
             offsets.astype(dtype),
+            pulls.astype(dtype),
             power,
             whole if whole <= kernels.LARGEST_WHOLE_POWER else 0,
             number(tiny),
@@ -82,7 +84,7 @@ class Model:
 
     def updated(self, sums: Sums) -> Model:
         """Solve H V = B. A prototype that no object pulls on stays where it is."""
-        members = per_element(self.family)
+        members, _ = _tables(self.family)
         weights = sums.totals * self._penalties / np.maximum(self.family.sizes, 1) ** 2
         H = members.T @ (members * weights[:, None])
         H = H.toarray() if scipy.sparse.issparse(H) else H
@@ -117,6 +119,19 @@ def best_fits(model: Model, values: Array) -> tuple[Array, Array]:
     return costs, masses
 
 
-def _frozen(operands: kernels.Operands) -> kernels.Operands:
-    fields: list[Any] = [frozen(x) if isinstance(x, np.ndarray) else x for x in operands]
-    return kernels.Operands(*fields)
+@lru_cache(maxsize=4)
+def _tables(family: Family) -> tuple[Any, kernels.Layout]:
+    """A family's f × c matrix and its layout, which would cost more than a pass over a sample."""
+    large = np.flatnonzero(family.sizes > 2)
+    ends = [(members[0], members[-1]) if members else (0, 0) for members in family.sets]
+    rows = np.array(ends)
+    rows[large] = family.n_elements + np.arange(len(large))[:, None]
+    summed, holders = family.incidence()[large], family.incidence().tocsc()
+    parts = (rows * TILE, summed.indptr, summed.indices * TILE, holders.indptr, holders.indices)
+    return per_element(family), kernels.Layout(*(part.astype(np.int64) for part in parts))
+
+
+def _frozen(fields: Any) -> Any:
+    if isinstance(fields, tuple):
+        return type(fields)(*map(_frozen, fields))
+    return frozen(fields) if isinstance(fields, np.ndarray) else fields

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.belief import reports
 from evdist.belief.family import Family
+from evdist.belief.measures import Leader
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks, join
 from evdist.blocks.records import storable
@@ -168,7 +168,7 @@ def _pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> i
 def _panel(problem: AllPairs, mass: Array, family: Family, chosen: Array, partners: Any) -> Panel:
     plausibility = mass @ meeting(family)
     gram, agreement = plausibility.T @ plausibility, np.einsum("ij,ij->i", plausibility, mass)
-    labels = reports.labels(family, MassBlock(mass[chosen]))
+    labels = Leader(family)(MassBlock(mass[chosen]))[0]
     if len(chosen) == len(mass):
         return Panel(partners, labels, plausibility, gram, agreement)
     # The Gram matrix counts an object's pair with itself, so b does too, as a perfect fit.
@@ -188,7 +188,7 @@ def _place(panel: Panel, family: Family, scale: Scale, dissimilarities: Array) -
         similarity[rows, itself] = panel.self_agreement[itself]
     mass = minimize_each(frozen(panel.gram), frozen(similarity @ panel.weights))
     mass = lifted(mass, family, scale.gain)
-    labels = reports.labels(family, MassBlock(mass))
+    labels = Leader(family)(MassBlock(mass))[0]
     # With all the mass on ∅, every cluster is as plausible as any other.
     [remote] = np.nonzero(~mass[:, family.sizes > 0].any(axis=1))
     labels[remote] = panel.labels[dissimilarities[remote].argmin(axis=1)]
