@@ -95,6 +95,15 @@ def bench_blobs():
     against_pynndescent(blobs, listed=30)
 
 
+def bench_descent():
+    """The same sheet with pynndescent in overlapping cells, which is not chosen at this size."""
+    with limited_cluster("2GiB"):
+        for n_rows in (10**5, 10**5, 10**6):  # the first run loads pynndescent
+            X = on_cluster(sheet, n_rows)
+            taken, recall = timed_graph(X, true_neighbors(X.compute()), algorithm="pynndescent")
+            note(f"{n_rows:,} × 32", f"{taken:8.3f} s, recall {recall:.3f}")
+
+
 def bench_fashion():
     """Recall and time on 60,000 images as 50 components, and for 10,000 queries."""
     X = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet").drop(columns="label").to_numpy()
