@@ -120,7 +120,7 @@ def read_table(X: Any, name: str = "X") -> Table:
             "required."
         )
     _check_real(source, name)
-    single = all(kind.kind == "f" and kind.itemsize <= 4 for kind in source.dtypes)
+    single = all(kind.kind == "f" and getattr(kind, "itemsize", 8) <= 4 for kind in source.dtypes)
     dtype = np.dtype(np.float32 if single else np.float64)
     values = source.blocks.map(partial(_to_floats, dtype=dtype, name=name))
     return Table(values, dtype, source.index, source.names)
@@ -238,7 +238,11 @@ def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
             text = next((value for value in column if isinstance(value, str | bytes)), None)
             if text is not None:
                 raise _not_numbers(name, _describe_column(position, names), f"text ({text!r})")
-        values[:, position] = column.to_numpy(dtype, na_value=np.nan)
+        try:
+            values[:, position] = column.to_numpy(dtype, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            where = _describe_column(position, names)
+            raise TypeError(f"{name} must hold real numbers, but in {where}: {error}.") from None
     return frozen(values)
 
 

@@ -52,7 +52,8 @@ def iterate(
             break
         # Changes shrink about geometrically, so their logarithm measures the way to tol.
         first = first or change
-        way = math.log(first / change) / math.log(first / tol) if 0 < tol < first < math.inf else 0
+        shrunk = 0 < tol < change < first < math.inf
+        way = math.log(first / change) / math.log(first / tol) if shrunk else 0
         done = max(done, way, n_iter / max_iter)
         progress.show(f"iteration {n_iter}, change {change:.1e}", done)
     return Outcome(state, n_iter, change, tol)

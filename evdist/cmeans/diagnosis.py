@@ -65,8 +65,13 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
 
 
 def dominant_column(objects: Objects) -> tuple[int, float] | None:
-    """A column over ten times as wide as any other, and its share of the variance."""
-    variances = objects.weights @ (objects.values - objects.weights @ objects.values) ** 2
+    """A column over ten times as wide as any other, and its share of the variance.
+
+    The farthest 1% of the objects are left out: scaling is no remedy for a few wild values.
+    """
+    near = np.linalg.norm(objects.values, axis=1) <= objects.radius(0.01)
+    values, weights = objects.values[near], objects.weights[near]
+    variances = weights @ (values - np.average(values, 0, weights)) ** 2
     rest = np.sort(variances)[:-1]
     if rest.max(initial=0) > 1e-25 and variances.max() > max(100 * rest.max(), 19 * rest.sum()):
         return int(variances.argmax()), float(variances.max() / variances.sum())

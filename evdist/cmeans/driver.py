@@ -55,7 +55,9 @@ def refine(
         sums = data.sums(current)
         leapt = not np.array_equal(state.centers, state.update)
         if leapt and not sums.criterion <= state.criterion * (1 + 1e-6):
-            return state._replace(centers=state.update), np.inf
+            # Go back to the plain update, whose move is the last that counts.
+            change = model.but(centers=state.update).distance_to(model.but(centers=state.last))
+            return state._replace(centers=state.update), change
         following = update = current.updated(sums)
         change = update.distance_to(current)
         if guide is not None and change > max(tol, 1e-6):

@@ -148,6 +148,9 @@ class _CMeans(Clusterer):
                 f"init must have shape {shape}, a prototype for each cluster; got "
                 f"{settings.init.shape}."
             )
+        names, given = table.names or (), tuple(getattr(self.init, "columns", ()))
+        if given != names and set(given) == set(names):
+            raise ValueError("init has the columns of X in another order: pass init[X.columns].")
 
     def _remember_model(self, model: Model, space: Space) -> None:
         self.cluster_centers_ = space.origin + space.scale * model.centers

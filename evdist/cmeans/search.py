@@ -56,11 +56,13 @@ def search(sample: Objects, settings: Settings, progress: Progress) -> Model:
     n_clusters, share = settings.family.n_elements, settings.outlier_share
     trial = sample.thinned(max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * n_clusters), settings.seed + 1)
     reach = min(trial.radius(share), settings.delta or np.inf)
+    # Every other start looks as far as the criterion does, or small distant clusters get no seed.
+    reaches = (reach, min(settings.delta or reach, 1e150))
     seeds = (
         [settings.init]
         if settings.init is not None
         else [
-            spread_seeds(*trial, n_clusters, settings.seed + 2 + run, reach**2)
+            spread_seeds(*trial, n_clusters, settings.seed + 2 + run, reaches[run % 2] ** 2)
             for run in range(settings.n_init)
         ]
     )

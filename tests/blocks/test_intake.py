@@ -48,6 +48,7 @@ def test_every_container_gives_the_same_rows(kind):
         (FRAME.assign(city="Oslo"), "column 'city' holds text"),
         (FRAME.assign(city=np.array(["Oslo"] * 20, object)).astype(object), "'city' holds text"),
         (FRAME.assign(day=pd.Timestamp(0)), "column 'day' holds datetime"),
+        (FRAME.assign(day=pd.Timestamp(0).date()), "column 'day'.*datetime.date"),
         (FRAME.assign(b=np.inf), "infinity in column 'b'"),
         (FRAME.astype("Int64").mask(FRAME == 5), r"NaN \(a missing value\) in column 'b'"),
         (np.ma.masked_equal(VALUES, 4), "NaN .* in column 0"),
@@ -61,6 +62,11 @@ def test_every_container_gives_the_same_rows(kind):
 def test_bad_tables_are_refused_by_cause(data, message):
     with pytest.raises((ValueError, TypeError), match=message):
         read_table(data).finite().compute()
+
+
+def test_sparse_columns_are_read_as_their_values():
+    frame = FRAME.astype(float).astype("Sparse[float]")
+    assert_array_equal(read_table(frame).values.compute(), VALUES)
 
 
 def test_columns_are_cut_like_the_table():

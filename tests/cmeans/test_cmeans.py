@@ -105,6 +105,21 @@ def test_leaps_reach_the_fixed_point_of_all_the_objects_in_few_passes():
     assert model.partition_.outliers().mean() == pytest.approx(0.01, abs=0.002)
 
 
+@quietly
+def test_a_leap_that_raises_the_criterion_is_taken_back():
+    data = np.random.default_rng(3).standard_t(1, (110_000, 2))
+    model = FCM(4, beta=2, n_init=1, random_state=3).fit(data)
+    step = naive_step(data, np.ones(len(data)), model.cluster_centers_, model.focal_sets_, 0, 2, 0)
+    assert_allclose(step, model.cluster_centers_, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [FCM(3), FCM(3, delta=200.0), ECM(3, delta=200.0)])
+def test_small_distant_clusters_are_found_unless_delta_rules_them_out(model):
+    centers = [[0, 0], [100, 0], [0, 100]]
+    data, truth = make_blobs([5000, 12, 12], centers=centers, random_state=0)
+    assert adjusted_rand_score(truth, model.set_params(random_state=0).fit(data).labels_) == 1
+
+
 @settings(max_examples=8)
 @given(chunkings(300))
 def test_chunking_changes_nothing(lengths):
@@ -257,6 +272,12 @@ def test_warnings_say_what_to_change(model, data, message):
     assert_allclose(model.partition_.mass.sum(axis=1), 1)
 
 
+def test_one_wild_value_is_an_outlier_and_not_a_dominant_column():
+    with warnings.catch_warnings(action="error"):
+        model = ECM(4, random_state=0).fit(np.vstack([X, [[9999, 0, 0]]]))
+    assert model.partition_.outliers()[-1]
+
+
 @pytest.mark.parametrize(
     ("model", "data", "message"),
     [
@@ -268,6 +289,7 @@ def test_warnings_say_what_to_change(model, data, message):
         (ECM(3, focal_sets=[(0, 3)]), X, "not a pair of clusters 0 to 2"),
         (ECM(3, focal_sets=np.eye(3)[:2]), X, "Cluster 2 is in none"),
         (ECM(3, init=X[:2]), X, r"init must have shape \(3, 3\)"),
+        (ECM(2, init=pd.DataFrame(X[:2])[[2, 0, 1]]), pd.DataFrame(X), "another order"),
         (ECM(2, init=X[:2], n_init=5), X, "init gives one"),
     ],
 )
