@@ -6,6 +6,7 @@ from functools import partial
 import dask.array as da
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from dask_ml.cluster import KMeans as DaskKMeans
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
@@ -46,7 +47,7 @@ def stress_on(model, D, partners):
     mass, sets = model.partition_.mass, model.focal_sets_
     conflicts = mass @ ~(sets @ sets.T)
     kappa = np.column_stack([(conflicts * mass[column]).sum(axis=1) for column in partners.T])
-    delta = 1 - np.minimum(model.gain_ * 0.05 ** ((D / model.d0_) ** 2), 1)
+    delta = 1 - 0.05 ** ((D / model.d0_) ** 2)
     return ((kappa - delta) ** 2).sum() / (delta**2).sum()
 
 
@@ -175,7 +176,11 @@ def bench_paths():
     d0, fresh = EVCLUS(6, random_state=0).fit(X).d0_, sampled(X, 300, seed=1)
     for k in (100, 300):
         pool = EVCLUS(6, n_partners=k, d0=d0, random_state=0).fit(X)
-        general = fit_pairs(*sampled(X, k), d0=d0)
+        D, partners = sampled(X, k)
+        general = fit_pairs(D, partners, d0=d0)
         first, second = stress_on(pool, *fresh), stress_on(general, *fresh)
         note(f"k = {k}", f"pool {first:.5f}, general {second:.5f} ({second / first - 1:+.1%})")
         note("  their own stress_", f"pool {pool.stress_:.5f}, general {general.stress_:.5f}")
+        ends = np.arange(len(X)).repeat(k), partners.ravel()
+        both = stress_on(fit_pairs(scipy.sparse.coo_array((D.ravel(), ends)), None, d0=d0), *fresh)
+        note("  as a sparse matrix", f"{both:.5f} ({both / first - 1:+.1%})")

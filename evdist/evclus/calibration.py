@@ -1,5 +1,7 @@
 """The automatic scale: a d₀ that separates the clusters, and a gain that keeps objects in them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from evdist.belief.family import Family
@@ -10,6 +12,13 @@ FEW_OUTLIERS = 0.05
 # Times the factor that would leave the median object no mass on ∅. An object with under a quarter
 # of the median's mass in clusters then stays an outlier, however many such there are.
 MOST_LIFT = 2.0
+
+
+class Scale(NamedTuple):
+    """The d₀ of δ, and the gain by which the fitted masses are then ``lifted``."""
+
+    d0: float
+    gain: float = 1.0
 
 
 def choose_d0(dissimilarities: Array, n_clusters: int, given: float | None) -> float:
@@ -39,8 +48,8 @@ def choose_gain(mass: Array, family: Family) -> float:
     """1, unless many objects are outliers: then the least gain that leaves few, within a limit.
 
     In high dimension even the objects of one cluster are far apart, and only mass on ∅ explains
-    that. A larger d₀ would blur the clusters. Multiplying every similarity by a gain does not: it
-    multiplies the masses of the non-empty sets by its square root.
+    that. A larger d₀ would blur the clusters. Moving mass from ∅ to all other sets in proportion
+    does not.
     """
     if outlier_share(mass, family) <= MANY_OUTLIERS:
         return 1.0

@@ -23,9 +23,8 @@ from evdist.blocks.progress import Progress, Verbosity
 from evdist.blocks.sampling import make_seed
 from evdist.compiled.jit import Array
 from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
-from evdist.evclus.calibration import MANY_OUTLIERS
+from evdist.evclus.calibration import MANY_OUTLIERS, Scale
 from evdist.evclus.general import fit_general, solved_against
-from evdist.evclus.kernels import Scale
 from evdist.evclus.known_pairs import read_pairs
 from evdist.evclus.objects import METRICS, Measured, Precomputed, read_objects
 from evdist.evclus.pool import Panel, fit_pool, placed
@@ -39,7 +38,7 @@ class EVCLUS(Clusterer):
     """Evidential clustering of dissimilarities, which need not be a metric.
 
     The more dissimilar two objects are, the more their mass functions are made to conflict: the
-    conflict κ is fitted to δ = 1 − min(1, gain · 0.05^(d / d₀)²) by least squares.
+    conflict κ is fitted to δ = 1 − 0.05^(d² / d₀²) by least squares.
 
     Parameters
     ----------
@@ -50,7 +49,7 @@ class EVCLUS(Clusterer):
         The name of a metric on vectors, a function of two objects, or ``"precomputed"``.
     d0 : float or "auto"
         The dissimilarity from which two objects are surely in different clusters. ``"auto"`` is
-        the min(0.9, 2 / n_clusters) quantile, and also chooses the gain, which is otherwise 1.
+        the min(0.9, 2 / n_clusters) quantile, and also allows a ``gain_``.
     focal_sets : {"simple", "informative", "pairs", "full"}, boolean matrix or list of pairs
         ``"informative"`` fits the simple sets, adds the pairs of clusters that are most often
         confused, and fits again.
@@ -73,11 +72,14 @@ class EVCLUS(Clusterer):
     partition_ : CredalPartition
     labels_ : array of shape (n,)
     focal_sets_ : boolean array of shape (f, n_clusters)
-    d0_, gain_ : float
+    d0_ : float
         The scale of δ.
+    gain_ : float
+        1, unless ``d0="auto"`` left many outliers. The masses of non-empty sets were then
+        multiplied by its square root after the fit, as far as the mass of ∅ allowed.
     stress_ : float
         Σ (κ − δ)² / Σ δ² for the masses of ``partition_``: over the given pairs, or else over all
-        pairs of the objects in ``pool_``.
+        pairs of the objects in ``pool_``. With a gain, this is well above the least stress.
     stress_history_ : array of shape (n_iter_,)
         The stress at each sweep of the run that was kept, before any gain.
     shepard_ : array of shape (p, 2)
@@ -184,6 +186,7 @@ class EVCLUS(Clusterer):
 
         Under ``"precomputed"``, X has a column for each fitted object. After a fit on given pairs
         it may also be sparse, or of shape (m, k) beside ``partners``, which number fitted objects.
+        Every pair counts here, so a short row is padded by repeating its pairs.
         """
         check_is_fitted(self)
         scale, listed = Scale(self.d0_, self.gain_), self._lists_pairs(X, partners)

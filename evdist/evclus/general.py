@@ -18,8 +18,8 @@ from evdist.blocks.core import Blocks, add
 from evdist.blocks.sampling import uniforms
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
-from evdist.evclus.calibration import choose_d0, choose_gain, lifted, outlier_share
-from evdist.evclus.kernels import Pairs, Scale, damped, similarities, solve_pairs
+from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
+from evdist.evclus.kernels import Pairs, damped, similarities, solve_pairs
 from evdist.evclus.known_pairs import KnownPairs
 from evdist.evclus.search import (
     SHEPARD_PAIRS,
@@ -43,7 +43,7 @@ class GivenPairs:
     """The ``Problem`` of blocks of ``Pairs``. Its masses are float32 blocks cut like them."""
 
     pairs: Blocks
-    scale: Scale
+    d0: float
 
     def random_start(self, family: Family, seed: int) -> Blocks:
         sets = np.unique([family.find(()), *narrowest_sets(family)])
@@ -82,7 +82,7 @@ class GivenPairs:
         """Map ``work`` over the blocks, each with the plausibilities of all fitted objects."""
         plausibility = fitted.map(partial(_plausibility, meeting(family)))
         shared = _beside(self.pairs, plausibility).whole_for_each(self.pairs)
-        function = partial(work, self.scale, widest_set(family))
+        function = partial(work, self.d0, widest_set(family))
         return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(family))
 
 
@@ -94,8 +94,8 @@ def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
     sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()
     if not len(sample[0]):
         raise ValueError("X has no dissimilarity between two different objects.")
-    scale = Scale(choose_d0(sample[2], settings.family.n_elements, settings.d0))
-    problem = GivenPairs(pairs, scale)
+    d0 = choose_d0(sample[2], settings.family.n_elements, settings.d0)
+    problem = GivenPairs(pairs, d0)
     outcome, family = search(problem, settings)
 
     settings.progress.show("placing the objects")
@@ -104,12 +104,11 @@ def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
     shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
     objects, ends = np.unique([sample[0][shown], sample[1][shown]], return_inverse=True)
     mass = solved.take(objects).compute()
-    if settings.d0 is None:
-        scale = Scale(scale.d0, choose_gain(mass, family))
+    scale = Scale(d0, choose_gain(mass, family) if settings.d0 is None else 1.0)
     mass = lifted(mass, family, scale.gain)
     returned = solved.map(partial(lifted, family=family, gain=scale.gain))
-    stress = GivenPairs(pairs, scale).stress(returned, family)
-    similarity = similarities(frozen(sample[2][None, shown]), scale)[0]
+    stress = problem.stress(returned, family)
+    similarity = similarities(frozen(sample[2][None, shown]), d0)[0]
     diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], family)
     rows = _rows(known, solved, family, scale).settled()
     return Fit(rows, outcome, scale, stress, diagram, outlier_share(mass, family)), fitted
@@ -120,7 +119,7 @@ def solved_against(known: KnownPairs, fitted: Any, family: Family, scale: Scale)
     if not isinstance(fitted, Blocks):
         fitted = Blocks.from_memory(fitted)
         fitted = fitted.upload() if known.blocks.lazy else fitted
-    problem = GivenPairs(known.blocks, Scale(scale.d0))
+    problem = GivenPairs(known.blocks, scale.d0)
     return _rows(known, problem.against(fitted, family, partial(_solve, False)), family, scale)
 
 
@@ -160,7 +159,7 @@ def _plausibility(meets: Array, mass: Array) -> Array:
 
 def _move(
     step: float,
-    scale: Scale,
+    d0: float,
     vacuous: int,
     pairs: Pairs,
     table: Array,
@@ -168,16 +167,16 @@ def _move(
     mass: Array,
 ) -> tuple[Array, Array]:
     mass = frozen(mass, np.float64)
-    solved, sums = solve_pairs(_frozen(pairs), rows.start, mass, frozen(table), scale, vacuous)
+    solved, sums = solve_pairs(_frozen(pairs), rows.start, mass, frozen(table), d0, vacuous)
     return damped(mass, solved, step), sums
 
 
 def _solve(
-    are_fitted: bool, scale: Scale, vacuous: int, pairs: Pairs, table: Array, rows: pd.RangeIndex
+    are_fitted: bool, d0: float, vacuous: int, pairs: Pairs, table: Array, rows: pd.RangeIndex
 ) -> Array:
     cold, first = frozen(np.zeros((len(rows), table.shape[1]))), rows.start
     first = first if are_fitted else len(table)  # new objects are nobody's partners
-    return solve_pairs(_frozen(pairs), first, cold, frozen(table), scale, vacuous)[0]
+    return solve_pairs(_frozen(pairs), first, cold, frozen(table), d0, vacuous)[0]
 
 
 def _frozen(pairs: Pairs) -> Pairs:

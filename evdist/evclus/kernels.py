@@ -17,7 +17,6 @@ from evdist.compiled.packs import (
     lane_sum,
     load,
     maximum,
-    minimum,
     prefetch,
     splat,
     store,
@@ -26,13 +25,6 @@ from evdist.evclus.simplex import minimize, objective, workspace
 
 LANES = 8  # of float64 in a pack
 LOG2_AT_D0 = math.log2(0.05)
-
-
-class Scale(NamedTuple):
-    """How a dissimilarity d becomes a similarity: s = min(1, gain · 0.05^(d / d₀)²)."""
-
-    d0: float
-    gain: float = 1.0
 
 
 class Pairs(NamedTuple):
@@ -49,24 +41,23 @@ def _padded(size: int) -> int:
 
 
 @inlined_loop
-def _to_similarities(values: Array, count: int, scale: Scale) -> None:
+def _to_similarities(values: Array, count: int, d0: float) -> None:
     """Transform the first ``count`` dissimilarities in place, and the rest of their last pack."""
-    unit, offset = 1 / scale.d0, np.log2(scale.gain)
+    unit = 1 / d0
     for at in range(0, count, LANES):
         ratio = load(values, at) * unit
-        exponent = minimum(ratio * ratio * LOG2_AT_D0 + offset, 0.0)
         # The bound keeps products of similarities clear of slow subnormal numbers.
-        store(values, at, exp2(maximum(exponent, -100.0)))
+        store(values, at, exp2(maximum(ratio * ratio * LOG2_AT_D0, -100.0)))
 
 
 @kernel
-def similarities(dissimilarities: Array, scale: Scale) -> Array:
-    """1 − δ for each entry of a matrix."""
+def similarities(dissimilarities: Array, d0: float) -> Array:
+    """1 − δ = 0.05^(d² / d₀²) for each entry of a matrix."""
     flat, count = dissimilarities.ravel(), dissimilarities.size
     values = np.zeros(_padded(count))
     for at in range(count):
         values[at] = flat[at]
-    _to_similarities(values, count, scale)
+    _to_similarities(values, count, d0)
     return values[:count].reshape(dissimilarities.shape)
 
 
@@ -155,7 +146,7 @@ def _gram_of_rows(rows: Array, count: int, gram: Array) -> None:
 
 @kernel
 def solve_pairs(
-    pairs: Pairs, first: int, start: Array, plausibility: Array, scale: Scale, vacuous: int
+    pairs: Pairs, first: int, start: Array, plausibility: Array, d0: float, vacuous: int
 ) -> tuple[Array, Array]:
     """Solve each row against its own partners, whose ``plausibility`` is held fixed.
 
@@ -175,7 +166,7 @@ def solve_pairs(
         begin, length = pairs.starts[row], pairs.starts[row + 1] - pairs.starts[row]
         for at in range(length):
             similarity[at] = pairs.dissimilarities[np.uintp(begin + at)]
-        _to_similarities(similarity, length, scale)
+        _to_similarities(similarity, length, d0)
         count = 0
         for at in range(length):
             ahead = partners[np.uintp(min(begin + at + 32, last))] * n_sets

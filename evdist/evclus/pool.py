@@ -18,8 +18,8 @@ from evdist.blocks.core import Blocks, join
 from evdist.blocks.records import storable
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
-from evdist.evclus.calibration import choose_d0, choose_gain, lifted, outlier_share
-from evdist.evclus.kernels import Scale, similarities, sweep_all_pairs
+from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
+from evdist.evclus.kernels import similarities, sweep_all_pairs
 from evdist.evclus.objects import Measure, Measured, Precomputed
 from evdist.evclus.search import (
     SHEPARD_PAIRS,
@@ -112,7 +112,7 @@ def fit_pool(
     members, between = objects.sample(positions)
     between = frozen(between, np.float64)
     scale = Scale(choose_d0(between[~np.eye(size, dtype=bool)], n_clusters, settings.d0))
-    problem = AllPairs(similarities(between, scale), positions)
+    problem = AllPairs(similarities(between, scale.d0), positions)
     outcome, family = search(problem, settings)
 
     chosen = np.arange(size)
@@ -122,7 +122,7 @@ def fit_pool(
     mass = _place(panel, family, scale, between[:, chosen]).mass
     if settings.d0 is None:
         scale = Scale(scale.d0, choose_gain(mass, family))
-    mass, similarity = lifted(mass, family, scale.gain), similarities(between, scale)
+    mass, similarity = lifted(mass, family, scale.gain), problem.given
 
     settings.progress.show("placing the objects")
     rows = placed(objects, panel, family, scale)
@@ -180,7 +180,7 @@ def _panel(problem: AllPairs, mass: Array, family: Family, chosen: Array, partne
 
 
 def _place(panel: Panel, family: Family, scale: Scale, dissimilarities: Array) -> MassBlock:
-    similarity = similarities(frozen(dissimilarities, np.float64), Scale(scale.d0))
+    similarity = similarities(frozen(dissimilarities, np.float64), scale.d0)
     if panel.self_agreement is not None:
         # A fitted object is not its own partner: give that pair the value that it fits already.
         [rows] = np.nonzero(dissimilarities.min(axis=1) <= 1e-7 * scale.d0)

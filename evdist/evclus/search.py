@@ -13,7 +13,7 @@ from evdist.blocks.index import RowIndex
 from evdist.blocks.iteration import Outcome, iterate
 from evdist.blocks.progress import Progress
 from evdist.compiled.jit import Array, frozen
-from evdist.evclus.kernels import Scale
+from evdist.evclus.calibration import Scale
 
 SHEPARD_PAIRS = 10_000
 # A stress below this counts as a perfect fit: its relative change would never settle.

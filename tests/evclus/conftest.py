@@ -37,7 +37,7 @@ def naive_stress():
             partners = np.tile(np.arange(len(D)), (len(D), 1))
         disjoint = cdist(sets, sets, lambda a, b: not (a * b).any())
         kappa = np.take_along_axis(mass @ disjoint @ mass.T, partners, axis=1)
-        delta = 1 - np.minimum(model.gain_ * np.exp(np.log(0.05) * (D / model.d0_) ** 2), 1)
+        delta = 1 - np.exp(np.log(0.05) * D**2 / model.d0_**2)
         others = partners != np.arange(len(D))[:, None]
         return ((kappa - delta)[others] ** 2).sum() / (delta[others] ** 2).sum()
 

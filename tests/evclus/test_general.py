@@ -47,6 +47,15 @@ def test_both_paths_reach_one_stress_on_fresh_pairs(blobs, sampled, naive_stress
     assert naive_stress(pool, *fresh) == pytest.approx(naive_stress(general, *fresh), rel=0.03)
 
 
+def test_a_sparse_matrix_uses_each_pair_at_both_ends(blobs, sampled, naive_stress):
+    X, _ = blobs(1000)
+    (D, J), every = sampled(X, 30), cdist(X, X)
+    pairs = scipy.sparse.coo_array((D.ravel(), (np.arange(1000).repeat(30), J.ravel())))
+    least = EVCLUS(3, n_partners="all", d0=9, n_init=1, random_state=0).fit(X).stress_
+    one, both = (naive_stress(m, every) - least for m in (fit(D, J, d0=9), fit(pairs, d0=9)))
+    assert 0 < both < 0.6 * one
+
+
 @settings(max_examples=6)
 @given(chunks=chunkings(150), other_chunks=chunkings(150))
 def test_chunks_change_nothing(chunks, other_chunks, blobs, sampled):

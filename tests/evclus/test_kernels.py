@@ -6,7 +6,7 @@ from scipy.optimize import minimize, nnls
 
 from evdist.belief.family import fitted_family
 from evdist.compiled.jit import frozen
-from evdist.evclus.kernels import Pairs, Scale, similarities, solve_pairs, sweep_all_pairs
+from evdist.evclus.kernels import Pairs, similarities, solve_pairs, sweep_all_pairs
 from evdist.evclus.search import meeting
 from evdist.evclus.simplex import minimize_each
 
@@ -72,11 +72,10 @@ def test_solver_finds_the_masses_of_slsqp(seed):
     np.testing.assert_allclose(solved(B, y), expected.x, atol=1e-6)
 
 
-@pytest.mark.parametrize("gain", [1.0, 3.0])
-def test_similarities_follow_the_formula(gain):
+def test_similarities_follow_the_formula():
     d = np.array([[0, 1e-200, 0.5, 1, 2, 3, 7, 1e200, np.inf]])
-    expected = np.minimum(gain * 0.05 ** (np.minimum(d / 2, 1e9) ** 2), 1)
-    np.testing.assert_allclose(similarities(frozen(d), Scale(2.0, gain)), expected, atol=1e-14)
+    expected = 0.05 ** (np.minimum(d / 2, 1e9) ** 2)
+    np.testing.assert_allclose(similarities(frozen(d), 2.0), expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("focal_sets", ["simple", "full"])
@@ -104,7 +103,7 @@ def test_ragged_rows_are_solved_from_any_start(seed, c):
     starts = np.cumsum([0, *generator.integers(30, size=12)])
     partners, d = generator.integers(12, size=starts[-1]), generator.random(starts[-1])
     pairs = Pairs(*map(frozen, (starts, partners, d)))
-    mass, sums = solve_pairs(pairs, 0, frozen(start), frozen(table), Scale(0.7), len(meets) - 1)
+    mass, sums = solve_pairs(pairs, 0, frozen(start), frozen(table), 0.7, len(meets) - 1)
     assert_on_simplex(mass)
     expected = np.zeros(3)
     for row in range(12):

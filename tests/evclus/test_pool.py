@@ -65,6 +65,8 @@ def test_the_gain_cures_outliers_and_changes_no_label(naive_stress):
     np.testing.assert_allclose(model.partition_.mass.sum(axis=1), 1)
     np.testing.assert_array_equal(model.predict_mass(X).mass, model.partition_.mass)
     assert model.stress_ == pytest.approx(naive_stress(model, cdist(X, X)))
+    assert model.stress_ > textbook.stress_
+    np.testing.assert_array_equal(model.shepard_[:, 0], textbook.shepard_[:, 0])
 
 
 def test_true_noise_stays_outlying_with_a_warning(blobs):
