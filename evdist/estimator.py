@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from abc import ABC, abstractmethod
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import dask
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin
@@ -109,6 +111,15 @@ class Clusterer(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """The label of each object, of shape (n,); lazy if X is."""
         return self.predict_mass(X).labels()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted model holds no Dask graph, so a lazy ``init`` gives way to the default."""
+        state = super().__getstate__()
+        init = state.get("init")
+        lazy = init._rows.lazy if isinstance(init, Masses) else dask.is_dask_collection(init)
+        if lazy and "n_iter_" in state:
+            state["init"] = inspect.signature(type(self)).parameters["init"].default
+        return state
 
     def _remember_partition(self, partition: CredalPartition) -> None:
         self.partition_, self.labels_ = partition, partition.labels()

@@ -21,6 +21,7 @@ from evdist.blocks.progress import Progress, Verbosity
 from evdist.blocks.sampling import draw_sample, make_seed
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.cmeans import ECM
+from evdist.evclus import EVCLUS
 
 __all__ = ["credal_rand_index", "sweep_n_clusters"]
 
@@ -149,6 +150,11 @@ def sweep_n_clusters(
         if not _is_count(value, least):
             raise ValueError(f"{name} must be an integer, at least {least}; got {value!r}.")
     template = ECM(focal_sets="pairs", alpha=2, n_init=3) if estimator is None else estimator
+    if not isinstance(template, ECM | EVCLUS):
+        raise ValueError(
+            "The sweep compares nonspecificity, so estimator must be an ECM or an EVCLUS; got "
+            f"{template!r}."
+        )
     if getattr(template, "metric", None) == "precomputed":
         raise ValueError("The sweep samples the rows of X, so its metric cannot be 'precomputed'.")
     seed, table = make_seed(random_state), read_table(X).measured()

@@ -44,7 +44,7 @@ def shared():
 @pytest.fixture(scope="session")
 def scheduler_address(tmp_path_factory):
     """A scheduler with two workers that were started apart, in a folder of their own."""
-    with LocalCluster(n_workers=0, dashboard_address=None, host="127.0.0.1") as cluster:
+    with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0", host="127.0.0.1") as cluster:
         command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
         command += ["--nthreads=2", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
         folder = tmp_path_factory.mktemp("workers")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import make_blobs
 from sklearn.metrics import rand_score
 
-from evdist import ECM, CredalPartition
+from evdist import ECM, FCM, CredalPartition
 from evdist.metrics import credal_rand_index, sweep_n_clusters
 from tests.belief.naive import partitions
 
@@ -82,6 +82,7 @@ def test_the_sweep_finds_separate_blobs(c, d):
         (lambda: credal_rand_index([0, 1], [0, 1], n_pairs=5), "for kind='jousselme'"),
         (lambda: sweep_n_clusters(np.eye(20), 5), "must list integers"),
         (lambda: sweep_n_clusters(np.eye(5)), "5 objects, fewer than 10"),
+        (lambda: sweep_n_clusters(np.eye(20), estimator=FCM()), "an ECM or an EVCLUS"),
     ],
 )
 def test_errors_name_the_cause(attempt, message):

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.scheduling import refuse_if_huge
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 
 INFORMATIVE_NEIGHBORS = 2
 
@@ -42,7 +43,8 @@ def shared_plausibility(members: Any, block: MassBlock, weights: Array | None = 
     contours = block.times(members)
     totals = contours.sum(axis=1, keepdims=True)
     contours /= np.where(totals > 0, totals, 1)
-    return contours.T @ (contours if weights is None else contours * weights[:, None])
+    weighted = contours if weights is None else contours * weights[:, None]
+    return kernels.gram(frozen(contours), frozen(weighted))
 
 
 def _of_sets(family: Family, block: MassBlock) -> Any:

@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from evdist.belief.family import Family
-from evdist.belief.frames import Frame, Subsets, brief, read_frame
+from evdist.belief.frames import Frame, Subsets, brief, read_frame, require_order
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.index import RowIndex
@@ -29,10 +29,14 @@ def read_family(focal_sets: Any, frame: Any) -> tuple[Family, Frame]:
     """Take a boolean matrix, or a list of Python sets of the frame's elements."""
     listed = isinstance(focal_sets, list | tuple)
     if listed and any(isinstance(s, set | frozenset) or s is ... for s in focal_sets):
+        if frame is None:
+            frame = sorted({name for subset in focal_sets if subset is not ... for name in subset})
         frame = read_frame(frame)
         focal_sets = Family.of(map(Subsets(frame).members, focal_sets), len(frame)).incidence()
     family = Family.from_matrix(focal_sets)
-    return family, read_frame(frame, family.n_elements)
+    frame = read_frame(frame, family.n_elements)
+    require_order(getattr(focal_sets, "columns", None), frame, "The matrix of sets")
+    return family, frame
 
 
 def from_matrix(mass: Any, family: Family, frame: Frame) -> MassRows:
@@ -144,7 +148,10 @@ def read_values(values: Any, name: str) -> Table:
 
 
 def _frame_of(table: Table, frame: Any, size: int) -> Frame:
-    return read_frame(table.names[:size] if frame is None and table.names else frame, size)
+    names = table.names[:size] if table.names else None
+    frame = read_frame(names if frame is None else frame, size)
+    require_order(names, frame, "The input")
+    return frame
 
 
 def _require_columns(name: str, n_columns: int, family: Family) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from evdist.belief import kernels
 from evdist.belief.family import Family
+from evdist.belief.frames import Frame, require_order
 from evdist.belief.measures import Leader
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.scheduling import refuse_if_huge
@@ -121,7 +122,7 @@ class Risks:
 
 
 def risk(rows: MassRows, loss: Any) -> Risk:
-    loss = _read_loss(loss, rows.family.n_elements)
+    loss = _read_loss(loss, rows.frame)
     n_acts = rows.family.n_elements if loss is None else len(loss)
     bounds = (Risks.of(rows.family, loss, attitude, False) for attitude in (OPTIMIST, PESSIMIST))
     return Risk(*(rows.result(bound.of_acts, float, n_acts) for bound in bounds))
@@ -146,7 +147,7 @@ def decide(
             f"pessimism is for rule='hurwicz', and lies between 0 and 1; got {pessimism} with "
             f"rule={rule!r}."
         )
-    loss = _read_loss(loss, rows.family.n_elements)
+    loss = _read_loss(loss, rows.frame)
     if rule == "dominance":
         n_acts = rows.family.n_elements if loss is None else len(loss)
         n_acts += 0 if reject is None and novelty is None else 2
@@ -170,13 +171,14 @@ def undominated(family: Family, loss: Any = None, reject: Any = None, novelty: A
     return partial(_undominated, low, high, reject, novelty)
 
 
-def _read_loss(loss: Any, n_elements: int) -> Array | None:
+def _read_loss(loss: Any, frame: Frame) -> Array | None:
     if loss is None:
         return None
+    require_order(getattr(loss, "columns", None), frame, "loss")
     loss = np.array(loss, float)
-    if loss.ndim != 2 or loss.shape[1] != n_elements or not len(loss):
+    if loss.ndim != 2 or loss.shape[1] != len(frame) or not len(loss):
         raise ValueError(
-            f"loss must have a row for each act and {n_elements} columns, one for each element "
+            f"loss must have a row for each act and {len(frame)} columns, one for each element "
             f"of the frame; got shape {loss.shape}."
         )
     if not np.isfinite(loss).all():

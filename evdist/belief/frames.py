@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 Frame = tuple[Hashable, ...]
 
@@ -35,6 +36,8 @@ class Subsets:
     def members(self, subset: Any) -> tuple[int, ...]:
         if subset is ...:
             return tuple(range(len(self._frame)))
+        if isinstance(subset, pd.Series) and subset.dtype.kind == "b":
+            require_order(subset.index, self._frame, "The mask")
         named = isinstance(subset, Hashable) and subset in self._positions
         single = named or isinstance(subset, str | bytes) or not isinstance(subset, Iterable)
         names = [subset] if single else list(subset)
@@ -54,6 +57,16 @@ def require_same(first: Frame, second: Frame) -> None:
     if first != second:
         how = "in their order" if set(first) == set(second) else "in their elements"
         raise ValueError(f"The frames differ {how}: {brief(first)} and {brief(second)}.")
+
+
+def require_order(labels: Any, frame: Frame, name: str) -> None:
+    """Columns are read by position, so their labels must not be the frame's in another order."""
+    names = () if labels is None else tuple(labels)
+    if names not in (frame, tuple(range(len(frame)))) and set(names) == set(frame):
+        raise ValueError(
+            f"{name} is labelled {brief(names)}, but the frame's order is {brief(frame)}. "
+            "Reorder it to match."
+        )
 
 
 def set_text(members: Iterable[int], frame: Frame) -> str:

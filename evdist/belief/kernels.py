@@ -52,6 +52,30 @@ def product(mass: Array, weights: Array) -> Array:
 
 
 @kernel
+def gram(left: Array, right: Array) -> Array:
+    """left.T @ right, without BLAS for the same reason."""
+    n_left, width, run = left.shape[1], -(-right.shape[1] // 8) * 8, 64
+    result, padded = np.zeros((n_left + 3, width)), np.zeros((run, width))
+    for first in range(0, len(left), run):
+        rows, others = left[first : first + run], right[first : first + run]
+        for row in range(len(rows)):
+            for column in range(right.shape[1]):
+                padded[row, column] = others[row, column]
+        for k in range(0, n_left, 4):
+            k1, k2, k3 = min(k + 1, n_left - 1), min(k + 2, n_left - 1), min(k + 3, n_left - 1)
+            for column in range(0, width, lanes(padded)):
+                s0 = s1 = s2 = s3 = splat(padded, 0)
+                for row in range(len(rows)):
+                    x = load(padded, row * width + column)
+                    s0, s1 = s0 + x * rows[row, np.uintp(k)], s1 + x * rows[row, np.uintp(k1)]
+                    s2, s3 = s2 + x * rows[row, np.uintp(k2)], s3 + x * rows[row, np.uintp(k3)]
+                for step, total in enumerate((s0, s1, s2, s3)):
+                    at = (k + step) * width + column
+                    store(result, at, load(result, at) + total)
+    return result[:n_left, : right.shape[1]]
+
+
+@kernel
 def largest(values: Array, n_columns: int) -> tuple[Array, Array]:
     """The first position of each row's largest value among the first columns, and that value."""
     positions, tops = np.empty(len(values), np.int64), np.empty(len(values))

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import dask
 import numpy as np
+from pandas.api.types import is_bool_dtype
 
 from evdist.belief import combination, construction, decisions, measures
 from evdist.belief.frames import Subsets, brief, read_frame, set_text
@@ -32,7 +33,7 @@ class Masses:
     focal_sets : boolean array of shape (f, c), or list of f sets
         The subset that each column of ``mass`` belongs to.
     frame : sequence of c names, optional
-        By default the elements are 0 to c − 1.
+        By default 0 to c − 1, or the sorted members of a list of sets.
 
     Examples
     --------
@@ -144,7 +145,9 @@ class Masses:
             positions: Any = range(own.n_rows)[rows]
         elif isinstance(rows, tuple):
             raise IndexError("Masses have one index, the row. For columns, index their mass.")
-        elif getattr(rows, "dtype", None) == np.dtype(bool) and dask.is_dask_collection(rows):
+        elif dask.is_dask_collection(rows) and is_bool_dtype(getattr(rows, "dtype", None)):
+            if not isinstance(rows.dtype, np.dtype):  # nullable, as comparisons of text are
+                rows = rows.fillna(False).astype(bool)
             mask = read_column(rows, own.sources[0], "The mask")
             return self._of(own.select(lambda blocks: blocks.where(mask)))
         else:
@@ -277,7 +280,8 @@ class Masses:
         novelty : float, optional
             Adds an unknown class, which only the mass on the whole frame reaches, and an act
             that assigns to it, with this loss if the class is a known one. 0.32 is usual. Under
-            the unknown class each other act takes its worst loss.
+            the unknown class each other act takes its worst loss. Give ``reject`` too, or this act
+            also takes the ambiguous rows.
 
         Returns
         -------

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from evdist.belief import kernels
 from evdist.belief.combination import conjoin
 from evdist.belief.family import Family
 from evdist.belief.measures import per_element
@@ -92,6 +93,8 @@ def _gram(
     kept_one, same_one, different_one = one(first)
     kept_two, same_two, different_two = two(second)
     own = kept_one * kept_two - same_one * different_two - different_one * same_two
+    if first.sets is None and second.sets is None:
+        return kernels.gram(first.arrays[0], second.arrays[0]), own.sum()
     return first.matrix(sizes[0]).T @ second.matrix(sizes[1]), own.sum()
 
 

@@ -20,7 +20,7 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from numpy.typing import DTypeLike
 
-from evdist.blocks.scheduling import Graph, active_client, run
+from evdist.blocks.scheduling import Graph, active_client, run, run_alone
 
 # In-memory data is cut into views of this size: enough of them to share among threads, and each
 # below the 10 MB at which distributed warns about a large graph.
@@ -287,8 +287,8 @@ class Blocks:
     def gather(self) -> list[Any]:
         """Compute the blocks and bring them to this process."""
         here = not (self.lazy or self.uploaded)
-        if here and len(self.tasks) == 1 and not self.graph:
-            return [self.tasks[0]({})]
+        if here and not self.graph:
+            return run_alone(self.tasks)
         return run(*self.as_graph("block"), here=here)
 
     def compute(self) -> Any:

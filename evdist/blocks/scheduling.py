@@ -1,12 +1,14 @@
 """Where a task graph runs, and how large an array may be."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask
 import dask.threaded
 import distributed
 from dask.base import get_scheduler
+from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
 Graph = Mapping[Any, Any]
@@ -26,6 +28,14 @@ def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     """Compute keys, on this process's threads if ``here`` and otherwise as Dask is set up."""
     get = dask.threaded.get if here else get_scheduler() or dask.threaded.get
     return list(get(dict(graph), keys))
+
+
+def run_alone(tasks: Sequence[Any]) -> list[Any]:
+    """Compute tasks that need no others, here. A scheduler would add a tenth to a quick pass."""
+    if len(tasks) == 1:
+        return [tasks[0]({})]
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        return list(pool.map(lambda task: task({}), tasks))
 
 
 def refuse_if_huge(n_bytes: float, what: str, remedy: str) -> None:

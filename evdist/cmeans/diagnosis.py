@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances_argmin
 
 from evdist.blocks.sampling import weighted_quantile
 from evdist.cmeans.model import Model, best_fits
@@ -23,7 +24,7 @@ def separations(model: Model, objects: Objects) -> tuple[Array, Array]:
     centers = model.centers
     gaps = cdist(centers, centers) + np.diag(np.full(len(centers), np.inf))
     others, result = gaps.argmin(axis=1), np.zeros(len(centers))
-    nearest = ((centers**2).sum(axis=1) - 2 * objects.values @ centers.T).argmin(axis=1)
+    nearest = _nearest(model, objects)
     for one, other in enumerate(others):
         own = (nearest == one) | (nearest == other)
         if one == other or not own.any():
@@ -51,8 +52,9 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
     lower_beta = f"Use a beta below {model.beta:.3g}, nearer to 1"
     if distinct < n_clusters:
         yield (
-            f"Only {distinct} distinct objects were found, fewer than n_clusters={n_clusters}, so "
-            "some prototypes coincide or have no objects. Lower n_clusters."
+            f"Only {distinct} distinct objects are among the {len(objects.values):,} sampled, "
+            f"fewer than n_clusters={n_clusters}, so some prototypes coincide or have no objects. "
+            "Lower n_clusters."
         )
     elif apart.min() < MERGED:
         first, second = sorted((apart.argmin(), others[apart.argmin()]))
@@ -60,6 +62,8 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
             f"{(apart < MERGED).sum()} of the {n_clusters} prototypes have merged with another, "
             f"such as {first} and {second}. {lower_beta}, or fewer clusters."
         )
+    elif len(idle := np.setdiff1d(range(n_clusters), _nearest(model, objects))):
+        yield f"Prototype {idle[0]} is the nearest to no object. Change init or n_clusters."
     elif decisiveness(model, objects) < min(0.1, 1 / len(model.family)):
         yield f"The masses are nearly flat: no focal set stands out. {lower_beta}."
 
@@ -80,6 +84,10 @@ def dominant_column(objects: Objects) -> tuple[int, float] | None:
 
 def outlying_share(model: Model, objects: Objects) -> float:
     return float(objects.weights[np.sqrt(best_fits(model, objects.values)[0]) > model.delta].sum())
+
+
+def _nearest(model: Model, objects: Objects) -> Array:
+    return pairwise_distances_argmin(objects.values, model.centers)
 
 
 def _count_distinct(values: Array, enough: int) -> int:

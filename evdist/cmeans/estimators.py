@@ -105,7 +105,7 @@ class _CMeans(Clusterer):
             self.n_iter_ = outcome.n_iter
             self._remember_columns(table)
             self._remember_partition(self._partition(table))
-        self._warn(model, sample.thinned(max(size // 5, 40 * c), settings.seed), table)
+        self._warn(model, sample, table)
         outcome.warn_unless_converged(type(self).__name__)
         return self
 

@@ -22,6 +22,7 @@ from evdist.compiled.packs import (
     log2,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
 )
@@ -53,6 +54,7 @@ class Operands(NamedTuple):
     origin: Array  # x is read as (x − origin) · inverse_scale; padded to a multiple of four
     inverse_scale: Any
     centers: Array  # (c, d) prototypes, in those coordinates
+    expansion: Array  # rows (−2 v, ‖v‖²), padded to an even number; none where they would cancel
     layout: Layout
     slope: Array  # (f,) cost = slope · (the sum of the set's two rows) + offset
     offset: Array
@@ -60,6 +62,34 @@ class Operands(NamedTuple):
     power: float  # p
     whole_power: int  # p if it is a small whole number, else 0
     tiny: Any  # costs stay in [tiny, 1 / tiny], affinity · ratio above it; tiny² is normal
+
+
+@inlined_loop
+def _expanded_distances(block: Array, first: int, tile: Array, model: Operands, out: Array) -> None:
+    """``squared_distances`` as ‖x‖² + ‖v‖² − 2 x·v: half the arithmetic, but it cancels."""
+    step, terms = lanes(tile), model.expansion
+    n_columns = block.shape[1]
+    ahead, advance = (first + TILE) * n_columns, min(step, 4 * step // len(terms) + 1)
+    for t in range(0, TILE, 2 * step):
+        norm0 = norm1 = splat(tile, 0)
+        for column in range(n_columns):
+            x, y = load(tile, column * TILE + t), load(tile, column * TILE + t + step)
+            norm0, norm1 = norm0 + x * x, norm1 + y * y
+        for cluster in range(0, len(terms), 2):
+            one, other = terms[cluster], terms[cluster + 1]
+            s0, s1 = norm0 + one[n_columns], norm1 + one[n_columns]
+            s2, s3 = norm0 + other[n_columns], norm1 + other[n_columns]
+            for column in range(n_columns):
+                prefetch(block, ahead)
+                ahead += advance
+                x, y = load(tile, column * TILE + t), load(tile, column * TILE + t + step)
+                v, w = splat(tile, one[column]), splat(tile, other[column])
+                s0, s1, s2, s3 = s0 + x * v, s1 + y * v, s2 + x * w, s3 + y * w
+            at = cluster * TILE + t
+            store(out, at, s0)
+            store(out, at + step, s1)
+            store(out, at + TILE, s2)
+            store(out, at + TILE + step, s3)
 
 
 @inlined_loop
@@ -167,22 +197,22 @@ def _add_group(
 
 @inlined_loop
 def _add_moments(pulls: Array, n_clusters: int, tile: Array, moments: Array) -> None:
-    """moments += pulls @ tile.T, a pack for each entry, four columns at a time."""
-    step, out = lanes(tile), 0
-    for cluster in range(n_clusters):
-        for column in range(0, len(tile), 4 * TILE):
-            s0, s1 = load(moments, out), load(moments, out + step)
-            s2, s3 = load(moments, out + 2 * step), load(moments, out + 3 * step)
+    """moments += pulls @ tile.T, a pack for each entry, two clusters by two columns at a time."""
+    step, width = lanes(tile), len(tile) // TILE
+    for cluster in range(0, n_clusters, 2):
+        for column in range(0, width, 2):
+            upper = (cluster * width + column) * step
+            lower = upper + width * step
+            s0, s1 = load(moments, upper), load(moments, upper + step)
+            s2, s3 = load(moments, lower), load(moments, lower + step)
             for t in range(0, TILE, step):
-                pull, at = load(pulls, cluster * TILE + t), column + t
-                s0, s1 = s0 + pull * load(tile, at), s1 + pull * load(tile, at + TILE)
-                s2 = s2 + pull * load(tile, at + 2 * TILE)
-                s3 = s3 + pull * load(tile, at + 3 * TILE)
-            store(moments, out, s0)
-            store(moments, out + step, s1)
-            store(moments, out + 2 * step, s2)
-            store(moments, out + 3 * step, s3)
-            out += 4 * step
+                p, q = load(pulls, cluster * TILE + t), load(pulls, (cluster + 1) * TILE + t)
+                x, y = load(tile, column * TILE + t), load(tile, (column + 1) * TILE + t)
+                s0, s1, s2, s3 = s0 + p * x, s1 + p * y, s2 + q * x, s3 + q * y
+            store(moments, upper, s0)
+            store(moments, upper + step, s1)
+            store(moments, lower, s2)
+            store(moments, lower + step, s3)
 
 
 @inlined_loop
@@ -195,7 +225,7 @@ def _flush(packs: Array, sums: Array) -> None:
 @kernel
 def _scratch(block: Array, model: Operands) -> tuple[Array, Array, Array]:
     """Room for a tile, its squared distances, and the costs of a group."""
-    n_rows = len(model.centers) + len(model.layout.large_starts) - 1
+    n_rows = len(model.centers) + len(model.layout.large_starts)  # with one to spare
     costs = aligned_zeros(len(model.slope) * 2 * lanes(block), block)
     return (
         aligned_zeros(len(model.origin) * TILE, block),
@@ -213,13 +243,16 @@ def pass_sums(block: Array, weights: Array, model: Operands) -> tuple[float, Arr
     counts = aligned_zeros(TILE, block)
     counts[:] = 1
     criterion, totals = 0.0, np.zeros(len(model.slope))
-    moments = np.zeros(n_clusters * len(model.origin))
+    moments = np.zeros((n_clusters + 1) * len(model.origin))
     run_totals = aligned_zeros(len(totals) * step, block)
     run_moments = aligned_zeros(len(moments) * step, block)
 
     for first in range(0, len(block), TILE):
         read_tile(block, first, model.origin, model.inverse_scale, reach, tile)
-        squared_distances(block, first, tile, model.centers, squares)
+        if len(model.expansion):
+            _expanded_distances(block, first, tile, model, squares)
+        else:
+            squared_distances(block, first, tile, model.centers, squares)
         count = min(TILE, len(block) - first)
         if len(weights):
             for row in range(count):
@@ -241,7 +274,7 @@ def pass_sums(block: Array, weights: Array, model: Operands) -> tuple[float, Arr
         if (first + TILE) % RUN == 0 or first + TILE >= len(block):
             _flush(run_totals, totals)
             _flush(run_moments, moments)
-    return criterion, totals, moments.reshape(n_clusters, -1)[:, :n_columns]
+    return criterion, totals, moments.reshape(n_clusters + 1, -1)[:n_clusters, :n_columns]
 
 
 @kernel

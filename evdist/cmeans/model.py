@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from scipy.spatial.distance import pdist
 
 from evdist.belief.family import Family
 from evdist.belief.measures import per_element
@@ -73,6 +74,7 @@ class Model:
             np.concatenate([origin, np.zeros(-n_columns % 4)]).astype(dtype),
             number(1 / scale),
             self.centers.astype(dtype),
+            self._expansion(np.finfo(dtype).eps).astype(dtype),
             layout,
             (pulls / np.where(sizes == 2, 1, 2)).astype(dtype),
             offsets.astype(dtype),
@@ -81,6 +83,14 @@ class Model:
             whole if whole <= kernels.LARGEST_WHOLE_POWER else 0,
             number(tiny),
         )
+
+    def _expansion(self, eps: float) -> Array:
+        """The terms of ‖x − v‖², unless their rounding would show beside δ² or a gap."""
+        norms = (self.centers**2).sum(axis=1)
+        finest = min(pdist(self.centers).min(initial=1), self.delta) ** 2
+        terms = np.column_stack([-2 * self.centers, norms])
+        n_rows = len(terms) + len(terms) % 2 if eps * norms.max() < 1e-6 * finest else 0
+        return np.resize(terms, (n_rows, terms.shape[1]))
 
     def updated(self, sums: Sums) -> Model:
         """Solve H V = B. A prototype that no object pulls on stays where it is."""

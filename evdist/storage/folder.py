@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
 import uuid
@@ -31,7 +32,10 @@ class Folder:
     def at(cls, url: Any, storage_options: dict[str, Any] | None = None) -> Folder:
         """A relative path is resolved here, since workers have other working directories."""
         filesystem, path = fsspec.url_to_fs(os.fspath(url), **(storage_options or {}))
-        return cls(filesystem, path.rstrip("/"))
+        folder = cls(filesystem, path.rstrip("/"))
+        if glob.has_magic(path) and not folder.is_local:
+            raise ValueError(f"{url} holds one of * ? [, which fsspec would read as a pattern.")
+        return folder
 
     def __truediv__(self, name: str) -> Folder:
         return replace(self, path=f"{self.path}/{name}")
@@ -79,13 +83,13 @@ class _Strict(WrapperStore[Any]):
 
     def __init__(self, store: Any, url: str) -> None:
         super().__init__(store.with_read_only(True))
-        self._url = url
+        self.url = url
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value = await self._store.get(key, prototype, byte_range)
         if value is None:
             raise FileNotFoundError(
-                f"{self._url}/{key} is missing. The store was damaged, or replaced since it was "
+                f"{self.url}/{key} is missing. The store was damaged, or replaced since it was "
                 "loaded, or this machine cannot see it."
             )
         return value
@@ -114,8 +118,11 @@ def write_rows(array: Any, values: Array, rows: pd.RangeIndex) -> None:
     array[rows.start : rows.stop] = values
 
 
-def read_rows(array: Any, start: int, stop: int) -> Array:
-    return array[start:stop]
+def read_rows(array: Any, start: int, stop: int | None) -> Array:
+    try:
+        return array[start:stop]
+    except RuntimeError as error:  # how the codec reports a short file or a wrong checksum
+        raise ValueError(f"{array.store.url} is damaged: {error}.") from error
 
 
 def write_grid(folder: Folder, grid: Any) -> Any:

@@ -11,7 +11,7 @@ from evdist.belief.frames import Frame
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.index import RowIndex
-from evdist.storage.folder import Folder, chunk_names, create_rows, write_rows
+from evdist.storage.folder import Folder, chunk_names, create_rows, read_rows, write_rows
 
 
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:
@@ -84,7 +84,7 @@ def _write(
 
 
 def _read(arrays: dict[str, Any], start: int, stop: int) -> MassBlock:
-    block = MassBlock(**{name: array[start:stop] for name, array in arrays.items()})
+    block = MassBlock(**{name: read_rows(array, start, stop) for name, array in arrays.items()})
     if block.sets is None:
         return block
     used = 1 + np.flatnonzero(block.mass.any(axis=0)).max(initial=0)

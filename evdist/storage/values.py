@@ -5,6 +5,7 @@ object with a "kind". Decoding builds only the kinds below, and runs nothing fro
 """
 
 import math
+import os
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -44,8 +45,10 @@ class Writer:
             return value
         if isinstance(value, float):
             return value if math.isfinite(value) else {"kind": "float", "text": repr(value)}
-        if isinstance(value, list):
+        if isinstance(value, list | range):
             return [self.encode(item) for item in value]
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         if isinstance(value, np.random.RandomState | np.random.Generator):
             return None  # the fit has moved it on, so it would not repeat that fit anyway
         return self._record(value) or self._container(value) or self._stored(value)
@@ -209,7 +212,7 @@ class Reader:
     def _stored(self, kind: str, folder: Folder, node: dict[str, Any]) -> Any:
         match kind:
             case "array":
-                return folder.open_array()[...]
+                return arrays.read_rows(folder.open_array(), 0, None)
             case "lazy array":
                 return arrays.read_grid(folder.open_array())
             case "blocks":

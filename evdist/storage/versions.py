@@ -90,7 +90,7 @@ def load(path: Any, *, storage_options: dict[str, Any] | None = None, **callable
         raise FileNotFoundError(f"{root} holds no finished save: {cause}.")
     name = marker["current"]
     _require(root, files, [f"{name}/zarr.json"])
-    content = _read_attributes(root / name)
+    content = _read_attributes(root / name, "files")
     _require(root, files, [f"{name}/{file}" for file in content["files"]])
     reader = Reader(root / name, callables)
     value = reader.decode(content["value"])
@@ -102,7 +102,7 @@ def load(path: Any, *, storage_options: dict[str, Any] | None = None, **callable
 def _inspect(root: Folder) -> tuple[list[str], dict[str, Any] | None]:
     """The store's files and its marker, if it has one. Refuse what is not ours to touch."""
     files = [file for file in root.files() if not _LITTER.fullmatch(file)]
-    marker = _read_attributes(root) if "zarr.json" in files else None
+    marker = _read_attributes(root, "format") if "zarr.json" in files else None
     if marker is not None and marker["format"] > FORMAT:
         raise ValueError(
             f"{root} has format {marker['format']}, from evdist {marker.get('version')}; this is "
@@ -119,10 +119,11 @@ def _require(root: Folder, files: list[str], needed: list[str]) -> None:
         raise FileNotFoundError(f"{root} is damaged: {min(missing)} is missing.")
 
 
-def _read_attributes(folder: Folder) -> dict[str, Any]:
+def _read_attributes(folder: Folder, needed: str) -> dict[str, Any]:
     text = folder.filesystem.cat_file((folder / "zarr.json").path)
     try:
-        return dict(json.loads(text)["attributes"]["evdist"])
+        content = json.loads(text)["attributes"]["evdist"]
+        return {**content, needed: content[needed]}
     except (ValueError, KeyError, TypeError):
         raise ValueError(
             f"{folder}/zarr.json is damaged, or evdist did not write it. A store needs a folder "

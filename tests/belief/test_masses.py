@@ -108,6 +108,7 @@ def test_other_ways_to_build():
     chances = pd.Series([0.25, 0.75, 0], frame)
     assert Masses.bayesian(chances).to_dict() == {("cat",): 0.25, ("dog",): 0.75}
     assert Masses([0.5, 0.5], [{"cat"}, ...], frame=frame).belief("cat") == 0.5
+    assert Masses([0.5, 0.5], [{"dog"}, {"cat", "dog"}]).frame == ("cat", "dog")
     labelled = Masses.from_labels(pd.Series(["dog", None, "cat", "fox"]))
     assert labelled.frame == tuple(frame)
     close(labelled.plausibility(), [[0, 1, 0], [1, 1, 1], [1, 0, 0], [0, 0, 1]])
@@ -193,3 +194,27 @@ def test_masses_own_their_values_and_pickle():
 def test_errors_name_the_cause(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table: Masses.bayesian(table, ["a", "b"]),
+        lambda table: Masses.consonant(table.iloc[0], ["a", "b"]),
+        lambda table: Masses([0.5, 0.5], table, frame=["a", "b"]),
+        lambda table: Masses.vacuous(["a", "b"]).decide(table),
+        lambda table: Masses.vacuous(["a", "b"]).belief(table.iloc[0] > 0),
+    ],
+)
+def test_columns_named_in_another_order_are_not_misread(read):
+    table = pd.DataFrame(np.eye(2), columns=["b", "a"])
+    read(table[["a", "b"]])
+    with pytest.raises(ValueError, match=r"labelled \['b', 'a'\], but the frame's order"):
+        read(table)
+
+
+@pytest.mark.parametrize("dtype", ["boolean", "bool[pyarrow]"])
+def test_a_nullable_lazy_mask_skips_missing_values(dtype):
+    masses = Masses.bayesian(da.eye(4, chunks=2))
+    mask = dd.from_pandas(pd.Series([True, None, False, True], dtype=dtype), npartitions=2)
+    close(masses[mask].mass, np.eye(4)[[0, 3]])

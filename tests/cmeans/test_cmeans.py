@@ -168,6 +168,22 @@ def test_a_stored_model_is_small_and_predicts_the_same(tmp_path):
                 copy.partition_  # noqa: B018
 
 
+def test_a_lazy_start_is_not_kept_with_a_fitted_model():
+    model = ECM(4, init=da.from_array(X[:4]))
+    assert isinstance(pickle.loads(pickle.dumps(model)).init, da.Array)
+    assert pickle.loads(pickle.dumps(model.fit(X))).init == "k-means++"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tight_clusters_far_apart_lose_no_precision(dtype):
+    centers = np.array([[0, 0], [4000, 0], [4010, 0]])
+    data = make_blobs(900, centers=centers, random_state=0)[0].astype(dtype)
+    with warnings.catch_warnings(action="ignore"):
+        model = FCM(3, init=centers, beta=2, delta=3.0, max_iter=1).fit(data)
+    step = naive_step(data, np.ones(900), centers, model.focal_sets_, 0, 2, 3)
+    assert_allclose(model.cluster_centers_, step, atol=2e-3)
+
+
 def test_results_do_not_follow_later_changes_to_the_input():
     data = X.copy()
     model = ECM(4, random_state=0).fit(data)
@@ -259,6 +275,7 @@ def test_awkward_data_gives_the_right_masses(data):
         (ECM(4), np.repeat(X[:2], 20, axis=0), "Only 2 distinct objects"),
         (FCM(2), np.ones((9, 2)), "Only 1 distinct objects"),
         (ECM(4, delta=0.2), X, "outliers under delta=0.2.* would leave 1%"),
+        (ECM(2, init=[[0, 0, 0], [1e9, 0, 0]], focal_sets=np.eye(2)), X, "1 is the nearest to no"),
         (FCM(4, beta=12), X, "nearly flat"),
         (ECM(4), pd.DataFrame(X * [1, 500, 1], columns=list("abc")), "dominated by column 'b'"),
         (ECM(4, max_iter=1, tol=1e-9), X, "not converged .* Raise max_iter"),
@@ -281,7 +298,7 @@ def test_one_wild_value_is_an_outlier_and_not_a_dominant_column():
 @pytest.mark.parametrize(
     ("model", "data", "message"),
     [
-        (ECM(), da.from_array(np.where(X == X[250, 1], np.nan, X), 100), "NaN .* in column 1"),
+        (ECM(), da.from_array(np.where(X[250, 1] == X, np.nan, X), 100), "NaN .* in column 1"),
         (ECM(), X[:5], "fewer objects than clusters"),
         (ECM(beta=1), X, "'beta' parameter"),
         (ECM(30, focal_sets="full"), X, "limit of 65,536 focal sets"),

@@ -200,6 +200,8 @@ def test_paths_that_hold_no_store(tmp_path):
         evdist.save(Masses.vacuous(2), tmp_path / "file")
     with pytest.raises(FileNotFoundError, match="nothing there"):
         evdist.load(tmp_path / "absent")
+    with pytest.raises(ValueError, match="read as a pattern"):
+        evdist.save(Masses.vacuous(2), "memory://run[1]")
     with pytest.raises(TypeError, match="got ndarray"):
         evdist.save(np.ones(3), tmp_path / "array")
 
@@ -208,3 +210,18 @@ def test_a_desktop_s_litter_is_ignored(tmp_path):
     evdist.save(Masses.vacuous(2), tmp_path)
     Path(tmp_path, ".DS_Store").touch()
     assert evdist.load(tmp_path).is_vacuous().all()
+
+
+def test_a_chunk_cut_short_is_named(tmp_path):
+    evdist.save(Masses.vacuous(2), tmp_path)
+    chunk = next(tmp_path.glob("*/*/mass/c.0.0"))
+    chunk.write_bytes(chunk.read_bytes()[:-5])
+    with pytest.raises(ValueError, match="mass is damaged"):
+        evdist.load(tmp_path)
+
+
+def test_parameters_may_be_paths_and_ranges(tmp_path):
+    evdist.save(evdist.DensityClustering(store=tmp_path / "grids"), tmp_path / "model")
+    assert evdist.load(tmp_path / "model").store == str(tmp_path / "grids")
+    evdist.save(evdist.EKNNClus(init=range(3)), tmp_path / "model")
+    assert evdist.load(tmp_path / "model").init == [0, 1, 2]
