@@ -4,7 +4,8 @@ import contextlib
 import io
 import tracemalloc
 import warnings
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 import dask.array as da
 import numpy as np
@@ -15,6 +16,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.harness import compare, limited_cluster, note, race, seconds
 from evdist import ECM, FCM
+from evdist.blocks.intake import read_table
+from evdist.cmeans.driver import Data
+from evdist.cmeans.model import Space
 
 
 def blobs(n_rows: int, dtype: type = np.float64) -> np.ndarray:
@@ -22,13 +26,14 @@ def blobs(n_rows: int, dtype: type = np.float64) -> np.ndarray:
     return make_blobs(n_rows, 16, centers=10, cluster_std=8, random_state=0)[0].astype(dtype)
 
 
-def per_iteration(makers: list, X: np.ndarray, rounds: int = 3) -> list[float]:
-    """What one more iteration adds to a fit, for each ``make(max_iter=...)``."""
-    models = [make(max_iter=count) for make in makers for count in (1, 21)]
+def passes(model: ECM | FCM, X: np.ndarray, count: int = 10) -> Callable[[], object]:
+    """A job of iterations over X as a fit runs them, without its sampling and labelling."""
     with warnings.catch_warnings(action="ignore"):
-        times = race(*(partial(model.fit, X) for model in models), rounds=rounds)
-    assert all(model.n_iter_ == model.max_iter for model in models)
-    return [(long - short) / 20 for short, long in zip(times[::2], times[1::2], strict=True)]
+        model.fit(X[:50_000])
+    space = Space(model._origin, model._scale)
+    start = model._fitted_model()
+    data = Data(read_table(X).values, None, len(X), space, X.dtype)
+    return lambda: reduce(lambda state, _: state.updated(data.sums(state)), range(count), start)
 
 
 def bench_passes() -> None:
@@ -36,20 +41,16 @@ def bench_passes() -> None:
     for dtype in (np.float32, np.float64):
         X = blobs(10**6, dtype)
         fitted = ECM(10, random_state=0).fit(X[:50_000])
-        ecm = partial(ECM, 10, init=X[:10], beta=2, delta=fitted.delta_, tol=0)
-        default = partial(ecm, focal_sets=fitted.focal_sets_)
-        lloyd, simple, usual, pairs, lowest, arbitrary = per_iteration(
-            [
-                partial(KMeans, 10, init=X[:10], n_init=1, tol=0),
-                partial(ecm, focal_sets="simple"),
-                default,
-                partial(ecm, focal_sets="pairs"),
-                partial(default, beta=1 + 1 / 15),  # the dearest of the automatic ones
-                partial(default, beta=1.7),
-            ],
-            X,
-            rounds=2,
-        )
+        ecm = partial(ECM, 10, init=fitted.cluster_centers_, delta=fitted.delta_, max_iter=1)
+        models = [ecm(focal_sets=sets, beta=2) for sets in ("simple", fitted.focal_sets_, "pairs")]
+        # 16/15 is the dearest of the automatic values.
+        models += [ecm(focal_sets=fitted.focal_sets_, beta=beta) for beta in (16 / 15, 1.7)]
+        # A Lloyd iteration is what a longer fit adds to a short one.
+        short, long = (KMeans(10, init=X[:10], n_init=1, tol=0, max_iter=n) for n in (1, 61))
+        jobs = [partial(short.fit, X), partial(long.fit, X), *(passes(m, X) for m in models)]
+        few, many, *times = race(*jobs, rounds=4)
+        lloyd = (many - few) / (long.n_iter_ - short.n_iter_)
+        simple, usual, pairs, lowest, arbitrary = np.divide(times, 10)
         name, n_sets = dtype.__name__, len(fitted.focal_sets_)
         compare(f"{name}, simple focal sets", simple, "a Lloyd iteration", lloyd, 1.5)
         compare(f"{name}, the default {n_sets}", usual, "a Lloyd iteration", lloyd, 2)
@@ -70,7 +71,7 @@ def bench_retina() -> None:
             lambda seed=seed: ECM(6, random_state=seed).fit(X).labels_,
             lambda seed=seed: KMeans(6, random_state=seed).fit(X).labels_,
             lambda seed=seed: (
-                dask_ml.cluster.KMeans(6, random_state=seed).fit_predict(lazy).compute()
+                dask_ml.cluster.KMeans(6, random_state=seed).fit(lazy).labels_.compute()
             ),
             rounds=1,
             warm_up=seed == 0,
@@ -88,9 +89,8 @@ def bench_peers() -> None:
     import skfuzzy
 
     X = blobs(10**6)
-    start = {"init": X[:10], "beta": 2, "tol": 0}
-    makers = [partial(FCM, 10, **start), partial(ECM, 10, focal_sets="simple", delta=50, **start)]
-    fcm, ecm = per_iteration(makers, X, rounds=1)
+    models = FCM(10, beta=2, n_init=1), ECM(10, focal_sets="simple", beta=2, n_init=1)
+    fcm, ecm = np.divide(race(*(passes(model, X) for model in models)), 10)
     short, long = (seconds(partial(skfuzzy.cmeans, X.T, 10, 2, 0, n, seed=0)) for n in (1, 3))
     compare("FCM, 10^6 objects", fcm, "scikit-fuzzy", (long - short) / 2)
 

@@ -160,12 +160,18 @@ class _CMeans(Clusterer):
         self.delta_ = self.delta if given else float(space.scale * model.delta)
         self._alpha, (self._origin, self._scale) = model.alpha, space
 
-    def _rows(self, table: Table) -> MassRows:
+    def _fitted_model(self) -> Model:
         family = Family.from_matrix(self.focal_sets_)
         centers = (self.cluster_centers_ - self._origin) / self._scale
-        model = Model(centers, family, self._alpha, self.beta_, (self.delta_ or 0) / self._scale)
+        return Model(
+            centers, family, self._alpha, self.beta_, (self.delta_ or np.inf) / self._scale
+        )
+
+    def _rows(self, table: Table) -> MassRows:
+        model = self._fitted_model()
         decode = partial(block_masses, model.operands(Space(self._origin, self._scale)))
-        return MassRows((table.finite(),), family, read_frame(len(centers)), table.index, decode)
+        frame = read_frame(len(model.centers))
+        return MassRows((table.finite(),), model.family, frame, table.index, decode)
 
     def _partition(self, table: Table) -> CredalPartition:
         rows = self._rows(table)
