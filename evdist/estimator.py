@@ -18,10 +18,11 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.belief import construction, decisions
+from evdist.belief.family import Family
 from evdist.belief.frames import brief, read_frame
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
+from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table, read_column, read_table, read_weights
@@ -147,11 +148,22 @@ class Classifier(ClassifierMixin, Estimator):
         return self._predictions(self._mass_rows(X)).result(self.classes_.dtype)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the objects whose class is predicted."""
+        """The share of the objects whose class is predicted.
+
+        If y is ``Masses``, it is the share of their mass on sets that hold the predicted class.
+        Mass on ∅ or on the whole frame says nothing, and is left out.
+        """
         predicted = self._predictions(self._mass_rows(X).measured())
         weights = read_weights(sample_weight, predicted)
-        truth = read_column(y, predicted, "y")
-        right, total = predicted.reduce(_hits, truth, *([] if weights is None else [weights]))
+        others = [predicted] if weights is None else [predicted, weights]
+        if isinstance(y, Masses):
+            rows = y._rows.aligned(predicted, "y")
+            hits = partial(_soft_hits, rows.family, pd.Index(rows.frame, tupleize_cols=False))
+            right, total = rows.reduce(hits, *others, width=len(rows.frame))
+        else:
+            right, total = read_column(y, predicted, "y").reduce(_hits, *others)
+        if not total:
+            raise ValueError("There is nothing to score: no object has a label and a weight.")
         return float(right / total)
 
     def _predictions(self, rows: MassRows) -> Blocks:
@@ -170,7 +182,7 @@ class Classifier(ClassifierMixin, Estimator):
             rows = y._rows.aligned(like, "y")
             classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
         else:
-            if len(getattr(y, "shape", None) or np.asarray(y).shape) == 2:
+            if (getattr(y, "shape", None) or np.asarray(y).shape)[1:] == (1,):
                 message = "A column-vector y was passed when a 1d array was expected."
                 warnings.warn(message, DataConversionWarning, stacklevel=3)
             labels = read_column(y, like, "y")
@@ -209,6 +221,20 @@ def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:
     return classes[risks.best_act(block)[0]]
 
 
-def _hits(predicted: Array, truth: Array, weights: Array | None = None) -> tuple[float, float]:
+def _hits(truth: Array, predicted: Array, weights: Array | None = None) -> tuple[float, float]:
+    if pd.isna(truth).any():
+        raise ValueError(
+            "Input y contains NaN, a missing label. To score the other objects, pass "
+            "Masses.from_labels(y)."
+        )
     weights = np.ones(len(truth)) if weights is None else weights
     return weights[predicted == truth].sum(), weights.sum()
+
+
+def _soft_hits(
+    family: Family, frame: pd.Index, truth: MassBlock, predicted: Array, weights: Any = 1.0
+) -> tuple[float, float]:
+    telling = 1.0 * ((family.sizes > 0) & (family.sizes < family.n_elements))
+    chosen = frame.get_indexer(predicted)[:, None] == np.arange(len(frame))
+    right = (truth.times(family.incidence(telling)) * chosen).sum(axis=1)
+    return (weights * right).sum(), (weights * truth.times(telling)).sum()

@@ -138,8 +138,21 @@ class Masses:
     def __len__(self) -> int:
         return self._rows.n_rows
 
+    @property
+    def shape(self) -> tuple[int]:
+        """(n,), by which scikit-learn splits soft labels as it does an array."""
+        return (len(self),)
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise TypeError(
+            "Masses are not an array: take their mass, or pignistic(). To cross-validate with "
+            "them as labels, give cv=KFold()."
+        )
+
     def __getitem__(self, rows: Any) -> Self:
         """Select by a position, a slice, an array of positions or a mask, which may be lazy."""
+        if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is ...:
+            rows = rows[0]
         own = self._rows.measured()
         if isinstance(rows, slice):
             positions: Any = range(own.n_rows)[rows]

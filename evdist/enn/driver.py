@@ -23,6 +23,8 @@ SAMPLE_ROWS = 2**17
 SAMPLE_VALUES = 2**23
 KMEANS_ROWS = 4096
 ROWS_A_PROTOTYPE = 50
+# Up to this many objects × prototypes a start is cheap, and local minima matter most.
+RESTARTS, CHEAP_PAIRS = 5, 2**16
 # No prototype is wider than this many times the objects' root-mean-square distance to their mean.
 WIDEST = 2.0
 
@@ -30,7 +32,7 @@ WIDEST = 2.0
 class Settings(NamedTuple):
     n_prototypes: int | str
     mu: float
-    n_init: int
+    n_init: int | str
     max_iter: int
     tol: float
     seed: int
@@ -39,11 +41,13 @@ class Settings(NamedTuple):
 class Fit(NamedTuple):
     network: Network
     loss: float
+    beats_guessing: bool
     outcome: Outcome[lbfgs.Search]
 
 
 def train(examples: Examples, settings: Settings, progress: Progress) -> Fit:
     n_prototypes = _count_prototypes(examples, settings.n_prototypes)
+    n_init = _count_starts(examples.count * n_prototypes, settings.n_init)
     enough = ROWS_A_PROTOTYPE * n_prototypes
     size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // examples.values.width), enough)
     run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol, progress=progress)
@@ -51,7 +55,7 @@ def train(examples: Examples, settings: Settings, progress: Progress) -> Fit:
     progress.show("sampling")
     sample = examples.sample(size, settings.seed, n_prototypes)
     attempts = []
-    for seed in range(settings.seed + 1, settings.seed + 1 + settings.n_init):
+    for seed in range(settings.seed + 1, settings.seed + 1 + n_init):
         progress.show("k-means")
         few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
         chart = start(few.values.compute(), few.class_weights(), n_prototypes, seed)
@@ -63,8 +67,10 @@ def train(examples: Examples, settings: Settings, progress: Progress) -> Fit:
         progress.show("all objects")
         loss = partial(relative_loss, examples, chart, settings.mu)
         outcome = run(partial(lbfgs.step, loss), lbfgs.carry_over(loss, outcome.state))
-    search = outcome.state
-    return Fit(chart.network_at(search.point), search.loss * _guessing_error(examples), outcome)
+    network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
+    loss_reached = outcome.state.loss * guessing
+    error = loss_reached - settings.mu * network.alpha.sum()
+    return Fit(network, loss_reached, error < 0.999 * guessing, outcome)
 
 
 def relative_loss(examples: Examples, chart: Chart, mu: float, point: Array) -> tuple[float, Array]:
@@ -134,8 +140,10 @@ def _cells(values: Array, class_weights: Array, count: int, seed: int) -> tuple[
 def _count_prototypes(examples: Examples, wanted: int | str) -> int:
     n_classes = len(examples.shares)
     if isinstance(wanted, str):
+        # With one prototype a class, k-means joins some classes, and one of them is then lost.
         usual = min(math.isqrt(examples.count), 10 * n_classes)
-        wanted = min(max(usual, n_classes), examples.count)
+        wanted = min(max(usual, 2 * n_classes), examples.count)
+    wanted = int(wanted)
     if wanted > examples.count:
         raise ValueError(
             f"n_prototypes={wanted} is more than the {examples.count} objects that have a label "
@@ -143,6 +151,12 @@ def _count_prototypes(examples: Examples, wanted: int | str) -> int:
         )
     width = max(wanted, ROWS_A_PROTOTYPE * (examples.values.width + n_classes))
     refuse_if_huge(8 * wanted * width, f"The start of {wanted} prototypes", "Use fewer.")
+    return wanted
+
+
+def _count_starts(n_pairs: int, wanted: int | str) -> int:
+    if isinstance(wanted, str):
+        return RESTARTS if n_pairs <= CHEAP_PAIRS else 1
     return int(wanted)
 
 

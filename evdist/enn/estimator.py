@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
+
+from sklearn.exceptions import ConvergenceWarning
 
 from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
@@ -29,16 +32,17 @@ class ENNClassifier(Classifier):
     Parameters
     ----------
     n_prototypes : int or "auto", default "auto"
-        "auto" is √n, but at least one and at most ten for each class.
+        "auto" is √n, but at least two and at most ten for each class.
     mu : float, default 0
         The weight μ of the penalty Σ α, which switches off prototypes that explain little.
-    n_init : int, default 1
-        Starts to train on the sample. The one of least loss is kept.
+    n_init : int or "auto", default "auto"
+        Starts to train on the sample. The one of least loss is kept. "auto" is 5 if
+        n × n_prototypes is at most 65,536, and else 1.
     max_iter : int, default 500
         The most steps on the sample, and again on all objects. A step takes about one pass.
     tol : float, default 2e-5
-        Stop when the last ten steps lowered the loss by less than this on average, relative to
-        the error of guessing the classes' shares.
+        Stop when the last steps, ten at most, lowered the loss by less than this on average,
+        relative to the error of guessing the classes' shares.
     random_state : int, RandomState, Generator or None
         Decides the sample and the k-means start.
     verbose : bool or "auto", default "auto"
@@ -72,7 +76,7 @@ class ENNClassifier(Classifier):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_prototypes": [COUNT, AUTO],
         "mu": [NOT_NEGATIVE],
-        "n_init": [COUNT],
+        "n_init": [COUNT, AUTO],
         "max_iter": [COUNT],
         "tol": [NOT_NEGATIVE],
         "random_state": RANDOM_STATE,
@@ -84,7 +88,7 @@ class ENNClassifier(Classifier):
         n_prototypes: int | str = "auto",
         *,
         mu: float = 0.0,
-        n_init: int = 1,
+        n_init: int | str = "auto",
         max_iter: int = 500,
         tol: float = 2e-5,
         random_state: Any = None,
@@ -117,10 +121,18 @@ class ENNClassifier(Classifier):
             examples = Examples.of(table, labels, read_weights(sample_weight, table.values))
             seed = make_seed(self.random_state)
             settings = driver.Settings(
-                self.n_prototypes, self.mu, self.n_init, self.max_iter, self.tol, seed
+                self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, seed
             )
-            network, loss, outcome = driver.train(examples, settings, progress)
+            network, loss, beats_guessing, outcome = driver.train(examples, settings, progress)
         outcome.warn_unless_converged("ENNClassifier")
+        if not beats_guessing:
+            warnings.warn(
+                "ENNClassifier's probabilities are no better than the classes' shares. "
+                f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
+                "the columns.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         self._remember_columns(table)
         self.classes_, self.loss_, self.n_iter_ = classes, loss, outcome.n_iter
         self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import recall_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
@@ -103,10 +104,53 @@ def test_mu_switches_prototypes_off():
 
 def test_more_starts_lower_the_loss():
     X, y = make_moons(300, noise=0.3, random_state=0)
-    assert fit(X, y, n_prototypes=7, n_init=8).loss_ < fit(X, y, n_prototypes=7).loss_
+    one, eight = (fit(X, y, n_prototypes=7, n_init=count) for count in (1, 8))
+    assert eight.loss_ < one.loss_
 
 
-@pytest.mark.parametrize(("n", "c", "count"), [(600, 2, 20), (100, 3, 10), (12, 6, 6)])
+def test_restarts_are_automatic_where_they_are_cheap():
+    assert_same(fit(), fit(n_init=5))
+    assert_same(fit(n_prototypes=120, tol=1e-2), fit(n_prototypes=120, tol=1e-2, n_init=1))
+
+
+def test_counts_may_be_small_numpy_integers():
+    counts = {"n_prototypes": 20, "n_init": 2, "max_iter": 255}
+    assert_same(fit(**{name: np.uint8(count) for name, count in counts.items()}), fit(**counts))
+
+
+def test_no_class_among_many_is_lost():
+    X, y = make_blobs(1500, 10, centers=60, random_state=0)
+    assert fit(X, y, n_prototypes="auto", tol=1e-3).score(X, y) == 1
+
+
+def test_warns_if_nothing_was_learnt():
+    with pytest.warns(ConvergenceWarning, match="no better than .* Lower mu=1,"):
+        assert_allclose(fit(mu=1).predict_proba(X), 1 / 3, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [ENNClassifier(6, random_state=0), EKNNClassifier()])
+@pytest.mark.parametrize("container", [np.asarray, lambda rows: da.from_array(rows, (3, 2))])
+def test_score_against_soft_labels(model, container):
+    model.fit(X, y)
+    new = container(np.array([[0, 0], [5, 0], [0, 5], [0, 0]]))  # of classes 0, 1, 2 and 0
+    rows = [{(0,): 0.7, (1,): 0.3}, {(1, 2): 1}, {(0, 1): 0.5, (0, 1, 2): 0.5}, {(0, 1, 2): 1}]
+    labels = Masses.from_dict(rows, frame=[2, 0, 1])
+    assert model.score(new, labels) == pytest.approx(1.7 / 2.5)
+    assert model.score(new, labels, [2, 1, 4, 9]) == pytest.approx(2.4 / 5)
+    assert model.score(new, Masses.from_labels([0, 1, 1, None])) == pytest.approx(2 / 3)
+    with pytest.raises(ValueError, match="missing label"):
+        model.score(new, [0, 1, 1, np.nan])
+    with pytest.raises(ValueError, match="nothing to score"):
+        model.score(new, Masses.vacuous(3, n_rows=4))
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_hot_labels_are_not_called_a_column():
+    with pytest.raises(ValueError, match="has 3 columns"):
+        fit(y=np.eye(3)[y])
+
+
+@pytest.mark.parametrize(("n", "c", "count"), [(600, 2, 20), (100, 3, 10), (20, 6, 12), (8, 6, 8)])
 def test_automatic_number_of_prototypes(n, c, count):
     model = fit(X[:n], np.arange(n) % c, n_prototypes="auto", tol=1e-2)
     assert model.prototypes_.shape == (count, 2)
@@ -300,3 +344,11 @@ def test_rows_shared_among_threads_keep_their_order():
     assert len(masses._rows.sources[0].lengths) > 1
     assert_array_equal(masses.mass, expected)
     assert_array_equal(masses[9000:9500].mass, expected[9000:9500])
+
+
+def test_soft_labels_can_be_cross_validated():
+    X, y = make_blobs(150, centers=[[0, 0], [6, 0]], random_state=0)
+    labels, model = Masses.from_labels(y).discount(0.1), ENNClassifier(2, n_init=1, random_state=0)
+    assert cross_val_score(model, X, labels, cv=KFold(3), error_score="raise").min() > 0.9
+    with pytest.raises(TypeError, match="cv=KFold"):
+        cross_val_score(model, X, labels)
