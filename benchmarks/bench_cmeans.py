@@ -95,7 +95,7 @@ def bench_peers() -> None:
     compare("FCM, 10^6 objects", fcm, "scikit-fuzzy", (long - short) / 2)
 
     with contextlib.redirect_stdout(io.StringIO()) as trace:  # it prints a line an iteration
-        options = {"g0": X[:10], "type": "simple", "delta": 50, "epsi": 1e3}
+        options = {"g0": X[-10:], "type": "simple", "delta": 50, "epsi": 1e3}
         taken = seconds(partial(evclust.ecm.ecm, X[:2000], 10, **options))
     iterations = sum(line.startswith("[") for line in trace.getvalue().splitlines())
     compare("ECM, 10^6 objects", ecm, "PyPI's evclust, from 2,000", taken / iterations * 500)
