@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
-from evdist.blocks.core import Blocks, _name, join
+from evdist.blocks.core import Blocks, _name, block_rows, cut, join
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array
 
@@ -37,7 +37,9 @@ class Kept(Blocks):
     @classmethod
     def of(cls, blocks: Blocks) -> Kept:
         """Lazy blocks stay where they are. The others come here, so as to outlive any cluster."""
-        return cls(**vars(blocks if blocks.lazy else blocks.in_memory()))
+        if not blocks.lazy:  # in blocks that are small enough to upload
+            blocks = blocks.align(cut(blocks.n_rows, block_rows(blocks.width))).in_memory()
+        return cls(**vars(blocks))
 
     def __reduce__(self) -> tuple[Any, ...]:
         remedy = "Use evdist.save, which writes from the workers."
@@ -59,12 +61,9 @@ def as_lazy_as(blocks: Blocks, like: Blocks) -> Blocks:
     return replace(blocks, lazy=like.lazy, uploaded=blocks.lazy or blocks.uploaded)
 
 
-def reused(blocks: Blocks, numbers: Iterable[int] | None = None) -> Blocks:
-    """Blocks that are computed once, however often they are used: all, or those listed."""
-    pinned = blocks._pinned("reused")
-    if numbers is None:
-        return pinned
-    return replace(pinned, tasks=tuple(pinned.tasks[k] for k in numbers), known_lengths=None)
+def reused(blocks: Blocks) -> Blocks:
+    """Blocks that are computed once, however often they are used."""
+    return blocks._pinned("reused")
 
 
 def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
@@ -107,8 +106,8 @@ def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tup
     """
     source, positions = near(source, positions), near(positions, source)
     if source.n_rows * source.width <= SHARED_VALUES:
-        whole = source.align([source.n_rows])
-        return reused(whole.persist() if keep else whole, [0] * len(positions.tasks)), positions
+        whole = source.align([source.n_rows]).persist() if keep else source
+        return whole.whole_for_each(positions), positions
     edges = np.cumsum([0, *source.lengths])
     distinct = reused(positions.map(partial(np.unique, return_inverse=True)))
     answers = exchange(distinct.field(0).map(partial(_requests, edges)), source, _rows_at)

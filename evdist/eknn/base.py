@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -39,6 +40,7 @@ class NeighborEstimator(Estimator):
     def _read_objects(self, X: Any) -> tuple[Table | NeighborGraph, Blocks]:
         """Take the training objects, and give measured blocks with a row for each of them."""
         if not isinstance(X, NeighborGraph):
+            self._refuse_sparse_graph(X)
             table = self._read_training(X)
             return table, table.values
         self._validate_params()
@@ -89,10 +91,18 @@ class NeighborEstimator(Estimator):
                 "This model was fitted on a graph that has no index, so X must be the new "
                 "objects' graph: NeighborGraph(indices, distances, n_fitted=...)."
             )
+        self._refuse_sparse_graph(X)
         table = self._read_new(X)
         if self._index is None:
             return from_dissimilarities(table, n_neighbors, own=False)
         return self._index._query(table, n_neighbors)
+
+    def _refuse_sparse_graph(self, X: Any) -> None:
+        if self.metric == "precomputed" and scipy.sparse.issparse(X):
+            raise TypeError(
+                "X is a sparse graph, and toarray() would put its absent pairs at distance 0. "
+                "Pass NeighborGraph(indices, distances) instead."
+            )
 
 
 def working_blocks(graph: NeighborGraph) -> tuple[Blocks, Blocks]:

@@ -23,6 +23,8 @@ from evdist.eknn import kernels
 
 MOST_SETS = 1024
 TILE_VALUES = 2**16
+# A neighbour has no say once γ d² is this large.
+FADED = 20
 
 
 def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock:
@@ -61,11 +63,14 @@ class SimpleEvidence:
         classes = np.broadcast_to(block.of_sets(elements), held.shape)
         return np.column_stack([classes[np.arange(len(held)), held.argmax(1)], held.sum(1)])
 
-    def spread(self, distances: Array, table: Array, places: Array) -> tuple[Array, Array]:
-        """For each class, the sum of the squared distances to its members, and their number."""
+    def spread(
+        self, gamma: Array, distances: Array, table: Array, places: Array
+    ) -> tuple[Array, Array]:
+        """For each class, Σ d² over its neighbours that have a say, and their number."""
         classes, trust = self._read(table, places)
-        squares = trust * np.square(distances, dtype=np.float64)
-        return self._by_class(classes, squares), self._by_class(classes, trust)
+        squares = np.square(distances, dtype=np.float64)
+        trust = trust * (gamma[classes] * squares < FADED)
+        return self._by_class(classes, trust * squares), self._by_class(classes, trust)
 
     def masses(
         self, alpha: float, gamma: Array, distances: Array, table: Array, places: Array
@@ -73,6 +78,9 @@ class SimpleEvidence:
         classes, trust = self._read(table, places)
         strengths = alpha * trust * np.exp(-gamma[classes] * np.square(distances, dtype=np.float64))
         own_places = np.arange(classes.size).reshape(classes.shape)
+        # Where no neighbour weighs anything, the first names the class: the nearest with a label.
+        nearest = np.take_along_axis(classes, (trust > 0).argmax(axis=1)[:, None], axis=1)
+        np.copyto(classes, nearest, where=trust == 0)
         return pooled(-np.log1p(-strengths), classes.ravel(), own_places, self.n_classes)
 
     def error(
@@ -148,11 +156,14 @@ class SoftEvidence:
         inside.data = (inside.data == self.family.sizes[inside.indices]).astype(float)
         return block.times(inside)
 
-    def spread(self, distances: Array, table: Array, places: Array) -> tuple[Array, Array]:
+    def spread(
+        self, gamma: Array, distances: Array, table: Array, places: Array
+    ) -> tuple[Array, Array]:
         parts = []
         for rows in _tiles(len(places), places.shape[1] * self.width):
-            votes = self._votes(table[places[rows].ravel()])
-            parts.append((np.square(distances[rows].ravel(), dtype=float) @ votes, votes.sum(0)))
+            squares = np.square(distances[rows].ravel(), dtype=np.float64)
+            votes = self._votes(table[places[rows].ravel()]) * (np.outer(squares, gamma) < FADED)
+            parts.append((squares @ votes, votes.sum(0)))
         return add(parts)
 
     def masses(
@@ -167,7 +178,8 @@ class SoftEvidence:
             mass /= mass.sum(axis=1, keepdims=True)
             # Far from all the neighbours rounding wipes out the masses, but not their first order.
             faint = np.einsum("ik,ikc->ic", strengths, votes)
-            faint[~faint.any(axis=1)] = votes[~faint.any(axis=1), 0]
+            lost = np.flatnonzero(~faint.any(axis=1))
+            faint[lost] = votes[lost, votes[lost].any(axis=2).argmax(axis=1)]
             support = np.where(mass[:, -1:] > 1 - 1e-9, faint, mass @ self._shares)
             parts.append(MassBlock(mass, None, support.argmax(axis=1)))
         return join(parts)

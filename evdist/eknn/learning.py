@@ -1,5 +1,6 @@
 """The classifier's passes over the training objects: reading their labels, and learning γ."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,8 @@ from evdist.blocks.iteration import Outcome, iterate
 from evdist.blocks.progress import Progress
 from evdist.compiled.jit import Array
 from evdist.eknn.evidence import Evidence, SimpleEvidence, SoftEvidence
+
+MOST_TRIMMINGS = 5
 
 
 def tabulate(labels: MassRows) -> tuple[Evidence, Blocks]:
@@ -58,11 +61,28 @@ def learn_gamma(
         steepness = np.abs(search.gradient).sum()
         return (search, steepness) if steepness <= tol else lbfgs.step(objective, search)
 
-    squares, counts = blocks.reduce(evidence.spread, *neighbors)
-    start = np.full(len(counts), counts.sum() / squares.sum() if squares.any() else 1.0)
-    np.divide(counts, squares, out=start, where=squares > 0)
-    search = lbfgs.begin(objective, np.log(start))
+    def spread(gamma: Array) -> tuple[Array, Array]:
+        return blocks.reduce(partial(evidence.spread, gamma), *neighbors)
+
+    search = lbfgs.begin(objective, np.log(_first_gamma(spread, evidence.family.n_elements)))
     return iterate(step, search, max_iter=max_iter, tol=tol, progress=progress)
+
+
+def _first_gamma(spread: Callable[[Array], tuple[Array, Array]], n_classes: int) -> Array:
+    """1 / the mean squared distance at which each class is met, outliers apart.
+
+    One far object can make up that mean, and the error is too flat at so small a γ to leave it.
+    """
+    squares, counts = spread(np.zeros(n_classes))
+    gamma = np.full(n_classes, counts.sum() / squares.sum() if squares.any() else 1.0)
+    np.divide(counts, squares, out=gamma, where=squares > 0)
+    for _ in range(MOST_TRIMMINGS):
+        squares, counts = spread(gamma)
+        skewed = (squares > 0) & (counts > 2 * gamma * squares)
+        if not skewed.any():
+            break
+        np.divide(counts, squares, out=gamma, where=skewed)
+    return gamma
 
 
 def _usage(family: Family, block: MassBlock) -> tuple[Array, int]:

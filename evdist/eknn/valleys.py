@@ -10,7 +10,8 @@ import numpy as np
 from evdist.compiled.jit import Array
 
 # A valley must lie this many standard errors of the log density below the lower of its two peaks.
-DEPTH = 2.5
+# Both heights are noisy, and a long cluster has many peaks and dips to choose from.
+DEPTH = 3.5
 # Two clusters touch where one holds some of an object's nearest few in the other.
 TOUCHING = 5
 
@@ -18,11 +19,13 @@ TOUCHING = 5
 def joined(labels: Array, distances: Array, ids: Array) -> Array:
     """Merge clusters numbered from 0 across their shallow valleys, the highest first."""
     k = distances.shape[1] // 3
-    if k < 2 * TOUCHING or not distances[:, k // 2].all():  # too few, or duplicates: no density
+    radii = distances[:, [k // 2, k]].astype(np.float64)
+    apart = radii[:, 0] > 0
+    if k < 2 * TOUCHING or apart.mean() < 0.5:  # too few, or mostly duplicates: no density
         return labels
     # The distance to the k-th neighbour, and its growth with k, give the density and the dimension.
-    radii = np.log(distances[:, [k // 2, k]].astype(np.float64))
-    growth = np.mean(radii[:, 1] - radii[:, 0]) / np.log((k + 1) / (k // 2 + 1))
+    radii = np.log(np.maximum(radii, radii[apart].min()))
+    growth = np.mean(np.diff(radii[apart])) / np.log((k + 1) / (k // 2 + 1))
     heights, tolerance = -radii[:, 1], DEPTH * growth / np.sqrt(k)
     peaks = np.full(labels.max() + 1, -np.inf)
     np.maximum.at(peaks, labels, heights)

@@ -96,12 +96,12 @@ class NeighborGraph:
     @property
     def indices(self) -> Any:
         """Row numbers of shape (n, K); a Dask array if the objects were lazy."""
-        return self._as_given(self._ids).result(np.int64, (self.n_neighbors,))
+        return self._as_given(self._ids.map(np.array)).result(np.int64, (self.n_neighbors,))
 
     @property
     def distances(self) -> Any:
         """Distances of shape (n, K); a Dask array if the objects were lazy."""
-        floats = self._distances.map(partial(np.asarray, dtype=np.float64))
+        floats = self._distances.map(partial(np.array, dtype=np.float64))
         return self._as_given(floats).result(np.float64, (self.n_neighbors,))
 
     @property

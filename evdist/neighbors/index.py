@@ -87,6 +87,7 @@ class NeighborIndex:
         _validate(**{name: value for name, value in locals().items() if name in _CONSTRAINTS})
         table = X if isinstance(X, Table) else read_table(X).measured()
         self.n_neighbors, self._n_rows = int(n_neighbors), table.values.n_rows
+        n_neighbors = self.n_neighbors
         require_enough(n_neighbors, self._n_rows, own=False)
         self._forced, self._seed = algorithm == "pynndescent", make_seed(random_state)
         if self._forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
@@ -94,7 +95,7 @@ class NeighborIndex:
                 f"algorithm='pynndescent' takes recall below 1 and n_neighbors up to "
                 f"{descent.MOST_NEIGHBORS}; got {recall} and {n_neighbors}."
             )
-        values, size = table.finite(), None if isinstance(cell_size, str) else cell_size
+        values, size = table.finite(), None if isinstance(cell_size, str) else int(cell_size)
         self._space, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, self._seed)
         chosen.warn_if_below(recall)
         shards = Shards.fill(chosen.cells, values.map(self._space.points), self._space.manhattan)
@@ -221,7 +222,7 @@ def build_graph(
     progress: Progress = SILENT,
     **options: Any,
 ) -> NeighborGraph:
-    require_enough(n_neighbors, table.values.n_rows, own=True)
+    require_enough(int(n_neighbors), table.values.n_rows, own=True)
     progress.show("sorting the objects into cells")
     index = NeighborIndex(table, n_neighbors, metric=metric, random_state=random_state, **options)
     progress.show("finding neighbours")

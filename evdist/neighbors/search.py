@@ -53,7 +53,7 @@ class Shards:
         begin = partial(Queries.begin, self.cells, self.manhattan, n_neighbors)
         queries, shards = points.map(begin, width=n_neighbors), self._planted(points)
         if self.cells.n_shards == 1:
-            queries = queries.map(_searched_in, reused(shards, [0] * len(queries.tasks)))
+            queries = queries.map(_searched_in, shards.whole_for_each(queries))
         return as_lazy_as(self._completed(queries, shards).field(1, width=n_neighbors), points)
 
     def graph(self, n_rows: int, n_neighbors: int, seed: int, forced: bool) -> Blocks:
@@ -104,7 +104,8 @@ class Shards:
             numbers += [number] * (len(edges) - 1)
         shards = self._planted(self.points)
         begin = partial(_begun_at_home, self.cells, n_neighbors)
-        queries = reused(shards, numbers).map(begin, _listed(pieces), width=n_neighbors)
+        homes = replace(shards, tasks=tuple(shards.tasks[k] for k in numbers), known_lengths=None)
+        queries = homes.map(begin, _listed(pieces), width=n_neighbors)
         return self._completed(queries, shards).map(_flattened)
 
     def _completed(self, queries: Blocks, shards: Blocks) -> Blocks:

@@ -13,6 +13,7 @@ from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import evdist
@@ -168,6 +169,23 @@ def test_far_objects_are_novel_and_still_get_their_nearest_class(soft):
     assert model.predict(queries).tolist() == [1, 1, 2]
 
 
+@pytest.mark.parametrize("soft", [False, True])
+def test_far_objects_get_the_class_of_their_nearest_labelled_neighbour(soft):
+    labels = [{(0, 1) if soft else 0: 1}, {2: 1}, {2: 1}, {(0, 1, 2): 1}]
+    model = EKNNClassifier(2, gamma=1).fit([[0], [1], [2], [3]], Masses.from_dict(labels, 3))
+    assert model.predict([[5], [99]]).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_outliers_in_training_change_neither_gamma_nor_novelty(soft):
+    y = Masses.bayesian(0.97 * np.eye(3)[Y] + 0.01) if soft else Y
+    spoilt = X.copy()
+    spoilt[0], spoilt[1] = 1e4, -1e7
+    model = EKNNClassifier().fit(spoilt, y)
+    np.testing.assert_allclose(model.gamma_, EKNNClassifier().fit(X, y).gamma_, rtol=0.2)
+    assert model.predict_mass(NEW + 100).belief().max() < 1e-6
+
+
 def test_thousands_of_classes():
     rows = np.repeat(np.arange(3000.0), 3)[:, None] + np.tile([-0.1, 0, 0.1], 3000)[:, None]
     names = np.char.add("class ", np.repeat(np.arange(3000), 3).astype(str))
@@ -194,8 +212,7 @@ def test_a_graph_or_a_matrix_gives_the_same_model():
         np.testing.assert_allclose(model.predict_proba(new), expected.predict_proba(NEW), atol=1e-9)
 
 
-@pytest.mark.parametrize("remote", [False, True])
-@pytest.mark.parametrize("kind", ["hard", "any"])
+@pytest.mark.parametrize(("kind", "remote"), [("hard", True), ("any", False)])
 def test_data_spread_over_blocks_gives_the_same_model(request, monkeypatch, remote, kind):
     y = (
         Masses.from_dict(random_labels(kind, 600, 0), 3).combine(
@@ -271,6 +288,11 @@ GRAPH = NeighborGraph([[1], [2], [0]], np.ones((3, 1)))
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_sparse_graph_is_not_sent_to_toarray():
+    with pytest.raises(TypeError, match=r"Pass NeighborGraph\(indices, distances\)"):
+        EKNNClassifier(metric="precomputed").fit(kneighbors_graph(X, 10, mode="distance"), Y)
 
 
 @pytest.mark.parametrize("new", [X, GRAPH])

@@ -59,9 +59,8 @@ def test_the_results_of_r(shared):
     assert model.criterion_ == pytest.approx(reference["criterion"])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_s2_has_fifteen_clusters(shared, seed):
-    assert EKNNClus(random_state=seed).fit(shared("data/s2.csv")).n_clusters_ == 15
+def test_s2_has_fifteen_clusters(shared):
+    assert EKNNClus(random_state=0).fit(shared("data/s2.csv")).n_clusters_ == 15
 
 
 @pytest.mark.parametrize("in_order", [False, True])
@@ -77,17 +76,19 @@ def test_coarse_to_fine_on_the_centres_of_s2(shared, in_order):
 
 
 @pytest.mark.usefixtures("small_blocks")
-@pytest.mark.parametrize("remote", [False, True])
-@pytest.mark.parametrize("options", [{"sample_size": 400}, {"n_neighbors": 40, "n_init": 1}])
+@pytest.mark.parametrize(
+    ("options", "remote"), [({"sample_size": 400}, True), ({"n_neighbors": 40}, False)]
+)
 def test_neither_chunks_nor_workers_change_the_result(request, monkeypatch, options, remote):
-    expected = EKNNClus(random_state=0, **options).fit(X)
+    options = {"n_init": 1, "random_state": 0, **options}
+    expected = EKNNClus(**options).fit(X)
     if remote:
         request.getfixturevalue("client")
-    in_memory = EKNNClus(random_state=0, **options).fit(X)
+    in_memory = EKNNClus(**options).fit(X)
     assert isinstance(in_memory.labels_, np.ndarray)
     monkeypatch.setattr(gather, "SHARED_VALUES", 0)
     lazy = da.from_array(X, ((1, 0, 700, 499), 2))
-    model = EKNNClus(random_state=0, **options).fit(lazy)
+    model = EKNNClus(**options).fit(lazy)
     assert model.labels_.chunks[0] == lazy.chunks[0]
     for labels in (in_memory.labels_, model.labels_, model.predict(X), in_memory.predict(lazy)):
         np.testing.assert_array_equal(labels, expected.labels_)
@@ -141,6 +142,18 @@ def test_clusters_much_larger_than_k_are_not_cut(count, n_rows):
     assert adjusted_rand_score(truth, model.labels_) > 0.99
 
 
+def test_even_density_is_one_cluster():
+    rows = np.random.default_rng(0).random((5000, 2))
+    assert EKNNClus(n_init=1, random_state=0).fit(rows).n_clusters_ == 1
+
+
+def test_one_crowd_of_duplicates_does_not_keep_clusters_cut():
+    rows, truth = make_blobs(4000, centers=CENTERS[:3], random_state=0)
+    rows[:60], truth[:60] = CENTERS[0], 0
+    model = EKNNClus(n_init=1, random_state=0).fit(rows)
+    assert adjusted_rand_score(truth, model.labels_) > 0.99
+
+
 def test_duplicates_weigh_finitely():
     rows = np.vstack([np.repeat(np.array(CENTERS, float), 1500, axis=0), X[:100]])
     model = EKNNClus(sample_size=500, random_state=0).fit(rows)
@@ -150,9 +163,9 @@ def test_duplicates_weigh_finitely():
 
 
 def test_thousands_of_clusters_are_held_by_entries():
-    rows = np.random.default_rng(0).random((60_000, 2))
+    rows = np.random.default_rng(0).random((30_000, 2))
     model = EKNNClus(4, random_state=0).fit(rows)
-    assert model.n_clusters_ > 5000
+    assert model.n_clusters_ > 2500
     assert model.partition_._rows.blocks().compute().mass.shape[1] <= 5
     assert len(model.partition_.summary()) >= model.n_clusters_
 

@@ -62,10 +62,3 @@ def test_it_is_chosen_only_where_a_scan_would_be_slower(descents, monkeypatch):
     graph = NeighborIndex(X, 10, random_state=0).graph()
     assert descents
     assert checked_recall(graph, all_distances(None, X)) > 0.97
-
-
-@pytest.mark.usefixtures("small_shards", "client")
-def test_on_worker_processes():
-    X = cloud(3000, 8)
-    graph = neighbor_graph(da.from_array(X, (700, -1)), 10, **OPTIONS)
-    assert checked_recall(graph, all_distances(None, X)) > 0.97

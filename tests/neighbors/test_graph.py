@@ -54,6 +54,19 @@ def test_an_index_does_not_change_with_its_input():
     np.testing.assert_array_equal(index.query(X).indices[:, 0], np.arange(len(X)))
 
 
+def test_a_graph_does_not_change_with_its_output():
+    graph = neighbor_graph([[0.0], [1.0], [3.0]], 1)
+    graph.indices[:] = graph.distances[:] = 0
+    np.testing.assert_array_equal(
+        [graph.indices, graph.distances], [[[1], [0], [1]], [[1], [1], [2]]]
+    )
+
+
+def test_narrow_integers_are_counts_like_any():
+    graph = neighbor_graph(X, np.int8(127), cell_size=np.int8(100), recall=1)
+    np.testing.assert_array_equal(graph.indices, neighbor_graph(X, 127).indices)
+
+
 def with_value(value):
     rows = X.astype(np.float32)
     rows[700] = value

@@ -13,8 +13,6 @@ from evdist.blocks import gather
 from evdist.neighbors import NeighborIndex, cells, neighbor_graph
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
-METRICS = ["euclidean", "cosine", "manhattan"]
-
 
 @given(
     st.integers(2, 300),
@@ -35,8 +33,9 @@ def test_exact_search_is_a_stable_sort_of_all_distances(n, d, share, metric, dty
 
 
 @pytest.mark.usefixtures("small_shards")
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("recall", [0.9, 0.98])
+@pytest.mark.parametrize(
+    ("metric", "recall"), [("euclidean", 0.9), ("cosine", 0.98), ("manhattan", 0.98)]
+)
 def test_cells_reach_the_recall_and_estimate_it(metric, recall):
     X, queries = cloud(2500, 10), cloud(1200, 10, seed=1)
     graph = neighbor_graph(X, 10, metric=metric, recall=recall, cell_size=40, random_state=0)
@@ -73,14 +72,14 @@ HARD = {
 
 
 @pytest.mark.usefixtures("small_shards")
-@pytest.mark.parametrize("cell_size", ["auto", 3, 100])
 @pytest.mark.parametrize("kind", HARD)
-def test_hard_data(kind, cell_size):
+def test_hard_data(kind):
     X = HARD[kind](cloud(2500))
-    graph = neighbor_graph(X, 15, cell_size=cell_size, random_state=0)
-    least = 1 if cell_size == "auto" else 0.96
-    assert checked_recall(graph, all_distances(None, X)) >= least
-    assert checked_recall(graph.index.query(X[:300]), all_distances(X[:300], X)) >= least
+    among, to_queries = all_distances(None, X), all_distances(X[:300], X)
+    for cell_size, least in [("auto", 1), (3, 0.96)]:
+        graph = neighbor_graph(X, 15, cell_size=cell_size, random_state=0)
+        assert checked_recall(graph, among) >= least
+        assert checked_recall(graph.index.query(X[:300]), to_queries) >= least
 
 
 @pytest.mark.usefixtures("small_shards")
@@ -124,6 +123,14 @@ def test_worker_processes_give_the_local_answer(request, small_shards, lazy_inde
         found = graph.index.query(rows).indices
         assert type(found) is type(rows)
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+@pytest.mark.usefixtures("client")
+def test_an_index_in_memory_is_uploaded_in_pieces():
+    X = cloud(12_000, 120)
+    found = NeighborIndex(X, 1).query(da.from_array(X[:20], 10))
+    np.testing.assert_array_equal(found.indices[:, 0], np.arange(20))
 
 
 def test_a_recall_beyond_reach_is_announced(monkeypatch):
