@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import fsspec
 import zarr
 from dask.task_spec import DataNode, Task
-from fsspec.implementations.local import LocalFileSystem
 
 from evdist.blocks.core import Blocks
+from evdist.blocks.folder import Folder
 from evdist.blocks.scheduling import active_client
 from evdist.compiled.jit import Array
 
@@ -29,29 +28,27 @@ class Store:
     A temporary one is deleted with this object, to which every task that reads it refers.
     """
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.url = folder, str(folder)
 
     @classmethod
     def under(cls, parent: Any, prefix: str) -> Store:
         """A new child of a folder or URL."""
-        system, path = fsspec.url_to_fs(str(parent))
-        # Workers have other working folders, so a local path is made absolute.
-        base = path if isinstance(system, LocalFileSystem) else str(parent)
-        store = cls(f"{base.removesuffix('/')}/{prefix}-{uuid.uuid4().hex[:12]}.zarr")
-        zarr.create_group(store.url)
-        return store
+        folder = Folder.at(parent) / f"{prefix}-{uuid.uuid4().hex[:12]}.zarr"
+        zarr.create_group(folder.store(), zarr_format=3)
+        return cls(folder)
 
     @classmethod
     def temporary(cls) -> Store:
-        store = cls(tempfile.mkdtemp(prefix="evdist-"))
+        store = cls(Folder.at(tempfile.mkdtemp(prefix="evdist-")))
         weakref.finalize(store, shutil.rmtree, store.url, ignore_errors=True)
         return store
 
-    def open(self, name: str, mode: Any = "r") -> Any:
-        """Tasks open an array anew, since one kept open over a deleted store reads as zeros."""
+    def open(self, name: str, *, writable: bool = False) -> Any:
+        """Tasks open an array anew, which shows whether their machine sees the store."""
+        folder = self.folder / name
         try:
-            return zarr.open_array(f"{self.url}/{name}", mode=mode)
+            return zarr.open_array(folder.store(), mode="r+") if writable else folder.open_array()
         except FileNotFoundError:
             raise FileNotFoundError(
                 f"The store {self.url} was deleted, or cannot be seen from this process. With "
@@ -87,12 +84,10 @@ def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, li
         kept = results.persist()
         return replace(kept.field(0, width=results.width), lazy=True), kept.field(1).gather()
     store = store or Store.temporary()
-    array = zarr.create_array(
-        f"{store.url}/{shelf.name}", shape=shelf.shape, chunks=shelf.chunks, dtype=shelf.dtype
-    )
+    array = (store.folder / shelf.name).create_array(shelf.shape, shelf.chunks, shelf.dtype)
     regions = Blocks(tuple(DataNode(None, region) for region in shelf.regions))
     notes = results.map(partial(_write, store, shelf.name), regions).gather()
-    # Chunks of zeros are not written, so only this shows that none is missing.
+    # Unoccupied chunks are not written, so only this shows others that none is missing.
     array.attrs["complete"] = True
     read = partial(_read, store, shelf.name, shelf.row_shape)
     tasks = tuple(Task(None, read, region) for region in regions.tasks)
@@ -100,7 +95,8 @@ def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, li
 
 
 def _write(store: Store, name: str, result: tuple[Array, Any], region: Region) -> Any:
-    array, (block, note) = store.open(name, "r+"), result
+    block, note = result
+    array = store.open(name, writable=True).with_config({"write_empty_chunks": True})
     sizes = [len(range(size)[part]) for size, part in zip(array.shape, region, strict=False)]
     array[region] = block.reshape(*sizes, *array.shape[len(region) :])
     return note

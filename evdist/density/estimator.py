@@ -18,14 +18,14 @@ from evdist.blocks.core import Blocks
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table, read_weights
 from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import draw_sample
+from evdist.blocks.sampling import Sample, draw_sample
 from evdist.blocks.stores import Shelf, Store, keep
 from evdist.compiled.jit import Array
 from evdist.density import cuts, lookup, search, smoothing
 from evdist.density.cuts import Cut, Hierarchy
 from evdist.density.grid import MOST_AXES
 from evdist.density.scales import column_scale, grid_floor, rounding_floor
-from evdist.density.significance import Noise, significant
+from evdist.density.significance import Noise, copies, significant
 from evdist.density.tree import build_tree
 from evdist.density.windows import Window
 from evdist.estimator import AUTO, COUNT, POSITIVE, VERBOSE, Clusterer
@@ -152,7 +152,8 @@ class DensityClustering(Clusterer):
 
         A peak is a sub-cluster by itself at thresholds from its ``saddle``, where it parts from its
         ``parent``, up to its ``height``. A ``significance`` below 1 could be noise. The other
-        columns hold its coordinates. The first row is the cluster's top, and has no parent (−1).
+        columns hold its coordinates, with "_at" after a name that is taken. The first row is the
+        cluster's top, and has no parent (−1).
         """
         check_is_fitted(self)
         if label not in range(self.n_clusters_):
@@ -168,15 +169,18 @@ class DensityClustering(Clusterer):
         }
         index = pd.Index(inside, name="peak")
         at = [a.coordinates(c) for a, c in zip(self._axes, peaks.cells[inside].T, strict=True)]
-        places = pd.DataFrame(np.column_stack(at), index, self._column_names())
+        names = [f"{name}_at" if name in columns else name for name in self._column_names()]
+        places = pd.DataFrame(np.column_stack(at), index, names)
         return pd.concat([pd.DataFrame(columns, index), places], axis=1)
 
     @property
     def density_(self) -> Any:
+        check_is_fitted(self)
         return self.tree_._grid.to_array()
 
     @property
     def grid_axes_(self) -> tuple[Array, ...]:
+        check_is_fitted(self)
         return tuple(axis.coordinates(np.arange(axis.n_cells)) for axis in self._axes)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -199,10 +203,13 @@ class DensityClustering(Clusterer):
         values = table.finite()
         weights = read_weights(sample_weight, values)
 
+        progress.show("sampling")
+        sample = draw_sample(values, weights, search.SAMPLE_SIZE, seed=0)
+        # A sample holds only its share of an object's other copies.
+        n_copies = 1 + (copies(sample.values) - 1) * max(values.n_rows / search.SAMPLE_SIZE, 1)
         self.search_: pd.DataFrame | None = None
         if bandwidth is None:
-            progress.show("sampling")
-            bandwidth = self._search(table, weights, window, shape, progress)
+            bandwidth = self._search(table, sample, window, shape, progress)
         progress.show("density")
         weights = values.map(_ones, width=1) if weights is None else weights
         extent = smoothing.measure(values, weights, window.reach * bandwidth)
@@ -215,7 +222,8 @@ class DensityClustering(Clusterer):
         progress.show("merge tree", 0.6)
         self.tree_ = build_tree(grid)
         steps = np.array([axis.step for axis in self._axes])
-        noise = Noise.of((extent.weight / extent.norm) ** 2, window.spread * bandwidth, steps)
+        n_effective = (extent.weight / extent.norm) ** 2 / n_copies
+        noise = Noise.of(n_effective, window.spread * bandwidth, steps)
         self._significance = noise.significance(self.tree_._peaks)
 
         progress.show("labels", 0.8)
@@ -225,9 +233,8 @@ class DensityClustering(Clusterer):
         self._apply_threshold()
 
     def _search(
-        self, table: Table, weights: Blocks | None, window: Window, shape: Any, progress: Progress
+        self, table: Table, sample: Sample, window: Window, shape: Any, progress: Progress
     ) -> Array:
-        sample = draw_sample(table.finite(), weights, search.SAMPLE_SIZE, seed=0)
         if len(sample.values) == 1:
             raise ValueError("A bandwidth cannot be chosen from 1 sample. Give one.")
         columns = sample.values.T

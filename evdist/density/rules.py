@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.belief.construction import distinct_labels
 from evdist.blocks.core import Blocks
-from evdist.blocks.intake import read_column
+from evdist.blocks.intake import read_column, read_weights
 from evdist.blocks.records import storable
 from evdist.compiled.jit import Array
 from evdist.density.cuts import Cut
@@ -66,9 +66,7 @@ class ClusterRules(ClassifierMixin, BaseEstimator):
         model = DensityClustering() if self.clusterer is None else self.clusterer
         fitted = hasattr(model, "tree_")
         table = (model._read_new(X) if fitted else model._read_training(X)).measured()
-        # numpy would turn a NaN among texts into the text "nan".
-        y = pd.Series(y).to_numpy() if isinstance(y, list | tuple) else y
-        outcomes = read_column(y, table.values, "y")
+        outcomes = _read_outcomes(y, table.values)
         classes = _known_outcomes(outcomes)
         model = model._copy() if fitted else clone(model).fit(X)
 
@@ -99,11 +97,28 @@ class ClusterRules(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Any:
         """The decisions, of shape (n,), with the commonest outcome where ``decide`` has none."""
+        return self._choices(X).map(self.classes_.take).result(self.classes_.dtype)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the known outcomes that ``predict`` gives."""
+        choices = self._choices(X).measured()
+        weights = read_weights(sample_weight, choices) or choices.map(np.ones_like)
+        count = partial(_hits, self.classes_)
+        right, known = choices.reduce(count, _read_outcomes(y, choices), weights)
+        if not known:
+            raise ValueError("Every outcome in y is missing, or has no weight.")
+        return float(right / known)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return self.clusterer_.feature_names_in_
+
+    def _choices(self, X: Any) -> Blocks:
+        """The position in ``classes_`` of each prediction."""
         check_is_fitted(self)
         model, decisions = self.clusterer_, np.append(self._decisions, -1)
-        answers = self.classes_[np.where(decisions < 0, self._commonest, decisions)]
-        located = model._locate(model._read_new(X))
-        return located.map(partial(_answer, model._cut, answers), width=1).result(answers.dtype)
+        answers = np.where(decisions < 0, self._commonest, decisions)
+        return model._locate(model._read_new(X)).map(partial(_answer, model._cut, answers), width=1)
 
 
 class _Tally(NamedTuple):
@@ -113,6 +128,11 @@ class _Tally(NamedTuple):
     votes: Array
     lows: Array
     highs: Array
+
+
+def _read_outcomes(y: Any, like: Blocks) -> Blocks:
+    # numpy would turn a NaN among texts into the text "nan".
+    return read_column(pd.Series(y).to_numpy() if isinstance(y, list | tuple) else y, like, "y")
 
 
 def _known_outcomes(outcomes: Blocks) -> Array:
@@ -176,3 +196,8 @@ def _decide(
 
 def _answer(cut: Cut, answers: Array, located: Array) -> Array:
     return answers[cut.grade(located)[0]]
+
+
+def _hits(classes: Array, choices: Array, outcomes: Array, weights: Array) -> tuple[float, float]:
+    right = pd.Index(classes).get_indexer(outcomes) == choices
+    return weights[right].sum(), weights[~pd.isna(outcomes)].sum()

@@ -16,14 +16,15 @@ from evdist.density.layout import Axis, Runs, positions
 from evdist.density.parzen import BINNING_VARIANCE, bin_objects, convolve, gaussian_taps
 from evdist.density.peaks import join_peaks
 from evdist.density.scales import balanced, column_scale
-from evdist.density.significance import Noise, significant
+from evdist.density.significance import Noise, copies, significant
 
 SAMPLE_SIZE = 2**17
 WIDENING = 2**0.25
 # In scales of the columns; the narrowest is further divided by n^(1/D), the objects' spacing.
 WIDEST, NARROWEST = 1.5, 0.3
-# How many bandwidths a grid reaches beyond the objects.
-REACH = 3.0
+# How many bandwidths a grid reaches beyond the objects and its spare cells, by the number of
+# dimensions. In four, wider margins would take nearly all the cells.
+REACH = {1: 3.0, 2: 3.0, 3: 3.0, 4: 1.0}
 # By the number of dimensions: cells to a bandwidth on a new grid, the steps before a coarser one
 # takes over, and the most cells.
 RESOLUTION = {1: 4.0, 2: 2.0, 3: 1.5, 4: 1.5}
@@ -61,27 +62,31 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
     around it agree with it on the objects. Chance splits are weak, and shift from step to step.
     """
     values, weights = sample.values, sample.weights / sample.weights.sum()
-    ladder, counts, scores = _climb_ladder(values, weights, scales, least, progress)
+    size = 1 / np.square(weights).sum() / copies(values)
+    ladder, counts, scores = _climb_ladder(values, weights, size, scales, least, progress)
     best = scores.max()
-    if best < FAINT or (best < CONVINCING and _is_one_slanted_blob(values / scales, weights)):
+    if best < FAINT or (best < CONVINCING and _is_one_slanted_blob(values / scales, weights, size)):
         scores[:] = 0
     if scores.any():
         # Scores level off, so take the middle of the steps that are about as good as the best.
         alike = (counts == counts[scores.argmax()]) & (scores >= AS_GOOD * scores.max())
         chosen = np.flatnonzero(alike)[alike.sum() // 2]
     else:
-        best_for_normal = scales * np.square(weights).sum() ** (1 / (len(scales) + 4))
+        best_for_normal = scales / size ** (1 / (len(scales) + 4))
         distances = abs(np.log(ladder / best_for_normal)).sum(axis=1)
         chosen = np.lexsort((distances, counts))[0]
     return Search(ladder, counts, scores, int(chosen))
 
 
 def _climb_ladder(
-    values: Array, weights: Array, scales: Array, least: Array, progress: Progress
+    values: Array, weights: Array, size: float, scales: Array, least: Array, progress: Progress
 ) -> tuple[Array, Array, Array]:
-    """The bandwidths from the narrowest that the grid allows, their counts and their scores."""
+    """The bandwidths from the narrowest that the grid allows, their counts and their scores.
+
+    ``size`` is the number of independent objects that the sample is worth.
+    """
     n_axes, scales = len(scales), balanced(values.T, scales)
-    narrowest = NARROWEST * np.square(weights).sum() ** (1 / max(n_axes, 2))
+    narrowest = NARROWEST / size ** (1 / max(n_axes, 2))
     n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
     ladder = np.maximum(factors[:, None] * scales, least)
@@ -96,12 +101,12 @@ def _climb_ladder(
     for start in range(0, len(ladder), stride):
         progress.show("bandwidth search", start / len(ladder) / 2)
         bandwidths = ladder[start : start + stride]
-        steps += _widen(values, weights, _axes(runs, bandwidths), bandwidths)
+        steps += _widen(values, weights, size, _axes(runs, bandwidths), bandwidths)
     scores = np.array([_score(steps, at) for at in range(len(steps))])
     return ladder, np.array([step.n_clusters for step in steps]), scores
 
 
-def _is_one_slanted_blob(values: Array, weights: Array) -> bool:
+def _is_one_slanted_blob(values: Array, weights: Array, size: float) -> bool:
     """Whether correlated columns show one cluster along their principal axes.
 
     To a window that follows the columns, a slanted blob is a thin ridge with chance gaps.
@@ -112,21 +117,31 @@ def _is_one_slanted_blob(values: Array, weights: Array) -> bool:
         return False
     turned = values @ directions[:, variances > 1e-9 * variances[-1]]
     scales = np.array([column_scale(column, weights) for column in turned.T])
-    return all(scales) and not _climb_ladder(turned, weights, scales, 0 * scales, SILENT)[2].any()
+    if not scales.all():
+        return False
+    # A gap along the main axis shows best by itself, where the other axes do not thin the objects.
+    return not any(
+        _climb_ladder(turned[:, own], weights, size, scales[own], 0 * scales[own], SILENT)[2].max()
+        > least
+        for own, least in ((slice(-1, None), FAINT), (slice(None), 0))
+    )
 
 
 def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
     return [
-        Axis.over(own, widths[0] / RESOLUTION[len(runs)], REACH * widths[-1], STRAY_SHARE)
+        Axis.over(
+            own, widths[0] / RESOLUTION[len(runs)], REACH[len(runs)] * widths[-1], STRAY_SHARE
+        )
         for own, widths in zip(runs, bandwidths.T, strict=True)
     ]
 
 
-def _widen(values: Array, weights: Array, axes: list[Axis], bandwidths: Array) -> Iterator[Step]:
+def _widen(
+    values: Array, weights: Array, size: float, axes: list[Axis], bandwidths: Array
+) -> Iterator[Step]:
     shape, sides = np.array([a.n_cells for a in axes]), np.array([a.step for a in axes])
     placed = positions(axes, values)
     shares = bin_objects(placed, weights, np.zeros_like(shape), shape)[0]
-    n_effective = 1 / np.square(weights).sum()
     # Witnesses are drawn at random, since the rows' order may have a pattern.
     witnesses = placed[uniforms(1, 0, len(placed)) < N_WITNESSES / len(placed)]
     # Strays count as lying on the grid's edge.
@@ -141,7 +156,7 @@ def _widen(values: Array, weights: Array, axes: list[Axis], bandwidths: Array) -
         # Single precision halves the work, and a change of units rarely shows in it.
         relief = climb(shares.astype(np.float32), 0.0)
         peaks, numbers = join_peaks(*relief.summits(), find_saddles(*relief[:2]), 0.0)
-        significance = Noise.of(n_effective, widths, np.ones(len(axes))).significance(peaks)
+        significance = Noise.of(size, widths, np.ones(len(axes))).significance(peaks)
         summits = significant(significance)
         owners = np.append(peaks.flood(summits)[0][numbers], -1)
         labels = owners[relief.inside()[1][*witnesses.T]]
@@ -154,7 +169,8 @@ def _score(steps: list[Step], at: int) -> float:
     others = [step for step in near if step.n_clusters > 1 and step is not own]
     if own.n_clusters == 1 or not others:
         return 0.0
-    support = 1 + sum(_agreement(own.labels, step.labels) ** 2 for step in others)
+    # Moving one chance cut along a ridge leaves an index near 0.8, which must count for little.
+    support = 1 + sum(_agreement(own.labels, step.labels) ** 6 for step in others)
     return math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
 
 

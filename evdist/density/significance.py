@@ -17,6 +17,9 @@ LENIENT, STRICT, DWARFED = (2.0, 0.7), (0.5, 1.7), 0.5
 ON_A_LINE = 2.4
 # √d is noisier where there are only an object or two, so this much of an object is added to d.
 STEADYING = 0.25
+# Repeats are looked for among at least so many distinct rows. The share HEAPED of those that repeat
+# most are taken for true heaps, such as a default value.
+FEWEST_DISTINCT, HEAPED = 32, 0.1
 
 
 class Noise(NamedTuple):
@@ -61,6 +64,25 @@ class Noise(NamedTuple):
         least = _needed(LENIENT, chance * (ON_A_LINE if peaks.cells.shape[1] == 1 else 1))
         dwarfed = np.minimum(DWARFED * rises[1:].max(initial=0), _needed(STRICT, chance))
         return rises / np.maximum(least, dwarfed)
+
+
+def copies(rows: Array) -> float:
+    """How many times a typical object is recorded, as after a join or a bootstrap.
+
+    Copies are one observation. Ties that rounding makes are not copies, and are known by this:
+    the next value of the finest column is taken as often as the same one.
+    """
+    columns = sorted(((np.unique(own), own) for own in rows.T), key=lambda pair: len(pair[0]))
+    if len(columns[-1][0]) > (1 - HEAPED) * len(rows):
+        return 1.0
+    codes = np.zeros(len(rows), np.int64)
+    for values, column in columns:
+        codes = codes * len(values) + np.searchsorted(values, column)
+    codes, counts = np.unique(codes, return_counts=True)
+    if len(codes) < FEWEST_DISTINCT or (counts > 1).sum() < 2 * (np.diff(codes) == 1).sum():
+        return 1.0
+    counts = np.minimum(counts, np.quantile(counts, 1 - HEAPED))
+    return float(counts @ counts / counts.sum())
 
 
 def significant(significance: Array) -> Array:

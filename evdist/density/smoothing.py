@@ -72,8 +72,9 @@ def lay_out(
     if any(axis is None for axis in fitted):
         least = [Axis.over(runs, spread / LEAST_RESOLUTION, reach) for runs, spread, reach in each]
         raise ValueError(
-            f"grid_shape {tuple(shape)} is too coarse for the bandwidth {bandwidth}, which needs "
-            f"at least {tuple(axis.n_cells for axis in least)}. Raise either, or use 'auto'."
+            f"grid_shape {tuple(map(int, shape))} is too coarse for the bandwidth {bandwidth}, "
+            f"which needs at least {tuple(axis.n_cells for axis in least)}. Raise either, or use "
+            "grid_shape='auto'."
         )
     return [axis for axis in fitted if axis is not None]
 

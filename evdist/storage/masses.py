@@ -10,8 +10,8 @@ from evdist.belief.family import Family
 from evdist.belief.frames import Frame
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
 from evdist.blocks.index import RowIndex
-from evdist.storage.folder import Folder, chunk_names, create_rows, read_rows, write_rows
 
 
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:

@@ -22,10 +22,10 @@ import evdist
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassRows
+from evdist.blocks import folder as arrays
 from evdist.blocks.core import Blocks
+from evdist.blocks.folder import Folder
 from evdist.blocks.records import RECORDS
-from evdist.storage import folder as arrays
-from evdist.storage.folder import Folder
 from evdist.storage.masses import read_masses, write_masses
 
 

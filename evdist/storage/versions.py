@@ -12,7 +12,7 @@ from typing import Any
 import zarr
 
 import evdist
-from evdist.storage.folder import Folder
+from evdist.blocks.folder import Folder
 from evdist.storage.values import Reader, Writer
 
 FORMAT = 1

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from sklearn.datasets import make_circles, make_moons
+from sklearn.datasets import load_iris, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from evdist import DensityClustering
+from evdist.density.significance import copies
 from tests.helpers import nothing_computed
 
 TOO_WIDE = "dimensions, but X has"
@@ -46,6 +47,42 @@ def test_mean_score_on_the_shapes(shared):
 def test_curved_clusters(make):
     X, truth = make(n_samples=1500, noise=0.05, random_state=0)
     assert adjusted_rand_score(truth, DensityClustering().fit_predict(X)) > 0.99
+
+
+def test_many_objects_do_not_cut_the_moons():
+    X, truth = make_moons(50_000, noise=0.07, random_state=1)
+    assert adjusted_rand_score(truth, DensityClustering().fit_predict(X)) > 0.99
+
+
+def test_a_small_sample_in_four_dimensions():
+    X, species = load_iris(return_X_y=True)
+    assert adjusted_rand_score(species == 0, DensityClustering().fit_predict(X)) > 0.95
+
+
+@pytest.mark.parametrize("bandwidth", ["auto", 0.5])
+@pytest.mark.parametrize(
+    "rows",
+    [np.repeat(range(1800), 10), np.random.default_rng(0).integers(1800, size=5000)],
+    ids=["repeated", "resampled"],
+)
+def test_copies_of_rows_are_not_clusters(blobs, rows, bandwidth):
+    labels = DensityClustering(bandwidth=bandwidth).fit_predict(blobs[0][rows])
+    assert labels.max() == 2
+    assert adjusted_rand_score(blobs[1][rows], labels) > 0.95
+
+
+def test_rounding_and_heaps_are_not_copies(blobs):
+    X = blobs[0]
+    for rows in (X.round(), X.round(1), np.vstack([X, np.zeros((5000, 2))])):
+        assert copies(rows) == 1
+    assert copies(np.tile(X, (3, 1))) == 3
+
+
+def test_a_column_named_like_a_field_of_the_peaks(blobs):
+    model = DensityClustering().fit(pd.DataFrame(blobs[0], columns=["weight", "height"]))
+    top = model.subclusters(2).iloc[0]
+    assert top["height"] < 1
+    np.testing.assert_allclose(top[["weight", "height_at"]], [1, 12], atol=0.5)
 
 
 def test_blobs_in_a_row():
@@ -227,6 +264,16 @@ def test_a_deleted_store_is_not_read_as_zeros(blobs, make_large):
     fsspec.filesystem("memory").rm("fits", recursive=True)
     with pytest.raises(FileNotFoundError, match="was deleted"):
         model.predict(blobs[0])
+
+
+def test_a_lost_chunk_is_not_read_as_zeros(blobs, tmp_path):
+    weights = np.append(np.ones(1800), np.zeros(900))
+    X = da.from_array(np.vstack([blobs[0], np.full((900, 2), 99)]), (900, 2))
+    model = DensityClustering(store=tmp_path).fit(X, sample_weight=weights)
+    assert (model.labels_[1800:] == -1).all().compute()
+    next(tmp_path.glob("*/objects/c.0*")).unlink()
+    with pytest.raises(FileNotFoundError, match="is missing"):
+        model.labels_.compute()
 
 
 def test_many_columns_through_pca(blobs):

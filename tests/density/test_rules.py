@@ -62,6 +62,17 @@ def test_new_situations(cases):
     assert model.predict(new).tolist() == ["act", "act", "wait", "wait"]
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_score_counts_known_outcomes(cases, lazy):
+    X, y = cases
+    model, known, weights = ClusterRules().fit(X, y), y.notna(), np.arange(1800.0)
+    right = (model.predict(X) == y)[known]
+    given = (dd.from_pandas(X, 3), dd.from_pandas(y, 4)) if lazy else cases
+    assert model.score(*given) == pytest.approx(right.mean())
+    assert model.score(*given, weights) == pytest.approx(np.average(right, weights=weights[known]))
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+
+
 def test_a_fitted_clusterer_is_used_as_it_is(cases):
     X, y = cases
     clusterer = DensityClustering(bandwidth=0.6, threshold=0.002).fit(X)
