@@ -1,11 +1,14 @@
 """The one way kernels are compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import caching, dispatcher
 from numba.extending import register_jitable
+from numba.np.ufunc import ufuncbuilder
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -16,12 +19,56 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
+class _GivenFolder(caching.UserProvidedCacheLocator):
+    def ensure_cache_path(self) -> None:
+        """Numba's test that the folder is writable."""
+
+
+class _SourceFolder(caching.InTreeCacheLocator):
+    ensure_cache_path = _GivenFolder.ensure_cache_path
+
+
+class _Precompiled(caching.FunctionCache):
+    """What lies in NUMBA_CACHE_DIR, or else beside the source, be it writable or not."""
+
+    class _impl_class(caching.CompileResultCacheImpl):
+        _locator_classes = (_GivenFolder, _SourceFolder)
+
+
+class _Cache(caching.NullCache):
+    """Numba's cache skips any folder that it cannot write. This one reads there all the same."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._precompiled = self._writable = caching.NullCache()
+        with suppress(RuntimeError):  # numba's way to say that it found no folder
+            self._precompiled = _Precompiled(function)
+            self._writable = caching.FunctionCache(function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):  # another user's files may be unreadable
+            if found := self._precompiled.load_overload(signature, context):
+                return found
+        return self._writable.load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._writable.save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the machine code on disk where that is possible."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    compiled._cache = _Cache(function)  # where cache=True puts numba's own
+    return compiled
+
+
+@contextmanager
+def cached_like_kernels() -> Iterator[None]:
+    """For importing a library whose ``cache=True`` would raise on a read-only file system."""
+    dispatcher.FunctionCache = ufuncbuilder.FunctionCache = _Cache
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # numba's way to say that no cache folder is writable
-        return numba.njit(**_OPTIONS)(function)
+        yield
+    finally:
+        dispatcher.FunctionCache = ufuncbuilder.FunctionCache = caching.FunctionCache
 
 
 def inlined(function: Function) -> Function:

@@ -1,0 +1,98 @@
+"""``python -m evdist.precompile``: compile every kernel now, so that no fit has to wait for it.
+
+Each method runs on a few objects, which leaves its machine code in numba's cache.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+import evdist
+from evdist.compiled.jit import Array
+from evdist.neighbors import neighbor_graph
+
+__all__: list[str] = []
+
+
+def _read(masses: evdist.Masses) -> None:
+    masses.combine(masses.discount(0.5), normalize=False).is_consonant()
+    masses.decide(rule="pignistic")
+
+
+def _report(partition: evdist.CredalPartition) -> None:
+    partition.to_frame()
+    partition.summary()
+    partition.ambiguity()
+    partition.most_ambiguous()
+    _read(partition)
+
+
+def _cmeans(X: Array, y: Array) -> None:
+    _report(evdist.ECM(3, n_init=1, random_state=0).fit(X).partition_)
+
+
+def _density(X: Array, y: Array) -> None:
+    _report(evdist.DensityClustering().fit(X).partition_)
+
+
+def _evclus(X: Array, y: Array) -> None:
+    model = evdist.EVCLUS(3, n_init=1, max_iter=3, random_state=0)
+    model.fit(X).predict(X)
+    partners = np.random.default_rng(0).integers(len(X), size=(len(X), 10))
+    distances = np.linalg.norm(X[:, None] - X[partners], axis=2)
+    model.set_params(metric="precomputed").fit(distances, partners=partners)
+    model.predict_mass(distances, partners=partners)
+
+
+def _neighbors(X: Array, y: Array) -> None:
+    neighbor_graph(X, 5, cell_size=50, random_state=0).index.query(X, 5)
+
+
+def _eknn(X: Array, y: Array) -> None:
+    _report(evdist.EKNNClus(n_init=1, random_state=0).fit(X).partition_)
+    _read(evdist.EKNNClassifier(max_iter=3, random_state=0).fit(X, y).predict_mass(X))
+
+
+def _enn(X: Array, y: Array) -> None:
+    _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
+
+
+def _pynndescent(X: Array, y: Array) -> None:
+    for metric in ("euclidean", "manhattan"):
+        neighbor_graph(X, 5, metric=metric, algorithm="pynndescent", random_state=0)
+
+
+STEPS: dict[str, Callable[[Array, Array], None]] = {
+    "ECM and FCM": _cmeans,
+    "DensityClustering": _density,
+    "EVCLUS": _evclus,
+    "Neighbours": _neighbors,
+    "EKNNClus and EKNNClassifier": _eknn,
+    "ENNClassifier": _enn,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m evdist.precompile", description=__doc__)
+    parser.add_argument(
+        "--pynndescent",
+        action="store_true",
+        help="also compile what pynndescent can keep on disk, which takes minutes",
+    )
+    steps = STEPS | ({"pynndescent": _pynndescent} if parser.parse_args().pynndescent else {})
+    y = np.arange(300) % 3
+    X = 6 * np.eye(3, 2)[y] + np.random.default_rng(0).normal(size=(len(y), 2))
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    for name, step in steps.items():
+        start = time.perf_counter()
+        for dtype in (np.float32, np.float64):
+            step(X.astype(dtype), y)
+        print(f"{name}: ready in {time.perf_counter() - start:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
