@@ -11,7 +11,7 @@ import dask
 import numpy as np
 from pandas.api.types import is_bool_dtype
 
-from evdist.belief import combination, construction, decisions, measures
+from evdist.belief import combination, construction, decisions, display, measures
 from evdist.belief.frames import Subsets, brief, read_frame, set_text
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.intake import read_column
@@ -179,6 +179,9 @@ class Masses:
             line = ", ".join(texts[:5] + ["..."] * (len(texts) > 5))
             lines.append(f"  {line}" if len(line) < 100 else f"  {line[:95]}...")
         return "\n".join(lines + ["  ..."] * (not rows.lazy and len(self) > 5))
+
+    def _repr_html_(self) -> str:
+        return display.masses_html(type(self).__name__, self._rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_rows": self._rows}

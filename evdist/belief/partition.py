@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from evdist.belief import construction, decisions, measures, reports
+from evdist.belief import construction, decisions, display, measures, reports
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
 from evdist.belief.masses import Masses
 from evdist.belief.rows import MassBlock
@@ -59,6 +59,9 @@ class CredalPartition(Masses):
     def from_rough(cls, upper: Any, frame: Any = None) -> Self:
         """A rough partition, from what ``rough`` returns or its upper approximations."""
         return cls.consonant(upper.upper if isinstance(upper, Rough) else upper, frame)
+
+    def _repr_html_(self) -> str:
+        return display.partition_html(type(self).__name__, self._rows)
 
     def labels(self) -> Any:
         """The hard partition: the position of a most plausible cluster, of shape (n,).

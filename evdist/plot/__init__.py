@@ -1,0 +1,57 @@
+"""Plots on matplotlib. Each draws on ``ax``, or on a new figure, and returns the axes."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evdist.plot.evidence import ambiguity, masses
+    from evdist.plot.fits import bandwidth_search, convergence, nonspecificity, shepard
+    from evdist.plot.objects import approximations, partition
+    from evdist.plot.peaks import density, merge_tree
+    from evdist.plot.regions import decision_regions, mass_regions
+
+__all__ = [
+    "ambiguity",
+    "approximations",
+    "bandwidth_search",
+    "convergence",
+    "decision_regions",
+    "density",
+    "mass_regions",
+    "masses",
+    "merge_tree",
+    "nonspecificity",
+    "partition",
+    "shepard",
+]
+
+# Names are imported on first use: workers load plane, raster and relief, and need no matplotlib.
+_HOMES = {
+    "ambiguity": "evidence",
+    "approximations": "objects",
+    "bandwidth_search": "fits",
+    "convergence": "fits",
+    "decision_regions": "regions",
+    "density": "peaks",
+    "mass_regions": "regions",
+    "masses": "evidence",
+    "merge_tree": "peaks",
+    "nonspecificity": "fits",
+    "partition": "objects",
+    "shepard": "fits",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evdist.plot' has no attribute {name!r}")
+    if find_spec("matplotlib") is None:
+        raise ImportError(
+            "evdist.plot needs matplotlib, which is evdist's extra 'plot': pip install matplotlib"
+        )
+    return getattr(import_module(f"evdist.plot.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

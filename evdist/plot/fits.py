@@ -1,0 +1,145 @@
+"""Curves that judge a fit and its choices. They read no data."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from evdist.density import DensityClustering
+from evdist.eknn import EKNNClus
+from evdist.estimator import Estimator
+from evdist.evclus import EVCLUS
+from evdist.metrics import Sweep
+from evdist.plot import style
+
+
+def nonspecificity(sweep: Sweep, *, ax: Axes | None = None) -> Axes:
+    """Nonspecificity and stability against the number of clusters, with the suggested one marked.
+
+    Parameters
+    ----------
+    sweep : Sweep
+        What ``evdist.metrics.sweep_n_clusters`` returns.
+    ax : matplotlib Axes, optional
+    """
+    style.require(sweep, Sweep, "nonspecificity", "the result of metrics.sweep_n_clusters")
+    table = sweep.table
+    ax = style.axes_for(ax, "Number of clusters", "Nonspecificity")
+    ax.plot(table.index, table["nonspecificity"], "o-", color=style.BLUE)
+    second = _second_curve(ax, table.index, table["stability"], "Stability between seeds")
+    second.set_ylim(min(table["stability"].min(), 0), 1.05)
+    _mark(ax, sweep.suggested, f"suggested: {sweep.suggested}")
+    _count_along(ax.xaxis)
+    return ax
+
+
+def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The change at each iteration, ``convergence_``, beside ``tol``; for EVCLUS the stress too.
+
+    Parameters
+    ----------
+    model : a fitted ECM, FCM, EVCLUS, EKNNClus, EKNNClassifier or ENNClassifier
+    ax : matplotlib Axes, optional
+    """
+    style.require(model, Estimator, "convergence", "a fitted estimator of evdist")
+    changes = np.asarray(getattr(model, "convergence_", ()), float)
+    if not len(changes):
+        raise ValueError(f"This {type(model).__name__} has no iterations to draw.")
+    steps = np.arange(1, len(changes) + 1)
+    moves = isinstance(model, EKNNClus)
+    ax = style.axes_for(ax, "Iteration", "Objects that moved" if moves else "Change")
+    changes = np.where(np.isfinite(changes), changes, np.nan)
+    ax.plot(steps, changes, color=style.BLUE, marker="o" if len(steps) <= 40 else "", markersize=4)
+    tol = getattr(model, "tol", None)
+    levels = abs(changes[abs(changes) > 0])
+    if isinstance(tol, Real) and float(tol) > 0:
+        ax.axhline(float(tol), color=style.GREY, linestyle=":")
+        ax.text(0.02, float(tol), f"tol = {tol:g}", transform=ax.get_yaxis_transform(), va="bottom")
+        levels = np.append(levels, float(tol))
+    if (changes <= 0).any() or not len(levels):
+        # A last change of 0 is common, and has no place on a logarithmic axis.
+        least = 10 ** np.floor(np.log10(levels.min())) if len(levels) else 1
+        ax.set_yscale("symlog", linthresh=least, linscale=0.5)
+        ax.set_ylim(1.5 * np.nanmin(changes, initial=-least / 10), 2 * levels.max(initial=least))
+    else:
+        ax.set_yscale("log")
+    if isinstance(model, EVCLUS):
+        _second_curve(ax, steps, model.stress_history_, "Stress").set_ylim(bottom=0)
+    _count_along(ax.xaxis)
+    return ax
+
+
+def shepard(model: EVCLUS, *, ax: Axes | None = None) -> Axes:
+    """The conflict between two objects against their dissimilarity: a good fit is on the diagonal.
+
+    Parameters
+    ----------
+    model : a fitted EVCLUS
+    ax : matplotlib Axes, optional
+    """
+    style.require(model, EVCLUS, "shepard", "a fitted EVCLUS")
+    pairs = model.shepard_
+    ax = style.axes_for(ax, "Transformed dissimilarity δ", "Conflict κ")
+    area, opacity = (4, 0.25) if len(pairs) > 1000 else (16, 0.7)
+    ax.scatter(*pairs.T, s=area, color=style.BLUE, alpha=opacity, linewidths=0, rasterized=True)
+    [line] = ax.plot([0, 1], [0, 1], color=style.ink(), linewidth=1)
+    keys = [(style.marker(".", style.BLUE), f"{len(pairs):,} pairs, stress {model.stress_:.2g}")]
+    style.legend(ax, [*keys, (line, "perfect fit")], outside=False)
+    return ax
+
+
+def bandwidth_search(model: DensityClustering, *, ax: Axes | None = None) -> Axes:
+    """The clusters and the score at each bandwidth that was tried, with the chosen one marked.
+
+    Parameters
+    ----------
+    model : a DensityClustering fitted with ``bandwidth="auto"``
+        The columns' bandwidths widen together, and the axis shows one of them.
+    ax : matplotlib Axes, optional
+    """
+    style.require(model, DensityClustering, "bandwidth_search", "a fitted DensityClustering")
+    steps = model.search_
+    if steps is None:
+        raise ValueError("This model was given its bandwidth: only bandwidth='auto' searches.")
+    # The bandwidth of a column of rounded values stands still at first.
+    tried = steps.filter(like="bandwidth_")
+    column = int(tried.nunique().argmax())
+    widths = tried.iloc[:, column]
+    title = f"Bandwidth of {style.short(model._column_names()[column])}"
+    ax = style.axes_for(ax, title, "Clusters in the sample")
+    ax.semilogx(widths, steps["n_clusters"], "o-", color=style.BLUE, markersize=4)
+    ax.xaxis.set_major_formatter("{x:g}")
+    if steps["n_clusters"].max() > 50:
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
+    else:
+        ax.set_ylim(bottom=0)
+        _count_along(ax.yaxis)
+    _second_curve(ax, widths, steps["score"], "Score").set_ylim(bottom=0)
+    chosen = widths[steps["chosen"]].item()
+    _mark(ax, chosen, f"chosen: {chosen:.3g}")
+    return ax
+
+
+def _second_curve(ax: Axes, x: Any, y: Any, title: str) -> Axes:
+    """Draw against an axis on the right. Each axis's title takes the colour of its curve."""
+    twin: Any = ax.twinx()
+    twin.plot(x, y, "--", color=style.ORANGE, linewidth=1.2)
+    twin.set_ylabel(f"{title} (dashed)", color=style.ORANGE)
+    twin.grid(False)
+    ax.yaxis.label.set_color(style.BLUE)
+    return twin
+
+
+def _mark(ax: Axes, x: float, text: str) -> None:
+    ax.axvline(x, color=style.GREY, linestyle=":")
+    look = {"rotation": 90, "ha": "center", "va": "center", **style.halo(ax)}
+    ax.text(x, 0.5, text, transform=ax.get_xaxis_transform(), **look)
+
+
+def _count_along(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))

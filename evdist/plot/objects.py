@@ -1,0 +1,179 @@
+"""A credal partition's objects in a plane."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Polygon
+
+from evdist.belief.frames import Subsets
+from evdist.belief.partition import CredalPartition
+from evdist.belief.reports import AMBIGUOUS, OUTLIER, SURE
+from evdist.belief.rows import MassRows
+from evdist.blocks.core import join
+from evdist.compiled.jit import Array
+from evdist.plot import raster, style
+from evdist.plot.plane import Plane, read_plane
+
+MOST_MARKERS = 10_000
+PIXELS_AN_INCH, MOST_PIXELS = 60, 700
+
+
+def partition(
+    partition: CredalPartition, X: Any, *, limits: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Sure objects in their cluster's colour, ambiguous ones greyed, and outliers in black.
+
+    Above 10,000 objects, each pixel shows a random one of its objects, the more strongly the more
+    it holds.
+
+    Parameters
+    ----------
+    partition : CredalPartition
+    X : array or dataframe of shape (n, d)
+        Where to draw each object; any columns will do. More than two are projected on their first
+        two principal components.
+    limits : ((left, right), (bottom, top)), optional
+        The view. By default it leaves out only objects that lie very far from the rest.
+    ax : matplotlib Axes, optional
+    """
+    rows, plane = _read(partition, X, limits, "partition")
+    ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=1)
+    shares = [style.percent(share) for share in totals.sum(axis=0) / totals.sum()]
+    keys = [
+        (style.several_colors(), f"sure {shares[SURE]}"),
+        (
+            style.marker("D", tuple(style.greyed(style.GREY)), markersize=5),
+            f"ambiguous {shares[AMBIGUOUS]}",
+        ),
+        (style.marker("x", style.ink()), f"outliers {shares[OUTLIER]}"),
+    ]
+    keys += style.swatches(rows.frame, range(len(rows.frame)))
+    keys += [(Patch(color=style.GREY), "background")] * bool(totals[0, SURE])
+    style.legend(ax, keys + _hidden(n_hidden))
+    return ax
+
+
+def approximations(
+    partition: CredalPartition,
+    X: Any,
+    *,
+    clusters: Any = None,
+    limits: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The convex hulls of the objects surely in each cluster, and of those possibly in it.
+
+    These are the lower and upper approximations of ``partition.rough()``.
+
+    Parameters
+    ----------
+    partition, X, limits, ax
+        As in ``partition``.
+    clusters : a name or a collection of names, optional
+        The clusters to outline; by default the 12 largest.
+    """
+    rows, plane = _read(partition, X, limits, "approximations")
+    members = None if clusters is None else Subsets(rows.frame).members(clusters)
+    ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=0.45)
+    largest = np.argsort(-totals[1:].sum(axis=1), kind="stable")[: len(style.PALETTE)]
+    chosen = np.sort(largest) if members is None else np.array(members, np.intp)
+    for cluster, (lower, upper) in zip(
+        chosen, raster.hulls(rows, plane.points, chosen), strict=True
+    ):
+        look: dict[str, Any] = {"edgecolor": style.colors(cluster), "fill": False, "zorder": 2}
+        for corners, line, width in ((lower, "-", 1.8), (upper, "--", 1.2)):
+            if len(corners):
+                ax.add_artist(Polygon(corners, linestyle=line, linewidth=width, **look))
+    keys = [
+        (Line2D([], [], color=style.ink(), linewidth=1.8), "lower: surely in"),
+        (Line2D([], [], color=style.ink(), linewidth=1.2, linestyle="--"), "upper: possibly in"),
+    ]
+    style.legend(ax, keys + style.swatches(rows.frame, chosen) + _hidden(n_hidden))
+    return ax
+
+
+def _read(partition: Any, X: Any, limits: Any, function: str) -> tuple[MassRows, Plane]:
+    wanted = "a CredalPartition, such as model.partition_"
+    style.require(partition, CredalPartition, function, wanted)
+    plane = read_plane(X, limits)
+    rows = partition._rows.aligned(plane.points, "The partition")
+    # Points in memory go to the cluster block by block, not inside one large graph.
+    return rows, plane._replace(points=plane.points.upload()) if rows.lazy else plane
+
+
+def _hidden(count: int) -> list[style.Key]:
+    return [(Patch(visible=False), f"{count:,} out of view")] * bool(count)
+
+
+def _draw_objects(
+    ax: Axes | None, rows: MassRows, plane: Plane, strength: float
+) -> tuple[Axes, Array, int]:
+    """Also give the objects' counts by 1 + label and status, and how many are out of view."""
+    n_rows = plane.points.n_rows
+    if n_rows <= MOST_MARKERS:
+        points, codes = join(plane.points.map(_pair, raster.codes_of(rows)).gather())
+        totals = np.bincount(codes, minlength=3 * (len(rows.frame) + 1)).reshape(-1, 3)
+        seen = raster.in_view(points, plane.limits)
+        points, codes, n_seen = points[seen], codes[seen], int(seen.sum())
+        ax = style.axes_for(ax, *plane.titles)
+        _draw_markers(ax, points, codes, strength)
+    else:
+        counts, all_codes, totals = raster.rasterize(rows, plane.points, plane.limits, _shape(ax))
+        ax = style.axes_for(ax, *plane.titles)
+        _draw_pixels(ax, counts, all_codes, plane.limits, strength)
+        centers = (np.argwhere(counts) + 0.5) / counts.shape
+        points = plane.limits[:, 0] + centers[:, ::-1] * np.ptp(plane.limits, axis=1)
+        codes, n_seen = all_codes[counts > 0], int(counts.sum())
+    ax.set(xlim=plane.limits[0], ylim=plane.limits[1])
+    member = (codes % 3 != OUTLIER) & (codes >= 3)
+    groups = pd.DataFrame(points[member]).groupby(codes[member] // 3 - 1)
+    places = groups.median().loc[groups.size().sort_values(ascending=False, kind="stable").index]
+    style.write_names(ax, [rows.frame[k] for k in places.index], places.to_numpy())
+    return ax, totals, n_rows - n_seen
+
+
+def _pair(points: Array, codes: Array) -> tuple[Array, Array]:
+    return points, codes
+
+
+def _draw_markers(ax: Axes, points: Array, codes: Array, strength: float) -> None:
+    colors, statuses = _colors(codes), codes % 3
+    area = float(np.clip(400 / np.sqrt(len(points) + 1), 4, 36))
+    looks: dict[int, dict[str, Any]] = {
+        SURE: {"linewidths": 0, "s": area},
+        AMBIGUOUS: {"marker": "D", "linewidths": 0.3, "edgecolors": [style.GREY], "s": 0.7 * area},
+        OUTLIER: {"marker": "x", "linewidths": 0.8, "s": area},
+    }
+    for status, look in looks.items():
+        own = statuses == status
+        ax.scatter(*points[own].T, color=colors[own], alpha=strength, **look)
+
+
+def _colors(codes: Array) -> Array:
+    labels, statuses = np.divmod(codes - 3, 3)
+    colors = style.colors(labels)
+    colors[labels < 0] = style.GREY
+    colors[statuses == AMBIGUOUS] = style.greyed(colors[statuses == AMBIGUOUS])
+    colors[statuses == OUTLIER] = style.ink()
+    return colors
+
+
+def _shape(ax: Axes | None) -> tuple[int, int]:
+    inches = np.array([4.5, 4.2]) if ax is None else ax.bbox.size / ax.figure.dpi
+    width, height = np.clip(inches * PIXELS_AN_INCH, 50, MOST_PIXELS)
+    return int(height), int(width)
+
+
+def _draw_pixels(ax: Axes, counts: Array, codes: Array, limits: Array, strength: float) -> None:
+    image = _colors(codes)
+    fullness = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 2))
+    # A faint outlier would pass for grey.
+    image[..., 3] = (
+        strength * (counts > 0) * np.where(codes % 3 == OUTLIER, 1, 0.6 + 0.4 * fullness)
+    )
+    ax.imshow(image, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto")

@@ -1,0 +1,132 @@
+"""What all plots share: colours, axes, legends, and users' names as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba, to_rgba_array
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.compiled.jit import Array
+
+# From the palettes of Okabe and Ito and of Paul Tol, which are made for colour-blind readers.
+PALETTE = to_rgba_array(
+    [
+        *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
+        *("#332288", "#ddcc77", "#882255", "#117733", "#aa4499", "#999933"),
+    ]
+)
+BLUE, ORANGE = "#0072b2", "#d55e00"
+# Several clusters, and no information at all.
+GREY, PALE = to_rgba("#8c8c8c"), to_rgba("#d4d4d4")
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+LONGEST_NAME, MOST_NAMES = 28, 30
+
+Key = tuple[Any, str]
+
+
+def colors(positions: Any) -> Array:
+    """The RGBA colour of the clusters or classes at these positions; pale for −1."""
+    positions = np.asarray(positions, np.intp)
+    return np.where(positions[..., None] < 0, PALE, PALETTE[positions % len(PALETTE)])
+
+
+def greyed(color: Any) -> Array:
+    """Mostly grey, with a hint of the colour."""
+    return 0.2 * np.asarray(color) + 0.8 * np.array(to_rgba("#c4c4c4"))
+
+
+def ink() -> Any:
+    """The colour of text, which also marks the empty set: black, or white in a dark style."""
+    return to_rgba(mpl.rcParams["text.color"])
+
+
+def axes_for(ax: Axes | None, x_title: str, y_title: str) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt  # chooses a backend, which a user's own axes do not need
+
+        ax = plt.subplots(layout="constrained")[1]
+    ax.set_xlabel(x_title, **PLAIN)
+    ax.set_ylabel(y_title, **PLAIN)
+    return ax
+
+
+def short(name: Any) -> str:
+    text = str(name)
+    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 1] + "…"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share == 0 or share >= 0.0005 else "<0.1%"
+
+
+def marker(shape: str, color: Any, **options: Any) -> Line2D:
+    return Line2D([], [], linestyle="", marker=shape, color=color, **options)
+
+
+def several_colors() -> Line2D:
+    """The legend's mark for "in its own colour"."""
+    halves = {"markerfacecoloralt": tuple(PALETTE[1]), "fillstyle": "left", "markeredgewidth": 0}
+    return marker("o", tuple(PALETTE[0]), markersize=8, **halves)
+
+
+def swatches(frame: Sequence[Any], positions: Iterable[int]) -> list[Key]:
+    """A legend's entry for each of these clusters or classes, unless colours repeat among them."""
+    shown = [int(position) for position in positions]
+    if len({position % len(PALETTE) for position in shown}) < len(shown):
+        return []
+    return [(Patch(color=tuple(colors(k))), short(frame[k])) for k in shown]
+
+
+def legend(ax: Axes, keys: Sequence[Key], *, outside: bool = True) -> None:
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    handles, texts = zip(*keys, strict=True)
+    # Texts are set afterwards, since matplotlib leaves out those that start with "_".
+    drawn = ax.legend(handles, ["-"] * len(keys), fontsize="small", **(place if outside else {}))
+    for entry, text in zip(drawn.get_texts(), texts, strict=True):
+        entry.set(text=text, **PLAIN)
+
+
+def colorbar(ax: Axes, scale: Any, title: str) -> None:
+    """A colour bar where a legend would be, so that it lines up with the legends of other axes."""
+    ax.figure.colorbar(scale, cax=ax.inset_axes((1.03, 0, 0.04, 1))).set_label(title, **PLAIN)
+
+
+def halo(ax: Axes) -> dict[str, Any]:
+    """Text properties that keep it readable over a picture."""
+    return {"path_effects": [withStroke(linewidth=2.5, foreground=ax.get_facecolor())], **PLAIN}
+
+
+def write_names(ax: Axes, names: Sequence[Any], places: Array) -> None:
+    """Write names at their places, but for any that would cover an earlier one or be off view."""
+    look = {"weight": "bold"} if len(names) <= len(PALETTE) else {"fontsize": "x-small"}
+    inches = (
+        np.diff(ax.get_position().get_points(), axis=0)[0] * ax.figure.bbox.size / ax.figure.dpi
+    )
+    taken: list[tuple[Array, Array]] = []
+    for name, place in zip(map(short, names), places, strict=True):
+        share = ax.transLimits.transform(place)
+        at, half = share * inches, np.array([0.055 * len(name) + 0.03, 0.08])
+        free = all((abs(at - other) > half + size).any() for other, size in taken)
+        if free and (abs(share - 0.5) <= 0.5).all():
+            taken.append((at, half))
+            ax.text(place[0], place[1], name, look, ha="center", va="center", **halo(ax))
+        if len(taken) == MOST_NAMES:
+            break
+
+
+def require(value: Any, kind: type, function: str, wanted: str) -> None:
+    """Refuse anything but an instance of ``kind``, which must be fitted if it is an estimator."""
+    if not isinstance(value, kind):
+        hint = " Pass its last step, pipeline[-1]." if isinstance(value, Pipeline) else ""
+        raise TypeError(f"plot.{function} takes {wanted}; got {type(value).__name__}.{hint}")
+    if hasattr(value, "fit"):
+        check_is_fitted(value)
