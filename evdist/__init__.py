@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evdist import density, metrics, neighbors
+    from evdist import density, metrics, neighbors, plot
     from evdist.belief.masses import Masses
     from evdist.belief.partition import CredalPartition
     from evdist.cmeans import ECM, FCM
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evdist.eknn import EKNNClassifier, EKNNClus
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
+    from evdist.standardized import Standardized
     from evdist.storage import load, save
 
 __version__ = "0.1.0"
@@ -26,10 +27,12 @@ __all__ = [
     "EKNNClus",
     "ENNClassifier",
     "Masses",
+    "Standardized",
     "density",
     "load",
     "metrics",
     "neighbors",
+    "plot",
     "save",
 ]
 
@@ -44,6 +47,7 @@ _HOMES = {
     "EVCLUS": "evclus",
     "FCM": "cmeans",
     "Masses": "belief.masses",
+    "Standardized": "standardized",
     "load": "storage",
     "save": "storage",
 }

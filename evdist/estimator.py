@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -23,9 +25,13 @@ from evdist.belief.frames import brief, read_frame
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.cleanup import freed_on_failure
 from evdist.blocks.core import Blocks
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table, read_column, read_table, read_weights
+from evdist.blocks.iteration import Journal
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.sampling import make_seed
 from evdist.compiled.jit import Array
 
 # Pieces of scikit-learn's ``_parameter_constraints``.
@@ -38,7 +44,7 @@ VERBOSE = ["verbose", AUTO]
 
 
 class Estimator(BaseEstimator, ABC):
-    """A fit sets its attributes only once it has succeeded, so a failed one loses nothing.
+    """A fit works and sets its attributes within ``_fitting``, so a failed one loses nothing.
 
     What ``__getstate__`` returns is what ``evdist.save`` stores.
     """
@@ -47,12 +53,34 @@ class Estimator(BaseEstimator, ABC):
     #: Fitted attributes with a value for each object, which a pickled or saved model leaves out.
     _per_object: ClassVar[tuple[str, ...]] = ()
 
+    verbose: Verbosity
+
     @abstractmethod
     def predict_mass(self, X: Any) -> Masses: ...
 
-    def _read_training(self, X: Any) -> Table:
-        """Check the parameters, and take a table with known lengths and at least one row."""
+    @contextmanager
+    def _fitting(self, checkpoint: Any = None) -> Iterator[Journal]:
+        """Around a fit: check the parameters, open its journal, and undo it if it fails."""
         self._validate_params()
+        seed = make_seed(getattr(self, "random_state", 0))
+        before = dict(vars(self))
+        try:
+            with freed_on_failure(), Progress(type(self).__name__, self.verbose) as progress:
+                if checkpoint is None:
+                    yield Journal(seed, progress)
+                else:
+                    from evdist.storage.checkpoints import Checkpoint  # zarr is slow to import
+
+                    yield Checkpoint(checkpoint, self, seed, progress)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _remember_changes(self, changes: list[float]) -> None:
+        self.n_iter_, self.convergence_ = len(changes), np.array(changes, float)
+
+    def _read_training(self, X: Any) -> Table:
+        """Take a table with known lengths and at least one row."""
         table = read_table(X).measured()
         if not table.values.n_rows:
             raise ValueError(f"X has no rows: found 0 sample(s) of {table.n_columns} columns.")

@@ -1,13 +1,13 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from hypothesis import HealthCheck, settings
+
+from tests.helpers import Cluster
 
 settings.register_profile(
     "seeded",
@@ -44,20 +44,9 @@ def shared():
 @pytest.fixture(scope="session")
 def scheduler_address(tmp_path_factory):
     """A scheduler with two workers that were started apart, in a folder of their own."""
-    with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0", host="127.0.0.1") as cluster:
-        command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
-        command += ["--nthreads=2", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
-        folder = tmp_path_factory.mktemp("workers")
-        workers = [
-            subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) for _ in range(2)
-        ]
-        try:
-            cluster.wait_for_workers(2, timeout=120)
-            yield cluster.scheduler_address
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
+    with Cluster(tmp_path_factory.mktemp("workers")) as cluster:
+        cluster.add_workers(2)
+        yield cluster.scheduler_address
 
 
 @pytest.fixture

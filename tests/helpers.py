@@ -1,7 +1,11 @@
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 from itertools import pairwise
 
 import dask
+from distributed import LocalCluster
 from hypothesis import strategies as st
 
 
@@ -20,3 +24,32 @@ def nothing_computed():
 
     with dask.config.set(scheduler=refuse):
         yield
+
+
+class Cluster(LocalCluster):
+    """A scheduler in this process, for workers that are started apart, in another folder."""
+
+    def __init__(self, folder):
+        super().__init__(n_workers=0, dashboard_address="127.0.0.1:0", host="127.0.0.1")
+        self.folder, self.children = folder, []
+
+    def add_workers(self, count, **environment):
+        command = [sys.executable, "-m", "dask", "worker", self.scheduler_address]
+        command += ["--nthreads=2", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
+        options = {
+            "cwd": self.folder,
+            "env": os.environ | environment,
+            "stderr": subprocess.DEVNULL,
+        }
+        self.children += [subprocess.Popen(command, **options) for _ in range(count)]
+        self.wait_for_workers(len(self.children), timeout=120)
+
+    def kill_oldest(self):
+        child = self.children.pop(0)
+        child.kill()
+        child.wait()
+
+    def __exit__(self, *error):
+        while self.children:
+            self.kill_oldest()
+        return super().__exit__(*error)

@@ -105,7 +105,7 @@ class Family:
         return self if self.find(members) >= 0 else self.of([*self.sets, members], self.n_elements)
 
     @property
-    def arrays(self) -> tuple[Any, ...]:
+    def arrays(self) -> tuple[Array, Array, int]:
         """Starts, members and the number of elements, as kernels take them."""
         return frozen(self.starts, np.int64), frozen(self.members, np.int64), self.n_elements
 

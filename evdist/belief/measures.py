@@ -36,7 +36,8 @@ class Leader:
         return self.with_runner_up(block)[:2]
 
     def with_runner_up(self, block: MassBlock) -> tuple[Array, Array, Array]:
-        return kernels.leaders(*block.arrays, *self.family.arrays, frozen(self._weights))
+        mass, sets = block.arrays
+        return kernels.leaders(mass, sets, *self.family.arrays, frozen(self._weights))
 
 
 def mass_of(rows: MassRows, members: tuple[int, ...]) -> Any:

@@ -20,7 +20,10 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from numpy.typing import DTypeLike
 
+from evdist import __version__
+from evdist.blocks.cleanup import made
 from evdist.blocks.scheduling import Graph, active_client, run, run_alone
+from evdist.blocks.workers import if_version_is
 
 # In-memory data is cut into views of this size: enough of them to share among threads, and each
 # below the 10 MB at which distributed warns about a large graph.
@@ -267,6 +270,7 @@ class Blocks:
         for number, task in enumerate(self.tasks):
             [block] = replace(self, tasks=(task,)).gather()
             graph[name, number] = client.submit(_itself, block, key=(name, number))
+            made(graph[name, number])
         return replace(self._referring_to(graph), uploaded=True)
 
     def persist(self) -> Blocks:
@@ -276,6 +280,7 @@ class Blocks:
             return replace(self.in_memory(), lazy=self.lazy)
         graph, keys = self.as_graph("persist")
         futures = client.get(graph, keys, sync=False)
+        made(*futures)
         return self._referring_to(dict(zip(keys, futures, strict=True)))
 
     def in_memory(self) -> Blocks:
@@ -312,7 +317,8 @@ class Blocks:
         """A graph with a new key for each block, and those keys."""
         name = _name(action)
         keys = [(name, number, *suffix) for number in range(len(self.tasks))]
-        own = {key: Task(key, _itself, task) for key, task in zip(keys, self.tasks, strict=True)}
+        checked = partial(if_version_is, __version__)
+        own = {key: Task(key, checked, task) for key, task in zip(keys, self.tasks, strict=True)}
         return cull({**self.graph, **own}, keys)[0], keys
 
     def _pinned(self, action: str) -> Blocks:

@@ -16,10 +16,13 @@ import numpy as np
 import pandas as pd
 import zarr
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
 from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.scheduling import active_client
+from evdist.blocks.workers import require_visible
 from evdist.compiled.jit import Array
 
 
@@ -57,6 +60,17 @@ class Folder:
         if self.is_local:
             return LocalStore(self.path)  # which, unlike fsspec, replaces a file atomically
         return FsspecStore.from_mapper(self.filesystem.get_mapper(self.path))
+
+    def require_shared(self, *, workers: bool = True) -> None:
+        """Raise unless the folder can be written, and the ``workers``, if any, see what is."""
+        probe = self / f"data-{uuid.uuid4().hex}"
+        client = active_client() if workers else None
+        zarr.create_group(probe.store(), zarr_format=3)
+        try:
+            if client and isinstance(self.filesystem, LocalFileSystem | MemoryFileSystem):
+                require_visible(client, self.filesystem, f"{probe.path}/zarr.json", str(self))
+        finally:
+            probe.remove()
 
     def remove(self) -> None:
         if self.filesystem.exists(self.path):

@@ -21,7 +21,7 @@ def make_seed(random_state: Any) -> int:
 
 
 @inlined
-def _mix(value: Any) -> Any:
+def mix(value: Any) -> Any:
     """The SplitMix64 finaliser."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -31,8 +31,8 @@ def _mix(value: Any) -> Any:
 @inlined
 def uniform_at(seed: int, counter: int) -> float:
     """The number in [0, 1) that a seed gives to a counter, for use inside kernels."""
-    state = _mix(np.uint64(seed)) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
-    return np.int64(_mix(state) >> np.uint64(11)) * 2.0**-53
+    state = mix(np.uint64(seed)) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64(mix(state) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel

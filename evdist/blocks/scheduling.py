@@ -11,6 +11,8 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
+from evdist.blocks.workers import require_evdist
+
 Graph = Mapping[Any, Any]
 
 
@@ -20,13 +22,18 @@ def active_client() -> distributed.Client | None:
         distributed.get_worker()
     except ValueError:
         owner = getattr(get_scheduler(), "__self__", None)
-        return owner if isinstance(owner, distributed.Client) else None
+        if isinstance(owner, distributed.Client):
+            require_evdist(owner)
+            return owner
     return None
 
 
 def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     """Compute keys, on this process's threads if ``here`` and otherwise as Dask is set up."""
-    get = dask.threaded.get if here else get_scheduler() or dask.threaded.get
+    if here:
+        return list(dask.threaded.get(dict(graph), keys))
+    client = active_client()
+    get = client.get if client else get_scheduler() or dask.threaded.get
     return list(get(dict(graph), keys))
 
 

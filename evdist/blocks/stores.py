@@ -7,6 +7,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import zarr
 from dask.task_spec import DataNode, Task
 
+from evdist.blocks.cleanup import made
 from evdist.blocks.core import Blocks
 from evdist.blocks.folder import Folder
 from evdist.blocks.scheduling import active_client
@@ -25,11 +27,13 @@ Region = tuple[slice, ...]
 class Store:
     """A zarr group that one fit made, so that nothing else can be overwritten through it.
 
-    A temporary one is deleted with this object, to which every task that reads it refers.
+    It is deleted if the fit fails. A temporary one is also deleted with this object, to which every
+    task that reads it refers.
     """
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.url = folder, str(folder)
+        made(self)
 
     @classmethod
     def under(cls, parent: Any, prefix: str) -> Store:
@@ -43,6 +47,10 @@ class Store:
         store = cls(Folder.at(tempfile.mkdtemp(prefix="evdist-")))
         weakref.finalize(store, shutil.rmtree, store.url, ignore_errors=True)
         return store
+
+    def release(self) -> None:
+        with suppress(OSError):  # the error that ended the fit is the one to show
+            self.folder.remove()
 
     def open(self, name: str, *, writable: bool = False) -> Any:
         """Tasks open an array anew, which shows whether their machine sees the store."""
@@ -80,7 +88,10 @@ def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, li
 
     Without a store, the arrays stay on the cluster that made them, or else in a temporary store.
     """
-    if store is None and (results.lazy or results.uploaded) and active_client() is not None:
+    remote = (results.lazy or results.uploaded) and active_client() is not None
+    if remote and store is not None:
+        store.folder.require_shared()
+    elif remote:
         kept = results.persist()
         return replace(kept.field(0, width=results.width), lazy=True), kept.field(1).gather()
     store = store or Store.temporary()
@@ -91,7 +102,9 @@ def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, li
     array.attrs["complete"] = True
     read = partial(_read, store, shelf.name, shelf.row_shape)
     tasks = tuple(Task(None, read, region) for region in regions.tasks)
-    return Blocks(tasks, {}, results.known_lengths, results.width, lazy=True), notes
+    return Blocks(
+        tasks, {}, results.known_lengths, results.width, lazy=results.lazy or remote
+    ), notes
 
 
 def _write(store: Store, name: str, result: tuple[Array, Any], region: Region) -> Any:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.blocks.core import Blocks
-from evdist.blocks.iteration import Outcome, iterate
-from evdist.blocks.progress import Progress
+from evdist.blocks.core import Blocks, add
+from evdist.blocks.iteration import Journal, Outcome, iterate
 from evdist.cmeans.kernels import Operands
 from evdist.cmeans.model import Model, Space, Sums, block_sums
 from evdist.cmeans.sample import Objects
@@ -43,7 +42,7 @@ class State(NamedTuple):
 
 
 def refine(
-    data: Data, model: Model, guide: Objects | None, max_iter: int, tol: float, progress: Progress
+    data: Data, model: Model, guide: Objects | None, max_iter: int, tol: float, journal: Journal
 ) -> tuple[Model, float, Outcome[State]]:
     """Iterate to convergence. Return the model and its criterion, for weights that sum to 1.
 
@@ -67,7 +66,7 @@ def refine(
         return State(following.centers, state.centers, sums.criterion, update.centers), change
 
     start = State(model.centers, model.centers, np.inf, model.centers)
-    outcome = iterate(step, start, max_iter=max_iter, tol=tol, progress=progress)
+    outcome = iterate(step, start, max_iter=max_iter, tol=tol, journal=journal)
     if outcome.converged:
         return model.but(centers=outcome.state.last), outcome.state.criterion, outcome
     model = model.but(centers=outcome.state.update)
@@ -82,10 +81,10 @@ def _leap(
     The error of the corrected sums shrinks with the distance from that pass's prototypes, so the
     fixed point is that of all the objects, and is reached in a few passes, not dozens.
     """
-    missed = list(map(np.subtract, sums, guide.sums(passed)))
+    missed = add([sums, tuple(-np.asarray(part) for part in guide.sums(passed))])
 
     def step(model: Model) -> tuple[Model, float]:
-        found = Sums(*map(np.add, guide.sums(model), missed))
+        found = Sums(*add([guide.sums(model), missed]))
         following = model.updated(found._replace(totals=np.maximum(found.totals, sums.totals / 4)))
         return following, following.distance_to(model)
 

@@ -17,8 +17,8 @@ from evdist.belief.frames import read_frame
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassRows
 from evdist.blocks.intake import Table, read_table, read_weights
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import draw_sample, make_seed
+from evdist.blocks.progress import Verbosity
+from evdist.blocks.sampling import draw_sample
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.cmeans import diagnosis
 from evdist.cmeans.driver import Data, refine
@@ -53,9 +53,10 @@ class _CMeans(Clusterer):
     max_iter: int
     tol: float
     random_state: Any
-    verbose: Verbosity
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None
+    ) -> Self:
         """Find the prototypes.
 
         Parameters
@@ -65,15 +66,17 @@ class _CMeans(Clusterer):
         y : None
             Present for scikit-learn's pipelines.
         sample_weight : array or series of shape (n,), optional
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        self._validate_params()
-        settings = self._settings()
-        with Progress(type(self).__name__, self.verbose) as progress:
-            progress.show("sampling")
+        with self._fitting(checkpoint) as journal:
+            settings = self._settings(journal.seed)
+            journal.progress.show("sampling")
             table = self._read_training(X)
             weights = read_weights(sample_weight, table.values)
             n_rows, c = table.values.n_rows, self.n_clusters
             self._check_sizes(table, settings)
+            journal.bind(X=table.values, sample_weight=weights)
             size = max(
                 min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns), SAMPLE_ROWS_A_CLUSTER * c
             )
@@ -87,7 +90,8 @@ class _CMeans(Clusterer):
                 else (settings.init - space.origin) / space.scale,
                 delta=settings.delta and settings.delta / space.scale,
             )
-            model = search(sample, settings, progress)
+            start = partial(search, sample, settings, journal.progress)
+            model = Model(**(journal / "start").once(lambda: vars(start())))
 
             total = n_rows if weights is None else weights.reduce(np.sum)
             data = Data(
@@ -96,13 +100,13 @@ class _CMeans(Clusterer):
             # Given prototypes are followed by the textbook's iterations, and nothing else.
             guide = sample if settings.init is None and n_rows > 2 * size else None
             model, criterion, outcome = refine(
-                data, model, guide, self.max_iter, self.tol, progress
+                data, model, guide, self.max_iter, self.tol, journal / "passes"
             )
 
-            progress.show("labelling", 1.0)
+            journal.progress.show("labelling", 1.0)
             self._remember_model(model, space)
             self.criterion_ = float(criterion) * float(total) * space.scale * space.scale
-            self.n_iter_ = outcome.n_iter
+            self._remember_changes(outcome.changes)
             self._remember_columns(table)
             self._remember_partition(self._partition(table))
         self._warn(model, sample, table)
@@ -121,7 +125,7 @@ class _CMeans(Clusterer):
         """The settings in which the two methods differ."""
         raise NotImplementedError
 
-    def _settings(self) -> Settings:
+    def _settings(self, seed: int) -> Settings:
         refuse_if_huge(32 * self.n_clusters**2, "The equations of the prototypes", "Use fewer.")
         init = None if isinstance(self.init, str) else _read_init(self.init)
         if init is not None and self.n_init not in ("auto", 1):
@@ -132,7 +136,7 @@ class _CMeans(Clusterer):
             n_init=RESTARTS if self.n_init == "auto" else self.n_init,
             max_iter=self.max_iter,
             tol=self.tol,
-            seed=make_seed(self.random_state),
+            seed=seed,
             **self._options(),
         )
 
@@ -249,6 +253,8 @@ class ECM(_CMeans):
         J, at the returned prototypes.
     beta_, delta_ : float
     n_iter_ : int
+    convergence_ : array of shape (n_iter_,)
+        The longest move of a prototype at each pass, in the units of ``tol``.
 
     Examples
     --------

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassRows
 from evdist.blocks.core import Blocks
+from evdist.blocks.folder import Folder
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table, read_weights
 from evdist.blocks.progress import Progress, Verbosity
@@ -116,17 +117,17 @@ class DensityClustering(Clusterer):
 
         ``sample_weight`` is the probability that each object is of the kind studied.
         """
-        table = self._read_training(X)
-        if table.n_columns > MOST_AXES:
-            raise ValueError(
-                f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
-                f"{table.n_columns} columns. Select some, or reduce them first: make_pipeline("
-                "dask_ml.decomposition.PCA(n_components=2), DensityClustering())."
-            )
-        with Progress("DensityClustering", self.verbose) as progress:
-            fitted = self._copy()
-            fitted._fit(table, sample_weight, progress)
-        self.__dict__ = fitted.__dict__
+        with self._fitting() as journal:
+            table = self._read_training(X)
+            if table.n_columns > MOST_AXES:
+                raise ValueError(
+                    f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
+                    f"{table.n_columns} columns. Select some, or reduce them first: make_pipeline("
+                    "dask_ml.decomposition.PCA(n_components=2), DensityClustering())."
+                )
+            if self.store is not None:
+                Folder.at(self.store).require_shared(workers=table.values.lazy)
+            self._fit(table, sample_weight, journal.progress)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -211,7 +212,7 @@ class DensityClustering(Clusterer):
         if bandwidth is None:
             bandwidth = self._search(table, sample, window, shape, progress)
         progress.show("density")
-        weights = values.map(_ones, width=1) if weights is None else weights
+        weights = values.positions().map(_ones, width=1) if weights is None else weights
         extent = smoothing.measure(values, weights, window.reach * bandwidth)
         self._axes = smoothing.lay_out(extent, bandwidth, window, shape, self.search_ is not None)
         grid, self._gradient, store = smoothing.estimate_density(

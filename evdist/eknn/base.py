@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.gather import Kept
 from evdist.blocks.intake import Table
-from evdist.blocks.progress import Progress
+from evdist.blocks.iteration import Journal
 from evdist.estimator import Estimator
 from evdist.neighbors.graph import NeighborGraph, from_dissimilarities
 from evdist.neighbors.index import NeighborIndex, build_graph
@@ -43,7 +44,6 @@ class NeighborEstimator(Estimator):
             self._refuse_sparse_graph(X)
             table = self._read_training(X)
             return table, table.values
-        self._validate_params()
         if not X._among_themselves:
             raise ValueError(
                 "fit takes the graph of the objects among themselves, from neighbor_graph(X) or "
@@ -56,13 +56,16 @@ class NeighborEstimator(Estimator):
         return X, X._as_given(X._ids)
 
     def _own_graph(
-        self, objects: Table | NeighborGraph, n_neighbors: int, seed: int, progress: Progress
+        self, objects: Table | NeighborGraph, n_neighbors: int, journal: Journal
     ) -> NeighborGraph:
         if isinstance(objects, NeighborGraph):
             return objects._nearest(n_neighbors)
+        build = partial(
+            build_graph, objects, n_neighbors, self.metric, seed_of(journal), journal.progress
+        )
         if self.metric == "precomputed":
-            return from_dissimilarities(objects, n_neighbors, own=True)
-        return build_graph(objects, n_neighbors, self.metric, seed, progress)
+            build = partial(from_dissimilarities, objects, n_neighbors, own=True)
+        return (journal / "graph").once(build)._indexed_like(objects)
 
     def _remember_objects(
         self, objects: Table | NeighborGraph, index: NeighborIndex | None, n_rows: int
@@ -103,6 +106,17 @@ class NeighborEstimator(Estimator):
                 "X is a sparse graph, and toarray() would put its absent pairs at distance 0. "
                 "Pass NeighborGraph(indices, distances) instead."
             )
+
+
+def seed_of(journal: Journal) -> int:
+    return journal.seed % 2**32  # which the neighbour search takes as a random_state
+
+
+def contents(objects: Table | NeighborGraph) -> dict[str, Blocks]:
+    """What a checkpoint knows the objects by."""
+    if isinstance(objects, Table):
+        return {"X": objects.values}
+    return {"X": objects._ids, "distances": objects._distances}
 
 
 def working_blocks(graph: NeighborGraph) -> tuple[Blocks, Blocks]:

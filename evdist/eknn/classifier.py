@@ -13,10 +13,9 @@ from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks
 from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
 from evdist.blocks.intake import Table
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import make_seed
+from evdist.blocks.progress import Verbosity
 from evdist.compiled.jit import Array
-from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
+from evdist.eknn.base import METRIC, NeighborEstimator, contents, seed_of, working_blocks
 from evdist.eknn.learning import learn_gamma, tabulate
 from evdist.estimator import COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
 from evdist.neighbors.graph import require_enough
@@ -56,6 +55,8 @@ class EKNNClassifier(Classifier, NeighborEstimator):
     loss_ : float
         The mean leave-one-out squared error, or NaN if gamma was given.
     n_iter_ : int
+    convergence_ : array of shape (n_iter_,)
+        What ``tol`` was compared with after each step.
 
     Examples
     --------
@@ -103,7 +104,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:
         """Index the training objects, and learn gamma.
 
         Parameters
@@ -111,19 +112,25 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         X : array or dataframe of shape (n, d), or NeighborGraph
         y : array of shape (n,), or Masses
             Labels of any type. ``Masses`` may be soft, set-valued or vacuous.
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        objects, rows = self._read_objects(X)
-        n_neighbors, seed = int(self.n_neighbors), make_seed(self.random_state) % 2**32
-        require_enough(n_neighbors, rows.n_rows, own=True)
-        labels, classes = self._read_labels(y, rows)
-        gamma, loss, n_iter = self._given_gamma(len(classes)), np.nan, 0
-        with Progress("EKNNClassifier", self.verbose) as progress:
+        with self._fitting(checkpoint) as journal:
+            n_neighbors = int(self.n_neighbors)
+            objects, rows = self._read_objects(X)
+            require_enough(n_neighbors, rows.n_rows, own=True)
+            labels, classes = self._read_labels(y, rows)
+            gamma, loss, changes = self._given_gamma(len(classes)), np.nan, []
+            journal.bind(**contents(objects), y=labels)
             evidence, table = tabulate(labels)
             index: NeighborIndex | None
             if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
-                index = NeighborIndex(objects, n_neighbors, metric=self.metric, random_state=seed)
+                options: dict[str, Any] = {"metric": self.metric, "random_state": seed_of(journal)}
+                index = (journal / "index").once(
+                    partial(NeighborIndex, objects, n_neighbors, **options)
+                )
             else:
-                graph = self._own_graph(objects, n_neighbors, seed, progress)
+                graph = self._own_graph(objects, n_neighbors, journal)
                 index = graph.index
             if gamma is None:
                 outcome = learn_gamma(
@@ -134,16 +141,17 @@ class EKNNClassifier(Classifier, NeighborEstimator):
                     share=1 / len(classes) if self.output == "pignistic" else 1.0,
                     max_iter=self.max_iter,
                     tol=self.tol,
-                    progress=progress,
+                    journal=journal / "gamma",
                 )
                 outcome.warn_unless_converged("EKNNClassifier")
-                search, n_iter = outcome.state, outcome.n_iter
+                search, changes = outcome.state, outcome.changes
                 gamma, loss = np.exp(search.point), search.loss
 
-        self._table, self._evidence = Kept.of(table), evidence
-        self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
-        self._remember_objects(objects, index, rows.n_rows)
-        self.classes_, self.gamma_, self.loss_, self.n_iter_ = classes, gamma, loss, n_iter
+            self._table, self._evidence = Kept.of(table), evidence
+            self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
+            self._remember_objects(objects, index, rows.n_rows)
+            self._remember_changes(changes)
+            self.classes_, self.gamma_, self.loss_ = classes, gamma, loss
         return self
 
     def _given_gamma(self, n_classes: int) -> Array | None:

@@ -18,11 +18,11 @@ from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks
 from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
 from evdist.blocks.intake import Table, read_column
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import make_seed
+from evdist.blocks.iteration import Journal
+from evdist.blocks.progress import Verbosity
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array
-from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
+from evdist.eknn.base import METRIC, NeighborEstimator, contents, seed_of, working_blocks
 from evdist.eknn.evidence import pooled
 from evdist.eknn.sweeps import Network, Solution
 from evdist.eknn.valleys import joined
@@ -74,6 +74,8 @@ class EKNNClus(Clusterer, NeighborEstimator):
     criterion_ : float
         Half the total weight of the neighbours that share their object's label.
     n_neighbors_, n_iter_ : int
+    convergence_ : array of shape (n_iter_,)
+        The number of objects that moved in each sweep of the run that was kept.
 
     Examples
     --------
@@ -121,23 +123,33 @@ class EKNNClus(Clusterer, NeighborEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster X: an array or dataframe of shape (n, d), or a ``NeighborGraph``."""
-        objects, rows = self._read_objects(X)
-        n_rows, seed = rows.n_rows, make_seed(self.random_state) % 2**32
-        start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
-        n_neighbors, coarse = self._strategy(objects, n_rows)
-        with Progress("EKNNClus", self.verbose) as progress:
-            graph = self._own_graph(objects, n_neighbors, seed, progress)
+    def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d), or NeighborGraph
+        y : None
+            Present for scikit-learn's pipelines.
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
+        """
+        with self._fitting(checkpoint) as journal:
+            objects, rows = self._read_objects(X)
+            n_rows, seed = rows.n_rows, seed_of(journal)
+            start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
+            n_neighbors, coarse = self._strategy(objects, n_rows)
+            journal.bind(**contents(objects))
+            graph = self._own_graph(objects, n_neighbors, journal)
             network = self._network(*working_blocks(graph), seed)
             if coarse and graph.index is not None:
-                start = self._from_sample(graph.index, network.ids.lengths[0], seed, progress)
+                start = self._from_sample(graph.index, network.ids.lengths[0], journal)
             if start is None:
                 automatic = isinstance(self.n_neighbors, str) and n_rows <= self.sample_size
-                solution = self._from_singletons(network, graph, automatic, seed, progress)
+                solution = self._from_singletons(network, graph, automatic, journal)
             else:
                 n_init = 1 if coarse else self._restarts(cheap=False)
-                solution = network.solve(start, n_init, seed, self.max_iter, progress)
+                solution = network.solve(start, n_init, self.max_iter, journal)
             solution.outcome.warn_unless_converged("EKNNClus")
 
             labels, count = solution.numbered(), len(solution.names)
@@ -146,11 +158,12 @@ class EKNNClus(Clusterer, NeighborEstimator):
             )
             partition = _partition(masses, graph, count)
 
-        self._labels, self._decay = Kept.of(as_lazy_as(labels, rows)), network.decay
-        self._remember_objects(objects, graph.index, n_rows)
-        self._remember_partition(partition)
-        self.n_clusters_, self.criterion_ = count, solution.criterion
-        self.n_neighbors_, self.n_iter_ = n_neighbors, solution.outcome.n_iter
+            self._labels, self._decay = Kept.of(as_lazy_as(labels, rows)), network.decay
+            self._remember_objects(objects, graph.index, n_rows)
+            self._remember_partition(partition)
+            self.n_clusters_, self.criterion_ = count, solution.criterion
+            self.n_neighbors_ = n_neighbors
+            self._remember_changes(solution.outcome.changes)
         return self
 
     def predict_mass(self, X: Any) -> CredalPartition:
@@ -188,23 +201,23 @@ class EKNNClus(Clusterer, NeighborEstimator):
         return (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
 
     def _from_singletons(
-        self, network: Network, graph: NeighborGraph, automatic: bool, seed: int, progress: Progress
+        self, network: Network, graph: NeighborGraph, automatic: bool, journal: Journal
     ) -> Solution:
         """``automatic`` says that K was chosen for no more objects than a sample has."""
         n_init = self._restarts(cheap=len(graph) <= self.sample_size)
-        solution = network.solve(network.singletons(), n_init, seed, self.max_iter, progress)
+        solution = network.solve(network.singletons(), n_init, self.max_iter, journal)
         if automatic:
             labels = solution.numbered().compute()
             merged = joined(labels, graph._distances.compute(), graph._ids.compute())
             if (merged != labels).any():
-                return network.solve(Blocks.from_memory(merged), 1, seed, self.max_iter, progress)
+                start = Blocks.from_memory(merged)
+                return network.solve(start, 1, self.max_iter, journal / "joined")
         return solution
 
-    def _from_sample(
-        self, index: NeighborIndex, block_size: int, seed: int, progress: Progress
-    ) -> Blocks:
+    def _from_sample(self, index: NeighborIndex, block_size: int, journal: Journal) -> Blocks:
         """Cluster a sample with a wide K, and give each object the label of its nearest member."""
-        progress.show("clustering a sample")
+        journal.progress.show("clustering a sample")
+        seed = seed_of(journal)
         shards, size = index._shards, min(self.sample_size, len(index))
         points = shards.pick(np.sort(np.random.default_rng(seed).choice(len(index), size, False)))
         graph = neighbor_graph(
@@ -215,7 +228,7 @@ class EKNNClus(Clusterer, NeighborEstimator):
             verbose=False,
         )
         network = self._network(*working_blocks(graph), seed)
-        solution = self._from_singletons(network, graph, True, seed, progress)
+        solution = self._from_singletons(network, graph, True, Journal(seed, journal.progress))
         nearest = partial(_nearest_label, points, solution.numbered().compute(), shards.manhattan)
         return shards.apply(nearest, len(index), block_size)
 

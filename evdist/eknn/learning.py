@@ -11,8 +11,7 @@ from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks import lbfgs
 from evdist.blocks.core import Blocks
 from evdist.blocks.gather import gather_rows, near
-from evdist.blocks.iteration import Outcome, iterate
-from evdist.blocks.progress import Progress
+from evdist.blocks.iteration import Journal, Outcome, iterate
 from evdist.compiled.jit import Array
 from evdist.eknn.evidence import Evidence, SimpleEvidence, SoftEvidence
 
@@ -43,7 +42,7 @@ def learn_gamma(
     share: float,
     max_iter: int,
     tol: float,
-    progress: Progress,
+    journal: Journal,
 ) -> Outcome[lbfgs.Search]:
     """Minimise the leave-one-out error in log γ. Each step of the search is one pass."""
     own = near(table, distances).align(distances.lengths).persist()
@@ -65,7 +64,7 @@ def learn_gamma(
         return blocks.reduce(partial(evidence.spread, gamma), *neighbors)
 
     search = lbfgs.begin(objective, np.log(_first_gamma(spread, evidence.family.n_elements)))
-    return iterate(step, search, max_iter=max_iter, tol=tol, progress=progress)
+    return iterate(step, search, max_iter=max_iter, tol=tol, journal=journal)
 
 
 def _first_gamma(spread: Callable[[Array], tuple[Array, Array]], n_classes: int) -> Array:

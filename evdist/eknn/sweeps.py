@@ -14,12 +14,12 @@ import pandas as pd
 
 from evdist.blocks.core import Blocks, add
 from evdist.blocks.gather import gather_rows, near
-from evdist.blocks.iteration import Outcome, iterate
-from evdist.blocks.progress import Progress
+from evdist.blocks.iteration import Journal, Outcome, iterate
 from evdist.blocks.records import storable
 from evdist.blocks.sampling import draw_sample
 from evdist.compiled.jit import Array, frozen
 from evdist.eknn import kernels
+from evdist.eknn.base import seed_of
 
 # A neighbour's mass α stays within these distances of 0 and of 1, so duplicates weigh finitely.
 LEAST_MASS, LEAST_DOUBT = 1e-6, 1e-12
@@ -97,9 +97,7 @@ class Network:
     def singletons(self) -> Blocks:
         return self.ids.positions().map(np.asarray, width=1)
 
-    def solve(
-        self, start: Blocks, n_init: int, seed: int, max_iter: int, progress: Progress
-    ) -> Solution:
+    def solve(self, start: Blocks, n_init: int, max_iter: int, journal: Journal) -> Solution:
         """The best run among those with the most frequent number of clusters.
 
         The criterion alone would not do: it grows whenever clusters merge.
@@ -107,9 +105,12 @@ class Network:
         start = near(start, self.ids).align(self.ids.lengths).persist()
         best: dict[int, Solution] = {}
         votes: Counter[int] = Counter()
-        for run_seed in np.random.default_rng(seed).integers(2**62, size=n_init).tolist():
+        run_seeds = np.random.default_rng(seed_of(journal)).integers(2**62, size=n_init).tolist()
+        for run, run_seed in enumerate(run_seeds):
             step = partial(self._sweep, run_seed)
-            outcome = iterate(step, Sweeping(start), max_iter=max_iter, tol=0, progress=progress)
+            outcome = iterate(
+                step, Sweeping(start), max_iter=max_iter, tol=0, journal=journal / f"run{run}"
+            )
             solution = self._judged(outcome)
             count = len(solution.names)
             votes[count] += 1

@@ -10,8 +10,8 @@ import numpy as np
 from evdist.compiled.jit import Array
 
 # A valley must lie this many standard errors of the log density below the lower of its two peaks.
-# Both heights are noisy, and a long cluster has many peaks and dips to choose from.
-DEPTH = 3.5
+# More would cut even density less often, but would join overlapping clusters of a hundred objects.
+DEPTH = 2.5
 # Two clusters touch where one holds some of an object's nearest few in the other.
 TOUCHING = 5
 

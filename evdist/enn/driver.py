@@ -11,8 +11,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances_argmin
 
 from evdist.blocks import lbfgs
-from evdist.blocks.iteration import Outcome, iterate
-from evdist.blocks.progress import Progress
+from evdist.blocks.iteration import Journal, Outcome, iterate
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.blocks.seeding import sample_kmeans
 from evdist.compiled.jit import Array
@@ -45,28 +44,30 @@ class Fit(NamedTuple):
     outcome: Outcome[lbfgs.Search]
 
 
-def train(examples: Examples, settings: Settings, progress: Progress) -> Fit:
+def train(examples: Examples, settings: Settings, journal: Journal) -> Fit:
     n_prototypes = _count_prototypes(examples, settings.n_prototypes)
     n_init = _count_starts(examples.count * n_prototypes, settings.n_init)
     enough = ROWS_A_PROTOTYPE * n_prototypes
     size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // examples.values.width), enough)
-    run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol, progress=progress)
+    run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol)
 
-    progress.show("sampling")
+    journal.progress.show("sampling")
     sample = examples.sample(size, settings.seed, n_prototypes)
-    attempts = []
+    attempts: list[tuple[Chart, Outcome[lbfgs.Search]]] = []
     for seed in range(settings.seed + 1, settings.seed + 1 + n_init):
-        progress.show("k-means")
+        journal.progress.show("k-means")
         few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
         chart = start(few.values.compute(), few.class_weights(), n_prototypes, seed)
         loss = partial(relative_loss, sample, chart, settings.mu)
-        attempts.append((chart, run(partial(lbfgs.step, loss), lbfgs.begin(loss, chart.zeros()))))
+        first, own = lbfgs.begin(loss, chart.zeros()), journal / f"sample{len(attempts)}"
+        attempts.append((chart, run(partial(lbfgs.step, loss), first, journal=own)))
     chart, outcome = min(attempts, key=lambda attempt: attempt[1].state.loss)
 
     if examples.count > size:
-        progress.show("all objects")
+        journal.progress.show("all objects")
         loss = partial(relative_loss, examples, chart, settings.mu)
-        outcome = run(partial(lbfgs.step, loss), lbfgs.carry_over(loss, outcome.state))
+        first = lbfgs.carry_over(loss, outcome.state)
+        outcome = run(partial(lbfgs.step, loss), first, journal=journal / "passes")
     network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
     loss_reached = outcome.state.loss * guessing
     error = loss_reached - settings.mu * network.alpha.sum()

@@ -12,8 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.intake import read_weights
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import make_seed
+from evdist.blocks.progress import Verbosity
 from evdist.compiled.jit import Array
 from evdist.enn import driver
 from evdist.enn.examples import Examples, even_work
@@ -62,6 +61,8 @@ class ENNClassifier(Classifier):
         The mean squared error of the pignistic probabilities, plus μ Σ α.
     n_iter_ : int
         The steps taken on all objects.
+    convergence_ : array of shape (n_iter_,)
+        What ``tol`` was compared with after each of them.
 
     Examples
     --------
@@ -102,7 +103,7 @@ class ENNClassifier(Classifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Train all parameters.
 
         Parameters
@@ -112,18 +113,21 @@ class ENNClassifier(Classifier):
         y : array of shape (n,), or Masses
             With ``Masses`` the classes are the frame, and a vacuous row is left out.
         sample_weight : array of shape (n,), optional
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        table = self._read_training(X)
-        with Progress("ENNClassifier", self.verbose) as progress:
-            progress.show("reading")
+        with self._fitting(checkpoint) as journal:
+            journal.progress.show("reading")
+            table = self._read_training(X)
             table = replace(table, values=table.values.upload())
             labels, classes = self._read_labels(y, table.values)
-            examples = Examples.of(table, labels, read_weights(sample_weight, table.values))
-            seed = make_seed(self.random_state)
+            weights = read_weights(sample_weight, table.values)
+            examples = Examples.of(table, labels, weights)
+            journal.bind(X=table.values, y=labels, sample_weight=weights)
             settings = driver.Settings(
-                self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, seed
+                self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, journal.seed
             )
-            network, loss, beats_guessing, outcome = driver.train(examples, settings, progress)
+            network, loss, beats_guessing, outcome = driver.train(examples, settings, journal)
         outcome.warn_unless_converged("ENNClassifier")
         if not beats_guessing:
             warnings.warn(
@@ -134,7 +138,8 @@ class ENNClassifier(Classifier):
                 stacklevel=2,
             )
         self._remember_columns(table)
-        self.classes_, self.loss_, self.n_iter_ = classes, loss, outcome.n_iter
+        self._remember_changes(outcome.changes)
+        self.classes_, self.loss_ = classes, loss
         self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network
         return self
 

@@ -19,8 +19,8 @@ from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassRows
 from evdist.blocks.core import Blocks
 from evdist.blocks.intake import read_table
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import make_seed
+from evdist.blocks.iteration import Journal
+from evdist.blocks.progress import Verbosity
 from evdist.compiled.jit import Array
 from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
 from evdist.evclus.calibration import MANY_OUTLIERS, Scale
@@ -87,6 +87,8 @@ class EVCLUS(Clusterer):
     pool_ : array of row numbers, or None if the pairs were given
         The random sample that was iterated; all the objects if they are few.
     n_iter_ : int
+    convergence_ : array of shape (n_iter_,)
+        The share of the stress that each of those sweeps removed.
 
     Examples
     --------
@@ -144,7 +146,7 @@ class EVCLUS(Clusterer):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, *, partners: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, partners: Any = None, checkpoint: Any = None) -> Self:
         """Find the credal partition.
 
         Parameters
@@ -157,19 +159,20 @@ class EVCLUS(Clusterer):
         partners : integer array of shape (n, k), optional
             ``X[i, j]`` is the dissimilarity of objects ``i`` and ``partners[i, j]``. A row with
             fewer pairs is padded with its own number.
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        self._validate_params()
-        with Progress("EVCLUS", self.verbose) as progress:
+        with self._fitting(checkpoint) as journal:
             if self._lists_pairs(X, partners):
-                fit = self._fit_given_pairs(X, partners, progress)
+                fit = self._fit_given_pairs(X, partners, journal)
             else:
-                fit = self._fit_drawn_pairs(X, progress)
-        self._family, self.focal_sets_ = fit.rows.family, fit.rows.family.matrix()
-        self.d0_, self.gain_ = fit.scale
-        self.stress_, self.shepard_ = fit.stress, fit.shepard
-        self.stress_history_ = np.array(fit.outcome.state.stresses)
-        self.n_iter_ = fit.outcome.n_iter
-        self._remember_partition(CredalPartition._of(fit.rows, settle=False))
+                fit = self._fit_drawn_pairs(X, journal)
+            self._family, self.focal_sets_ = fit.rows.family, fit.rows.family.matrix()
+            self.d0_, self.gain_ = fit.scale
+            self.stress_, self.shepard_ = fit.stress, fit.shepard
+            self.stress_history_ = np.array(fit.outcome.state.stresses)
+            self._remember_changes(fit.outcome.changes)
+            self._remember_partition(CredalPartition._of(fit.rows, settle=False))
         fit.outcome.warn_unless_converged("EVCLUS")
         if fit.outlier_share > (MANY_OUTLIERS if self.d0 == "auto" else 0.5):
             remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
@@ -216,7 +219,7 @@ class EVCLUS(Clusterer):
             return Precomputed(read_table(X), X)
         return Measured(read_objects(X) if callable(self.metric) else read_table(X), self.metric)
 
-    def _fit_drawn_pairs(self, X: Any, progress: Progress) -> Fit:
+    def _fit_drawn_pairs(self, X: Any, journal: Journal) -> Fit:
         objects = self._read(X)
         objects = replace(objects, table=objects.table.measured())
         shape = (objects.table.values.n_rows, objects.table.n_columns)
@@ -226,17 +229,17 @@ class EVCLUS(Clusterer):
                 "sampled dissimilarities, pass partners too."
             )
         n_partners = None if self.n_partners == "all" else int(self.n_partners)
-        settings = self._settings(shape[0], progress, auto_n_init=5, auto_tol=1e-6)
+        settings = self._settings(shape[0], journal, auto_n_init=5, auto_tol=1e-6)
         self._warn_if_few(n_partners or shape[0], shape[0], per_cluster=1.5)
         fit, panel, pool = fit_pool(objects, n_partners, settings)
         self._remember_columns(objects.table)
         self._panel, self._mass, self.pool_ = panel, None, pool
         return fit
 
-    def _fit_given_pairs(self, X: Any, partners: Any, progress: Progress) -> Fit:
+    def _fit_given_pairs(self, X: Any, partners: Any, journal: Journal) -> Fit:
         known = read_pairs(X, partners)
         n_rows, n_init = known.blocks.n_rows, 5 if known.count <= 10**7 else 1
-        settings = self._settings(n_rows, progress, auto_n_init=n_init, auto_tol=1e-4)
+        settings = self._settings(n_rows, journal, auto_n_init=n_init, auto_tol=1e-4)
         self._warn_if_few(known.count / n_rows, n_rows, per_cluster=4)
         fit, mass = fit_general(known, settings)
         self._mass = mass if known.blocks.lazy else mass.compute()
@@ -255,7 +258,7 @@ class EVCLUS(Clusterer):
             )
 
     def _settings(
-        self, n_rows: int, progress: Progress, *, auto_n_init: int, auto_tol: float
+        self, n_rows: int, journal: Journal, *, auto_n_init: int, auto_tol: float
     ) -> Settings:
         if n_rows < max(self.n_clusters, 2):
             raise ValueError(
@@ -276,8 +279,7 @@ class EVCLUS(Clusterer):
             auto_n_init if self.n_init == "auto" else int(self.n_init),
             self.max_iter,
             auto_tol if self.tol == "auto" else float(self.tol),
-            make_seed(self.random_state),
-            progress,
+            journal,
         )
 
     def __getstate__(self) -> dict[str, Any]:

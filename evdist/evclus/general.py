@@ -89,7 +89,8 @@ class GivenPairs:
 def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
     """Also give the masses that new objects are to be solved against."""
     pairs = known.blocks
-    settings.progress.show("sampling the pairs")
+    settings.journal.bind(X=pairs.map(_listed))
+    settings.journal.progress.show("sampling the pairs")
     share = max(SAMPLED_PAIRS / max(known.count, 1), SAMPLED_ROWS / pairs.n_rows)
     sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()
     if not len(sample[0]):
@@ -98,7 +99,7 @@ def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
     problem = GivenPairs(pairs, d0)
     outcome, family = search(problem, settings)
 
-    settings.progress.show("placing the objects")
+    settings.journal.progress.show("placing the objects")
     fitted = outcome.state.mass
     solved = problem.against(fitted, family, partial(_solve, True)).persist()
     shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
@@ -136,6 +137,11 @@ def _beside(pairs: Blocks, rows: Blocks) -> Blocks:
     """The rows, to be computed where the pairs are, and without making those lazy."""
     remote = pairs.lazy or pairs.uploaded
     return replace(rows, lazy=False, uploaded=remote or rows.lazy or rows.uploaded)
+
+
+def _listed(pairs: Pairs) -> tuple[Array, ...]:
+    rows = np.repeat(np.arange(len(pairs.starts) - 1), np.diff(pairs.starts))
+    return rows, pairs.partners, pairs.dissimilarities
 
 
 def _sample(seed: int, share: float, pairs: Pairs, rows: pd.RangeIndex) -> tuple[Array, ...]:

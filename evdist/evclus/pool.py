@@ -108,9 +108,12 @@ def fit_pool(
     generator = np.random.default_rng(settings.seed)
     positions = np.sort(generator.choice(n_rows, size, replace=False))
 
-    settings.progress.show("measuring the pool")
+    settings.journal.progress.show("measuring the pool")
     members, between = objects.sample(positions)
     between = frozen(between, np.float64)
+    # A function is known by what it returns for the pool.
+    metric = between.astype(np.float32) if costly else None
+    settings.journal.bind(X=objects.against(members)[0], metric=metric)
     scale = Scale(choose_d0(between[~np.eye(size, dtype=bool)], n_clusters, settings.d0))
     problem = AllPairs(similarities(between, scale.d0), positions)
     outcome, family = search(problem, settings)
@@ -124,7 +127,7 @@ def fit_pool(
         scale = Scale(scale.d0, choose_gain(mass, family))
     mass, similarity = lifted(mass, family, scale.gain), problem.given
 
-    settings.progress.show("placing the objects")
+    settings.journal.progress.show("placing the objects")
     rows = placed(objects, panel, family, scale)
     if rows.lazy and (costly or isinstance(objects, Precomputed)):
         rows = rows.persist()  # each later use would repeat far more work than the masses hold

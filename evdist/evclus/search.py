@@ -10,8 +10,7 @@ from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks
 from evdist.blocks.index import RowIndex
-from evdist.blocks.iteration import Outcome, iterate
-from evdist.blocks.progress import Progress
+from evdist.blocks.iteration import Journal, Outcome, iterate
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale
 
@@ -28,8 +27,11 @@ class Settings(NamedTuple):
     n_init: int
     max_iter: int
     tol: float
-    seed: int
-    progress: Progress
+    journal: Journal
+
+    @property
+    def seed(self) -> int:
+        return self.journal.seed
 
 
 class State(NamedTuple):
@@ -72,16 +74,16 @@ def search(problem: Problem, settings: Settings) -> tuple[Outcome[State], Family
     """The run of least stress, continued with informative pairs if those are wanted."""
     family = settings.family
     if settings.init is None:
-        seeds = range(settings.seed, settings.seed + settings.n_init)
-        runs = (_run(problem, problem.random_start(family, s), family, settings) for s in seeds)
+        starts = (problem.random_start(family, settings.seed + k) for k in range(settings.n_init))
+        runs = (_run(problem, mass, family, settings, f"run{k}") for k, mass in enumerate(starts))
         best = min(runs, key=lambda run: run.state.stresses[-1])
     else:
-        best = _run_from(problem, problem.own_rows(settings.init), family, settings)
+        best = _run_from(problem, problem.own_rows(settings.init), family, settings, "init")
     if settings.informative:
         blocks = problem.blocks(best.state.mass)
         rows = mass_rows(blocks, RowIndex.of_positions(blocks), family, MassBlock)
         family = Family.with_pairs(family.n_elements, mutual_pairs(ambiguity(rows)))
-        best = _run_from(problem, rows, family, settings)
+        best = _run_from(problem, rows, family, settings, "pairs")
     return best, family
 
 
@@ -108,21 +110,27 @@ def shepard(similarity: Array, first: Array, second: Array, family: Family) -> A
     return 1 - np.column_stack([similarity, np.einsum("ij,ij->i", first @ meeting(family), second)])
 
 
-def _run(problem: Problem, mass: Any, family: Family, settings: Settings) -> Outcome[State]:
+def _run(
+    problem: Problem, mass: Any, family: Family, settings: Settings, name: str
+) -> Outcome[State]:
     def step(state: State) -> tuple[State, float]:
         state, fall = problem.sweep(state, family)
         return state, fall / max(state.stresses[-1], NEGLIGIBLE_STRESS)
 
     return iterate(
-        step, State(mass), max_iter=settings.max_iter, tol=settings.tol, progress=settings.progress
+        step,
+        State(mass),
+        max_iter=settings.max_iter,
+        tol=settings.tol,
+        journal=settings.journal / name,
     )
 
 
 def _run_from(
-    problem: Problem, rows: MassRows, family: Family, settings: Settings
+    problem: Problem, rows: MassRows, family: Family, settings: Settings, name: str
 ) -> Outcome[State]:
     """Start from masses on another family. Those of a set that this one lacks go to its widest."""
     places = np.array([family.find(members) for members in rows.family.sets])
     moves = np.eye(len(family))[np.where(places < 0, widest_set(family), places)]
     mass = rows.map(partial(MassBlock.times, weights=moves), width=len(family))
-    return _run(problem, problem.hold(mass), family, settings)
+    return _run(problem, problem.hold(mass), family, settings, name)

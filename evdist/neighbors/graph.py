@@ -71,7 +71,7 @@ class NeighborGraph:
         check = partial(_checked, self._n_fitted, self._among_themselves)
         found = table.values.map(check, ids.align(table.values.lengths), table.values.positions())
         self._hold(found, settle=not found.lazy)
-        self._origin = table.index, table.values.known_lengths
+        self._indexed_like(table)
 
     @classmethod
     def _of(
@@ -81,9 +81,11 @@ class NeighborGraph:
         graph = cls.__new__(cls)
         graph.index, graph._n_fitted, graph._among_themselves = index, n_fitted, own
         graph._hold(found, settle=own or not found.lazy)
-        if like is not None:
-            graph._origin = like.index, like.values.known_lengths
-        return graph
+        return graph if like is None else graph._indexed_like(like)
+
+    def _indexed_like(self, table: Table) -> NeighborGraph:
+        self._origin = table.index, table.values.known_lengths
+        return self
 
     def _hold(self, found: Blocks, *, settle: bool) -> None:
         if settle:

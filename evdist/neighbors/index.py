@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from evdist.belief.frames import brief
+from evdist.blocks.cleanup import freed_on_failure
 from evdist.blocks.gather import Kept, near
 from evdist.blocks.intake import Table, read_table
 from evdist.blocks.progress import SILENT, Progress, Verbosity
@@ -73,6 +74,7 @@ class NeighborIndex:
     array([1., 1., 2., 4.])
     """
 
+    @freed_on_failure()
     def __init__(
         self,
         X: Any,
@@ -126,6 +128,7 @@ class NeighborIndex:
         """The nearest indexed objects of each row of X, of shape (m, d); lazy if X is."""
         return self._query(self._read(X), self._count(n_neighbors))
 
+    @freed_on_failure()
     def graph(self, n_neighbors: int | None = None) -> NeighborGraph:
         """The nearest other objects of each indexed one, computed and kept."""
         return self._graph(self._count(n_neighbors), None)
@@ -209,7 +212,7 @@ def neighbor_graph(
     """
     _validate(n_neighbors=n_neighbors)
     options = {"recall": recall, "cell_size": cell_size, "algorithm": algorithm}
-    with Progress("neighbor_graph", verbose) as progress:
+    with freed_on_failure(), Progress("neighbor_graph", verbose) as progress:
         table = read_table(X).measured()
         return build_graph(table, n_neighbors, metric, random_state, progress, **options)
 

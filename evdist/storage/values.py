@@ -6,6 +6,7 @@ object with a "kind". Decoding builds only the kinds below, and runs nothing fro
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -31,9 +32,13 @@ from evdist.storage.masses import read_masses, write_masses
 
 @dataclass
 class Writer:
-    """Encodes values, writing their arrays under ``folder`` and listing the ``files`` made."""
+    """Encodes values, writing their arrays under ``folder`` and listing the ``files`` made.
+
+    ``require_shared`` is called before the workers are made to write.
+    """
 
     folder: Folder
+    require_shared: Callable[[], None]
     files: list[str] = field(default_factory=list)
     _count: int = 0
     _parameters: dict[int, str] = field(default_factory=dict)
@@ -106,6 +111,8 @@ class Writer:
         if isinstance(value, Masses):
             kind = "partition" if isinstance(value, CredalPartition) else "masses"
             return {**self._stored(value._rows), "kind": kind}
+        if isinstance(value, da.Array | zarr.Array) or getattr(value, "lazy", False):
+            self.require_shared()
         path = self._new_path()
         if isinstance(value, MassRows):
             facts, files = write_masses(self.folder / path, value)
@@ -145,10 +152,14 @@ class Writer:
 
 @dataclass
 class Reader:
-    """Decodes what a ``Writer`` made. ``callables`` are the user's, by parameter."""
+    """Decodes what a ``Writer`` made. ``callables`` are the user's, by parameter.
+
+    With ``held_lazily``, blocks are read at once, to the cluster if it is true and else to here.
+    """
 
     folder: Folder
     callables: dict[str, Any]
+    held_lazily: bool | None = None
     used: set[str] = field(default_factory=set)
 
     def decode(self, node: Any) -> Any:
@@ -217,10 +228,9 @@ class Reader:
                 return arrays.read_grid(folder.open_array())
             case "blocks":
                 read = partial(arrays.read_rows, folder.open_array())
-                blocks = Blocks.from_ranges(
-                    read, node["lengths"], width=node["width"], lazy=node["lazy"]
-                )
-                return blocks if blocks.lazy else blocks.in_memory()
+                lazy = node["lazy"] if self.held_lazily is None else self.held_lazily
+                blocks = Blocks.from_ranges(read, node["lengths"], width=node["width"], lazy=lazy)
+                return blocks if lazy and not self.held_lazily else blocks.persist()
             case "mass rows":
                 return read_masses(folder, **self._fields(node["fields"])).settled()
             case "masses" | "partition":

@@ -7,11 +7,13 @@ Each save writes a new folder inside the store. Only then does one small file, t
 import json
 import re
 import uuid
+from functools import cache
 from typing import Any
 
 import zarr
 
 import evdist
+from evdist.blocks.cleanup import freed_on_failure
 from evdist.blocks.folder import Folder
 from evdist.storage.values import Reader, Writer
 
@@ -52,10 +54,14 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
         raise TypeError(
             f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}."
         )
-    root = Folder.at(path, storage_options)
+    with freed_on_failure():
+        write(Folder.at(path, storage_options), obj)
+
+
+def write(root: Folder, obj: Any) -> None:
     files, _ = _inspect(root)
     name = f"data-{uuid.uuid4().hex}"
-    writer = Writer(root / name)
+    writer = Writer(root / name, cache(root.require_shared))
     try:
         content = {"value": writer.encode(obj), "files": writer.files}
         _write_attributes(root / name, content)
@@ -83,7 +89,10 @@ def load(path: Any, *, storage_options: dict[str, Any] | None = None, **callable
     **callables
         Any function that the model was given, again, such as ``metric=distance``.
     """
-    root = Folder.at(path, storage_options)
+    return read(Folder.at(path, storage_options), callables)
+
+
+def read(root: Folder, callables: dict[str, Any], held_lazily: bool | None = None) -> Any:
     files, marker = _inspect(root)
     if marker is None:
         cause = "the save was interrupted" if files else "there is nothing there"
@@ -92,23 +101,32 @@ def load(path: Any, *, storage_options: dict[str, Any] | None = None, **callable
     _require(root, files, [f"{name}/zarr.json"])
     content = _read_attributes(root / name, "files")
     _require(root, files, [f"{name}/{file}" for file in content["files"]])
-    reader = Reader(root / name, callables)
+    reader = Reader(root / name, callables, held_lazily)
     value = reader.decode(content["value"])
     if unused := set(callables) - reader.used:
         raise TypeError(f"load() got {min(unused)}, but {root} was saved with no such function.")
     return value
 
 
+def files_of(root: Folder) -> list[str]:
+    return [file for file in root.files() if not _LITTER.fullmatch(file)]
+
+
+def is_own(file: str) -> bool:
+    """Whether a save could have written a file of this name in its store."""
+    return bool(_OWN_FILE.fullmatch(file))
+
+
 def _inspect(root: Folder) -> tuple[list[str], dict[str, Any] | None]:
     """The store's files and its marker, if it has one. Refuse what is not ours to touch."""
-    files = [file for file in root.files() if not _LITTER.fullmatch(file)]
+    files = files_of(root)
     marker = _read_attributes(root, "format") if "zarr.json" in files else None
     if marker is not None and marker["format"] > FORMAT:
         raise ValueError(
             f"{root} has format {marker['format']}, from evdist {marker.get('version')}; this is "
             f"evdist {evdist.__version__}, which knows formats up to {FORMAT}. Upgrade it."
         )
-    if foreign := [file for file in files if not _OWN_FILE.fullmatch(file)]:
+    if foreign := [file for file in files if not is_own(file)]:
         found = f"holds {foreign[0]}, which evdist did not write" if foreign[0] else "is a file"
         raise ValueError(f"{root} {found}. A store needs a folder of its own.")
     return files, marker

@@ -142,9 +142,8 @@ def test_clusters_much_larger_than_k_are_not_cut(count, n_rows):
     assert adjusted_rand_score(truth, model.labels_) > 0.99
 
 
-def test_even_density_is_one_cluster():
-    rows = np.random.default_rng(0).random((5000, 2))
-    assert EKNNClus(n_init=1, random_state=0).fit(rows).n_clusters_ == 1
+def test_the_overlapping_clusters_of_fourclass_are_not_joined(shared):
+    assert EKNNClus(random_state=0).fit(shared("data/fourclass.csv").iloc[:, :2]).n_clusters_ == 4
 
 
 def test_one_crowd_of_duplicates_does_not_keep_clusters_cut():

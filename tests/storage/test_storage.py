@@ -73,7 +73,7 @@ def test_workers_write_and_read(client, tmp_path, monkeypatch):
     evdist.save(partition, "relative")
     table = evdist.load("relative").to_frame()
     pd.testing.assert_frame_equal(table.compute(), partition.to_frame().compute())
-    with pytest.raises(FileNotFoundError, match="client and all the workers share"):
+    with pytest.raises(FileNotFoundError, match="workers cannot see it"):
         evdist.save(partition, "memory://each-process-has-its-own")
 
 

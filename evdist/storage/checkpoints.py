@@ -1,0 +1,169 @@
+"""Checkpoints: a journal in a folder, each of whose entries is saved whole or not at all.
+
+The entry "fit-0" says which fit this is. Any other is named after its stage or loop, and after
+the number of steps that it holds.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from evdist.belief.masses import Masses
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.fingerprint import fingerprint
+from evdist.blocks.folder import Folder
+from evdist.blocks.gather import Kept, as_lazy_as, near
+from evdist.blocks.intake import read_rows
+from evdist.blocks.iteration import Journal
+from evdist.blocks.progress import Progress
+from evdist.storage import versions
+
+Value = TypeVar("Value")
+
+# A step is not written until this many times the last write's duration has passed.
+RESPITE = 9
+
+_ENTRY = re.compile(r"([a-z0-9.]+)-(\d+)/")
+
+
+class Checkpoint(Journal):
+    """``seed`` is the one to use, unless the folder holds a fit that has drawn its own."""
+
+    def __init__(self, url: Any, estimator: Any, seed: int, progress: Progress) -> None:
+        self._root, self._name, self._lazy = Folder.at(url), "", False
+        self._steps = _finished_entries(self._root)
+        self._written: dict[str, int] = {}
+        self._due = 0.0
+        given = estimator.get_params(deep=False)
+        parameters = {name: _summary(value) for name, value in given.items() if name != "verbose"}
+        method = type(estimator).__name__
+        self._fit: dict[str, Any] = {"estimator": method, "parameters": parameters, "seed": seed}
+        if self._steps:
+            self._fit = self._read("fit", self._steps.get("fit", 0))
+            self._require_same({"estimator": method}, self._fit)
+            self._require_same(parameters, self._fit["parameters"])
+        super().__init__(self._fit["seed"], progress)
+
+    def __truediv__(self, name: str) -> Checkpoint:
+        child = copy.copy(self)
+        child._name = f"{self._name}.{name}".lstrip(".")
+        return child
+
+    def bind(self, **data: Any) -> None:
+        self._lazy = next(iter(data.values())).lazy
+        self._root.require_shared(workers=self._lazy)
+        found = {name: _summary(value) for name, value in data.items()}
+        for name in {**found, **self._fit.setdefault("data", found)}:
+            if found.get(name) != self._fit["data"].get(name):
+                raise self._refusal(f"from other data: its {name} differs")
+
+    def once(self, compute: Callable[[], Value]) -> Value:
+        if self._name in self._steps:
+            return self._read(self._name, 0)
+        self._write(self._name, 0, value := compute())
+        return value
+
+    def recall(self, start: Any) -> tuple[Any, list[float]]:
+        if self._name not in self._steps:
+            return start, []
+        fields, changes = self._read(self._name, self._steps[self._name])
+        placed = {name: _placed(value, getattr(start, name)) for name, value in fields.items()}
+        return start._replace(**placed), changes
+
+    def note(self, state: Any, changes: list[float], *, last: bool) -> None:
+        began = time.monotonic()
+        if not last and began < self._due:
+            return
+        fields = {name: self._to_write(value) for name, value in state._asdict().items()}
+        self._write(self._name, len(changes), (fields, changes))
+        # An entry that was recalled stays: Dask reads it again if a worker is lost.
+        if self._name in self._written:
+            self._entry(self._name, self._written[self._name]).remove()
+        self._written[self._name] = len(changes)
+        self._due = time.monotonic() + RESPITE * (time.monotonic() - began)
+
+    def _to_write(self, value: Any) -> Any:
+        """The workers write for a lazy fit. For any other, they need not see the folder."""
+        if not isinstance(value, Blocks):
+            return value
+        return Kept.of(replace(value, lazy=self._lazy, uploaded=value.lazy or value.uploaded))
+
+    def _entry(self, name: str, n_steps: int) -> Folder:
+        return self._root / f"{name}-{n_steps}"
+
+    def _read(self, name: str, n_steps: int) -> Any:
+        return versions.read(self._entry(name, n_steps), {}, held_lazily=self._lazy)
+
+    def _write(self, name: str, n_steps: int, value: Any) -> None:
+        # Not before now, so that a fit that fails on bad input leaves the folder free.
+        if "fit" not in self._steps:
+            versions.write(self._entry("fit", 0), self._fit)
+            self._steps["fit"] = 0
+        versions.write(self._entry(name, n_steps), value)
+
+    def _require_same(self, given: dict[str, Any], stored: dict[str, Any]) -> None:
+        # A parameter that is newer than the checkpoint is not compared.
+        for name, value in given.items():
+            if stored.get(name, value) != value:
+                raise self._refusal(f"with {name}={stored[name]}, and this fit has {name}={value}")
+
+    def _refusal(self, cause: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint {self._root} was made {cause}. To start afresh, give another "
+            "checkpoint or delete that one."
+        )
+
+
+def _finished_entries(root: Folder) -> dict[str, int]:
+    """The most steps that are stored whole, by name."""
+    steps: dict[str, int] = {}
+    for file in versions.files_of(root):
+        entry = _ENTRY.match(file)
+        inside = file[entry.end() :] if entry else file
+        if not versions.is_own(inside) or not (entry or inside.startswith("data-")):
+            found = f"holds {file}, which is no part of a checkpoint" if file else "is a file"
+            raise ValueError(f"{root} {found}. A checkpoint needs a folder of its own.")
+        if entry and inside == "zarr.json":
+            steps[entry[1]] = max(steps.get(entry[1], 0), int(entry[2]))
+    return steps
+
+
+def _placed(value: Any, like: Any) -> Any:
+    if not isinstance(like, Blocks):
+        return value
+    return as_lazy_as(near(value.align(like.lengths), like), like)
+
+
+def _summary(value: Any) -> str:
+    """A parameter or some data as a short text, which is the same in every process."""
+    if isinstance(value, Real):
+        return repr(value if isinstance(value, int) else float(value)).removesuffix(".0")
+    if value is None or isinstance(value, str):
+        return repr(value if value is None else str(value))
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return "None"  # either way the stored seed is used
+    if callable(value):
+        return "<a function>"
+    if isinstance(value, Masses | MassRows):
+        rows = (value._rows if isinstance(value, Masses) else value).measured()
+        sets = _summary(np.hstack(rows.family.arrays))
+        return sets + _summary(rows.blocks().map(partial(_entries, len(rows.family))))
+    if not isinstance(value, Blocks):
+        value = read_rows(value, "A parameter").blocks
+    return f"<values {fingerprint(value.measured())}>"
+
+
+def _entries(n_sets: int, block: MassBlock) -> tuple[Any, ...]:
+    """The masses that are not zero, whichever way the block holds them."""
+    sets, held = np.broadcast_to(block.of_sets(np.arange(n_sets)), block.mass.shape), block.mass > 0
+    return np.nonzero(held)[0], sets[held], block.mass[held]

@@ -1,0 +1,57 @@
+"""A small fit of every estimator, for the tests of what all of them promise."""
+
+import dask.array as da
+import numpy as np
+from sklearn.datasets import make_blobs
+
+import evdist
+from evdist.blocks import core
+from evdist.enn import driver
+
+X, Y = make_blobs(1500, centers=[[0, 0], [6, 0], [0, 6]], random_state=0)
+PARTNERS = np.random.default_rng(0).integers(len(X), size=(len(X), 20))
+DISTANCES = np.linalg.norm(X[:, None] - X[PARTNERS], axis=2)
+FEW = {"n_init": 2, "max_iter": 8}
+# By name: the estimator, its parameters, and the arguments of its fit.
+FITS = {
+    "ECM": ("ECM", {"n_clusters": 3, "tol": 1e-7}, {"X": X}),
+    "FCM": ("FCM", {"n_clusters": 3, "tol": 1e-7}, {"X": X, "sample_weight": 1.0 + Y}),
+    "EVCLUS": ("EVCLUS", {"n_clusters": 3, **FEW}, {"X": X}),
+    "EVCLUS-pairs": (
+        "EVCLUS",
+        {"n_clusters": 3, "metric": "precomputed", **FEW},
+        {"X": DISTANCES, "partners": PARTNERS},
+    ),
+    "EKNNClus": ("EKNNClus", {"n_neighbors": 30, **FEW}, {"X": X}),
+    "EKNNClassifier": ("EKNNClassifier", {"max_iter": 8, "tol": 0}, {"X": X, "y": Y}),
+    "ENNClassifier": ("ENNClassifier", {"n_prototypes": 4, **FEW}, {"X": X, "y": Y}),
+    "DensityClustering": ("DensityClustering", {}, {"X": X}),
+}
+ITERATIVE = list(FITS)[:-1]
+UNCONVERGED = "ignore::sklearn.exceptions.ConvergenceWarning"
+
+
+def shrink_blocks(patch):
+    """Make these few objects take the paths that millions do."""
+    patch.setattr(core, "BLOCK_ROWS", 600)
+    patch.setattr(core, "FUSED_VALUES", 0)
+    patch.setattr(driver, "SAMPLE_ROWS", 500)
+
+
+def estimator(name, **changes):
+    cls, parameters, _ = FITS[name]
+    seed = {"random_state": 0} if name in ITERATIVE else {}
+    return getattr(evdist, cls)(**{**seed, **parameters, **changes})
+
+
+def fit(name, lazy=False, model=None, **more):
+    arguments = {**FITS[name][2], **more}
+    if lazy:
+        arguments["X"] = da.from_array(arguments["X"], (500, -1), name=False)
+    return (estimator(name) if model is None else model).fit(**arguments)
+
+
+def answer(model):
+    """The plausibilities of all the objects."""
+    masses = model.partition_ if hasattr(model, "partition_") else model.predict_mass(X)
+    return np.asarray(masses.plausibility())
