@@ -1,0 +1,161 @@
+"""The flags. Only the standard library is imported here."""
+
+import ast
+import codecs
+import csv
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import evdist
+
+METHODS = {
+    "ecm": "ECM",
+    "fcm": "FCM",
+    "evclus": "EVCLUS",
+    "eknnclus": "EKNNClus",
+    "density": "DensityClustering",
+}
+CSV_FLAGS = ("delimiter", "decimal", "encoding", "skip_lines", "header", "totals")
+
+
+class UsageError(ValueError):
+    """The flags are wrong, whatever the files hold."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    return build_parser().parse_args(argv)
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(prog="evdist", description=evdist.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"evdist {evdist.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    cluster, predict = (
+        commands.add_parser(
+            name,
+            help=job,
+            description=f"{job.capitalize()}, and write a row of results for each, in their order.",
+            usage=f"evdist {name} {paths} [flags]",
+            prog=f"evdist {name}",
+            epilog=f"Example: evdist {name} {example}",
+            allow_abbrev=False,
+        )
+        for name, job, paths, example in [
+            (
+                "cluster",
+                "find clusters among the rows of a table",
+                "INPUT OUTPUT",
+                "trips.csv groups.csv --clusters 4 --keep id --standardize --save model",
+            ),
+            (
+                "predict",
+                "apply a saved model to new rows",
+                "MODEL INPUT OUTPUT",
+                "model new.parquet groups.parquet --keep id",
+            ),
+        ]
+    )
+    _add_fitting(cluster)
+    _add_predicting(predict)
+    _add_shared(cluster, "all but those of --keep")
+    _add_shared(predict, "those of the fit, by name")
+    return parser
+
+
+def _add_fitting(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("method").add_argument
+    add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
+    add("--clusters", type=_count, metavar="N", help="for ecm, fcm and evclus (default: 8)")
+    add("--standardize", action="store_true", help="scale each column to mean 0 and variance 1")
+    add("--seed", type=_count, metavar="N", help="for all methods but density (default: 0)")
+    add(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="another parameter of the method, such as beta=1.5 or focal_sets=pairs; repeatable",
+    )
+    add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
+    add("--checkpoint", type=_path, metavar="URL", help="keep the fit's state, and resume from it")
+
+
+def _add_predicting(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=_path, metavar="MODEL", help="from --save or evdist.save")
+    add = parser.add_argument_group("classifiers").add_argument
+    add("--reject", type=float, metavar="LOSS", help="the loss of rejecting a row, such as 0.3")
+    add("--novelty", type=float, metavar="LOSS", help="that of calling it novel, such as 0.32")
+
+
+def _add_shared(parser: ArgumentParser, default_columns: str) -> None:
+    add = parser.add_argument
+    add("input", type=_path, metavar="INPUT", help="Parquet, zarr, npy or CSV: a path or a URL")
+    add("output", type=_path, metavar="OUTPUT", help="a name ending in .parquet, .zarr or .csv")
+
+    add = parser.add_argument_group("files").add_argument
+    listed: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "metavar": "A,B"}
+    add("--columns", **listed, help=f"the columns to use (default: {default_columns})")
+    add("--keep", **listed, help="columns to copy to OUTPUT, such as an identifier")
+    add("--input-format", choices=["parquet", "zarr", "npy", "csv"], help="default: by its name")
+    add("--overwrite", action="store_true", help="replace earlier results, once all went well")
+
+    add = parser.add_argument_group("CSV input").add_argument
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="such as ';' or tab (default: ,)")
+    add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark (default: .)")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: utf-8)")
+    add("--skip-lines", type=_count, metavar="N", help="the number of lines above the header")
+    add("--header", action=BooleanOptionalAction, help="whether the first row holds names")
+    add("--totals", action=BooleanOptionalAction, help="whether the last row holds totals")
+
+    add = parser.add_argument_group("running").add_argument
+    add("--scheduler", type=_path, metavar="ADDRESS", help="of Dask (default: local threads)")
+    add("--progress", action=BooleanOptionalAction, help="default: for long steps in a terminal")
+    add("--traceback", action="store_true", help="show where an error arose")
+
+
+def _path(text: str) -> str:
+    if not text.strip():
+        raise ArgumentTypeError("it is empty")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def _names(text: str) -> list[str]:
+    """A name that holds a comma is quoted, as in a CSV file."""
+    return [name.strip() for name in next(csv.reader([_path(text)], skipinitialspace=True))]
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    try:
+        return name.strip(), ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError):
+        return name.strip(), value.strip()
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1 or not text.isascii() or text in '"\r\n':
+        raise ArgumentTypeError(f"{text!r} is neither one plain character nor the word tab")
+    return text
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+        return codecs.lookup(text).name
+    except LookupError:
+        raise ArgumentTypeError(f"{text!r} is not the name of a text encoding") from None

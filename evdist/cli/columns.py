@@ -1,0 +1,77 @@
+"""Which columns of INPUT are used, and which are copied to OUTPUT."""
+
+import csv
+import io
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evdist.belief.frames import brief
+
+
+class Choice(NamedTuple):
+    """Columns by name. Those of a file without names are called 0, 1, 2 and so on."""
+
+    used: list[str]
+    kept: list[str]
+    left_out: list[str]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """``--columns``, ``--keep``, and the names in a model's fit."""
+
+    columns: Sequence[str]
+    keep: Sequence[str]
+    fitted: Sequence[str] = ()
+
+    def among(self, names: Sequence[str], index: Sequence[str] = ()) -> Choice:
+        """``index`` holds the columns that are kept unasked."""
+        counts = Counter(names)
+        numbered = list(names) == numbers(len(names))
+        kept = list(dict.fromkeys([*index, *self.keep]))
+        used = list(self.columns)
+        if not used and self.fitted and (not numbered or set(self.fitted) <= set(names)):
+            used = list(self.fitted)
+        used = used or [name for name in names if name not in kept]
+        for flag, given in (("--keep", kept), ("--columns", used)):
+            if missing := [name for name in given if name not in counts]:
+                fitted = flag == "--columns" and not self.columns
+                asker = "the model was fitted on" if fitted else f"{flag} names"
+                remedy = " If they have other names here, list them with --columns." * fitted
+                raise ValueError(
+                    f"INPUT lacks {listed(missing)}, which {asker}. It has {listed(names)}.{remedy}"
+                )
+            if twice := [name for name in given if counts[name] > 1]:
+                raise ValueError(
+                    f"INPUT has several columns called {twice[0]!r}. Rename them, or choose others "
+                    "with --columns."
+                )
+        if len(set(used)) < len(used):
+            raise ValueError(f"--columns names {Counter(used).most_common(1)[0][0]!r} twice.")
+        if not used:
+            raise ValueError("No column is left to use: name some with --columns.")
+        taken = {*used, *kept}
+        return Choice(used, kept, [name for name in names if name not in taken])
+
+
+def numbers(count: int) -> list[str]:
+    return list(map(str, range(count)))
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names)) if len(names) <= 20 else brief(tuple(names))[1:-1]
+
+
+def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
+    """Advice for columns that hold something else."""
+    rest = [name for name in used if name not in wrong]
+    others = f"--columns {_as_flag(rest)}" if 0 < len(rest) <= 20 else "--columns"
+    return f"pass {others} to leave that out, or --keep {_as_flag(wrong[:20])} to only copy it."
+
+
+def _as_flag(names: Sequence[str]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="").writerow(names)
+    return shlex.quote(text.getvalue())

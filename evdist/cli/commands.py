@@ -1,0 +1,127 @@
+"""``evdist cluster`` and ``evdist predict``: each checks all it can before it reads a row."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import evdist
+from evdist.cli import results
+from evdist.cli.arguments import METHODS, UsageError
+from evdist.cli.columns import Wanted, listed
+from evdist.cli.job import Job
+from evdist.cli.summary import summary
+from evdist.density.grid import MOST_AXES
+from evdist.estimator import Classifier, Estimator
+from evdist.standardized import Standardized, as_input, scaled, scaling_of
+
+# Parameters that have a flag of their own.
+_FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--progress"}
+
+
+def cluster(options: Namespace) -> str:
+    job = Job(options)
+    model = _estimator(options, job.verbose)
+    resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
+    if resume and "checkpoint" not in inspect.signature(model.fit).parameters:
+        raise UsageError(
+            f"--checkpoint does not apply to {options.method}, which does not iterate."
+        )
+    with job.running():
+        source = job.read(Wanted(options.columns, options.keep))
+        table, scaling = source.table, None
+        if options.method == "density" and table.n_columns > MOST_AXES:
+            raise ValueError(
+                f"--method density takes at most {MOST_AXES} columns. Choose among "
+                f"{listed(source.choice.used)} with --columns."
+            )
+        with job.progress("Reading"):
+            table = replace(table, values=job.held(table))
+            if options.standardize:
+                scaling = scaling_of(table)
+                table = replace(table, values=job.held(table, scaled(table.values, *scaling)))
+        model.fit(as_input(table, table.values), **resume)
+        counts = job.write(results.of_partition(model.partition_, table.values.lengths), source)
+        report = summary(model, scaling, source, counts)
+        job.publish(Standardized(model, *scaling) if scaling else model)
+    return f"{report}\n\n{job.epilogue()}"
+
+
+def predict(options: Namespace) -> str:
+    job = Job(options)
+    reject, novelty = options.reject, options.novelty
+    with job.running():
+        model, scaling = _load(options.model)
+        for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
+            if loss is not None and not isinstance(model, Classifier):
+                raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
+            if loss is not None and not 0 <= loss < math.inf:
+                raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
+        fitted = tuple(getattr(model, "feature_names_in_", ()))
+        source = job.read(Wanted(options.columns, options.keep, fitted))
+        _require_match(source.choice.used, fitted, model.n_features_in_)
+        table, lengths = replace(source.table, names=None), source.table.values.lengths
+        X = as_input(table, scaled(table.values, *scaling) if scaling else table.values)
+        masses = model.predict_mass(X)
+        if isinstance(model, Classifier):
+            rows = results.of_classes(masses._rows, model.classes_, reject, novelty, lengths)
+        else:
+            rows = results.of_partition(masses, lengths)
+        report = summary(model, scaling, source, job.write(rows, source))
+        job.publish()
+    return f"{report}\n\n{job.epilogue()}"
+
+
+def _estimator(options: Namespace, verbose: Any) -> Any:
+    model = getattr(evdist, METHODS[options.method])(verbose=verbose)
+    known, chosen = model.get_params(), {}
+    if "random_state" in known:
+        chosen["random_state"] = 0
+    for name, value in {"n_clusters": options.clusters, "random_state": options.seed}.items():
+        if value is not None and name not in known:
+            reason = "finds their number itself" if name == "n_clusters" else "draws nothing"
+            raise UsageError(f"{_FLAGS[name]} does not apply to {options.method}, which {reason}.")
+        if value is not None:
+            chosen[name] = value
+    for name, value in options.set:
+        if name not in known:
+            others = listed([other for other in known if other not in _FLAGS])
+            raise UsageError(f"{options.method} has no parameter {name!r}. --set takes {others}.")
+        if name in _FLAGS:
+            raise UsageError(f"Give {name} as {_FLAGS[name]}, not with --set.")
+        if name in chosen:
+            raise UsageError(f"--set gives {name} twice.")
+        chosen[name] = value
+    if options.standardize and chosen.get("metric") == "precomputed":
+        raise UsageError("--standardize does not apply to precomputed dissimilarities.")
+    try:
+        model.set_params(**chosen)._validate_params()
+    except ValueError as error:
+        raise UsageError(error) from None
+    return model
+
+
+def _load(url: str) -> tuple[Any, Any]:
+    """The estimator, and its columns' means and scales if it has them."""
+    saved = evdist.load(url)
+    if isinstance(saved, Standardized):
+        return saved.model, (saved.mean, saved.scale)
+    if not isinstance(saved, Estimator) or not hasattr(saved, "n_features_in_"):
+        raise ValueError(f"MODEL holds a {type(saved).__name__}, which is not a fitted model.")
+    return saved, None
+
+
+def _require_match(used: list[str], fitted: tuple[str, ...], count: int) -> None:
+    """Columns go to the model by position, so that they may have other names than in the fit."""
+    names = f" ({listed(fitted)})" if fitted else ""
+    if len(used) != count:
+        raise ValueError(
+            f"The model takes {count} column(s){names}, but INPUT gives {len(used)}: "
+            f"{listed(used)}. Choose with --columns."
+        )
+    for name, own in zip(used, fitted, strict=False):
+        if name != own and name in fitted and not name.isdecimal():
+            raise ValueError(f"--columns must be in the order of the fit{names}.")

@@ -1,0 +1,259 @@
+"""INPUT, in any format, as lazy blocks of finite numbers beside the columns that are kept."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import zarr
+from dask.task_spec import Task
+from dask.utils import natural_sort_key
+from fsspec.utils import infer_compression
+
+from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.folder import Folder
+from evdist.blocks.index import RowIndex
+from evdist.blocks.intake import Table
+from evdist.blocks.progress import Progress
+from evdist.cli.arguments import CSV_FLAGS, UsageError
+from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
+from evdist.cli.places import exists
+from evdist.cli.text import CsvFile
+from evdist.compiled.jit import Array, frozen
+
+_ENDINGS = {"parquet": "parquet pq parq", "zarr": "zarr", "npy": "npy", "csv": "csv tsv txt"}
+
+
+class Input(NamedTuple):
+    """``kept`` has the table's lengths, and blocks that are ``Columns`` of this ``schema``."""
+
+    table: Table
+    kept: Blocks
+    schema: Any
+    choice: Choice
+    n_empty: int = 0
+
+
+@dataclass(frozen=True)
+class Columns:
+    """An Arrow table as a block, so that kept columns reach OUTPUT with their own types."""
+
+    arrow: Any
+
+    def __getitem__(self, rows: slice) -> Columns:
+        return Columns(self.arrow[rows])
+
+    @staticmethod
+    def join_rows(parts: Sequence[Columns]) -> Columns:
+        return Columns(pa.concat_tables([part.arrow for part in parts]))
+
+
+def input_format(place: Folder, options: Namespace) -> str:
+    if not exists(place):
+        raise FileNotFoundError(f"There is no INPUT {place}.")
+    kind = options.input_format or _format_by_name(place)
+    for flag in CSV_FLAGS:
+        if kind != "csv" and getattr(options, flag) is not None:
+            raise UsageError(f"--{flag.replace('_', '-')} is for CSV, but INPUT is {kind}.")
+    return kind
+
+
+def read_input(
+    place: Folder, kind: str, options: Namespace, wanted: Wanted, scratch: Folder, bar: Progress
+) -> Input:
+    if kind != "csv":
+        return {"parquet": _read_parquet, "zarr": _read_zarr, "npy": _read_npy}[kind](place, wanted)
+    file, copy = CsvFile(place, options), scratch / "input.parquet"
+    choice = file.convert(wanted, copy, bar)
+    found = _read_parquet(copy, Wanted(choice.used, choice.kept))
+    return found._replace(choice=choice, n_empty=file.n_empty)
+
+
+def _format_by_name(place: Folder) -> str:
+    name = place.path.lower()
+    ending = name.split(".")[-2 if infer_compression(name) else -1]
+    for kind, endings in _ENDINGS.items():
+        if ending in endings.split() and (kind == "csv" or not infer_compression(name)):
+            return kind
+    if ".zarr/" in name:
+        return "zarr"
+    raise UsageError(
+        f"The name of INPUT, {place}, does not end in .parquet, .zarr, .npy or .csv. If it is in "
+        "one of those formats, pass --input-format."
+    )
+
+
+def _input(values: Blocks, dtype: Any, kept: Blocks | None, schema: Any, choice: Choice) -> Input:
+    """Cut the rows evenly, whatever their layout in the file, so that all cores get some."""
+    if not values.n_rows:
+        raise ValueError("INPUT has no rows.")
+    lengths = cut(values.n_rows, block_rows(len(choice.used)))
+    values = replace(values, width=len(choice.used), lazy=True).align(lengths)
+    values = values.map(partial(_checked, choice.used, dtype), values.positions())
+    names = None if choice.used == numbers(len(choice.used)) else tuple(choice.used)
+    table = Table(values, np.dtype(dtype), RowIndex.of_positions(values), names)
+    kept = kept.align(lengths) if kept and choice.kept else values.positions().map(_no_columns)
+    return Input(table, kept, schema, choice)
+
+
+def _no_columns(_: Any) -> Columns:
+    return Columns(pa.table({}))
+
+
+def _checked(names: list[str], dtype: Any, block: Array, rows: pd.RangeIndex) -> Array:
+    if not (finite := np.isfinite(block)).all():
+        row, column = np.argwhere(~finite)[0]
+        found = "a missing value" if np.isnan(block[row, column]) else "infinity"
+        raise ValueError(
+            f"In row {rows[row]} of INPUT, counting from 0, column {names[column]!r} has {found}. "
+            "Fill it in, remove the row, or leave the column out with --columns."
+        )
+    return frozen(block, dtype)
+
+
+def _read_parquet(place: Folder, wanted: Wanted) -> Input:
+    filesystem = None if place.is_local else place.filesystem
+    try:
+        dataset = pyarrow.dataset.dataset(place.path, filesystem=filesystem, partitioning="hive")
+        # Arrow would put part.10 before part.2.
+        files = sorted(dataset.get_fragments(), key=lambda file: natural_sort_key(file.path))
+        groups = [group for file in files for group in file.split_by_row_group()]
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"INPUT cannot be read as Parquet: {error}") from None
+    if not groups:
+        raise ValueError("INPUT has no rows.")
+    for file in files:
+        if names := set(file.physical_schema.names) ^ set(files[0].physical_schema.names):
+            raise ValueError(f"{files[0].path} and {file.path} differ in {listed(sorted(names))}.")
+    schemas = [dataset.schema, *(file.physical_schema for file in files)]
+    # Arrow would give all the files the types of the first. It cannot unify a repeated name.
+    alike = all(other == schemas[1] for other in schemas[2:])
+    schema = schemas[0] if alike else pa.unify_schemas(schemas, promote_options="permissive")
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    choice = wanted.among(schema.names, [name for name in index if name in schema.names])
+    kinds = {name: _plain(schema.field(name).type) for name in choice.used}
+    if wrong := [name for name, kind in kinds.items() if not _is_number(kind)]:
+        found = ", ".join(f"{name!r} ({kinds[name]})" for name in wrong[:20])
+        found = re.sub(r"\((large_)?string\)", "(text)", found)
+        raise ValueError(
+            f"INPUT has columns that are not numbers: {found}; {not_numbers(wrong, choice.used)}"
+        )
+    dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
+    lengths = tuple(group.row_groups[0].num_rows for group in groups)
+    kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
+
+    def blocks(read: Callable[..., Any], *more: Any) -> Blocks:
+        tasks = tuple(Task(None, read, group, schema, *more) for group in groups)
+        return Blocks(tasks, {}, lengths, lazy=True)
+
+    values = blocks(_parquet_numbers, tuple(choice.used), np.dtype(dtype))
+    return _input(values, dtype, blocks(_parquet_kept, kept_schema), kept_schema, choice)
+
+
+def _plain(kind: Any) -> Any:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _is_number(kind: Any) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(kind) for test in tests)
+
+
+def _parquet_columns(group: Any, schema: Any, names: Sequence[str]) -> Any:
+    columns = {name: pyarrow.dataset.field(name) for name in names}
+    return group.to_table(schema, columns=columns, use_threads=False)
+
+
+def _parquet_numbers(group: Any, schema: Any, names: Sequence[str], dtype: Any) -> Array:
+    table = _parquet_columns(group, schema, names)
+    values = np.empty((len(table), len(names)), dtype)
+    for position, column in enumerate(table.columns):
+        values[:, position] = column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+    return values
+
+
+def _parquet_kept(group: Any, schema: Any, kept: Any) -> Columns:
+    return Columns(_parquet_columns(group, schema, kept.names).cast(kept))
+
+
+def _read_zarr(place: Folder, wanted: Wanted) -> Input:
+    array = zarr.open(place.store(), mode="r")
+    if isinstance(array, zarr.Group):
+        names = sorted(array.array_keys())
+        raise ValueError(
+            f"INPUT is a zarr group, with the arrays {listed(names) or 'in its subgroups'}. Give "
+            f"the path of one, as in {place / (names or ['NAME'])[0]}."
+        )
+    _require_matrix(array.shape, array.dtype)
+    lengths = cut(array.shape[0], array.chunks[0])
+    return _read_array(partial(_zarr_rows, array), lengths, array.shape, array.dtype, wanted)
+
+
+def _zarr_rows(array: Any, start: int, stop: int) -> Array:
+    return array[start:stop]
+
+
+def _read_npy(place: Folder, wanted: Wanted) -> Input:
+    with place.filesystem.open(place.path) as file:
+        try:
+            first = np.lib.format.read_magic(file) == (1, 0)
+            read = np.lib.format.read_array_header_1_0 if first else None
+            shape, by_column, dtype = (read or np.lib.format.read_array_header_2_0)(file)
+        except ValueError as error:
+            raise ValueError(f"INPUT cannot be read as npy: {error}") from None
+        offset = file.tell()
+    _require_matrix(shape, dtype)
+    if place.filesystem.size(place.path) != offset + math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"INPUT is cut short or has more in it than one array of shape {shape}.")
+    width = math.prod(shape[1:])
+    rows = partial(_npy_rows, place, offset, (shape[0], width), dtype, by_column)
+    return _read_array(rows, cut(shape[0], block_rows(width)), shape, dtype, wanted)
+
+
+def _npy_rows(
+    place: Folder, offset: int, shape: Any, dtype: Any, by_column: bool, start: int, stop: int
+) -> Array:
+    def items(first: int, last: int) -> Array:
+        bounds = (offset + at * dtype.itemsize for at in (first, last))
+        return np.frombuffer(place.filesystem.cat_file(place.path, *bounds), dtype)
+
+    n_rows, width = shape
+    if by_column:
+        return np.column_stack([items(k * n_rows + start, k * n_rows + stop) for k in range(width)])
+    return items(start * width, stop * width)
+
+
+def _require_matrix(shape: tuple[int, ...], dtype: Any) -> None:
+    if len(shape) not in (1, 2) or dtype.kind not in "biuf":
+        raise ValueError(
+            f"INPUT must be real numbers in rows and columns, but is {dtype} of shape {shape}."
+        )
+
+
+def _read_array(read: Any, lengths: Any, shape: Any, dtype: Any, wanted: Wanted) -> Input:
+    width, dtype = math.prod(shape[1:]), dtype.newbyteorder("=")
+    choice = wanted.among(numbers(width))
+    rows = Blocks.from_ranges(read, lengths, width=width, lazy=True)
+    values = rows.map(partial(_array_numbers, width, list(map(int, choice.used))))
+    schema = pa.schema(dict.fromkeys(choice.kept, pa.from_numpy_dtype(dtype)))
+    kept = rows.map(partial(_array_kept, width, dtype, choice.kept))
+    single = dtype.kind == "f" and dtype.itemsize <= 4
+    return _input(values, np.float32 if single else float, kept, schema, choice)
+
+
+def _array_numbers(width: int, columns: list[int], block: Array) -> Array:
+    return block.reshape(-1, width).take(columns, axis=1)
+
+
+def _array_kept(width: int, dtype: Any, names: list[str], block: Array) -> Columns:
+    block = block.reshape(-1, width)
+    return Columns(pa.table({name: block[:, int(name)].astype(dtype) for name in names}))

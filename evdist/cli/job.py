@@ -1,0 +1,139 @@
+"""What both commands do around a model: connect, read INPUT, and deliver whole results or none."""
+
+from __future__ import annotations
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+import distributed
+import pandas as pd
+from distributed.system import MEMORY_LIMIT
+
+import evdist
+from evdist.blocks.core import Blocks
+from evdist.blocks.folder import Folder
+from evdist.blocks.intake import Table
+from evdist.blocks.progress import Progress, Verbosity
+from evdist.blocks.workers import require_visible
+from evdist.cli import outputs, places, results
+from evdist.cli.arguments import UsageError
+from evdist.cli.columns import Wanted
+from evdist.cli.inputs import Input, input_format, read_input
+from evdist.storage.versions import _inspect
+
+# The share of the memory that INPUT's numbers may take, so as not to be read again at each pass.
+HELD_SHARE = 1 / 8
+_PLACES = {
+    "model": "MODEL",
+    "input": "INPUT",
+    "output": "OUTPUT",
+    "save": "--save",
+    "checkpoint": "--checkpoint",
+}
+
+
+class Job:
+    """Making one checks the paths, and changes nothing."""
+
+    _scratch: Folder
+
+    def __init__(self, options: Namespace) -> None:
+        self._options, self._start = options, time.monotonic()
+        self.verbose: Verbosity = "auto" if options.progress is None else options.progress
+        self._client: distributed.Client | None = None
+        urls = {name: vars(options).get(key) for key, name in _PLACES.items()}
+        self._places = {name: places.locate(url) for name, url in urls.items() if url}
+        self._output_format = outputs.output_format(options.output)
+        self._input_format = input_format(self._places["INPUT"], options)
+        places.require_apart(self._places)
+        self._require_free()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            self._scratch = stack.enter_context(places.staging(self._places["OUTPUT"]))
+            if self._options.scheduler:
+                self._client = stack.enter_context(_connect(self._options.scheduler))
+                self._require_shared(self._client)
+            yield
+
+    def progress(self, title: str) -> Progress:
+        return Progress(title, self.verbose)
+
+    def read(self, wanted: Wanted) -> Input:
+        place, kind = self._places["INPUT"], self._input_format
+        with Progress("Parsing", kind == "csv" and self.verbose) as progress:
+            source = read_input(place, kind, self._options, wanted, self._scratch, progress)
+        outputs.require_writable(self._output_format, source.schema)
+        return source
+
+    def held(self, table: Table, values: Blocks | None = None) -> Blocks:
+        """The table's values, or others of their size, kept in memory if there is ample room."""
+        values, memory = values or table.values, MEMORY_LIMIT
+        if self._client is not None:
+            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+            memory = sum(worker["memory_limit"] or 0 for worker in workers)
+        size = values.n_rows * table.n_columns * table.dtype.itemsize
+        return values.persist() if size <= HELD_SHARE * memory else values
+
+    def write(self, rows: Blocks, source: Input) -> pd.Series:
+        """Prepare OUTPUT, and return the number of rows of each label and status."""
+        with self.progress("Results") as progress:
+            progress.show("computing")
+            parts, counts = results.write_parts(rows, source, self._scratch)
+            outputs.write_output(self._output_format, parts, self._finished(), progress)
+        return counts
+
+    def publish(self, model: Any = None) -> None:
+        self._require_free()  # again, since a fit can take hours
+        store = self._places.get("--save")
+        new = store is not None and not places.exists(store)
+        try:
+            if store is not None:
+                evdist.save(model, self._options.save)
+            places.publish(self._finished(), self._places["OUTPUT"])
+        except BaseException:
+            if store is not None and new:
+                store.remove()
+            raise
+
+    def epilogue(self) -> str:
+        saved = f" and the model {self._options.save}" if "--save" in self._places else ""
+        return f"Wrote {self._options.output}{saved} in {time.monotonic() - self._start:.1f} s."
+
+    def _finished(self) -> Folder:
+        return self._scratch / f"output.{self._options.output.rstrip('/').split('.')[-1].lower()}"
+
+    def _require_free(self) -> None:
+        places.require_free_output(self._places["OUTPUT"], self._options.overwrite)
+        if store := self._places.get("--save"):
+            _inspect(store)
+            places.require_free(store, self._options.overwrite or not store.files())
+
+    def _require_shared(self, client: distributed.Client) -> None:
+        if not client.nthreads():
+            print(f"evdist: waiting for a worker at {self._options.scheduler}", file=sys.stderr)
+            client.wait_for_workers(1)
+        needed = {"The folder of OUTPUT": self._scratch / "started"}
+        if self._input_format != "csv":
+            needed["INPUT"] = self._places["INPUT"]
+        for name, place in needed.items():
+            require_visible(client, place.filesystem, place.path, name)
+
+
+def _connect(address: str) -> distributed.Client:
+    if address.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file", None):
+        raise UsageError(
+            "A tls:// scheduler needs certificates: set distributed.comm.tls.ca-file, .client.cert "
+            "and .client.key in Dask's configuration."
+        )
+    try:
+        return distributed.Client(address)
+    except (OSError, ValueError) as error:
+        cause = f" ({error.__cause__})" if error.__cause__ else ""
+        raise OSError(f"The --scheduler {address} cannot be reached: {error}{cause}") from error

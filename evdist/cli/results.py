@@ -1,0 +1,104 @@
+"""The rows of OUTPUT. The workers write them as parts, and count them for the summary."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+
+from evdist.belief import decisions, reports
+from evdist.belief.measures import Leader
+from evdist.belief.partition import CredalPartition
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks.core import Blocks
+from evdist.blocks.folder import Folder
+from evdist.cli.inputs import Columns, Input
+from evdist.compiled.jit import Array
+
+DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), or 0
+_OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
+
+
+def of_partition(partition: CredalPartition, lengths: tuple[int, ...]) -> Blocks:
+    """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
+    rows = partition._rows
+    verdicts = rows.map(partial(reports.verdicts, Leader(rows.family)), width=5)
+    return _framed(verdicts, reports._frame_builder(rows), lengths)
+
+
+def of_classes(
+    rows: MassRows, classes: Array, reject: Any, novelty: Any, lengths: tuple[int, ...]
+) -> Blocks:
+    """Likewise, for a classifier's masses."""
+    pignistic = decisions.Attitude(mean=1)
+    known, wider = (
+        decisions.Risks.of(rows.family, None, pignistic, unknown)
+        for unknown in (False, novelty is not None)
+    )
+    decide = partial(decisions._least_risky, wider, reject, novelty)
+    columns = rows.map(partial(_classify, known, Leader(rows.family), decide), width=6)
+    one_type = pd.api.types.infer_dtype(classes) in ("integer", "floating", "boolean", "datetime64")
+    names = np.array(classes.tolist()) if classes.dtype == object else classes
+    names = names if one_type else np.array(list(map(str, classes)), object)
+    return _framed(columns, partial(_class_frame, names), lengths)
+
+
+def write_parts(results: Blocks, source: Input, folder: Folder) -> tuple[list[Folder], pd.Series]:
+    """Return the files in order, and the number of rows of each label and status."""
+    write = partial(_write_part, folder, _kept_names(source.schema.names))
+    parts = results.map(write, source.kept).gather()
+    counts = sum((Counter(counts) for _, counts in parts), Counter[Any]())
+    return [folder / name for name, _ in parts], pd.Series(counts)
+
+
+def _framed(columns: Blocks, build: Any, lengths: tuple[int, ...]) -> Blocks:
+    """Results keep the blocks of their input, so these lengths are theirs."""
+    return columns.map(build, Blocks.from_ranges(pd.RangeIndex, lengths, width=0, lazy=True))
+
+
+def _classify(risks: decisions.Risks, leader: Leader, decide: Any, block: MassBlock) -> Any:
+    best, risk = risks.best_act(block)
+    # A classifier's own labels break the ties into which small probabilities are rounded.
+    label = best if block.labels is None else block.labels
+    found = reports.verdicts(leader, MassBlock(block.mass, block.sets, label))
+    ignorance = block.times(risks.family.sizes == risks.family.n_elements)
+    status = np.maximum(-decide(block), 0)
+    return label, status, 1 - risk, found.belief, found.plausibility, ignorance
+
+
+def _class_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
+    label, status, *measures = columns
+    table = {"label": classes[label], "status": pd.Categorical.from_codes(status, DECISIONS)}
+    names = ("probability", "belief", "plausibility", "ignorance")
+    return pd.DataFrame(table | dict(zip(names, measures, strict=True)), index)
+
+
+def _kept_names(names: list[str]) -> list[str]:
+    """Names in OUTPUT. pandas and Dask store an unnamed index under a name that is no use."""
+    taken, renamed = {*_OWN, *names}, []
+    for name in names:
+        new = "index" if name in ("__index_level_0__", "__null_dask_index__") else name
+        while new in _OWN or (new != name and new in taken):
+            new = f"input_{new}"
+        taken.add(new)
+        renamed.append(new)
+    return renamed
+
+
+def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Columns) -> Any:
+    own = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+    columns = {
+        "row": frame.index.to_numpy(np.int64),
+        **dict(zip(names, kept.arrow.columns, strict=True)),
+        **{
+            name: column.cast(pa.string()) if name in ("clusters", "status") else column
+            for name, column in zip(own.column_names, own.columns, strict=True)
+        },
+    }
+    name = f"part-{frame.index[0]}.arrow"
+    with folder.filesystem.open((folder / name).path, "wb") as file:
+        pyarrow.feather.write_feather(pa.table(columns), file, compression="lz4")
+    return name, frame.groupby(["label", "status"], observed=True).size().to_dict()

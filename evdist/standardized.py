@@ -1,0 +1,98 @@
+"""A fitted model, together with the scaling of its columns."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.belief.masses import Masses
+from evdist.blocks.core import Blocks
+from evdist.blocks.intake import Table
+from evdist.blocks.records import storable
+from evdist.compiled.jit import Array, frozen
+from evdist.estimator import Estimator
+
+
+@storable("Standardized")
+class Standardized:
+    """A model that was fitted on (X − mean) / scale, made to predict from X itself.
+
+    Unlike a pipeline, it can be saved. ``evdist cluster --standardize --save`` stores one.
+
+    Parameters
+    ----------
+    model : a fitted evdist estimator
+        Its attributes, such as ``cluster_centers_``, are in the scaled units.
+    mean, scale : arrays of shape (d,)
+        Such as the ``mean_`` and ``scale_`` of a ``StandardScaler``.
+
+    Examples
+    --------
+    >>> from evdist import FCM
+    >>> model = FCM(2, init=[[-1], [1]]).fit([[-1.0], [1.0]])
+    >>> Standardized(model, mean=[500], scale=[100]).predict([[420], [610]])
+    array([0, 1])
+    """
+
+    def __init__(self, model: Any, mean: Any, scale: Any) -> None:
+        if not isinstance(model, Estimator):
+            raise TypeError(f"model must be an evdist estimator; got {type(model).__name__}.")
+        check_is_fitted(model)
+        self.model: Any = model
+        self.mean, self.scale = np.array(mean, float), np.array(scale, float)
+        fits = self.mean.shape == self.scale.shape == (model.n_features_in_,)
+        if not (fits and np.isfinite([self.mean, self.scale]).all() and (self.scale > 0).all()):
+            raise ValueError(
+                f"mean and scale must hold a finite number for each of the {model.n_features_in_} "
+                "columns, and scale must be positive."
+            )
+
+    def predict(self, X: Any) -> Any:
+        """The model's label for each row of unscaled X; lazy if X is."""
+        return self.model.predict(self._scaled(X))
+
+    def predict_mass(self, X: Any) -> Masses:
+        """The model's masses for each row of unscaled X; lazy if X is."""
+        return self.model.predict_mass(self._scaled(X))
+
+    def __repr__(self) -> str:
+        return f"Standardized({self.model!r}, mean={self.mean}, scale={self.scale})"
+
+    def _scaled(self, X: Any) -> Any:
+        table = self.model._read_new(X)
+        return as_input(table, scaled(table.values, self.mean, self.scale))
+
+
+def scaling_of(table: Table) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation, which is 1 for a constant column."""
+    from dask_ml.preprocessing import StandardScaler  # takes a second
+
+    scaler = StandardScaler().fit(
+        table.values.result(table.dtype, (table.n_columns,)).astype(float)
+    )
+    rounding = scaler.scale_ <= 1e-13 * np.abs(scaler.mean_)
+    return scaler.mean_, np.where(rounding, 1.0, scaler.scale_)
+
+
+def scaled(values: Blocks, mean: Array, scale: Array) -> Blocks:
+    return values.map(partial(_scale, mean, scale))
+
+
+def as_input(table: Table, values: Blocks) -> Any:
+    """What an estimator takes: these values, with the table's names and index."""
+    if table.names is None:
+        return values.result(table.dtype, (table.n_columns,))
+    empty = np.empty((0, table.n_columns), table.dtype)
+    return table.index.frame(values, partial(_frame, table.names), empty)
+
+
+def _scale(mean: Array, scale: Array, block: Array) -> Array:
+    return frozen((block - mean) / scale, block.dtype)
+
+
+def _frame(names: tuple[Any, ...], block: Array, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(block, index, list(names), copy=False)
