@@ -1,25 +1,35 @@
 """The rows of a ``Masses`` in a store: up to three arrays, and the index as Parquet."""
 
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, pairwise
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from dask.task_spec import List, Task
 
 from evdist.belief.family import Family
 from evdist.belief.frames import Frame
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.belief.rows import MassBlock, MassRows, as_given
+from evdist.blocks.core import Blocks, _fuse, block_rows, cut, join
 from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
+from evdist.blocks.gather import reused
 from evdist.blocks.index import RowIndex
 
 
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:
     """Write the rows in one pass. Return what ``read_masses`` needs, and the files written."""
     rows = rows.measured()
-    n_rows, chunk = rows.n_rows, block_rows(rows.width)
-    # Cutting the sources, not the masses, means that no task holds more than a chunk of those.
-    rows = rows.aligned(Blocks.from_ranges(range, cut(n_rows, chunk), width=0, lazy=False), "")
+    if sum(source.width for source in rows.sources) > rows.width:
+        # Rows are joined, and sent between workers, in the smaller of their two forms.
+        rows = replace(rows, sources=(rows.blocks(),), decode=as_given)
+    lengths = rows.sources[0].lengths
+    n_rows, chunk = rows.n_rows, _chunk_rows(lengths, block_rows(rows.width))
+    rows = rows.aligned(Blocks.from_ranges(range, _fuse(lengths, chunk), width=0, lazy=False), "")
     layout: dict[str, Any] = {"mass": ((rows.width,), np.float64)}
     if rows.entries is not None:
         layout["sets"] = ((rows.width,), np.int32)
@@ -31,9 +41,10 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
     }
     files = [f"{name}/{file}" for name, array in arrays.items() for file in chunk_names(array)]
 
-    blocks, index = rows.blocks(), rows.index
+    index = rows.index
     indexes = [] if index.numbered else [index.blocks]
-    blocks.map(partial(_write, folder, arrays), blocks.positions(), *indexes).gather()
+    writer = _Writer(folder, arrays, rows.decode, bool(indexes), n_rows, chunk)
+    writer.write_all([*rows.sources, *indexes])
     if indexes:
         files += [_index_file(start) for start in range(0, max(n_rows, 1), chunk)]
     facts = {
@@ -66,21 +77,74 @@ def _index_file(start: int) -> str:
     return f"index/{start}.parquet"
 
 
-def _write(
-    folder: Folder,
-    arrays: dict[str, Any],
-    block: MassBlock,
-    rows: pd.RangeIndex,
-    index: pd.Index | None = None,
-) -> None:
-    block = block.widened(arrays["mass"].shape[1])
-    for name, array in arrays.items():
-        write_rows(array, getattr(block, name), rows)
-    if index is not None:
-        levels = index.set_names(list(map(str, range(index.nlevels)))).to_frame(index=False)
-        folder.filesystem.makedirs((folder / "index").path, exist_ok=True)
-        with folder.filesystem.open((folder / _index_file(rows.start)).path, "wb") as file:
-            levels.to_parquet(file, write_page_checksum=True)
+def _chunk_rows(lengths: Sequence[int], most: int) -> int:
+    """Up to ``most`` rows: if possible, so many that no chunk needs rows from two tasks."""
+    length = lengths[0]
+    if not length or set(lengths[:-1]) != {length}:
+        return most
+    if length <= most:
+        return most // length * length
+    fewest = -(-length // most)
+    return next((length // k for k in range(fewest, 2 * fewest + 1) if not length % k), most)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """Writes each chunk once, from *parts*: matching rows of the sources, and then of the index."""
+
+    folder: Folder
+    arrays: dict[str, Any]
+    decode: Callable[..., MassBlock]
+    indexed: bool
+    n_rows: int
+    chunk: int
+
+    def write_all(self, parts: list[Blocks]) -> None:
+        """A block writes the chunks that lie within it. Only the rows at its ends travel."""
+        written = parts[0].positions().map(self._write_inside, *parts)
+        ends, tasks = reused(written), []
+        seams: dict[int, list[Task]] = {}
+        for number, (start, stop) in enumerate(pairwise(accumulate(written.lengths, initial=0))):
+            shared = [first for first, whole in self._chunks_over(start, stop) if not whole]
+            for first in shared:
+                seams.setdefault(first, []).append(Task(None, getitem, ends.tasks[number], first))
+            if not shared:
+                tasks.append(written.tasks[number])
+        tasks += [Task(None, self._write, first, List(*own)) for first, own in seams.items()]
+        replace(ends if seams else written, tasks=tuple(tasks)).gather()
+
+    def _chunks_over(self, start: int, stop: int) -> list[tuple[int, bool]]:
+        """The first row of each chunk that these rows touch, and whether they hold all of it."""
+        return [
+            (first, start <= first and min(first + self.chunk, self.n_rows) <= stop)
+            for first in range(start - start % self.chunk, max(stop, 1), self.chunk)
+        ]
+
+    def _write_inside(self, rows: pd.RangeIndex, *parts: Any) -> dict[int, tuple[Any, ...]]:
+        ends = {}
+        for first, whole in self._chunks_over(rows.start, rows.stop):
+            own = slice(max(first - rows.start, 0), first + self.chunk - rows.start)
+            piece = tuple(part[own] for part in parts)
+            if whole:
+                self._write(first, [piece])
+            else:
+                ends[first] = copy.deepcopy(piece)  # a view would keep the whole block alive
+        return ends
+
+    def _write(self, first: int, pieces: list[tuple[Any, ...]]) -> None:
+        parts = list(join(pieces))
+        if self.indexed:
+            _write_index(self.folder, first, parts.pop())
+        block = self.decode(*parts).widened(self.arrays["mass"].shape[1])
+        for name, array in self.arrays.items():
+            write_rows(array, getattr(block, name), pd.RangeIndex(first, first + len(block)))
+
+
+def _write_index(folder: Folder, start: int, index: pd.Index) -> None:
+    levels = index.set_names(list(map(str, range(index.nlevels)))).to_frame(index=False)
+    folder.filesystem.makedirs((folder / "index").path, exist_ok=True)
+    with folder.filesystem.open((folder / _index_file(start)).path, "wb") as file:
+        levels.to_parquet(file, write_page_checksum=True)
 
 
 def _read(arrays: dict[str, Any], start: int, stop: int) -> MassBlock:
