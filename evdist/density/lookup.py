@@ -58,15 +58,18 @@ def locate(values: Blocks, axes: Sequence[Axis], tree: MergeTree, terrain: Block
         (partial(_look_up_among, numbers[at : at + size]), chunk_keys[at : at + size])
         for at in range(0, len(numbers), size)
     ]
-    query_graph, query_keys = queries.as_graph("address")
-    graph, tasks = {**graph, **query_graph}, []
-    for block, query in enumerate(query_keys):
-        parts = []
-        for band, (function, keys) in enumerate(bands):
-            key = (f"{query[0]}-band", block, band)
-            graph[key] = Task(key, function, TaskRef(query), List(*map(TaskRef, keys)))
-            parts.append(TaskRef(key))
-        tasks.append(Task(None, _assemble, List(*parts)))
+    if len(bands) == 1:
+        [(function, keys)], graph = bands, {**graph, **queries.graph}
+        parts = [[Task(None, function, own, List(*map(TaskRef, keys)))] for own in queries.tasks]
+    else:
+        query_graph, query_keys = queries.as_graph("address")
+        graph, parts = {**graph, **query_graph}, [[] for _ in query_keys]
+        for block, query in enumerate(query_keys):
+            for band, (function, keys) in enumerate(bands):
+                key = (f"{query[0]}-band", block, band)
+                graph[key] = Task(key, function, TaskRef(query), List(*map(TaskRef, keys)))
+                parts[block].append(TaskRef(key))
+    tasks = [Task(None, _assemble, List(*own)) for own in parts]
     return replace(values, tasks=tuple(tasks), graph=graph, width=2, uploaded=not values.lazy)
 
 

@@ -19,7 +19,7 @@ import scipy.linalg
 from dask.task_spec import GraphNode, List, Task, TaskRef
 from dask.utils import format_bytes, parse_bytes
 
-from evdist.blocks.core import FAN_IN, Blocks, add, cut, join
+from evdist.blocks.core import FAN_IN, Blocks, _fuse, add, cut, join
 from evdist.blocks.scheduling import active_client, refuse_if_huge
 from evdist.blocks.stores import Region, Shelf, Store, keep
 from evdist.compiled.jit import Array
@@ -154,7 +154,9 @@ def _bin_by_chunk(
     """The occupied chunks, and their binned weights. A first pass finds who goes where."""
     counts = tuple(map(len, chunks))
     most_copies = math.prod(np.minimum(2 * plan.halos // plan.sides + 1, counts).tolist())
-    lengths = cut(values.n_rows, BATCH_ROWS // 2 // most_copies + 1)
+    # Blocks keep their ends where they can: one that is cut may be sent to another worker.
+    most = BATCH_ROWS // most_copies + 1
+    lengths = [part for length in _fuse(values.lengths, most // 2) for part in cut(length, most)]
     values, weights = values.align(lengths), weights.align(lengths)
     senders: dict[int, list[tuple[int, int]]] = {}
     limit = parse_bytes(dask.config.get("evdist.grid-limit", "64 GiB")) // 8
