@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, cached_like_kernels
 from evdist.neighbors import exact
 from evdist.neighbors.kernels import NOBODY, Nearest
 
@@ -53,7 +53,8 @@ def _descend(points: Array, n_neighbors: int, manhattan: bool, seed: int) -> Nea
     centred = points - np.median(points[:: len(points) // 256 + 1], axis=0)
     centred = (centred / (np.abs(centred).max() or 1)).astype(np.float32)
     with _ONE_AT_A_TIME, warnings.catch_warnings():
-        from pynndescent import NNDescent  # takes seconds
+        with cached_like_kernels():
+            from pynndescent import NNDescent  # takes seconds
 
         warnings.filterwarnings("ignore", "Failed to correctly find")  # those rows are mended
         listed = NNDescent(

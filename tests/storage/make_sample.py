@@ -1,0 +1,102 @@
+"""Write the sample of a new format: ``python -m tests.storage.make_sample``.
+
+The sample of a released format is never written again, since it shows that old stores still open.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from sklearn.datasets import make_blobs
+
+import evdist
+from evdist.storage.versions import FORMAT
+
+
+def answer(stored, X):
+    """What a stored object says, as one array."""
+    if isinstance(stored, evdist.Masses):
+        return stored.plausibility()
+    if isinstance(stored, evdist.density.MergeTree):
+        return stored.components(0.01)
+    if isinstance(stored, evdist.density.ClusterRules):
+        return stored.predict(X)
+    if isinstance(stored, evdist.neighbors.NeighborIndex):
+        return stored.query(X).distances
+    if isinstance(stored, evdist.neighbors.NeighborGraph):
+        return stored.distances
+    if getattr(stored, "metric", None) == "precomputed":
+        partners = np.arange(len(X) * 20).reshape(len(X), 20) % 60
+        return stored.predict_mass(np.abs(X[:, :1] - partners / 10), partners=partners).mass
+    return stored.predict_mass(X).mass
+
+
+def checkpointed(X, y, folder):
+    """Fit with checkpoints under a folder, or take up those that are there. Give the answers."""
+    partners = (np.arange(60)[:, None] + np.arange(1, 21)) % 60
+    pairs = {"X": np.abs(X[:, :1] - X[partners, 0]), "partners": partners}
+    fits = {
+        "ecm": (evdist.ECM(3), {"X": X, "sample_weight": 1 + y}),
+        "evclus": (evdist.EVCLUS(3, n_init=1), {"X": X}),
+        "evclus-pairs": (evdist.EVCLUS(3, metric="precomputed", n_init=1), pairs),
+        "eknn": (evdist.EKNNClassifier(5), {"X": X, "y": y}),
+        "eknnclus": (evdist.EKNNClus(n_init=1), {"X": X}),
+        "enn": (evdist.ENNClassifier(3, n_init=1), {"X": X, "y": y}),
+    }
+    return {
+        f"checkpoint-{name}": answer(
+            model.fit(**given, checkpoint=f"{folder}/checkpoint-{name}"), X
+        )
+        for name, (model, given) in fits.items()
+    }
+
+
+def samples(X, y):
+    table = pd.DataFrame(X, pd.Index(np.arange(60) * 2, name="id"), ["a", "b"])
+    names, seed = np.array(["ash", "elm", "oak"])[y], {"random_state": 0}
+    partners = (np.arange(60)[:, None] + np.arange(1, 21)) % 60
+    distances = np.linalg.norm(X[:, None] - X[partners], axis=2)
+    ecm = evdist.ECM(3, **seed).fit(table)
+    density = evdist.DensityClustering(bandwidth=1.5, grid_shape=24).fit(da.from_array(X, 40))
+    graph = evdist.neighbors.neighbor_graph(X, 5, **seed)
+    soft = evdist.Masses.from_dict(
+        [{name: 0.6, ("ash", "elm"): 0.4} for name in names], np.unique(names)
+    )
+    return {
+        "ecm": ecm,
+        "fcm": evdist.FCM(3, delta=5.0, **seed).fit(X),
+        "density": density,
+        "rules": evdist.density.ClusterRules(density).fit(X, y),
+        "tree": density.tree_,
+        "evclus": evdist.EVCLUS(3, n_partners=10, **seed).fit(X),
+        "evclus-pairs": evdist.EVCLUS(3, metric="precomputed", **seed).fit(
+            distances, partners=partners
+        ),
+        "eknn": evdist.EKNNClassifier(5, **seed).fit(X, names),
+        "eknn-soft": evdist.EKNNClassifier(5, **seed).fit(X, soft),
+        "eknnclus": evdist.EKNNClus(**seed).fit(X),
+        "enn": evdist.ENNClassifier(3, **seed).fit(X, names),
+        "standardized": evdist.Standardized(ecm, [1.0, 2.0], [2.0, 0.5]),
+        "graph": graph,
+        "index": graph.index,
+        "masses": soft,
+        "partition": ecm.partition_,
+        "partition-entries": density.partition_,
+    }
+
+
+if __name__ == "__main__":
+    archive = Path(__file__).with_name(f"format-{FORMAT}.zip")
+    if archive.exists():
+        raise SystemExit(f"{archive} exists.")
+    X, y = make_blobs(60, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    objects = samples(X, y)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, stored in objects.items():
+            evdist.save(stored, f"{folder}/{name}")
+        answers = {name: np.asarray(answer(stored, X)) for name, stored in objects.items()}
+        np.savez(f"{folder}/answers.npz", X=X, y=y, **answers, **checkpointed(X, y, folder))
+        shutil.make_archive(str(archive.with_suffix("")), "zip", folder)
