@@ -1,23 +1,29 @@
 """Where a task graph runs, and how large an array may be."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.threaded
-import distributed
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
 from evdist.blocks.workers import require_evdist
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 Graph = Mapping[Any, Any]
 
 
-def active_client() -> distributed.Client | None:
+def active_client() -> Client | None:
     """The client that Dask would compute on, unless this code is itself one of its tasks."""
+    import distributed  # slow to import
+
     try:
         distributed.get_worker()
     except ValueError:

@@ -1,12 +1,15 @@
 """What a cluster must share with its client: the version of evdist, and some files."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from distributed import Client
-from fsspec import AbstractFileSystem
-
 from evdist import __version__
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from fsspec import AbstractFileSystem
 
 _CHECKED: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 

@@ -32,6 +32,7 @@ from evdist.evclus.search import Fit, Settings
 
 # An object's solve costs at least the square of this.
 MOST_SETS = 1024
+PARTNERS = 100
 
 
 class EVCLUS(Clusterer):
@@ -123,7 +124,7 @@ class EVCLUS(Clusterer):
         self,
         n_clusters: int = 8,
         *,
-        n_partners: int | str = 100,
+        n_partners: int | str = PARTNERS,
         metric: str | Callable[[Any, Any], float] = "euclidean",
         d0: float | str = "auto",
         focal_sets: Any = "simple",
@@ -238,6 +239,9 @@ class EVCLUS(Clusterer):
 
     def _fit_given_pairs(self, X: Any, partners: Any, journal: Journal) -> Fit:
         known = read_pairs(X, partners)
+        if self.n_partners not in (PARTNERS, known.count / max(known.blocks.n_rows, 1)):
+            message = f"n_partners={self.n_partners!r} has no effect, since X lists the pairs."
+            warnings.warn(message, stacklevel=3)
         n_rows, n_init = known.blocks.n_rows, 5 if known.count <= 10**7 else 1
         settings = self._settings(n_rows, journal, auto_n_init=n_init, auto_tol=1e-4)
         self._warn_if_few(known.count / n_rows, n_rows, per_cluster=4)
@@ -265,6 +269,8 @@ class EVCLUS(Clusterer):
                 f"X has {n_rows} sample(s), and n_clusters={self.n_clusters} needs at least "
                 f"{max(self.n_clusters, 2)}."
             )
+        if self.init is not None and self.n_init not in ("auto", 1):
+            raise ValueError(f"n_init={self.n_init} needs random starts, but init gives one.")
         family = fitted_family(self.focal_sets, self.n_clusters)
         if len(family) > MOST_SETS:
             raise ValueError(

@@ -107,3 +107,11 @@ def test_sparse_matrix_of_known_pairs(shape, blobs, naive_stress, monkeypatch):
     assert ari(labels, model.labels_) == 1
     partners = np.where(known, np.arange(300), np.arange(300)[:, None])
     assert model.stress_ == pytest.approx(naive_stress(model, D, partners), rel=1e-6)
+
+
+def test_parameters_without_effect_are_not_taken_in_silence():
+    square = 1.0 - np.kron(np.eye(2), np.ones((3, 3)))
+    with pytest.warns(UserWarning, match="n_partners=4 has no effect"):
+        EVCLUS(2, n_partners=4, metric="precomputed").fit(square, partners=np.indices((6, 6))[1])
+    with pytest.raises(ValueError, match="n_init=3 needs random starts"):
+        EVCLUS(2, init=np.full((6, 4), 0.25), n_init=3).fit(square)
