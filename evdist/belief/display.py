@@ -64,7 +64,7 @@ def partition_html(kind: str, rows: MassRows) -> str:
     if len(table) > MOST_CLUSTERS:
         table = table.nlargest(MOST_CLUSTERS, "size")
         notes.append(f"The {MOST_CLUSTERS} largest clusters; <code>summary()</code> lists all.")
-    body = f'<div style="margin:0.4em 0">{" &emsp;".join(keys)}</div>{_clusters(table)}'
+    body = f'<div style="margin:0.4em 0">{" &#8195;".join(keys)}</div>{_clusters(table)}'
     return _page(kind, rows, "object", "cluster", body + "".join(map(_note, notes)))
 
 
@@ -75,7 +75,7 @@ def _clusters(table: pd.DataFrame) -> str:
         parts = dict(zip(_COLORS, np.divide(counts, table["size"].max()), strict=True))
         cells = [
             *(f"{count:,}" for count in (size, *counts)),
-            "" if rival is pd.NA else _text(rival),
+            "" if rival is None or rival is pd.NA else _text(rival),
         ]
         lines.append([f"<th>{_text(name)}</th>", *map(_cell, cells), _cell(_bar(parts, 12), _LEFT)])
     return _table(lines)

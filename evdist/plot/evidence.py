@@ -22,13 +22,15 @@ from evdist.plot.plane import some_rows
 
 MOST_BARS, MOST_NAMED_BARS = 1000, 40
 HATCHES = ("///", "\\\\\\", "...", "xxx", "---", "|||")
+STRIPES = {"hatch": "//", "hatch_linewidth": 4}
 MOST_CLUSTERS, MOST_WITH_NUMBERS = 24, 10
 
 
 def masses(masses: Masses, *, ax: Axes | None = None) -> Axes:
     """A stacked bar for each object: its mass on single clusters, on several, on all and on none.
 
-    Up to 40 objects keep their order and show their index. More are sorted by their label, if there
+    Up to 40 objects keep their order and show their index, and a pair of clusters is striped in
+    their colours. More objects are sorted by their label, if there
     are at most 40, and by their belief in it. Above 1,000 objects a random sample is drawn.
 
     Parameters
@@ -147,8 +149,11 @@ def _layers(
     several = np.flatnonzero(used & (family.sizes > 1) & (family.sizes < len(frame)))
     if len(several) <= len(hatches):
         for k, hatch in zip(several, hatches, strict=False):
-            name = style.short(set_text(family.sets[k], frame))
-            add(k, name, facecolor=style.GREY, edgecolor="white", hatch=hatch)
+            look: dict[str, Any] = {"facecolor": style.GREY, "edgecolor": "white", "hatch": hatch}
+            if len(members := family.sets[k]) == 2:
+                first, second = map(tuple, style.colors(members))
+                look = {"facecolor": first, "edgecolor": second, **STRIPES}
+            add(k, style.short(set_text(members, frame)), **look)
     else:
         add(several, "sets of several", facecolor=style.GREY)
     add(family.sizes == max(len(frame), 2), "Ω: any", facecolor=style.PALE)

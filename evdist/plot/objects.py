@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from evdist.belief.frames import Subsets
+from evdist.belief.frames import Frame, Subsets
 from evdist.belief.partition import CredalPartition
 from evdist.belief.reports import AMBIGUOUS, OUTLIER, SURE
 from evdist.belief.rows import MassRows
 from evdist.blocks.core import join
+from evdist.blocks.sampling import weighted_quantile
 from evdist.compiled.jit import Array
 from evdist.plot import raster, style
 from evdist.plot.plane import Plane, read_plane
@@ -119,7 +119,7 @@ def _draw_objects(
         points, codes = join(plane.points.map(_pair, raster.codes_of(rows)).gather())
         totals = np.bincount(codes, minlength=3 * (len(rows.frame) + 1)).reshape(-1, 3)
         seen = raster.in_view(points, plane.limits)
-        points, codes, n_seen = points[seen], codes[seen], int(seen.sum())
+        points, codes, weights = points[seen], codes[seen], np.ones(seen.sum())
         ax = style.axes_for(ax, *plane.titles)
         _draw_markers(ax, points, codes, strength)
     else:
@@ -128,13 +128,25 @@ def _draw_objects(
         _draw_pixels(ax, counts, all_codes, plane.limits, strength)
         centers = (np.argwhere(counts) + 0.5) / counts.shape
         points = plane.limits[:, 0] + centers[:, ::-1] * np.ptp(plane.limits, axis=1)
-        codes, n_seen = all_codes[counts > 0], int(counts.sum())
+        codes, weights = all_codes[counts > 0], counts[counts > 0]
     ax.set(xlim=plane.limits[0], ylim=plane.limits[1])
+    _name_clusters(ax, rows.frame, points, codes, weights)
+    return ax, totals, n_rows - int(weights.sum())
+
+
+def _name_clusters(ax: Axes, frame: Frame, points: Array, codes: Array, weights: Array) -> None:
+    """Write the largest clusters' names at their medians."""
     member = (codes % 3 != OUTLIER) & (codes >= 3)
-    groups = pd.DataFrame(points[member]).groupby(codes[member] // 3 - 1)
-    places = groups.median().loc[groups.size().sort_values(ascending=False, kind="stable").index]
-    style.write_names(ax, [rows.frame[k] for k in places.index], places.to_numpy())
-    return ax, totals, n_rows - n_seen
+    points, labels, weights = points[member], codes[member] // 3 - 1, weights[member]
+    sizes = np.bincount(labels, weights)
+    largest = np.argsort(-sizes, kind="stable")[
+        : min(np.count_nonzero(sizes), 2 * style.MOST_NAMES)
+    ]
+    places = [
+        [weighted_quantile(along, weights[own], 0.5) for along in points[own].T]
+        for own in labels == largest[:, None]
+    ]
+    style.write_names(ax, [frame[k] for k in largest], np.array(places))
 
 
 def _pair(points: Array, codes: Array) -> tuple[Array, Array]:

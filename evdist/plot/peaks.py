@@ -21,7 +21,6 @@ from evdist.plot import style
 from evdist.plot.plane import read_limits
 from evdist.plot.relief import Relief, relief_of, view_of
 
-
 # A peak that is no cluster's top is left out unless its stem is this share of the picture.
 VISIBLE = 0.02
 

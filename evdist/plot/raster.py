@@ -16,7 +16,6 @@ from evdist.blocks.core import Blocks
 from evdist.blocks.sampling import uniforms
 from evdist.compiled.jit import Array
 
-
 STRIPS = 256
 
 
@@ -113,7 +112,7 @@ def _corners(points: Array) -> Array:
 
 
 def _outer(x: Array, y: Array) -> Array:
-    """Which points of the unit square may be corners: none that has others in all four quadrants."""
+    """Which points of the unit square may be corners: none with others in all four quadrants."""
     strips, outer = 1 + (y * (STRIPS - 1)).astype(np.intp), np.zeros(len(x), bool)
     for across in (x, -x):
         reach = np.full(STRIPS + 2, -np.inf)

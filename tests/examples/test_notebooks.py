@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "examples").glob("*.ipynb"))
+
+# What each notebook's prose says of its results, run as one more cell.
+CLAIMS = {
+    "1-beside-k-means": """
+assert (mistakes.loc["wrong"].sum(), mistakes.loc["wrong", "ambiguous"]) == (17, 14)
+right_share = (mistakes.loc["right"] / mistakes.sum()).round(2)
+assert (right_share["sure"], right_share["ambiguous"]) == (0.98, 0.63)
+assert full.partition_.summary()["ambiguous"].sum() == 0
+from sklearn.metrics import adjusted_rand_score as agreement
+assert agreement(wine.target, full.labels_) > agreement(wine.target, model.labels_)
+""",
+    "2-dissimilarities": """
+assert set(verdicts.query("status == 'ambiguous'").index) == {"Poland", "Ukraine"}
+assert set(verdicts["status"][["Eswatini", "Malaysia"]]) == {"outlier"}
+labels = verdicts["label"][["Chad", "France", "India", "Russia"]]
+assert labels.factorize()[0].tolist() == [0, 1, 2, 2]
+""",
+    "3-classification": """
+zeros, others = outcomes.loc["the unseen 0"], outcomes.loc["digits 1 to 9"]
+assert zeros["wrong"] == 0 and zeros["novel"] > zeros["rejected"]
+assert others["wrong"] == 1 and round(others.sum() / others["rejected"]) == 8
+assert accuracy.round(2).tolist() == [0.95, 0.98]
+learnt = EKNNClassifier(5).fit(train[known], train_digits[known]).predict_mass(test)
+assert Masses.NOVEL not in learnt.decide(reject=0.3, novelty=0.32)
+""",
+    "4-density": """
+cities = ["New York City", "Washington", "Philadelphia", "Boston", "Chicago"]
+assert describe(model)["largest"][:5].tolist() == cities
+assert peaks.index[:4].tolist() == [0, 1, 2, 3] and 4 not in peaks.index
+assert degrees.loc["Trenton", [0, 2]].min() > 0.4 and not degrees.loc["Atlantic"].any()
+""",
+    "5-remote-cluster": """
+assert client.cluster is None  # it took the scheduler of Dask's configuration
+outlying = (status == "outlier").to_numpy()
+assert outlying[table.sum(axis=1).idxmax()]
+assert loaded.predict_mass(table[::997]).outliers().tolist() == outlying[::997].tolist()
+""",
+}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook_runs_and_shows_what_it_says(path, tmp_path, monkeypatch, request):
+    notebook = nbformat.read(path, 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells), "Commit it without outputs."
+    if "remote" in path.stem:
+        monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", request.getfixturevalue("scheduler_address"))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem]))
+
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [output.text for output in outputs if "Warning:" in output.get("text", "")]
