@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import dask
 import dask.array as da
@@ -60,6 +61,9 @@ def test_informative_pairs_join_neighbours_and_lower_the_stress():
 
 def test_given_starting_masses(fit, blobs):
     labels = blobs(240)[1]
+    with pytest.raises(ValueError, match="n_init=2 needs random starts"):
+        fit(init=CredalPartition.from_labels(labels), n_init=2)
+    fit = partial(fit, n_init="auto")
     model = fit(init=CredalPartition.from_labels(labels))
     np.testing.assert_array_equal(model.labels_, labels)
     for init in (model.partition_.mass, da.from_array(model.partition_.mass, (100, 5))):
