@@ -12,10 +12,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import evdist
+from evdist.blocks.fingerprint import fingerprint
+from evdist.blocks.intake import read_table
 from evdist.compiled.jit import Array
-from evdist.neighbors import neighbor_graph
+from evdist.neighbors import NeighborIndex, neighbor_graph
 
-__all__: list[str] = []
+__all__: list[str] = []  # only the command is public
 
 
 def _read(masses: evdist.Masses) -> None:
@@ -49,7 +51,9 @@ def _evclus(X: Array, y: Array) -> None:
 
 
 def _neighbors(X: Array, y: Array) -> None:
-    neighbor_graph(X, 5, cell_size=50, random_state=0).index.query(X, 5)
+    index = NeighborIndex(X, 5, cell_size=50, random_state=0)
+    index.graph()
+    index.query(X)
 
 
 def _eknn(X: Array, y: Array) -> None:
@@ -59,6 +63,10 @@ def _eknn(X: Array, y: Array) -> None:
 
 def _enn(X: Array, y: Array) -> None:
     _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
+
+
+def _checkpoints(X: Array, y: Array) -> None:
+    fingerprint(read_table(X).measured().values)
 
 
 def _pynndescent(X: Array, y: Array) -> None:
@@ -73,6 +81,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "Neighbours": _neighbors,
     "EKNNClus and EKNNClassifier": _eknn,
     "ENNClassifier": _enn,
+    "Checkpoints": _checkpoints,
 }
 
 

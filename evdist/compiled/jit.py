@@ -64,11 +64,16 @@ def kernel(function: Function) -> Function:
 @contextmanager
 def cached_like_kernels() -> Iterator[None]:
     """For importing a library whose ``cache=True`` would raise on a read-only file system."""
-    dispatcher.FunctionCache = ufuncbuilder.FunctionCache = _Cache
+    _use_cache(_Cache)
     try:
         yield
     finally:
-        dispatcher.FunctionCache = ufuncbuilder.FunctionCache = caching.FunctionCache
+        _use_cache(caching.FunctionCache)
+
+
+def _use_cache(cache: type) -> None:
+    for module in (dispatcher, ufuncbuilder):
+        vars(module)["FunctionCache"] = cache
 
 
 def inlined(function: Function) -> Function:
