@@ -11,7 +11,10 @@ from typing import Any
 from evdist.cli.arguments import UsageError, parse
 
 # The library's advice, in the terms of the command line.
-_FLAGS = {"for example with dask-ml's StandardScaler": "with --standardize"}
+_FLAGS = {
+    "for example with dask-ml's StandardScaler": "with --standardize",
+    "raise n_clusters": "raise --clusters",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -49,7 +49,8 @@ def write_output(kind: str, parts: Sequence[Folder], target: Folder, progress: P
 def _tables(parts: Sequence[Folder], progress: Progress) -> Iterator[Any]:
     for number, part in enumerate(parts):
         progress.show("writing", number / len(parts))
-        yield pyarrow.feather.read_table(pa.BufferReader(part.filesystem.cat_file(part.path)))
+        content = pa.BufferReader(part.filesystem.cat_file(part.path))
+        yield pyarrow.feather.read_table(content, use_threads=False)
         part.filesystem.rm_file(part.path)
 
 

@@ -1,25 +1,24 @@
 """CSV input. It is parsed once, as the flags say; every cell is checked, and stored as Parquet."""
 
+import csv
 import re
 from argparse import Namespace
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
-from fsspec.utils import infer_compression
+from fsspec.core import OpenFile
 
 from evdist.blocks.folder import Folder
 from evdist.blocks.progress import Progress
 from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
 from evdist.compiled.jit import Array
 
-MOST_COLUMNS = 2**14
-BATCH_BYTES = 2**23
+BATCH_CELLS = 2**20
 _NUMBER = r"[+-]?(\d+MARK?\d*|MARK\d+)([eE][+-]?\d+)?"
 _ANY_NUMBER = re.compile(_NUMBER.replace("MARK", "[.,]"))
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -33,23 +32,20 @@ class CsvFile:
         self.place = place
         self.delimiter = options.delimiter or ("\t" if ".tsv" in place.path[-9:].lower() else ",")
         self.decimal = options.decimal or "."
-        # Python's codec, unlike Arrow's "utf-8", stops at a wrong byte before it is parsed.
         self.encoding = "utf-8-sig" if options.encoding in (None, "utf-8") else options.encoding
         self.skipped = options.skip_lines or 0
         self.header, self.totals = options.header, options.totals
-        self.n_empty = self._header_row = 0
-        self._odd_rows: list[int] = []
-        self._ragged: Any = None
+        self.n_empty = self._first_row = 0
 
     def convert(self, wanted: Wanted, target: Folder, progress: Progress) -> Choice:
         """Write the used columns as numbers, and the other kept ones as text."""
         batches = _but_the_last_row(self._batches()) if self.totals else self._batches()
         if (top := next(batches, None)) is None:
-            raise ValueError("INPUT has no rows.")
+            raise ValueError(f"INPUT has no rows{' after --skip-lines' * bool(self.skipped)}.")
         first, rows = top
         names = numbers(first.num_columns)
         if self.header is not False:
-            names = self._names(first, rows)
+            names = self._names(first)
             first, rows = first[1:], rows[1:]
         # An unnamed column is a delimiter at the end of each line, as long as it is empty.
         everything = not (wanted.columns or wanted.fitted)
@@ -84,68 +80,57 @@ class CsvFile:
 
     def _batches(self) -> Iterator[tuple[Any, Array]]:
         """Cells as text, without the empty rows, and the numbers of their rows."""
-        done, compression = self.skipped, infer_compression(self.place.path)
-        as_text = dict.fromkeys(map("f{}".format, range(MOST_COLUMNS)), pa.string())
+        cells: list[str] = []
+        rows: list[int] = []
+        width = 0
+        for row, fields in self._records():
+            if not (fields and fields[0].strip()) and not "".join(fields).strip():
+                self.n_empty += 1
+                continue
+            if not width:
+                width, self._first_row = len(fields), row
+            if len(fields) != width:
+                raise ValueError(self._ragged(row, fields, width))
+            cells += fields
+            rows.append(row)
+            if len(cells) >= BATCH_CELLS:
+                yield _batch(cells, width), np.array(rows)
+                cells, rows = [], []
+        if rows:
+            yield _batch(cells, width), np.array(rows)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        # pandas pads short rows silently, and Arrow's streaming reader can abort the process at
+        # exit if it is left before the end.
+        row, how = self.skipped, {"encoding": self.encoding, "newline": "", "compression": "infer"}
         try:
-            with self.place.filesystem.open(self.place.path, compression=compression) as file:
-                for batch in pyarrow.csv.open_csv(
-                    file,
-                    pyarrow.csv.ReadOptions(
-                        use_threads=False,
-                        block_size=BATCH_BYTES,
-                        skip_rows=self.skipped,
-                        autogenerate_column_names=True,
-                        encoding=self.encoding,
-                    ),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=self.delimiter,
-                        newlines_in_values=True,
-                        ignore_empty_lines=False,
-                        invalid_row_handler=self._on_odd_row,
-                    ),
-                    pyarrow.csv.ConvertOptions(column_types=as_text),
-                ):
-                    if batch.num_columns > MOST_COLUMNS:
-                        raise ValueError(f"A CSV file may have at most {MOST_COLUMNS:,} columns.")
-                    span = np.arange(len(batch) + len(self._odd_rows)) + done + 1
-                    rows = span[~np.isin(span, self._odd_rows)][: len(batch)]
-                    done, filled = rows.max(initial=done), _filled(batch)
-                    self.n_empty += int((~filled).sum())
-                    if filled.any():
-                        yield (batch if filled.all() else batch.filter(filled)), rows[filled]
+            with OpenFile(self.place.filesystem, self.place.path, "rt", **how) as file:
+                lines = islice(file, self.skipped, None)
+                for fields in csv.reader(lines, delimiter=self.delimiter, strict=True):
+                    yield (row := row + 1), fields
         except UnicodeError:
             raise ValueError(
                 f"INPUT is not text in {self.encoding.removesuffix('-sig')}. Give its --encoding, "
                 "such as cp1252 or utf-16."
             ) from None
-        except pa.ArrowInvalid as error:
-            raise ValueError(self._unparsed(error)) from None
+        except csv.Error as error:
+            raise ValueError(
+                f"Row {row + 1} of INPUT opens a quote that does not close at the end of a field "
+                f"({error}). Check --delimiter, or mend the row."
+            ) from None
 
-    def _on_odd_row(self, row: Any) -> str:
-        """Arrow asks what to do with a row that has another number of fields than the first."""
-        if row.text.replace(self.delimiter, "").strip():
-            self._ragged = row
-            return "error"
-        self._odd_rows.append(row.number)
-        self.n_empty += 1
-        return "skip"
-
-    def _unparsed(self, error: Exception) -> str:
-        if (row := self._ragged) is None:
-            if "Empty CSV" in str(error) or "Could not skip" in str(error):
-                return "INPUT has no rows" + (" after --skip-lines." if self.skipped else ".")
-            return f"INPUT cannot be read as CSV, perhaps for a quote that is not closed: {error}"
+    def _ragged(self, row: int, fields: list[str], width: int) -> str:
+        text = self.delimiter.join(fields)
         found = (
-            f"Row {row.number} of INPUT has {row.actual_columns} field(s), but row "
-            f"{self.skipped + 1} has {row.expected_columns}: {row.text[:60]!r}."
+            f"Row {row} of INPUT has {len(fields)} field(s), but row {self._first_row} has "
+            f"{width}: {text[:60]!r}."
         )
-        if advice := self._other_delimiter(row.text):
+        if advice := self._other_delimiter(text):
             return f"{found} {advice}"
-        if row.expected_columns == 1 and re.fullmatch(r"\s*[+-]?\d+,\d+\s*", row.text):
+        if width == 1 and re.fullmatch(r"\s*[+-]?\d+,\d+\s*", text):
             return f"{found} If that is one number, pass --delimiter ';' --decimal ,"
-        if row.actual_columns > row.expected_columns and row.number <= self.skipped + 20:
-            above = f"--skip-lines {row.number - 1}"
-            return f"{found} If that is the header, pass {above}. Else mend the row."
+        if len(fields) > width and row <= self._first_row + 20:
+            return f"{found} If that is the header, pass --skip-lines {row - 1}. Else mend the row."
         return f"{found} Mend or remove that row, or check --delimiter and --skip-lines."
 
     def _other_delimiter(self, text: str) -> str:
@@ -156,7 +141,7 @@ class CsvFile:
                 return f"If {mark!r} separates the fields, pass {flags}"
         return ""
 
-    def _names(self, batch: Any, rows: Array) -> list[str]:
+    def _names(self, batch: Any) -> list[str]:
         names = [cells[0].as_py().strip() for cells in batch.columns]
         number = next(filter(_ANY_NUMBER.fullmatch, names), None)
         if number is not None and self.header is None:
@@ -164,7 +149,6 @@ class CsvFile:
                 f"The first row of INPUT holds the number {number}. Pass --no-header if it is "
                 "data, --header if it names the columns, or --skip-lines if it is a title."
             )
-        self._header_row = int(rows[0])
         return names
 
     def _choose(self, wanted: Wanted, names: list[str]) -> Choice:
@@ -178,9 +162,9 @@ class CsvFile:
             raise ValueError(f"{error} {advice}") from None
 
     def _require_empty(self, cells: Any, rows: Array, position: int) -> None:
-        if len(filled := np.flatnonzero(_holds_something(cells))):
+        if len(filled := np.flatnonzero(_matches(cells, r"\S"))):
             raise ValueError(
-                f"Column {position + 1} of INPUT has no name in row {self._header_row}, but holds "
+                f"Column {position + 1} of INPUT has no name in row {self._first_row}, but holds "
                 f"{cells[int(filled[0])].as_py()[:60]!r} in row {rows[filled[0]]}. Name the "
                 "columns to use with --columns, or pass --skip-lines if a title is above them."
             )
@@ -272,13 +256,7 @@ def _matches(cells: Any, pattern: str) -> Array:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
-def _holds_something(cells: Any) -> Array:
-    return pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
-
-
-def _filled(batch: Any) -> Array:
-    filled = np.zeros(len(batch), bool)
-    for cells in batch.columns:
-        if (filled := filled | _holds_something(cells)).all():
-            break
-    return filled
+def _batch(cells: list[str], width: int) -> Any:
+    flat = pa.array(cells, pa.string())
+    columns = [flat.take(np.arange(position, len(cells), width)) for position in range(width)]
+    return pa.record_batch(columns, numbers(width))

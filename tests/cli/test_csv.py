@@ -47,7 +47,7 @@ def reads_as_clean(run):
         (CLEAN.replace(",", " , "), 0),
         ('"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"', 0),
         (CLEAN.replace("\n", ",\n"), 0),
-        (CLEAN.replace("\n", "\n\n"), 5),
+        ("\n" + CLEAN.replace("\n", "\n\n"), 6),
         (",\n" + HEAD + ",,,\n  \n" + BODY + ",\n", 4),
     ],
 )
@@ -68,7 +68,7 @@ def test_forms_that_need_no_flag(text, n_empty, reads_as_clean):
         ("Survey 2024\n\n" + CLEAN, "header", "--skip-lines 2"),
         ("Survey, by Ann\n" + CLEAN, "header", "--skip-lines 1"),
         ("Survey,\n" + CLEAN, "title", "--skip-lines 1"),
-        ("\n" + CLEAN, "header", "--skip-lines 1"),
+        ('"x";"é"\n' + BODY.replace(",", ";"), "quote", "--delimiter ';'"),
         (BODY, "the number 1.5", "--no-header"),
         ("2019,2020\n" + BODY, "the number 2019", "--header"),
         (CLEAN + "1238.3,0\n", "'x' holds the sum", "--totals"),
@@ -124,7 +124,7 @@ def test_a_last_row_that_only_looks_like_totals(run):
 
 
 def test_a_file_of_many_batches(run, refused, frame, monkeypatch):
-    monkeypatch.setattr("evdist.cli.text.BATCH_BYTES", 512)
+    monkeypatch.setattr("evdist.cli.text.BATCH_CELLS", 100)
     frame["name"] = [f"{row:04}" if row % 9 else f"{row}\n,b" for row in range(300)]
     text = frame[:100].to_csv(index=False) + " \n\n" + frame[100:].to_csv(index=False, header=False)
     write(text)
