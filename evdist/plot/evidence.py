@@ -22,7 +22,7 @@ from evdist.plot.plane import some_rows
 
 MOST_BARS, MOST_NAMED_BARS = 1000, 40
 HATCHES = ("///", "\\\\\\", "...", "xxx", "---", "|||")
-STRIPES = {"hatch": "//", "hatch_linewidth": 4}
+STRIPES = {"hatch": "///", "hatch_linewidth": 2.8}
 MOST_CLUSTERS, MOST_WITH_NUMBERS = 24, 10
 
 

@@ -82,12 +82,12 @@ def shepard(model: EVCLUS, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
     """
     style.require(model, EVCLUS, "shepard", "a fitted EVCLUS")
-    pairs = model.shepard_
+    delta, kappa = model.shepard_.T
     ax = style.axes_for(ax, "Transformed dissimilarity δ", "Conflict κ")
-    area, opacity = (4, 0.25) if len(pairs) > 1000 else (16, 0.7)
-    ax.scatter(*pairs.T, s=area, color=style.BLUE, alpha=opacity, linewidths=0, rasterized=True)
+    area, opacity = (4, 0.25) if len(delta) > 1000 else (16, 0.7)
+    ax.scatter(delta, kappa, area, color=style.BLUE, alpha=opacity, linewidths=0, rasterized=True)
     [line] = ax.plot([0, 1], [0, 1], color=style.ink(), linewidth=1)
-    keys = [(style.marker(".", style.BLUE), f"pairs of objects: stress {model.stress_:.2g}")]
+    keys = [(style.marker(".", style.BLUE), f"pairs, stress {model.stress_:.2g}")]
     style.legend(ax, [*keys, (line, "perfect fit")], outside=False)
     return ax
 

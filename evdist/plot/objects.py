@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from evdist.belief.frames import Frame, Subsets
+from evdist.belief.frames import Subsets
 from evdist.belief.partition import CredalPartition
 from evdist.belief.reports import AMBIGUOUS, OUTLIER, SURE
 from evdist.belief.rows import MassRows
 from evdist.blocks.core import join
-from evdist.blocks.sampling import weighted_quantile
 from evdist.compiled.jit import Array
 from evdist.plot import raster, style
 from evdist.plot.plane import Plane, read_plane
@@ -44,7 +43,7 @@ def partition(
     rows, plane = _read(partition, X, limits, "partition")
     ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=1)
     shares = [style.percent(share) for share in totals.sum(axis=0) / totals.sum()]
-    keys = [
+    keys: list[style.Key] = [
         (style.several_colors(), f"sure {shares[SURE]}"),
         (
             style.marker("D", tuple(style.greyed(style.GREY)), markersize=5),
@@ -130,23 +129,9 @@ def _draw_objects(
         points = plane.limits[:, 0] + centers[:, ::-1] * np.ptp(plane.limits, axis=1)
         codes, weights = all_codes[counts > 0], counts[counts > 0]
     ax.set(xlim=plane.limits[0], ylim=plane.limits[1])
-    _name_clusters(ax, rows.frame, points, codes, weights)
+    labels = np.where(codes % 3 == OUTLIER, -1, codes // 3 - 1)
+    style.name_groups(ax, rows.frame, points, labels, weights)
     return ax, totals, n_rows - int(weights.sum())
-
-
-def _name_clusters(ax: Axes, frame: Frame, points: Array, codes: Array, weights: Array) -> None:
-    """Write the largest clusters' names at their medians."""
-    member = (codes % 3 != OUTLIER) & (codes >= 3)
-    points, labels, weights = points[member], codes[member] // 3 - 1, weights[member]
-    sizes = np.bincount(labels, weights)
-    largest = np.argsort(-sizes, kind="stable")[
-        : min(np.count_nonzero(sizes), 2 * style.MOST_NAMES)
-    ]
-    places = [
-        [weighted_quantile(along, weights[own], 0.5) for along in points[own].T]
-        for own in labels == largest[:, None]
-    ]
-    style.write_names(ax, [frame[k] for k in largest], np.array(places))
 
 
 def _pair(points: Array, codes: Array) -> tuple[Array, Array]:
@@ -176,7 +161,7 @@ def _colors(codes: Array) -> Array:
 
 
 def _shape(ax: Axes | None) -> tuple[int, int]:
-    inches = np.array([4.5, 4.2]) if ax is None else ax.bbox.size / ax.figure.dpi
+    inches = np.array([4.5, 4.2]) if ax is None else np.array(ax.bbox.size) / ax.figure.dpi
     width, height = np.clip(inches * PIXELS_AN_INCH, 50, MOST_PIXELS)
     return int(height), int(width)
 

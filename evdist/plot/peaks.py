@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -73,6 +73,7 @@ def merge_tree(
     ----------
     model : a fitted DensityClustering, or a MergeTree
         A model's peaks take their cluster's colour, and its tops their number and threshold.
+        A tree's peaks have their numbers in ``to_frame()``.
     n_peaks : int
         The most to show: the clusters' tops first, then the peaks that rise most above their
         saddles. Those that they join are added.
@@ -110,7 +111,7 @@ def merge_tree(
     ax.hlines(saddles[shown], joined, x, style.GREY, linewidth=0.8)
     ax.vlines(x, saddles[shown], heights[shown], colors, linewidth=np.where(top, 2.2, 1))
     ax.scatter(x, heights[shown], np.where(top, 24, 6), colors, zorder=3)
-    ax.set(xlim=(-1, len(shown)), xticks=[])
+    ax.set(xlim=(-1, len(shown)), xticks=[], ymargin=0.08)
     labels = shown if cut is None else cut.labels[1 + shown]
     if cut is not None:
         ax.set_yscale("function", functions=(_signed_root, _signed_square))
@@ -120,7 +121,7 @@ def merge_tree(
         ax.hlines(marks, x[top] - 0.4, x[top] + 0.4, style.ink(), linewidth=1.2, zorder=3)
         keys = [(Line2D([], [], color=style.ink(), linewidth=1.2), "threshold")]
         keys += [(Patch(color=style.PALE), "background")] * bool((labels < 0).any())
-        style.legend(ax, keys, outside=False)
+        style.legend(ax, keys)
     for at, peak, label in zip(x[top], shown[top], labels[top], strict=True):
         look: dict[str, Any] = {
             "ha": "center",
@@ -160,9 +161,10 @@ def _draw_curve(ax: Axes, model: DensityClustering, relief: Relief) -> None:
 def _draw_map(ax: Axes, model: DensityClustering, relief: Relief) -> None:
     (x, y), levels = relief.edges, relief.located[..., 0]
     labels = model._cut.label(relief.located.reshape(-1, 2)).reshape(levels.shape)
-    scale = LogNorm(model._cut.thresholds.min() / 30, model.tree_._peaks.heights[0], clip=True)
+    least = model._cut.thresholds.min() / 30
+    scale = LogNorm(least, model.tree_._peaks.heights[0], clip=True)
     image = np.where(labels[..., None] < 0, style.GREY, style.colors(labels))
-    image[..., 3] = scale(np.maximum(levels, scale.vmin).ravel()).reshape(levels.shape)
+    image[..., 3] = scale(np.maximum(levels, least).ravel()).reshape(levels.shape)
     ax.imshow(
         image.swapaxes(0, 1), origin="lower", extent=(x[0], x[-1], y[0], y[-1]), aspect="auto"
     )
@@ -170,9 +172,8 @@ def _draw_map(ax: Axes, model: DensityClustering, relief: Relief) -> None:
     if ratios.min() < 1 < ratios.max():
         centers = [(edges[1:] + edges[:-1]) / 2 for edges in (x, y)]
         ax.contour(*centers, ratios.T, [1], colors=[style.ink()], linewidths=0.6)
-    shades = LinearSegmentedColormap.from_list("shades", [ax.get_facecolor(), style.GREY])
     title = "Density" if model.n_features_in_ == 2 else "Highest density"
-    style.colorbar(ax, ScalarMappable(scale, shades), f"{title} (lines: thresholds)")
+    style.colorbar(ax, ScalarMappable(scale, style.shades(ax)), f"{title} (lines: thresholds)")
 
 
 def _over_threshold(model: DensityClustering, relief: Relief) -> Array:

@@ -23,7 +23,7 @@ from evdist.plot.plane import Plane, read_plane, some_rows
 SIDE, MOST_MARKERS = 200, 1500
 # Wide enough to show what happens far from the objects.
 MARGIN = 0.25
-TINT = 0.4
+TINT, HATCH_COLOR = 0.4, "#b4b4b4"
 
 
 class Scene(NamedTuple):
@@ -66,7 +66,7 @@ def mass_regions(
         members = Subsets(frame).members(subset)
         name = "Ω, the whole frame" if len(members) == len(frame) else set_text(members, frame)
         ax = style.axes_for(ax, *scene.plane.titles)
-        image = _show(ax, scene, masses.mass_of(subset), cmap="Greys", vmin=0, vmax=1, alpha=0.8)
+        image = _show(ax, scene, masses.mass_of(subset), cmap=style.shades(ax), vmin=0, vmax=1)
         style.colorbar(ax, image, f"Mass on {style.short(name)}")
         return ax
 
@@ -105,7 +105,8 @@ def decision_regions(
     model, X, y, limits, ax
         As in ``mass_regions``.
     loss, rule, pessimism, reject, novelty
-        As in ``Masses.decide``. Under ``"dominance"``, grey is where several acts remain.
+        As in ``Masses.decide``. Under ``"dominance"``, grey is where several acts remain. The
+        acts of a square ``loss`` take the classes' names, and other acts their numbers.
     """
     scene = _read_scene(model, X, y, limits, "decision_regions")
     masses = scene.classifier.predict_mass(scene.mesh).compute()
@@ -131,13 +132,13 @@ def decision_regions(
         name = "undecided" if rule == "dominance" else "rejected"
         keys.append((Patch(facecolor=style.GREY, alpha=0.7), name))
     if novelty is not None:
-        hatch: dict[str, Any] = {"fill": False, "edgecolor": style.PALE, "hatch": "///"}
+        hatch: dict[str, Any] = {"fill": False, "edgecolor": HATCH_COLOR, "hatch": "///"}
         keys.append((Patch(**hatch), "novel"))
         novel = (acts == Masses.NOVEL).reshape(SIDE, SIDE).astype(float)
         area = ax.contourf(
             *_centers(scene.plane.limits), novel, [0.5, 1], colors="none", hatches=["///"]
         )
-        area.set(edgecolor=style.PALE, linewidth=0, zorder=0.5)
+        area.set(edgecolor=HATCH_COLOR, linewidth=0, zorder=0.5)
     style.legend(ax, keys)
     return ax
 
@@ -183,8 +184,11 @@ def _show(ax: Axes, scene: Scene, pixels: Array, **options: Any) -> Any:
     )
     area = np.clip(300 / np.sqrt(len(scene.points)), 6, 30)
     colors = style.colors(scene.classes)
-    ax.scatter(*scene.points.T, s=area, color=colors, edgecolors=[style.ink()], linewidths=0.3)
+    x, y = scene.points.T
+    ax.scatter(x, y, area, color=colors, edgecolors=[style.ink()], linewidths=0.3)
     ax.set(xlim=x_limits, ylim=y_limits)
+    if len(frame := scene.classifier.classes_) > len(style.PALETTE):
+        style.name_groups(ax, list(frame), scene.points, scene.classes, np.ones(len(x)))
     return image
 
 

@@ -8,13 +8,14 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba, to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap, to_rgba, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from evdist.blocks.sampling import weighted_quantile
 from evdist.compiled.jit import Array
 
 # From the palettes of Okabe and Ito and of Paul Tol, which are made for colour-blind readers.
@@ -25,8 +26,8 @@ PALETTE = to_rgba_array(
     ]
 )
 BLUE, ORANGE = "#0072b2", "#d55e00"
-# Several clusters, and no information at all.
-GREY, PALE = to_rgba("#8c8c8c"), to_rgba("#d4d4d4")
+# Several clusters, and no information at all. The second fades into a dark background too.
+GREY, PALE = to_rgba("#8c8c8c"), to_rgba("#8c8c8c", 0.38)
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_NAME, MOST_NAMES = 28, 30
 
@@ -95,6 +96,11 @@ def legend(ax: Axes, keys: Sequence[Key], *, outside: bool = True) -> None:
         entry.set(text=text, **PLAIN)
 
 
+def shades(ax: Axes) -> LinearSegmentedColormap:
+    """From the background to grey, over which coloured objects stay visible."""
+    return LinearSegmentedColormap.from_list("shades", [ax.get_facecolor(), "#707070"])
+
+
 def colorbar(ax: Axes, scale: Any, title: str) -> None:
     """A colour bar where a legend would be, so that it lines up with the legends of other axes."""
     ax.figure.colorbar(scale, cax=ax.inset_axes((1.03, 0, 0.04, 1))).set_label(title, **PLAIN)
@@ -121,6 +127,19 @@ def write_names(ax: Axes, names: Sequence[Any], places: Array) -> None:
             ax.text(place[0], place[1], name, look, ha="center", va="center", **halo(ax))
         if len(taken) == MOST_NAMES:
             break
+
+
+def name_groups(
+    ax: Axes, frame: Sequence[Any], points: Array, labels: Array, weights: Array
+) -> None:
+    """Write the names of the largest clusters or classes at their medians; −1 has none."""
+    sizes = np.bincount(labels + 1, weights)[1:]
+    largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), 2 * MOST_NAMES)]
+    places = [
+        [weighted_quantile(along, weights[own], 0.5) for along in points[own].T]
+        for own in labels == largest[:, None]
+    ]
+    write_names(ax, [frame[k] for k in largest], np.array(places))
 
 
 def require(value: Any, kind: type, function: str, wanted: str) -> None:
