@@ -4,10 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
+import dask
 from dask.utils import format_bytes
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -37,22 +39,47 @@ def note(what: str, finding: str) -> None:
 
 
 @contextmanager
-def limited_cluster(memory_limit: str, n_workers: int = 2) -> Iterator[Client]:
-    """Worker processes of one thread each. Prints their peak memory; fails if one was killed."""
-    cluster = LocalCluster(
-        n_workers=n_workers,
-        threads_per_worker=1,
-        memory_limit=memory_limit,
-        dashboard_address=None,
-        silence_logs=logging.ERROR,
-    )
+def local_cluster(memory_limit: str, n_workers: int = 2) -> Iterator[Client]:
+    """Worker processes of one thread each, which log every transfer. Fails if one was killed."""
+    with dask.config.set({"distributed.admin.low-level-log-length": None}):
+        cluster = LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            memory_limit=memory_limit,
+            dashboard_address=None,
+            silence_logs=logging.ERROR,
+        )
     with cluster, Client(cluster) as client:
         workers = set(client.nthreads())
         yield client
         if set(client.nthreads()) != workers:
             raise RuntimeError(f"A worker was restarted: it outgrew {memory_limit}.")
+
+
+@contextmanager
+def limited_cluster(memory_limit: str) -> Iterator[Client]:
+    """Two such workers, whose peak memory is printed at the end."""
+    with local_cluster(memory_limit) as client:
+        yield client
         peak = max(client.run(peak_memory).values())
         note(f"peak memory of a worker, limit {memory_limit}", format_bytes(peak))
+
+
+def traffic(client: Client) -> tuple[int, int]:
+    """The bytes of results that workers have sent so far: to each other, and to the client."""
+    between = to_client = 0
+    logs = client.run(_transfers)
+    for receiver, n_bytes in chain.from_iterable(logs.values()):
+        if receiver in logs:
+            between += n_bytes
+        else:
+            to_client += n_bytes
+    return between, to_client
+
+
+def _transfers(dask_worker: Worker) -> list[tuple[str | None, int]]:
+    # "compressed" is what was written to the socket; "total" is only an estimate of the data.
+    return [(entry["who"], entry["compressed"]) for entry in dask_worker.transfer_outgoing_log]
 
 
 def peak_memory() -> int:
