@@ -30,6 +30,11 @@ class Standardized:
     mean, scale : arrays of shape (d,)
         Such as the ``mean_`` and ``scale_`` of a ``StandardScaler``.
 
+    Attributes
+    ----------
+    model, mean, scale
+        As given.
+
     Examples
     --------
     >>> from evdist import FCM
