@@ -49,7 +49,8 @@ def bench_memory() -> None:
     """What the client allocates for the partition plot of 10^7 objects that live on workers."""
     with limited_cluster("1 GiB"):
         X = da.random.default_rng(0).normal(size=(10**7, 2), chunks=(250_000, 2))
-        draw = picture(plot.partition, ECM(10, random_state=0).fit(X[:20_000]).predict_mass(X), X)
+        model = ECM(10, tol=1e-2, random_state=0).fit(X[:20_000])
+        draw = picture(plot.partition, model.predict_mass(X), X)
         draw()
         tracemalloc.start()
         draw()

@@ -1,10 +1,12 @@
 """What a new process waits for before its first fit."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from functools import partial
 
-from benchmarks.harness import compare, race
+from benchmarks.harness import compare, note, race
 
 
 def bench_imports() -> None:
@@ -14,3 +16,14 @@ def bench_imports() -> None:
     peer, bare, estimator = race(*jobs)
     compare(statements[1], bare, statements[0], peer, at_most=1.2)
     compare(statements[2], estimator, statements[0], peer)
+
+
+def bench_compilation() -> None:
+    """Every method's kernels for float32 and float64, from an empty cache and then a full one."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": folder}
+        command = [sys.executable, "-m", "evdist.precompile"]
+        cold, warm = (subprocess.check_output(command, env=environment, text=True) for _ in "12")
+    for first, later in zip(cold.splitlines(), warm.splitlines(), strict=True):
+        (name, compiled), (_, loaded) = first.split(": ready in "), later.split(": ready in ")
+        note(name, f"{compiled:>8}, then {loaded}")
