@@ -4,7 +4,7 @@ FROM python:3.11-slim-bookworm
 COPY . /opt/evdist
 COPY deploy/dask.yaml /etc/dask/evdist.yaml
 RUN pip install --no-cache-dir --constraint /opt/evdist/.ci/constraints.txt \
-        "/opt/evdist[s3]" "jupyterlab==4.*" \
+        "/opt/evdist[plot,s3]" "jupyterlab==4.*" \
     && python -m evdist.precompile \
     && useradd --uid 1000 --create-home evdist \
     && install -d -o evdist -m 700 /secrets

@@ -30,7 +30,9 @@ def count(text: str) -> int:
 
 
 def size(text: str) -> str:
-    return text if text == "auto" else str(parse_bytes(text))
+    if text != "auto" and parse_bytes(text) < parse_bytes("400MiB"):
+        raise argparse.ArgumentTypeError(f"a worker needs 400MiB or more, such as 4GiB; got {text}")
+    return text
 
 
 def read_arguments() -> argparse.Namespace:
@@ -85,6 +87,8 @@ def run(options: argparse.Namespace, children: Children) -> int:
     for file in (pem, contact):
         if file.exists():
             sys.exit(f"{file} exists. Stop the cluster that uses it, or delete it.")
+    if options.folder.is_file():
+        sys.exit(f"{options.folder} is a file. Name a folder.")
     options.folder.mkdir(0o700, parents=True, exist_ok=True)
     subprocess.run(["sh", Path(__file__).with_name("certificate.sh"), pem], check=True)
     for file in (pem, contact):

@@ -76,6 +76,14 @@ class Estimator(BaseEstimator, ABC):
             self.__dict__ = before
             raise
 
+    def _warn_if_set(self, *names: str, unused_since: str) -> None:
+        """Say so if any of these parameters, which this fit will not use, is not at its default."""
+        known = inspect.signature(type(self)).parameters
+        for name in names:
+            if (value := getattr(self, name)) != known[name].default:
+                message = f"{name}={value!r} has no effect, since {unused_since}."
+                warnings.warn(message, stacklevel=3)
+
     def _remember_changes(self, changes: list[float]) -> None:
         self.n_iter_, self.convergence_ = len(changes), np.array(changes, float)
 

@@ -53,6 +53,7 @@ def credal_rand_index(
         The random pairs on which "jousselme" is estimated, with a standard error below
         0.5 / √n_pairs. If there are no more pairs than this, all are used.
     random_state : int, RandomState or Generator
+        Draws those pairs.
 
     Examples
     --------
@@ -65,6 +66,8 @@ def credal_rand_index(
         raise ValueError(
             f"n_pairs is a positive integer, for kind='jousselme'; got {n_pairs!r} with {kind!r}."
         )
+    if kind == "consistency" and random_state != 0:
+        raise ValueError("random_state is for kind='jousselme', since consistency is exact.")
     one, two = _rows(first), _rows(second)
     n = one.n_rows
     if n != two.n_rows or n < 2:

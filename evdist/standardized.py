@@ -26,7 +26,8 @@ class Standardized:
     Parameters
     ----------
     model : a fitted evdist estimator
-        Its attributes, such as ``cluster_centers_``, are in the scaled units.
+        Its attributes, such as ``cluster_centers_``, are in the scaled units. Columns are checked
+        by name only if it was fitted on a dataframe.
     mean, scale : arrays of shape (d,)
         Such as the ``mean_`` and ``scale_`` of a ``StandardScaler``.
 
@@ -63,6 +64,10 @@ class Standardized:
     def predict_mass(self, X: Any) -> Masses:
         """The model's masses for each row of unscaled X; lazy if X is."""
         return self.model.predict_mass(self._scaled(X))
+
+    def predict_proba(self, X: Any) -> Any:
+        """A classifier's probabilities for each row of unscaled X; lazy if X is."""
+        return self.model.predict_proba(self._scaled(X))
 
     def __repr__(self) -> str:
         return f"Standardized({self.model!r}, mean={self.mean}, scale={self.scale})"

@@ -27,11 +27,12 @@ def masses_html(kind: str, rows: MassRows) -> str:
     if rows.lazy:
         return _page(kind, rows, "row", "element", _not_computed(rows, "[:5].compute()"))
     first = rows.select(lambda blocks: blocks.take(range(min(rows.n_rows, MOST_ROWS))))
+    kinds = np.array(list(_COLORS))[reports.statuses(rows.family)]
     block, lines = first.blocks().compute(), []
     for name, mass in zip(first.index.blocks.compute(), block.dense(len(rows.family)), strict=True):
         largest = np.argsort(-mass, kind="stable")[: np.count_nonzero(mass)]
         cells = [
-            _cell(f"{_bar({'sure': mass[k]}, 3)} {mass[k]:.3g} {_set(rows, k)}", _LEFT)
+            _cell(f"{_bar({kinds[k]: mass[k]}, 3)} {mass[k]:.3g} {_set(rows, k)}", _LEFT)
             for k in largest[:MOST_ENTRIES]
         ]
         if len(rest := largest[MOST_ENTRIES:]):

@@ -77,7 +77,9 @@ def summary(rows: MassRows) -> pd.DataFrame:
     table.insert(0, "size", counts.sum(axis=1))
     confused = zip(confusions.argmax(axis=1), np.diff(confusions.indptr), strict=True)
     others = [rows.frame[other] if found else None for other, found in confused]
-    table["confused_with"] = pd.Series([*others, None], dtype=object).convert_dtypes().array
+    # A cluster's name goes first, so that the column has their type even if it has no value.
+    typed = pd.Series([rows.frame[0], *others, None], dtype=object).convert_dtypes()
+    table["confused_with"] = typed.array[1:]
     return table.iloc[: len(rows.frame) + counts[-1].any()].rename_axis("cluster")
 
 

@@ -263,7 +263,8 @@ class Blocks:
         Each block becomes a task of its own. Unlike scattered data, which is lost with its worker,
         the scheduler can then send it again.
         """
-        client = None if self.lazy or self.uploaded or len(self.tasks) == 1 else active_client()
+        stays = self.lazy or self.uploaded or len(self.tasks) == 1
+        client = None if stays else active_client(wait=True)
         if client is None:
             return self
         name, graph = _name("upload"), {}
@@ -275,7 +276,7 @@ class Blocks:
 
     def persist(self) -> Blocks:
         """Compute the blocks and keep them: on the cluster if they are made there, else here."""
-        client = active_client() if self.lazy or self.uploaded else None
+        client = active_client(wait=True) if self.lazy or self.uploaded else None
         if client is None:
             return replace(self.in_memory(), lazy=self.lazy)
         graph, keys = self.as_graph("persist")

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 import zarr
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.implementations.memory import MemoryFileSystem
 from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
@@ -34,6 +33,10 @@ class Folder:
     @classmethod
     def at(cls, url: Any, storage_options: dict[str, Any] | None = None) -> Folder:
         """A relative path is resolved here, since workers have other working directories."""
+        if not isinstance(url, str | os.PathLike):
+            raise TypeError(f"Expected a path or a URL; got {url!r}.")
+        if url == "":
+            raise ValueError("The path is empty. Name a folder or a URL.")
         filesystem, path = fsspec.url_to_fs(os.fspath(url), **(storage_options or {}))
         folder = cls(filesystem, path.rstrip("/"))
         if glob.has_magic(path) and not folder.is_local:
@@ -64,10 +67,10 @@ class Folder:
     def require_shared(self, *, workers: bool = True) -> None:
         """Raise unless the folder can be written, and the ``workers``, if any, see what is."""
         probe = self / f"data-{uuid.uuid4().hex}"
-        client = active_client() if workers else None
+        client = active_client(wait=True) if workers else None
         zarr.create_group(probe.store(), zarr_format=3)
         try:
-            if client and isinstance(self.filesystem, LocalFileSystem | MemoryFileSystem):
+            if client:
                 require_visible(client, self.filesystem, f"{probe.path}/zarr.json", str(self))
         finally:
             probe.remove()

@@ -14,13 +14,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from fsspec.implementations.local import LocalFileSystem
 from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
 from evdist.blocks.core import Blocks, cut
 from evdist.blocks.index import RowIndex
-from evdist.blocks.scheduling import active_client
-from evdist.blocks.workers import require_visible
+from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array, frozen
 
 _NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -99,12 +97,12 @@ def read_rows(data: Any, name: str) -> Source:
         raise ValueError(f"{name} must have one row for each object, but has shape {data.shape}.")
     if np.isnan(data.shape[1:]).any():
         raise ValueError(f"{name} has an unknown number of columns: call compute_chunk_sizes().")
-    _require_visible_stores(data)
     if stored:
         lengths, width = cut(data.shape[0], data.chunks[0]), int(np.prod(data.shape[1:]))
-        blocks = Blocks.from_ranges(partial(_read_zarr, data), lengths, width=width, lazy=True)
+        read = partial(_read_zarr, guarded(data))
+        blocks = Blocks.from_ranges(read, lengths, width=width, lazy=True)
     elif isinstance(data, da.Array):
-        blocks = Blocks.from_dask(data).measured()
+        blocks = Blocks.from_dask(guarded(data)).measured()
     else:
         blocks = Blocks.from_memory(data)
     return Source(blocks, RowIndex.of_positions(blocks), data.shape[1:], (data.dtype,))
@@ -187,22 +185,6 @@ def _read_dask_frame(data: Any) -> Source:
     index = RowIndex(blocks.map(attrgetter("index"), width=1), frame._meta.index, divisions)
     row_shape = (len(frame.columns),) if data.ndim == 2 else ()
     return Source(blocks, index, row_shape, tuple(frame.dtypes), tuple(frame.columns))
-
-
-def _require_visible_stores(data: Any) -> None:
-    """A worker that cannot see a local zarr array would read it as zeros."""
-    arrays = [data]
-    if isinstance(data, da.Array):  # where from_array and from_zarr keep what they were given
-        layers = data.dask.layers.items()
-        arrays = [
-            item for name, own in layers if name.startswith("original-") for item in own.values()
-        ]
-    for array in arrays:
-        local = _is_instance(array, "zarr", "Array") and hasattr(array.store, "root")
-        if local and (client := active_client()):
-            folder = array.store.root / array.path
-            marker = folder / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
-            require_visible(client, LocalFileSystem(), str(marker), f"The zarr array {folder}")
 
 
 def _read_zarr(array: Any, start: int, stop: int) -> Array:

@@ -29,8 +29,11 @@ class Journal:
     def __truediv__(self, name: str) -> Journal:
         return self
 
-    def bind(self, **data: Any) -> None:
-        """Name what the fit reads, X first, before anything is noted or recalled."""
+    def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
+        """Name what the fit reads, X first, before anything is noted or recalled.
+
+        ``notes_rows`` says that it will note blocks, which the workers write if X is lazy.
+        """
 
     def once(self, compute: Callable[[], Value]) -> Value:
         """The result of a stage, which ``evdist.save`` must be able to store."""

@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 Graph = Mapping[Any, Any]
 
 
-def active_client() -> Client | None:
-    """The client that Dask would compute on, unless this code is itself one of its tasks."""
+def active_client(*, wait: bool = False) -> Client | None:
+    """The client that Dask would compute on, unless this code is itself one of its tasks.
+
+    ``wait`` until it has a worker, before sending it any work.
+    """
     import distributed  # slow to import
 
     try:
@@ -29,7 +32,7 @@ def active_client() -> Client | None:
     except ValueError:
         owner = getattr(get_scheduler(), "__self__", None)
         if isinstance(owner, distributed.Client):
-            require_evdist(owner)
+            require_evdist(owner, wait=wait)
             return owner
     return None
 
@@ -38,7 +41,7 @@ def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     """Compute keys, on this process's threads if ``here`` and otherwise as Dask is set up."""
     if here:
         return list(dask.threaded.get(dict(graph), keys))
-    client = active_client()
+    client = active_client(wait=True)
     get = client.get if client else get_scheduler() or dask.threaded.get
     return list(get(dict(graph), keys))
 

@@ -5,17 +5,28 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+
 from evdist import __version__
 
 if TYPE_CHECKING:
     from distributed import Client
     from fsspec import AbstractFileSystem
 
+SHARE_IT = (
+    "Use a URL that all workers reach, such as s3://bucket/folder, or the absolute path of a "
+    "shared disk."
+)
+
 _CHECKED: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
 
-def require_evdist(client: Client) -> None:
-    """Raise unless the scheduler and the workers have this version. Each is asked once."""
+def require_evdist(client: Client, *, wait: bool) -> None:
+    """Raise unless the scheduler and the workers have this version. Each is asked once.
+
+    ``wait`` is for a first worker, since one without evdist would die silently of a real task.
+    """
 
     def installed() -> str:  # nested, so that it is pickled as code and needs no evdist
         try:
@@ -26,7 +37,12 @@ def require_evdist(client: Client) -> None:
             return "no evdist"
 
     checked, found = _CHECKED.setdefault(client, set()), {}
-    if new := sorted(set(client.nthreads()) - checked):
+    workers = client.nthreads()
+    if wait and not workers:
+        # Only a task makes an adaptive cluster start one.
+        client.submit(str, pure=False).result()
+        workers = client.nthreads()
+    if new := sorted(set(workers) - checked):
         found = client.run(installed, workers=new, on_error="ignore")  # one may just have left
     if "scheduler" not in checked:
         found["scheduler"] = client.run_on_scheduler(installed)
@@ -47,13 +63,19 @@ def if_version_is(version: str, block: Any) -> Any:
 
 def require_visible(client: Client, filesystem: AbstractFileSystem, path: str, what: str) -> None:
     """Raise unless every worker finds the file ``path``, which lies in ``what``."""
-    seen = client.run(filesystem.exists, path, on_error="ignore")
+    seen = client.run(_sees, filesystem, path, on_error="ignore")  # one may just have left
     if blind := sorted(worker for worker, sees in seen.items() if not sees):
-        raise FileNotFoundError(
-            f"{what} is local to this client: {len(blind)} of {len(seen)} workers cannot see it, "
-            f"such as {blind[0]}. Use a URL that they all reach, such as s3://bucket/folder, or "
-            "the absolute path of a shared disk."
-        )
+        count = f"{len(blind)} of {len(seen)} workers cannot see it, such as {blind[0]}"
+        if isinstance(filesystem, LocalFileSystem | MemoryFileSystem):
+            raise FileNotFoundError(f"{what} is local to this client: {count}. {SHARE_IT}")
+        raise FileNotFoundError(f"{what} is out of reach: {count}. Check their keys and endpoint.")
+
+
+def _sees(filesystem: AbstractFileSystem, path: str) -> bool:
+    try:
+        return filesystem.exists(path)
+    except Exception:  # each storage library has errors of its own for missing keys
+        return False
 
 
 def _mismatch(who: str, has: str, version: str, others: str = "") -> str:

@@ -14,6 +14,8 @@ from evdist.cli.arguments import UsageError, parse
 _FLAGS = {
     "for example with dask-ml's StandardScaler": "with --standardize",
     "raise n_clusters": "raise --clusters",
+    "Raise max_iter or tol.": "Raise max_iter or tol, with --set.",
+    "set a d0 above": "pass --set d0=VALUE with a value above",
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,8 @@ def predict(options: Namespace) -> str:
     job = Job(options)
     reject, novelty = options.reject, options.novelty
     with job.running():
-        model, scaling = _load(options.model)
+        saved = evdist.load(options.model)
+        model, scaling = _unwrapped(saved)
         for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
             if loss is not None and not isinstance(model, Classifier):
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
@@ -63,9 +65,14 @@ def predict(options: Namespace) -> str:
         fitted = tuple(getattr(model, "feature_names_in_", ()))
         source = job.read(Wanted(options.columns, options.keep, fitted))
         _require_match(source.choice.used, fitted, model.n_features_in_)
+        if not (fitted or options.columns or all(map(str.isdecimal, source.choice.used))):
+            warnings.warn(
+                f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
+                "order. Confirm or change it with --columns.",
+                stacklevel=1,
+            )
         table, lengths = replace(source.table, names=None), source.table.values.lengths
-        X = as_input(table, scaled(table.values, *scaling) if scaling else table.values)
-        masses = model.predict_mass(X)
+        masses = saved.predict_mass(as_input(table, table.values))
         if isinstance(model, Classifier):
             rows = results.of_classes(masses._rows, model.classes_, reject, novelty, lengths)
         else:
@@ -82,7 +89,7 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
         chosen["random_state"] = 0
     for name, value in {"n_clusters": options.clusters, "random_state": options.seed}.items():
         if value is not None and name not in known:
-            reason = "finds their number itself" if name == "n_clusters" else "draws nothing"
+            reason = "finds their number itself" if name == "n_clusters" else "needs no seed"
             raise UsageError(f"{_FLAGS[name]} does not apply to {options.method}, which {reason}.")
         if value is not None:
             chosen[name] = value
@@ -100,13 +107,15 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
     try:
         model.set_params(**chosen)._validate_params()
     except ValueError as error:
-        raise UsageError(error) from None
+        message = str(error)
+        for name, flag in _FLAGS.items():
+            message = message.replace(f"The {name!r} parameter", flag)
+        raise UsageError(message) from None
     return model
 
 
-def _load(url: str) -> tuple[Any, Any]:
+def _unwrapped(saved: Any) -> tuple[Any, Any]:
     """The estimator, and its columns' means and scales if it has them."""
-    saved = evdist.load(url)
     if isinstance(saved, Standardized):
         return saved.model, (saved.mean, saved.scale)
     if not isinstance(saved, Estimator) or not hasattr(saved, "n_features_in_"):

@@ -24,6 +24,7 @@ from evdist.blocks.folder import Folder
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table
 from evdist.blocks.progress import Progress
+from evdist.blocks.visibility import guarded
 from evdist.cli.arguments import CSV_FLAGS, UsageError
 from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
 from evdist.cli.places import exists
@@ -195,7 +196,9 @@ def _read_zarr(place: Folder, wanted: Wanted) -> Input:
         )
     _require_matrix(array.shape, array.dtype)
     lengths = cut(array.shape[0], array.chunks[0])
-    return _read_array(partial(_zarr_rows, array), lengths, array.shape, array.dtype, wanted)
+    return _read_array(
+        partial(_zarr_rows, guarded(array)), lengths, array.shape, array.dtype, wanted
+    )
 
 
 def _zarr_rows(array: Any, start: int, stop: int) -> Array:

@@ -8,6 +8,7 @@ from evdist.belief.reports import STATUS
 from evdist.cli.columns import listed
 from evdist.cli.inputs import Input
 from evdist.cli.results import DECISIONS
+from evdist.density import DensityClustering
 from evdist.estimator import Classifier
 
 MOST_LABELS, MOST_COORDINATES = 30, 8
@@ -22,9 +23,11 @@ def summary(model: Any, scaling: Any, source: Input, counts: pd.Series) -> str:
     total, choice = table["rows"].sum(), source.choice
     shares = ", ".join(f"{table[status].sum() / total:.1%} {status}" for status in statuses)
     found = f"{len(model.classes_)} classes" if classifier else _clusters(model)
+    only_kept = [name for name in choice.kept if name not in choice.used]
     lines = [
         f"{type(model).__name__}, {found}, {total:,} rows: {shares}",
         f"Columns{', standardized' if scaling else ''}: {listed(choice.used)}",
+        *[f"Kept, not used: {listed(only_kept)}"] * bool(only_kept),
         *[f"Left out: {listed(choice.left_out)}"] * bool(choice.left_out),
         *[f"Empty rows skipped: {source.n_empty:,}"] * bool(source.n_empty),
     ]
@@ -36,6 +39,8 @@ def summary(model: Any, scaling: Any, source: Input, counts: pd.Series) -> str:
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
+    if isinstance(model, DensityClustering):
+        lines.append("Outliers are on a cluster's fringe, or in the background, whose label is -1.")
     return "\n".join(lines)
 
 

@@ -30,6 +30,7 @@ from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, 
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
 RESTARTS = 10
+OUTLIER_SHARE = 0.01
 
 
 class _CMeans(Clusterer):
@@ -283,7 +284,7 @@ class ECM(_CMeans):
         alpha: float = 1.0,
         beta: float | str = "auto",
         delta: float | str = "auto",
-        outlier_share: float = 0.01,
+        outlier_share: float = OUTLIER_SHARE,
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -306,13 +307,15 @@ class ECM(_CMeans):
 
     def _options(self) -> dict[str, Any]:
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
-        return {
+        options = {
             "family": fitted_family(self.focal_sets, self.n_clusters),
             "pairs": name if name in ("neighbors", "informative") and self.n_clusters > 2 else None,
             "alpha": float(self.alpha),
-            "delta": None if self.delta == "auto" else float(self.delta),
-            "outlier_share": self.outlier_share,
         }
+        if self.delta == "auto":
+            return {**options, "delta": None, "outlier_share": self.outlier_share}
+        self._warn_if_set("outlier_share", unused_since="delta is given")
+        return {**options, "delta": float(self.delta), "outlier_share": OUTLIER_SHARE}
 
 
 class FCM(_CMeans):
@@ -370,7 +373,7 @@ class FCM(_CMeans):
             "pairs": None,
             "alpha": 0.0,
             "delta": float(self.delta or np.inf),
-            "outlier_share": 0.01,  # which here only keeps the seeds off the outliers
+            "outlier_share": OUTLIER_SHARE,  # which here only keeps the seeds off the outliers
         }
 
 

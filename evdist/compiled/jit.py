@@ -11,6 +11,8 @@ from numba.extending import register_jitable
 from numba.np.ufunc import ufuncbuilder
 from numpy.typing import DTypeLike, NDArray
 
+from evdist import __version__
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +30,14 @@ class _SourceFolder(caching.InTreeCacheLocator):
     ensure_cache_path = _GivenFolder.ensure_cache_path
 
 
-class _Precompiled(caching.FunctionCache):
+class _OfThisRelease(caching.FunctionCache):
+    """Numba watches only a kernel's own file, so an upgrade could leave old helpers inside it."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return *super()._index_key(signature, codegen), __version__
+
+
+class _Precompiled(_OfThisRelease):
     """What lies in NUMBA_CACHE_DIR, or else beside the source, be it writable or not."""
 
     class _impl_class(caching.CompileResultCacheImpl):
@@ -42,7 +51,7 @@ class _Cache(caching.NullCache):
         self._precompiled = self._writable = caching.NullCache()
         with suppress(RuntimeError):  # numba's way to say that it found no folder
             self._precompiled = _Precompiled(function)
-            self._writable = caching.FunctionCache(function)
+            self._writable = _OfThisRelease(function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):  # another user's files may be unreadable

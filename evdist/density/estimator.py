@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import warnings
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
@@ -128,6 +129,7 @@ class DensityClustering(Clusterer):
             if self.store is not None:
                 Folder.at(self.store).require_shared(workers=table.values.lazy)
             self._fit(table, sample_weight, journal.progress)
+            self._warn_if_shallow()
         return self
 
     def predict(self, X: Any) -> Any:
@@ -270,6 +272,20 @@ class DensityClustering(Clusterer):
         if "_located" in vars(self):
             self.partition_ = self._partition(self._located, self._index)
             self.labels_ = self._located.map(self._cut.label, width=1).result(np.int64)
+
+    def _warn_if_shallow(self) -> None:
+        """No object is surer than one at a cluster's top."""
+        summits = self._cut.summits
+        tops = Blocks.from_memory(
+            np.column_stack([self.tree_._peaks.heights[summits], summits + 1])
+        )
+        if not self._partition(tops, RowIndex.of_positions(tops)).summary()["sure"].any():
+            warnings.warn(
+                f"The {self.n_clusters_} clusters are shallow hills of one density, so no object "
+                "is sure. Their labels still hold, with −1 for the background. A smaller "
+                "bandwidth may find sharper peaks.",
+                stacklevel=3,
+            )
 
     @cached_property
     def _terrain(self) -> Blocks:

@@ -18,6 +18,7 @@ from evdist.blocks.core import Blocks, cut
 from evdist.blocks.records import storable
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.blocks.stores import Region
+from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
 
 # The side of a chunk, by the number of dimensions. A chunk stays below the 10 MB at which
@@ -74,7 +75,7 @@ class Grid:
             raise ValueError(f"A grid must hold real numbers; got {array.dtype}.")
         if isinstance(array, da.Array):
             # An empty chunk would stand between two that touch.
-            array = array.rechunk(tuple(tuple(filter(None, own)) for own in array.chunks))
+            array = guarded(array).rechunk(tuple(tuple(filter(None, own)) for own in array.chunks))
             chunks, keys = array.chunks, array.__dask_keys__()
             graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
         else:
@@ -88,6 +89,7 @@ class Grid:
         if isinstance(array, da.Array):
             tasks = [Task(None, _flat, TaskRef((array.name, *place))) for place in places.tolist()]
         else:
+            array = guarded(array)
             tasks = [Task(None, partial(_read, array, region)) for region in grid.regions]
         return cls.of(chunks, places, Blocks(tuple(tasks), graph, lazy=lazy), grid.dtype)
 

@@ -121,7 +121,9 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             require_enough(n_neighbors, rows.n_rows, own=True)
             labels, classes = self._read_labels(y, rows)
             gamma, loss, changes = self._given_gamma(len(classes)), np.nan, []
-            journal.bind(**contents(objects), y=labels)
+            if gamma is not None:
+                self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
+            journal.bind(**contents(objects), y=labels, notes_rows=True)
             evidence, table = tabulate(labels)
             index: NeighborIndex | None
             if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":

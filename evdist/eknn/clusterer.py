@@ -139,7 +139,10 @@ class EKNNClus(Clusterer, NeighborEstimator):
             n_rows, seed = rows.n_rows, seed_of(journal)
             start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
             n_neighbors, coarse = self._strategy(objects, n_rows)
-            journal.bind(**contents(objects))
+            counts_runs = start is None and self.n_init == "auto"
+            if not (coarse or counts_runs or self.n_neighbors == "auto"):
+                self._warn_if_set("sample_size", unused_since="no sample is drawn")
+            journal.bind(**contents(objects), notes_rows=True)
             graph = self._own_graph(objects, n_neighbors, journal)
             network = self._network(*working_blocks(graph), seed)
             if coarse and graph.index is not None:

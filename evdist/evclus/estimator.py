@@ -239,9 +239,8 @@ class EVCLUS(Clusterer):
 
     def _fit_given_pairs(self, X: Any, partners: Any, journal: Journal) -> Fit:
         known = read_pairs(X, partners)
-        if self.n_partners not in (PARTNERS, known.count / max(known.blocks.n_rows, 1)):
-            message = f"n_partners={self.n_partners!r} has no effect, since X lists the pairs."
-            warnings.warn(message, stacklevel=3)
+        if self.n_partners != known.count / max(known.blocks.n_rows, 1):
+            self._warn_if_set("n_partners", unused_since="X lists the pairs")
         n_rows, n_init = known.blocks.n_rows, 5 if known.count <= 10**7 else 1
         settings = self._settings(n_rows, journal, auto_n_init=n_init, auto_tol=1e-4)
         self._warn_if_few(known.count / n_rows, n_rows, per_cluster=4)

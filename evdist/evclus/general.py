@@ -89,7 +89,7 @@ class GivenPairs:
 def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
     """Also give the masses that new objects are to be solved against."""
     pairs = known.blocks
-    settings.journal.bind(X=pairs.map(_listed))
+    settings.journal.bind(X=pairs.map(_listed), notes_rows=True)
     settings.journal.progress.show("sampling the pairs")
     share = max(SAMPLED_PAIRS / max(known.count, 1), SAMPLED_ROWS / pairs.n_rows)
     sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()

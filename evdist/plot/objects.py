@@ -35,7 +35,7 @@ def partition(
     partition : CredalPartition
     X : array or dataframe of shape (n, d)
         Where to draw each object; any columns will do. More than two are projected on their first
-        two principal components.
+        two principal components, so pass them scaled, as the model saw them.
     limits : ((left, right), (bottom, top)), optional
         The view. By default it leaves out only objects that lie very far from the rest.
     ax : matplotlib Axes, optional
@@ -106,7 +106,7 @@ def _read(partition: Any, X: Any, limits: Any, function: str) -> tuple[MassRows,
 
 
 def _hidden(count: int) -> list[style.Key]:
-    return [(Patch(visible=False), f"{count:,} out of view")] * bool(count)
+    return [(Patch(visible=False), f"{count:,} out of view:\nsee limits=")] * bool(count)
 
 
 def _draw_objects(

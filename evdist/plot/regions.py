@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.pipeline import Pipeline
 
-from evdist.belief.frames import Subsets, require_same, set_text
+from evdist.belief.frames import Subsets, brief, require_same, set_text
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
 from evdist.blocks.intake import read_column, read_table
@@ -19,6 +19,7 @@ from evdist.compiled.jit import Array
 from evdist.estimator import Classifier, frame_of
 from evdist.plot import style
 from evdist.plot.plane import Plane, read_plane, some_rows
+from evdist.standardized import Standardized
 
 SIDE, MOST_MARKERS = 200, 1500
 # Wide enough to show what happens far from the objects.
@@ -145,6 +146,7 @@ def decision_regions(
 
 def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene:
     classifier = model[-1] if isinstance(model, Pipeline) else model
+    classifier = model.model if isinstance(model, Standardized) else classifier
     style.require(classifier, Classifier, function, "a fitted EKNNClassifier or ENNClassifier")
     table = read_table(X)
     if table.n_columns != 2:
@@ -158,6 +160,8 @@ def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene
         mesh = pd.DataFrame(mesh, columns=table.names)
     if isinstance(model, Pipeline) and len(model) > 1:
         mesh = model[:-1].transform(mesh)
+    elif isinstance(model, Standardized):
+        mesh = model._scaled(mesh)
 
     positions = some_rows(plane.points.n_rows, MOST_MARKERS)
     frame, classes = frame_of(classifier.classes_), np.full(len(positions), -1)
@@ -168,6 +172,8 @@ def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene
     elif y is not None:
         labels = read_column(y, plane.points, "y").take(positions).compute()
         classes = pd.Index(frame, tupleize_cols=False).get_indexer(labels)
+        if (classes < 0).all() and pd.notna(labels).any():
+            raise ValueError(f"No label in y is one of the model's classes, {brief(frame)}.")
     return Scene(classifier, mesh, plane, plane.points.take(positions).compute(), classes)
 
 

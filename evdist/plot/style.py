@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.blocks.sampling import weighted_quantile
 from evdist.compiled.jit import Array
+from evdist.standardized import Standardized
 
 # From the palettes of Okabe and Ito and of Paul Tol, which are made for colour-blind readers.
 PALETTE = to_rgba_array(
@@ -145,7 +146,10 @@ def name_groups(
 def require(value: Any, kind: type, function: str, wanted: str) -> None:
     """Refuse anything but an instance of ``kind``, which must be fitted if it is an estimator."""
     if not isinstance(value, kind):
-        hint = " Pass its last step, pipeline[-1]." if isinstance(value, Pipeline) else ""
+        hint = {
+            Pipeline: " Pass its last step, pipeline[-1].",
+            Standardized: " Pass its .model, which is in the scaled units.",
+        }.get(type(value), "")
         raise TypeError(f"plot.{function} takes {wanted}; got {type(value).__name__}.{hint}")
     if hasattr(value, "fit"):
         check_is_fitted(value)

@@ -33,6 +33,7 @@ Value = TypeVar("Value")
 # A step is not written until this many times the last write's duration has passed.
 RESPITE = 9
 
+_AFRESH = "To start afresh, give another checkpoint or delete that one."
 _ENTRY = re.compile(r"([a-z0-9.]+)-(\d+)/")
 
 
@@ -49,7 +50,12 @@ class Checkpoint(Journal):
         method = type(estimator).__name__
         self._fit: dict[str, Any] = {"estimator": method, "parameters": parameters, "seed": seed}
         if self._steps:
-            self._fit = self._read("fit", self._steps.get("fit", 0))
+            if self._steps.get("fit") != 0:
+                raise ValueError(
+                    f"{self._root} holds saves, but no fit-0, so it is not a checkpoint. A "
+                    "checkpoint needs a folder of its own."
+                )
+            self._fit = self._read("fit", 0)
             self._require_same({"estimator": method}, self._fit)
             self._require_same(parameters, self._fit["parameters"])
         super().__init__(self._fit["seed"], progress)
@@ -59,9 +65,9 @@ class Checkpoint(Journal):
         child._name = f"{self._name}.{name}".lstrip(".")
         return child
 
-    def bind(self, **data: Any) -> None:
+    def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
         self._lazy = next(iter(data.values())).lazy
-        self._root.require_shared(workers=self._lazy)
+        self._root.require_shared(workers=self._lazy and notes_rows)
         found = {name: _summary(value) for name, value in data.items()}
         for name in {**found, **self._fit.setdefault("data", found)}:
             if found.get(name) != self._fit["data"].get(name):
@@ -102,7 +108,11 @@ class Checkpoint(Journal):
         return self._root / f"{name}-{n_steps}"
 
     def _read(self, name: str, n_steps: int) -> Any:
-        return versions.read(self._entry(name, n_steps), {}, held_lazily=self._lazy)
+        try:
+            return versions.read(self._entry(name, n_steps), {}, held_lazily=self._lazy)
+        except (FileNotFoundError, ValueError) as error:
+            cause = str(error).removesuffix(versions.OWN_FOLDER)
+            raise ValueError(f"The checkpoint cannot be read: {cause} {_AFRESH}") from error
 
     def _write(self, name: str, n_steps: int, value: Any) -> None:
         # Not before now, so that a fit that fails on bad input leaves the folder free.
@@ -118,10 +128,7 @@ class Checkpoint(Journal):
                 raise self._refusal(f"with {name}={stored[name]}, and this fit has {name}={value}")
 
     def _refusal(self, cause: str) -> ValueError:
-        return ValueError(
-            f"The checkpoint {self._root} was made {cause}. To start afresh, give another "
-            "checkpoint or delete that one."
-        )
+        return ValueError(f"The checkpoint {self._root} was made {cause}. {_AFRESH}")
 
 
 def _finished_entries(root: Folder) -> dict[str, int]:

@@ -18,6 +18,7 @@ from evdist.blocks.folder import Folder
 from evdist.storage.values import Reader, Writer
 
 FORMAT = 1
+OWN_FOLDER = " A store needs a folder of its own."
 
 _DATA = r"data-[0-9a-f]{32}"
 # zarr writes a local file under a name that ends in ".partial", and renames it.
@@ -25,8 +26,8 @@ _ARRAY_FILE = r"(zarr\.json|c(\.\d+)*|(zarr|c(\.\d+)*)\.[0-9a-f]{32}\.partial)"
 _OWN_FILE = re.compile(
     rf"({_DATA}/(\d+/((mass|sets|labels)/)?)?)?{_ARRAY_FILE}|{_DATA}/\d+/index/\d+\.parquet"
 )
-# Desktops leave these in any folder that they show, and object stores mark folders with a slash.
-_LITTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*)|.*/")
+# Desktops and NFS leave these in any folder, and object stores mark folders with a slash.
+_LITTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*|\.nfs[0-9a-f]+)|.*/")
 
 
 def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) -> None:
@@ -51,8 +52,9 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
     {('rain', 'sun'): 1.0}
     """
     if not type(obj).__module__.startswith("evdist.") and not isinstance(obj, evdist.Masses):
+        hint = " To keep a model with its scaling, see evdist.Standardized." * hasattr(obj, "steps")
         raise TypeError(
-            f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}."
+            f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}.{hint}"
         )
     with freed_on_failure():
         write(Folder.at(path, storage_options), obj)
@@ -128,7 +130,7 @@ def _inspect(root: Folder) -> tuple[list[str], dict[str, Any] | None]:
         )
     if foreign := [file for file in files if not is_own(file)]:
         found = f"holds {foreign[0]}, which evdist did not write" if foreign[0] else "is a file"
-        raise ValueError(f"{root} {found}. A store needs a folder of its own.")
+        raise ValueError(f"{root} {found}.{OWN_FOLDER}")
     return files, marker
 
 
@@ -144,8 +146,7 @@ def _read_attributes(folder: Folder, needed: str) -> dict[str, Any]:
         return {**content, needed: content[needed]}
     except (ValueError, KeyError, TypeError):
         raise ValueError(
-            f"{folder}/zarr.json is damaged, or evdist did not write it. A store needs a folder "
-            "of its own."
+            f"{folder}/zarr.json is damaged, or evdist did not write it.{OWN_FOLDER}"
         ) from None
 
 

@@ -117,3 +117,7 @@ def test_the_reference_summaries(shared):
         assert_allclose(partition.pignistic(), fit["pignistic_normalised"], atol=1e-6)
         assert_array_equal(partition.rough(rule="dominance").upper, fit["nondominated"])
         assert_array_equal(np.flatnonzero(partition.outliers()), fit["outliers"])
+
+
+def test_confused_with_keeps_its_type_when_nothing_is_confused():
+    assert CredalPartition.from_labels([0, 1]).summary()["confused_with"].dtype == "Int64"

@@ -196,3 +196,10 @@ def test_the_manual_names_every_flag():
     [commands] = build_parser()._subparsers._group_actions
     flags = {flag for parser in commands.choices.values() for flag in parser._option_string_actions}
     assert flags - {"-h"} == set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", MANUAL))
+
+
+def test_a_model_without_names_says_how_it_took_the_columns(run, data):
+    evdist.save(evdist.ECM(3).fit(data.to_numpy()), "model")
+    assert "took 'x', 'y' in that order" in run("predict model in.parquet a.csv").err
+    printed = run("predict model named.parquet b.csv --columns x,y --keep name")
+    assert (printed.err, "Kept, not used: 'name'" in printed.out) == ("", True)

@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import dask.array as da
 import pytest
@@ -20,9 +21,11 @@ def test_workers_with_another_version_or_none_are_named(tmp_path):
     module = tmp_path / "evdist" / "__init__.py"  # which the worker finds before the installed one
     module.write_text("raise ModuleNotFoundError(\"No module named 'evdist'\")")
     with Cluster(tmp_path) as cluster, Client(cluster) as client:
-        cluster.add_workers(1)
+        late = threading.Timer(1, cluster.add_workers, [1])  # as from a batch queue
+        late.start()
         with pytest.raises(RuntimeError, match=r"worker tcp://\S+ has no evdist, but the client"):
             ECM(3).fit(LAZY)
+        late.join()
         module.write_text("__version__ = '0.0.1'")
         with pytest.raises(RuntimeError, match=rf"evdist 0\.0\.1, .* evdist {evdist.__version__}"):
             ECM(3).fit(X)
@@ -54,7 +57,7 @@ def test_a_path_that_workers_cannot_see_is_refused_before_any_work(private, monk
     monkeypatch.setattr(core, "run", lambda *_, **__: pytest.fail("Something was computed."))
     for job in (
         lambda: DensityClustering(store=private).fit(LAZY),
-        lambda: ECM(3).fit(LAZY, checkpoint=private),
+        lambda: evdist.EKNNClus().fit(LAZY, checkpoint=private),
         lambda: evdist.save(partition, private),
     ):
         with pytest.raises(FileNotFoundError, match=r"2 of 2 workers cannot see it.*s3://"):
@@ -80,3 +83,20 @@ def test_a_zarr_array_that_workers_cannot_see_is_not_read_as_zeros(wrap, monkeyp
     with pytest.raises(FileNotFoundError, match=r"zarr array points\.zarr is local to this client"):
         ECM(3).fit(wrap(relative))
     assert ECM(3).fit(wrap(zarr.open_array(tmp_path / "points.zarr"))).n_iter_
+
+
+@pytest.mark.usefixtures("client")
+def test_a_checkpoint_of_prototypes_needs_no_shared_path(private):
+    first, again = (ECM(3).fit(LAZY, checkpoint=private) for _ in range(2))
+    assert (first.cluster_centers_ == again.cluster_centers_).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda array: array, lambda array: da.from_zarr(array) + 1])
+def test_a_later_worker_does_not_read_a_zarr_array_as_zeros(wrap, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    points = wrap(zarr.create_array("points.zarr", data=X, chunks=(500, 2)))
+    results = [ECM(3).fit(points).labels_, evdist.density.merge_tree(points).components(3)]
+    monkeypatch.chdir(tmp_path.parent)
+    for result in results:
+        with pytest.raises(FileNotFoundError, match=r"points\.zarr .* a worker cannot see it"):
+            result.compute()

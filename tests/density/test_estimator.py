@@ -322,3 +322,13 @@ def test_too_many_cells(n_axes):
     X = np.random.default_rng(0).normal(size=(50_000, n_axes))
     with pytest.raises(ValueError, match=r"Too many cells.*wider bandwidth"):
         DensityClustering(bandwidth=1e-7).fit(X)
+
+
+def test_shallow_peaks_draw_a_warning(recwarn):
+    noise = np.random.default_rng(0).normal(size=200_000)
+    sides = np.arange(len(noise)) % 2
+    assert DensityClustering(bandwidth=0.2).fit((noise + 6 * sides)[:, None]).n_clusters_ == 2
+    assert not recwarn
+    with pytest.warns(UserWarning, match="2 clusters are shallow"):
+        model = DensityClustering(bandwidth=0.2).fit((noise + 2.8 * sides)[:, None])
+    assert not model.partition_.summary()["sure"].any()

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -89,6 +90,8 @@ def test_every_estimator_through_tls_and_s3(s3, tmp_path, subtests):
                 check_kernels(client)
             with subtests.test("strangers are turned away"):
                 check_strangers(client.scheduler.address, list(client.nthreads()), keys)
+            with subtests.test("a store that the workers cannot reach is refused"):
+                check_other_store(client)
             with subtests.test("no web page is served"):
                 check_ports(client, children)
 
@@ -111,6 +114,20 @@ def test_every_estimator_through_tls_and_s3(s3, tmp_path, subtests):
             assert adjusted_rand_score(y, labels) > 0.95
     assert list((remote / "grids").glob("*.zarr/*/c.*"))
     pd.testing.assert_frame_equal(*(pd.read_parquet(top / "frame") for top in (remote, local)))
+
+
+def check_other_store(client):
+    def forbid():  # as for a worker that was given no keys
+        import s3fs
+
+        async def refuse(*_, **__):
+            raise PermissionError("Access Denied")
+
+        s3fs.S3FileSystem._call_s3 = refuse
+
+    client.run(forbid)
+    with pytest.raises(FileNotFoundError, match="bucket/other is out of reach: 2 of 2 workers"):
+        evdist.DensityClustering(store="s3://bucket/other").fit(da.ones((9, 2)))
 
 
 def check_kernels(client):
@@ -175,3 +192,8 @@ def test_a_certificate_is_never_overwritten(tmp_path):
         assert done.returncode
         assert str(pem) in done.stderr
         assert pem.read_text() == "in use"
+
+
+def test_a_memory_limit_without_its_unit_is_refused(tmp_path):
+    done = subprocess.run([*SCRIPT, tmp_path, "--memory=4"], capture_output=True, text=True)
+    assert (done.returncode, "such as 4GiB" in done.stderr) == (2, True)

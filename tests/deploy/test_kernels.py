@@ -89,3 +89,14 @@ def test_kernels_are_read_from_a_read_only_folder(tmp_path):
     for home in (tree, tmp_path):
         assert run(READ_ONLY, home, "1", "0.5") == ["2 3 4 0 0", "1.5 2.5 3.5 1 1"]
     assert run(READ_ONLY, tmp_path, "1", "0.5") == ["2 3 4 0 0", "1.5 2.5 3.5 0 0"]
+
+
+def test_another_release_does_not_use_the_kernels(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+
+    def misses(version):
+        program = f"import evdist; evdist.__version__ = '{version}'; import program"
+        command = [sys.executable, "-c", program, "1"]
+        return subprocess.check_output(command, cwd=tmp_path, text=True).split()[3]
+
+    assert [misses(version) for version in "112"] == ["1", "0", "1"]

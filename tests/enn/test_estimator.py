@@ -50,7 +50,7 @@ def small_sample(monkeypatch):
 def test_scikit_learn_conventions():
     reason = "The k-means start draws rows, so repeating one is not the same as weighting it."
     expected = {"check_sample_weight_equivalence_on_dense_data": reason}
-    check_estimator(ENNClassifier(), expected_failed_checks=expected)
+    check_estimator(ENNClassifier(n_init=1), expected_failed_checks=expected)
 
 
 def test_glass(shared):

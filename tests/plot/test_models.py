@@ -7,7 +7,7 @@ import pytest
 import scipy.ndimage
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, scale
 
 from evdist import (
     ECM,
@@ -18,6 +18,7 @@ from evdist import (
     EKNNClus,
     ENNClassifier,
     Masses,
+    Standardized,
     plot,
 )
 from evdist.density import merge_tree
@@ -136,6 +137,16 @@ def test_regions_of_a_pipeline_are_its_masses_and_decisions(blobs, new_axes):
     ax = plot.decision_regions(pipeline, X, limits=view, ax=new_axes())
     drawn = pipeline.classes_[cluster_of(pixel_at(ax, at["a"], at["b"]))]
     np.testing.assert_array_equal(drawn, pipeline.predict(at))
+
+    named = EKNNClassifier(gamma=3).fit(X.apply(scale), y)
+    standardized = Standardized(named, pipeline[0].mean_, pipeline[0].scale_)
+    np.testing.assert_allclose(standardized.predict_proba(at), pipeline.predict_proba(at))
+    ax = plot.decision_regions(standardized, X, limits=view, ax=new_axes())
+    np.testing.assert_array_equal(named.classes_[cluster_of(pixel_at(ax, at["a"], at["b"]))], drawn)
+    with pytest.raises(TypeError, match=r"Pass its \.model"):
+        plot.convergence(standardized)
+    with pytest.raises(ValueError, match="No label in y"):
+        plot.decision_regions(pipeline, X, np.zeros(len(X)))
 
     ax = plot.decision_regions(pipeline, X, rule="dominance", limits=view, ax=new_axes())
     grey = (pixel_at(ax, at["a"], at["b"])[:, :3] == GREY[:3]).all(axis=1)

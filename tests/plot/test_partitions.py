@@ -113,9 +113,9 @@ def test_a_far_object_is_counted_and_limits_bring_it_in(blobs, new_axes):
     partition = CredalPartition.from_labels(blobs[1][:1000])
     ax = plot.partition(partition, X, ax=new_axes())
     assert ax.get_xlim()[1] < 50
-    assert legend(ax)[-1] == "1 out of view"
+    assert legend(ax)[-1] == "1 out of view:\nsee limits="
     ax = plot.partition(partition, X, limits=((1e8, 2e9), (-1, 1)), ax=new_axes())
-    assert legend(ax)[-1] == "999 out of view"
+    assert legend(ax)[-1] == "999 out of view:\nsee limits="
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import scipy.sparse
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
+import evdist
 from evdist import ECM, EVCLUS, FCM, CredalPartition, EKNNClassifier, EKNNClus, Masses
 from evdist.blocks.fingerprint import fingerprint
 from evdist.blocks.intake import read_rows
@@ -175,3 +176,19 @@ def test_a_folder_with_other_files_is_refused(file, tmp_path):
     with pytest.raises(ValueError, match=f"holds {file}, which is no part of a checkpoint"):
         fit("ECM", checkpoint=tmp_path)
     assert (tmp_path / file).read_text() == "mine"
+
+
+def test_a_folder_of_saves_and_a_damaged_checkpoint_are_named(tmp_path):
+    model = fit("ECM", checkpoint=tmp_path / "own")
+    (tmp_path / "own" / "fit-0" / ".nfs00a1").touch()
+    assert fit("ECM", checkpoint=tmp_path / "own").criterion_ == model.criterion_
+    (tmp_path / "own" / "start-0" / "zarr.json").write_text("")
+    with pytest.raises(ValueError, match=r"start-0/zarr.json is damaged.* write it. To start"):
+        fit("ECM", checkpoint=tmp_path / "own")
+    evdist.save(model, tmp_path / "runs" / "fit-1")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        fit("ECM", checkpoint=tmp_path / "runs")
+    with pytest.raises(ValueError, match="path is empty"):
+        fit("ECM", checkpoint="")
+    with pytest.raises(TypeError, match="a path or a URL; got True"):
+        fit("ECM", checkpoint=True)
