@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.belief import construction, decisions
 from evdist.belief.family import Family
-from evdist.belief.frames import brief, read_frame
+from evdist.belief.frames import Frame, brief, read_frame
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassBlock, MassRows
@@ -194,7 +194,7 @@ class Classifier(ClassifierMixin, Estimator):
         others = [predicted] if weights is None else [predicted, weights]
         if isinstance(y, Masses):
             rows = y._rows.aligned(predicted, "y")
-            hits = partial(_soft_hits, rows.family, pd.Index(rows.frame, tupleize_cols=False))
+            hits = partial(_soft_hits, rows.family, rows.frame)
             right, total = rows.reduce(hits, *others, width=len(rows.frame))
         else:
             right, total = read_column(y, predicted, "y").reduce(_hits, *others)
@@ -216,7 +216,7 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if isinstance(y, Masses):
             rows = y._rows.aligned(like, "y")
-            classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
+            classes = rows.frame.to_numpy()
         else:
             if (getattr(y, "shape", None) or np.asarray(y).shape)[1:] == (1,):
                 message = "A column-vector y was passed when a 1d array was expected."
@@ -268,9 +268,9 @@ def _hits(truth: Array, predicted: Array, weights: Array | None = None) -> tuple
 
 
 def _soft_hits(
-    family: Family, frame: pd.Index, truth: MassBlock, predicted: Array, weights: Any = 1.0
+    family: Family, frame: Frame, truth: MassBlock, predicted: Array, weights: Any = 1.0
 ) -> tuple[float, float]:
     telling = 1.0 * ((family.sizes > 0) & (family.sizes < family.n_elements))
-    chosen = frame.get_indexer(predicted)[:, None] == np.arange(len(frame))
+    chosen = construction.label_codes(frame, predicted)[:, None] == np.arange(len(frame))
     right = (truth.times(family.incidence(telling)) * chosen).sum(axis=1)
     return (weights * right).sum(), (weights * truth.times(telling)).sum()

@@ -140,6 +140,14 @@ def distinct_labels(values: Blocks) -> Array:
     return pd.factorize(found, sort=True, use_na_sentinel=False)[1].astype(found.dtype)
 
 
+def label_codes(names: Array | Frame, labels: Array) -> Array:
+    """Each label's place among ``names``, or −1.
+
+    Every call makes its own index: in pandas 2, threads that share one fail at its first lookup.
+    """
+    return pd.Index(names, tupleize_cols=False).get_indexer(labels)
+
+
 def read_values(values: Any, name: str) -> Table:
     """Take a matrix, or a vector as its one row."""
     if isinstance(values, pd.Series):

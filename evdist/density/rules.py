@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.belief.construction import distinct_labels
+from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks.core import Blocks
 from evdist.blocks.intake import read_column, read_weights
 from evdist.blocks.records import storable
@@ -147,7 +147,7 @@ def _known_outcomes(outcomes: Blocks) -> Array:
 
 def _tally(cut: Cut, classes: Array, rows: Array, located: Array, outcomes: Array) -> _Tally:
     groups, n_groups = 1 + cut.label(located), 1 + len(cut.summits)
-    codes = pd.Index(classes).get_indexer(outcomes)
+    codes = label_codes(classes, outcomes)
     votes = np.zeros((n_groups, len(classes)), np.int64)
     np.add.at(votes, (groups[codes >= 0], codes[codes >= 0]), 1)
     grouped = pd.DataFrame(rows).groupby(groups)
@@ -199,5 +199,5 @@ def _answer(cut: Cut, answers: Array, located: Array) -> Array:
 
 
 def _hits(classes: Array, choices: Array, outcomes: Array, weights: Array) -> tuple[float, float]:
-    right = pd.Index(classes).get_indexer(outcomes) == choices
+    right = label_codes(classes, outcomes) == choices
     return weights[right].sum(), weights[~pd.isna(outcomes)].sum()

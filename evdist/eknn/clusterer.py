@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
-from evdist.belief.construction import distinct_labels
+from evdist.belief.construction import distinct_labels, label_codes
 from evdist.belief.family import Family
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassBlock, MassRows
@@ -246,7 +246,7 @@ def _given_labels(init: Any, rows: Blocks) -> Blocks:
     names = distinct_labels(labels)
     if pd.isna(names).any():
         raise ValueError("init has a missing label. Give every object a cluster to start in.")
-    return labels.map(pd.Index(names, tupleize_cols=False).get_indexer)
+    return labels.map(partial(label_codes, names))
 
 
 def _nearest_label(sample: Array, labels: Array, manhattan: bool, points: Array) -> Array:

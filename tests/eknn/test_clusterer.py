@@ -1,5 +1,6 @@
 import pickle
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -118,6 +119,15 @@ def test_labels_that_chase_each_other_round_a_ring_come_to_rest(monkeypatch, blo
     ring = NeighborGraph((np.arange(40)[:, None] + 1) % 40, np.ones((40, 1)))
     model = EKNNClus(init=np.arange(40) // 20, random_state=0).fit(ring)
     assert model.n_iter_ < 100
+
+
+def test_threads_read_many_starting_labels_at_once(monkeypatch):
+    monkeypatch.setattr(core, "BLOCK_ROWS", 25_000)
+    pairs = np.arange(200_000) // 2
+    graph = NeighborGraph((np.arange(len(pairs)) ^ 1)[:, None], np.ones((len(pairs), 1)))
+    with dask.config.set(num_workers=8):
+        labels = EKNNClus(init=pairs * 7, random_state=0).fit(graph).labels_
+    np.testing.assert_array_equal(pd.factorize(labels)[0], pairs)
 
 
 def test_running_out_of_sweeps_warns():
