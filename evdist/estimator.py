@@ -216,7 +216,7 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if isinstance(y, Masses):
             rows = y._rows.aligned(like, "y")
-            classes = rows.frame.to_numpy()
+            classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
         else:
             if (getattr(y, "shape", None) or np.asarray(y).shape)[1:] == (1,):
                 message = "A column-vector y was passed when a 1d array was expected."
