@@ -212,6 +212,8 @@ def _inverted(sizes: Array, inclusion: Any, rest: int, belief: Array) -> MassBlo
     elif len(mass):
         order = np.argsort(sizes, kind="stable")
         triangle = inclusion[order][:, order]
+        # Older releases of scipy solve only with int32 indices.
+        triangle.indices, triangle.indptr = scipy.sparse.safely_cast_index_arrays(triangle)
         mass[:, order] = spsolve_triangular(triangle, mass[:, order].T, unit_diagonal=True).T
     mass = MassBlock(mass).widened(max(len(sizes), rest + 1)).mass
     mass[:, rest] += 1 - mass.sum(axis=1)
