@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.pipeline import Pipeline
 
+from evdist.belief.construction import label_codes
 from evdist.belief.frames import Subsets, brief, require_same, set_text
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
@@ -171,7 +172,7 @@ def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene
         classes = np.where(labels.is_vacuous(), -1, labels.decide())
     elif y is not None:
         labels = read_column(y, plane.points, "y").take(positions).compute()
-        classes = pd.Index(frame, tupleize_cols=False).get_indexer(labels)
+        classes = label_codes(frame, labels)
         if (classes < 0).all() and pd.notna(labels).any():
             raise ValueError(f"No label in y is one of the model's classes, {brief(frame)}.")
     return Scene(classifier, mesh, plane, plane.points.take(positions).compute(), classes)
