@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from evdist.standardized import Standardized
     from evdist.storage import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ECM",

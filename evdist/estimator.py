@@ -52,6 +52,8 @@ class Estimator(BaseEstimator, ABC):
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
     #: Fitted attributes with a value for each object, which a pickled or saved model leaves out.
     _per_object: ClassVar[tuple[str, ...]] = ()
+    #: What evdist 0.1 did by default, for parameters that are newer or have another default now.
+    _former_defaults: ClassVar[dict[str, Any]] = {}
 
     verbose: Verbosity
 

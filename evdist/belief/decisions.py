@@ -17,7 +17,7 @@ from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.frames import Frame, require_order
 from evdist.belief.measures import Leader
-from evdist.belief.rows import MassBlock, MassRows
+from evdist.belief.rows import MassBlock, MassRows, largest
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
 
@@ -98,7 +98,7 @@ class Risks:
             return act, 1 - self._normalized(block, credit[:, None], self.credits[-1])[:, 0]
         gains = -self.losses[:-1]
         scores = block.padded_product(gains) if block.sets is None else block.times(gains)
-        act, gain = kernels.largest(frozen(scores), gains.shape[1])
+        act, gain = largest(scores, gains.shape[1])
         least = self._normalized(block, -gain[:, None], np.nan)[:, 0]
         act[np.isnan(least)] = self.losses[-1].argmin()
         return act, np.nan_to_num(least, nan=self.losses[-1].min())

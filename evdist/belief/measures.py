@@ -7,7 +7,7 @@ import numpy as np
 
 from evdist.belief import kernels
 from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows
+from evdist.belief.rows import MassBlock, MassRows, largest
 from evdist.compiled.jit import Array, frozen
 
 # A smaller mass is rounding, and does not make its set focal.
@@ -32,7 +32,7 @@ class Leader:
         """The element, the lowest among equals, and its score."""
         if block.sets is None and isinstance(self._matrix, np.ndarray):
             scores = block.padded_product(self._matrix)
-            return kernels.largest(frozen(scores), self.family.n_elements)
+            return largest(scores, self.family.n_elements)
         return self.with_runner_up(block)[:2]
 
     def with_runner_up(self, block: MassBlock) -> tuple[Array, Array, Array]:

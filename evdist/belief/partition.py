@@ -68,9 +68,10 @@ class CredalPartition(Masses):
 
         Outliers get one too. Only the background of a density has the label −1.
         """
-        return self._rows.result(
-            partial(reports.labels, measures.Leader(self._rows.family)), np.int64
-        )
+        rows = self._rows
+        if directly := getattr(rows.decode, "labels", None):
+            return rows.sources[0].map(directly, width=1).result(np.int64)
+        return rows.result(partial(reports.labels, measures.Leader(rows.family)), np.int64)
 
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""
@@ -132,8 +133,11 @@ class CredalPartition(Masses):
         return mutual_pairs(self.ambiguity(), n_neighbors)
 
     def most_ambiguous(self, n: int = 10) -> pd.DataFrame:
-        """The ``to_frame`` rows with most mass on sets of several clusters, which is ``score``."""
-        return reports.extremes(self._rows, self._rows.family.sizes > 1, n)
+        """The ``to_frame`` rows of up to n ambiguous objects, never sure ones or outliers.
+
+        They are ranked by ``score``, their mass on sets of several clusters.
+        """
+        return reports.extremes(self._rows, self._rows.family.sizes > 1, n, strict=True)
 
     def most_outlying(self, n: int = 10) -> pd.DataFrame:
         """The ``to_frame`` rows with most mass on the empty set, which is ``score``."""

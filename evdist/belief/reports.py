@@ -12,7 +12,7 @@ from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.frames import set_text
 from evdist.belief.measures import Leader
-from evdist.belief.rows import MassBlock, MassRows
+from evdist.belief.rows import MassBlock, MassRows, largest
 from evdist.blocks.core import join
 from evdist.compiled.jit import Array, frozen
 
@@ -39,9 +39,9 @@ def labels(leader: Leader, block: MassBlock) -> Array:
 def best_sets(block: MassBlock) -> Array:
     """Each row's set of largest mass, the first in the family among equals."""
     if block.sets is None:
-        return kernels.largest(block.arrays[0], block.mass.shape[1])[0]
-    largest = block.mass == block.mass.max(axis=1, keepdims=True)
-    return np.where(largest, block.sets, np.iinfo(np.int32).max).min(axis=1)
+        return largest(block.mass, block.mass.shape[1])[0]
+    top = block.mass == block.mass.max(axis=1, keepdims=True)
+    return np.where(top, block.sets, np.iinfo(np.int32).max).min(axis=1)
 
 
 def statuses(family: Family) -> Array:
@@ -83,11 +83,14 @@ def summary(rows: MassRows) -> pd.DataFrame:
     return table.iloc[: len(rows.frame) + counts[-1].any()].rename_axis("cluster")
 
 
-def extremes(rows: MassRows, weights: Array, count: int) -> pd.DataFrame:
-    """The ``to_frame`` rows with the largest Σ m(A) · weights[A], and that score."""
+def extremes(rows: MassRows, sets: Array, count: int, *, strict: bool = False) -> pd.DataFrame:
+    """The ``to_frame`` rows with most mass on the marked sets, and that score.
+
+    ``strict`` leaves out the rows whose largest mass is on another set.
+    """
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"The number of objects must be a positive integer; got {count!r}.")
-    best = partial(_best, Leader(rows.family), weights.astype(float), count)
+    best = partial(_best, Leader(rows.family), sets, strict, count)
     score, index, columns = rows.reduce(best, rows.index.blocks, merge=partial(_merge_best, count))
     return _frame_builder(rows)(columns, index).assign(score=score)
 
@@ -137,9 +140,12 @@ def _count(
     )
 
 
-def _best(leader: Leader, weights: Array, count: int, block: MassBlock, index: pd.Index) -> Any:
-    score = block.times(weights)
-    rows = _largest(score, count)
+def _best(
+    leader: Leader, sets: Array, strict: bool, count: int, block: MassBlock, index: pd.Index
+) -> Any:
+    score = block.times(sets.astype(float))
+    rows = np.flatnonzero(sets[best_sets(block)]) if strict else np.arange(len(block))
+    rows = rows[_largest(score[rows], count)]
     return score[rows], index[rows], tuple(verdicts(leader, block[rows]))
 
 

@@ -21,6 +21,8 @@ from evdist.compiled.jit import Array, frozen
 
 # Masses are made and used this many at a time, which keeps them in the processor's cache.
 SLICE_VALUES = 2**18
+# numpy reads this many masses quickly enough, so small results wait for no compiler.
+FEW_MASSES = SLICE_VALUES // 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +101,22 @@ class MassBlock:
     def padded_product(self, weights: Array) -> Array:
         """``times`` for a dense block and matrix, with some columns of zeros to spare."""
         padding = np.zeros((len(weights), -weights.shape[1] % 8))
-        return kernels.product(self.arrays[0], frozen(np.hstack([weights, padding]), float))
+        operands = self.arrays[0], frozen(np.hstack([weights, padding]), float)
+        if self.mass.size <= FEW_MASSES:  # unlike BLAS, this adds in the kernel's order
+            return np.einsum("ij,jk->ik", *operands)
+        return kernels.product(*operands)
 
     def of_sets(self, values: Array) -> Array:
         """A value for each set, laid out like ``mass``."""
         return values if self.sets is None else values[self.sets]
+
+
+def largest(values: Array, n_columns: int) -> tuple[Array, Array]:
+    """The first position of each row's largest value among the first columns, and that value."""
+    if len(values) * n_columns > FEW_MASSES:
+        return kernels.largest(frozen(values, np.float64), n_columns)
+    positions = values[:, :n_columns].argmax(axis=1)
+    return positions, values[np.arange(len(values)), positions]
 
 
 def as_given(block: MassBlock) -> MassBlock:
@@ -116,7 +129,8 @@ class MassRows:
 
     ``decode`` must treat each row on its own, and accept no rows. It is called on slices, so
     n × f masses never exist at once unless they are asked for. Where a method works on whole
-    blocks, give ``blocks.map(work)`` as the only source, and leave ``decode`` out.
+    blocks, give ``blocks.map(work)`` as the only source, and leave ``decode`` out. If it
+    has a method ``labels``, that gives a whole block's most plausible elements without its masses.
 
     Attributes
     ----------

@@ -92,6 +92,8 @@ def _draw(
     start, shape = int(rows[0]), (len(block),)
     weight = 1.0 if weights is None else weights
     chance = np.minimum(even + per_weight * weight, 1) * (weight > 0)
-    kept = np.flatnonzero(uniforms(seed, start, len(block)) < chance)
+    # Where all are kept nothing is drawn, so that small input waits for no compiler.
+    draws = np.zeros(shape) if even == 1 else uniforms(seed, start, len(block))
+    kept = np.flatnonzero(draws < chance)
     stands_for = np.broadcast_to(weight, shape)[kept] / np.broadcast_to(chance, shape)[kept]
     return block[kept], stands_for, start + kept

@@ -3,41 +3,51 @@
 import warnings
 
 import numpy as np
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from evdist.compiled.jit import Array
 
 
 def spread_seeds(
-    values: Array, weights: Array, count: int, seed: int, reach: float = np.inf
+    centred: Array,
+    weights: Array,
+    count: int,
+    seed: int,
+    reach: float | Array = np.inf,
+    n_tries: int | None = None,
 ) -> Array:
-    """Pick ``count`` rows by greedy k-means++.
+    """The positions of ``count`` rows, picked by greedy k-means++ among rows around the origin.
 
-    Squared distances count up to ``reach`` only, which keeps outliers from drawing the seeds.
+    Squared distances count up to ``reach`` only. A number keeps outliers from drawing the seeds,
+    and each row's distance from some earlier seeds makes these an addition to them.
     """
     generator = np.random.default_rng(seed)
-    centred = values - np.median(values, axis=0).astype(np.float64)
     norms = np.einsum("ij,ij->i", centred, centred)
-    nearest, chance, chosen = np.full(len(values), reach), weights, []
+    nearest, chosen = np.full(len(centred), reach, centred.dtype), []
+    chance = weights * nearest if np.ndim(reach) else weights
     for _ in range(count):
         held = np.cumsum(chance if chance.any() else weights)
-        tries = np.searchsorted(held, generator.random(2 + int(np.log(count))) * held[-1])
-        squares = norms[tries, None] - 2 * centred[tries] @ centred.T + norms
+        draws = generator.random(n_tries or 2 + int(np.log(count)))
+        tries = np.searchsorted(held, draws * held[-1])
+        squares = -2 * centred[tries] @ centred.T
+        squares += norms[tries, None]
+        squares += norms
         squares = np.clip(squares, 0, nearest, out=squares)
         best = np.argmin(squares @ weights)
         nearest = squares[best]
         chance = nearest * weights
         chosen.append(tries[best])
-    return values[chosen]
+    return np.array(chosen)
 
 
 def sample_kmeans(
     values: Array, weights: Array, count: int, seed: int, max_iter: int = 20
 ) -> Array:
     """The float64 centres of a short k-means run. With too few distinct rows, some repeat."""
+    from sklearn.cluster import KMeans  # slow to import
+
     values = np.asarray(values, np.float64)
-    start = spread_seeds(values, weights, count, seed)
+    start = values[spread_seeds(values - np.median(values, axis=0), weights, count, seed)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = KMeans(count, init=start, n_init=1, max_iter=max_iter)
         return model.fit(values, sample_weight=weights).cluster_centers_

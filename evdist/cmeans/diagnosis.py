@@ -4,18 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.metrics import pairwise_distances_argmin
 
 from evdist.blocks.sampling import weighted_quantile
-from evdist.cmeans.model import Model, best_fits
+from evdist.cmeans.model import Model
 from evdist.cmeans.sample import Objects
 from evdist.compiled.jit import Array
 
-# Separations at which β counts as low enough, and below which prototypes have merged.
-APART, MERGED = 0.7, 0.25
+# The separation below which prototypes have merged.
+MERGED = 0.25
 
 
-def separations(model: Model, objects: Objects) -> tuple[Array, Array]:
+def separations(model: Model, objects: Objects, nearest: Array) -> tuple[Array, Array]:
     """How far each prototype is from its nearest one, and which that is.
 
     The unit is twice the median distance of their objects from the midpoint, along the line that
@@ -24,7 +23,6 @@ def separations(model: Model, objects: Objects) -> tuple[Array, Array]:
     centers = model.centers
     gaps = cdist(centers, centers) + np.diag(np.full(len(centers), np.inf))
     others, result = gaps.argmin(axis=1), np.zeros(len(centers))
-    nearest = _nearest(model, objects)
     for one, other in enumerate(others):
         own = (nearest == one) | (nearest == other)
         if one == other or not own.any():
@@ -40,7 +38,8 @@ def separations(model: Model, objects: Objects) -> tuple[Array, Array]:
 def decisiveness(model: Model, objects: Objects) -> float:
     """By how much the median object's largest mass is above an even share."""
     n_sets = np.count_nonzero(model.family.sizes)
-    largest = weighted_quantile(best_fits(model, objects.values)[1], objects.weights, 0.5)
+    masses = objects.map_masses(model.but(delta=np.inf), lambda block, _: block.mass.max(axis=1))
+    largest = weighted_quantile(np.concatenate(list(masses)), objects.weights, 0.5)
     return largest - 1 / n_sets if n_sets > 1 else 1.0
 
 
@@ -48,7 +47,9 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
     """A message for each thing that is wrong with a fit."""
     n_clusters = len(model.centers)
     distinct = _count_distinct(objects.values, n_clusters)
-    apart, others = separations(model, objects)
+    nearest = objects.nearest(model).first
+    # k-means cannot merge its prototypes, nor does an automatic β leave its masses flat.
+    apart, others = np.ones((2, 1)) if model.kmeans else separations(model, objects, nearest)
     lower_beta = f"Use a beta below {model.beta:.3g}, nearer to 1"
     if distinct < n_clusters:
         yield (
@@ -62,9 +63,9 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
             f"{(apart < MERGED).sum()} of the {n_clusters} prototypes have merged with another, "
             f"such as {first} and {second}. {lower_beta}, or fewer clusters."
         )
-    elif len(idle := np.setdiff1d(range(n_clusters), _nearest(model, objects))):
+    elif len(idle := np.setdiff1d(range(n_clusters), nearest)):
         yield f"Prototype {idle[0]} is the nearest to no object. Change init or n_clusters."
-    elif decisiveness(model, objects) < min(0.1, 1 / len(model.family)):
+    elif not model.kmeans and decisiveness(model, objects) < min(0.1, 1 / len(model.family)):
         yield f"The masses are nearly flat: no focal set stands out. {lower_beta}."
 
 
@@ -73,6 +74,7 @@ def dominant_column(objects: Objects) -> tuple[int, float] | None:
 
     The farthest 1% of the objects are left out: scaling is no remedy for a few wild values.
     """
+    objects = objects.thinned(4096, 0)
     near = np.linalg.norm(objects.values, axis=1) <= objects.radius(0.01)
     values, weights = objects.values[near], objects.weights[near]
     variances = weights @ (values - np.average(values, 0, weights)) ** 2
@@ -83,14 +85,10 @@ def dominant_column(objects: Objects) -> tuple[int, float] | None:
 
 
 def outlying_share(model: Model, objects: Objects) -> float:
-    return float(objects.weights[np.sqrt(best_fits(model, objects.values)[0]) > model.delta].sum())
-
-
-def _nearest(model: Model, objects: Objects) -> Array:
-    return pairwise_distances_argmin(objects.values, model.centers)
+    return float(objects.weights[np.sqrt(objects.least_costs(model)) > model.delta].sum())
 
 
 def _count_distinct(values: Array, enough: int) -> int:
     """The number of distinct rows, or any number from ``enough`` up."""
-    found = len(np.unique(values[: 4 * enough], axis=0))
+    found = len({row.tobytes() for row in values[: 4 * enough] + 0.0})
     return found if found >= enough else len(np.unique(values, axis=0))

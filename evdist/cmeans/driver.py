@@ -1,5 +1,6 @@
 """Passes over all the objects. Each maps a block to a few sums, and stores no masses."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,11 +8,16 @@ import numpy as np
 
 from evdist.blocks.core import Blocks, add
 from evdist.blocks.iteration import Journal, Outcome, iterate
-from evdist.cmeans.kernels import Operands
-from evdist.cmeans.model import Model, Space, Sums, block_sums
+from evdist.cmeans.equations import Sums
+from evdist.cmeans.evaluation import evaluator
+from evdist.cmeans.model import Model, Space
 from evdist.cmeans.sample import Objects
 from evdist.compiled.jit import Array
 
+TOL = 1e-4
+# Among many clusters, some prototype drifts for hundreds of passes with no gain to the fit. k-means
+# has converged on the sample by then, so its passes need only take out the sample's error.
+LEAST_GAIN = 1e-3
 MOST_LEAP_ITERATIONS = 100
 
 
@@ -23,13 +29,25 @@ class Data(NamedTuple):
     total_weight: float
     space: Space
     dtype: np.dtype[Any]
+    small: bool
+
+    @classmethod
+    def of(
+        cls, values: Blocks, weights: Blocks | None, space: Space, dtype: Any, small: bool
+    ) -> "Data":
+        total = values.n_rows if weights is None else weights.reduce(np.sum)
+        return cls(values.upload(), weights and weights.upload(), total, space, dtype, small)
 
     def sums(self, model: Model) -> Sums:
-        n_rows = self.values.n_rows
+        n_rows, sums = self.values.n_rows, evaluator(model, self.small, self.space, self.dtype).sums
         # Weights of about 1 are safe in float32, whatever they were given as.
-        work = partial(_sums, model.operands(self.space, self.dtype), n_rows / self.total_weight)
+        work = partial(_sums, sums, n_rows / self.total_weight)
         found = self.values.reduce(work, *([] if self.weights is None else [self.weights]))
         return Sums(*(part / n_rows for part in found))
+
+    def criterion(self, model: Model) -> float:
+        """J, and not that of k-means."""
+        return self.sums(model.but(kmeans=False)).criterion
 
 
 class State(NamedTuple):
@@ -42,12 +60,15 @@ class State(NamedTuple):
 
 
 def refine(
-    data: Data, model: Model, guide: Objects | None, max_iter: int, tol: float, journal: Journal
+    data: Data, model: Model, guide: Objects | None, max_iter: int, tol: float | None, journal: Journal
 ) -> tuple[Model, float, Outcome[State]]:
     """Iterate to convergence. Return the model and its criterion, for weights that sum to 1.
 
     With a ``guide``, a sample of the objects, each pass is followed by a leap: see ``_leap``.
+    Without a ``tol``, k-means stops on its gain, and any other model at ``TOL``.
     """
+    by_gain = tol is None and model.kmeans
+    tol = (LEAST_GAIN if by_gain else TOL) if tol is None else tol
 
     def step(state: State) -> tuple[State, float]:
         current = model.but(centers=state.centers)
@@ -58,8 +79,8 @@ def refine(
             change = model.but(centers=state.update).distance_to(model.but(centers=state.last))
             return state._replace(centers=state.update), change
         following = update = current.updated(sums)
-        change = update.distance_to(current)
-        if guide is not None and change > max(tol, 1e-6):
+        change = current.gain(update, sums) if by_gain else update.distance_to(current)
+        if guide is not None and not by_gain and change > max(tol, 1e-6):
             # The leaps of a fit cost no more than its passes.
             budget = min(MOST_LEAP_ITERATIONS, max_iter, data.values.n_rows // len(guide.values))
             following = _leap(guide, current, sums, update, budget, max(change / 100, tol / 4))
@@ -67,10 +88,10 @@ def refine(
 
     start = State(model.centers, model.centers, np.inf, model.centers)
     outcome = iterate(step, start, max_iter=max_iter, tol=tol, journal=journal)
-    if outcome.converged:
+    if outcome.converged and not model.kmeans:
         return model.but(centers=outcome.state.last), outcome.state.criterion, outcome
     model = model.but(centers=outcome.state.update)
-    return model, data.sums(model).criterion, outcome
+    return model, data.criterion(model), outcome
 
 
 def _leap(
@@ -91,5 +112,5 @@ def _leap(
     return iterate(step, update, max_iter=max_iter, tol=tol).state
 
 
-def _sums(operands: Operands, factor: float, block: Array, weights: Array | None = None) -> Sums:
-    return block_sums(operands, block, None if weights is None else weights * factor)
+def _sums(sums: Callable[..., Sums], factor: float, block: Array, weights: Array | None = None) -> Sums:
+    return sums(block, None if weights is None else weights * factor)

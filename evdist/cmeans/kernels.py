@@ -1,4 +1,4 @@
-"""The two things c-means does to a block of objects: sum it for a pass, and give it masses.
+"""What ``equations`` does to a block of objects, compiled.
 
 With cost(A) = |A|^α d_A² (δ² for ∅) and p = 1 / (β − 1), each set has a ratio = least cost / cost
 in (0, 1] and an affinity = ratio^p. Then m(A) = affinity / Σ affinity, and
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evdist.cmeans.equations import LEAST_AFFINITY
 from evdist.compiled.jit import Array, inlined_loop, kernel
 from evdist.compiled.packs import (
     aligned_zeros,
@@ -25,10 +26,18 @@ from evdist.compiled.packs import (
     prefetch,
     splat,
     store,
+    where_less,
 )
-from evdist.compiled.tiles import TILE, read_tile, squared_distances
+from evdist.compiled.tiles import (
+    TILE,
+    add_product,
+    expanded_distances,
+    read_tile,
+    squared_distances,
+)
 
-LARGEST_WHOLE_POWER = 15
+# From this many columns on, a pack holds columns of one object while the moments are summed.
+WIDE = 24
 # Sums stay in packs, at the objects' precision, for this many objects. Then they join float64s.
 RUN = 16 * TILE
 
@@ -48,52 +57,41 @@ class Layout(NamedTuple):
     holders: Array
 
 
-class Operands(NamedTuple):
-    """A model as the kernels read it. Floats have the dtype of the objects."""
+class Prototypes(NamedTuple):
+    """What distances take. Floats have the dtype of the objects, here and in ``Costs``."""
 
     origin: Array  # x is read as (x − origin) · inverse_scale; padded to a multiple of four
     inverse_scale: Any
     centers: Array  # (c, d) prototypes, in those coordinates
-    expansion: Array  # rows (−2 v, ‖v‖²), padded to an even number; none where they would cancel
+    expansion: Array  # the terms of ``expanded_distances``; none where they would cancel
+    reach: Any  # coordinates are clipped to this, so that their squares are finite
+
+
+class Costs(NamedTuple):
+    """What turns those distances into masses."""
+
+    n_clusters: int
     layout: Layout
     slope: Array  # (f,) cost = slope · (the sum of the set's two rows) + offset
     offset: Array
     pull: Array  # (f,) |A|^(α − 1)
     power: float  # p
-    whole_power: int  # p if it is a small whole number, else 0
+    whole_power: int  # p if it is a whole number, else 0
     tiny: Any  # costs stay in [tiny, 1 / tiny], affinity · ratio above it; tiny² is normal
 
 
-@inlined_loop
-def _expanded_distances(block: Array, first: int, tile: Array, model: Operands, out: Array) -> None:
-    """``squared_distances`` as ‖x‖² + ‖v‖² − 2 x·v: half the arithmetic, but it cancels."""
-    step, terms = lanes(tile), model.expansion
-    n_columns = block.shape[1]
-    ahead, advance = (first + TILE) * n_columns, min(step, 4 * step // len(terms) + 1)
-    for t in range(0, TILE, 2 * step):
-        norm0 = norm1 = splat(tile, 0)
-        for column in range(n_columns):
-            x, y = load(tile, column * TILE + t), load(tile, column * TILE + t + step)
-            norm0, norm1 = norm0 + x * x, norm1 + y * y
-        for cluster in range(0, len(terms), 2):
-            one, other = terms[cluster], terms[cluster + 1]
-            s0, s1 = norm0 + one[n_columns], norm1 + one[n_columns]
-            s2, s3 = norm0 + other[n_columns], norm1 + other[n_columns]
-            for column in range(n_columns):
-                prefetch(block, ahead)
-                ahead += advance
-                x, y = load(tile, column * TILE + t), load(tile, column * TILE + t + step)
-                v, w = splat(tile, one[column]), splat(tile, other[column])
-                s0, s1, s2, s3 = s0 + x * v, s1 + y * v, s2 + x * w, s3 + y * w
-            at = cluster * TILE + t
-            store(out, at, s0)
-            store(out, at + step, s1)
-            store(out, at + TILE, s2)
-            store(out, at + TILE + step, s3)
+@kernel
+def _distances(block: Array, first: int, model: Prototypes, tile: Array, out: Array) -> None:
+    """Read the tile from row ``first`` on, and fill a row of ``out`` for each prototype."""
+    read_tile(block, first, model.origin, model.inverse_scale, model.reach, tile)
+    if len(model.expansion):
+        expanded_distances(block, first, tile, model.expansion, out)
+    else:
+        squared_distances(block, first, tile, model.centers, out)
 
 
 @inlined_loop
-def _costs(squares: Array, t: int, model: Operands, costs: Array) -> tuple[Any, Any]:
+def _costs(squares: Array, t: int, model: Costs, costs: Array) -> tuple[Any, Any]:
     """Fill in the costs of the group at ``t``, and return the least."""
     step, layout = lanes(costs), model.layout
     for large in range(len(layout.large_starts) - 1):
@@ -101,7 +99,7 @@ def _costs(squares: Array, t: int, model: Operands, costs: Array) -> tuple[Any, 
         for member in range(layout.large_starts[large], layout.large_starts[large + 1]):
             at = layout.large_rows[np.uintp(member)] + t
             s0, s1 = s0 + load(squares, at), s1 + load(squares, at + step)
-        at = (len(model.centers) + large) * TILE + t
+        at = (model.n_clusters + large) * TILE + t
         store(squares, at, s0)
         store(squares, at + step, s1)
 
@@ -127,6 +125,12 @@ def _raised(ratio: Any, power: Any, whole: int) -> Any:
     if whole == 0:
         return exp2(power * log2(ratio))
     result = ratio if whole & 8 else splat(ratio, 1)
+    if whole > 15:
+        power_of_two, higher = ratio, whole >> 4
+        while higher:
+            power_of_two *= power_of_two
+            result = result * power_of_two if higher & 1 else result
+            higher >>= 1
     result = result * result * ratio if whole & 4 else result * result
     result = result * result * ratio if whole & 2 else result * result
     return result * result * ratio if whole & 1 else result * result
@@ -152,7 +156,7 @@ def _affinities_for(
 
 
 @inlined_loop
-def _affinities(model: Operands, floor: Any, least: Any, costs: Array, weigh: bool) -> Any:
+def _affinities(model: Costs, floor: Any, least: Any, costs: Array, weigh: bool) -> Any:
     """Replace a group's costs by affinities, times the ratios if ``weigh``; sum the affinities."""
     power = splat(costs, model.power)
     # A constant first argument gives that case a loop of its own, without branches.
@@ -160,17 +164,19 @@ def _affinities(model: Operands, floor: Any, least: Any, costs: Array, weigh: bo
         return _affinities_for(1, power, floor, least, costs, weigh)
     if model.whole_power == 0:
         return _affinities_for(0, power, floor, least, costs, weigh)
-    return _affinities_for(max(model.whole_power, 2), power, floor, least, costs, weigh)
+    if model.whole_power <= 15:
+        return _affinities_for(max(model.whole_power, 2), power, floor, least, costs, weigh)
+    return _affinities_for(model.whole_power, power, floor, least, costs, weigh)
 
 
 @inlined_loop
-def _least_ratio(model: Operands) -> Any:
+def _least_ratio(model: Costs) -> Any:
     """Arithmetic on subnormal numbers is a hundred times slower: stay clear of them."""
     return splat(model.slope, model.tiny ** (1 / (model.power + 1)))
 
 
 @inlined_loop
-def _to_minus_beta(total: Any, model: Operands) -> Any:
+def _to_minus_beta(total: Any, model: Costs) -> Any:
     if model.whole_power == 1:
         return 1 / (total * total)
     return exp2(maximum(log2(total) * (-1 - 1 / model.power), -60))
@@ -178,11 +184,11 @@ def _to_minus_beta(total: Any, model: Operands) -> Any:
 
 @inlined_loop
 def _add_group(
-    model: Operands, terms: Array, gains: Any, t: int, pulls: Array, totals: Array
+    model: Costs, terms: Array, gains: Any, t: int, pulls: Array, totals: Array
 ) -> None:
     """With w m(A)^β = terms · gains, set the pull on each prototype and add to each set's total."""
     step, layout = lanes(terms), model.layout
-    for cluster in range(len(model.centers)):
+    for cluster in range(model.n_clusters):
         s0 = s1 = splat(terms, 0)
         for holder in range(layout.holder_starts[cluster], layout.holder_starts[cluster + 1]):
             k = layout.holders[np.uintp(holder)]
@@ -222,37 +228,44 @@ def _flush(packs: Array, sums: Array) -> None:
         store(packs, k * lanes(packs), 0)
 
 
-@kernel
-def _scratch(block: Array, model: Operands) -> tuple[Array, Array, Array]:
-    """Room for a tile, its squared distances, and the costs of a group."""
-    n_rows = len(model.centers) + len(model.layout.large_starts)  # with one to spare
-    costs = aligned_zeros(len(model.slope) * 2 * lanes(block), block)
-    return (
-        aligned_zeros(len(model.origin) * TILE, block),
-        aligned_zeros(n_rows * TILE, block),
-        costs,
-    )
+@inlined_loop
+def _read_rows(block: Array, first: int, model: Prototypes, rows: Array) -> None:
+    """A tile that is not transposed."""
+    origin, inverse_scale, reach = model.origin, model.inverse_scale, model.reach
+    for row in range(min(TILE, len(block) - first)):
+        x, to = block[np.uintp(first + row)], rows[row]
+        for column in range(len(x)):
+            to[column] = max(min((x[column] - origin[column]) * inverse_scale, reach), -reach)
 
 
 @kernel
-def pass_sums(block: Array, weights: Array, model: Operands) -> tuple[float, Array, Array]:
+def _scratch(block: Array, n_squares: int) -> tuple[Array, Array]:
+    """Room for a tile, and for its squared distances. Rows are padded to a multiple of four."""
+    tile = aligned_zeros((block.shape[1] + 3) * TILE, block)
+    return tile[: len(tile) // (4 * TILE) * 4 * TILE], aligned_zeros((n_squares + 3) * TILE, block)
+
+
+@kernel
+def pass_sums(
+    block: Array, weights: Array, prototypes: Prototypes, model: Costs
+) -> tuple[float, Array, Array]:
     """Return J, Σ w m(A)^β for each focal set, and B; empty ``weights`` count as ones."""
-    (n_clusters, n_columns), step = model.centers.shape, lanes(block)
-    tile, squares, costs = _scratch(block, model)
-    floor, reach = _least_ratio(model), model.tiny**-0.5
+    (n_clusters, n_columns), step = prototypes.centers.shape, lanes(block)
+    tile, squares = _scratch(block, n_clusters + len(model.layout.large_starts))
+    costs = aligned_zeros(len(model.slope) * 2 * step, block)
+    floor, wide = _least_ratio(model), n_columns >= WIDE
     counts = aligned_zeros(TILE, block)
     counts[:] = 1
-    criterion, totals = 0.0, np.zeros(len(model.slope))
-    moments = np.zeros((n_clusters + 1) * len(model.origin))
+    height = -(-n_clusters // 4) * 4
+    width = -(-n_columns // (2 * step)) * 2 * step if wide else len(prototypes.origin)
+    criterion, totals, moments = 0.0, np.zeros(len(model.slope)), np.zeros(height * width)
     run_totals = aligned_zeros(len(totals) * step, block)
-    run_moments = aligned_zeros(len(moments) * step, block)
+    run_moments = aligned_zeros(len(moments) * (1 if wide else step), block)
+    rows = aligned_zeros(TILE * width * wide, block).reshape(TILE, width * wide)
+    pulls = squares[: height * TILE].reshape(height, TILE)
 
     for first in range(0, len(block), TILE):
-        read_tile(block, first, model.origin, model.inverse_scale, reach, tile)
-        if len(model.expansion):
-            _expanded_distances(block, first, tile, model, squares)
-        else:
-            squared_distances(block, first, tile, model.centers, squares)
+        _distances(block, first, prototypes, tile, squares)
         count = min(TILE, len(block) - first)
         if len(weights):
             for row in range(count):
@@ -270,34 +283,129 @@ def pass_sums(block: Array, weights: Array, model: Operands) -> tuple[float, Arr
             _add_group(model, costs, (gain0, gain1), t, squares, run_totals)
             part += gain0 * sum0 * least[0] + gain1 * sum1 * least[1]
         criterion += lane_sum(part)
-        _add_moments(squares, n_clusters, tile, run_moments)
+        if wide:
+            _read_rows(block, first, prototypes, rows)
+            add_product(pulls, TILE, rows, width, run_moments, block, (first + TILE) * n_columns)
+        else:
+            _add_moments(squares, n_clusters, tile, run_moments)
         if (first + TILE) % RUN == 0 or first + TILE >= len(block):
             _flush(run_totals, totals)
-            _flush(run_moments, moments)
-    return criterion, totals, moments.reshape(n_clusters + 1, -1)[:n_clusters, :n_columns]
+            if wide:
+                for at in range(len(moments)):
+                    moments[at] += run_moments[at]
+                    run_moments[at] = 0
+            else:
+                _flush(run_moments, moments)
+    return criterion, totals, moments.reshape(height, width)[:n_clusters, :n_columns]
+
+
+@inlined_loop
+def _most_plausible(model: Costs, affinities: Array, at: int, labels: Array, to: int) -> None:
+    """Store the label of a pack of objects, or −1 where rounding could decide it."""
+    layout, step = model.layout, lanes(affinities)
+    top = second = best = splat(affinities, 0)
+    for cluster in range(model.n_clusters):
+        total = splat(affinities, 0)
+        for holder in range(layout.holder_starts[cluster], layout.holder_starts[cluster + 1]):
+            total += load(affinities, 2 * layout.holders[np.uintp(holder)] * step + at)
+        best = where_less(top, total, splat(top, cluster), best)
+        top, second = maximum(total, top), maximum(minimum(total, top), second)
+    store(labels, to, where_less(second, top * (1 - 1e-9), best, splat(top, -1)))
 
 
 @kernel
-def masses(block: Array, model: Operands) -> tuple[Array, Array]:
-    """Return the n × f masses, and each object's least cost."""
+def masses(
+    block: Array, prototypes: Prototypes, model: Costs, empty: int, delta: float, dense: bool
+) -> tuple[Array, Array, Array, Array]:
+    """Return the n × f masses if ``dense``, else the labels; the least costs; the terms of J.
+
+    The set at ``empty``, unless that is −1, costs ``delta`` squared, whatever ``model`` says.
+    """
     n_sets, step = len(model.slope), lanes(block)
-    tile, squares, costs = _scratch(block, model)
-    floor, reach = _least_ratio(model), model.tiny**-0.5
-    mass, least_cost = np.empty((len(block), n_sets)), np.empty(len(block) + TILE)
-    shares = aligned_zeros(2 * step, block)
+    tile, squares = _scratch(block, model.n_clusters + len(model.layout.large_starts))
+    costs, shares = aligned_zeros(n_sets * 2 * step, block), aligned_zeros(2 * step, block)
+    floor, least_ratio = _least_ratio(model), LEAST_AFFINITY ** (1 / model.power)
+    mass, padded = np.empty((len(block) * dense, n_sets)), len(block) + TILE
+    labels, least_cost, terms = np.empty(padded), np.empty(padded), np.empty(padded)
 
     for first in range(0, len(block), TILE):
-        read_tile(block, first, model.origin, model.inverse_scale, reach, tile)
-        squared_distances(block, first, tile, model.centers, squares)
+        _distances(block, first, prototypes, tile, squares)
         for t in range(0, min(TILE, len(block) - first), 2 * step):
-            least = _costs(squares, t, model, costs)
-            sum0, sum1 = _affinities(model, floor, least, costs, False)
-            store(least_cost, first + t, least[0])
-            store(least_cost, first + t + step, least[1])
-            store(shares, 0, 1 / sum0)
-            store(shares, step, 1 / sum1)
-            for lane in range(min(2 * step, len(block) - first - t)):
+            least0, least1 = _costs(squares, t, model, costs)
+            store(least_cost, first + t, least0)
+            store(least_cost, first + t + step, least1)
+            if empty >= 0:
+                cost0 = maximum(least0 * least_ratio, delta * delta)
+                cost1 = maximum(least1 * least_ratio, delta * delta)
+                store(costs, 2 * empty * step, cost0)
+                store(costs, (2 * empty + 1) * step, cost1)
+                least0, least1 = minimum(least0, cost0), minimum(least1, cost1)
+            sum0, sum1 = _affinities(model, floor, (least0, least1), costs, False)
+            for at, least, total in ((0, least0, sum0), (step, least1, sum1)):
+                store(shares, at, 1 / total)
+                if not dense:
+                    term = minimum(least, delta * delta) * total * _to_minus_beta(total, model)
+                    store(terms, first + t + at, term)
+                    _most_plausible(model, costs, at, labels, first + t + at)
+            for lane in range(min(2 * step, len(mass) - first - t)):
                 row, share = np.uintp(first + t + lane), shares[lane]
                 for k in range(n_sets):
                     mass[row, k] = costs[np.uintp(2 * k * step + lane)] * share
-    return mass, least_cost[: len(block)]
+    return mass, labels[: len(block)], least_cost[: len(block)], terms[: len(block)]
+
+
+@kernel
+def kmeans_sums(
+    block: Array, weights: Array, prototypes: Prototypes, ceiling: float, nearest: Array
+) -> tuple[float, Array, Array]:
+    """Return Σ w min(d², ceiling), and each cluster's Σ w and Σ w x over objects below that.
+
+    Each row of ``nearest``, if it has any, gets the positions of an object's two nearest
+    prototypes, and their squared distances.
+    """
+    (n_clusters, n_columns), step = prototypes.centers.shape, lanes(block)
+    tile, squares = _scratch(block, n_clusters)
+    found = aligned_zeros(4 * TILE, block)
+    criterion, totals, moments = 0.0, np.zeros(n_clusters), np.zeros((n_clusters, n_columns))
+    origin = prototypes.origin
+
+    for first in range(0, len(block), TILE):
+        _distances(block, first, prototypes, tile, squares)
+        for t in range(0, TILE, step):
+            one = other = splat(block, 0)
+            least = following = splat(block, np.inf)
+            for cluster in range(n_clusters):
+                square, position = load(squares, cluster * TILE + t), splat(block, cluster)
+                other = where_less(square, following, position, other)
+                other = where_less(square, least, one, other)
+                one = where_less(square, least, position, one)
+                following = minimum(maximum(square, least), following)
+                least = minimum(square, least)
+            for part, value in enumerate((one, other, least, following)):
+                store(found, part * TILE + t, maximum(value, 0))
+        for row in range(min(TILE, len(block) - first)):
+            at = np.uintp(first + row)
+            weight, square = weights[at] if len(weights) else 1.0, found[2 * TILE + row]
+            criterion += weight * min(square, ceiling)
+            if square <= ceiling:
+                own = np.uintp(found[row])
+                totals[own] += weight
+                for column in range(n_columns):
+                    moments[own, column] += weight * (block[at, column] - origin[column])
+            if len(nearest):
+                for part in range(4):
+                    nearest[at, part] = found[part * TILE + row]
+    return criterion, totals, moments * prototypes.inverse_scale
+
+
+@kernel
+def distance_matrix(block: Array, prototypes: Prototypes) -> Array:
+    """The n × c squared distances."""
+    result = np.empty((len(block), len(prototypes.centers)))
+    tile, found = _scratch(block, result.shape[1])
+    for first in range(0, len(block), TILE):
+        _distances(block, first, prototypes, tile, found)
+        for row in range(min(TILE, len(block) - first)):
+            for cluster in range(result.shape[1]):
+                result[first + row, cluster] = max(found[cluster * TILE + row], 0)
+    return result

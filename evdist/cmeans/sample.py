@@ -2,67 +2,115 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.blocks.core import Blocks
+from evdist.belief.rows import SLICE_VALUES
+from evdist.blocks.core import Blocks, add, cut, join
 from evdist.blocks.iteration import iterate
-from evdist.blocks.sampling import Sample, draw_sample, weighted_quantile
-from evdist.cmeans.model import Model, Space, Sums, best_fits, block_sums
+from evdist.blocks.sampling import Sample, weighted_quantile
+from evdist.cmeans.equations import Nearest, Sums
+from evdist.cmeans.evaluation import evaluator
+from evdist.cmeans.model import Model, Space
 from evdist.compiled.jit import Array
 
 # δ is not set below this many scales, where most objects sit exactly on their prototypes.
 LEAST_DELTA = 1e-3
+# Threads share a sample in pieces of at least this many multiplications.
+PIECE_PRODUCT = 2**25
 
 
 class Objects(NamedTuple):
-    """Float64 rows in a model's units, with weights that sum to 1."""
+    """Rows in a model's units, with weights that sum to 1. ``small`` ones need no kernel."""
 
     values: Array
     weights: Array
+    small: bool
+
+    @classmethod
+    def of(cls, values: Array, weights: Array, space: Space, small: bool) -> Objects:
+        dtype = np.dtype(np.float64) if small else values.dtype
+        limit = 1e9 if dtype == np.float32 else 1e75  # as far as the kernels read
+        with np.errstate(over="ignore"):
+            scaled = values - space.origin.astype(dtype)
+            scaled /= dtype.type(space.scale)
+        return cls(np.clip(scaled, -limit, limit, out=scaled), weights / weights.sum(), small)
 
     def thinned(self, size: int, seed: int) -> Objects:
+        """About ``size`` of the rows, with the chances of ``draw_sample``."""
         if len(self.values) <= size:
             return self
-        values, weights = Blocks.from_memory(self.values), Blocks.from_memory(self.weights)
-        kept = draw_sample(values, weights.align(values.lengths), size, seed)
-        return Objects(kept.values, kept.weights / kept.weights.sum())
+        chance = np.minimum(size / 2 * (self.weights + 1 / len(self.values)), 1)
+        kept = np.random.default_rng(seed).random(len(chance)) < chance
+        weights = self.weights[kept] / chance[kept]
+        return Objects(self.values[kept], weights / weights.sum(), self.small)
 
     def sums(self, model: Model) -> Sums:
-        return block_sums(model.operands(), *self)
+        work = evaluator(model, self.small, dtype=self.values.dtype).sums
+        # Weights of about 1 are safe in float32.
+        parts = self._pieces(work, model, self.weights * len(self.values))
+        return Sums(*(part / len(self.values) for part in add(parts)))
+
+    def nearest(self, model: Model) -> Nearest:
+        work = evaluator(model.but(kmeans=True), self.small, dtype=self.values.dtype).nearest
+        return Nearest(*join(self._pieces(work, model)))
+
+    def least_costs(self, model: Model) -> Array:
+        """An object is an outlier if δ² is below this."""
+        work = evaluator(model.but(kmeans=False), self.small).least_costs
+        return join(self._pieces(work, model))
+
+    def map_masses(self, model: Model, function: Callable[..., Any]) -> Iterator[Any]:
+        """``function(masses, weights)`` for a few rows at a time."""
+        masses = evaluator(model.but(kmeans=False), self.small)
+        size = max(1, SLICE_VALUES // len(model.family))
+        slices = (slice(start, start + size) for start in range(0, len(self.values), size))
+        return (function(masses(self.values[rows]), self.weights[rows]) for rows in slices)
 
     def descend(self, model: Model, max_iter: int, tol: float) -> Model:
+        """Iterate until the ``gain`` of k-means, or else the longest move, is within tol."""
+
         def step(model: Model) -> tuple[Model, float]:
-            following = model.updated(self.sums(model))
-            return following, following.distance_to(model)
+            sums = self.sums(model)
+            update = model.updated(sums)
+            return update, model.gain(update, sums) if model.kmeans else model.distance_to(update)
 
         return iterate(step, model, max_iter=max_iter, tol=tol).state
 
     def radius(self, share: float) -> float:
         """How far from the origin all but this share of the objects lie."""
-        return max(np.sqrt(self._beyond((self.values**2).sum(axis=1), share)), LEAST_DELTA)
+        return self._beyond(np.einsum("ij,ij->i", self.values, self.values), share)
 
     def delta_for(self, model: Model, share: float) -> float:
-        """An object is an outlier if δ² is below its least cost: leave this share above."""
-        return max(np.sqrt(self._beyond(best_fits(model, self.values)[0], share)), LEAST_DELTA)
+        """The δ that leaves this share of outliers."""
+        return self._beyond(self.least_costs(model), share)
 
-    def _beyond(self, values: Array, share: float) -> float:
-        """A level with at most this share above it, and no value so near that rounding matters."""
-        last = weighted_quantile(values, self.weights, 1 - share)
-        following = values[values > last * (1 + 1e-6)].min(initial=2 * last)
-        return float(last + following) / 2
+    def _beyond(self, squares: Array, share: float) -> float:
+        """A distance with at most this share above it, and none so near that rounding matters."""
+        last = weighted_quantile(squares, self.weights, 1 - share)
+        following = float(squares[squares > last * (1 + 1e-6)].min(initial=2 * last))
+        return max(((last + following) / 2) ** 0.5, LEAST_DELTA)
+
+    def _pieces(self, work: Callable[..., Any], model: Model, *others: Array) -> list[Any]:
+        lengths = cut(len(self.values), max(1024, PIECE_PRODUCT // model.centers.size))
+        if len(lengths) == 1:
+            return [work(self.values, *others)]
+        values, *rest = (Blocks.from_memory(rows, lengths) for rows in (self.values, *others))
+        return values.map(work, *rest).gather()
 
 
-def standardize(sample: Sample, dtype: np.dtype[Any]) -> tuple[Space, Objects]:
+def space_of(sample: Sample) -> Space:
     """Centre on the median, and scale by the median distance from it."""
     weights = sample.weights / sample.weights.sum()
     few = slice(None, None, len(weights) // 4096 + 1)
-    origin = np.array([weighted_quantile(x, weights[few], 0.5) for x in sample.values[few].T])
+    columns = np.ascontiguousarray(sample.values[few].T)
+    origin = np.array([weighted_quantile(x, weights[few], 0.5) for x in columns])
     centred = sample.values - origin
-    unit = np.abs(centred).max() or 1.0  # dividing by it keeps the squares in range
-    distances = np.linalg.norm(centred / unit, axis=1)
+    unit = max(centred.max(), -centred.min()) or 1.0  # dividing by it keeps the squares in range
+    centred /= unit
+    distances = np.sqrt(np.einsum("ij,ij->i", centred, centred))
     away = distances > 0
     scale = unit * weighted_quantile(distances[away], weights[away], 0.5) if away.any() else 1.0
-    scale = 1 / float(dtype.type(1 / scale))  # exactly what the kernel multiplies by
-    return Space(origin, scale), Objects(np.clip(centred / scale, -1e75, 1e75), weights)
+    return Space(origin, 1 / float(sample.values.dtype.type(1 / scale)))  # as the kernel multiplies

@@ -1,154 +1,168 @@
-"""What is settled on the sample: the best start, β, the pairs of clusters, and δ."""
+"""What is settled on the sample: the prototypes to start from, α, β, δ and the pairs."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from evdist.belief.ambiguity import mutual_pairs, shared_plausibility
 from evdist.belief.family import Family
-from evdist.belief.measures import per_element
-from evdist.belief.rows import SLICE_VALUES
 from evdist.blocks.progress import Progress
-from evdist.blocks.seeding import spread_seeds
-from evdist.cmeans.diagnosis import APART, decisiveness, separations
-from evdist.cmeans.model import Model, block_masses
+from evdist.cmeans import geometry, kmeans
+from evdist.cmeans.model import Model, Space, members_of
 from evdist.cmeans.sample import Objects
 from evdist.compiled.jit import Array
 
-# β = 1 + 1/p for a whole p needs no logarithm.
-BETAS = tuple(1 + 1 / p for p in (1, 2, 3, 4, 6, 10, 15))
-# Just past the β that merges them, prototypes are still drawn together and converge slowly, so β
-# goes this many steps further.
-MARGIN = 2
-# An automatic β leaves the median object's largest mass this far above an even share.
-DECISIVE = 0.2
-PAIRS_A_CLUSTER = 4
 TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER = 8192, 40
 # Trials need only tell one optimum from another.
 TRIAL_TOL = 1e-3
-POLISH = 4
+# k-means has converged on the sample when an iteration gains less than this.
+SAMPLE_GAIN = 1e-5
+# While prototypes are swapped, an outlier costs as much as at this many times an automatic δ. A
+# small distant cluster is then worth a prototype, and scattered noise or a wild value is not.
+REACH = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
     """An estimator's parameters, with None where the choice is automatic.
 
-    ``init`` and ``delta`` are in the model's units. ``pairs`` names the way to add pairs to
-    ``family``, if there is one.
+    ``pairs`` names the way to add pairs to ``family``, if there is one. An automatic α comes with
+    an automatic β, and with the prototypes of k-means.
     """
 
     family: Family
     pairs: str | None
-    alpha: float
+    alpha: float | None
     beta: float | None
     delta: float | None
-    outlier_share: float
+    outlier_share: float | None
     init: Array | None
     n_init: int
     max_iter: int
-    tol: float
+    tol: float | None
     seed: int
 
+    def within(self, space: Space) -> Settings:
+        """With ``init`` and ``delta`` in a model's units, as ``search`` takes them."""
+        init = None if self.init is None else (self.init - space.origin) / space.scale
+        return replace(self, init=init, delta=self.delta and self.delta / space.scale)
 
-def search(sample: Objects, settings: Settings, progress: Progress) -> Model:
-    """The model from which the passes over all the objects start."""
-    n_clusters, share = settings.family.n_elements, settings.outlier_share
-    trial = sample.thinned(max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * n_clusters), settings.seed + 1)
-    reach = min(trial.radius(share), settings.delta or np.inf)
-    # Every other start looks as far as the criterion does, or small distant clusters get no seed.
-    reaches = (reach, min(settings.delta or reach, 1e150))
-    seeds = (
-        [settings.init]
-        if settings.init is not None
-        else [
-            spread_seeds(*trial, n_clusters, settings.seed + 2 + run, reaches[run % 2] ** 2)
-            for run in range(settings.n_init)
-        ]
-    )
-    # Until β is chosen it is nearly hard: fits are quick, and merging gains them nothing.
-    common = (settings.family, settings.alpha, settings.beta or BETAS[-1], settings.delta or reach)
-    starts = [Model(centers, *common) for centers in seeds]
-    if settings.beta is None:
-        progress.show("choosing beta")
-        chosen = _with_beta(trial, _best(trial, trial, starts[:3], settings), settings)
-        starts = [chosen, *(start.but(beta=chosen.beta) for start in starts[1:])]
-    progress.show("trying starts")
-    model = _best(trial, sample, starts, settings) if len(starts) > 1 else starts[0]
+    @property
+    def trial_rows(self) -> int:
+        return max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * self.family.n_elements)
 
+
+def search(
+    sample: Objects, settings: Settings, progress: Progress, earlier: Array | None = None
+) -> Model:
+    """The model from which the passes over all the objects start.
+
+    Unless ``init`` is given, clusters are numbered like the ``earlier`` prototypes, or by size.
+    """
+    trial = sample.thinned(settings.trial_rows, settings.seed + 1)
+    reach = settings.delta or trial.radius(settings.outlier_share or 0.01)
+    model = Model(settings.init, settings.family, 1.0, settings.beta or 2.0, reach, kmeans=True)
+    if settings.init is not None and settings.beta is not None:
+        model = model.but(alpha=settings.alpha, kmeans=False)
+    else:
+        progress.show("placing prototypes")
+        seeds = range(settings.seed + 2, settings.seed + 2 + 100 * settings.n_init, 100)
+        model = _best(sample, [_start(trial, model, settings, seed) for seed in seeds])
+        if settings.init is None:
+            model = _renumbered(trial, model, earlier)
+
+    progress.show("choosing parameters")
+    if model.kmeans:
+        return _with_geometry(sample, model, settings)
     if settings.pairs:
-        model = (_settle if settings.delta else _with_delta)(trial, model, settings)
-        adjacent = settings.pairs == "neighbors"
-        pairs = _adjacent_pairs(model) if adjacent else _informative_pairs(sample, model)
-        model = model.but(family=Family.with_pairs(n_clusters, pairs))
+        model = _with_pairs(sample, _settled(trial, model, settings), settings)
     if settings.delta is None:
-        progress.show("choosing delta")
-        model = _with_delta(sample, _with_delta(trial, model, settings), settings)
+        model = _settled(sample, _settled(trial, model, settings), settings)
     return model
 
 
-def _settle(objects: Objects, model: Model, settings: Settings) -> Model:
-    return objects.descend(model, settings.max_iter, max(settings.tol, TRIAL_TOL))
+def _start(trial: Objects, model: Model, settings: Settings, seed: int) -> Model:
+    """Prototypes by k-means, which then follow the equations unless α is automatic."""
+    if settings.init is None:
+        widening = REACH if settings.delta is None and settings.outlier_share is None else 1
+        model = kmeans.seeded(trial, model.but(delta=widening * model.delta), seed)
+        model = model.but(delta=widening * _delta(trial, model, settings))
+        model = kmeans.swapped(trial, model, seed + 1)
+    else:
+        model = trial.descend(model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL)
+    model = model.but(delta=_delta(trial, model, settings))
+    if settings.alpha is None:
+        return model
+    places = geometry.Places.of(trial.nearest(model), trial.weights, model.centers, model.delta)
+    beta = settings.beta or geometry.automatic_beta(places, model.centers.shape[1])
+    return _settled(trial, model.but(alpha=settings.alpha, beta=beta, kmeans=False), settings)
 
 
-def _best(trial: Objects, sample: Objects, starts: list[Model], settings: Settings) -> Model:
-    """Fit each start on the trial, and judge the fits on the whole sample, under one δ."""
-    fits = [_settle(trial, start, settings) for start in starts]
-    if settings.delta is None:
-        delta = min(trial.delta_for(fit, settings.outlier_share) for fit in fits)
-        fits = [fit.but(delta=delta) for fit in fits]
-    polish = min(POLISH, settings.max_iter)
-    fits = [sample.descend(fit, polish, max(settings.tol, TRIAL_TOL)) for fit in fits]
+def _best(sample: Objects, fits: list[Model]) -> Model:
+    """Judge the fits on the whole sample, under one β and δ."""
+    if len(fits) == 1:
+        return fits[0]
+    delta = min(fit.delta for fit in fits) * (REACH if fits[0].kmeans else 1)
+    criteria = [sample.sums(fit.but(beta=fits[0].beta, delta=delta)).criterion for fit in fits]
     # Rounding, and the first among equals, keep the winner the same in any units.
-    return min(fits, key=lambda fit: float(f"{sample.sums(fit).criterion:.7g}"))
+    return fits[np.argmin([float(f"{criterion:.7g}") for criterion in criteria])]
 
 
-def _with_beta(trial: Objects, hard: Model, settings: Settings) -> Model:
-    """Step β down from 2 until the prototypes that are apart in a hard fit stay so."""
-    # Copies of one object make prototypes coincide under any β, and are no reason to lower it.
-    separable = separations(hard, trial)[0] >= APART
-    spare = 0
-    for beta in BETAS:
-        fit = _settle(trial, hard.but(beta=beta), settings)
-        if (separations(fit, trial)[0] < APART)[separable].any():
-            spare = MARGIN
-        elif spare:
-            spare -= 1
-        elif not separable.any() or decisiveness(fit, trial) >= DECISIVE:
-            break
-    return fit
+def _renumbered(trial: Objects, model: Model, earlier: Array | None) -> Model:
+    if earlier is not None:
+        order = linear_sum_assignment(cdist(earlier, model.centers, "sqeuclidean"))[1]
+    else:
+        sizes = np.bincount(trial.nearest(model).first, trial.weights, len(model.centers))
+        order = np.argsort(-sizes.round(9), kind="stable")
+    return model.but(centers=model.centers[order])
 
 
-def _with_delta(objects: Objects, model: Model, settings: Settings) -> Model:
+def _with_geometry(sample: Objects, model: Model, settings: Settings) -> Model:
+    """Finish k-means, and read the rest off its clusters."""
+    model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
+    model = model.but(delta=_delta(sample, model, settings))
+    places = geometry.Places.of(sample.nearest(model), sample.weights, model.centers, model.delta)
+    model = model.but(
+        alpha=geometry.automatic_alpha(places),
+        beta=geometry.automatic_beta(places, model.centers.shape[1]),
+    )
+    if settings.pairs:
+        model = _with_pairs(sample, model, settings, places)
+    return model if settings.outlier_share is None else _settled(sample, model, settings)
+
+
+def _delta(objects: Objects, model: Model, settings: Settings) -> float:
+    if settings.delta is not None:
+        return settings.delta
+    if settings.outlier_share is not None:
+        return objects.delta_for(model, settings.outlier_share)
+    n_columns = model.centers.shape[1]
+    return geometry.automatic_delta(objects.nearest(model), objects.weights, n_columns)
+
+
+def _settled(objects: Objects, model: Model, settings: Settings) -> Model:
     """δ moves the prototypes, which move δ: a few rounds settle both."""
-    model = model.but(delta=objects.delta_for(model, settings.outlier_share))
+    tol = SAMPLE_GAIN if model.kmeans else max(settings.tol or 0, TRIAL_TOL)
+    model = model.but(delta=_delta(objects, model, settings))
     for _ in range(5):
-        before, model = model.delta, _settle(objects, model, settings)
-        model = model.but(delta=objects.delta_for(model, settings.outlier_share))
-        if abs(model.delta / before - 1) < 0.02:
+        before, model = model.delta, objects.descend(model, settings.max_iter, tol)
+        model = model.but(delta=_delta(objects, model, settings))
+        if settings.delta or abs(model.delta / before - 1) < 0.02:
             break
     return model
 
 
-def _adjacent_pairs(model: Model) -> list[tuple[int, int]]:
-    """Pairs with no other prototype nearer to their midpoint; the closest, a few a cluster."""
-    squares = cdist(model.centers, model.centers, "sqeuclidean")
-    nearest = np.argsort(squares, axis=1, kind="stable")[:, : 4 * PAIRS_A_CLUSTER]
-    candidates = {(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row}
-    pairs, counts = [], np.zeros(len(squares), int)
-    for a, b in sorted(candidates, key=lambda pair: (squares[pair], pair)):
-        adjacent = a != b and (squares[a] + squares[b] >= squares[a, b]).all()
-        if adjacent and max(counts[a], counts[b]) < PAIRS_A_CLUSTER:
-            pairs.append((a, b))
-            counts[[a, b]] += 1
-    return pairs
-
-
-def _informative_pairs(sample: Objects, model: Model) -> Array:
-    operands, members = model.operands(), per_element(model.family)
-    size = max(1, SLICE_VALUES // len(model.family))
-    similarity = np.zeros((len(model.centers),) * 2)
-    for start in range(0, len(sample.values), size):
-        values, weights = (part[start : start + size] for part in sample)
-        similarity += shared_plausibility(members, block_masses(operands, values), weights)
-    return mutual_pairs(similarity)
+def _with_pairs(
+    sample: Objects, model: Model, settings: Settings, places: geometry.Places | None = None
+) -> Model:
+    if settings.pairs == "neighbors":
+        pairs = geometry.adjacent_pairs(model.centers, places)
+    else:
+        shared = partial(shared_plausibility, members_of(model.family))
+        pairs = mutual_pairs(sum(sample.map_masses(model, shared))).tolist()
+    return model.but(family=Family.with_pairs(len(model.centers), pairs))

@@ -14,19 +14,24 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 from evdist.compiled.jit import Array, inlined
 
 PACK_BYTES = 64
+# Four wide packs take eight registers: enough to keep the multipliers busy, and few enough to stay
+# out of memory. Numba keeps its cache apart for each set of processor features.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDE_PACKS = 2 if "+avx512f" in _FEATURES else 1
 
 
 class _PackType(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, n_packs: int = 1) -> None:
         self.dtype = dtype
-        self.lanes = 8 * PACK_BYTES // dtype.bitwidth
-        super().__init__(f"Pack({dtype})")
+        self.lanes = 8 * PACK_BYTES * n_packs // dtype.bitwidth
+        super().__init__(f"Pack({dtype} x {self.lanes})")
 
 
 @register_model(_PackType)
@@ -45,10 +50,9 @@ def _as_pack(context: Any, builder: Any, value: Any, source: Any, pack: _PackTyp
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), pack.lanes)(None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, to: Any = None) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, to: Any) -> Any:
     array = signature.args[0]
     data = context.make_array(array)(context, builder, arguments[0]).data
-    to = to or context.get_value_type(_PackType(array.dtype))
     return builder.bitcast(builder.gep(data, [arguments[1]]), to.as_pointer())
 
 
@@ -65,14 +69,22 @@ def lanes(typer: Any, array: Any) -> Any:
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
-@intrinsic
-def load(typer: Any, array: Any, position: Any) -> Any:
-    """Read the pack that starts at a flat position of a C-ordered array."""
+def _loader(n_packs: int) -> Any:
+    @intrinsic
+    def read(typer: Any, array: Any, position: Any) -> Any:
+        pack = _PackType(array.dtype, n_packs)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=1)
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector = context.get_value_type(pack)
+            return builder.load(_address(context, builder, signature, arguments, vector), align=1)
 
-    return _PackType(array.dtype)(array, types.intp), emit
+        return pack(array, types.intp), emit
+
+    return read
+
+
+# Read the pack, or the wide pack, that starts at a flat position of a C-ordered array.
+load, load_wide = _loader(1), _loader(WIDE_PACKS)
 
 
 @intrinsic
@@ -119,16 +131,17 @@ def store(typer: Any, array: Any, position: Any, value: Any) -> Any:
     """Write a pack, or a scalar to all its lanes, at a flat position of a C-ordered array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pack = _as_pack(context, builder, arguments[2], value, _PackType(array.dtype))
-        builder.store(pack, _address(context, builder, signature, arguments), align=1)
+        kind = value if isinstance(value, _PackType) else _PackType(array.dtype)
+        pack = _as_pack(context, builder, arguments[2], value, kind)
+        builder.store(pack, _address(context, builder, signature, arguments, pack.type), align=1)
 
     return types.void(array, types.intp, value), emit
 
 
 @intrinsic
 def splat(typer: Any, like: Any, value: Any) -> Any:
-    """A pack that repeats a scalar, with the dtype of the array or pack ``like``."""
-    pack = _PackType(like.dtype)
+    """A pack that repeats a scalar, like the pack or with the dtype of the array ``like``."""
+    pack = like if isinstance(like, _PackType) else _PackType(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _as_pack(context, builder, arguments[1], value, pack)
@@ -186,6 +199,16 @@ _define_operator("fdiv", operator.truediv, operator.itruediv)
 # Both give their second operand where the first is NaN.
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def where_less(typer: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """``np.where(left < right, then, otherwise)`` for four packs."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return left(left, right, then, otherwise), emit
 
 
 class _Arithmetic:

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined
+from evdist.compiled.jit import Array, inlined, inlined_loop
 from evdist.compiled.packs import (
+    WIDE_PACKS,
     lane_sum,
     lanes,
     load,
     load_columns,
+    load_wide,
     maximum,
     minimum,
     prefetch,
@@ -84,3 +86,53 @@ def add_moments(pulls: Array, tile: Array, moments: Array) -> None:
                 s3 = s3 + pull * load(tile, at + 3 * TILE)
             for part, total in enumerate((s0, s1, s2, s3)):
                 moments[cluster, column + part] += lane_sum(total)
+
+
+@inlined_loop
+def add_product(
+    left: Array, depth: int, right: Array, width: int, out: Array, coming: Array, ahead: int
+) -> None:
+    """out += left[:, :depth] @ right, where ``right`` and ``out`` are flat, with rows of ``width``.
+
+    ``left`` has a multiple of four rows, and ``width`` is a multiple of two packs. Meanwhile as
+    many values as ``right`` holds are fetched from ``coming``, from the position ``ahead`` on.
+    """
+    step = WIDE_PACKS * lanes(right)
+    advance = min(lanes(right), 4 * step // len(left) + 1)
+    for at in range(0, width, step):
+        for row in range(0, len(left), 4):
+            a, b, c, d = left[row], left[row + 1], left[row + 2], left[row + 3]
+            to = row * width + at
+            s0, s1 = load_wide(out, to), load_wide(out, to + width)
+            s2, s3 = load_wide(out, to + 2 * width), load_wide(out, to + 3 * width)
+            for k in range(depth):
+                prefetch(coming, ahead)
+                ahead += advance
+                x = load_wide(right, k * width + at)
+                s0, s1, s2, s3 = s0 + x * a[k], s1 + x * b[k], s2 + x * c[k], s3 + x * d[k]
+            store(out, to, s0)
+            store(out, to + width, s1)
+            store(out, to + 2 * width, s2)
+            store(out, to + 3 * width, s3)
+
+
+@inlined_loop
+def expanded_distances(block: Array, first: int, tile: Array, terms: Array, out: Array) -> None:
+    """``squared_distances`` as ‖x‖² + ‖v‖² − 2 x·v: a matrix product, but one that cancels.
+
+    ``terms`` has a row (−2 v, ‖v‖²) for each centre, and is padded to a multiple of four rows.
+    """
+    step, n_columns = lanes(tile), block.shape[1]
+    for t in range(0, TILE, 4 * step):
+        s0 = s1 = s2 = s3 = splat(tile, 0)
+        for at in range(t, n_columns * TILE, TILE):
+            x0, x1 = load(tile, at), load(tile, at + step)
+            x2, x3 = load(tile, at + 2 * step), load(tile, at + 3 * step)
+            s0, s1, s2, s3 = s0 + x0 * x0, s1 + x1 * x1, s2 + x2 * x2, s3 + x3 * x3
+        for row in range(len(terms)):
+            norm, at = splat(tile, terms[row, n_columns]), row * TILE + t
+            store(out, at, s0 + norm)
+            store(out, at + step, s1 + norm)
+            store(out, at + 2 * step, s2 + norm)
+            store(out, at + 3 * step, s3 + norm)
+    add_product(terms, n_columns, tile, TILE, out, block, (first + TILE) * n_columns)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evdist.blocks.intake import unit_rows
 from evdist.blocks.records import storable
 from evdist.compiled.jit import Array, frozen
 
@@ -31,14 +32,7 @@ class Space(NamedTuple):
     def points(self, block: Array) -> Array:
         """Finite rows as the kernels take them: of unit length under the cosine."""
         if self.metric == "cosine":
-            sizes = np.abs(block).max(axis=1, keepdims=True)
-            if not sizes.all():
-                raise ValueError(
-                    "X has a row of zeros, whose cosine distance is undefined. Drop such rows, "
-                    "or use another metric."
-                )
-            block = block / sizes
-            block /= np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
+            block = unit_rows(block)
         largest = max(block.max(initial=0), -block.min(initial=0))
         if largest > np.sqrt(np.finfo(self.dtype).max / block.shape[1]) / 8:
             raise ValueError(

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from evdist import __version__
 from evdist.belief.masses import Masses
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks
@@ -49,6 +50,7 @@ class Checkpoint(Journal):
         parameters = {name: _summary(value) for name, value in given.items() if name != "verbose"}
         method = type(estimator).__name__
         self._fit: dict[str, Any] = {"estimator": method, "parameters": parameters, "seed": seed}
+        self._fit["version"] = __version__
         if self._steps:
             if self._steps.get("fit") != 0:
                 raise ValueError(
@@ -57,7 +59,7 @@ class Checkpoint(Journal):
                 )
             self._fit = self._read("fit", 0)
             self._require_same({"estimator": method}, self._fit)
-            self._require_same(parameters, self._fit["parameters"])
+            self._require_same(parameters, self._upgraded(estimator, parameters))
         super().__init__(self._fit["seed"], progress)
 
     def __truediv__(self, name: str) -> Checkpoint:
@@ -120,6 +122,17 @@ class Checkpoint(Journal):
             versions.write(self._entry("fit", 0), self._fit)
             self._steps["fit"] = 0
         versions.write(self._entry(name, n_steps), value)
+
+    def _upgraded(self, estimator: Any, given: dict[str, str]) -> dict[str, str]:
+        """The stored parameters. A call that left one at its default is still the same call."""
+        stored = dict(self._fit["parameters"])
+        if "version" not in self._fit:  # evdist 0.1
+            defaults = type(estimator)().get_params(deep=False)
+            for name, former in estimator._former_defaults.items():
+                was_default = stored.setdefault(name, _summary(former)) == _summary(former)
+                if was_default and given[name] == _summary(defaults[name]):
+                    stored[name] = given[name]
+        return stored
 
     def _require_same(self, given: dict[str, Any], stored: dict[str, Any]) -> None:
         # A parameter that is newer than the checkpoint is not compared.

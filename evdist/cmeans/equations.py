@@ -1,0 +1,96 @@
+"""ECM's equations in plain numpy (Masson and Denœux 2008), and those of k-means.
+
+Small input runs on these, and the kernels are tested against them. ``sets`` is the f × c matrix
+that marks the clusters of each focal set A. FCM is the case of single clusters.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.spatial.distance import cdist
+
+from evdist.compiled.jit import Array
+
+# |A|^α stops here, short of overflow in float32. Such a set has no mass either way.
+LARGEST_PENALTY = 1e12
+# The best set other than ∅ keeps this much mass, so that the farthest outlier still has a label.
+LEAST_AFFINITY = 1e-100
+# Costs stay between this and its inverse: an object may lie on a prototype, or at 1e300.
+TINY = 1e-150
+
+
+class Sums(NamedTuple):
+    """All that an iteration needs of the objects: J, Σ w m(A)^β for each set, and B."""
+
+    criterion: float
+    totals: Array
+    moments: Array
+
+
+class Nearest(NamedTuple):
+    """Each object's two nearest prototypes, and its squared distances from them."""
+
+    first: Array
+    second: Array
+    first_square: Array
+    second_square: Array
+
+
+def penalties(sizes: Array, alpha: float) -> Array:
+    """|A|^α, and 1 for ∅."""
+    return np.exp(np.minimum(alpha * np.log(np.maximum(sizes, 1)), np.log(LARGEST_PENALTY)))
+
+
+def costs(X: Array, centers: Array, sets: Array, alpha: float, delta: float) -> Array:
+    """|A|^α ‖x − v̄_A‖², with v̄_A the mean of A's prototypes, and δ² for ∅. Of shape (n, f)."""
+    sizes = sets.sum(axis=1)
+    barycenters = sets @ centers / np.maximum(sizes, 1)[:, None]
+    cost = penalties(sizes, alpha) * cdist(X, barycenters, "sqeuclidean")
+    cost[:, sizes == 0] = min(delta, TINY**-0.5) ** 2
+    return np.clip(cost, TINY, 1 / TINY)
+
+
+def masses(cost: Array, sets: Array, beta: float) -> Array:
+    """m(A) ∝ cost(A)^(−1 / (β − 1))."""
+    empty = ~sets.any(axis=1)
+    floor = cost[:, ~empty].min(axis=1, keepdims=True) * LEAST_AFFINITY ** (beta - 1)
+    cost = np.maximum(cost, floor)
+    affinity = (cost.min(axis=1, keepdims=True) / cost) ** (1 / (beta - 1))
+    return affinity / affinity.sum(axis=1, keepdims=True)
+
+
+def criterion_terms(cost: Array, mass: Array, beta: float) -> Array:
+    """Each object's Σ_A m(A)^β cost(A), which is the same multiple of m(A)^(β−1) for every A."""
+    return cost.min(axis=1) * mass.max(axis=1) ** (beta - 1)
+
+
+def sums(X: Array, weights: Array, cost: Array, sets: Array, alpha: float, beta: float) -> Sums:
+    """B_l = Σᵢ wᵢ xᵢ Σ_{A ∋ l} |A|^(α−1) mᵢ(A)^β, with J and the totals that H is made of."""
+    sizes, mass = sets.sum(axis=1), masses(cost, sets, beta)
+    powers = weights[:, None] * mass**beta
+    pulls = powers * (penalties(sizes, alpha) / np.maximum(sizes, 1)) @ sets
+    return Sums(weights @ criterion_terms(cost, mass, beta), powers.sum(axis=0), pulls.T @ X)
+
+
+def normal_matrix(totals: Array, sets: Any, alpha: float) -> Array:
+    """H_lk = Σ_{A ⊇ {l, k}} |A|^(α−2) Σᵢ wᵢ mᵢ(A)^β. The prototypes solve H V = B."""
+    sizes = sets.sum(axis=1)
+    H = sets.T @ (sets * (totals * penalties(sizes, alpha) / np.maximum(sizes, 1) ** 2)[:, None])
+    return H.toarray() if scipy.sparse.issparse(H) else H
+
+
+def nearest(squares: Array) -> Nearest:
+    """From the n × c squared distances, which are overwritten."""
+    rows, first = np.arange(len(squares)), squares.argmin(axis=1)
+    least, squares[rows, first] = squares[rows, first], np.inf
+    second = squares.argmin(axis=1)
+    return Nearest(first, second, least, squares[rows, second])
+
+
+def kmeans_sums(X: Array, weights: Array, squares: Array, delta: float) -> Sums:
+    """``sums`` for single clusters as β → 1: an object is in its nearest cluster, or beyond δ."""
+    rows, first, ceiling = np.arange(len(X)), squares.argmin(axis=1), delta * delta
+    least, pulls = squares[rows, first], np.zeros(squares.shape)
+    pulls[rows, first] = weights * (least <= ceiling)
+    return Sums(weights @ np.minimum(least, ceiling), pulls.sum(axis=0), pulls.T @ X)

@@ -1,0 +1,217 @@
+"""A model applied to blocks of objects: by its equations for small input, else by the kernels."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from evdist.belief.family import Family
+from evdist.belief.measures import Leader
+from evdist.belief.rows import FEW_MASSES, SLICE_VALUES, MassBlock
+from evdist.blocks.core import join
+from evdist.cmeans import equations, kernels
+from evdist.cmeans.equations import TINY, Nearest, Sums
+from evdist.cmeans.model import Model, Space, members_of, squared_gaps
+from evdist.compiled.jit import Array, frozen
+from evdist.compiled.tiles import TILE
+
+# With few masses, and up to this many multiplications for them, numpy ends a whole fit long
+# before the compiler would.
+SMALL_PRODUCT = 2**24
+# ‖x‖² + ‖v‖² − 2 x·v serves while its rounding is below this share of the distances that matter.
+ROUNDING = 1e-5
+
+
+def is_small(n_rows: int, n_columns: int, family: Family) -> bool:
+    n_masses = n_rows * max(len(family), 4 * family.n_elements)  # pairs may yet be added
+    return n_masses <= FEW_MASSES and n_masses * n_columns <= SMALL_PRODUCT
+
+
+def evaluator(
+    model: Model, small: bool, space: Space | None = None, dtype: Any = np.float64
+) -> Plain | Compiled:
+    """For objects in their own units, or in the model's if there is no ``space``.
+
+    Calling it gives a block's masses. ``dtype`` is that of the blocks of ``sums`` and ``nearest``;
+    the other methods need the default, and a model without ``kmeans``.
+    """
+    return Plain(model, space) if small else Compiled(model, space, np.dtype(dtype))
+
+
+class Plain:
+    def __init__(self, model: Model, space: Space | None) -> None:
+        self._model, self._space, self.family = model, space, model.family
+        self._sets = np.empty((0, 0)) if model.kmeans else _matrix(model.family)
+
+    def sums(self, block: Array, weights: Array | None = None) -> Sums:
+        model, X = self._model, self._read(block)
+        weights = np.ones(len(X)) if weights is None else weights
+        if model.kmeans:
+            return equations.kmeans_sums(X, weights, self._squares(X), model.delta)
+        return equations.sums(X, weights, self._costs(X), self._sets, model.alpha, model.beta)
+
+    def nearest(self, block: Array) -> Nearest:
+        return equations.nearest(self._squares(self._read(block)))
+
+    def squares(self, block: Array) -> Array:
+        """The n × c squared distances from the prototypes."""
+        return cdist(self._read(block), self._model.centers, "sqeuclidean")
+
+    def __call__(self, block: Array) -> MassBlock:
+        cost = self._costs(self._read(block))
+        return MassBlock(equations.masses(cost, self._sets, self._model.beta))
+
+    def labels(self, block: Array) -> Array:
+        return Leader(self.family)(self(block))[0]
+
+    def least_costs(self, block: Array) -> Array:
+        """Each object's least |A|^α d² among the sets other than ∅."""
+        return self._costs(self._read(block))[:, self._sets.any(axis=1)].min(axis=1)
+
+    def criterion_terms(self, block: Array) -> Array:
+        cost, beta = self._costs(self._read(block)), self._model.beta
+        return equations.criterion_terms(cost, equations.masses(cost, self._sets, beta), beta)
+
+    def _read(self, block: Array) -> Array:
+        if self._space is None:
+            return np.asarray(block, float)
+        with np.errstate(over="ignore"):
+            return np.clip((block - self._space.origin) / self._space.scale, -1e75, 1e75)
+
+    def _costs(self, X: Array) -> Array:
+        model = self._model
+        return equations.costs(X, model.centers, self._sets, model.alpha, model.delta)
+
+    def _squares(self, X: Array) -> Array:
+        if not len(terms := _expansion(self._model, np.float64)):
+            return cdist(X, self._model.centers, "sqeuclidean")
+        squares = X @ terms[:, :-1].T
+        squares += terms[:, -1]
+        squares += np.einsum("ij,ij->i", X, X)[:, None]
+        return np.maximum(squares, 0, out=squares)
+
+
+class Compiled:
+    """``Plain``'s methods, on the kernels."""
+
+    def __init__(self, model: Model, space: Space | None, dtype: np.dtype[Any]) -> None:
+        n_columns, number = model.centers.shape[1], dtype.type
+        origin, scale = space or Space(np.zeros(n_columns), 1.0)
+        tiny = 1e-18 if number is np.float32 else TINY
+        terms = _expansion(model, dtype)
+        self._prototypes = kernels.Prototypes(
+            np.concatenate([origin, np.zeros(-n_columns % 4)]).astype(dtype),
+            number(1 / scale),
+            model.centers.astype(dtype),
+            np.concatenate([terms, np.zeros((-len(terms) % 4, n_columns + 1))]).astype(dtype),
+            number(tiny**-0.5),
+        )
+        self.family, self._delta = model.family, float(np.clip(model.delta, TINY**0.5, TINY**-0.5))
+        self._costs = None if model.kmeans else _costs(model, dtype, tiny)
+
+    def sums(self, block: Array, weights: Array | None = None) -> Sums:
+        weights = () if weights is None else weights
+        if self._costs is None:
+            return Sums(*self._kmeans(block, weights, np.empty((0, 4))))
+        operands = frozen(weights, block.dtype), _frozen(self._prototypes), _frozen(self._costs)
+        return Sums(*kernels.pass_sums(frozen(block), *operands))
+
+    def nearest(self, block: Array) -> Nearest:
+        self._kmeans(block, (), found := np.empty((len(block), 4)))
+        return Nearest(*found[:, :2].T.astype(np.intp), *found[:, 2:].T)
+
+    def squares(self, block: Array) -> Array:
+        return kernels.distance_matrix(frozen(block, np.float64), _frozen(self._prototypes))
+
+    def __call__(self, block: Array) -> MassBlock:
+        return MassBlock(self._masses(block, dense=True)[0])
+
+    def labels(self, block: Array) -> Array:
+        labels = self._for_each(block, 1).astype(np.int64)
+        tied = np.flatnonzero(labels < 0)  # these are decided by the masses themselves
+        for start in range(0, len(tied), size := max(1, SLICE_VALUES // len(self.family))):
+            rows = tied[start : start + size]
+            labels[rows] = Leader(self.family)(self(block[rows]))[0]
+        return labels
+
+    def least_costs(self, block: Array) -> Array:
+        return self._for_each(block, 2)
+
+    def criterion_terms(self, block: Array) -> Array:
+        return self._for_each(block, 3)
+
+    def _kmeans(self, block: Array, weights: Any, nearest: Array) -> tuple[float, Array, Array]:
+        operands = frozen(weights, float), _frozen(self._prototypes), self._delta**2
+        return kernels.kmeans_sums(frozen(block), *operands, nearest)
+
+    def _for_each(self, block: Array, field: int) -> Array:
+        """One field of the kernel's, for as many rows at a time as stay in the cache as float64."""
+        size = TILE * max(8, SLICE_VALUES // block.shape[1] // TILE)
+        starts = range(0, max(len(block), 1), size)
+        return join([self._masses(block[start : start + size])[field] for start in starts])
+
+    def _masses(self, block: Array, *, dense: bool = False) -> tuple[Array, ...]:
+        """Masses are float64 whatever the objects are, as is every other method's."""
+        costs, prototypes, empty = self._costs, self._prototypes, self.family.find(())
+        assert costs is not None
+        if costs.power < 1:  # a root would magnify the rounding of a distance near zero
+            prototypes = prototypes._replace(expansion=prototypes.expansion[:0])
+        costs = costs._replace(offset=np.where(costs.slope == 0, 1 / TINY, costs.offset))
+        delta = self._delta if empty >= 0 else TINY**-0.5
+        operands = _frozen(prototypes), _frozen(costs), empty, delta, dense
+        return kernels.masses(frozen(block, np.float64), *operands)
+
+
+def _expansion(model: Model, dtype: Any) -> Array:
+    """The terms (−2 v, ‖v‖²), or none if their rounding would show beside δ² or a gap."""
+    centers = model.centers
+    norms, gaps = np.einsum("ij,ij->i", centers, centers), squared_gaps(centers)
+    np.fill_diagonal(gaps, min(model.delta, 1) ** 2)
+    terms = np.column_stack([-2 * centers, norms])
+    return terms if np.finfo(dtype).eps * norms.max() < ROUNDING * gaps.min() else terms[:0]
+
+
+def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
+    """‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less the prototypes' own spread around v̄_A."""
+    family, centers = model.family, model.centers
+    sizes, members = np.maximum(family.sizes, 1), members_of(family)
+    barycenters = members @ centers / sizes[:, None]
+    spreads = members @ (centers**2).sum(axis=1) / sizes - (barycenters**2).sum(axis=1)
+    empty, penalties = family.sizes == 0, equations.penalties(sizes, model.alpha)
+    offsets = np.where(empty, min(model.delta, tiny**-0.5) ** 2, -penalties * spreads * (sizes > 1))
+    pulls = np.where(empty, 0, penalties / sizes)
+    power = 1 / (model.beta - 1)
+    return kernels.Costs(
+        len(centers),
+        _layout(family),
+        (pulls / np.where(sizes == 2, 1, 2)).astype(dtype),
+        offsets.astype(dtype),
+        pulls.astype(dtype),
+        power,
+        round(power) if abs(power - round(power)) < 1e-9 and power < 2**16 else 0,
+        dtype.type(tiny),
+    )
+
+
+_matrix = lru_cache(maxsize=4)(Family.matrix)
+
+
+@lru_cache(maxsize=4)
+def _layout(family: Family) -> kernels.Layout:
+    """Making it would cost more than a pass over a sample."""
+    large = np.flatnonzero(family.sizes > 2)
+    ends = [(members[0], members[-1]) if members else (0, 0) for members in family.sets]
+    rows = np.array(ends)
+    rows[large] = family.n_elements + np.arange(len(large))[:, None]
+    summed, holders = family.incidence()[large], family.incidence().tocsc()
+    parts = (rows * TILE, summed.indptr, summed.indices * TILE, holders.indptr, holders.indices)
+    return kernels.Layout(*(part.astype(np.int64) for part in parts))
+
+
+def _frozen(fields: Any) -> Any:
+    if isinstance(fields, tuple):
+        return type(fields)(*map(_frozen, fields))
+    return frozen(fields) if isinstance(fields, np.ndarray) else fields

@@ -1,0 +1,118 @@
+"""α, β, δ and the pairs of clusters, read off how the objects lie among the prototypes."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from evdist.blocks.sampling import weighted_quantile
+from evdist.cmeans.equations import Nearest
+from evdist.cmeans.model import squared_gaps
+from evdist.cmeans.sample import LEAST_DELTA
+from evdist.compiled.jit import Array
+
+# On the line between two prototypes, α = 1 lets their pair win from this share of the way on.
+EDGE = 1 - 0.5**0.5
+# Tukey's fence for values that are "far out": this many interquartile ranges past the quartile.
+FENCE = 3
+# The widest clusters do not set δ while they hold less than this share: they may be the noise.
+NOISE_SHARE = 0.1
+PAIRS_A_CLUSTER = 4
+
+
+class Places(NamedTuple):
+    """Where objects lie beside the line through their two nearest prototypes, L apart."""
+
+    pairs: Array  # (n, 2) those prototypes, the lower first
+    gap: Array  # L
+    along: Array  # t, from the nearer towards the other
+    aside: Array  # r², the squared distance from the line
+    weights: Array
+
+    @classmethod
+    def of(cls, nearest: Nearest, weights: Array, centers: Array, delta: float) -> Places:
+        """Outliers are left out, and so are objects whose two prototypes coincide."""
+        squares = squared_gaps(centers)[nearest.first, nearest.second]
+        kept = (nearest.first_square <= delta * delta) & (squares > 1e-12)
+        first, second, near, far = (part[kept] for part in nearest)
+        gap = np.sqrt(squares[kept])
+        along = (near - far + gap**2) / (2 * gap)
+        pairs = np.column_stack([np.minimum(first, second), np.maximum(first, second)])
+        return cls(pairs, gap, along, np.maximum(near - along**2, 0), weights[kept])
+
+    @property
+    def between(self) -> Array:
+        return self.along > EDGE * self.gap
+
+
+def automatic_alpha(places: Places) -> float:
+    """The α under which a pair wins beyond ``EDGE`` of the way, for nine objects there in ten.
+
+    Each object asks for its own α, by its distance aside. Too small a one does little harm, as it
+    moves the edge no nearer than a quarter, while too large a one leaves a coin flip sure.
+    """
+    if not len(places.gap):
+        return 1.0
+    to_single, to_pair = (EDGE * places.gap) ** 2, ((0.5 - EDGE) * places.gap) ** 2
+    alphas = np.log2((places.aside + to_single) / (places.aside + to_pair))
+    weights = places.weights * places.between if places.between.any() else places.weights
+    return float(f"{weighted_quantile(alphas, weights, 0.1):.2g}")
+
+
+def automatic_beta(places: Places, n_columns: int) -> float:
+    """1 + 1/p, where p is the dimension that the clusters have: d for round ones, or less.
+
+    It is the objects' squared distance from their prototypes, over its part along the line to the
+    next. Masses then fall off as quickly in any dimension, and fuzzy prototypes, which merge below
+    about half of this p, stay apart. A whole p needs no logarithm.
+    """
+    along, aside = places.weights @ places.along**2, places.weights @ places.aside
+    return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
+
+
+def automatic_delta(nearest: Nearest, weights: Array, n_columns: int) -> float:
+    """The distance from its prototype at which an object is far out even for a wide cluster."""
+    labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest
+    order = np.argsort(nearest.first_square)
+    order = order[np.argsort(labels[order], kind="stable")]
+    distances, held = np.sqrt(nearest.first_square[order]), np.cumsum(weights[order])
+    sizes = np.bincount(nearest.first, weights)
+    sizes = sizes[sizes > 1e-9]
+    levels = np.cumsum(sizes) - np.outer([0.75, 0.25], sizes) - 1e-9 * sizes
+    lower, upper = distances[np.minimum(np.searchsorted(held, levels), len(held) - 1)]
+    # Distances that hardly vary count as if they did half as much as a round cluster's.
+    fences = upper + FENCE * np.maximum(upper - lower, 0.5 * upper / np.sqrt(n_columns))
+    # A cluster that is mostly copies of one object says nothing of how far others may lie.
+    varied = upper - lower > 1e-6 * upper
+    shares = sizes * varied if varied.any() else sizes
+    return max(weighted_quantile(fences, shares, 1 - NOISE_SHARE), LEAST_DELTA)
+
+
+def adjacent_pairs(centers: Array, places: Places | None = None) -> list[tuple[int, int]]:
+    """Pairs with no other prototype nearer to their midpoint: the closest, a few a cluster.
+
+    With ``places``, as many again may be added, of those with most objects between them.
+    """
+    squares = cdist(centers, centers, "sqeuclidean")
+
+    def adjacent(a: int, b: int) -> bool:
+        return a != b and (squares[a] + squares[b] >= squares[a, b]).all()
+
+    nearest = np.argsort(squares, axis=1, kind="stable")[:, : 4 * PAIRS_A_CLUSTER]
+    candidates = {(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row}
+    pairs, counts = [], [0] * len(squares)
+    for a, b in sorted(candidates, key=lambda pair: (squares[pair], pair)):
+        if max(counts[a], counts[b]) < PAIRS_A_CLUSTER and adjacent(a, b):
+            pairs.append((a, b))
+            counts[a], counts[b] = counts[a] + 1, counts[b] + 1
+    if places is None:
+        return pairs
+    codes, which = np.unique(places.pairs[places.between] @ [len(centers), 1], return_inverse=True)
+    crowds = np.bincount(which, places.weights[places.between]).round(12)
+    crowded = (divmod(int(code), len(centers)) for code in codes[np.argsort(-crowds, kind="stable")])
+    closest = set(pairs)
+    more = (pair for pair in crowded if pair not in closest and adjacent(*pair))
+    return [*pairs, *islice(more, PAIRS_A_CLUSTER * len(centers) // 2)]

@@ -1,0 +1,87 @@
+"""Fitting on objects that arrive in batches.
+
+A batch moves each prototype as a running mean. That alone would stay in whatever optimum the first
+batch suggests, so the search is repeated on a sample of all the batches as they grow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evdist.blocks.core import Blocks
+from evdist.blocks.progress import Progress
+from evdist.blocks.sampling import Sample, draw_sample
+from evdist.cmeans.driver import TOL, Data
+from evdist.cmeans.evaluation import is_small
+from evdist.cmeans.model import Fit
+from evdist.cmeans.sample import Objects, space_of
+from evdist.cmeans.search import Settings, search
+from evdist.compiled.jit import Array
+
+# The search is repeated when the objects have grown by this factor, so its share of the time falls.
+GROWTH = 1.5
+
+
+class Reservoir(NamedTuple):
+    """A sample of bounded size, whose weights' sums estimate those of all the rows so far."""
+
+    values: Array
+    weights: Array
+    seed: int
+    n_rows: int
+    n_searched: int  # n_rows at the last search
+
+    @classmethod
+    def empty(cls, n_columns: int, dtype: Any, seed: int) -> Reservoir:
+        return cls(np.empty((0, n_columns), dtype), np.empty(0), seed, 0, 0)
+
+    def joined(self, points: Blocks, weights: Blocks | None, size: int) -> Reservoir:
+        """With a batch taken in, and about ``size`` rows kept, by chances that follow weights."""
+        seed = self.seed + self.n_rows
+        drawn = draw_sample(points, weights, size, seed)
+        values = np.concatenate([self.values, drawn.values])
+        stand_for = np.concatenate([self.weights, drawn.weights])
+        if len(values) > size:
+            chance = np.minimum(stand_for * (size / stand_for.sum()), 1)
+            kept = np.random.default_rng(seed).random(len(values)) < chance
+            values, stand_for = values[kept], stand_for[kept] / chance[kept]
+        return self._replace(values=values, weights=stand_for, n_rows=self.n_rows + points.n_rows)
+
+    @property
+    def due(self) -> bool:
+        return self.n_rows >= GROWTH * self.n_searched
+
+    def searched(
+        self, fit: Fit | None, settings: Settings, progress: Progress
+    ) -> tuple[Reservoir, Objects | None, Fit | None]:
+        """A new fit with the objects that it was found on, unless ``fit`` is as good."""
+        done = self._replace(n_searched=self.n_rows)
+        space = space_of(Sample(self.values, self.weights, np.empty(0)))
+        small = is_small(len(self.values), self.values.shape[1], settings.family)
+        sample = Objects.of(self.values, self.weights, space, small)
+        settings = replace(settings.within(space), seed=self.seed)
+        current = None if fit is None else fit.within(space).model
+        if current is not None and settings.init is not None:
+            settings = replace(settings, init=current.centers)
+        model = search(sample, settings, progress, current and current.centers)
+        model = sample.descend(model, settings.max_iter, TOL)
+        sums = sample.sums(model)
+        if current is not None and self.n_searched > settings.trial_rows:
+            # The running means know more objects. Prototypes that are fitted to m of them look
+            # better on those by about 2c/m.
+            optimism = 2 * len(model.centers) / len(sample.values)
+            rival = sample.sums(model.but(centers=current.centers)).criterion
+            if rival <= sums.criterion * (1 + optimism):
+                return done, None, None
+        return done, sample, Fit(model, space, model.counts(sums) * self.weights.sum())
+
+
+def absorb(fit: Fit, batch: Data) -> Fit:
+    """One step of the running means. Objects of an unknown number count as much as the batch."""
+    sums = batch.sums(fit.model)
+    added = fit.model.counts(sums) * batch.total_weight
+    counts = added if fit.counts is None else fit.counts
+    return Fit(fit.model.updated(sums, counts / batch.total_weight), fit.space, counts + added)
