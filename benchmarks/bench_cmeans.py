@@ -14,11 +14,11 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks import real_sets
 from benchmarks.harness import compare, limited_cluster, note, race, seconds
 from evdist import ECM, FCM
 from evdist.blocks.intake import read_table
 from evdist.cmeans.driver import Data
-from evdist.cmeans.model import Space
 
 
 def blobs(n_rows: int, dtype: type = np.float64) -> np.ndarray:
@@ -26,13 +26,40 @@ def blobs(n_rows: int, dtype: type = np.float64) -> np.ndarray:
     return make_blobs(n_rows, 16, centers=10, cluster_std=8, random_state=0)[0].astype(dtype)
 
 
+def embeddings(n_rows: int) -> np.ndarray:
+    """Banking's 384 columns of float32, drawn again with noise of 0.4 times their length."""
+    X, generator = real_sets.labelled("banking")[0], np.random.default_rng(0)
+    drawn = generator.standard_normal((n_rows, X.shape[1]), np.float32)
+    for part in np.array_split(drawn, 100):
+        part[:] = 0.02 * part + X[generator.integers(len(X), size=len(part))]
+    return drawn
+
+
+def faiss_labels(X: np.ndarray, n_clusters: int, seed: int = 0) -> np.ndarray:
+    """Its default k-means, on at most 256 rows a cluster, and then every row's nearest centre."""
+    import faiss
+
+    X = np.asarray(X, np.float32)
+    model = faiss.Kmeans(X.shape[1], int(n_clusters), seed=seed)
+    model.train(X)
+    return model.assign(X)[1]
+
+
+def lloyd_and_passes(X: np.ndarray, models: list[ECM], n_iter: int) -> tuple[float, np.ndarray]:
+    """The time of a Lloyd iteration, which is what a longer fit adds, and of each model's pass."""
+    c = models[0].n_clusters
+    short, long = (KMeans(c, init=X[:c], n_init=1, tol=0, max_iter=n) for n in (1, 1 + n_iter))
+    jobs = [partial(short.fit, X), partial(long.fit, X), *(passes(model, X) for model in models)]
+    few, many, *times = race(*jobs, rounds=4)
+    return (many - few) / (long.n_iter_ - short.n_iter_), np.divide(times, 10)
+
+
 def passes(model: ECM | FCM, X: np.ndarray, count: int = 10) -> Callable[[], object]:
     """A job of iterations over X as a fit runs them, without its sampling and labelling."""
     with warnings.catch_warnings(action="ignore"):
         model.fit(X[:50_000])
-    space = Space(model._origin, model._scale)
-    start = model._fitted_model()
-    data = Data(read_table(X).values, None, len(X), space, X.dtype)
+    start, space, _ = model._fit()
+    data = Data.of(read_table(X).values, None, space, X.dtype, small=False)
     return lambda: reduce(lambda state, _: state.updated(data.sums(state)), range(count), start)
 
 
@@ -43,20 +70,62 @@ def bench_passes() -> None:
         fitted = ECM(10, random_state=0).fit(X[:50_000])
         ecm = partial(ECM, 10, init=fitted.cluster_centers_, delta=fitted.delta_, max_iter=1)
         models = [ecm(focal_sets=sets, beta=2) for sets in ("simple", fitted.focal_sets_, "pairs")]
-        # 16/15 is the dearest of the automatic values.
         models += [ecm(focal_sets=fitted.focal_sets_, beta=beta) for beta in (16 / 15, 1.7)]
-        # A Lloyd iteration is what a longer fit adds to a short one.
-        short, long = (KMeans(10, init=X[:10], n_init=1, tol=0, max_iter=n) for n in (1, 61))
-        jobs = [partial(short.fit, X), partial(long.fit, X), *(passes(m, X) for m in models)]
-        few, many, *times = race(*jobs, rounds=4)
-        lloyd = (many - few) / (long.n_iter_ - short.n_iter_)
-        simple, usual, pairs, lowest, arbitrary = np.divide(times, 10)
+        lloyd, (default, simple, usual, pairs, lowest, arbitrary) = lloyd_and_passes(
+            X, [fitted, *models], 60
+        )
         name, n_sets = dtype.__name__, len(fitted.focal_sets_)
+        compare(f"{name}, the default", default, "a Lloyd iteration", lloyd, 1.3)
         compare(f"{name}, simple focal sets", simple, "a Lloyd iteration", lloyd, 1.5)
-        compare(f"{name}, the default {n_sets}", usual, "a Lloyd iteration", lloyd, 2)
+        compare(f"{name}, {n_sets} focal sets", usual, "a Lloyd iteration", lloyd, 2)
         compare(f"{name}, all pairs", pairs, "a Lloyd iteration", lloyd, 2.5)
         compare(f"{name}, beta = 16/15", lowest, "beta = 2", usual, 1.5)
         compare(f"{name}, beta = 1.7", arbitrary, "beta = 2", usual, 4)
+
+
+def bench_wide_passes() -> None:
+    """A pass over 100,000 × 384 float32."""
+    X = embeddings(100_000)
+    for c in (10, 77, 256):
+        default = ECM(c, random_state=0).fit(X[:50_000])
+        given = {"focal_sets": default.focal_sets_, "beta": 1.1, "delta": default.delta_}
+        textbook = ECM(c, init=default.cluster_centers_, max_iter=1, **given)
+        lloyd, times = lloyd_and_passes(X, [default, textbook], 15)
+        for what, taken in zip(("the default", "beta given"), times, strict=True):
+            compare(f"{c} clusters, {what}", taken, "a Lloyd iteration", lloyd, 1.3)
+
+
+def bench_real() -> None:
+    """A default fit with labels on the real sets; the mean over five seeds."""
+    for name, target in (("digits", None), ("letter", 3), ("fashion", 3), ("banking", 1)):
+        X, y = real_sets.labelled(name)
+        c, times = y.max() + 1, []
+        for seed in range(5):
+            jobs = [partial(own(c, random_state=seed).fit_predict, X) for own in (ECM, FCM, KMeans)]
+            with warnings.catch_warnings(action="ignore"):
+                times += [
+                    race(*jobs, partial(faiss_labels, X, c, seed), rounds=2, warm_up=not seed)
+                ]
+        ecm, fcm, sklearn, faiss = np.mean(times, axis=0)
+        compare(f"{name}, ECM", ecm, "scikit-learn's KMeans", sklearn, target)
+        compare(f"{name}, ECM", ecm, "faiss", faiss)
+        compare(f"{name}, FCM", fcm, "scikit-learn's KMeans", sklearn)
+
+
+def bench_embeddings() -> None:
+    """A default fit with labels on 10^6 × 384 float32, 256 clusters."""
+    X, model = embeddings(10**6), ECM(256, random_state=0)
+    model.fit(X[:20_000])
+    ours, faiss = race(
+        partial(model.fit, X), partial(faiss_labels, X, 256), rounds=2, warm_up=False
+    )
+    compare(f"ECM, {model.n_iter_} passes", ours, "faiss", faiss, 3)
+    for rows in (X[:250_000], X):
+        tracemalloc.start()
+        model.fit(rows)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        note(f"peak allocation, {len(rows):,} objects", format_bytes(peak))
 
 
 def bench_retina() -> None:
@@ -79,7 +148,7 @@ def bench_retina() -> None:
         for seed in range(3)
     ]
     ours, sklearn, dask_kmeans = np.mean(times, axis=0)
-    compare("ECM", ours, "scikit-learn's KMeans", sklearn, 3)
+    compare("ECM", ours, "scikit-learn's KMeans", sklearn, 0.7)
     compare("ECM", ours, "dask-ml's KMeans", dask_kmeans, 1 / 3)
 
 

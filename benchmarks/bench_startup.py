@@ -18,6 +18,21 @@ def bench_imports() -> None:
     compare(statements[2], estimator, statements[0], peer)
 
 
+def bench_first_fit() -> None:
+    """A new process that imports ECM and fits iris, with no kernel compiled."""
+    program = (
+        "from sklearn.datasets import load_iris; from evdist import ECM; "
+        "ECM(3).fit(load_iris().data).partition_.to_frame()"
+    )
+
+    def run() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            environment = {**os.environ, "NUMBA_CACHE_DIR": folder}
+            subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+    note("the import, the fit and its table", f"{race(run)[0]:8.3f} s")
+
+
 def bench_compilation() -> None:
     """Every method's kernels for float32 and float64, from an empty cache and then a full one."""
     with tempfile.TemporaryDirectory() as folder:

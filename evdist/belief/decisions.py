@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.belief import kernels
 from evdist.belief.family import Family
 from evdist.belief.frames import Frame, require_order
 from evdist.belief.measures import Leader
 from evdist.belief.rows import MassBlock, MassRows, largest
 from evdist.blocks.scheduling import refuse_if_huge
-from evdist.compiled.jit import Array, frozen
+from evdist.compiled.jit import Array
 
 REJECTED, NOVEL = -1, -2
 RULES = ("pignistic", "optimistic", "pessimistic", "hurwicz", "dominance")

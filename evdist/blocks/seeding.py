@@ -23,20 +23,24 @@ def spread_seeds(
     """
     generator = np.random.default_rng(seed)
     norms = np.einsum("ij,ij->i", centred, centred)
-    nearest, chosen = np.full(len(centred), reach, centred.dtype), []
+    nearest = np.full(len(centred), reach, centred.dtype)
+    chosen: list[int] = []
     chance = weights * nearest if np.ndim(reach) else weights
-    for _ in range(count):
+    while len(chosen) < count:
+        # Reading the rows is what costs. A sixth more seeds change the chances little, so that many
+        # are picked from one set of tries.
+        n_picks = min(count - len(chosen), count if np.ndim(reach) else 1 + len(chosen) // 6)
         held = np.cumsum(chance if chance.any() else weights)
-        draws = generator.random(n_tries or 2 + int(np.log(count)))
+        draws = generator.random((n_picks, n_tries or 2 + int(np.log(count))))
         tries = np.searchsorted(held, draws * held[-1])
-        squares = -2 * centred[tries] @ centred.T
-        squares += norms[tries, None]
-        squares += norms
-        squares = np.clip(squares, 0, nearest, out=squares)
-        best = np.argmin(squares @ weights)
-        nearest = squares[best]
+        squares = np.ascontiguousarray((centred @ (-2 * centred[tries.ravel()]).T).T)
+        for rows, own in zip(tries, np.split(squares, n_picks), strict=True):
+            own += norms[rows, None]
+            own += norms
+            best = np.argmin(np.clip(own, 0, nearest, out=own) @ weights)
+            nearest = own[best]
+            chosen.append(rows[best])
         chance = nearest * weights
-        chosen.append(tries[best])
     return np.array(chosen)
 
 

@@ -60,7 +60,12 @@ class State(NamedTuple):
 
 
 def refine(
-    data: Data, model: Model, guide: Objects | None, max_iter: int, tol: float | None, journal: Journal
+    data: Data,
+    model: Model,
+    guide: Objects | None,
+    max_iter: int,
+    tol: float | None,
+    journal: Journal,
 ) -> tuple[Model, float, Outcome[State]]:
     """Iterate to convergence. Return the model and its criterion, for weights that sum to 1.
 
@@ -112,5 +117,7 @@ def _leap(
     return iterate(step, update, max_iter=max_iter, tol=tol).state
 
 
-def _sums(sums: Callable[..., Sums], factor: float, block: Array, weights: Array | None = None) -> Sums:
+def _sums(
+    sums: Callable[..., Sums], factor: float, block: Array, weights: Array | None = None
+) -> Sums:
     return sums(block, None if weights is None else weights * factor)

@@ -112,7 +112,9 @@ def adjacent_pairs(centers: Array, places: Places | None = None) -> list[tuple[i
         return pairs
     codes, which = np.unique(places.pairs[places.between] @ [len(centers), 1], return_inverse=True)
     crowds = np.bincount(which, places.weights[places.between]).round(12)
-    crowded = (divmod(int(code), len(centers)) for code in codes[np.argsort(-crowds, kind="stable")])
+    crowded = (
+        divmod(int(code), len(centers)) for code in codes[np.argsort(-crowds, kind="stable")]
+    )
     closest = set(pairs)
     more = (pair for pair in crowded if pair not in closest and adjacent(*pair))
     return [*pairs, *islice(more, PAIRS_A_CLUSTER * len(centers) // 2)]

@@ -23,7 +23,6 @@ from evdist.compiled.packs import (
     log2,
     maximum,
     minimum,
-    prefetch,
     splat,
     store,
     where_less,
@@ -183,9 +182,7 @@ def _to_minus_beta(total: Any, model: Costs) -> Any:
 
 
 @inlined_loop
-def _add_group(
-    model: Costs, terms: Array, gains: Any, t: int, pulls: Array, totals: Array
-) -> None:
+def _add_group(model: Costs, terms: Array, gains: Any, t: int, pulls: Array, totals: Array) -> None:
     """With w m(A)^β = terms · gains, set the pull on each prototype and add to each set's total."""
     step, layout = lanes(terms), model.layout
     for cluster in range(model.n_clusters):

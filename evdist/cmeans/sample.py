@@ -103,11 +103,13 @@ class Objects(NamedTuple):
 
 def space_of(sample: Sample) -> Space:
     """Centre on the median, and scale by the median distance from it."""
-    weights = sample.weights / sample.weights.sum()
-    few = slice(None, None, len(weights) // 4096 + 1)
-    columns = np.ascontiguousarray(sample.values[few].T)
-    origin = np.array([weighted_quantile(x, weights[few], 0.5) for x in columns])
-    centred = sample.values - origin
+    few = slice(None, None, len(sample.weights) // 2048 + 1)
+    values, weights = sample.values[few], sample.weights[few] / sample.weights[few].sum()
+    origin = np.array([weighted_quantile(x, weights, 0.5) for x in np.ascontiguousarray(values.T)])
+    # Where most of those rows are equal, the others must be seen.
+    if (values == origin).all(axis=1).mean() > 0.5:
+        values, weights = sample.values, sample.weights / sample.weights.sum()
+    centred = values - origin
     unit = max(centred.max(), -centred.min()) or 1.0  # dividing by it keeps the squares in range
     centred /= unit
     distances = np.sqrt(np.einsum("ij,ij->i", centred, centred))

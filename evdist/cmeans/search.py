@@ -94,7 +94,9 @@ def _start(trial: Objects, model: Model, settings: Settings, seed: int) -> Model
         model = model.but(delta=widening * _delta(trial, model, settings))
         model = kmeans.swapped(trial, model, seed + 1)
     else:
-        model = trial.descend(model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL)
+        model = trial.descend(
+            model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL
+        )
     model = model.but(delta=_delta(trial, model, settings))
     if settings.alpha is None:
         return model

@@ -1,0 +1,37 @@
+"""The public data sets that defaults are judged on, and the scores on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import SHARED_DATA
+
+NAMES = ("wine", "digits", "segment", "satimage", "penbased", "letter", "banking", "fashion")
+
+
+def labelled(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The objects and their classes, numbered from 0. Of fashion, the first 20,000."""
+    if name == "fashion":
+        table = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet")[:20_000]
+        X, y = table.drop(columns="label").to_numpy(), table["label"]
+    elif name == "banking":
+        stored = np.load(SHARED_DATA / "banking.npz")
+        X, y = stored["X"].astype(np.float32), stored["labels"]
+    else:
+        stored = np.load(SHARED_DATA / "labelled.npz")
+        X, y = stored[f"{name}.X"], stored[f"{name}.labels"]
+    return np.ascontiguousarray(X), np.unique(y, return_inverse=True)[1]
+
+
+def anomalies() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each set's name, its objects, and which of them are anomalies."""
+    stored = np.load(SHARED_DATA / "anomalies.npz")
+    for name in sorted(key.removesuffix(".X") for key in stored if key.endswith(".X")):
+        yield name, stored[f"{name}.X"], stored[f"{name}.anomaly"]
+
+
+def wrong(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Which objects are not of the commonest class in their cluster."""
+    commonest = pd.crosstab(labels, classes).idxmax(axis=1)
+    return commonest.loc[labels].to_numpy() != classes
