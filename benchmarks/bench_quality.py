@@ -90,7 +90,7 @@ def bench_cmeans_outliers() -> None:
             for share in ("auto", 0.2):
                 with warnings.catch_warnings(action="ignore"):
                     model = ECM(outlier_share=share, random_state=seed).fit(X)
-                scores[f"outlier_share={share}"] = model.partition_.conflict()
+                scores[f"outlier_share={share}"] = model.partition_.mass_of([])
             rows.append({"set": name} | {k: roc_auc_score(anomaly, v) for k, v in scores.items()})
     _table(rows)
 

@@ -174,7 +174,8 @@ def sweep_n_clusters(
     with Progress("sweep", verbose) as progress:
         if isinstance(template, ECM) and template.delta == "auto":
             # A δ that fits the clusters closely would make m(∅) most of the nonspecificity.
-            whole = ECM(1, outlier_share=template.outlier_share, random_state=0, verbose=False)
+            shared = {"outlier_share": template.outlier_share, "metric": template.metric}
+            whole = ECM(1, random_state=0, verbose=False).set_params(**shared)
             template = clone(template).set_params(delta=whole.fit(sample).delta_)
         if isinstance(template, ECM) and template.beta == "auto":
             template = clone(template).set_params(beta=fit(counts[0], seeds[0]).beta_)

@@ -34,7 +34,10 @@ def _report(partition: evdist.CredalPartition) -> None:
 
 
 def _cmeans(X: Array, y: Array) -> None:
-    _report(evdist.ECM(3, n_init=1, random_state=0).fit(X).partition_)
+    X = np.tile(X, (200, 1))  # a few objects need no kernel
+    model = evdist.ECM(3, random_state=0).fit(X)
+    model.transform(X)
+    _report(model.partition_)
 
 
 def _density(X: Array, y: Array) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Graph = Mapping[Any, Any]
+_local = threading.local()
 
 
 def active_client(*, wait: bool = False) -> Client | None:
@@ -50,8 +53,15 @@ def run_alone(tasks: Sequence[Any]) -> list[Any]:
     """Compute tasks that need no others, here. A scheduler would add a tenth to a quick pass."""
     if len(tasks) == 1:
         return [tasks[0]({})]
-    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
-        return list(pool.map(lambda task: task({}), tasks))
+    return list(_pool().map(lambda task: task({}), tasks))
+
+
+def _pool() -> ThreadPoolExecutor:
+    """The calling thread's own, as a task may run others. A forked child must make a new one."""
+    key = os.getpid(), dask.config.get("num_workers", None) or CPU_COUNT
+    if getattr(_local, "key", None) != key:
+        _local.key, _local.pool = key, ThreadPoolExecutor(key[1])
+    return _local.pool
 
 
 def refuse_if_huge(n_bytes: float, what: str, remedy: str) -> None:

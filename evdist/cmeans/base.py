@@ -105,6 +105,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
             journal.progress.show("labelling", 1.0)
             counts = model.counts(sample.sums(model)) * data.total_weight
+            self._remember_columns(table)
             self._remember_fit(Fit(model, space, counts), data, criterion, table)
             self._remember_changes(outcome.changes)
             self._reservoir = None
@@ -141,20 +142,23 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             weights = read_weights(sample_weight, table.values)
             points, small = self._points(table.finite()), _is_small(table, settings.family)
             batch = partial(Data.of, points, weights, dtype=table.dtype, small=small)
-            sample = None
+            found = None
             if reservoir:
                 reservoir = reservoir.joined(points, weights, settings.trial_rows)
                 if reservoir.due:
-                    reservoir, sample, found = reservoir.searched(fit, settings, journal.progress)
+                    found = reservoir.search(fit, settings, journal.progress)
+                    reservoir = reservoir._replace(n_searched=reservoir.n_rows)
                 self._reservoir = reservoir._asdict()
-            if sample is None:
+            if found:
+                following, sample = found
+            else:
                 assert fit is not None
-                found = absorb(fit, batch(fit.space))
-            data = batch(found.space)
-            self._remember_changes([found.distance_to(fit or found)])
-            self._remember_fit(found, data, data.criterion(found.model), table, columns=False)
-        if sample is not None:
-            self._warn(found.model, sample, table)
+                following = absorb(fit, batch(fit.space))
+            data = batch(following.space)
+            self._remember_changes([following.distance_to(fit or following)])
+            self._remember_fit(following, data, data.criterion(following.model), table)
+        if found:
+            self._warn(following.model, sample, table)
         return self
 
     def predict_mass(self, X: Any) -> CredalPartition:
@@ -251,9 +255,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
                     f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
                 )
 
-    def _remember_fit(
-        self, fit: Fit, data: Data, criterion: float, table: Table, *, columns: bool = True
-    ) -> None:
+    def _remember_fit(self, fit: Fit, data: Data, criterion: float, table: Table) -> None:
         model, space, self._counts = fit
         self.cluster_centers_ = fit.prototypes
         self.focal_sets_ = model.family.matrix()
@@ -262,8 +264,6 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.delta_ = self.delta if given else float(space.scale * model.delta)
         self.criterion_ = float(criterion) * float(data.total_weight) * space.scale * space.scale
         self._alpha, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, space
-        if columns:
-            self._remember_columns(table)
         self.partition_, self.labels_ = self._partition(table), self._view(table).labels()
 
     def _fit(self) -> Fit:

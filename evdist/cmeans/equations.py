@@ -70,7 +70,8 @@ def sums(X: Array, weights: Array, cost: Array, sets: Array, alpha: float, beta:
     sizes, mass = sets.sum(axis=1), masses(cost, sets, beta)
     powers = weights[:, None] * mass**beta
     pulls = powers * (penalties(sizes, alpha) / np.maximum(sizes, 1)) @ sets
-    return Sums(weights @ criterion_terms(cost, mass, beta), powers.sum(axis=0), pulls.T @ X)
+    criterion = float(weights @ criterion_terms(cost, mass, beta))
+    return Sums(criterion, powers.sum(axis=0), pulls.T @ X)
 
 
 def normal_matrix(totals: Array, sets: Any, alpha: float) -> Array:
@@ -92,5 +93,6 @@ def kmeans_sums(X: Array, weights: Array, squares: Array, delta: float) -> Sums:
     """``sums`` for single clusters as β → 1: an object is in its nearest cluster, or beyond δ."""
     rows, first, ceiling = np.arange(len(X)), squares.argmin(axis=1), delta * delta
     least, pulls = squares[rows, first], np.zeros(squares.shape)
-    pulls[rows, first] = weights * (least <= ceiling)
-    return Sums(weights @ np.minimum(least, ceiling), pulls.sum(axis=0), pulls.T @ X)
+    pulls[rows, first] = inside = weights * (least <= ceiling)
+    totals = np.bincount(first, inside, squares.shape[1])
+    return Sums(weights @ np.minimum(least, ceiling), totals, pulls.T @ X)

@@ -113,7 +113,7 @@ class Compiled:
         self._costs = None if model.kmeans else _costs(model, dtype, tiny)
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
-        weights = () if weights is None else weights
+        weights = np.empty(0) if weights is None else weights
         if self._costs is None:
             return Sums(*self._kmeans(block, weights, np.empty((0, 4))))
         operands = frozen(weights, block.dtype), _frozen(self._prototypes), _frozen(self._costs)

@@ -79,6 +79,16 @@ class Costs(NamedTuple):
     tiny: Any  # costs stay in [tiny, 1 / tiny], affinity · ratio above it; tiny² is normal
 
 
+class Operands(tuple[Any, ...]):
+    """The fields of both, in partitions that evdist 0.1 pickled."""
+
+    def __new__(cls, *fields: Any) -> "Operands":
+        return super().__new__(cls, fields)
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+
 @kernel
 def _distances(block: Array, first: int, model: Prototypes, tile: Array, out: Array) -> None:
     """Read the tile from row ``first`` on, and fill a row of ``out`` for each prototype."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from evdist.belief.family import Family
 from evdist.belief.measures import per_element
-from evdist.cmeans import equations
+from evdist.belief.rows import MassBlock
+from evdist.cmeans import equations, kernels
 from evdist.cmeans.equations import Sums
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 
 # One f × c matrix serves all the iterations of a fit.
 members_of = lru_cache(maxsize=4)(per_element)
@@ -95,6 +96,14 @@ class Fit(NamedTuple):
 
     def distance_to(self, other: Fit) -> float:
         return self.model.distance_to(other.within(self.space).model)
+
+
+def block_masses(operands: kernels.Operands, block: Array) -> MassBlock:
+    """Partitions that evdist 0.1 pickled call this."""
+    origin, inverse_scale, centers, _, *rest, tiny = operands
+    prototypes = kernels.Prototypes(origin, inverse_scale, centers, centers[:0], tiny**-0.5)
+    costs = kernels.Costs._make((len(centers), *rest, tiny))
+    return MassBlock(kernels.masses(frozen(block, float), prototypes, costs, -1, 0.0, True)[0])
 
 
 def squared_gaps(centers: Array) -> Array:

@@ -103,7 +103,7 @@ class Objects(NamedTuple):
 
 def space_of(sample: Sample) -> Space:
     """Centre on the median, and scale by the median distance from it."""
-    few = slice(None, None, len(sample.weights) // 2048 + 1)
+    few = slice(None, None, len(sample.weights) // 1024 + 1)
     values, weights = sample.values[few], sample.weights[few] / sample.weights[few].sum()
     origin = np.array([weighted_quantile(x, weights, 0.5) for x in np.ascontiguousarray(values.T)])
     # Where most of those rows are equal, the others must be seen.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -66,7 +66,8 @@ def search(
     """
     trial = sample.thinned(settings.trial_rows, settings.seed + 1)
     reach = settings.delta or trial.radius(settings.outlier_share or 0.01)
-    model = Model(settings.init, settings.family, 1.0, settings.beta or 2.0, reach, kmeans=True)
+    centers = np.empty((0, 0)) if settings.init is None else settings.init
+    model = Model(centers, settings.family, 1.0, settings.beta or 2.0, reach, kmeans=True)
     if settings.init is not None and settings.beta is not None:
         model = model.but(alpha=settings.alpha, kmeans=False)
     else:
@@ -166,5 +167,5 @@ def _with_pairs(
         pairs = geometry.adjacent_pairs(model.centers, places)
     else:
         shared = partial(shared_plausibility, members_of(model.family))
-        pairs = mutual_pairs(sum(sample.map_masses(model, shared))).tolist()
+        pairs = mutual_pairs(reduce(np.add, sample.map_masses(model, shared))).tolist()
     return model.but(family=Family.with_pairs(len(model.centers), pairs))

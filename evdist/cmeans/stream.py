@@ -54,11 +54,10 @@ class Reservoir(NamedTuple):
     def due(self) -> bool:
         return self.n_rows >= GROWTH * self.n_searched
 
-    def searched(
+    def search(
         self, fit: Fit | None, settings: Settings, progress: Progress
-    ) -> tuple[Reservoir, Objects | None, Fit | None]:
+    ) -> tuple[Fit, Objects] | None:
         """A new fit with the objects that it was found on, unless ``fit`` is as good."""
-        done = self._replace(n_searched=self.n_rows)
         space = space_of(Sample(self.values, self.weights, np.empty(0)))
         small = is_small(len(self.values), self.values.shape[1], settings.family)
         sample = Objects.of(self.values, self.weights, space, small)
@@ -66,7 +65,7 @@ class Reservoir(NamedTuple):
         current = None if fit is None else fit.within(space).model
         if current is not None and settings.init is not None:
             settings = replace(settings, init=current.centers)
-        model = search(sample, settings, progress, current and current.centers)
+        model = search(sample, settings, progress, None if current is None else current.centers)
         model = sample.descend(model, settings.max_iter, TOL)
         sums = sample.sums(model)
         if current is not None and self.n_searched > settings.trial_rows:
@@ -75,8 +74,8 @@ class Reservoir(NamedTuple):
             optimism = 2 * len(model.centers) / len(sample.values)
             rival = sample.sums(model.but(centers=current.centers)).criterion
             if rival <= sums.criterion * (1 + optimism):
-                return done, None, None
-        return done, sample, Fit(model, space, model.counts(sums) * self.weights.sum())
+                return None
+        return Fit(model, space, model.counts(sums) * self.weights.sum()), sample
 
 
 def absorb(fit: Fit, batch: Data) -> Fit:
