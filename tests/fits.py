@@ -14,7 +14,7 @@ DISTANCES = np.linalg.norm(X[:, None] - X[PARTNERS], axis=2)
 FEW = {"n_init": 2, "max_iter": 8}
 # By name: the estimator, its parameters, and the arguments of its fit.
 FITS = {
-    "ECM": ("ECM", {"n_clusters": 3, "tol": 1e-7}, {"X": X}),
+    "ECM": ("ECM", {"n_clusters": 3, "beta": 2, "tol": 1e-7}, {"X": X}),
     "FCM": ("FCM", {"n_clusters": 3, "tol": 1e-7}, {"X": X, "sample_weight": 1.0 + Y}),
     "EVCLUS": ("EVCLUS", {"n_clusters": 3, **FEW}, {"X": X}),
     "EVCLUS-pairs": (

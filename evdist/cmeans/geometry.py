@@ -49,7 +49,7 @@ class Places(NamedTuple):
 
 
 def automatic_alpha(places: Places) -> float:
-    """The α under which a pair wins beyond ``EDGE`` of the way, for nine objects there in ten.
+    """The α under which a pair wins beyond ``EDGE`` of the way, for 99% of the objects there.
 
     Each object asks for its own α, by its distance aside. Too small a one does little harm, as it
     moves the edge no nearer than a quarter, while too large a one leaves a coin flip sure.
@@ -59,7 +59,7 @@ def automatic_alpha(places: Places) -> float:
     to_single, to_pair = (EDGE * places.gap) ** 2, ((0.5 - EDGE) * places.gap) ** 2
     alphas = np.log2((places.aside + to_single) / (places.aside + to_pair))
     weights = places.weights * places.between if places.between.any() else places.weights
-    return float(f"{weighted_quantile(alphas, weights, 0.1):.2g}")
+    return float(f"{weighted_quantile(alphas, weights, 0.01):.2g}")
 
 
 def automatic_beta(places: Places, n_columns: int) -> float:

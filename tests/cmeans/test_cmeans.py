@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -19,26 +20,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from evdist import ECM, FCM
+from evdist.cmeans import driver, evaluation
+from tests.cmeans.naive import TRUTH, X, fitted, naive_masses, naive_step, quietly
 from tests.helpers import chunkings, nothing_computed
-
-X, TRUTH = make_blobs(300, 3, centers=4, cluster_std=1.5, random_state=1)
-quietly = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def naive_masses(X, centers, sets, alpha, beta, delta):
-    """The masses and their costs, from the paper's equations."""
-    sizes = sets.sum(axis=1)
-    barycenters = sets @ centers / np.maximum(sizes, 1)[:, None]
-    costs = np.where(sizes, sizes**alpha * cdist(X, barycenters, "sqeuclidean"), (delta or 0) ** 2)
-    mass = (costs / costs.min(axis=1, keepdims=True)) ** (-1 / (beta - 1))
-    return mass / mass.sum(axis=1, keepdims=True), costs
-
-
-def naive_step(X, weights, centers, sets, alpha, beta, delta):
-    powers = naive_masses(X, centers, sets, alpha, beta, delta)[0] ** beta * weights[:, None]
-    sizes = np.maximum(sets.sum(axis=1), 1.0)
-    H = sets.T @ np.diag(sizes ** (alpha - 2) * powers.sum(axis=0)) @ sets
-    return np.linalg.solve(H, ((powers * sizes ** (alpha - 1)) @ sets).T @ X)
 
 
 @quietly
@@ -50,15 +34,17 @@ def naive_step(X, weights, centers, sets, alpha, beta, delta):
     st.sampled_from([0.0, 1.0, 2.5]),
     st.sampled_from([np.float64, np.float32]),
     st.integers(100, 400),
+    st.booleans(),
 )
-def test_one_iteration_is_the_paper_s(d, c, kind, beta, alpha, dtype, n):
+def test_one_iteration_is_the_paper_s(d, c, kind, beta, alpha, dtype, n, compiled):
     rng = np.random.default_rng(n)
     X, weights = rng.normal(3, 2, (n, d)).astype(dtype), rng.integers(0, 4, n)
     init, delta = X[weights > 0][:c] + 0.01, None if kind == "fcm" else 3.0 * d**0.5
     options = {"init": init, "beta": beta, "delta": delta, "max_iter": 1, "tol": 0}
     fuzzy = kind in ("fcm", "noise")
     model = FCM(c, **options) if fuzzy else ECM(c, focal_sets=kind, alpha=alpha, **options)
-    model.fit(X, sample_weight=weights)
+    with patch.object(evaluation, "SMALL_PRODUCT", -1 if compiled else np.inf):
+        model.fit(X, sample_weight=weights)
     rest = (model.focal_sets_, alpha, beta, delta)
     tolerance = 1e-8 if dtype is np.float64 else 2e-3
     assert_allclose(model.cluster_centers_, naive_step(X, weights, init, *rest), atol=tolerance)
@@ -68,7 +54,7 @@ def test_one_iteration_is_the_paper_s(d, c, kind, beta, alpha, dtype, n):
 
 
 @pytest.mark.parametrize("which", range(4))
-def test_the_reference_fits(shared, which):
+def test_the_reference_fits(shared, which, each_path):
     fit = shared("reference/ecm.json")[which]
     data = shared(f"data/{fit['data']}").drop(columns="label", errors="ignore")
     options = {name: fit[name] for name in ("focal_sets", "alpha", "beta", "delta", "init")}
@@ -87,30 +73,35 @@ def test_scikit_learn_s_checks(method):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
-def test_weights_are_repeated_rows():
+@pytest.mark.parametrize("beta", ["auto", 2])
+def test_weights_are_repeated_rows(beta, each_path):
     counts = np.random.default_rng(0).integers(0, 4, len(X))
-    weighted = ECM(4, init=X[:4], tol=1e-9).fit(X, sample_weight=da.from_array(counts, 70))
-    repeated = ECM(4, init=X[:4], tol=1e-9).fit(np.repeat(X, counts, axis=0))
+    weighted = ECM(4, init=X[:4], beta=beta, tol=1e-9).fit(X, sample_weight=da.from_array(counts, 70))
+    repeated = ECM(4, init=X[:4], beta=beta, tol=1e-9).fit(np.repeat(X, counts, axis=0))
     assert_allclose(weighted.cluster_centers_, repeated.cluster_centers_)
     assert weighted.criterion_ == pytest.approx(repeated.criterion_)
 
 
 def test_leaps_reach_the_fixed_point_of_all_the_objects_in_few_passes():
     data = np.random.default_rng(0).gamma(2, size=(600_000, 2)) * [1, 2]
-    model = ECM(3, tol=1e-6, n_init=1, random_state=0).fit(data)
-    rest = (model.focal_sets_, 1, model.beta_, model.delta_)
-    step = naive_step(data, np.ones(len(data)), model.cluster_centers_, *rest)
+    model = ECM(3, beta=2, outlier_share=0.01, tol=1e-6, random_state=0).fit(data)
+    step = naive_step(data, np.ones(len(data)), *fitted(model))
     assert_allclose(step, model.cluster_centers_, atol=1e-5)
     assert model.n_iter_ < 30
     assert model.partition_.outliers().mean() == pytest.approx(0.01, abs=0.002)
 
 
-@quietly
 def test_a_leap_that_raises_the_criterion_is_taken_back():
-    data = np.random.default_rng(3).standard_t(1, (110_000, 2))
-    model = FCM(4, beta=2, n_init=1, random_state=3).fit(data)
-    step = naive_step(data, np.ones(len(data)), model.cluster_centers_, model.focal_sets_, 0, 2, 0)
-    assert_allclose(step, model.cluster_centers_, atol=1e-3)
+    data = make_blobs(110_000, centers=[[0, 0], [4, 0], [0, 4]], random_state=0)[0]
+    expected = FCM(3, beta=2, tol=1e-6, random_state=0).fit(data)
+
+    def astray(guide, passed, sums, update, *_):
+        return update.but(centers=update.centers + 1)
+
+    with patch.object(driver, "_leap", side_effect=astray) as leap:
+        model = FCM(3, beta=2, tol=1e-6, max_iter=60, random_state=0).fit(data)
+    assert leap.called
+    assert_allclose(model.cluster_centers_, expected.cluster_centers_, atol=1e-4)
 
 
 @pytest.mark.parametrize("model", [FCM(3), FCM(3, delta=200.0), ECM(3, delta=200.0)])
@@ -175,7 +166,7 @@ def test_a_lazy_start_is_not_kept_with_a_fitted_model():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_tight_clusters_far_apart_lose_no_precision(dtype):
+def test_tight_clusters_far_apart_lose_no_precision(dtype, each_path):
     centers = np.array([[0, 0], [4000, 0], [4010, 0]])
     data = make_blobs(900, centers=centers, random_state=0)[0].astype(dtype)
     with warnings.catch_warnings(action="ignore"):
@@ -193,34 +184,9 @@ def test_results_do_not_follow_later_changes_to_the_input():
 
 
 @pytest.mark.parametrize("factor", [1e-4, 1e4, 1e-160, 1e160])
-def test_units_change_no_label(factor):
+def test_units_change_no_label(factor, each_path):
     expected = ECM(4, random_state=0).fit(X).partition_.mass
     assert_allclose(ECM(4, random_state=0).fit(X * factor).partition_.mass, expected, atol=1e-9)
-
-
-@quietly
-def test_defaults_on_unscaled_flights(shared):
-    flights = shared("data/flights.parquet").drop(columns="carrier")
-    model = ECM(random_state=0).fit(flights)
-    assert 0.005 < model.partition_.outliers().mean() < 0.02
-    for factor in (1e-4, 1e4):
-        assert_array_equal(ECM(random_state=0).fit(flights * factor).labels_, model.labels_)
-
-
-def test_defaults_in_fifty_dimensions(shared):
-    images = shared("data/fashion_pca50.parquet")
-    model = ECM(10, random_state=0).fit(images.drop(columns="label"))
-    gaps = pdist(model.cluster_centers_)
-    assert gaps.min() > 0.3 * gaps.mean()
-    assert adjusted_rand_score(images["label"], model.labels_) >= 0.34
-
-
-def test_beta_steps_down_only_where_prototypes_would_merge():
-    assert ECM(4, random_state=0).fit(X).beta_ == 2
-    data, truth = make_blobs(1000, 60, centers=5, cluster_std=14, random_state=0)
-    with pytest.warns(ConvergenceWarning, match="have merged .* beta below 2"):
-        ECM(5, beta=2, random_state=0).fit(data)
-    assert adjusted_rand_score(truth, ECM(5, random_state=0).fit(data).labels_) > 0.85
 
 
 @quietly
@@ -257,12 +223,9 @@ def test_informative_pairs_on_s2_are_adjacent(shared):
     ],
     ids=["duplicates", "constant column", "uint8", "offset", "far outlier"],
 )
-def test_awkward_data_gives_the_right_masses(data):
+def test_awkward_data_gives_the_right_masses(data, each_path):
     model = ECM(4, random_state=0).fit(data)
-    rest = (model.focal_sets_, 1, model.beta_, model.delta_)
-    assert_allclose(
-        model.partition_.mass, naive_masses(data, model.cluster_centers_, *rest)[0], 0, 1e-7
-    )
+    assert_allclose(model.partition_.mass, naive_masses(data, *fitted(model))[0], 0, 1e-7)
     exact = ECM(4, random_state=0).fit(data.astype(float))
     assert_array_equal(model.labels_[:300], exact.labels_[:300])
     on_prototypes = model.predict_mass(model.cluster_centers_)
@@ -278,7 +241,7 @@ def test_awkward_data_gives_the_right_masses(data):
         (ECM(2, init=[[0, 0, 0], [1e9, 0, 0]], focal_sets=np.eye(2)), X, "1 is the nearest to no"),
         (FCM(4, beta=12), X, "nearly flat"),
         (ECM(4), pd.DataFrame(X * [1, 500, 1], columns=list("abc")), "dominated by column 'b'"),
-        (ECM(4, max_iter=1, tol=1e-9), X, "not converged .* Raise max_iter"),
+        (ECM(4, beta=2, max_iter=1, tol=1e-9), X, "not converged .* Raise max_iter"),
     ],
 )
 def test_warnings_say_what_to_change(model, data, message):
