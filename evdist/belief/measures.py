@@ -7,7 +7,7 @@ import numpy as np
 
 from evdist.belief import kernels
 from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows, largest
+from evdist.belief.rows import FEW_MASSES, MassBlock, MassRows, largest
 from evdist.compiled.jit import Array, frozen
 
 # A smaller mass is rounding, and does not make its set focal.
@@ -36,8 +36,16 @@ class Leader:
         return self.with_runner_up(block)[:2]
 
     def with_runner_up(self, block: MassBlock) -> tuple[Array, Array, Array]:
-        mass, sets = block.arrays
-        return kernels.leaders(mass, sets, *self.family.arrays, frozen(self._weights))
+        """Also the next element, or −1 where no set but Ω supports another."""
+        c, few = self.family.n_elements, block.mass.size <= FEW_MASSES
+        if not (few and block.sets is None and isinstance(self._matrix, np.ndarray)):
+            return kernels.leaders(*block.arrays, *self.family.arrays, frozen(self._weights))
+        whole = self.family.sizes == c
+        scores = block.padded_product(self._matrix * ~whole[:, None])[:, :c]
+        first, top = largest(scores, c)
+        scores[np.arange(len(scores)), first] = 0
+        second, below = largest(scores, c)
+        return first, top + block.mass @ (self._weights * whole), np.where(below > 0, second, -1)
 
 
 def mass_of(rows: MassRows, members: tuple[int, ...]) -> Any:

@@ -117,8 +117,9 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         """Take in one more batch of objects, in constant memory.
 
         The model keeps a sample of the batches so far, and looks for better prototypes in it each
-        time that the objects have grown by half. After ``fit`` there is no such sample, and batches
-        only move the prototypes. ``labels_``, ``partition_`` and ``criterion_`` are the batch's.
+        time that the objects have grown by half, or sooner if a batch fits badly. After ``fit``
+        there is no such sample, and batches only move the prototypes. ``labels_``, ``partition_``
+        and ``criterion_`` are the batch's.
 
         Parameters
         ----------
@@ -145,7 +146,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             found = None
             if reservoir:
                 reservoir = reservoir.joined(points, weights, settings.trial_rows)
-                if reservoir.due:
+                if fit is None or reservoir.is_due(fit, batch(fit.space)):
                     found = reservoir.search(fit, settings, journal.progress)
                     reservoir = reservoir._replace(n_searched=reservoir.n_rows)
                 self._reservoir = reservoir._asdict()
@@ -223,7 +224,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         return Settings(
             beta=number_or_none(self.beta),
             init=init,
-            n_init=1 if self.n_init == "auto" else self.n_init,
+            n_init=None if self.n_init == "auto" else self.n_init,
             max_iter=self.max_iter,
             tol=number_or_none(self.tol),
             seed=seed,

@@ -45,7 +45,8 @@ class ECM(CMeans):
     init : "k-means++" or array of shape (n_clusters, d)
     n_init : int or "auto"
         The number of starts, which are compared on a sample. "auto" is one, as each start is
-        improved by moving prototypes from where they are spare to where they are needed.
+        improved by moving prototypes from where they are spare to where they are needed. It is 10
+        where ``beta`` is given and X is small.
     max_iter : int
         The most passes over X.
     tol : float or "auto"

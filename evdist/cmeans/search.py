@@ -25,6 +25,8 @@ SAMPLE_GAIN = 1e-5
 # While prototypes are swapped, an outlier costs as much as at this many times an automatic δ. A
 # small distant cluster is then worth a prototype, and scattered noise or a wild value is not.
 REACH = 2
+# Starts for a given β on small input, where they cost little and J has most local minima.
+RESTARTS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Settings:
     delta: float | None
     outlier_share: float | None
     init: Array | None
-    n_init: int
+    n_init: int | None
     max_iter: int
     tol: float | None
     seed: int
@@ -72,8 +74,8 @@ def search(
         model = model.but(alpha=settings.alpha, kmeans=False)
     else:
         progress.show("placing prototypes")
-        seeds = range(settings.seed + 2, settings.seed + 2 + 100 * settings.n_init, 100)
-        model = _best(sample, [_start(trial, model, settings, seed) for seed in seeds])
+        n_init = settings.n_init or (RESTARTS if settings.beta and sample.small else 1)
+        model = _best(sample, [_start(trial, model, settings, turn) for turn in range(n_init)])
         if settings.init is None:
             model = _renumbered(trial, model, earlier)
 
@@ -87,13 +89,16 @@ def search(
     return model
 
 
-def _start(trial: Objects, model: Model, settings: Settings, seed: int) -> Model:
+def _start(trial: Objects, model: Model, settings: Settings, turn: int) -> Model:
     """Prototypes by k-means, which then follow the equations unless α is automatic."""
+    seed = settings.seed + 2 + 100 * turn
     if settings.init is None:
         widening = REACH if settings.delta is None and settings.outlier_share is None else 1
         model = kmeans.seeded(trial, model.but(delta=widening * model.delta), seed)
         model = model.but(delta=widening * _delta(trial, model, settings))
-        model = kmeans.swapped(trial, model, seed + 1)
+        # Swaps bring all starts to k-means' best optimum, which need not lead to that of J.
+        if not turn or settings.alpha is None:
+            model = kmeans.swapped(trial, model, seed + 1)
     else:
         model = trial.descend(
             model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL

@@ -23,6 +23,8 @@ from evdist.compiled.jit import Array
 
 # The search is repeated when the objects have grown by this factor, so its share of the time falls.
 GROWTH = 1.5
+# A batch whose criterion is this many times the sample's may hold a new cluster, and waits less.
+SURPRISE, LEAST_GROWTH = 1.25, 1.05
 
 
 class Reservoir(NamedTuple):
@@ -50,9 +52,13 @@ class Reservoir(NamedTuple):
             values, stand_for = values[kept], stand_for[kept] / chance[kept]
         return self._replace(values=values, weights=stand_for, n_rows=self.n_rows + points.n_rows)
 
-    @property
-    def due(self) -> bool:
-        return self.n_rows >= GROWTH * self.n_searched
+    def is_due(self, fit: Fit, batch: Data) -> bool:
+        """Whether to search again, now that this batch has joined."""
+        if not LEAST_GROWTH * self.n_searched <= self.n_rows < GROWTH * self.n_searched:
+            return self.n_rows >= GROWTH * self.n_searched
+        small = is_small(*self.values.shape, fit.model.family)
+        usual = Objects.of(self.values, self.weights, fit.space, small).sums(fit.model).criterion
+        return batch.sums(fit.model).criterion > SURPRISE * usual
 
     def search(
         self, fit: Fit | None, settings: Settings, progress: Progress

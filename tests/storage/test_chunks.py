@@ -39,7 +39,7 @@ def test_every_row_keeps_its_masses_and_index(name, n_columns, tmp_path):
     lazy = dd.from_map(lambda a, b: frame.iloc[a:b], edges[:-1], edges[1:], meta=frame)
     evdist.save(model.predict_mass(lazy), tmp_path)
     loaded = evdist.load(tmp_path).compute()
-    assert_allclose(loaded.mass, model.partition_.mass, rtol=1e-12)
+    assert_allclose(loaded.mass, model.partition_.mass, rtol=0, atol=1e-14)
     assert_array_equal(loaded.to_frame().index, frame.index)
 
 
