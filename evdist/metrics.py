@@ -127,7 +127,8 @@ def sweep_n_clusters(
     estimator : ECM or EVCLUS, optional
         By default ECM with all pairs and α = 2, under which nonspecificity flattens past the true
         number; with fewer focal sets it just keeps falling. So that the fits can be compared,
-        an automatic δ is that of a single cluster, and an automatic β that of the fewest.
+        an automatic δ is that of a single cluster, and an automatic β the largest, up to 2, that
+        keeps the fewest clusters apart.
     n_seeds : int
         At least 2.
     sample_size : int
@@ -172,13 +173,8 @@ def sweep_n_clusters(
 
     found = []
     with Progress("sweep", verbose) as progress:
-        if isinstance(template, ECM) and template.delta == "auto":
-            # A δ that fits the clusters closely would make m(∅) most of the nonspecificity.
-            shared = {"outlier_share": template.outlier_share, "metric": template.metric}
-            whole = ECM(1, random_state=0, verbose=False).set_params(**shared)
-            template = clone(template).set_params(delta=whole.fit(sample).delta_)
-        if isinstance(template, ECM) and template.beta == "auto":
-            template = clone(template).set_params(beta=fit(counts[0], seeds[0]).beta_)
+        if isinstance(template, ECM):
+            template = _with_shared_parameters(template, sample, counts[0])
         for done, count in enumerate(counts):
             progress.show(f"{count} clusters", done / len(counts))
             # Past the true number, prototypes are expected to merge or to wander.
@@ -194,6 +190,24 @@ def sweep_n_clusters(
     )
     flat = result["nonspecificity"] <= (1 + FLAT) * result["nonspecificity"].min()
     return Sweep(int(flat.idxmax()), result)
+
+
+def _with_shared_parameters(template: ECM, sample: Any, fewest: int) -> ECM:
+    """A copy with one δ and one β for all the numbers of clusters."""
+    template = clone(template).set_params(n_clusters=fewest, random_state=0, verbose=False)
+    if template.delta == "auto":
+        # A δ that fits the clusters closely would make m(∅) most of the nonspecificity.
+        share = 0.01 if template.outlier_share == "auto" else template.outlier_share
+        whole = ECM(1, outlier_share=share, metric=template.metric, random_state=0, verbose=False)
+        template.set_params(delta=whole.fit(sample).delta_, outlier_share="auto")
+    if template.beta == "auto":
+        # Nonspecificity needs soft masses: take the softest under which prototypes stay apart.
+        for halvings in range(8):
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                template.set_params(beta=1 + 0.5**halvings).fit(sample)
+            if not any(warning.category is ConvergenceWarning for warning in caught):
+                break
+    return template
 
 
 def _rows(partition: Any) -> MassRows:

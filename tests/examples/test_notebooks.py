@@ -11,8 +11,10 @@ CLAIMS = {
     "1-beside-k-means": """
 assert (mistakes.loc["wrong"].sum(), mistakes.loc["wrong", "ambiguous"]) == (17, 14)
 right_share = (mistakes.loc["right"] / mistakes.sum()).round(2)
-assert (right_share["sure"], right_share["ambiguous"]) == (0.98, 0.63)
-assert full.partition_.summary()["ambiguous"].sum() == 0
+assert (right_share["sure"], right_share["ambiguous"]) == (0.98, 0.66)
+assert full.partition_.summary()["ambiguous"].sum() == 37
+wrong = wine.target != wine.target.groupby(full.labels_).transform(lambda own: own.mode()[0])
+assert wrong.sum() == 6 and "sure" not in set(full.partition_.to_frame()["status"][wrong])
 from sklearn.metrics import adjusted_rand_score as agreement
 assert agreement(wine.target, full.labels_) > agreement(wine.target, model.labels_)
 """,
