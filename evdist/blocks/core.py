@@ -6,10 +6,10 @@ import math
 import operator
 import uuid
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import dask.array as da
@@ -198,6 +198,8 @@ class Blocks:
             lengths = _fuse(self.known_lengths, FUSED_VALUES // max(self.width, 1))
             operands = [operand.align(lengths) for operand in operands]
         parts = operands[0].map(function, *operands[1:])
+        if not (parts.lazy or parts.uploaded or parts.graph):
+            return _merged(run_alone(parts.tasks), len(parts.tasks), merge)
         while len(parts.tasks) > FAN_IN:
             parts = parts._pinned("reduce")
             groups = [parts.tasks[k : k + FAN_IN] for k in range(0, len(parts.tasks), FAN_IN)]
@@ -294,7 +296,7 @@ class Blocks:
         """Compute the blocks and bring them to this process."""
         here = not (self.lazy or self.uploaded)
         if here and not self.graph:
-            return run_alone(self.tasks)
+            return list(run_alone(self.tasks))
         return run(*self.as_graph("block"), here=here)
 
     def compute(self) -> Any:
@@ -329,6 +331,14 @@ class Blocks:
     def _referring_to(self, graph: Graph, keys: Sequence[Hashable] | None = None) -> Blocks:
         tasks = Blocks.from_keys(graph, keys or list(graph), self.width).tasks
         return replace(self, tasks=tasks, graph=graph)
+
+
+def _merged(parts: Iterator[Any], count: int, merge: Callable[[Sequence[Any]], Any]) -> Any:
+    """Merge along the tree of ``Blocks.reduce`` as the parts come, so that few are held."""
+    if count <= FAN_IN:
+        return merge(list(parts))
+    n_groups = -(-count // FAN_IN)
+    return _merged((merge(list(islice(parts, FAN_IN))) for _ in range(n_groups)), n_groups, merge)
 
 
 def _fuse(lengths: Sequence[int], enough: int) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -49,11 +49,11 @@ def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     return list(get(dict(graph), keys))
 
 
-def run_alone(tasks: Sequence[Any]) -> list[Any]:
+def run_alone(tasks: Sequence[Any]) -> Iterator[Any]:
     """Compute tasks that need no others, here. A scheduler would add a tenth to a quick pass."""
     if len(tasks) == 1:
-        return [tasks[0]({})]
-    return list(_pool().map(lambda task: task({}), tasks))
+        return iter([tasks[0]({})])
+    return _pool().map(lambda task: task({}), tasks)
 
 
 def _pool() -> ThreadPoolExecutor:
