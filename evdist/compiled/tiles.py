@@ -23,6 +23,8 @@ from evdist.compiled.packs import (
 )
 
 TILE = 128
+# A product takes this many rows of a tile at a time, so that they stay in the first-level cache.
+DEPTH = 64
 
 
 @inlined
@@ -100,20 +102,21 @@ def add_product(
     step = WIDE_PACKS * lanes(right)
     advance = min(lanes(right), 4 * step // len(left) + 1)
     for at in range(0, width, step):
-        for row in range(0, len(left), 4):
-            a, b, c, d = left[row], left[row + 1], left[row + 2], left[row + 3]
-            to = row * width + at
-            s0, s1 = load_wide(out, to), load_wide(out, to + width)
-            s2, s3 = load_wide(out, to + 2 * width), load_wide(out, to + 3 * width)
-            for k in range(depth):
-                prefetch(coming, ahead)
-                ahead += advance
-                x = load_wide(right, k * width + at)
-                s0, s1, s2, s3 = s0 + x * a[k], s1 + x * b[k], s2 + x * c[k], s3 + x * d[k]
-            store(out, to, s0)
-            store(out, to + width, s1)
-            store(out, to + 2 * width, s2)
-            store(out, to + 3 * width, s3)
+        for start in range(0, depth, DEPTH):
+            for row in range(0, len(left), 4):
+                a, b, c, d = left[row], left[row + 1], left[row + 2], left[row + 3]
+                to = row * width + at
+                s0, s1 = load_wide(out, to), load_wide(out, to + width)
+                s2, s3 = load_wide(out, to + 2 * width), load_wide(out, to + 3 * width)
+                for k in range(start, min(start + DEPTH, depth)):
+                    prefetch(coming, ahead)
+                    ahead += advance
+                    x, j = load_wide(right, k * width + at), np.uintp(k)
+                    s0, s1, s2, s3 = s0 + x * a[j], s1 + x * b[j], s2 + x * c[j], s3 + x * d[j]
+                store(out, to, s0)
+                store(out, to + width, s1)
+                store(out, to + 2 * width, s2)
+                store(out, to + 3 * width, s3)
 
 
 @inlined_loop
