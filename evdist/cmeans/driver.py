@@ -39,15 +39,18 @@ class Data(NamedTuple):
         return cls(values.upload(), weights and weights.upload(), total, space, dtype, small)
 
     def sums(self, model: Model) -> Sums:
-        n_rows, sums = self.values.n_rows, evaluator(model, self.small, self.space, self.dtype).sums
-        # Weights of about 1 are safe in float32, whatever they were given as.
-        work = partial(_sums, sums, n_rows / self.total_weight)
-        found = self.values.reduce(work, *([] if self.weights is None else [self.weights]))
-        return Sums(*(part / n_rows for part in found))
+        found = self._total(evaluator(model, self.small, self.space, self.dtype).sums)
+        return Sums(*(part / self.values.n_rows for part in found))
 
     def criterion(self, model: Model) -> float:
         """J, and not that of k-means."""
-        return self.sums(model.but(kmeans=False)).criterion
+        own = evaluator(model.but(kmeans=False), self.small, self.space, self.dtype)
+        return self._total(own.criterion) / self.values.n_rows
+
+    def _total(self, function: Callable[..., Any]) -> Any:
+        # Weights of about 1 are safe in float32, whatever they were given as.
+        work = partial(_weighted, function, self.values.n_rows / self.total_weight)
+        return self.values.reduce(work, *([] if self.weights is None else [self.weights]))
 
 
 class State(NamedTuple):
@@ -117,7 +120,7 @@ def _leap(
     return iterate(step, update, max_iter=max_iter, tol=tol).state
 
 
-def _sums(
-    sums: Callable[..., Sums], factor: float, block: Array, weights: Array | None = None
-) -> Sums:
-    return sums(block, None if weights is None else weights * factor)
+def _weighted(
+    function: Callable[..., Any], factor: float, block: Array, weights: Array | None = None
+) -> Any:
+    return function(block, None if weights is None else weights * factor)

@@ -35,8 +35,9 @@ def evaluator(
 ) -> Plain | Compiled:
     """For objects in their own units, or in the model's if there is no ``space``.
 
-    Calling it gives a block's masses. ``dtype`` is that of the blocks of ``sums`` and ``nearest``;
-    the other methods need the default, and a model without ``kmeans``.
+    Calling it gives a block's masses. ``dtype`` is that of the blocks of ``sums``, ``criterion``
+    and ``nearest``; the other methods need the default. Only ``sums`` and ``nearest`` take a model
+    with ``kmeans``.
     """
     return Plain(model, space) if small else Compiled(model, space, np.dtype(dtype))
 
@@ -52,6 +53,9 @@ class Plain:
         if model.kmeans:
             return equations.kmeans_sums(X, weights, self._squares(X), model.delta)
         return equations.sums(X, weights, self._costs(X), self._sets, model.alpha, model.beta)
+
+    def criterion(self, block: Array, weights: Array | None = None) -> float:
+        return self.sums(block, weights).criterion
 
     def nearest(self, block: Array) -> Nearest:
         return equations.nearest(self._squares(self._read(block)))
@@ -113,11 +117,12 @@ class Compiled:
         self._costs = None if model.kmeans else _costs(model, dtype, tiny)
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
-        weights = np.empty(0) if weights is None else weights
         if self._costs is None:
-            return Sums(*self._kmeans(block, weights, np.empty((0, 4))))
-        operands = frozen(weights, block.dtype), _frozen(self._prototypes), _frozen(self._costs)
-        return Sums(*kernels.pass_sums(frozen(block), *operands))
+            return Sums(*self._kmeans(block, () if weights is None else weights, np.empty((0, 4))))
+        return self._pass(block, weights, with_moments=True)
+
+    def criterion(self, block: Array, weights: Array | None = None) -> float:
+        return self._pass(block, weights, with_moments=False).criterion
 
     def nearest(self, block: Array) -> Nearest:
         self._kmeans(block, (), found := np.empty((len(block), 4)))
@@ -142,6 +147,11 @@ class Compiled:
 
     def criterion_terms(self, block: Array) -> Array:
         return self._for_each(block, 3)
+
+    def _pass(self, block: Array, weights: Array | None, *, with_moments: bool) -> Sums:
+        weights = frozen(np.empty(0) if weights is None else weights, block.dtype)
+        model = _frozen(self._prototypes), _frozen(self._costs)
+        return Sums(*kernels.pass_sums(frozen(block), weights, *model, with_moments))
 
     def _kmeans(self, block: Array, weights: Any, nearest: Array) -> tuple[float, Array, Array]:
         operands = frozen(weights, float), _frozen(self._prototypes), self._delta**2

@@ -254,9 +254,9 @@ def _scratch(block: Array, n_squares: int) -> tuple[Array, Array]:
 
 @kernel
 def pass_sums(
-    block: Array, weights: Array, prototypes: Prototypes, model: Costs
+    block: Array, weights: Array, prototypes: Prototypes, model: Costs, with_moments: bool
 ) -> tuple[float, Array, Array]:
-    """Return J, Σ w m(A)^β for each focal set, and B; empty ``weights`` count as ones."""
+    """Return J, Σ w m(A)^β for each focal set, and B or zeros; empty ``weights`` count as ones."""
     (n_clusters, n_columns), step = prototypes.centers.shape, lanes(block)
     tile, squares = _scratch(block, n_clusters + len(model.layout.large_starts))
     costs = aligned_zeros(len(model.slope) * 2 * step, block)
@@ -290,10 +290,10 @@ def pass_sums(
             _add_group(model, costs, (gain0, gain1), t, squares, run_totals)
             part += gain0 * sum0 * least[0] + gain1 * sum1 * least[1]
         criterion += lane_sum(part)
-        if wide:
+        if with_moments and wide:
             _read_rows(block, first, prototypes, rows)
             add_product(pulls, TILE, rows, width, run_moments, block, (first + TILE) * n_columns)
-        else:
+        elif with_moments:
             _add_moments(squares, n_clusters, tile, run_moments)
         if (first + TILE) % RUN == 0 or first + TILE >= len(block):
             _flush(run_totals, totals)
