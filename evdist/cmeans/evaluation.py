@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
 from evdist.belief.family import Family
 from evdist.belief.measures import Leader
@@ -14,7 +14,7 @@ from evdist.belief.rows import FEW_MASSES, SLICE_VALUES, MassBlock
 from evdist.blocks.core import join
 from evdist.cmeans import equations, kernels
 from evdist.cmeans.equations import TINY, Nearest, Sums
-from evdist.cmeans.model import Model, Space, members_of, squared_gaps
+from evdist.cmeans.model import Model, Space, members_of
 from evdist.compiled.jit import Array, frozen
 from evdist.compiled.tiles import TILE
 
@@ -178,10 +178,11 @@ class Compiled:
 def _expansion(model: Model, dtype: Any) -> Array:
     """The terms (−2 v, ‖v‖²), or none if their rounding would show beside δ² or a gap."""
     centers = model.centers
-    norms, gaps = np.einsum("ij,ij->i", centers, centers), squared_gaps(centers)
-    np.fill_diagonal(gaps, min(model.delta, 1) ** 2)
+    # No matrix product here: BLAS's threads would go on spinning on the cores that the pass needs.
+    norms, gaps = np.einsum("ij,ij->i", centers, centers), pdist(centers, "sqeuclidean")
+    least = gaps.min(initial=min(model.delta, 1) ** 2)
     terms = np.column_stack([-2 * centers, norms])
-    return terms if np.finfo(dtype).eps * norms.max() < ROUNDING * gaps.min() else terms[:0]
+    return terms if np.finfo(dtype).eps * norms.max() < ROUNDING * least else terms[:0]
 
 
 def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
