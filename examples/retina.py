@@ -45,7 +45,7 @@ def main(path: str = "retina.png") -> None:
         start = time.perf_counter()
         model = ECM(n_clusters=6, random_state=0).fit(pixels)
         print(
-            f"{len(pixels):,} pixels on {len(client.nthreads())} workers: {model.n_iter_} passes "
+            f"{len(pixels):,} pixels on {len(client.nthreads())} workers: fitted "
             f"in {time.perf_counter() - start:.1f} s (the first run also compiles the kernels)\n"
         )
         print(model.partition_.summary())
