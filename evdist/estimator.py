@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.belief import construction, decisions
 from evdist.belief.family import Family
-from evdist.belief.frames import Frame, brief, read_frame
+from evdist.belief.frames import Frame, read_frame
 from evdist.belief.masses import Masses
 from evdist.belief.partition import CredalPartition
 from evdist.belief.rows import MassBlock, MassRows
@@ -33,6 +33,7 @@ from evdist.blocks.iteration import Journal
 from evdist.blocks.progress import Progress, Verbosity
 from evdist.blocks.sampling import make_seed
 from evdist.compiled.jit import Array
+from evdist.names import Names, is_numbered, require_same
 
 # Pieces of scikit-learn's ``_parameter_constraints``.
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -56,6 +57,7 @@ class Estimator(BaseEstimator, ABC):
     _former_defaults: ClassVar[dict[str, Any]] = {}
 
     verbose: Verbosity
+    _numbered = False  # whether the fit was on a dataframe with pandas' default columns
 
     @abstractmethod
     def predict_mass(self, X: Any) -> Masses: ...
@@ -99,8 +101,15 @@ class Estimator(BaseEstimator, ABC):
     def _remember_columns(self, table: Table) -> None:
         self.n_features_in_ = table.n_columns
         self.__dict__.pop("feature_names_in_", None)
-        if names := _names(table):
-            self.feature_names_in_ = np.array(names, object)
+        self._numbered = is_numbered(table.names)
+        if table.names and not self._numbered:
+            self.feature_names_in_ = np.array(list(map(str, table.names)), object)
+
+    def _fitted_names(self) -> Names:
+        """Those of the fit, if it was on a dataframe."""
+        if self._numbered:
+            return range(self.n_features_in_)
+        return tuple(getattr(self, "feature_names_in_", ())) or None
 
     def _read_new(self, X: Any) -> Table:
         """Take a table with the fitted columns, without computing it."""
@@ -110,16 +119,7 @@ class Estimator(BaseEstimator, ABC):
         return table
 
     def _check_columns(self, table: Table) -> None:
-        names, fitted = _names(table), tuple(getattr(self, "feature_names_in_", ()))
-        if names and fitted and names != fitted:
-            missing = tuple(name for name in fitted if name not in names)
-            unseen = tuple(name for name in names if name not in fitted)
-            found = {"it lacks": missing, "it adds": unseen}
-            causes = [f"{verb} {brief(columns)}" for verb, columns in found.items() if columns]
-            raise ValueError(
-                f"X must have the columns of the fit, {brief(fitted)}, but "
-                f"{' and '.join(causes) or 'they are in another order'}."
-            )
+        require_same(table.names, self._fitted_names(), "the fit")
         if table.n_columns != self.n_features_in_:
             raise ValueError(
                 f"X has {table.n_columns} features, but {type(self).__name__} is expecting "
@@ -233,12 +233,6 @@ class Classifier(ClassifierMixin, Estimator):
 
 def frame_of(classes: Array) -> tuple[Any, ...]:
     return read_frame(pd.Index(classes, tupleize_cols=False))
-
-
-def _names(table: Table) -> tuple[str, ...]:
-    """The columns' names, unless they are just the numbers that pandas gives by default."""
-    unnamed = table.names in (None, tuple(range(table.n_columns)))
-    return () if unnamed else tuple(map(str, table.names or ()))
 
 
 def _classes(labels: Blocks) -> Array:

@@ -15,6 +15,7 @@ from evdist.blocks.intake import Table
 from evdist.blocks.records import storable
 from evdist.compiled.jit import Array, frozen
 from evdist.estimator import Estimator
+from evdist.names import Names, by_name, is_numbered, require_same
 
 
 @storable("Standardized")
@@ -29,12 +30,12 @@ class Standardized:
         Its attributes, such as ``cluster_centers_``, are in the scaled units. Columns are checked
         by name only if it was fitted on a dataframe.
     mean, scale : arrays of shape (d,)
-        Such as the ``mean_`` and ``scale_`` of a ``StandardScaler``.
+        Such as the ``mean_`` and ``scale_`` of a ``StandardScaler``. Series are matched by name.
 
     Attributes
     ----------
     model, mean, scale
-        As given.
+        As given, in the order of the model's columns.
 
     Examples
     --------
@@ -44,12 +45,20 @@ class Standardized:
     array([0, 1])
     """
 
+    _names: Names = None  # those of mean and scale, where the model has none
+
     def __init__(self, model: Any, mean: Any, scale: Any) -> None:
         if not isinstance(model, Estimator):
             raise TypeError(f"model must be an evdist estimator; got {type(model).__name__}.")
         check_is_fitted(model)
         self.model: Any = model
-        self.mean, self.scale = np.array(mean, float), np.array(scale, float)
+        names = model._fitted_names()
+        labelled = [own.index for own in (mean, scale) if isinstance(own, pd.Series)]
+        named = [tuple(index) for index in labelled if index.inferred_type != "integer"]
+        if named and (names is None or is_numbered(names)):
+            names = self._names = named[0]
+        self.mean = np.array(by_name(mean, names, "mean"), float)
+        self.scale = np.array(by_name(scale, names, "scale"), float)
         fits = self.mean.shape == self.scale.shape == (model.n_features_in_,)
         if not (fits and np.isfinite([self.mean, self.scale]).all() and (self.scale > 0).all()):
             raise ValueError(
@@ -74,6 +83,7 @@ class Standardized:
 
     def _scaled(self, X: Any) -> Any:
         table = self.model._read_new(X)
+        require_same(table.names, self._names, "mean and scale")
         return as_input(table, scaled(table.values, self.mean, self.scale))
 
 

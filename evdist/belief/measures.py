@@ -39,7 +39,8 @@ class Leader:
         """Also the next element, or −1 where no set but Ω supports another."""
         c, few = self.family.n_elements, block.mass.size <= FEW_MASSES
         if not (few and block.sets is None and isinstance(self._matrix, np.ndarray)):
-            return kernels.leaders(*block.arrays, *self.family.arrays, frozen(self._weights))
+            (mass, sets), members = block.arrays, self.family.arrays
+            return kernels.leaders(mass, sets, *members, frozen(self._weights))
         whole = self.family.sizes == c
         scores = block.padded_product(self._matrix * ~whole[:, None])[:, :c]
         first, top = largest(scores, c)

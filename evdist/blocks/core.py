@@ -69,6 +69,19 @@ def add(parts: Sequence[Any]) -> Any:
     return sum(parts[1:], parts[0])
 
 
+def unmasked(data: Any) -> np.ndarray:
+    """A plain array, in which what was masked is missing: NaN among numbers, and else None."""
+    if not np.ma.is_masked(data):
+        return np.asarray(data)
+    if data.dtype.kind in "biuf":
+        return data.astype(data.dtype if data.dtype.kind == "f" else float).filled(np.nan)
+    return np.where(data.mask, np.array(None), data.data.astype(object))
+
+
+def _side_by_side(*chunks: Any) -> np.ndarray:
+    return unmasked(chunks[0]) if len(chunks) == 1 else np.hstack(list(map(unmasked, chunks)))
+
+
 def _rows(block: Any, rows: Any) -> Any:
     return block.iloc[rows] if isinstance(block, pd.DataFrame) else block[rows]
 
@@ -127,12 +140,8 @@ class Blocks:
         """Take an array of one or two dimensions, keeping its chunks of rows."""
         keys = array.__dask_keys__()
         graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
-        side_by_side = partial(np.concatenate, axis=1)
         rows = [[TaskRef(key) for key in flatten([row])] for row in keys]
-        tasks = tuple(
-            Task(None, _itself, *row) if len(row) == 1 else Task(None, side_by_side, List(*row))
-            for row in rows
-        )
+        tasks = tuple(Task(None, _side_by_side, *row) for row in rows)
         lengths = None if math.isnan(array.shape[0]) else tuple(map(int, array.chunks[0]))
         return cls(tasks, graph, lengths, math.prod(array.shape[1:]), lazy=True)
 

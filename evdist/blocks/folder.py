@@ -21,7 +21,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.scheduling import active_client
-from evdist.blocks.workers import require_visible
+from evdist.blocks.workers import exists, require_visible
 from evdist.compiled.jit import Array
 
 
@@ -41,6 +41,7 @@ class Folder:
         folder = cls(filesystem, path.rstrip("/"))
         if glob.has_magic(path) and not folder.is_local:
             raise ValueError(f"{url} holds one of * ? [, which fsspec would read as a pattern.")
+        filesystem.invalidate_cache()  # fsspec hands out the same instance again
         return folder
 
     def __truediv__(self, name: str) -> Folder:
@@ -52,6 +53,21 @@ class Folder:
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, LocalFileSystem)
+
+    def exists(self) -> bool:
+        return exists(self.filesystem, self.path)
+
+    def make(self) -> None:
+        """Object stores need no folders, and s3fs would create a bucket that is missing."""
+        if not self.filesystem.async_impl:
+            self.filesystem.makedirs(self.path, exist_ok=True)
+
+    def write(self, content: bytes) -> None:
+        """Make this a file."""
+        try:
+            self.filesystem.pipe_file(self.path, content)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(f"{self} cannot be written: {error}") from None
 
     def files(self) -> list[str]:
         """Every file below, by its relative name. A path that is itself a file gives ""."""
@@ -76,7 +92,7 @@ class Folder:
             probe.remove()
 
     def remove(self) -> None:
-        if self.filesystem.exists(self.path):
+        if self.exists():
             self.filesystem.rm(self.path, recursive=True)
 
     def create_array(self, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any) -> Any:
@@ -103,7 +119,13 @@ class _Strict(WrapperStore[Any]):
         self.url = url
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await self._store.get(key, prototype, byte_range)
+        return self._present(key, await self._store.get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Any:
+        """How zarr 3.5 reads a local store."""
+        return self._present(key, self._store.get_sync(key, **options))
+
+    def _present(self, key: str, value: Any) -> Any:
         if value is None:
             raise FileNotFoundError(
                 f"{self.url}/{key} is missing. The store was damaged, or replaced since it was "

@@ -16,12 +16,14 @@ import pandas as pd
 import scipy.sparse
 from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
-from evdist.blocks.core import Blocks, cut
+from evdist.blocks.core import Blocks, cut, unmasked
 from evdist.blocks.index import RowIndex
+from evdist.blocks.ordering import ordered_array, ordered_graph
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array, frozen
 
 _NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_EXTREME = 2.0**500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +72,13 @@ class Source:
     names: tuple[Any, ...] | None = None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Weights(Blocks):
+    """In a ``unit`` that is 1, unless their sums or reciprocals might then overflow."""
+
+    unit: float = 1.0
+
+
 def read_rows(data: Any, name: str) -> Source:
     """Cut any supported container into blocks. A series counts as a frame of one column."""
     if scipy.sparse.issparse(data) or scipy.sparse.issparse(getattr(data, "_meta", None)):
@@ -87,7 +96,7 @@ def read_rows(data: Any, name: str) -> Source:
 
     stored = _is_instance(data, "zarr", "Array")
     if not stored and not isinstance(data, da.Array):
-        given, data = data, _unmasked(data)
+        given, data = data, unmasked(data)
         if data.ndim == 0:
             raise TypeError(
                 f"{name} must be a numpy, Dask or zarr array, or a pandas or Dask dataframe; "
@@ -102,7 +111,7 @@ def read_rows(data: Any, name: str) -> Source:
         read = partial(_read_zarr, guarded(data))
         blocks = Blocks.from_ranges(read, lengths, width=width, lazy=True)
     elif isinstance(data, da.Array):
-        blocks = Blocks.from_dask(guarded(data)).measured()
+        blocks = Blocks.from_dask(guarded(ordered_array(data))).measured()
     else:
         blocks = Blocks.from_memory(data)
     return Source(blocks, RowIndex.of_positions(blocks), data.shape[1:], (data.dtype,))
@@ -139,7 +148,7 @@ def read_labels(data: Any, name: str) -> tuple[Blocks, RowIndex]:
     return source.blocks.map(_flatten), source.index
 
 
-def read_weights(sample_weight: Any, like: Blocks) -> Blocks | None:
+def read_weights(sample_weight: Any, like: Blocks) -> Weights | None:
     """Take finite, non-negative weights that are not all zero, as float64 blocks."""
     if sample_weight is None:
         return None
@@ -148,9 +157,13 @@ def read_weights(sample_weight: Any, like: Blocks) -> Blocks | None:
     _check_real(source, name)
     floats = partial(_to_floats, dtype=np.dtype(np.float64), name=name)
     weights = _aligned(source, like, name).map(floats).map(np.ravel)
-    if not weights.reduce(_count_positive):
+    largest = weights.reduce(_largest_weight, merge=max)
+    if not largest:
         raise ValueError("Every sample_weight is zero: at least one must be positive.")
-    return weights
+    if 1 / _EXTREME < largest < _EXTREME:
+        return Weights(**vars(weights))
+    unit = _EXTREME**1.5 if largest > 1 else _EXTREME**-1.5
+    return Weights(**vars(weights.map(partial(np.multiply, 1 / unit))), unit=unit)
 
 
 def unit_rows(block: Array) -> Array:
@@ -197,7 +210,8 @@ def _read_dask_frame(data: Any) -> Source:
     # Tuning merges the partitions of a Parquet dataset when few of its columns are read.
     with dask.config.set({"optimization.tune.active": False}):
         frame = frame.optimize()
-    blocks = Blocks.from_keys(frame.__dask_graph__(), frame.__dask_keys__(), len(frame.columns))
+    graph = ordered_graph(frame.__dask_graph__())
+    blocks = Blocks.from_keys(graph, frame.__dask_keys__(), len(frame.columns))
     divisions = frame.divisions if frame.known_divisions else None
     index = RowIndex(blocks.map(attrgetter("index"), width=1), frame._meta.index, divisions)
     row_shape = (len(frame.columns),) if data.ndim == 2 else ()
@@ -208,12 +222,9 @@ def _read_zarr(array: Any, start: int, stop: int) -> Array:
     return array[start:stop]
 
 
-def _unmasked(data: Any) -> Array:
-    return data.astype(float).filled(np.nan) if np.ma.is_masked(data) else np.asarray(data)
-
-
 def _flatten(block: Any) -> Array:
-    return np.ravel(block.to_numpy() if isinstance(block, pd.DataFrame) else block)
+    values = np.ravel(block.to_numpy() if isinstance(block, pd.DataFrame) else block)
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
 def _describe_column(position: int, names: Sequence[Any] | None) -> str:
@@ -243,10 +254,9 @@ def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
         if all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in block.dtypes):
             return frozen(block.to_numpy(dtype), dtype)
         names, columns = block.columns, [column for _, column in block.items()]
+    elif block.dtype != object:
+        return frozen(block, dtype)
     else:
-        block = _unmasked(block)
-        if block.dtype != object:
-            return frozen(block, dtype)
         names, columns = (
             None,
             [pd.Series(column, dtype=object) for column in np.atleast_2d(block.T)],
@@ -277,8 +287,8 @@ def _check_finite(block: Array, names: Sequence[Any] | None) -> Array:
     return block
 
 
-def _count_positive(weights: Array) -> int:
+def _largest_weight(weights: Array) -> float:
     wrong = ~(np.isfinite(weights) & (weights >= 0))
     if wrong.any():
         raise ValueError(f"sample_weight must be finite and not negative; got {weights[wrong][0]}.")
-    return int(np.count_nonzero(weights))
+    return float(weights.max(initial=0))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import dask
 import dask.threaded
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 Graph = Mapping[Any, Any]
 _local = threading.local()
+_INHERITED: WeakSet[Client] = WeakSet()
 
 
 def active_client(*, wait: bool = False) -> Client | None:
@@ -34,7 +37,7 @@ def active_client(*, wait: bool = False) -> Client | None:
         distributed.get_worker()
     except ValueError:
         owner = getattr(get_scheduler(), "__self__", None)
-        if isinstance(owner, distributed.Client):
+        if isinstance(owner, distributed.Client) and owner not in _INHERITED:
             require_evdist(owner, wait=wait)
             return owner
     return None
@@ -45,7 +48,9 @@ def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     if here:
         return list(dask.threaded.get(dict(graph), keys))
     client = active_client(wait=True)
-    get = client.get if client else get_scheduler() or dask.threaded.get
+    get = client.get if client else get_scheduler()
+    if get is None or any(getattr(get, "__self__", None) is other for other in _INHERITED):
+        get = dask.threaded.get
     return list(get(dict(graph), keys))
 
 
@@ -57,17 +62,34 @@ def run_alone(tasks: Sequence[Any]) -> Iterator[Any]:
 
 
 def _pool() -> ThreadPoolExecutor:
-    """The calling thread's own, as a task may run others. A forked child must make a new one."""
-    key = os.getpid(), dask.config.get("num_workers", None) or CPU_COUNT
-    if getattr(_local, "key", None) != key:
-        _local.key, _local.pool = key, ThreadPoolExecutor(key[1])
+    """The calling thread's own, as a task may run others."""
+    count = dask.config.get("num_workers", None) or CPU_COUNT
+    if getattr(_local, "count", None) != count:
+        _local.count, _local.pool = count, ThreadPoolExecutor(count)
     return _local.pool
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads: those of pools, or that of a client."""
+    vars(_local).clear()
+    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
+    dask.threaded.main_thread = threading.current_thread()
+    dask.threaded.pools.clear()
+    if distributed := sys.modules.get("distributed"):
+        _INHERITED.update(distributed.Client._instances)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+def array_limit() -> int:
+    return parse_bytes(dask.config.get("evdist.array-limit", "8 GiB"))
 
 
 def refuse_if_huge(n_bytes: float, what: str, remedy: str) -> None:
     """Raise before a single array larger than ``evdist.array-limit`` is allocated."""
-    limit = parse_bytes(dask.config.get("evdist.array-limit", "8 GiB"))
-    if n_bytes > limit:
+    if n_bytes > (limit := array_limit()):
         raise ValueError(
             f"{what} would take {format_bytes(int(n_bytes))}, and the limit for one array is "
             f"{format_bytes(limit)} (the Dask setting 'evdist.array-limit'). {remedy}"

@@ -1,20 +1,21 @@
-"""Local zarr input. A worker that cannot see such an array would read it as zeros."""
+"""zarr input. An array that was deleted, or that a worker cannot see, would be read as zeros."""
 
+import copy
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
+import numpy as np
+from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from fsspec.implementations.local import LocalFileSystem
 
 from evdist.blocks.scheduling import active_client
-from evdist.blocks.workers import SHARE_IT, require_visible
+from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
 
 
 def guarded(array: Any) -> Any:
-    """Check the present workers now, and any that join later as they read.
+    """Check the present workers now, and every process as it reads.
 
     A Dask array stays one. Of a zarr array, only indexing may be left.
     """
@@ -24,30 +25,53 @@ def guarded(array: Any) -> Any:
     for name, layer in layers.items():
         if name.startswith("original-"):  # where from_array and from_zarr keep what they got
             layers[name] = MaterializedLayer({key: _watched(own) for key, own in layer.items()})
+        elif isinstance(layer, Blockwise):  # and where they do with inline_array=True
+            layers[name] = copy.copy(layer)
+            layers[name].indices = tuple((_watched(own), axes) for own, axes in layer.indices)
+            if any(new[0] is not old[0] for new, old in zip(layers[name].indices, layer.indices)):  # noqa: B905
+                vars(layers[name]).pop("_cached_dict", None)
     graph = HighLevelGraph(layers, array.dask.dependencies)
     return da.Array(graph, array.name, array.chunks, meta=array._meta)
 
 
 def _watched(array: Any) -> Any:
     zarr = sys.modules.get("zarr")  # too slow to import just to ask
-    if not (zarr and isinstance(array, zarr.Array) and hasattr(array.store, "root")):
+    if not (zarr and isinstance(array, zarr.Array)):
         return array
-    folder = array.store.root / array.path
-    marker = folder / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
+    if isinstance(array.store, zarr.storage.MemoryStore):  # it travels with its contents
+        return array
+    watched, filesystem = _Watched(array), getattr(array.store, "fs", None)
     if client := active_client():
-        require_visible(client, LocalFileSystem(), str(marker), f"The zarr array {folder}")
-    return _Watched(array, marker)
+        local = filesystem is None or is_local(getattr(filesystem, "sync_fs", filesystem))
+        require_on_workers(client, watched.exists, watched.name, local=local)
+    return watched
 
 
 @dataclass(frozen=True)
 class _Watched:
     array: Any
-    marker: Path
+
+    @property
+    def name(self) -> str:
+        store = self.array.store
+        root = getattr(store, "root", None) or getattr(store, "path", store)
+        return f"The zarr array {root}/{self.array.path}".rstrip("/")
+
+    def exists(self) -> bool:
+        import zarr
+
+        version = self.array.metadata.zarr_format
+        try:
+            zarr.open_array(self.array.store, path=self.array.path, mode="r", zarr_format=version)
+        except FileNotFoundError:
+            return False
+        return True
 
     def __getitem__(self, key: Any) -> Any:
-        if not self.marker.exists():
+        block = self.array[key]
+        # What is missing is filled with one value, so a varied block spares the request.
+        if np.size(block) and len(np.unique(block.flat[[0, -1]])) == 1 and not self.exists():
             raise FileNotFoundError(
-                f"The zarr array {self.marker.parent} was deleted, or a worker cannot see it. "
-                f"{SHARE_IT}"
+                f"{self.name} was deleted, or a worker cannot see it. {SHARE_IT}"
             )
-        return self.array[key]
+        return block

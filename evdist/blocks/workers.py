@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+import cloudpickle
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -61,19 +64,45 @@ def if_version_is(version: str, block: Any) -> Any:
     return block
 
 
+def is_local(filesystem: AbstractFileSystem) -> bool:
+    return isinstance(filesystem, LocalFileSystem | MemoryFileSystem)
+
+
 def require_visible(client: Client, filesystem: AbstractFileSystem, path: str, what: str) -> None:
     """Raise unless every worker finds the file ``path``, which lies in ``what``."""
-    seen = client.run(_sees, filesystem, path, on_error="ignore")  # one may just have left
-    if blind := sorted(worker for worker, sees in seen.items() if not sees):
-        count = f"{len(blind)} of {len(seen)} workers cannot see it, such as {blind[0]}"
-        if isinstance(filesystem, LocalFileSystem | MemoryFileSystem):
+    require_on_workers(client, partial(exists, filesystem, path), what, local=is_local(filesystem))
+
+
+def exists(filesystem: AbstractFileSystem, path: str) -> bool:
+    """As of now, and not of a listing that the file system has kept."""
+    filesystem.invalidate_cache()
+    return filesystem.exists(path)
+
+
+def require_on_workers(client: Client, sees: Callable[[], bool], what: str, *, local: bool) -> None:
+    """Raise unless every worker can unpickle ``sees``, and it is true there."""
+    # Pickled apart, since Dask would hide a failure to unpickle. A worker may just have left.
+    found = client.run(_outcome, cloudpickle.dumps(sees), on_error="ignore")
+    if lacking := {worker: package for worker, package in found.items() if type(package) is str}:
+        worker = min(lacking)
+        raise ImportError(
+            f"The worker {worker} lacks the package {lacking[worker]}, which it needs to reach "
+            f"{what[0].lower() + what[1:] if what.startswith('The ') else what}. Install it for "
+            "every worker, and restart them."
+        )
+    if blind := sorted(worker for worker, seen in found.items() if not seen):
+        count = f"{len(blind)} of {len(found)} workers cannot see it, such as {blind[0]}"
+        if local:
             raise FileNotFoundError(f"{what} is local to this client: {count}. {SHARE_IT}")
         raise FileNotFoundError(f"{what} is out of reach: {count}. Check their keys and endpoint.")
 
 
-def _sees(filesystem: AbstractFileSystem, path: str) -> bool:
+def _outcome(pickled: bytes) -> bool | str:
+    """What a function returns, or the name of a package that it lacks."""
     try:
-        return filesystem.exists(path)
+        return bool(cloudpickle.loads(pickled)())
+    except ImportError as error:
+        return (error.name or str(error)).split(".")[0]
     except Exception:  # each storage library has errors of its own for missing keys
         return False
 

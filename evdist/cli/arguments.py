@@ -106,10 +106,10 @@ def _add_shared(parser: ArgumentParser, default_columns: str) -> None:
     add("--overwrite", action="store_true", help="replace earlier results, once all went well")
 
     add = parser.add_argument_group("CSV input").add_argument
-    add("--delimiter", type=_delimiter, metavar="CHAR", help="such as ';' or tab (default: ,)")
-    add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark (default: .)")
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="such as ';' or tab (default: found)")
+    add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark (default: found)")
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: utf-8)")
-    add("--skip-lines", type=_count, metavar="N", help="the number of lines above the header")
+    add("--skip-lines", type=_count, metavar="N", help="lines above the header (default: found)")
     add("--header", action=BooleanOptionalAction, help="whether the first row holds names")
     add("--totals", action=BooleanOptionalAction, help="whether the last row holds totals")
 

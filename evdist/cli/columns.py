@@ -31,11 +31,13 @@ class Wanted:
         """``index`` holds the columns that are kept unasked."""
         counts = Counter(names)
         numbered = list(names) == numbers(len(names))
-        kept = list(dict.fromkeys([*index, *self.keep]))
-        used = list(self.columns)
+        kept = list(dict.fromkeys([*index, *as_spelled(self.keep, names)]))
+        used = as_spelled(self.columns, names)
         if not used and self.fitted and (not numbered or set(self.fitted) <= set(names)):
-            used = list(self.fitted)
-        used = used or [name for name in names if name not in kept]
+            used = as_spelled(self.fitted, names)
+        if not used:
+            used = [name for name in names if name not in kept]
+            used = numbers(len(used)) if set(used) == set(numbers(len(used))) else used
         for flag, given in (("--keep", kept), ("--columns", used)):
             if missing := [name for name in given if name not in counts]:
                 fitted = flag == "--columns" and not self.columns
@@ -55,6 +57,13 @@ class Wanted:
             raise ValueError("No column is left to use: name some with --columns.")
         taken = {*used, *kept}
         return Choice(used, kept, [name for name in names if name not in taken])
+
+
+def as_spelled(given: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Each name as it stands among ``names``, if one of them differs from it by case alone."""
+    counts = Counter(name.casefold() for name in names)
+    unique = {name.casefold(): name for name in names if counts[name.casefold()] == 1}
+    return [unique.get(name.casefold(), name) for name in given]
 
 
 def numbers(count: int) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import evdist
 from evdist.cli import results
 from evdist.cli.arguments import METHODS, UsageError
-from evdist.cli.columns import Wanted, listed
+from evdist.cli.columns import Wanted, as_spelled, listed
 from evdist.cli.job import Job
 from evdist.cli.summary import summary
 from evdist.density.grid import MOST_AXES
@@ -46,7 +46,7 @@ def cluster(options: Namespace) -> str:
                 table = replace(table, values=job.held(table, scaled(table.values, *scaling)))
         model.fit(as_input(table, table.values), **resume)
         counts = job.write(results.of_partition(model.partition_, table.values.lengths), source)
-        report = summary(model, scaling, source, counts)
+        report = summary(model, scaling, source, counts, fitted=True)
         job.publish(Standardized(model, *scaling) if scaling else model)
     return f"{report}\n\n{job.epilogue()}"
 
@@ -77,7 +77,7 @@ def predict(options: Namespace) -> str:
             rows = results.of_classes(masses._rows, model.classes_, reject, novelty, lengths)
         else:
             rows = results.of_partition(masses, lengths)
-        report = summary(model, scaling, source, job.write(rows, source))
+        report = summary(model, scaling, source, job.write(rows, source), fitted=False)
         job.publish()
     return f"{report}\n\n{job.epilogue()}"
 
@@ -131,6 +131,6 @@ def _require_match(used: list[str], fitted: tuple[str, ...], count: int) -> None
             f"The model takes {count} column(s){names}, but INPUT gives {len(used)}: "
             f"{listed(used)}. Choose with --columns."
         )
-    for name, own in zip(used, fitted, strict=False):
+    for name, own in zip(as_spelled(used, fitted), fitted, strict=False):
         if name != own and name in fitted and not name.isdecimal():
             raise ValueError(f"--columns must be in the order of the fit{names}.")

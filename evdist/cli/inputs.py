@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
 import zarr
 from dask.task_spec import Task
-from dask.utils import natural_sort_key
 from fsspec.utils import infer_compression
 
 from evdist.blocks.core import Blocks, block_rows, cut
@@ -27,7 +25,7 @@ from evdist.blocks.progress import Progress
 from evdist.blocks.visibility import guarded
 from evdist.cli.arguments import CSV_FLAGS, UsageError
 from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
-from evdist.cli.places import exists
+from evdist.cli.parquet import RowGroup, open_dataset
 from evdist.cli.text import CsvFile
 from evdist.compiled.jit import Array, frozen
 
@@ -41,7 +39,7 @@ class Input(NamedTuple):
     kept: Blocks
     schema: Any
     choice: Choice
-    n_empty: int = 0
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Columns:
 
 
 def input_format(place: Folder, options: Namespace) -> str:
-    if not exists(place):
+    if not place.exists():
         raise FileNotFoundError(f"There is no INPUT {place}.")
     kind = options.input_format or _format_by_name(place)
     for flag in CSV_FLAGS:
@@ -76,7 +74,7 @@ def read_input(
     file, copy = CsvFile(place, options), scratch / "input.parquet"
     choice = file.convert(wanted, copy, bar)
     found = _read_parquet(copy, Wanted(choice.used, choice.kept))
-    return found._replace(choice=choice, n_empty=file.n_empty)
+    return found._replace(choice=choice, notes=file.notes())
 
 
 def _format_by_name(place: Folder) -> str:
@@ -122,26 +120,10 @@ def _checked(names: list[str], dtype: Any, block: Array, rows: pd.RangeIndex) ->
 
 
 def _read_parquet(place: Folder, wanted: Wanted) -> Input:
-    filesystem = None if place.is_local else place.filesystem
-    try:
-        dataset = pyarrow.dataset.dataset(place.path, filesystem=filesystem, partitioning="hive")
-        # Arrow would put part.10 before part.2.
-        files = sorted(dataset.get_fragments(), key=lambda file: natural_sort_key(file.path))
-        groups = [group for file in files for group in file.split_by_row_group()]
-    except pa.ArrowInvalid as error:
-        raise ValueError(f"INPUT cannot be read as Parquet: {error}") from None
-    if not groups:
-        raise ValueError("INPUT has no rows.")
-    for file in files:
-        if names := set(file.physical_schema.names) ^ set(files[0].physical_schema.names):
-            raise ValueError(f"{files[0].path} and {file.path} differ in {listed(sorted(names))}.")
-    schemas = [dataset.schema, *(file.physical_schema for file in files)]
-    # Arrow would give all the files the types of the first. It cannot unify a repeated name.
-    alike = all(other == schemas[1] for other in schemas[2:])
-    schema = schemas[0] if alike else pa.unify_schemas(schemas, promote_options="permissive")
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    choice = wanted.among(schema.names, [name for name in index if name in schema.names])
+    groups, schema, index, padded = open_dataset(place)
+    choice = wanted.among(schema.names, index)
     kinds = {name: _plain(schema.field(name).type) for name in choice.used}
+    kinds |= {name: pa.int32() for name in padded if name in kinds}
     if wrong := [name for name, kind in kinds.items() if not _is_number(kind)]:
         found = ", ".join(f"{name!r} ({kinds[name]})" for name in wrong[:20])
         found = re.sub(r"\((large_)?string\)", "(text)", found)
@@ -149,7 +131,7 @@ def _read_parquet(place: Folder, wanted: Wanted) -> Input:
             f"INPUT has columns that are not numbers: {found}; {not_numbers(wrong, choice.used)}"
         )
     dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
-    lengths = tuple(group.row_groups[0].num_rows for group in groups)
+    lengths = tuple(group.n_rows for group in groups)
     kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
 
     def blocks(read: Callable[..., Any], *more: Any) -> Blocks:
@@ -169,21 +151,16 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _parquet_columns(group: Any, schema: Any, names: Sequence[str]) -> Any:
-    columns = {name: pyarrow.dataset.field(name) for name in names}
-    return group.to_table(schema, columns=columns, use_threads=False)
-
-
-def _parquet_numbers(group: Any, schema: Any, names: Sequence[str], dtype: Any) -> Array:
-    table = _parquet_columns(group, schema, names)
+def _parquet_numbers(group: RowGroup, schema: Any, names: Sequence[str], dtype: Any) -> Array:
+    table = group.read(schema, names)
     values = np.empty((len(table), len(names)), dtype)
     for position, column in enumerate(table.columns):
         values[:, position] = column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
     return values
 
 
-def _parquet_kept(group: Any, schema: Any, kept: Any) -> Columns:
-    return Columns(_parquet_columns(group, schema, kept.names).cast(kept))
+def _parquet_kept(group: RowGroup, schema: Any, kept: Any) -> Columns:
+    return Columns(group.read(schema, kept.names).cast(kept))
 
 
 def _read_zarr(place: Folder, wanted: Wanted) -> Input:

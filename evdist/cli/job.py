@@ -92,7 +92,7 @@ class Job:
     def publish(self, model: Any = None) -> None:
         self._require_free()  # again, since a fit can take hours
         store = self._places.get("--save")
-        new = store is not None and not places.exists(store)
+        new = store is not None and not store.exists()
         try:
             if store is not None:
                 evdist.save(model, self._options.save)

@@ -21,15 +21,10 @@ def locate(url: str) -> Folder:
     return Folder.at(os.path.realpath(place.path)) if place.is_local else place
 
 
-def exists(place: Folder) -> bool:
-    place.filesystem.invalidate_cache()
-    return place.filesystem.exists(place.path)
-
-
 def require_apart(places: dict[str, Folder]) -> None:
     for (name, place), (other_name, other) in combinations(places.items(), 2):
         first, second = sorted([f"{place}/", f"{other}/"], key=len)
-        both_here = all(one.is_local and exists(one) for one in (place, other))
+        both_here = all(one.is_local and one.exists() for one in (place, other))
         if second.startswith(first) or (both_here and os.path.samefile(place.path, other.path)):
             raise UsageError(
                 f"{name} and {other_name} are the same, or one is inside the other ({first[:-1]}). "
@@ -43,12 +38,12 @@ def require_free(place: Folder, overwrite: bool) -> None:
         raise FileNotFoundError(f"There is no folder {parent} to write in.")
     if place.is_local and not os.access(parent.path or "/", os.W_OK):
         raise PermissionError(f"The folder {parent} cannot be written in.")
-    if exists(place) and not overwrite:
+    if place.exists() and not overwrite:
         raise FileExistsError(f"{place} exists. Give another name, or --overwrite.")
 
 
 def require_free_output(place: Folder, overwrite: bool) -> None:
-    if exists(place) and not place.filesystem.isfile(place.path) and not _is_output(place):
+    if place.exists() and not place.filesystem.isfile(place.path) and not _is_output(place):
         raise FileExistsError(
             f"{place} exists, and is not a file or an earlier OUTPUT of evdist. Give another name."
         )
@@ -60,15 +55,14 @@ def staging(output: Folder) -> Iterator[Folder]:
     """A hidden folder beside OUTPUT, where workers can write and from which a move is cheap."""
     folder = _parent(output) / f".evdist-{uuid.uuid4().hex[:12]}.partial"
     try:
-        folder.filesystem.makedirs(folder.path, exist_ok=True)
-        folder.filesystem.pipe_file((folder / "started").path, b"")  # object stores have no folders
+        folder.make()
+        (folder / "started").write(b"")  # object stores have no folders
         yield folder
     finally:
         # After a failure, tasks that are still running can add a file during a removal. An
         # interrupt here has nothing left to stop.
         for _ in range(5):
             with suppress(OSError, KeyboardInterrupt):
-                folder.filesystem.invalidate_cache()
                 folder.remove()
 
 
@@ -77,7 +71,7 @@ def publish(finished: Folder, output: Folder) -> None:
     if not any(place.filesystem.isdir(place.path) for place in (finished, output)):
         return _move(finished, output)
     earlier = _parent(finished) / "earlier"
-    replacing = exists(output)
+    replacing = output.exists()
     try:
         if replacing:
             _move(output, earlier)
@@ -85,7 +79,7 @@ def publish(finished: Folder, output: Folder) -> None:
     except BaseException:
         if not replacing:
             output.remove()
-        elif exists(earlier):
+        elif earlier.exists():
             _move(earlier, output)
         raise
 
@@ -99,7 +93,7 @@ def _move(source: Folder, target: Folder) -> None:
         [(place / name).path.rstrip("/") for name in names] for place in (source, target)
     )
     for parent in {path.rpartition("/")[0] for path in targets}:
-        filesystem.makedirs(parent, exist_ok=True)
+        replace(target, path=parent).make()
     filesystem.copy(sources, targets)
     source.remove()
 

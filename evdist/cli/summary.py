@@ -14,8 +14,11 @@ from evdist.estimator import Classifier
 MOST_LABELS, MOST_COORDINATES = 30, 8
 
 
-def summary(model: Any, scaling: Any, source: Input, counts: pd.Series) -> str:
-    """``counts`` has the number of rows of each label and status."""
+def summary(model: Any, scaling: Any, source: Input, counts: pd.Series, *, fitted: bool) -> str:
+    """``counts`` has the number of rows of each label and status.
+
+    Prototypes are shown only beside the rows that they were ``fitted`` on, whose means they are.
+    """
     classifier = isinstance(model, Classifier)
     statuses = DECISIONS if classifier else list(STATUS.categories)
     table = counts.unstack(fill_value=0).reindex(columns=statuses, fill_value=0)
@@ -29,10 +32,10 @@ def summary(model: Any, scaling: Any, source: Input, counts: pd.Series) -> str:
         f"Columns{', standardized' if scaling else ''}: {listed(choice.used)}",
         *[f"Kept, not used: {listed(only_kept)}"] * bool(only_kept),
         *[f"Left out: {listed(choice.left_out)}"] * bool(choice.left_out),
-        *[f"Empty rows skipped: {source.n_empty:,}"] * bool(source.n_empty),
+        *source.notes,
     ]
     shown = table.nlargest(MOST_LABELS, "rows").sort_index().map("{:,}".format)
-    if hasattr(model, "cluster_centers_") and len(choice.used) <= MOST_COORDINATES:
+    if fitted and hasattr(model, "cluster_centers_") and len(choice.used) <= MOST_COORDINATES:
         mean, scale = scaling or (0, 1)
         centers = pd.DataFrame(mean + scale * model.cluster_centers_, columns=choice.used)
         shown = pd.concat([shown, centers.loc[shown.index].map("{:.5g}".format)], axis=1)

@@ -197,7 +197,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         sums = terms.map(partial(np.sum, keepdims=True))
         sums = replace(sums, known_lengths=(1,) * len(sums.tasks), lazy=table.values.lazy)
         total = sums.result(float).sum()
-        return -(total if isinstance(total, da.Array) else float(total)) * self._scale * self._scale
+        total = total if isinstance(total, da.Array) else float(total)
+        return -total * self._scale * self._scale * (weights.unit if weights else 1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -263,7 +264,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.beta_ = model.beta
         given = self.delta != "auto"
         self.delta_ = self.delta if given else float(space.scale * model.delta)
-        self.criterion_ = float(criterion) * float(data.total_weight) * space.scale * space.scale
+        total = float(criterion) * float(data.total_weight) * space.scale * space.scale
+        self.criterion_ = total * getattr(data.weights, "unit", 1)
         self._alpha, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, space
         self.partition_, self.labels_ = self._partition(table), self._view(table).labels()
 

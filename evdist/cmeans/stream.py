@@ -56,7 +56,7 @@ class Reservoir(NamedTuple):
         """Whether to search again, now that this batch has joined."""
         if not LEAST_GROWTH * self.n_searched <= self.n_rows < GROWTH * self.n_searched:
             return self.n_rows >= GROWTH * self.n_searched
-        small = is_small(*self.values.shape, fit.model.family)
+        small = is_small(len(self.values), self.values.shape[1], fit.model.family)
         usual = Objects.of(self.values, self.weights, fit.space, small).sums(fit.model).criterion
         return batch.sums(fit.model).criterion > SURPRISE * usual
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import caching, dispatcher
+from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
 from numba.np.ufunc import ufuncbuilder
 from numpy.typing import DTypeLike, NDArray
@@ -63,10 +64,27 @@ class _Cache(caching.NullCache):
         self._writable.save_overload(signature, compiled)
 
 
+class _Interruptible(CPUDispatcher):
+    """Numba reports a Ctrl-C that comes while a kernel runs as the cause of a SystemError."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().__call__(*arguments, **options)
+        except SystemError as error:
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the machine code on disk where that is possible."""
     compiled = numba.njit(**_OPTIONS)(function)
     compiled._cache = _Cache(function)  # where cache=True puts numba's own
+    if type(compiled) is CPUDispatcher:  # as it is unless NUMBA_DISABLE_JIT is set
+        compiled.__class__ = _Interruptible
     return compiled
 
 

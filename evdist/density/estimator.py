@@ -204,7 +204,7 @@ class DensityClustering(Clusterer):
         shape = _for_each_axis(self.grid_shape, "grid_shape", table.n_columns, int)
         window = Window.of(self.kernel, table.n_columns)
         values = table.finite()
-        weights = read_weights(sample_weight, values)
+        weights: Blocks | None = read_weights(sample_weight, values)
 
         progress.show("sampling")
         sample = draw_sample(values, weights, search.SAMPLE_SIZE, seed=0)

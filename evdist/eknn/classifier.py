@@ -18,6 +18,7 @@ from evdist.compiled.jit import Array
 from evdist.eknn.base import METRIC, NeighborEstimator, contents, seed_of, working_blocks
 from evdist.eknn.learning import learn_gamma, tabulate
 from evdist.estimator import COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
+from evdist.names import by_name
 from evdist.neighbors.graph import require_enough
 from evdist.neighbors.index import NeighborIndex
 
@@ -120,7 +121,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             objects, rows = self._read_objects(X)
             require_enough(n_neighbors, rows.n_rows, own=True)
             labels, classes = self._read_labels(y, rows)
-            gamma, loss, changes = self._given_gamma(len(classes)), np.nan, []
+            gamma, loss, changes = self._given_gamma(classes), np.nan, []
             if gamma is not None:
                 self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
             journal.bind(**contents(objects), y=labels, notes_rows=True)
@@ -156,10 +157,11 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             self.classes_, self.gamma_, self.loss_ = classes, gamma, loss
         return self
 
-    def _given_gamma(self, n_classes: int) -> Array | None:
+    def _given_gamma(self, classes: Array) -> Array | None:
         if isinstance(self.gamma, str):
             return None
-        gamma = np.array(self.gamma, float)
+        gamma = np.array(by_name(self.gamma, list(classes), "gamma"), float)
+        n_classes = len(classes)
         if gamma.shape not in ((), (n_classes,)) or not (np.isfinite(gamma) & (gamma >= 0)).all():
             raise ValueError(
                 f"gamma must be 'learn', a number, or one for each of the {n_classes} classes, "

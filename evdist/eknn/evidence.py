@@ -216,7 +216,7 @@ class SoftEvidence:
     def _inverse(self) -> Array:
         """The Möbius matrix, which turns commonalities into masses."""
         inside = self.family.overlaps(self.family).toarray() == self.family.sizes
-        return solve_triangular(inside, np.eye(self.width), lower=True, unit_diagonal=True)
+        return solve_triangular(1.0 * inside, np.eye(self.width), lower=True, unit_diagonal=True)
 
     @cached_property
     def _shares(self) -> Array:

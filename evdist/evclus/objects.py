@@ -12,8 +12,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
-from evdist.blocks.core import Blocks, cut
+from evdist.blocks.core import Blocks, cut, unmasked
+from evdist.blocks.dissimilarities import without_rounding
 from evdist.blocks.intake import Table, read_rows
+from evdist.blocks.ordering import ordered_array
+from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
 
 Measure = Callable[[Array], Array]
@@ -50,7 +53,17 @@ class Measured:
         return self._values(), partial(_measure, self.metric, others)
 
     def _values(self) -> Blocks:
-        return self.table.values if callable(self.metric) else self.table.finite()
+        if callable(self.metric):
+            return self.table.values
+        if self.metric != "haversine":
+            return self.table.finite()
+        if self.table.n_columns != 2:
+            raise ValueError(
+                f"metric='haversine' takes latitude and longitude, but X has "
+                f"{self.table.n_columns} column(s)."
+            )
+        columns = [self.table.describe_column(position) for position in range(2)]
+        return self.table.finite().map(partial(_radians, columns))
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,7 @@ class Precomputed:
         matrix = self.matrix
         if not isinstance(matrix, da.Array):
             matrix = da.from_array(matrix, matrix.chunks, name=False)
+        matrix = guarded(ordered_array(matrix))
         edges = np.cumsum([0, *matrix.chunks[1]])
         chunks = (
             self.table.values.lengths,
@@ -97,9 +111,20 @@ def checked(dissimilarities: Array, source: str) -> Array:
             f"There is NaN among the dissimilarities {source}. If only some pairs are known, pass "
             "those as a sparse matrix or with partners, under metric='precomputed'."
         )
-    if least < 0:
+    if least < 0 and (dissimilarities := without_rounding(dissimilarities)).min() < 0:
         raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")
     return dissimilarities
+
+
+def _radians(columns: list[str], block: Array) -> Array:
+    beyond = np.abs(block) > np.array([np.pi / 2, 2 * np.pi]) + 1e-6
+    if beyond.any():
+        row, column = np.argwhere(beyond)[0]
+        raise ValueError(
+            f"metric='haversine' takes latitude and then longitude, in radians, but "
+            f"{columns[column]} holds {block[row, column]:g}. Convert degrees with np.radians(X)."
+        )
+    return block
 
 
 def _as_array(block: Any, row_shape: tuple[int, ...]) -> Array:
@@ -109,7 +134,7 @@ def _as_array(block: Any, row_shape: tuple[int, ...]) -> Array:
 def _columns(wanted: Array, edges: Any, block: Array, block_id: Any = (0, 0)) -> Array:
     first = edges[block_id[1]]
     own = wanted[(first <= wanted) & (wanted < first + block.shape[1])]
-    return checked(block, "in X")[:, own - first].astype(np.float64)
+    return checked(unmasked(block), "in X")[:, own - first].astype(np.float64)
 
 
 def _measure(metric: Any, others: Any, block: Array) -> Array:

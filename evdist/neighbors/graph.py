@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from evdist.blocks.core import Blocks
+from evdist.blocks.dissimilarities import without_rounding
 from evdist.blocks.gather import Kept, reused
 from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table, read_rows, read_table
@@ -36,7 +37,8 @@ class NeighborGraph:
         In any order within a row.
     n_fitted : int, optional
         For the neighbours of new objects: how many objects they were chosen from. By default the
-        objects are their own candidates, and none may list itself.
+        objects are their own candidates. If any lists itself, as scikit-learn's ``kneighbors(X)``
+        has it, that entry is dropped, and K − 1 neighbours are kept for every object.
 
     Attributes
     ----------
@@ -68,8 +70,14 @@ class NeighborGraph:
             raise ValueError(f"indices must hold row numbers, but has dtype {source.dtypes[0]}.")
         self.index, self._among_themselves = None, n_fitted is None
         self._n_fitted = n_rows if n_fitted is None else int(n_fitted)
-        check = partial(_checked, self._n_fitted, self._among_themselves)
-        found = table.values.map(check, ids.align(table.values.lengths), table.values.positions())
+        ids, rows = ids.align(table.values.lengths), table.values.positions()
+        width = table.n_columns
+        if self._among_themselves and n_rows and ids.reduce(_lists_itself, rows, merge=any):
+            width -= 1
+            if not width:
+                raise ValueError("The graph lists one neighbour, which is the object itself.")
+        check = partial(_checked, self._n_fitted, self._among_themselves, width)
+        found = table.values.map(check, ids, rows, width=width)
         self._hold(found, settle=not found.lazy)
         self._indexed_like(table)
 
@@ -195,7 +203,7 @@ def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:
 
 
 def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tuple[Array, Array]:
-    if block.min(initial=0) < 0:
+    if block.min(initial=0) < 0 and (block := without_rounding(block)).min() < 0:
         raise ValueError(f"Negative values in data: a dissimilarity is {block.min():g}.")
     local = np.arange(len(block))
     if rows is not None:
@@ -207,20 +215,24 @@ def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tupl
     return nearest
 
 
+def _lists_itself(ids: Any, rows: pd.Index) -> bool:
+    return bool((np.asarray(ids) == rows.to_numpy()[:, None]).any())
+
+
 def _checked(
-    n_fitted: int, own: bool, distances: Array, ids: Any, rows: pd.Index
+    n_fitted: int, own: bool, width: int, distances: Array, ids: Any, rows: pd.Index
 ) -> tuple[Array, Array]:
-    ids = np.asarray(ids, np.int64)
+    ids, distances = np.asarray(ids, np.int64), without_rounding(distances)
     faults = {
         "has a distance that is negative or not finite": ~np.isfinite(distances) | (distances < 0),
         f"lists a neighbour outside 0 to {n_fitted - 1}": (ids < 0) | (ids >= n_fitted),
         "lists a neighbour twice": np.diff(np.sort(ids, axis=1), axis=1) == 0,
-        "lists itself as a neighbour; leave that column out": own & (rows.to_numpy() == ids.T).T,
     }
     for fault, where in faults.items():
         if where.any():
             raise ValueError(f"Row {rows[where.any(axis=1).argmax()]} of the graph {fault}.")
-    order = np.argsort(distances, axis=1, kind="stable")
+    itself = own & (ids == rows.to_numpy()[:, None])
+    order = np.argsort(np.where(itself, np.inf, distances), axis=1, kind="stable")[:, :width]
     return np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
 
 

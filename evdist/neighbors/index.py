@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
-from evdist.belief.frames import brief
 from evdist.blocks.cleanup import freed_on_failure
 from evdist.blocks.gather import Kept, near
 from evdist.blocks.intake import Table, read_table
@@ -19,6 +18,7 @@ from evdist.blocks.records import storable
 from evdist.blocks.sampling import make_seed
 from evdist.compiled.jit import Array
 from evdist.estimator import AUTO, COUNT, RANDOM_STATE
+from evdist.names import require_same
 from evdist.neighbors import descent
 from evdist.neighbors.graph import NeighborGraph, require_enough
 from evdist.neighbors.planning import plan
@@ -155,9 +155,7 @@ class NeighborIndex:
         table, width = read_table(X), self._points.width
         if table.n_columns != width:
             raise ValueError(f"X has {table.n_columns} columns, but the index has {width}.")
-        names, own = table.names, self._names
-        if names and own and names != own and all(isinstance(name, str) for name in names + own):
-            raise ValueError(f"X has the columns {brief(names)}, but the index has {brief(own)}.")
+        require_same(table.names, self._names, "the index")
         return table
 
     def _query(self, table: Table, n_neighbors: int) -> NeighborGraph:

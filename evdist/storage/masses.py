@@ -1,6 +1,7 @@
 """The rows of a ``Masses`` in a store: up to three arrays, and the index as Parquet."""
 
 import copy
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,10 @@ from evdist.blocks.core import Blocks, _fuse, block_rows, cut, join
 from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
 from evdist.blocks.gather import reused
 from evdist.blocks.index import RowIndex
+from evdist.storage import labels
+
+# Ends the name of a column of the index that holds each label as JSON.
+_AS_JSON = " as JSON"
 
 
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:
@@ -142,9 +147,22 @@ class _Writer:
 
 def _write_index(folder: Folder, start: int, index: pd.Index) -> None:
     levels = index.set_names(list(map(str, range(index.nlevels)))).to_frame(index=False)
-    folder.filesystem.makedirs((folder / "index").path, exist_ok=True)
+    for name, level in levels.items():
+        if not _suits_parquet(level):
+            levels[name] = [json.dumps(labels.encode(label)) for label in level]
+            levels = levels.rename(columns={name: f"{name}{_AS_JSON}"})
+    (folder / "index").make()
     with folder.filesystem.open((folder / _index_file(start)).path, "wb") as file:
         levels.to_parquet(file, write_page_checksum=True)
+
+
+def _suits_parquet(level: pd.Series) -> bool:
+    """Whether Arrow gives these labels back as they were."""
+    if isinstance(level.dtype, pd.CategoricalDtype):
+        return level.cat.categories.inferred_type != "interval" and _suits_parquet(
+            level.cat.categories.to_series()
+        )
+    return not pd.api.types.infer_dtype(level).startswith("mixed")
 
 
 def _read(arrays: dict[str, Any], start: int, stop: int) -> MassBlock:
@@ -158,4 +176,7 @@ def _read(arrays: dict[str, Any], start: int, stop: int) -> MassBlock:
 def _read_index(folder: Folder, names: list[Any], start: int, stop: int) -> pd.Index:
     with folder.filesystem.open((folder / _index_file(start)).path) as file:
         levels = pd.read_parquet(file, page_checksum_verification=True)
+    for name in levels.filter(like=_AS_JSON):
+        decoded = [labels.decode(json.loads(text)) for text in levels[name]]
+        levels[name] = pd.Series(decoded, levels.index, object)
     return levels.set_index(list(levels)).index.set_names(names)

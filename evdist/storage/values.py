@@ -4,11 +4,9 @@ Text, whole and finite numbers, booleans, None and lists stand for themselves. A
 object with a "kind". Decoding builds only the kinds below, and runs nothing from the store.
 """
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -18,6 +16,7 @@ import pandas as pd
 import scipy.sparse
 import zarr
 from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import MetadataRequest
 
 import evdist
 from evdist.belief.masses import Masses
@@ -27,6 +26,7 @@ from evdist.blocks import folder as arrays
 from evdist.blocks.core import Blocks
 from evdist.blocks.folder import Folder
 from evdist.blocks.records import RECORDS
+from evdist.storage import labels
 from evdist.storage.masses import read_masses, write_masses
 
 
@@ -46,10 +46,8 @@ class Writer:
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic) and not isinstance(value, str):
             return {"kind": "scalar", "array": self._array(np.asarray([value]), inline=True)}
-        if value is None or isinstance(value, bool | int | str):
-            return value
-        if isinstance(value, float):
-            return value if math.isfinite(value) else {"kind": "float", "text": repr(value)}
+        if isinstance(value, labels.TYPES):
+            return labels.encode(value)
         if isinstance(value, list | range):
             return [self.encode(item) for item in value]
         if isinstance(value, os.PathLike):
@@ -84,16 +82,15 @@ class Writer:
             kind, parts = type(value).__name__, {"items": list(value)}
         elif isinstance(value, dict):
             kind, parts = "dict", {"items": [list(pair) for pair in value.items()]}
-        elif isinstance(value, bytes):
-            kind, parts = "bytes", {"text": value.hex()}
-        elif isinstance(value, datetime):
-            kind, parts = "timestamp", {"text": value.isoformat()}
+        elif isinstance(value, MetadataRequest):  # what set_fit_request and its like leave
+            methods = {name: own for name, own in vars(value).items() if hasattr(own, "requests")}
+            kind, parts = "requests", {name: own.requests for name, own in methods.items()}
         elif isinstance(value, np.dtype):
             kind, parts = "dtype", {"text": value.str}
         elif isinstance(value, pd.DataFrame):
             columns = [column.to_numpy() for _, column in value.items()]
-            labels = {"index": value.index.to_numpy(), "names": value.columns.to_numpy()}
-            kind, parts = "dataframe", {"columns": columns, **labels}
+            axes = {"index": value.index.to_numpy(), "names": value.columns.to_numpy()}
+            kind, parts = "dataframe", {"columns": columns, **axes}
         elif isinstance(value, pd.Series):
             kind, parts = "series", {"values": value.to_numpy(), "index": value.index.to_numpy()}
         elif scipy.sparse.issparse(value):
@@ -129,7 +126,7 @@ class Writer:
             return {"kind": "lazy array", "path": path}
         raise TypeError(
             f"evdist cannot save a {type(value).__name__}. It saves its own estimators and masses, "
-            "whose names and labels are text, numbers, timestamps or tuples of them."
+            f"whose names and labels are {labels.KNOWN}."
         )
 
     def _array(self, value: Any, *, inline: bool = False) -> dict[str, Any]:
@@ -169,6 +166,8 @@ class Reader:
             return node
         if node["kind"] == "record":
             return self._record(node["name"], node["fields"])
+        if node["kind"] in labels.KINDS:
+            return labels.decode(node)
         if "path" in node:
             return self._stored(node["kind"], self.folder / str(int(node["path"])), node)
         return self._container(**self._fields(node))
@@ -199,11 +198,14 @@ class Reader:
             case "tuple" | "set" | "frozenset" | "dict":
                 builders = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
                 return builders[kind](parts["items"])
-            case "float" | "bytes" | "timestamp" | "dtype":
-                parsers: dict[str, Any] = {"float": float, "bytes": bytes.fromhex}
-                return {**parsers, "timestamp": pd.Timestamp, "dtype": np.dtype}[kind](
-                    parts["text"]
-                )
+            case "dtype":
+                return np.dtype(parts["text"])
+            case "requests":
+                request = MetadataRequest(owner="a loaded model")
+                for method in parts.keys() & vars(request):
+                    for parameter, alias in parts[method].items():
+                        getattr(request, method).add_request(param=parameter, alias=alias)
+                return request
             case "scalar":
                 return parts["array"][0]
             case "inline array":

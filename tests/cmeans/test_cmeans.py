@@ -12,9 +12,8 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -76,7 +75,9 @@ def test_scikit_learn_s_checks(method):
 @pytest.mark.parametrize("beta", ["auto", 2])
 def test_weights_are_repeated_rows(beta, each_path):
     counts = np.random.default_rng(0).integers(0, 4, len(X))
-    weighted = ECM(4, init=X[:4], beta=beta, tol=1e-9).fit(X, sample_weight=da.from_array(counts, 70))
+    weighted = ECM(4, init=X[:4], beta=beta, tol=1e-9).fit(
+        X, sample_weight=da.from_array(counts, 70)
+    )
     repeated = ECM(4, init=X[:4], beta=beta, tol=1e-9).fit(np.repeat(X, counts, axis=0))
     assert_allclose(weighted.cluster_centers_, repeated.cluster_centers_)
     assert weighted.criterion_ == pytest.approx(repeated.criterion_)

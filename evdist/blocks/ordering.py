@@ -1,0 +1,54 @@
+"""One order of rows for a shuffled Dask dataframe, however often it is computed.
+
+Without a client, Dask shuffles through files to which its tasks append as they finish. Here each
+row is written with the number of its partition, and sorted by that when it is read. That is also
+the order which a cluster's shuffle gives.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import dask.array as da
+import pandas as pd
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+from evdist.blocks.scheduling import Graph
+
+_SOURCE = "__evdist_source_partition__"
+
+
+def ordered_graph(graph: Graph) -> Graph:
+    shuffle = sys.modules.get("dask.dataframe.shuffle")  # too slow to import just to ask
+    changed: dict[Any, Any] = {}
+    for key, task in graph.items() if shuffle else ():
+        if not (shuffle and type(task) is tuple and task and isinstance(key, tuple)):
+            continue
+        if task[0] is shuffle.collect:
+            changed[key] = (_sorted_by_source, task)
+        elif str(key[0]).startswith("shuffle-partition-"):
+            write, frame, *rest = task
+            changed[key] = (write, (_with_source, frame, key[1]), *rest)
+    return {**graph, **changed} if changed else graph
+
+
+def ordered_array(array: da.Array) -> da.Array:
+    """The same for an array that comes from a dataframe."""
+    layers = dict(array.dask.layers)
+    for name, layer in layers.items():
+        if isinstance(layer, MaterializedLayer) and (graph := ordered_graph(layer)) is not layer:
+            layers[name] = MaterializedLayer(graph)
+    graph = HighLevelGraph(layers, array.dask.dependencies)
+    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+
+
+def _with_source(frame: pd.DataFrame, number: int) -> pd.DataFrame:
+    return frame.assign(**{_SOURCE: number})
+
+
+def _sorted_by_source(frame: pd.DataFrame) -> pd.DataFrame:
+    if _SOURCE not in frame:  # no row came here
+        return frame
+    columns = frame.columns[:-1].infer_objects()  # a name of text made them all objects
+    return frame.sort_values(_SOURCE, kind="stable").iloc[:, :-1].set_axis(columns, axis=1)

@@ -1,0 +1,116 @@
+"""A Parquet file or folder as row groups, with the columns that its paths and metadata hold."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+from dask.utils import natural_sort_key
+
+from evdist.blocks.folder import Folder
+from evdist.cli.columns import listed
+
+
+class RowGroup(NamedTuple):
+    """``ranges`` has the part of a named ``RangeIndex``, which pandas stores as three numbers."""
+
+    fragment: Any
+    ranges: dict[str, range]
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.fragment.row_groups[0].num_rows)
+
+    def read(self, schema: Any, names: Sequence[str]) -> Any:
+        fields = {name: pyarrow.dataset.field(name) for name in names}
+        table = self.fragment.to_table(schema, columns=fields, use_threads=False)
+        for name in self.ranges.keys() & names:
+            own = self.ranges[name]
+            values = np.arange(own.start, own.stop, own.step)
+            table = table.set_column(names.index(name), name, [values])
+        return table
+
+
+class Dataset(NamedTuple):
+    """``padded`` names the partitions that are numbers kept as text, such as ``code=007``."""
+
+    groups: list[RowGroup]
+    schema: Any
+    index: list[str]
+    padded: list[str]
+
+
+def open_dataset(place: Folder) -> Dataset:
+    try:
+        dataset, padded = _partitioned(place)
+        # Arrow would put part.10 before part.2.
+        files = sorted(dataset.get_fragments(), key=lambda file: natural_sort_key(file.path))
+        groups = [group for file in files for group in _groups(file)]
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"INPUT cannot be read as Parquet: {error}") from None
+    if not groups:
+        raise ValueError("INPUT has no rows.")
+    first, *others = ({*file.physical_schema.names, *_ranges(file)} for file in files)
+    for file, names in zip(files[1:], others, strict=True):
+        if differing := sorted(names ^ first):
+            raise ValueError(f"{files[0].path} and {file.path} differ in {listed(differing)}.")
+    schemas = [dataset.schema, *(file.physical_schema for file in files)]
+    # Arrow would give all the files the types of the first. It cannot unify a repeated name.
+    alike = all(other == schemas[1] for other in schemas[2:])
+    schema = schemas[0] if alike else pa.unify_schemas(schemas, promote_options="permissive")
+    index = [name for name in _index(schema) if name in schema.names]
+    for name in groups[0].ranges:
+        index.append(name)
+        schema = schema if name in schema.names else schema.append(pa.field(name, pa.int64()))
+    return Dataset(groups, schema, index, padded)
+
+
+def _partitioned(place: Folder) -> tuple[Any, list[str]]:
+    """Only folders below ``place`` are partitions."""
+
+    def opened(partitioning: Any) -> Any:
+        filesystem = None if place.is_local else place.filesystem
+        how = {"partitioning": partitioning, "partition_base_dir": place.path}
+        return pyarrow.dataset.dataset(place.path, filesystem=filesystem, **how)
+
+    if place.filesystem.isfile(place.path):
+        return opened(None), []
+    dataset = opened("hive")
+    folders = {part for path in dataset.files for part in path.split("/")[:-1]}
+    kinds = {field.name: field.type for field in dataset.partitioning.schema}
+    padded = [
+        name
+        for name, _, value in (folder.partition("=") for folder in folders)
+        if kinds.get(name) == pa.int32() and value.isdecimal() and str(int(value)) != value
+    ]
+    if padded:
+        as_text = pa.schema(kinds | dict.fromkeys(padded, pa.string()))
+        dataset = opened(pyarrow.dataset.partitioning(as_text, flavor="hive"))
+    return dataset, padded
+
+
+def _index(schema: Any) -> list[Any]:
+    return list((schema.pandas_metadata or {}).get("index_columns", []))
+
+
+def _ranges(file: Any) -> dict[str, range]:
+    ranges = {
+        str(level["name"]): range(level["start"], level["stop"], level["step"])
+        for level in _index(file.physical_schema)
+        if isinstance(level, dict) and level["name"] is not None
+    }
+    # Another program may have dropped rows, and left pandas' metadata as it was.
+    return {
+        name: own
+        for name, own in ranges.items()
+        if len(own) == file.metadata.num_rows and name not in file.physical_schema.names
+    }
+
+
+def _groups(file: Any) -> Iterator[RowGroup]:
+    rest = _ranges(file)
+    for fragment in file.split_by_row_group():
+        count = fragment.row_groups[0].num_rows
+        yield RowGroup(fragment, {name: own[:count] for name, own in rest.items()})
+        rest = {name: own[count:] for name, own in rest.items()}
