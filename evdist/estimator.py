@@ -84,7 +84,11 @@ class Estimator(BaseEstimator, ABC):
         """Say so if any of these parameters, which this fit will not use, is not at its default."""
         known = inspect.signature(type(self)).parameters
         for name in names:
-            if (value := getattr(self, name)) != known[name].default:
+            default = known[name].default
+            if (value := getattr(self, name)) not in (
+                default,
+                self._former_defaults.get(name, default),
+            ):
                 message = f"{name}={value!r} has no effect, since {unused_since}."
                 warnings.warn(message, stacklevel=3)
 
@@ -99,11 +103,14 @@ class Estimator(BaseEstimator, ABC):
         return table
 
     def _remember_columns(self, table: Table) -> None:
-        self.n_features_in_ = table.n_columns
-        self.__dict__.pop("feature_names_in_", None)
+        self._remember_unnamed(table.n_columns)
         self._numbered = is_numbered(table.names)
         if table.names and not self._numbered:
             self.feature_names_in_ = np.array(list(map(str, table.names)), object)
+
+    def _remember_unnamed(self, n_columns: int) -> None:
+        self.n_features_in_, self._numbered = n_columns, False
+        self.__dict__.pop("feature_names_in_", None)
 
     def _fitted_names(self) -> Names:
         """Those of the fit, if it was on a dataframe."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ from evdist.belief.masses import Masses
 from evdist.blocks.core import Blocks
 from evdist.blocks.intake import Table
 from evdist.blocks.records import storable
+from evdist.blocks.sampling import draw_sample
+from evdist.columns import ROWS, Fences
 from evdist.compiled.jit import Array, frozen
 from evdist.estimator import Estimator
 from evdist.names import Names, by_name, is_numbered, require_same
@@ -88,12 +91,18 @@ class Standardized:
 
 
 def scaling_of(table: Table) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation, which is 1 for a constant column."""
+    """Each column's mean and standard deviation, which is 1 for a constant column.
+
+    Wild values are left out, as they would flatten their column.
+    """
     from dask_ml.preprocessing import StandardScaler  # takes a second
 
-    scaler = StandardScaler().fit(
-        table.values.result(table.dtype, (table.n_columns,)).astype(float)
-    )
+    values = table.values
+    fences = Fences.around(draw_sample(values, None, ROWS, seed=0).values, by_column=True)
+    if wild := fences.wildest(table):
+        warnings.warn(f"{wild} The scaling leaves such values out.", stacklevel=2)
+        values = values.map(partial(_tame, fences))
+    scaler = StandardScaler().fit(values.result(table.dtype, (table.n_columns,)).astype(float))
     rounding = scaler.scale_ <= 1e-13 * np.abs(scaler.mean_)
     return scaler.mean_, np.where(rounding, 1.0, scaler.scale_)
 
@@ -110,8 +119,13 @@ def as_input(table: Table, values: Blocks) -> Any:
     return table.index.frame(values, partial(_frame, table.names), empty)
 
 
+def _tame(fences: Fences, block: Array) -> Array:
+    return np.where(fences.are_wild(block), np.nan, block)
+
+
 def _scale(mean: Array, scale: Array, block: Array) -> Array:
-    return frozen((block - mean) / scale, block.dtype)
+    largest = np.finfo(block.dtype).max
+    return frozen(np.clip((block - mean) / scale, -largest, largest), block.dtype)
 
 
 def _frame(names: tuple[Any, ...], block: Array, index: pd.Index) -> pd.DataFrame:

@@ -1,9 +1,7 @@
 """Starting prototypes from a sample, whatever the data's units."""
 
-import warnings
-
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from scipy.sparse import csr_array
 
 from evdist.compiled.jit import Array
 
@@ -48,10 +46,22 @@ def sample_kmeans(
     values: Array, weights: Array, count: int, seed: int, max_iter: int = 20
 ) -> Array:
     """The float64 centres of a short k-means run. With too few distinct rows, some repeat."""
-    from sklearn.cluster import KMeans  # slow to import
+    # Not scikit-learn's, whose OpenMP threads hang in a forked process.
+    origin = np.median(values := np.asarray(values, np.float64), axis=0)
+    values, rows = values - origin, np.arange(len(values))
+    centers, cells = values[spread_seeds(values, weights, count, seed)], None
+    for _ in range(max_iter):
+        before, cells = cells, nearest_centers(values, centers)
+        if before is not None and (before == cells).all():
+            break
+        members = csr_array((weights, (cells, rows)), (count, len(rows)))
+        totals = members.sum(axis=1)[:, None]
+        np.divide(members @ values, totals, out=centers, where=totals > 0)
+    return origin + centers
 
-    values = np.asarray(values, np.float64)
-    start = values[spread_seeds(values - np.median(values, axis=0), weights, count, seed)]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = KMeans(count, init=start, n_init=1, max_iter=max_iter)
-        return model.fit(values, sample_weight=weights).cluster_centers_
+
+def nearest_centers(centred: Array, centers: Array) -> Array:
+    """The nearest centre of each of some rows around the origin."""
+    halves = np.einsum("ij,ij->i", centers, centers) / 2
+    pieces = np.array_split(centred, len(centred) * len(centers) // 2**18 + 1)
+    return np.concatenate([(halves - piece @ centers.T).argmin(axis=1) for piece in pieces])

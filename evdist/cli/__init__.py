@@ -11,8 +11,11 @@ from typing import Any
 from evdist.cli.arguments import UsageError, parse
 
 # The library's advice, in the terms of the command line.
+_RESCALE = "scale the columns first, for example with dask-ml's StandardScaler"
 _FLAGS = {
-    "for example with dask-ml's StandardScaler": "with --standardize",
+    _RESCALE: "scale the columns with --standardize",
+    "Leave it out if": "Leave it out with --keep if",
+    "Or use ECM": "Or use --method ecm",
     "raise n_clusters": "raise --clusters",
     "Raise max_iter or tol.": "Raise max_iter or tol, with --set.",
     "set a d0 above": "pass --set d0=VALUE with a value above",
@@ -38,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {error}" if expected else f"error: {error!r}. --traceback shows where.")
         return 2 if isinstance(error, UsageError) else 1
     for message in dict.fromkeys(str(warning.message) for warning in caught):
+        if getattr(options, "standardize", False):
+            message = message.replace(_RESCALE, "take logarithms of the columns with long tails")
         _say(f"warning: {message}")
     encoding = sys.stdout.encoding or "utf-8"
     print(summary.encode(encoding, "backslashreplace").decode(encoding))

@@ -2,13 +2,22 @@
 
 import csv
 import io
+import re
 import shlex
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from evdist.belief.frames import brief
+from evdist.blocks.core import Blocks
+from evdist.columns import ROWS
+
+# Among fewer rows, any counts may all differ.
+FEW_ROWS = 50
 
 
 class Choice(NamedTuple):
@@ -79,6 +88,27 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
     rest = [name for name in used if name not in wrong]
     others = f"--columns {_as_flag(rest)}" if 0 < len(rest) <= 20 else "--columns"
     return f"pass {others} to leave that out, or --keep {_as_flag(wrong[:20])} to only copy it."
+
+
+def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
+    """Whole numbers that never repeat, and rise, leave few gaps, or are called an id."""
+    n_rows = values.n_rows
+    if len(names) == 1 or n_rows < FEW_ROWS:
+        return
+    top = values.take(range(min(values.lengths[0], ROWS))).compute()
+    for position in np.flatnonzero((top == top.round()).all(axis=0)).tolist():
+        name, column = names[position], top[:, position].astype(float)
+        steps = np.diff(np.sort(column))
+        if steps.min() > 0 and (
+            (np.diff(column) > 0).all()
+            or np.ptp(column) <= 2 * n_rows * steps.min()
+            or re.search(r"(\b|_)(?i:id)$|[a-z]I[Dd]$", name)
+        ):
+            warnings.warn(
+                f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
+                f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant.",
+                stacklevel=1,
+            )
 
 
 def _as_flag(names: Sequence[str]) -> str:

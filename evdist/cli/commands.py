@@ -12,7 +12,7 @@ from typing import Any
 import evdist
 from evdist.cli import results
 from evdist.cli.arguments import METHODS, UsageError
-from evdist.cli.columns import Wanted, as_spelled, listed
+from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
 from evdist.cli.job import Job
 from evdist.cli.summary import summary
 from evdist.density.grid import MOST_AXES
@@ -41,6 +41,8 @@ def cluster(options: Namespace) -> str:
             )
         with job.progress("Reading"):
             table = replace(table, values=job.held(table))
+            if not options.columns and getattr(model, "metric", None) != "precomputed":
+                warn_of_identifiers(source.choice.used, table.values)
             if options.standardize:
                 scaling = scaling_of(table)
                 table = replace(table, values=job.held(table, scaled(table.values, *scaling)))

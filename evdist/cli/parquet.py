@@ -37,7 +37,7 @@ class Dataset(NamedTuple):
 
     groups: list[RowGroup]
     schema: Any
-    index: list[str]
+    index_columns: list[str]
     padded: list[str]
 
 

@@ -51,9 +51,9 @@ class CsvFile:
 
     def notes(self) -> list[str]:
         """What the summary says of a file that is not plain."""
+        mark = "tabs" if self.delimiter == "\t" else repr(self.delimiter)
         how = {
-            f"fields separated by {self.delimiter!r}".replace(r"'\t'", "tabs"): self.delimiter
-            != ",",
+            f"fields separated by {mark}": self.delimiter != ",",
             "decimal commas": self.decimal == ",",
             f"{self.skipped} line(s) at the top skipped": self.skipped,
             "the unnamed index left out": self._n_index,
@@ -65,9 +65,8 @@ class CsvFile:
         """Write the used columns as numbers, and the other kept ones as text."""
         batches = but_the_last_row(self._batches()) if self.totals else self._batches()
         if (top := next(batches, None)) is None:
-            raise ValueError(
-                f"INPUT has no rows{f' after line {self.skipped}' * bool(self.skipped)}."
-            )
+            below = f" below line {self.skipped}" * bool(self.skipped)
+            raise ValueError(f"INPUT has no rows{below}.")
         first, rows = top
         names = numbers(first.num_columns)
         if self.header is not False:
@@ -218,9 +217,7 @@ class CsvFile:
                 "with --columns."
             )
         if ANY_NUMBER.fullmatch(cell) and set(cell) & {".", ","} - {self.decimal}:
-            return (
-                f"{found} The file's decimal mark is taken to be {self.decimal!r}: see --decimal."
-            )
+            return f"{found} The file is read with --decimal {self.decimal} as its decimal mark."
         if re.fullmatch(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell):
             return f"{found} Save the file without separators of thousands."
         texts = [k for k, v in cells.items() if v and not ANY_NUMBER.fullmatch(v)] or [name]

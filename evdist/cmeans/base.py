@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import dask.array as da
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from evdist.belief.family import Family
@@ -34,6 +34,8 @@ from evdist.compiled.jit import Array
 from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Clusterer
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
+# With n_clusters and metric, the parameters that later batches cannot change.
+_SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
 
 class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
@@ -63,6 +65,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     metric = _metric = "euclidean"
     _kmeans = False
     _counts: Array | None = None
+    _shaped_by: Mapping[str, Any] = MappingProxyType({})
     _reservoir: dict[str, Any] | None = None
 
     def fit(
@@ -91,7 +94,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
             size = max(size, SAMPLE_ROWS_A_CLUSTER * self.n_clusters)
             drawn = draw_sample(self._points(table.finite()), weights, size, settings.seed)
-            space = space_of(drawn)
+            space = space_of(drawn.values, drawn.weights)
             sample = Objects.of(drawn.values, drawn.weights, space, small)
             start = partial(search, sample, settings.within(space), journal.progress)
             model = Model(**(journal / "start").once(lambda: vars(start())))
@@ -109,7 +112,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             self._remember_fit(Fit(model, space, counts), data, criterion, table)
             self._remember_changes(outcome.changes)
             self._reservoir = None
-        self._warn(model, sample, table)
+        diagnosis.warn(self._fitted(), sample, table, settings, self._metric)
         outcome.warn_unless_converged(type(self).__name__)
         return self
 
@@ -133,7 +136,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             if hasattr(self, "cluster_centers_"):
                 self._check_columns(table)
                 self._check_unchanged()
-                fit, state = self._fit(), self._reservoir
+                fit, state = self._fitted(), self._reservoir
                 reservoir = state and Reservoir(**state)
             else:
                 self._check_sizes(table, settings)
@@ -143,23 +146,22 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             weights = read_weights(sample_weight, table.values)
             points, small = self._points(table.finite()), _is_small(table, settings.family)
             batch = partial(Data.of, points, weights, dtype=table.dtype, small=small)
-            found = None
+            sample = None
             if reservoir:
                 reservoir = reservoir.joined(points, weights, settings.trial_rows)
-                if fit is None or reservoir.is_due(fit, batch(fit.space)):
-                    found = reservoir.search(fit, settings, journal.progress)
-                    reservoir = reservoir._replace(n_searched=reservoir.n_rows)
+                following, reservoir, sample = reservoir.step(
+                    fit, batch, settings, journal.progress
+                )
                 self._reservoir = reservoir._asdict()
-            if found:
-                following, sample = found
             else:
                 assert fit is not None
                 following = absorb(fit, batch(fit.space))
+                diagnosis.warn_if_ignored(following.model, batch(fit.space).sample(settings.seed))
             data = batch(following.space)
             self._remember_changes([following.distance_to(fit or following)])
             self._remember_fit(following, data, data.criterion(following.model), table)
-        if found:
-            self._warn(following.model, sample, table)
+        if sample is not None:
+            diagnosis.warn(following, sample, table, settings, self._metric)
         return self
 
     def predict_mass(self, X: Any) -> CredalPartition:
@@ -186,7 +188,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """−J for these objects, so that higher is better; a Dask scalar if X is lazy.
 
-        As with k-means, it improves with every further cluster.
+        Scores compare only at equal α, β and δ, and even then favour more clusters.
         """
         table = self._read_new(X)
         if sample_weight is not None:
@@ -250,8 +252,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _check_unchanged(self) -> None:
         fitted = {"n_clusters": len(self.cluster_centers_), "metric": self._metric}
-        for name, value in fitted.items():
-            if getattr(self, name) != value:
+        for name, value in {**fitted, **self._shaped_by}.items():
+            if np.asarray(getattr(self, name)).tolist() != value:
                 raise ValueError(
                     f"partial_fit goes on from a model with {name}={value!r}, but {name} is now "
                     f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
@@ -262,6 +264,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.cluster_centers_ = fit.prototypes
         self.focal_sets_ = model.family.matrix()
         self.beta_ = model.beta
+        shaping = (name for name in _SHAPING if name in self._parameter_constraints)
+        self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
         given = self.delta != "auto"
         self.delta_ = self.delta if given else float(space.scale * model.delta)
         total = float(criterion) * float(data.total_weight) * space.scale * space.scale
@@ -269,7 +273,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self._alpha, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, space
         self.partition_, self.labels_ = self._partition(table), self._view(table).labels()
 
-    def _fit(self) -> Fit:
+    def _fitted(self) -> Fit:
         centers = (self.cluster_centers_ - self._origin) / self._scale
         family, delta = Family.from_matrix(self.focal_sets_), (self.delta_ or np.inf) / self._scale
         model = Model(centers, family, self._alpha, self.beta_, delta, self._kmeans)
@@ -280,7 +284,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         return values.map(unit_rows) if self._metric == "cosine" else values
 
     def _evaluator(self, table: Table) -> Plain | Compiled:
-        model, space, _ = self._fit()
+        model, space, _ = self._fitted()
         return evaluator(model.but(kmeans=False), _is_small(table, model.family), space)
 
     def _rows(self, table: Table) -> MassRows:
@@ -299,27 +303,6 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         # A copy of the objects is smaller than their masses, and as quick to read them from.
         copy = own_copy(rows.sources[0], table.dtype)
         return CredalPartition._of(replace(rows, sources=(copy,)), settle=False)
-
-    def _warn(self, model: Model, sample: Objects, table: Table) -> None:
-        if self.delta not in (None, "auto"):
-            share = diagnosis.outlying_share(model, sample)
-            if share > 0.5:
-                enough = sample.delta_for(model, 0.01) * self._scale
-                warnings.warn(
-                    f"{share:.0%} of the objects are outliers under delta={self.delta:g}, a "
-                    f"distance in the units of X. Raise it: about {enough:.3g} would leave 1%.",
-                    ConvergenceWarning,
-                    stacklevel=3,
-                )
-        for problem in diagnosis.problems(model, sample):
-            warnings.warn(problem, ConvergenceWarning, stacklevel=3)
-        if dominant := diagnosis.dominant_column(sample):
-            warnings.warn(
-                f"The distances are dominated by {table.describe_column(dominant[0])}, which has "
-                f"{dominant[1]:.1%} of the variance. Unless that is meant, scale the columns "
-                "first, for example with dask-ml's StandardScaler.",
-                stacklevel=3,
-            )
 
 
 def number_or_none(parameter: Any) -> float | None:

@@ -1,17 +1,54 @@
 """Ways in which a fit fails silently, found on the sample, and what to change."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
 
+from evdist import columns
+from evdist.blocks.intake import Table
 from evdist.blocks.sampling import weighted_quantile
-from evdist.cmeans.model import Model
+from evdist.cmeans.model import Fit, Model
 from evdist.cmeans.sample import Objects
+from evdist.cmeans.search import Settings
 from evdist.compiled.jit import Array
 
 # The separation below which prototypes have merged.
 MERGED = 0.25
+# A smaller batch may be mostly outliers by chance.
+FEW_OBJECTS = 10
+
+
+def warn(fit: Fit, sample: Objects, table: Table, settings: Settings, metric: str) -> None:
+    model, (origin, scale), _ = fit
+    found = list(problems(model, sample))
+    if model.delta == np.inf and metric != "cosine":  # no object may be an outlier
+        few = sample.thinned(columns.ROWS, 0).values * np.float64(scale) + origin
+        fences = columns.Fences.around(few)
+        if (found or fences.are_wild(few).any()) and (wild := fences.wildest(table)):
+            found = [f"{wild} Or use ECM, which calls them outliers."]
+    elif settings.delta is not None and (share := outlying_share(model, sample)) > 0.5:
+        enough = sample.delta_for(model, 0.01) * scale
+        found.insert(
+            0,
+            f"{share:.0%} of the objects are outliers under delta={settings.delta:g}, a distance "
+            f"in the units of X. Raise it: about {enough:.3g} would leave 1%.",
+        )
+    for problem in found:
+        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+    columns.warn_if_dominated(table, sample.values, sample.weights, stacklevel=3)
+
+
+def warn_if_ignored(model: Model, batch: Objects) -> None:
+    if len(batch.values) >= FEW_OBJECTS and outlying_share(model, batch) > 0.5:
+        warnings.warn(
+            "Most objects of this batch are outliers, which move no prototype. If the data has "
+            "changed, fit again. A model that starts with partial_fit looks for new clusters.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
 
 
 def separations(model: Model, objects: Objects, nearest: Array) -> tuple[Array, Array]:
@@ -49,7 +86,9 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
     distinct = _count_distinct(objects.values, n_clusters)
     nearest = objects.nearest(model).first
     # k-means cannot merge its prototypes, nor does an automatic β leave its masses flat.
-    apart, others = np.ones((2, 1)) if model.kmeans else separations(model, objects, nearest)
+    apart, others = np.ones(n_clusters), np.arange(n_clusters)
+    if not model.kmeans:
+        apart, others = separations(model, objects, nearest)
     lower_beta = f"Use a beta below {model.beta:.3g}, nearer to 1"
     if distinct < n_clusters:
         yield (
@@ -67,21 +106,6 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
         yield f"Prototype {idle[0]} is the nearest to no object. Change init or n_clusters."
     elif not model.kmeans and decisiveness(model, objects) < min(0.1, 1 / len(model.family)):
         yield f"The masses are nearly flat: no focal set stands out. {lower_beta}."
-
-
-def dominant_column(objects: Objects) -> tuple[int, float] | None:
-    """A column over ten times as wide as any other, and its share of the variance.
-
-    The farthest 1% of the objects are left out: scaling is no remedy for a few wild values.
-    """
-    objects = objects.thinned(4096, 0)
-    near = np.linalg.norm(objects.values, axis=1) <= objects.radius(0.01)
-    values, weights = objects.values[near], objects.weights[near]
-    variances = weights @ (values - np.average(values, 0, weights)) ** 2
-    rest = np.sort(variances)[:-1]
-    if rest.max(initial=0) > 1e-25 and variances.max() > max(100 * rest.max(), 19 * rest.sum()):
-        return int(variances.argmax()), float(variances.max() / variances.sum())
-    return None
 
 
 def outlying_share(model: Model, objects: Objects) -> float:

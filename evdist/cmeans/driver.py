@@ -8,6 +8,7 @@ import numpy as np
 
 from evdist.blocks.core import Blocks, add
 from evdist.blocks.iteration import Journal, Outcome, iterate
+from evdist.blocks.sampling import draw_sample
 from evdist.cmeans.equations import Sums
 from evdist.cmeans.evaluation import evaluator
 from evdist.cmeans.model import Model, Space
@@ -41,6 +42,10 @@ class Data(NamedTuple):
     def sums(self, model: Model) -> Sums:
         found = self._total(evaluator(model, self.small, self.space, self.dtype).sums)
         return Sums(*(part / self.values.n_rows for part in found))
+
+    def sample(self, seed: int) -> Objects:
+        drawn = draw_sample(self.values, self.weights, 1024, seed)
+        return Objects.of(drawn.values, drawn.weights, self.space, self.small)
 
     def criterion(self, model: Model) -> float:
         """J, and not that of k-means."""

@@ -31,7 +31,8 @@ class ECM(CMeans):
     alpha : float or "auto"
         α ≥ 0. The higher it is, the less mass goes to sets of several clusters. "auto" is 1 if
         ``beta`` is given. Otherwise the prototypes are those of k-means without the outliers, and
-        α makes the objects midway between two of them ambiguous, in any dimension.
+        α makes the objects midway between two of them ambiguous, in any dimension. With a number
+        for either, the prototypes minimise the paper's criterion J.
     beta : float or "auto"
         β > 1. The nearer it is to 1, the harder the partition. "auto" follows the dimension of
         the clusters.
@@ -131,10 +132,13 @@ class ECM(CMeans):
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
         if self.delta != "auto":
             self._warn_if_set("outlier_share", unused_since="delta is given")
+        alpha = number_or_none(self.alpha)
+        if alpha is None and self.beta != "auto":
+            alpha = 1.0
         return {
             "family": fitted_family(self.focal_sets, self.n_clusters),
             "pairs": name if name in ("neighbors", "informative") and self.n_clusters > 2 else None,
-            "alpha": 1.0 if self.alpha == "auto" != self.beta else number_or_none(self.alpha),
+            "alpha": alpha,
             "delta": number_or_none(self.delta),
             "outlier_share": number_or_none(self.outlier_share) if self.delta == "auto" else None,
         }

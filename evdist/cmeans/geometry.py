@@ -20,6 +20,9 @@ EDGE = 1 - 0.5**0.5
 FENCE = 3
 # The widest clusters do not set δ while they hold less than this share: they may be the noise.
 NOISE_SHARE = 0.1
+# Noise lies around other clusters. One whose fence reaches no other prototype is no noise, from
+# this share on.
+LEAST_SHARE = 0.01
 PAIRS_A_CLUSTER = 4
 
 
@@ -73,22 +76,25 @@ def automatic_beta(places: Places, n_columns: int) -> float:
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 
 
-def automatic_delta(nearest: Nearest, weights: Array, n_columns: int) -> float:
+def automatic_delta(nearest: Nearest, weights: Array, centers: Array) -> float:
     """The distance from its prototype at which an object is far out even for a wide cluster."""
     labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest
     order = np.argsort(nearest.first_square)
     order = order[np.argsort(labels[order], kind="stable")]
     distances, held = np.sqrt(nearest.first_square[order]), np.cumsum(weights[order])
-    sizes = np.bincount(nearest.first, weights)
-    sizes = sizes[sizes > 1e-9]
+    sizes = np.bincount(nearest.first, weights, len(centers))
+    gaps = np.sqrt((squared_gaps(centers) + np.diag(np.full(len(centers), np.inf))).min(axis=1))
+    gaps, sizes = gaps[sizes > 1e-9], sizes[sizes > 1e-9]
     levels = np.cumsum(sizes) - np.outer([0.75, 0.25], sizes) - 1e-9 * sizes
     lower, upper = distances[np.minimum(np.searchsorted(held, levels), len(held) - 1)]
     # Distances that hardly vary count as if they did half as much as a round cluster's.
-    fences = upper + FENCE * np.maximum(upper - lower, 0.5 * upper / np.sqrt(n_columns))
+    fences = upper + FENCE * np.maximum(upper - lower, 0.5 * upper / np.sqrt(centers.shape[1]))
     # A cluster that is mostly copies of one object says nothing of how far others may lie.
     varied = upper - lower > 1e-6 * upper
     shares = sizes * varied if varied.any() else sizes
-    return max(weighted_quantile(fences, shares, 1 - NOISE_SHARE), LEAST_DELTA)
+    apart = (fences < gaps) & (shares >= LEAST_SHARE)
+    usual = weighted_quantile(fences, shares, 1 - NOISE_SHARE)
+    return max(usual, fences[apart].max(initial=0), LEAST_DELTA)
 
 
 def adjacent_pairs(centers: Array, places: Places | None = None) -> list[tuple[int, int]]:

@@ -24,7 +24,7 @@ def seeded(objects: Objects, model: Model, seed: int) -> Model:
     """A few of Lloyd's iterations from greedy k-means++ seeds."""
     count, reach = model.family.n_elements, model.delta * model.delta
     rows = spread_seeds(objects.values, objects.weights, count, seed, min(reach, 1e30))
-    return _settled(objects, model, objects.values[rows])
+    return _descended(objects, model, objects.values[rows])
 
 
 def swapped(objects: Objects, model: Model, seed: int) -> Model:
@@ -39,8 +39,8 @@ def swapped(objects: Objects, model: Model, seed: int) -> Model:
         weights = objects.weights * errors if turn % 2 else objects.weights
         tries = max(4, TRIES // count)
         rows = spread_seeds(objects.values, weights, count, seed + turn, errors, tries)
-        more = _settled(objects, model, np.vstack([model.centers, objects.values[rows]]))
-        trial = _settled(objects, model, _reduced(objects, more, count))
+        more = _descended(objects, model, np.vstack([model.centers, objects.values[rows]]))
+        trial = _descended(objects, model, _reduced(objects, more, count))
         found = _errors(objects, trial)
         gain = 1 - objects.weights @ found / before
         if gain > 1e-5:  # more than rounding, so that units do not decide
@@ -50,7 +50,7 @@ def swapped(objects: Objects, model: Model, seed: int) -> Model:
     return model
 
 
-def _settled(objects: Objects, model: Model, centers: Array) -> Model:
+def _descended(objects: Objects, model: Model, centers: Array) -> Model:
     return objects.descend(model.but(centers=centers.astype(float)), SWAP_ITERATIONS, SWAP_GAIN)
 
 

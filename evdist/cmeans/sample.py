@@ -10,7 +10,7 @@ import numpy as np
 from evdist.belief.rows import SLICE_VALUES
 from evdist.blocks.core import Blocks, add, cut, join
 from evdist.blocks.iteration import iterate
-from evdist.blocks.sampling import Sample, weighted_quantile
+from evdist.blocks.sampling import weighted_quantile
 from evdist.cmeans.equations import Nearest, Sums
 from evdist.cmeans.evaluation import evaluator
 from evdist.cmeans.model import Model, Space
@@ -101,18 +101,18 @@ class Objects(NamedTuple):
         return values.map(work, *rest).gather()
 
 
-def space_of(sample: Sample) -> Space:
+def space_of(rows: Array, all_weights: Array) -> Space:
     """Centre on the median, and scale by the median distance from it."""
-    few = slice(None, None, len(sample.weights) // 1024 + 1)
-    values, weights = sample.values[few], sample.weights[few] / sample.weights[few].sum()
+    few = slice(None, None, len(all_weights) // 1024 + 1)
+    values, weights = rows[few], all_weights[few] / all_weights[few].sum()
     origin = np.array([weighted_quantile(x, weights, 0.5) for x in np.ascontiguousarray(values.T)])
     # Where most of those rows are equal, the others must be seen.
     if (values == origin).all(axis=1).mean() > 0.5:
-        values, weights = sample.values, sample.weights / sample.weights.sum()
+        values, weights = rows, all_weights / all_weights.sum()
     centred = values - origin
     unit = max(centred.max(), -centred.min()) or 1.0  # dividing by it keeps the squares in range
     centred /= unit
     distances = np.sqrt(np.einsum("ij,ij->i", centred, centred))
     away = distances > 0
     scale = unit * weighted_quantile(distances[away], weights[away], 0.5) if away.any() else 1.0
-    return Space(origin, 1 / float(sample.values.dtype.type(1 / scale)))  # as the kernel multiplies
+    return Space(origin, 1 / float(rows.dtype.type(1 / scale)))  # as the kernel multiplies

@@ -149,8 +149,7 @@ def _delta(objects: Objects, model: Model, settings: Settings) -> float:
         return settings.delta
     if settings.outlier_share is not None:
         return objects.delta_for(model, settings.outlier_share)
-    n_columns = model.centers.shape[1]
-    return geometry.automatic_delta(objects.nearest(model), objects.weights, n_columns)
+    return geometry.automatic_delta(objects.nearest(model), objects.weights, model.centers)
 
 
 def _settled(objects: Objects, model: Model, settings: Settings) -> Model:

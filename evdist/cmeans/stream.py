@@ -6,6 +6,7 @@ batch suggests, so the search is repeated on a sample of all the batches as they
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,10 +14,10 @@ import numpy as np
 
 from evdist.blocks.core import Blocks
 from evdist.blocks.progress import Progress
-from evdist.blocks.sampling import Sample, draw_sample
+from evdist.blocks.sampling import draw_sample
 from evdist.cmeans.driver import TOL, Data
 from evdist.cmeans.evaluation import is_small
-from evdist.cmeans.model import Fit
+from evdist.cmeans.model import Fit, Space
 from evdist.cmeans.sample import Objects, space_of
 from evdist.cmeans.search import Settings, search
 from evdist.compiled.jit import Array
@@ -52,7 +53,19 @@ class Reservoir(NamedTuple):
             values, stand_for = values[kept], stand_for[kept] / chance[kept]
         return self._replace(values=values, weights=stand_for, n_rows=self.n_rows + points.n_rows)
 
-    def is_due(self, fit: Fit, batch: Data) -> bool:
+    def step(
+        self, fit: Fit | None, batch: Callable[[Space], Data], settings: Settings, bar: Progress
+    ) -> tuple[Fit, Reservoir, Objects | None]:
+        """Take in the batch that has just joined. Also give the objects of a search, if any."""
+        if fit is not None:
+            data = batch(fit.space)
+            is_due, fit = self._is_due(fit, data), absorb(fit, data)
+            if not is_due:
+                return fit, self, None
+        found, sample = self._search(fit, settings, bar)
+        return found, self._replace(n_searched=self.n_rows), sample
+
+    def _is_due(self, fit: Fit, batch: Data) -> bool:
         """Whether to search again, now that this batch has joined."""
         if not LEAST_GROWTH * self.n_searched <= self.n_rows < GROWTH * self.n_searched:
             return self.n_rows >= GROWTH * self.n_searched
@@ -60,11 +73,11 @@ class Reservoir(NamedTuple):
         usual = Objects.of(self.values, self.weights, fit.space, small).sums(fit.model).criterion
         return batch.sums(fit.model).criterion > SURPRISE * usual
 
-    def search(
+    def _search(
         self, fit: Fit | None, settings: Settings, progress: Progress
-    ) -> tuple[Fit, Objects] | None:
-        """A new fit with the objects that it was found on, unless ``fit`` is as good."""
-        space = space_of(Sample(self.values, self.weights, np.empty(0)))
+    ) -> tuple[Fit, Objects]:
+        """New parameters, and new prototypes unless those of ``fit`` are as good."""
+        space = space_of(self.values, self.weights)
         small = is_small(len(self.values), self.values.shape[1], settings.family)
         sample = Objects.of(self.values, self.weights, space, small)
         settings = replace(settings.within(space), seed=self.seed)
@@ -74,13 +87,14 @@ class Reservoir(NamedTuple):
         model = search(sample, settings, progress, None if current is None else current.centers)
         model = sample.descend(model, settings.max_iter, TOL)
         sums = sample.sums(model)
-        if current is not None and self.n_searched > settings.trial_rows:
+        if fit and current and self.n_searched > settings.trial_rows:
             # The running means know more objects. Prototypes that are fitted to m of them look
             # better on those by about 2c/m.
             optimism = 2 * len(model.centers) / len(sample.values)
             rival = sample.sums(model.but(centers=current.centers)).criterion
             if rival <= sums.criterion * (1 + optimism):
-                return None
+                unmoved = replace(settings, init=current.centers, n_init=1, max_iter=0)
+                return Fit(search(sample, unmoved, progress), space, fit.counts), sample
         return Fit(model, space, model.counts(sums) * self.weights.sum()), sample
 
 

@@ -31,6 +31,7 @@ from evdist.density.significance import Noise, copies, significant
 from evdist.density.tree import build_tree
 from evdist.density.windows import Window
 from evdist.estimator import AUTO, COUNT, POSITIVE, VERBOSE, Clusterer
+from evdist.names import by_name
 
 
 class DensityClustering(Clusterer):
@@ -200,8 +201,8 @@ class DensityClustering(Clusterer):
         return list(getattr(self, "feature_names_in_", default))
 
     def _fit(self, table: Table, sample_weight: Any, progress: Progress) -> None:
-        bandwidth = _for_each_axis(self.bandwidth, "bandwidth", table.n_columns, float)
-        shape = _for_each_axis(self.grid_shape, "grid_shape", table.n_columns, int)
+        bandwidth = _for_each_axis(self.bandwidth, "bandwidth", table, float)
+        shape = _for_each_axis(self.grid_shape, "grid_shape", table, int)
         window = Window.of(self.kernel, table.n_columns)
         values = table.finite()
         weights: Blocks | None = read_weights(sample_weight, values)
@@ -309,10 +310,10 @@ class DensityClustering(Clusterer):
         return CredalPartition._of(rows, settle=False)
 
 
-def _for_each_axis(value: Any, name: str, n_axes: int, kind: type) -> Any:
+def _for_each_axis(value: Any, name: str, table: Table, kind: type) -> Any:
     if isinstance(value, str):
         return None
-    given = np.asarray(value)
+    given, n_axes = np.asarray(by_name(value, table.names, name)), table.n_columns
     typed = given.dtype.kind in ("iu" if kind is int else "iuf")
     if (
         given.shape not in ((), (n_axes,))

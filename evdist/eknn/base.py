@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -12,14 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.gather import Kept
+from evdist.blocks.index import RowIndex
 from evdist.blocks.intake import Table
 from evdist.blocks.iteration import Journal
+from evdist.blocks.repeats import Repeats, find_repeats, spread
+from evdist.columns import ROWS, warn_if_dominated
+from evdist.compiled.jit import Array
 from evdist.estimator import Estimator
 from evdist.neighbors.graph import NeighborGraph, from_dissimilarities
 from evdist.neighbors.index import NeighborIndex, build_graph
 from evdist.neighbors.space import METRICS
 
 METRIC = StrOptions({*METRICS, "precomputed"})
+MANY_COPIES = 0.05
 
 
 class NeighborEstimator(Estimator):
@@ -28,6 +35,8 @@ class NeighborEstimator(Estimator):
     metric: str
     _index: NeighborIndex | None
     _n_fitted: int
+    #: If rows were repeated, the number of each among the distinct ones, which alone are indexed.
+    _places: Blocks | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -55,29 +64,52 @@ class NeighborEstimator(Estimator):
             )
         return X, X._as_given(X._ids)
 
+    def _distinct(
+        self, objects: Table | NeighborGraph, n_neighbors: int, labels: Blocks | None = None
+    ) -> tuple[Table | NeighborGraph, Repeats | None]:
+        """Take repeated rows once, if that leaves enough neighbours: a copy is no new evidence."""
+        if isinstance(objects, NeighborGraph):
+            return objects, None
+        if self.metric == "precomputed" and objects.values.n_rows != objects.n_columns:
+            return objects, None  # for its graph to refuse
+        repeats = find_repeats(objects.finite(), labels)
+        if repeats is None or repeats.n_distinct <= n_neighbors:
+            return objects, None
+        values = repeats.distinct(objects.values)
+        table = replace(objects, values=values, index=RowIndex.of_positions(values))
+        if self.metric == "precomputed":
+            table = _distinct_columns(table, repeats.places)
+        return table, repeats
+
     def _own_graph(
         self, objects: Table | NeighborGraph, n_neighbors: int, journal: Journal
     ) -> NeighborGraph:
         if isinstance(objects, NeighborGraph):
-            return objects._nearest(n_neighbors)
+            return _checked_for_copies(objects._nearest(n_neighbors))
         build = partial(
             build_graph, objects, n_neighbors, self.metric, seed_of(journal), journal.progress
         )
         if self.metric == "precomputed":
             build = partial(from_dissimilarities, objects, n_neighbors, own=True)
-        return (journal / "graph").once(build)._indexed_like(objects)
+        graph = (journal / "graph").once(build)._indexed_like(objects)
+        return _checked_for_copies(graph) if self.metric == "precomputed" else graph
 
     def _remember_objects(
-        self, objects: Table | NeighborGraph, index: NeighborIndex | None, n_rows: int
+        self,
+        objects: Table | NeighborGraph,
+        index: NeighborIndex | None,
+        n_rows: int,
+        repeats: Repeats | None,
     ) -> None:
         self._index, self._n_fitted = index, n_rows
-        if isinstance(objects, Table):
-            self._remember_columns(objects)
-        elif index is not None:
-            self._remember_columns(index._columns())
-        else:
-            self.n_features_in_ = n_rows
-            self.__dict__.pop("feature_names_in_", None)
+        self._places = None if repeats is None else Kept.of(repeats.places)
+        if index is None and isinstance(objects, NeighborGraph):
+            return self._remember_unnamed(n_rows)
+        table = objects if isinstance(objects, Table) else cast(NeighborIndex, index)._columns()
+        self._remember_columns(table)
+        if index is not None:
+            ids = np.random.default_rng(0).choice(len(index), min(len(index), ROWS), False)
+            warn_if_dominated(table, index._shards.pick(np.sort(ids)), stacklevel=3)
 
     def _new_graph(self, X: Any, n_neighbors: int) -> NeighborGraph:
         """The fitted neighbours of new objects; lazy if they are."""
@@ -88,7 +120,10 @@ class NeighborEstimator(Estimator):
                     f"The graph's neighbours are among {X._n_fitted} objects, but the model was "
                     f"fitted on {self._n_fitted}."
                 )
-            return X._nearest(n_neighbors)
+            graph = X._nearest(n_neighbors)
+            if self._places is not None:
+                graph._ids = spread(self._places, graph._ids)
+            return graph
         if self.metric != "precomputed" and getattr(self, "_index", True) is None:
             raise ValueError(
                 "This model was fitted on a graph that has no index, so X must be the new "
@@ -97,6 +132,8 @@ class NeighborEstimator(Estimator):
         self._refuse_sparse_graph(X)
         table = self._read_new(X)
         if self._index is None:
+            if self._places is not None:
+                table = _distinct_columns(table, self._places)
             return from_dissimilarities(table, n_neighbors, own=False)
         return self._index._query(table, n_neighbors)
 
@@ -106,6 +143,29 @@ class NeighborEstimator(Estimator):
                 "X is a sparse graph, and toarray() would put its absent pairs at distance 0. "
                 "Pass NeighborGraph(indices, distances) instead."
             )
+
+
+def _distinct_columns(table: Table, places: Blocks) -> Table:
+    """Of dissimilarities to the fitted objects, those to the first of their copies."""
+    first = np.unique(places.compute(), return_index=True)[1]
+    values = table.finite().map(partial(np.take, indices=first, axis=1), width=len(first))
+    return replace(table, values=values, names=None)
+
+
+def _checked_for_copies(graph: NeighborGraph) -> NeighborGraph:
+    share = graph._distances.reduce(_count_copies) / len(graph)
+    if share > MANY_COPIES:
+        warnings.warn(
+            f"{share:.0%} of the objects have a neighbour at distance 0. If those are repeated "
+            "rows, they count as further evidence. Pass the rows themselves as X, or drop the "
+            "repeats before measuring distances.",
+            stacklevel=4,
+        )
+    return graph
+
+
+def _count_copies(distances: Array) -> int:
+    return int(np.count_nonzero(distances[:, 0] <= 1e-6 * distances[:, -1]))
 
 
 def seed_of(journal: Journal) -> int:

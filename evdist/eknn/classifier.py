@@ -118,14 +118,18 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         """
         with self._fitting(checkpoint) as journal:
             n_neighbors = int(self.n_neighbors)
-            objects, rows = self._read_objects(X)
+            given, rows = self._read_objects(X)
             require_enough(n_neighbors, rows.n_rows, own=True)
             labels, classes = self._read_labels(y, rows)
             gamma, loss, changes = self._given_gamma(classes), np.nan, []
             if gamma is not None:
                 self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
-            journal.bind(**contents(objects), y=labels, notes_rows=True)
+            journal.bind(**contents(given), y=labels, notes_rows=True)
             evidence, table = tabulate(labels)
+            objects, repeats = self._distinct(given, n_neighbors, table)
+            if repeats is not None:
+                table = table.align(rows.lengths).map(evidence.discounted, repeats.shares)
+                table, journal = repeats.distinct(table).persist(), journal / "distinct"
             index: NeighborIndex | None
             if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
                 options: dict[str, Any] = {"metric": self.metric, "random_state": seed_of(journal)}
@@ -152,7 +156,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
 
             self._table, self._evidence = Kept.of(table), evidence
             self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
-            self._remember_objects(objects, index, rows.n_rows)
+            self._remember_objects(given, index, rows.n_rows, repeats)
             self._remember_changes(changes)
             self.classes_, self.gamma_, self.loss_ = classes, gamma, loss
         return self

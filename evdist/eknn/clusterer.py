@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
 from evdist.blocks.intake import Table, read_column
 from evdist.blocks.iteration import Journal
 from evdist.blocks.progress import Verbosity
+from evdist.blocks.repeats import spread
 from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.eknn.base import METRIC, NeighborEstimator, contents, seed_of, working_blocks
@@ -135,14 +136,18 @@ class EKNNClus(Clusterer, NeighborEstimator):
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
         with self._fitting(checkpoint) as journal:
-            objects, rows = self._read_objects(X)
-            n_rows, seed = rows.n_rows, seed_of(journal)
+            given, rows = self._read_objects(X)
             start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
+            least = FINE_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
+            objects, repeats = self._distinct(given, least)
+            n_rows, seed = repeats.n_distinct if repeats else rows.n_rows, seed_of(journal)
             n_neighbors, coarse = self._strategy(objects, n_rows)
             counts_runs = start is None and self.n_init == "auto"
             if not (coarse or counts_runs or self.n_neighbors == "auto"):
                 self._warn_if_set("sample_size", unused_since="no sample is drawn")
-            journal.bind(**contents(objects), notes_rows=True)
+            journal.bind(**contents(given), notes_rows=True)
+            if repeats is not None:
+                start, journal = start and repeats.distinct(start), journal / "distinct"
             graph = self._own_graph(objects, n_neighbors, journal)
             network = self._network(*working_blocks(graph), seed)
             if coarse and graph.index is not None:
@@ -156,13 +161,15 @@ class EKNNClus(Clusterer, NeighborEstimator):
             solution.outcome.warn_unless_converged("EKNNClus")
 
             labels, count = solution.numbered(), len(solution.names)
-            masses = network.weights.map(
-                partial(_masses, count), *gather_rows(labels, network.ids), labels
-            )
+            weights, ids, own = network.weights, network.ids, labels
+            if repeats is not None:
+                weights, ids, own = (spread(part, repeats.places) for part in (weights, ids, own))
+                graph = graph._indexed_like(cast(Table, given))
+            masses = weights.map(partial(_masses, count), *gather_rows(labels, ids), own)
             partition = _partition(masses, graph, count)
 
             self._labels, self._decay = Kept.of(as_lazy_as(labels, rows)), network.decay
-            self._remember_objects(objects, graph.index, n_rows)
+            self._remember_objects(given, graph.index, rows.n_rows, repeats)
             self._remember_partition(partition)
             self.n_clusters_, self.criterion_ = count, solution.criterion
             self.n_neighbors_ = n_neighbors

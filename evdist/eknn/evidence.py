@@ -63,6 +63,9 @@ class SimpleEvidence:
         classes = np.broadcast_to(block.of_sets(elements), held.shape)
         return np.column_stack([classes[np.arange(len(held)), held.argmax(1)], held.sum(1)])
 
+    def discounted(self, table: Array, trust: Array) -> Array:
+        return np.column_stack([table[:, 0], table[:, 1] * trust])
+
     def spread(
         self, gamma: Array, distances: Array, table: Array, places: Array
     ) -> tuple[Array, Array]:
@@ -155,6 +158,9 @@ class SoftEvidence:
         inside = given.overlaps(self.family)
         inside.data = (inside.data == self.family.sizes[inside.indices]).astype(float)
         return block.times(inside)
+
+    def discounted(self, table: Array, trust: Array) -> Array:
+        return table * trust[:, None] + (1 - trust[:, None])
 
     def spread(
         self, gamma: Array, distances: Array, table: Array, places: Array

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.metrics import pairwise_distances_argmin
 
 from evdist.blocks import lbfgs
 from evdist.blocks.iteration import Journal, Outcome, iterate
 from evdist.blocks.scheduling import refuse_if_huge
-from evdist.blocks.seeding import sample_kmeans
+from evdist.blocks.seeding import nearest_centers, sample_kmeans
+from evdist.columns import Fences
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
@@ -42,6 +42,7 @@ class Fit(NamedTuple):
     loss: float
     beats_guessing: bool
     outcome: Outcome[lbfgs.Search]
+    sample: Array
 
 
 def train(examples: Examples, settings: Settings, journal: Journal) -> Fit:
@@ -71,7 +72,7 @@ def train(examples: Examples, settings: Settings, journal: Journal) -> Fit:
     network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
     loss_reached = outcome.state.loss * guessing
     error = loss_reached - settings.mu * network.alpha.sum()
-    return Fit(network, loss_reached, error < 0.999 * guessing, outcome)
+    return Fit(network, loss_reached, error < 0.999 * guessing, outcome, few.values.compute())
 
 
 def relative_loss(examples: Examples, chart: Chart, mu: float, point: Array) -> tuple[float, Array]:
@@ -92,8 +93,9 @@ def start(values: Array, class_weights: Array, n_prototypes: int, seed: int) -> 
         raise ValueError(
             f"The values of X spread over {extent:.1e}, which is too extreme to square. Rescale X."
         )
-    deviations = values - np.average(values, axis=0, weights=weights)
-    variance = np.average((deviations**2).sum(axis=1), weights=weights) or 1.0
+    tame = weights * ~Fences.around(values).are_wild(values).any(axis=1)
+    deviations = values - np.average(values, axis=0, weights=tame)
+    variance = np.average((deviations**2).sum(axis=1), weights=tame) or 1.0
 
     centers, held, squares = _cells(values, class_weights, n_prototypes, seed)
     total = held.sum(axis=1)
@@ -128,7 +130,7 @@ def _cells(values: Array, class_weights: Array, count: int, seed: int) -> tuple[
     common = sample_kmeans(values, weights, count - len(light), seed)
     centers = coarse(np.vstack([means, common]))
 
-    cells = len(light) + pairwise_distances_argmin(values, centers[len(light) :])
+    cells = len(light) + nearest_centers(values, centers[len(light) :])
     held = np.zeros((count, len(totals)))
     np.add.at(held, cells, others)
     squares = np.bincount(cells, weights * ((values - centers[cells]) ** 2).sum(axis=1), count)

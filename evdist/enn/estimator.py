@@ -13,6 +13,7 @@ from evdist.belief.family import Family
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.intake import read_weights
 from evdist.blocks.progress import Verbosity
+from evdist.columns import warn_if_dominated
 from evdist.compiled.jit import Array
 from evdist.enn import driver
 from evdist.enn.examples import Examples, even_work
@@ -127,7 +128,8 @@ class ENNClassifier(Classifier):
             settings = driver.Settings(
                 self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, journal.seed
             )
-            network, loss, beats_guessing, outcome = driver.train(examples, settings, journal)
+            network, loss, beats_guessing, outcome, few = driver.train(examples, settings, journal)
+        warn_if_dominated(table, few, stacklevel=2)
         outcome.warn_unless_converged("ENNClassifier")
         if not beats_guessing:
             warnings.warn(

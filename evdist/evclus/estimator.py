@@ -27,7 +27,7 @@ from evdist.evclus.calibration import MANY_OUTLIERS, Scale
 from evdist.evclus.general import fit_general, solved_against
 from evdist.evclus.known_pairs import read_pairs
 from evdist.evclus.objects import METRICS, Measured, Precomputed, read_objects
-from evdist.evclus.pool import Panel, fit_pool, placed
+from evdist.evclus.pool import PARTNERS_A_CLUSTER, Panel, fit_pool, placed, pool_size
 from evdist.evclus.search import Fit, Settings
 
 # An object's solve costs at least the square of this.
@@ -229,10 +229,13 @@ class EVCLUS(Clusterer):
                 f"Under metric='precomputed', X must be square, but has shape {shape}. For "
                 "sampled dissimilarities, pass partners too."
             )
-        n_partners = None if self.n_partners == "all" else int(self.n_partners)
-        settings = self._settings(shape[0], journal, auto_n_init=5, auto_tol=1e-6)
-        self._warn_if_few(n_partners or shape[0], shape[0], per_cluster=1.5)
-        fit, panel, pool = fit_pool(objects, n_partners, settings)
+        n_rows = shape[0]
+        n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
+        n_partners = n_rows if n_partners >= n_rows - 1 else n_partners
+        size = pool_size(n_rows, n_partners, self.n_clusters, objects.costly)
+        settings = self._settings(n_rows, journal, auto_n_init=5, auto_tol=1e-6)
+        self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
+        fit, panel, pool = fit_pool(objects, size, n_partners, settings)
         self._remember_columns(objects.table)
         self._panel, self._mass, self.pool_ = panel, None, pool
         return fit
@@ -247,8 +250,7 @@ class EVCLUS(Clusterer):
         fit, mass = fit_general(known, settings)
         self._mass = mass if known.blocks.lazy else mass.compute()
         self._panel = self.pool_ = None
-        self.n_features_in_ = n_rows
-        self.__dict__.pop("feature_names_in_", None)
+        self._remember_unnamed(n_rows)
         return fit
 
     def _warn_if_few(self, n_partners: float, n_rows: int, per_cluster: float) -> None:

@@ -31,6 +31,11 @@ METRICS = {
     "manhattan": partial(cdist, metric="cityblock"),
     "haversine": haversine_distances,
 }
+# Those in which a column counts by its units.
+BY_UNITS = (
+    *("braycurtis", "chebyshev", "cityblock", "correlation", "cosine", "euclidean", "manhattan"),
+    "sqeuclidean",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ class Measured:
 
     table: Table
     metric: str | Callable[[Any, Any], float]
+
+    @property
+    def costly(self) -> bool:
+        return callable(self.metric)
 
     def sample(self, positions: Array) -> tuple[Array, Array]:
         """These objects in the form that ``against`` takes, and their dissimilarities."""
@@ -72,6 +81,7 @@ class Precomputed:
 
     table: Table
     matrix: Any
+    costly = False
 
     def sample(self, positions: Array) -> tuple[Array, Array]:
         return positions, self.against(positions)[0].take(positions).compute()

@@ -16,11 +16,12 @@ from evdist.belief.measures import Leader
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks.core import Blocks, join
 from evdist.blocks.records import storable
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.scheduling import array_limit, refuse_if_huge
+from evdist.columns import warn_if_dominated
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
 from evdist.evclus.kernels import similarities, sweep_all_pairs
-from evdist.evclus.objects import Measure, Measured, Precomputed
+from evdist.evclus.objects import BY_UNITS, Measure, Measured, Precomputed
 from evdist.evclus.search import (
     SHEPARD_PAIRS,
     Fit,
@@ -36,6 +37,8 @@ from evdist.evclus.simplex import minimize_each
 
 POOL_SIZE = 2000
 SMALLEST_POOL = 500
+POOL_A_PARTNER, POOL_A_CLUSTER, PARTNERS_A_CLUSTER = 3, 20, 1.5
+BYTES_A_PAIR = 48
 CANDIDATES = 8
 TILE_VALUES = 2**16
 
@@ -98,19 +101,19 @@ class AllPairs:
 
 
 def fit_pool(
-    objects: Measured | Precomputed, n_partners: int | None, settings: Settings
+    objects: Measured | Precomputed, size: int, n_partners: int, settings: Settings
 ) -> tuple[Fit, Panel, Array]:
-    """Also give the pool's row numbers. With ``n_partners=None``, all objects are partners."""
+    """Also give the pool's row numbers."""
     n_rows, n_clusters = objects.table.values.n_rows, settings.family.n_elements
-    n_partners = n_rows if n_partners is None or n_partners >= n_rows - 1 else n_partners
-    costly = isinstance(objects, Measured) and callable(objects.metric)
-    size = _pool_size(n_rows, n_partners, n_clusters, costly)
+    costly = objects.costly
     generator = np.random.default_rng(settings.seed)
     positions = np.sort(generator.choice(n_rows, size, replace=False))
 
     settings.journal.progress.show("measuring the pool")
     members, between = objects.sample(positions)
     between = frozen(between, np.float64)
+    if isinstance(objects, Measured) and objects.metric in BY_UNITS:
+        warn_if_dominated(objects.table, members, stacklevel=4)
     # A function is known by what it returns for the pool.
     metric = between.astype(np.float32) if costly else None
     settings.journal.bind(X=objects.against(members)[0], metric=metric)
@@ -159,12 +162,18 @@ def _off_diagonal_squares(scratch: Array) -> float:
     return float(np.vdot(scratch, scratch))
 
 
-def _pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> int:
+def pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> int:
     # A user's function is called no more often for the pool than for the partners.
     affordable = max(math.isqrt(n_rows * n_partners), SMALLEST_POOL) if costly else POOL_SIZE
-    size = min(n_rows, max(min(affordable, POOL_SIZE), 3 * n_partners, 20 * n_clusters))
-    remedy = "Use a smaller n_partners, such as 100, or fewer clusters."
-    refuse_if_huge(6 * 8 * size**2, f"Fitting all pairs of {size:,} objects", remedy)
+    needed = max(POOL_A_PARTNER * n_partners, POOL_A_CLUSTER * n_clusters)
+    most = math.isqrt(array_limit() // BYTES_A_PAIR)
+    size = min(n_rows, max(min(affordable, POOL_SIZE, most), needed))
+    fewer = min(n_clusters, most // POOL_A_CLUSTER)
+    remedy = (
+        f"Use {f'at most {fewer} clusters, and ' * (fewer < n_clusters)}an n_partners from "
+        f"{int(PARTNERS_A_CLUSTER * fewer)} to {most // POOL_A_PARTNER}."
+    )
+    refuse_if_huge(BYTES_A_PAIR * size**2, f"Fitting all pairs of {size:,} objects", remedy)
     return size
 
 

@@ -35,9 +35,10 @@ class Space(NamedTuple):
             block = unit_rows(block)
         largest = max(block.max(initial=0), -block.min(initial=0))
         if largest > np.sqrt(np.finfo(self.dtype).max / block.shape[1]) / 8:
+            row, column = np.argwhere(np.abs(block) == largest)[0]
             raise ValueError(
-                f"X holds a value of size {largest:.3g}, whose square overflows {self.dtype}. "
-                "Drop it if it stands for a missing value, or rescale X."
+                f"Column {column} of X holds {block[row, column]:g}, whose square overflows "
+                f"{self.dtype}. Drop it if it stands for a missing value, or rescale X."
             )
         return frozen(block, self.dtype)
 

@@ -1,0 +1,78 @@
+"""Columns that spoil distances: one far wider than the rest, or one with a few wild values."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.blocks.intake import Table
+from evdist.blocks.sampling import weighted_quantile
+from evdist.compiled.jit import Array
+
+# As many rows as these checks need.
+ROWS = 4096
+# Wild values are this many times farther out than all the others, and at most this share of all.
+WILD_GAP, WILD_SHARE = 20, 0.05
+
+
+class Fences(NamedTuple):
+    """A value is wild if it is farther than ``reach`` from its column's median."""
+
+    medians: Array
+    reach: Array
+
+    @classmethod
+    def around(cls, sample: Array, *, by_column: bool = False) -> "Fences":
+        """One reach for all the columns, unless their units are yet to be made comparable."""
+        medians = np.median(sample.astype(np.float64), axis=0)
+        away = np.abs(sample - medians)
+        away = np.sort(away if by_column else away.max(axis=1, keepdims=True), axis=0)
+        tail = away[int((1 - WILD_SHARE) * (len(away) - 1)) :]
+        before_gap = np.vstack([tail[1:] > WILD_GAP * tail[:-1], np.ones_like(tail[:1], bool)])
+        last = np.take_along_axis(tail, before_gap.argmax(axis=0)[None], axis=0)[0]
+        return cls(medians, np.where(last > 0, WILD_GAP * last, np.inf))
+
+    def are_wild(self, block: Array) -> Array:
+        return np.abs(block - self.medians) > self.reach
+
+    def wildest(self, table: Table) -> str | None:
+        """A sentence on the wildest value of all, if there is any. One pass."""
+        extremes = table.values.reduce(_extremes, merge=lambda parts: _extremes(np.vstack(parts)))
+        excess = np.abs(extremes - self.medians) / self.reach
+        if not excess.max() > 1:
+            return None
+        end, column = np.unravel_index(excess.argmax(), excess.shape)
+        return (
+            f"The value {extremes[end, column]:g} in {table.describe_column(int(column))} lies far "
+            "beyond all the ordinary ones. If it stands for a missing value, drop those rows."
+        )
+
+
+def warn_if_dominated(
+    table: Table, sample: Array, weights: Array | None = None, *, stacklevel: int
+) -> None:
+    """Warn of a column over ten times as wide as any other.
+
+    The farthest rows are left out: scaling is no remedy for a few wild values.
+    """
+    few = slice(None, None, len(sample) // ROWS + 1)
+    values = sample[few].astype(np.float64)
+    weights = np.ones(len(values)) if weights is None else weights[few]
+    values -= np.median(values[:: len(values) // 128 + 1], axis=0)
+    away = np.abs(values).max(axis=1)
+    near = away <= (reach := weighted_quantile(away, weights, 1 - WILD_SHARE))
+    values, weights = values[near] / (reach or 1), weights[near]
+    variances = weights @ (values - np.average(values, 0, weights)) ** 2 / weights.sum()
+    rest = np.sort(variances)[:-1]
+    if rest.max(initial=0) > 1e-25 and variances.max() > max(100 * rest.max(), 19 * rest.sum()):
+        warnings.warn(
+            f"The distances are dominated by {table.describe_column(int(variances.argmax()))}, "
+            f"which has {variances.max() / variances.sum():.1%} of the variance. Leave it out if "
+            "it is an identifier. Otherwise, unless that is meant, scale the columns first, for "
+            "example with dask-ml's StandardScaler.",
+            stacklevel=stacklevel + 1,
+        )
+
+
+def _extremes(block: Array) -> Array:
+    return np.stack([block.min(axis=0), block.max(axis=0)])
