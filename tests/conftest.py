@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pandas as pd
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
+from moto.moto_api._internal import moto_api_backend
+from moto.server import ThreadedMotoServer
+from s3fs import S3FileSystem
 
 from tests.helpers import Cluster
 
@@ -61,3 +65,29 @@ def client(scheduler_address):
     """The default client, for one test."""
     with Client(scheduler_address) as client:
         yield client
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """A server on loopback, and an environment that knows no other endpoint and no real key."""
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    settings = {
+        "ENDPOINT_URL": endpoint,
+        "ACCESS_KEY_ID": "dummy",
+        "SECRET_ACCESS_KEY": "dummy",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    S3FileSystem.clear_instance_cache()  # whose members know an earlier server
+    yield S3FileSystem(endpoint_url=endpoint, skip_instance_cache=True, use_listings_cache=False)
+    moto_api_backend.reset()  # all servers of a process share their buckets
+    server.stop()

@@ -28,6 +28,7 @@ FITS = {
     "DensityClustering": ("DensityClustering", {}, {"X": X}),
 }
 ITERATIVE = list(FITS)[:-1]
+ON_ROWS = [name for name in FITS if name != "EVCLUS-pairs"]
 UNCONVERGED = "ignore::sklearn.exceptions.ConvergenceWarning"
 
 
@@ -49,6 +50,11 @@ def fit(name, lazy=False, model=None, **more):
     if lazy:
         arguments["X"] = da.from_array(arguments["X"], (500, -1), name=False)
     return (estimator(name) if model is None else model).fit(**arguments)
+
+
+def labels(model, X):
+    """Those of the objects that the model was fitted on."""
+    return np.asarray(model.labels_ if hasattr(model, "labels_") else model.predict(X))
 
 
 def answer(model):

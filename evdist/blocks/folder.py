@@ -6,6 +6,8 @@ import glob
 import math
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -62,10 +64,11 @@ class Folder:
         if not self.filesystem.async_impl:
             self.filesystem.makedirs(self.path, exist_ok=True)
 
-    def write(self, content: bytes) -> None:
-        """Make this a file."""
+    @contextmanager
+    def first_write(self) -> Iterator[None]:
+        """s3fs does not say which bucket is missing."""
         try:
-            self.filesystem.pipe_file(self.path, content)
+            yield
         except FileNotFoundError as error:
             raise FileNotFoundError(f"{self} cannot be written: {error}") from None
 
@@ -84,7 +87,8 @@ class Folder:
         """Raise unless the folder can be written, and the ``workers``, if any, see what is."""
         probe = self / f"data-{uuid.uuid4().hex}"
         client = active_client(wait=True) if workers else None
-        zarr.create_group(probe.store(), zarr_format=3)
+        with self.first_write():
+            zarr.create_group(probe.store(), zarr_format=3)
         try:
             if client:
                 require_visible(client, self.filesystem, f"{probe.path}/zarr.json", str(self))

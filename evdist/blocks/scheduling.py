@@ -88,9 +88,9 @@ def array_limit() -> int:
 
 
 def refuse_if_huge(n_bytes: float, what: str, remedy: str) -> None:
-    """Raise before a single array larger than ``evdist.array-limit`` is allocated."""
+    """Raise before an array, or all that a step holds at once, passes ``evdist.array-limit``."""
     if n_bytes > (limit := array_limit()):
         raise ValueError(
-            f"{what} would take {format_bytes(int(n_bytes))}, and the limit for one array is "
+            f"{what} would take {format_bytes(int(n_bytes))}, and the limit is "
             f"{format_bytes(limit)} (the Dask setting 'evdist.array-limit'). {remedy}"
         )

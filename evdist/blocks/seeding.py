@@ -5,6 +5,8 @@ from scipy.sparse import csr_array
 
 from evdist.compiled.jit import Array
 
+MOST_DISTANCES = 2**22
+
 
 def spread_seeds(
     centred: Array,
@@ -22,14 +24,16 @@ def spread_seeds(
     generator = np.random.default_rng(seed)
     norms = np.einsum("ij,ij->i", centred, centred)
     nearest = np.full(len(centred), reach, centred.dtype)
+    n_tries = n_tries or 2 + int(np.log(count))
     chosen: list[int] = []
     chance = weights * nearest if np.ndim(reach) else weights
     while len(chosen) < count:
         # Reading the rows is what costs. A sixth more seeds change the chances little, so that many
         # are picked from one set of tries.
         n_picks = min(count - len(chosen), count if np.ndim(reach) else 1 + len(chosen) // 6)
+        n_picks = max(1, min(n_picks, MOST_DISTANCES // n_tries // len(centred)))
         held = np.cumsum(chance if chance.any() else weights)
-        draws = generator.random((n_picks, n_tries or 2 + int(np.log(count))))
+        draws = generator.random((n_picks, n_tries))
         tries = np.searchsorted(held, draws * held[-1])
         squares = np.ascontiguousarray((centred @ (-2 * centred[tries.ravel()]).T).T)
         for rows, own in zip(tries, np.split(squares, n_picks), strict=True):

@@ -56,7 +56,8 @@ def staging(output: Folder) -> Iterator[Folder]:
     folder = _parent(output) / f".evdist-{uuid.uuid4().hex[:12]}.partial"
     try:
         folder.make()
-        (folder / "started").write(b"")  # object stores have no folders
+        with output.first_write():  # of a file, as object stores have no folders
+            folder.filesystem.pipe_file((folder / "started").path, b"")
         yield folder
     finally:
         # After a failure, tasks that are still running can add a file during a removal. An

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,7 @@ from evdist.blocks.copies import own_copy
 from evdist.blocks.core import Blocks
 from evdist.blocks.intake import Table, read_table, read_weights, unit_rows
 from evdist.blocks.sampling import draw_sample
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.scheduling import array_limit, refuse_if_huge
 from evdist.cmeans import diagnosis
 from evdist.cmeans.driver import Data, refine
 from evdist.cmeans.evaluation import Compiled, Plain, evaluator, is_small
@@ -34,6 +35,7 @@ from evdist.compiled.jit import Array
 from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Clusterer
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
+BYTES_A_PAIR = 48
 # With n_clusters and metric, the parameters that later batches cannot change.
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
@@ -220,7 +222,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         raise NotImplementedError
 
     def _settings(self, seed: int) -> Settings:
-        refuse_if_huge(32 * self.n_clusters**2, "The equations of the prototypes", "Use fewer.")
+        remedy = f"Use at most {math.isqrt(array_limit() // BYTES_A_PAIR)}."
+        refuse_if_huge(BYTES_A_PAIR * self.n_clusters**2, "All pairs of the clusters", remedy)
         init = None if isinstance(self.init, str) else _read_init(self.init, self.metric)
         if init is not None and self.n_init not in ("auto", 1):
             raise ValueError(f"n_init={self.n_init} needs random starts, but init gives one.")

@@ -124,8 +124,8 @@ class DensityClustering(Clusterer):
             if table.n_columns > MOST_AXES:
                 raise ValueError(
                     f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
-                    f"{table.n_columns} columns. Select some, or reduce them first: make_pipeline("
-                    "dask_ml.decomposition.PCA(n_components=2), DensityClustering())."
+                    f"{table.n_columns} columns. Select some, or reduce them first with "
+                    "scikit-learn's PCA(n_components=2), or with dask-ml's for a Dask array."
                 )
             if self.store is not None:
                 Folder.at(self.store).require_shared(workers=table.values.lazy)

@@ -34,6 +34,7 @@ from evdist.neighbors.index import NeighborIndex, neighbor_graph
 
 FINE_NEIGHBORS = 15
 RESTARTS = 10
+BYTES_AN_EDGE = 32
 
 
 class EKNNClus(Clusterer, NeighborEstimator):
@@ -138,6 +139,7 @@ class EKNNClus(Clusterer, NeighborEstimator):
         with self._fitting(checkpoint) as journal:
             given, rows = self._read_objects(X)
             start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
+            journal.bind(**contents(given), notes_rows=True)
             least = FINE_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
             objects, repeats = self._distinct(given, least)
             n_rows, seed = repeats.n_distinct if repeats else rows.n_rows, seed_of(journal)
@@ -145,7 +147,6 @@ class EKNNClus(Clusterer, NeighborEstimator):
             counts_runs = start is None and self.n_init == "auto"
             if not (coarse or counts_runs or self.n_neighbors == "auto"):
                 self._warn_if_set("sample_size", unused_since="no sample is drawn")
-            journal.bind(**contents(given), notes_rows=True)
             if repeats is not None:
                 start, journal = start and repeats.distinct(start), journal / "distinct"
             graph = self._own_graph(objects, n_neighbors, journal)
@@ -200,8 +201,9 @@ class EKNNClus(Clusterer, NeighborEstimator):
             count = min(count, FINE_NEIGHBORS)
         if graph is not None:
             count = min(count, graph.n_neighbors)
-        remedy = "Give n_neighbors, or start from a sample."
-        refuse_if_huge(24 * n_rows * count * (count > FINE_NEIGHBORS), "3√n neighbours", remedy)
+        n_bytes = BYTES_AN_EDGE * n_rows * count * (count > FINE_NEIGHBORS)
+        remedy = "Give a small n_neighbors" + ", or use init='auto'" * indexed
+        refuse_if_huge(n_bytes, "3√n neighbours", f"{remedy}.")
         return count, init == "sample" or (init == "auto" and indexed and count < wide)
 
     def _network(self, distances: Blocks, ids: Blocks, seed: int) -> Network:

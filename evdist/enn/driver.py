@@ -152,8 +152,10 @@ def _count_prototypes(examples: Examples, wanted: int | str) -> int:
             f"n_prototypes={wanted} is more than the {examples.count} objects that have a label "
             "and a weight."
         )
-    width = max(wanted, ROWS_A_PROTOTYPE * (examples.values.width + n_classes))
-    refuse_if_huge(8 * wanted * width, f"The start of {wanted} prototypes", "Use fewer.")
+    # The start holds the gaps between the prototypes thrice, and some copies of its sample.
+    n_values = min(ROWS_A_PROTOTYPE * wanted, examples.count) * (examples.values.width + n_classes)
+    n_bytes = 8 * (3 * wanted**2 + 8 * n_values)
+    refuse_if_huge(n_bytes, f"The start of {wanted} prototypes", "Lower n_prototypes.")
     return wanted
 
 

@@ -55,7 +55,9 @@ class GivenPairs:
 
     def hold(self, mass: Blocks) -> Blocks:
         remedy = "Use fewer focal sets, or pass the objects themselves with their metric."
-        refuse_if_huge(4 * mass.n_rows * mass.width, "The masses that every worker holds", remedy)
+        # A worker holds all the masses once. Alone, a process holds the sweep's blocks too.
+        n_bytes = (4 if self.pairs.lazy else 32) * mass.n_rows * mass.width
+        refuse_if_huge(n_bytes, "The masses that every worker holds", remedy)
         return _beside(self.pairs, mass.map(partial(frozen, dtype=np.float32))).persist()
 
     def blocks(self, mass: Blocks) -> Blocks:

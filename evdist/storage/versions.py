@@ -65,8 +65,9 @@ def write(root: Folder, obj: Any) -> None:
     name = f"data-{uuid.uuid4().hex}"
     writer = Writer(root / name, cache(root.require_shared))
     try:
-        content = {"value": writer.encode(obj), "files": writer.files}
-        _write_attributes(root / name, content)
+        with root.first_write():
+            zarr.create_group(writer.folder.store(), zarr_format=3)
+        _write_attributes(root / name, {"value": writer.encode(obj), "files": writer.files})
         if missing := set(writer.files) - set(writer.folder.files()):
             raise FileNotFoundError(
                 f"The workers wrote {min(missing)}, but it is not under {root} here. Save to a "

@@ -59,16 +59,55 @@ def test_forms_that_need_no_flag(text, n_empty, reads_as_clean):
 
 
 @pytest.mark.parametrize(
+    ("text", "how"),
+    [
+        (EUROPEAN, "fields separated by ';', decimal commas"),
+        (CLEAN.replace(",", ";"), "fields separated by ';'"),
+        (CLEAN.replace(",", "\t"), "fields separated by tabs"),
+        (CLEAN.replace(",", "|"), "fields separated by '|'"),
+        ('"x";"é"\n' + BODY.replace(",", ";"), "fields separated by ';'"),
+        ('"' + EUROPEAN.strip().replace(";", '","').replace("\n", '"\n"') + '"', "decimal commas"),
+        ("sep=;\n" + EUROPEAN, "fields separated by ';', decimal commas, 1 line(s) at the top"),
+        ("Survey 2024\n\n" + CLEAN, "2 line(s) at the top skipped"),
+        ("Survey,\n,\n" + CLEAN, "2 line(s) at the top skipped"),
+        ("Survey, by Ann\n" + EUROPEAN, "fields separated by ';', decimal commas, 1 line(s)"),
+        ('"A long\ntitle; truly"\n' + CLEAN, "2 line(s) at the top skipped"),
+        (pd.DataFrame(ROWS, columns=["x", "é"]).to_csv(), "the unnamed index left out"),
+        (pd.DataFrame(ROWS, [[*"abcd"], [4, 3, 2, 1]], ["x", "é"]).to_csv(), "the unnamed index"),
+    ],
+)
+def test_the_summary_says_how_a_file_was_read(text, how, reads_as_clean):
+    write(text)
+    assert f"Columns: 'x', 'é'\nRead with: {how}" in reads_as_clean()
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        (pd.DataFrame(ROWS).to_csv(), ""),
+        (CLEAN, "--columns X,É"),
+        (beside("Note", "a" * 200_000, '"b;c"', "", "d"), "--keep note"),
+        (beside("tags", "a;b", "c;d", "e;f", "g;h"), "--keep tags"),
+        ("sep=;\n" + EUROPEAN, "--skip-lines 1 --delimiter ';' --decimal ,"),
+        (pd.DataFrame(ROWS)[[1, 0]].to_csv(index=False), "--header"),
+    ],
+    ids=range(6),
+)
+def test_more_ordinary_files(text, flags, reads_as_clean):
+    write(text)
+    reads_as_clean(flags)
+
+
+def test_small_counts_that_add_up_are_no_totals(run):
+    write("x,y\n" + "".join(f"{count},{row}\n" for row, count in enumerate("01001002")))
+    assert "8 rows" in run(f"cluster in.csv out.csv {FIT}").out
+
+
+@pytest.mark.parametrize(
     ("text", "cause", "flags"),
     [
-        (EUROPEAN, "separates", "--delimiter ';' --decimal ,"),
-        (CLEAN.replace(",", ";"), "separates", "--delimiter ';'"),
-        (CLEAN.replace(",", "\t"), "separates", "--delimiter tab"),
-        (CLEAN.replace("1234.5", '"1234,5"').replace("1.5", '"1,5"'), "'1,5'", None),
-        ("Survey 2024\n\n" + CLEAN, "header", "--skip-lines 2"),
+        (CLEAN.replace("1234.5", '"1234,5"').replace("1.5", '"1,5"'), "'.25'", None),
         ("Survey, by Ann\n" + CLEAN, "header", "--skip-lines 1"),
-        ("Survey,\n" + CLEAN, "title", "--skip-lines 1"),
-        ('"x";"é"\n' + BODY.replace(",", ";"), "quote", "--delimiter ';'"),
         (BODY, "the number 1.5", "--no-header"),
         ("2019,2020\n" + BODY, "the number 2019", "--header"),
         (CLEAN + "1238.3,0\n", "'x' holds the sum", "--totals"),
@@ -101,13 +140,19 @@ def test_forms_that_name_their_flag(text, cause, flags, refused, reads_as_clean)
         (CLEAN + CLEAN, "", "row 6"),
         (CLEAN + '"1,234.5",1\n', "", "separators of thousands"),
         (EUROPEAN + "1.234;5\n", "--delimiter ';' --decimal ,", "'1.234'"),
-        (EUROPEAN, "--delimiter ';'", "--decimal ,"),
-        (EUROPEAN, "--columns x", "--delimiter ';'"),
+        (EUROPEAN, "--decimal .", "--decimal"),
+        (EUROPEAN, "--delimiter ,", "--delimiter"),
+        ("x;y\n1,234;5\n2,500;7\n", "", "1,234. Pass --decimal ,"),
+        ("x;y\n1.234;5\n2.500;7\n", "", "1.234. Pass --decimal ."),
+        ("x,y\nNA,NA\n" + BODY, "", "row 2 of INPUT, column 'x' has a missing value"),
+        (",x\n" + BODY, "", "Column 1 of INPUT has no name"),
+        ("a,b\n1,2\n3,1\n2,2\n6,5\n", "", "--totals"),
+        ("a\n" + "0\n1\n" * 12 + "12\n", "", "--totals"),
         ("x\n1,5\n2,5\n", "", "--decimal ,"),
         ("x,x\n" + BODY, "", "several columns called 'x'"),
         (beside("who", "A", '"B', "C", "D"), "--keep who", "Row 3 of INPUT opens a quote"),
         (beside("who", '"A', "B", 'C"', "D"), "--columns x", "Row 2 of INPUT opens a quote"),
-        ("Survey,\n" + CLEAN, "--columns x", "--skip-lines"),
+        ("Survey,\n" + CLEAN, "--skip-lines 0", "--skip-lines"),
         (CLEAN, "--skip-lines 9", "no rows"),
         (HEAD, "", "no rows"),
         ("", "", "no rows"),
@@ -119,7 +164,7 @@ def test_what_is_never_guessed(text, flags, cause, refused):
 
 
 def test_a_last_row_that_only_looks_like_totals(run):
-    write("x\n1\n2\n3\n6\n")
+    write("x\n100\n200\n300\n600\n")
     assert "4 rows" in run(f"cluster in.csv out.csv {FIT} --no-totals").out
 
 

@@ -117,3 +117,23 @@ def test_an_automatic_beta_keeps_the_prototypes_apart(method):
     with pytest.warns(ConvergenceWarning, match="have merged .* beta below 2"):
         method(5, beta=2, random_state=0).fit(data)
     assert adjusted_rand_score(truth, method(5, random_state=0).fit(data).labels_) > 0.85
+
+
+def test_a_small_wide_cluster_is_no_noise():
+    spreads = {"cluster_std": [1, 1, 3], "center_box": (-20, 20)}
+    data, _ = make_blobs([2000, 2000, 400], 10, random_state=0, **spreads)
+    assert ECM(3, random_state=0).fit(data).partition_.outliers().mean() < 0.005
+
+
+def test_the_delta_of_a_stream_follows_its_objects():
+    model, centers = ECM(3, outlier_share=0.05, random_state=0), 20 * np.eye(3, 2)
+    for turn, spread in enumerate([1] * 2 + [2] * 40):
+        model.partial_fit(
+            make_blobs(10_000, centers=centers, cluster_std=spread, random_state=turn)[0]
+        )
+    assert model.partition_.outliers().mean() == pytest.approx(0.05, abs=0.015)
+
+
+def test_an_outlier_share_of_the_first_release_draws_no_warning(recwarn):
+    ECM(3, delta=3, outlier_share=0.01).fit(make_blobs(random_state=0)[0])
+    assert not recwarn

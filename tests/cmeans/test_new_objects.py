@@ -103,3 +103,9 @@ def test_a_refused_batch_leaves_the_model_as_it_was(method, batch, changes, mess
     with pytest.raises(ValueError, match=message):
         model.partial_fit(batch)
     assert pickle.dumps(model) == before
+
+
+def test_the_parameters_of_the_masses_cannot_change_between_batches(method):
+    for changes in ({"delta": 2.0}, {"beta": 3}):
+        with pytest.raises(ValueError, match="is now"):
+            method(4).fit(X).set_params(**changes).partial_fit(X)

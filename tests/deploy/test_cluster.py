@@ -1,6 +1,5 @@
 """The cluster of deploy/cluster.py, a client and an S3 server, each in processes of its own."""
 
-import os
 import socket
 import ssl
 import subprocess
@@ -18,8 +17,6 @@ import psutil
 import pytest
 import zarr
 from distributed import Client, Security
-from moto.server import ThreadedMotoServer
-from s3fs import S3FileSystem
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
@@ -28,30 +25,6 @@ from tests.deploy import analysis
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SCRIPT = [sys.executable, DEPLOY / "cluster.py"]
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    """A server on loopback, and an environment that knows no other endpoint and no real key."""
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    settings = {
-        "ENDPOINT_URL": endpoint,
-        "ACCESS_KEY_ID": "dummy",
-        "SECRET_ACCESS_KEY": "dummy",
-        "DEFAULT_REGION": "us-east-1",
-        "EC2_METADATA_DISABLED": "true",
-        "CONFIG_FILE": os.devnull,
-        "SHARED_CREDENTIALS_FILE": os.devnull,
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    yield S3FileSystem(endpoint_url=endpoint, skip_instance_cache=True, use_listings_cache=False)
-    server.stop()
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def with_value(value):
         (lambda: NeighborIndex(X).query(X[:, :2]), "2 columns, but the index has 6"),
         (lambda: NeighborIndex(X, 3).query(X, 4), "built for 3"),
         (lambda: neighbor_graph(X).estimate_recall(X[:5]), "5 rows, and the graph has 1200"),
-        (lambda: NeighborGraph([[0], [0]], [[1], [1]]), "Row 0 .* lists itself"),
+        (lambda: NeighborGraph([[0], [0]], [[1], [1]]), "the object itself"),
         (lambda: NeighborGraph([[1], [-1]], [[1], [1]]), "Row 1 .* outside 0 to 1"),
         (lambda: NeighborGraph([[1, 1]], [[1, 1]], n_fitted=2), "twice"),
         (lambda: NeighborGraph([[1], [0]], [[1], [np.inf]]), "not finite"),

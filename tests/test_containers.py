@@ -1,0 +1,209 @@
+"""The same table gives the same answer, whatever holds it and whoever computes it."""
+
+import shutil
+from contextlib import ExitStack
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from distributed import Client
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import evdist
+from evdist.neighbors import NeighborGraph, NeighborIndex
+from tests import fits
+from tests.fits import ON_ROWS, X, Y
+from tests.helpers import chunkings
+
+pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
+TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": Y, "key": np.arange(len(X))})
+TABLE["weight"] = 1.0 + Y
+
+
+def merged():
+    left, right = TABLE[["key", "a", "b"]], TABLE[["key", "label", "weight"]].iloc[::-1]
+    return dd.from_pandas(left, 5).merge(dd.from_pandas(right, 7, sort=False), on="key")
+
+
+SHUFFLES = {
+    "merge": merged,
+    "shuffle": lambda: dd.from_pandas(TABLE, 5).shuffle("key"),
+    "groupby": lambda: dd.from_pandas(TABLE, 5).groupby("key").max(split_out=3).reset_index(),
+    "set_index": lambda: dd.from_pandas(TABLE.assign(part=TABLE.key % 9), 5).set_index("part"),
+}
+
+
+def fit_columns(name, table, values):
+    more = {"y": table.label, "sample_weight": table.weight}
+    given = {key: column for key, column in more.items() if key in fits.FITS[name][2]}
+    return fits.estimator(name).fit(values, **given)
+
+
+def masses_of(model, values):
+    return model.partition_ if hasattr(model, "partition_") else model.predict_mass(values)
+
+
+def pieces(lengths):
+    return dd.from_map(lambda rows: TABLE.iloc[rows], np.split(TABLE.key, np.cumsum(lengths)[:-1]))
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+def test_any_container_chunking_and_scheduler(name, scheduler_address):
+    containers = ["pandas", "zarr", "dask array", "dask frame", *SHUFFLES]
+    schedulers = st.sampled_from(["sync", "threads", "cluster"])
+
+    @settings(max_examples=7)
+    @given(st.sampled_from(containers), chunkings(len(X)), st.sampled_from([1, 2]), schedulers)
+    def check(container, lengths, width, scheduler):
+        with ExitStack() as stack:
+            on_cluster = scheduler == "cluster"
+            stack.enter_context(
+                Client(scheduler_address) if on_cluster else dask.config.set(scheduler=scheduler)
+            )
+            table = pieces(lengths) if container == "dask frame" else TABLE
+            table = SHUFFLES[container]() if container in SHUFFLES else table
+            values = {
+                "zarr": zarr.array(X, chunks=(max(lengths), width)),
+                "dask array": da.from_array(X, (lengths, width)),
+            }.get(container, table[["a", "b"]])
+            found = np.asarray(masses_of(fit_columns(name, table, values), values).plausibility())
+            # A shuffle has an order of its own, which evdist must see in every column alike.
+            keys = evdist.blocks.intake.read_table(table[["key"]]).values.compute()[:, 0]
+        plain = TABLE.iloc[keys.astype(int)]
+        rows = plain[["a", "b"]].to_numpy()
+        expected = masses_of(fit_columns(name, plain, rows), rows).plausibility()
+        assert_allclose(found, expected, atol=1e-6)
+
+    check()
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_shuffled_frame_keeps_its_labels(shuffle, as_array):
+    frame = SHUFFLES[shuffle]()
+    values = frame[["a", "b"]].to_dask_array(lengths=True) if as_array else frame[["a", "b"]]
+    with dask.config.set(num_workers=8):
+        for _ in range(3):
+            assert fit_columns("EKNNClassifier", frame, values).score(X, Y) > 0.99
+
+
+def test_the_lazy_results_of_a_shuffled_frame_keep_their_index():
+    model = evdist.ECM(3, random_state=0).fit(X)
+    frame = dd.from_pandas(TABLE, 6).shuffle("label")[["a", "b"]]
+    with dask.config.set(num_workers=8):
+        verdicts = model.predict_mass(frame).to_frame()
+        first, again = verdicts.compute(), verdicts.compute()
+    pd.testing.assert_frame_equal(first, again)
+    assert_array_equal(first.label.sort_index(), model.labels_)
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+@pytest.mark.parametrize("url", ["{}/X.zarr", "file://{}/X.zarr", "memory://{}/X.zarr"])
+def test_a_deleted_array_is_not_read_as_zeros(name, url, tmp_path):
+    url = url.format(tmp_path)
+    zarr.create_array(url.removeprefix("file://"), data=X, chunks=(500, 2))
+    lazy, model = da.from_zarr(url), fits.fit(name)
+    results = [model.predict(lazy), model.predict(da.from_zarr(url, inline_array=True))]
+    evdist.blocks.folder.Folder.at(url).remove()
+    for job in (*(result.compute for result in results), lambda: fits.fit(name, X=lazy)):
+        with pytest.raises(FileNotFoundError, match=r"X\.zarr was deleted"):
+            job()
+
+
+def test_an_array_of_zeros_is_read(tmp_path):
+    zarr.create_array(tmp_path / "X.zarr", shape=(9, 2), dtype=float, chunks=(5, 2))
+    model = fits.fit("ECM")
+    found = model.predict(da.from_zarr(tmp_path / "X.zarr"))
+    assert_array_equal(found, model.predict(np.zeros((9, 2))))
+    shutil.rmtree(tmp_path / "X.zarr")
+    with pytest.raises(FileNotFoundError):
+        found.compute()
+
+
+@pytest.mark.usefixtures("client")
+def test_workers_do_not_read_the_clients_memory_as_zeros(tmp_path):
+    zarr.create_array(url := f"memory://{tmp_path.name}", data=X, chunks=(500, 2))
+    with pytest.raises(FileNotFoundError, match=f"{tmp_path.name} is local to this client"):
+        fits.fit("ECM", X=da.from_zarr(url))
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+@pytest.mark.parametrize("width", [1, 2])
+def test_masked_values_are_missing(name, width):
+    holes = X.copy()
+    holes[700, 1] = -9999
+    with pytest.raises(ValueError, match=r"NaN .* in column 1"):
+        fits.fit(name, X=da.ma.masked_equal(da.from_array(holes, (500, width)), -9999))
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+def test_numbered_columns_in_another_order_are_refused(name):
+    frame = pd.DataFrame(X)
+    model = fits.fit(name, X=frame)
+    assert_array_equal(model.predict(frame), model.predict(X))
+    with pytest.raises(ValueError, match="another order"):
+        model.predict(frame[[1, 0]])
+    with pytest.raises(ValueError, match="another order"):
+        NeighborIndex(frame).query(frame[[1, 0]])
+
+
+@pytest.mark.parametrize("wrap", [lambda frame: frame, np.asarray])
+def test_means_and_scales_are_matched_by_name(wrap):
+    frame = TABLE[["a", "b"]] * [1, 50] + [0, 900]
+    mean, scale = frame.mean(), frame.std()
+    model = evdist.ECM(3, random_state=0).fit(wrap((frame - mean) / scale))
+    found = evdist.Standardized(model, mean, scale[::-1])
+    assert_array_equal(found.predict(frame), model.labels_)
+    with pytest.raises(ValueError, match="another order"):
+        found.predict(frame[["b", "a"]])
+    with pytest.raises(ValueError, match=r"scale has values for \['a', 'c'\]"):
+        evdist.Standardized(model, mean, scale.rename({"b": "c"}))
+
+
+def test_parameters_are_matched_by_name():
+    density = evdist.DensityClustering(bandwidth=pd.Series({"b": 2.0, "a": 1.0}))
+    assert density.fit(TABLE[["a", "b"]]).bandwidth_.tolist() == [1, 2]
+    classifier = evdist.EKNNClassifier(gamma=pd.Series({2: 3.0, 0: 1.0, 1: 2.0}))
+    assert classifier.fit(X, Y).gamma_.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["EKNNClassifier", "ENNClassifier"])
+def test_labels_of_the_other_byte_order(name):
+    model = fits.fit(name, y=Y.astype(">i4"))
+    assert_array_equal(fits.answer(model), fits.answer(fits.fit(name)))
+    assert model.score(X.astype(">f8"), Y.astype(">i4")) > 0.99
+
+
+@pytest.mark.parametrize("name", ["ECM", "FCM", "ENNClassifier", "DensityClustering"])
+@pytest.mark.parametrize("weight", [1e-320, 1e308])
+def test_weights_of_any_size(name, weight):
+    found, plain = (fits.fit(name, sample_weight=np.full(len(X), own)) for own in (weight, 1.0))
+    assert (fits.labels(found, X) == fits.labels(plain, X)).mean() > 0.998
+
+
+def test_scikit_learns_neighbours_of_repeated_rows():
+    from sklearn.neighbors import NearestNeighbors
+
+    points = np.vstack([X[:200], X[:3], np.tile(X[0], (9, 1))])
+    search = NearestNeighbors(n_neighbors=6, algorithm="kd_tree").fit(points)
+    graph = NeighborGraph(*search.kneighbors(points)[::-1])
+    assert (graph.indices != np.arange(len(points))[:, None]).all()
+    assert_allclose(graph.distances, search.kneighbors(n_neighbors=5)[0])
+
+
+@pytest.mark.parametrize("name", ["EVCLUS", "EKNNClus", "EKNNClassifier"])
+def test_a_dissimilarity_below_zero_by_rounding_is_zero(name):
+    units = np.random.default_rng(0).normal(np.eye(3, 300)[Y[:300]] * 20).astype(np.float32)
+    units /= np.linalg.norm(units, axis=1, keepdims=True)
+    matrix, model = 1 - units @ units.T, fits.estimator(name, metric="precomputed")
+    assert matrix.min() < 0
+    found = model.fit(matrix, Y[:300]).predict(matrix)
+    assert_array_equal(found, model.fit(matrix.clip(0), Y[:300]).predict(matrix.clip(0)))
+    with pytest.raises(ValueError, match=r"egative.*-0\.01"):
+        model.fit(matrix.clip(0) - 0.01, Y[:300])
