@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evdist import density, metrics, neighbors, plot
     from evdist.belief.masses import Masses
     from evdist.belief.partition import CredalPartition
     from evdist.cmeans import ECM, FCM

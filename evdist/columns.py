@@ -13,6 +13,7 @@ from evdist.compiled.jit import Array
 ROWS = 4096
 # Wild values are this many times farther out than all the others, and at most this share of all.
 WILD_GAP, WILD_SHARE = 20, 0.05
+MOST_DOMINANT = 3
 
 
 class Fences(NamedTuple):
@@ -28,14 +29,17 @@ class Fences(NamedTuple):
         away = np.abs(sample - medians)
         away = np.sort(away if by_column else away.max(axis=1, keepdims=True), axis=0)
         tail = away[int((1 - WILD_SHARE) * (len(away) - 1)) :]
-        before_gap = np.vstack([tail[1:] > WILD_GAP * tail[:-1], np.ones_like(tail[:1], bool)])
+        # A column that is nearly all one value shows little of how far the others may lie.
+        gap = np.where(tail[0] > 0, WILD_GAP, WILD_GAP**3)
+        before_gap = np.ones(tail.shape, bool)
+        before_gap[:-1] = (tail[1:] / gap > tail[:-1]) & (tail[:-1] > 0)
         last = np.take_along_axis(tail, before_gap.argmax(axis=0)[None], axis=0)[0]
-        return cls(medians, np.where(last > 0, WILD_GAP * last, np.inf))
+        return cls(medians, np.where(last > 0, gap * last, np.inf))
 
     def are_wild(self, block: Array) -> Array:
         return np.abs(block - self.medians) > self.reach
 
-    def wildest(self, table: Table) -> str | None:
+    def describe_wildest(self, table: Table) -> str | None:
         """A sentence on the wildest value of all, if there is any. One pass."""
         extremes = table.values.reduce(_extremes, merge=lambda parts: _extremes(np.vstack(parts)))
         excess = np.abs(extremes - self.medians) / self.reach
@@ -51,7 +55,7 @@ class Fences(NamedTuple):
 def warn_if_dominated(
     table: Table, sample: Array, weights: Array | None = None, *, stacklevel: int
 ) -> None:
-    """Warn of a column over ten times as wide as any other.
+    """Warn of a few columns over ten times as wide as any other.
 
     The farthest rows are left out: scaling is no remedy for a few wild values.
     """
@@ -63,13 +67,16 @@ def warn_if_dominated(
     near = away <= (reach := weighted_quantile(away, weights, 1 - WILD_SHARE))
     values, weights = values[near] / (reach or 1), weights[near]
     variances = weights @ (values - np.average(values, 0, weights)) ** 2 / weights.sum()
-    rest = np.sort(variances)[:-1]
-    if rest.max(initial=0) > 1e-25 and variances.max() > max(100 * rest.max(), 19 * rest.sum()):
-        warnings.warn(
-            f"The distances are dominated by {table.describe_column(int(variances.argmax()))}, "
-            f"which has {variances.max() / variances.sum():.1%} of the variance. Leave it out if "
-            "it is an identifier. Otherwise, unless that is meant, scale the columns first, for "
-            "example with dask-ml's StandardScaler.",
+    order = np.argsort(-variances, kind="stable")
+    for count in range(min(len(order) // 2, MOST_DOMINANT), 0, -1):
+        wide, rest = variances[order[:count]], variances[order[count:]]
+        if not (rest[0] > 1e-25 and wide[-1] > max(100 * rest[0], 19 * rest.sum())):
+            continue
+        names = " and ".join(map(table.describe_column, sorted(order[:count].tolist())))
+        return warnings.warn(
+            f"The distances are dominated by {names}, with {wide.sum() / variances.sum():.1%} of "
+            "the variance. Leave it out if it is an identifier. Otherwise, unless that is meant, "
+            "scale the columns first, for example with dask-ml's StandardScaler.",
             stacklevel=stacklevel + 1,
         )
 

@@ -1,6 +1,7 @@
 """Columns by name: whether new data has those of a fit, and values that belong to each."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -38,8 +39,8 @@ def by_name(values: Any, names: Names, what: str) -> Any:
     """A Series in the order of ``names``. Anything else is taken to be in that order already."""
     if not isinstance(values, pd.Series):
         return values
-    labels = list(map(str, values.index))
-    wanted = list(map(str, range(len(labels)) if names is None else names))
+    labels = list(map(_text, values.index))
+    wanted = list(map(_text, range(len(labels)) if names is None else names))
     if labels != wanted and sorted(labels) == sorted(set(wanted)):
         return values.to_numpy()[[labels.index(name) for name in wanted]]
     if labels == wanted or names is None or is_numbered(names) or is_numbered(values.index):
@@ -47,3 +48,7 @@ def by_name(values: Any, names: Names, what: str) -> Any:
     raise ValueError(
         f"{what} has values for {brief(tuple(labels))}, but needs them for {brief(tuple(wanted))}."
     )
+
+
+def _text(name: Any) -> str:
+    return str(name).removesuffix(".0") if isinstance(name, Real) else str(name)

@@ -99,7 +99,7 @@ def scaling_of(table: Table) -> tuple[Array, Array]:
 
     values = table.values
     fences = Fences.around(draw_sample(values, None, ROWS, seed=0).values, by_column=True)
-    if wild := fences.wildest(table):
+    if wild := fences.describe_wildest(table):
         warnings.warn(f"{wild} The scaling leaves such values out.", stacklevel=2)
         values = values.map(partial(_tame, fences))
     scaler = StandardScaler().fit(values.result(table.dtype, (table.n_columns,)).astype(float))

@@ -191,7 +191,7 @@ ADVICE = {
         lambda: fit(DensityClustering, X * 1e-140),
         lambda: fit(DensityClustering, X),
     ),
-    "Pass the rows themselves as X, or drop the repeats": (
+    "Drop the repeats first: only rows of X": (
         lambda: fit(EKNNClus, neighbor_graph(np.tile(X, (2, 1)))),
         lambda: fit(EKNNClus, np.tile(X, (2, 1))),
         lambda: fit(EKNNClus, neighbor_graph(X)),

@@ -14,8 +14,11 @@ from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import adjusted_rand_score
 
 import evdist
+from evdist.blocks.folder import Folder
+from evdist.blocks.intake import read_table
 from evdist.neighbors import NeighborGraph, NeighborIndex
 from tests import fits
 from tests.fits import ON_ROWS, X, Y
@@ -74,7 +77,7 @@ def test_any_container_chunking_and_scheduler(name, scheduler_address):
             }.get(container, table[["a", "b"]])
             found = np.asarray(masses_of(fit_columns(name, table, values), values).plausibility())
             # A shuffle has an order of its own, which evdist must see in every column alike.
-            keys = evdist.blocks.intake.read_table(table[["key"]]).values.compute()[:, 0]
+            keys = read_table(table[["key"]]).values.compute()[:, 0]
         plain = TABLE.iloc[keys.astype(int)]
         rows = plain[["a", "b"]].to_numpy()
         expected = masses_of(fit_columns(name, plain, rows), rows).plausibility()
@@ -110,8 +113,13 @@ def test_a_deleted_array_is_not_read_as_zeros(name, url, tmp_path):
     zarr.create_array(url.removeprefix("file://"), data=X, chunks=(500, 2))
     lazy, model = da.from_zarr(url), fits.fit(name)
     results = [model.predict(lazy), model.predict(da.from_zarr(url, inline_array=True))]
-    evdist.blocks.folder.Folder.at(url).remove()
-    for job in (*(result.compute for result in results), lambda: fits.fit(name, X=lazy)):
+    results.append(model.predict(dd.from_dask_array(lazy)))
+    Folder.at(url).remove()
+    for job in (
+        *(result.compute for result in results),
+        lambda: fits.fit(name, X=lazy),
+        lambda: dask.compute(lazy, results[0], lazy + 1),
+    ):
         with pytest.raises(FileNotFoundError, match=r"X\.zarr was deleted"):
             job()
 
@@ -170,7 +178,7 @@ def test_parameters_are_matched_by_name():
     density = evdist.DensityClustering(bandwidth=pd.Series({"b": 2.0, "a": 1.0}))
     assert density.fit(TABLE[["a", "b"]]).bandwidth_.tolist() == [1, 2]
     classifier = evdist.EKNNClassifier(gamma=pd.Series({2: 3.0, 0: 1.0, 1: 2.0}))
-    assert classifier.fit(X, Y).gamma_.tolist() == [1, 2, 3]
+    assert classifier.fit(X, 1.0 * Y).gamma_.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("name", ["EKNNClassifier", "ENNClassifier"])
@@ -207,3 +215,20 @@ def test_a_dissimilarity_below_zero_by_rounding_is_zero(name):
     assert_array_equal(found, model.fit(matrix.clip(0), Y[:300]).predict(matrix.clip(0)))
     with pytest.raises(ValueError, match=r"egative.*-0\.01"):
         model.fit(matrix.clip(0) - 0.01, Y[:300])
+
+
+def test_a_shuffled_frame_with_two_levels_of_columns():
+    groups = dd.from_pandas(TABLE, 5).groupby("key").agg({"a": ["min"], "b": ["max"]}, split_out=2)
+    model = evdist.FCM(3, random_state=0).fit(
+        groups.merge(groups, left_index=True, right_index=True)
+    )
+    found = model.partition_.to_frame().compute().label.sort_index()
+    assert adjusted_rand_score(Y, found) > 0.97
+
+
+def test_labels_that_were_computed_apart_draw_a_warning():
+    frame, model = merged(), evdist.EKNNClassifier()
+    with pytest.warns(UserWarning, match=r"Only one of X and y .* persist\(\) the whole frame"):
+        model.fit(frame[["a", "b"]], frame.label.compute())
+    frame = frame.persist()
+    assert model.fit(frame[["a", "b"]], frame.label.compute()).score(X, Y) > 0.99

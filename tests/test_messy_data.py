@@ -146,3 +146,20 @@ def test_haversine_refuses_degrees():
     with pytest.raises(ValueError, match=r"column 'lat' holds .* np\.radians"):
         model.fit(places)
     assert adjusted_rand_score(Y[:200], model.fit(np.radians(places)).labels_) == 1
+
+
+def test_an_identifier_beside_a_time_is_named():
+    with pytest.warns(UserWarning, match="dominated by column 2 and column 3"):
+        default("ECM").fit(np.column_stack([X, 10 * np.arange(3000), 7 * np.arange(3000)[::-1]]))
+
+
+def test_rounded_and_rescaled_rows_draw_warnings():
+    with pytest.warns(UserWarning, match=r"3,000 rows hold only \d+ distinct ones"):
+        default("EKNNClus").fit(X.round())
+    with pytest.warns(UserWarning, match="neighbour at distance 0"):
+        EKNNClus(metric="cosine").fit(np.vstack([X[:200], 2 * X[:200]]))
+
+
+def test_a_distant_cluster_is_not_wild(recwarn):
+    default("FCM").fit(np.vstack([X, X[:100] + 900]))
+    assert not recwarn

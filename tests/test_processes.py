@@ -56,6 +56,7 @@ def interrupted_kernel(*_):
 
 
 def test_ctrl_c_in_a_kernel_is_a_keyboard_interrupt():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a notebook's client replaces
     with pytest.raises(KeyboardInterrupt):
         interrupted_kernel()
 

@@ -65,17 +65,18 @@ class Folder:
             self.filesystem.makedirs(self.path, exist_ok=True)
 
     @contextmanager
-    def first_write(self) -> Iterator[None]:
+    def named_in_errors(self) -> Iterator[None]:
         """s3fs does not say which bucket is missing."""
         try:
             yield
         except FileNotFoundError as error:
-            raise FileNotFoundError(f"{self} cannot be written: {error}") from None
+            raise FileNotFoundError(f"{self} cannot be reached: {error}") from None
 
     def files(self) -> list[str]:
         """Every file below, by its relative name. A path that is itself a file gives ""."""
         self.filesystem.invalidate_cache()
-        found = self.filesystem.find(self.path)
+        with self.named_in_errors():
+            found = self.filesystem.find(self.path)
         return [name[len(self.path) + 1 :] for name in found]
 
     def store(self) -> Any:
@@ -87,7 +88,7 @@ class Folder:
         """Raise unless the folder can be written, and the ``workers``, if any, see what is."""
         probe = self / f"data-{uuid.uuid4().hex}"
         client = active_client(wait=True) if workers else None
-        with self.first_write():
+        with self.named_in_errors():
             zarr.create_group(probe.store(), zarr_format=3)
         try:
             if client:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,8 +19,8 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_nu
 
 from evdist.blocks.core import Blocks, cut, unmasked
 from evdist.blocks.index import RowIndex
-from evdist.blocks.ordering import ordered_array, ordered_graph
-from evdist.blocks.visibility import guarded
+from evdist.blocks.ordering import is_shuffled, ordered_array, ordered_graph
+from evdist.blocks.visibility import guarded, guarded_graph
 from evdist.compiled.jit import Array, frozen
 
 _NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -196,6 +197,13 @@ def _aligned(source: Source, like: Blocks, name: str) -> Blocks:
     blocks = source.blocks.measured()
     if blocks.n_rows != like.n_rows:
         raise ValueError(f"{name} has {blocks.n_rows} rows, where {like.n_rows} are expected.")
+    if is_shuffled(blocks.graph) != is_shuffled(like.graph):
+        warnings.warn(
+            f"Only one of X and {name} is yet to be shuffled by Dask, which gives another order "
+            "each time, so their rows may not match. persist() the whole frame, and take both "
+            "from that.",
+            stacklevel=2,
+        )
     return (blocks.upload() if like.lazy or like.uploaded else blocks).align(like.lengths)
 
 
@@ -210,7 +218,7 @@ def _read_dask_frame(data: Any) -> Source:
     # Tuning merges the partitions of a Parquet dataset when few of its columns are read.
     with dask.config.set({"optimization.tune.active": False}):
         frame = frame.optimize()
-    graph = ordered_graph(frame.__dask_graph__())
+    graph = guarded_graph(ordered_graph(frame.__dask_graph__()))
     blocks = Blocks.from_keys(graph, frame.__dask_keys__(), len(frame.columns))
     divisions = frame.divisions if frame.known_divisions else None
     index = RowIndex(blocks.map(attrgetter("index"), width=1), frame._meta.index, divisions)

@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from evdist.blocks.scheduling import Graph
 
 _SOURCE = "__evdist_source_partition__"
+_WRITE = "shuffle-partition-"
 
 
 def ordered_graph(graph: Graph) -> Graph:
@@ -27,7 +28,7 @@ def ordered_graph(graph: Graph) -> Graph:
             continue
         if task[0] is shuffle.collect:
             changed[key] = (_sorted_by_source, task)
-        elif str(key[0]).startswith("shuffle-partition-"):
+        elif str(key[0]).startswith(_WRITE):
             write, frame, *rest = task
             changed[key] = (write, (_with_source, frame, key[1]), *rest)
     return {**graph, **changed} if changed else graph
@@ -43,12 +44,20 @@ def ordered_array(array: da.Array) -> da.Array:
     return da.Array(graph, array.name, array.chunks, meta=array._meta)
 
 
+def is_shuffled(graph: Graph) -> bool:
+    return any(isinstance(key, tuple) and str(key[0]).startswith(_WRITE) for key in graph)
+
+
 def _with_source(frame: pd.DataFrame, number: int) -> pd.DataFrame:
-    return frame.assign(**{_SOURCE: number})
+    frame, depth = frame.copy(deep=False), frame.columns.nlevels
+    frame[_SOURCE if depth == 1 else (_SOURCE,) * depth] = number
+    return frame
 
 
 def _sorted_by_source(frame: pd.DataFrame) -> pd.DataFrame:
     if _SOURCE not in frame:  # no row came here
         return frame
-    columns = frame.columns[:-1].infer_objects()  # a name of text made them all objects
-    return frame.sort_values(_SOURCE, kind="stable").iloc[:, :-1].set_axis(columns, axis=1)
+    frame = frame.iloc[frame.iloc[:, -1].to_numpy().argsort(kind="stable"), :-1]
+    if frame.columns.nlevels > 1:
+        return frame.set_axis(frame.columns.remove_unused_levels(), axis=1)
+    return frame.set_axis(frame.columns.infer_objects(), axis=1)  # our name made them objects

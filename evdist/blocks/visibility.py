@@ -8,9 +8,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.blockwise import Blockwise
+from dask.graph_manipulation import clone
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode
 
-from evdist.blocks.scheduling import active_client
+from evdist.blocks.scheduling import Graph, active_client
 from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
 
 
@@ -22,16 +24,29 @@ def guarded(array: Any) -> Any:
     if not isinstance(array, da.Array):
         return _watched(array)
     layers = dict(array.dask.layers)
-    for name, layer in layers.items():
+    zarr: Any = sys.modules.get("zarr")
+    for name, layer in layers.items() if zarr else ():
         if name.startswith("original-"):  # where from_array and from_zarr keep what they got
-            layers[name] = MaterializedLayer({key: _watched(own) for key, own in layer.items()})
-        elif isinstance(layer, Blockwise):  # and where they do with inline_array=True
+            if any(isinstance(own, zarr.Array) for own in layer.values()):
+                layers[name] = MaterializedLayer(guarded_graph(layer))
+        elif isinstance(layer, Blockwise) and any(  # and where they do with inline_array=True
+            isinstance(own, zarr.Array) for own, _ in layer.indices
+        ):
             layers[name] = copy.copy(layer)
             layers[name].indices = tuple((_watched(own), axes) for own, axes in layer.indices)
-            if any(new[0] is not old[0] for new, old in zip(layers[name].indices, layer.indices)):  # noqa: B905
-                vars(layers[name]).pop("_cached_dict", None)
+            vars(layers[name]).pop("_cached_dict", None)
+    if all(layers[name] is layer for name, layer in array.dask.layers.items()):
+        return array
     graph = HighLevelGraph(layers, array.dask.dependencies)
-    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+    # New keys, or computing a result together with the user's array might run its unguarded tasks.
+    return clone(da.Array(graph, array.name, array.chunks, meta=array._meta))
+
+
+def guarded_graph(graph: Graph) -> Graph:
+    return {
+        key: DataNode(key, _watched(task.value)) if type(task) is DataNode else _watched(task)
+        for key, task in graph.items()
+    }
 
 
 def _watched(array: Any) -> Any:

@@ -91,7 +91,7 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
 
 
 def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
-    """Whole numbers that never repeat, and rise, leave few gaps, or are called an id."""
+    """Whole numbers that are called an id, or that never repeat, and rise or leave few gaps."""
     n_rows = values.n_rows
     if len(names) == 1 or n_rows < FEW_ROWS:
         return
@@ -99,11 +99,8 @@ def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
     for position in np.flatnonzero((top == top.round()).all(axis=0)).tolist():
         name, column = names[position], top[:, position].astype(float)
         steps = np.diff(np.sort(column))
-        if steps.min() > 0 and (
-            (np.diff(column) > 0).all()
-            or np.ptp(column) <= 2 * n_rows * steps.min()
-            or re.search(r"(\b|_)(?i:id)$|[a-z]I[Dd]$", name)
-        ):
+        counts = (np.diff(column) > 0).all() or np.ptp(column) <= 2 * n_rows * steps.min()
+        if (steps.min() > 0 and counts) or re.search(r"(\b|_)(?i:id)$|[a-z]I[Dd]$", name):
             warnings.warn(
                 f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
                 f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant.",

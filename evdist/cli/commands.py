@@ -64,7 +64,8 @@ def predict(options: Namespace) -> str:
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
-        fitted = tuple(getattr(model, "feature_names_in_", ()))
+        names = getattr(saved, "_names", None) or getattr(model, "feature_names_in_", ())
+        fitted = tuple(map(str, names))
         source = job.read(Wanted(options.columns, options.keep, fitted))
         _require_match(source.choice.used, fitted, model.n_features_in_)
         if not (fitted or options.columns or all(map(str.isdecimal, source.choice.used))):

@@ -30,14 +30,19 @@ def sniffed_delimiter(lines: Sequence[str]) -> str | None:
     text = re.sub(rf'(?<![^{_DELIMITERS}\r\n])("[^"]*")+', "x", "".join(lines))
     rows = [re.sub(f"[^{_DELIMITERS}]+", "x", row) for row in text.splitlines() if row.strip()]
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
+    last = "".join(text.splitlines()[-1:])
+    sniffer.preferred = sorted(_DELIMITERS, key=lambda mark: -_share_of_numbers(last.split(mark)))
     for start in range(max(len(rows) // 2, 1)):  # a title has other marks than the table
         with suppress(csv.Error):
             return sniffer.sniff("\n".join(rows[start:]), _DELIMITERS).delimiter
     return None
 
 
-def title_lines(lines: Sequence[str], delimiter: str) -> int:
+def _share_of_numbers(cells: list[str]) -> float:
+    return sum(bool(ANY_NUMBER.fullmatch(cell.strip())) for cell in cells) / len(cells)
+
+
+def title_lines(lines: Sequence[str], delimiter: str, *, has_header: bool) -> int:
     """The number of lines above the header, where it is plain that they are not of the table."""
     reader = csv.reader(lines, delimiter=delimiter)
     rows = [(cells, reader.line_num) for cells in reader]
@@ -49,9 +54,10 @@ def title_lines(lines: Sequence[str], delimiter: str) -> int:
     width, reach = mode(map(len, table)), mode(map(_reach, table))
     for position, (cells, start) in enumerate(filled):
         if len(cells) == width and _reach(cells) >= reach:
-            names = [cell.strip() for cell in cells if cell.strip()]
-            is_data = any(ANY_NUMBER.fullmatch(name) or name.lower() in MISSING for name in names)
-            return start if position and not is_data else 0
+            is_data = (
+                _share_of_numbers(cells) or {cell.strip().lower() for cell in cells} <= MISSING
+            )
+            return start if position and (has_header or not is_data) else 0
     return 0
 
 

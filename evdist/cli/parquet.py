@@ -1,5 +1,6 @@
 """A Parquet file or folder as row groups, with the columns that its paths and metadata hold."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -82,7 +83,7 @@ def _partitioned(place: Folder) -> tuple[Any, list[str]]:
     padded = [
         name
         for name, _, value in (folder.partition("=") for folder in folders)
-        if kinds.get(name) == pa.int32() and value.isdecimal() and str(int(value)) != value
+        if kinds.get(name) == pa.int32() and not re.fullmatch(r"0|-?[1-9]\d*|__HIVE.*", value)
     ]
     if padded:
         as_text = pa.schema(kinds | dict.fromkeys(padded, pa.string()))

@@ -56,7 +56,7 @@ def staging(output: Folder) -> Iterator[Folder]:
     folder = _parent(output) / f".evdist-{uuid.uuid4().hex[:12]}.partial"
     try:
         folder.make()
-        with output.first_write():  # of a file, as object stores have no folders
+        with output.named_in_errors():  # of a file, as object stores have no folders
             folder.filesystem.pipe_file((folder / "started").path, b"")
         yield folder
     finally:

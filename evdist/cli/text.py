@@ -47,7 +47,7 @@ class CsvFile:
         # Semicolons come from countries where 1.234 is a thousand and more.
         self._points_are_decimal = self.delimiter != ";" or bool(options.delimiter)
         if options.skip_lines is None and self.header is not False:
-            self.skipped += dialect.title_lines(top, self.delimiter)
+            self.skipped += dialect.title_lines(top, self.delimiter, has_header=bool(self.header))
 
     def notes(self) -> list[str]:
         """What the summary says of a file that is not plain."""
@@ -245,7 +245,9 @@ class CsvFile:
 
 def _is_index(cells: Any) -> bool:
     """Whether an unnamed first column holds labels, as pandas and R write, and no measurements."""
-    return bool(_matches(cells, r"\S").any() and not _matches(cells, r"^[+-]?\d*[.,]\d+$").any())
+    return bool(
+        _matches(cells, r"\S").any() and not _matches(cells, r"^(-|\d*[.,])\d+$|^-\d*[.,]").any()
+    )
 
 
 def _matches(cells: Any, pattern: str) -> Array:

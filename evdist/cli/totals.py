@@ -27,7 +27,7 @@ class Sums:
         size = np.abs(self.last)
         equal &= size > 1.001 * self.largest
         # A few small counts add up by chance, but hardly in every column.
-        by_chance = (size < np.minimum(100, 10 * self.largest)) & (size == size.round())
+        by_chance = (size <= np.minimum(99, 3 * self.largest)) & (size == size.round())
         found = np.flatnonzero(equal if len(equal) > 1 and equal.all() else equal & ~by_chance)
         return int(found[0]) if len(found) else None
 

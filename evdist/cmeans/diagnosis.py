@@ -27,7 +27,10 @@ def warn(fit: Fit, sample: Objects, table: Table, settings: Settings, metric: st
     if model.delta == np.inf and metric != "cosine":  # no object may be an outlier
         few = sample.thinned(columns.ROWS, 0).values * np.float64(scale) + origin
         fences = columns.Fences.around(few)
-        if (found or fences.are_wild(few).any()) and (wild := fences.wildest(table)):
+        # A distant cluster is no fault: it has many objects, and they differ.
+        far = few[fences.are_wild(few)]
+        few_far = 0 < len(np.unique(far)) <= max(few.size / 100, few.shape[1])
+        if (found or few_far) and (wild := fences.describe_wildest(table)):
             found = [f"{wild} Or use ECM, which calls them outliers."]
     elif settings.delta is not None and (share := outlying_share(model, sample)) > 0.5:
         enough = sample.delta_for(model, 0.01) * scale

@@ -74,7 +74,7 @@ class _Interruptible(CPUDispatcher):
             cause: BaseException | None = error
             while isinstance(cause, SystemError):
                 cause = cause.__cause__
-            if isinstance(cause, KeyboardInterrupt):
+            if isinstance(cause, KeyboardInterrupt | SystemExit):
                 raise cause from None
             raise
 

@@ -92,7 +92,7 @@ class NeighborEstimator(Estimator):
         if self.metric == "precomputed":
             build = partial(from_dissimilarities, objects, n_neighbors, own=True)
         graph = (journal / "graph").once(build)._indexed_like(objects)
-        return _checked_for_copies(graph) if self.metric == "precomputed" else graph
+        return _checked_for_copies(graph) if self.metric in ("precomputed", "cosine") else graph
 
     def _remember_objects(
         self,
@@ -156,9 +156,9 @@ def _checked_for_copies(graph: NeighborGraph) -> NeighborGraph:
     share = graph._distances.reduce(_count_copies) / len(graph)
     if share > MANY_COPIES:
         warnings.warn(
-            f"{share:.0%} of the objects have a neighbour at distance 0. If those are repeated "
-            "rows, they count as further evidence. Pass the rows themselves as X, or drop the "
-            "repeats before measuring distances.",
+            f"{share:.0%} of the objects have a neighbour at distance 0, to rounding. If those are "
+            "repeated rows, they count as further evidence. Drop the repeats first: only rows of "
+            "X that are exactly equal are taken once.",
             stacklevel=4,
         )
     return graph

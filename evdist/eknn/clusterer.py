@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, cast
@@ -34,6 +35,7 @@ from evdist.neighbors.index import NeighborIndex, neighbor_graph
 
 FINE_NEIGHBORS = 15
 RESTARTS = 10
+MANY_COPIES = 10
 BYTES_AN_EDGE = 32
 
 
@@ -147,6 +149,12 @@ class EKNNClus(Clusterer, NeighborEstimator):
             counts_runs = start is None and self.n_init == "auto"
             if not (coarse or counts_runs or self.n_neighbors == "auto"):
                 self._warn_if_set("sample_size", unused_since="no sample is drawn")
+            if n_rows * MANY_COPIES < rows.n_rows:
+                warnings.warn(
+                    f"The {rows.n_rows:,} rows hold only {n_rows:,} distinct ones, which EKNNClus "
+                    "takes once. If their counts shape the clusters, use DensityClustering or ECM.",
+                    stacklevel=2,
+                )
             if repeats is not None:
                 start, journal = start and repeats.distinct(start), journal / "distinct"
             graph = self._own_graph(objects, n_neighbors, journal)

@@ -132,7 +132,8 @@ def _radians(columns: list[str], block: Array) -> Array:
         row, column = np.argwhere(beyond)[0]
         raise ValueError(
             f"metric='haversine' takes latitude and then longitude, in radians, but "
-            f"{columns[column]} holds {block[row, column]:g}. Convert degrees with np.radians(X)."
+            f"{columns[column]} holds {block[row, column]:g}. Put the latitude first, and convert "
+            "any degrees with np.radians(X)."
         )
     return block
 

@@ -65,7 +65,7 @@ def write(root: Folder, obj: Any) -> None:
     name = f"data-{uuid.uuid4().hex}"
     writer = Writer(root / name, cache(root.require_shared))
     try:
-        with root.first_write():
+        with root.named_in_errors():
             zarr.create_group(writer.folder.store(), zarr_format=3)
         _write_attributes(root / name, {"value": writer.encode(obj), "files": writer.files})
         if missing := set(writer.files) - set(writer.folder.files()):

@@ -124,7 +124,7 @@ def test_a_frame_of_thousands_costs_only_its_entries():
         both = sources[0].combine(sources[1])
         close(both.mass_of(...), np.where(first == second, 1 / 4, 1 / 3))
         assert_array_equal(both.decide(), np.minimum(first, second))
-        with pytest.raises(ValueError, match="limit for one array"):
+        with pytest.raises(ValueError, match="and the limit is"):
             both.plausibility()
 
 

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+import evdist
+
 FIT = "out.parquet --clusters 3"
 
 
@@ -22,11 +24,12 @@ def test_folders_above_the_input_are_no_columns(source, run, data):
 
 
 def test_a_kept_partition_stays_as_it_is(run, data):
-    for code, year, rows in [("007", 2023, data[:100]), ("12", 2024, data[100:])]:
+    for code, year, rows in [("007", 2023, data[:100]), ("0x1F", 2024, data[100:])]:
         write(rows, f"t.parquet/code={code}/year={year}/part.parquet", index=False)
     run(f"cluster t.parquet {FIT} --keep code,year")
     found = pd.read_parquet("out.parquet")[["code", "year"]]
-    assert found.to_numpy().tolist() == [["007", 2023]] * 100 + [["12", 2024]] * 200
+    assert found.to_numpy().tolist() == [["0x1F", 2024]] * 200 + [["007", 2023]] * 100
+    Path("t.parquet/code=0x1F").rename("t.parquet/code=12")
     assert "'code'" in run(f"cluster t.parquet {FIT} --columns x,code --overwrite").out
 
 
@@ -61,6 +64,7 @@ def test_standardize_is_not_advised_where_it_was_given(run, frame):
 @pytest.mark.parametrize(
     ("name", "values"),
     [
+        ("id", np.arange(300) // 2),
         ("k", 10 * np.arange(300)),
         ("k", np.random.default_rng(0).permutation(300)),
         ("user_id", np.random.default_rng(0).choice(10**9, 300, False)),
@@ -79,3 +83,16 @@ def test_predict_shows_no_prototypes_beside_new_rows(run, data):
     predicted = run("predict model in.parquet new.parquet").out
     headers = [text.split("\n\n")[1].splitlines()[0].split() for text in (fitted, predicted)]
     assert headers[0] == [*headers[1], "x", "y"]
+
+
+def test_wild_values_in_a_column_of_mostly_zeros(run, data):
+    write(data.assign(z=[-1e9] * 2 + [1, 2, 3] * 3 + [0] * 289), "wild.parquet")
+    assert "-1e+09 in column 'z'" in run(f"cluster wild.parquet {FIT} --standardize").err
+
+
+def test_the_names_of_a_scaling_find_the_columns(run, data):
+    model = evdist.ECM(3, random_state=0).fit(((data - data.mean()) / data.std()).to_numpy())
+    evdist.save(evdist.Standardized(model, data.mean(), data.std()), "model")
+    write(data[["y", "x"]], "swapped.parquet")
+    assert not run("predict model swapped.parquet out.parquet").err
+    assert (pd.read_parquet("out.parquet").label == model.labels_).all()

@@ -88,10 +88,13 @@ def test_the_summary_says_how_a_file_was_read(text, how, reads_as_clean):
         (CLEAN, "--columns X,É"),
         (beside("Note", "a" * 200_000, '"b;c"', "", "d"), "--keep note"),
         (beside("tags", "a;b", "c;d", "e;f", "g;h"), "--keep tags"),
+        (beside("lat;lon", "1;2", "3;4", "5;6", "7;8"), "--columns x,é"),
+        ("Title\nNa,K\n" + BODY, ""),
+        ("Title\n2020,b\n" + BODY, "--header"),
         ("sep=;\n" + EUROPEAN, "--skip-lines 1 --delimiter ';' --decimal ,"),
         (pd.DataFrame(ROWS)[[1, 0]].to_csv(index=False), "--header"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_more_ordinary_files(text, flags, reads_as_clean):
     write(text)
@@ -145,6 +148,8 @@ def test_forms_that_name_their_flag(text, cause, flags, refused, reads_as_clean)
         ("x;y\n1,234;5\n2,500;7\n", "", "1,234. Pass --decimal ,"),
         ("x;y\n1.234;5\n2.500;7\n", "", "1.234. Pass --decimal ."),
         ("x,y\nNA,NA\n" + BODY, "", "row 2 of INPUT, column 'x' has a missing value"),
+        (",,x\n1,-2,3\n-4,5,6\n", "", "Column 1 of INPUT has no name"),
+        ("a\n1\n2\n3\n9\n8\n9\n32\n", "", "--totals"),
         (",x\n" + BODY, "", "Column 1 of INPUT has no name"),
         ("a,b\n1,2\n3,1\n2,2\n6,5\n", "", "--totals"),
         ("a\n" + "0\n1\n" * 12 + "12\n", "", "--totals"),

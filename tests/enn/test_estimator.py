@@ -253,7 +253,10 @@ def test_bad_input_is_named_and_the_last_fit_is_kept(arguments, message):
 
 
 def test_too_many_prototypes_are_refused_before_allocating():
-    with dask.config.set({"evdist.array-limit": "1 MB"}), pytest.raises(ValueError, match="fewer"):
+    with (
+        dask.config.set({"evdist.array-limit": "1 MB"}),
+        pytest.raises(ValueError, match="Lower n_prototypes"),
+    ):
         fit(n_prototypes=600)
 
 
