@@ -85,14 +85,15 @@ class NeighborEstimator(Estimator):
         self, objects: Table | NeighborGraph, n_neighbors: int, journal: Journal
     ) -> NeighborGraph:
         if isinstance(objects, NeighborGraph):
-            return _checked_for_copies(objects._nearest(n_neighbors))
+            return _checked_for_copies(objects._nearest(n_neighbors), self.metric)
         build = partial(
             build_graph, objects, n_neighbors, self.metric, seed_of(journal), journal.progress
         )
         if self.metric == "precomputed":
             build = partial(from_dissimilarities, objects, n_neighbors, own=True)
         graph = (journal / "graph").once(build)._indexed_like(objects)
-        return _checked_for_copies(graph) if self.metric in ("precomputed", "cosine") else graph
+        may_repeat = self.metric in ("precomputed", "cosine")  # though no two rows are equal
+        return _checked_for_copies(graph, self.metric) if may_repeat else graph
 
     def _remember_objects(
         self,
@@ -152,8 +153,9 @@ def _distinct_columns(table: Table, places: Blocks) -> Table:
     return replace(table, values=values, names=None)
 
 
-def _checked_for_copies(graph: NeighborGraph) -> NeighborGraph:
-    share = graph._distances.reduce(_count_copies) / len(graph)
+def _checked_for_copies(graph: NeighborGraph, metric: str) -> NeighborGraph:
+    rounding = 1e-9 if metric == "cosine" else 1e-6  # a cosine distance is a square
+    share = graph._distances.reduce(partial(_count_copies, rounding)) / len(graph)
     if share > MANY_COPIES:
         warnings.warn(
             f"{share:.0%} of the objects have a neighbour at distance 0, to rounding. If those are "
@@ -164,8 +166,8 @@ def _checked_for_copies(graph: NeighborGraph) -> NeighborGraph:
     return graph
 
 
-def _count_copies(distances: Array) -> int:
-    return int(np.count_nonzero(distances[:, 0] <= 1e-6 * distances[:, -1]))
+def _count_copies(rounding: float, distances: Array) -> int:
+    return int(np.count_nonzero(distances[:, 0] <= rounding * distances[:, -1]))
 
 
 def seed_of(journal: Journal) -> int:
