@@ -17,8 +17,8 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import real_sets
 from benchmarks.harness import compare, limited_cluster, note, race, seconds
 from evdist import ECM, FCM
-from evdist.blocks.intake import read_table
 from evdist.cmeans.driver import Data
+from evdist.intake.tables import read_table
 
 
 def blobs(n_rows: int, dtype: type = np.float64) -> np.ndarray:
@@ -58,8 +58,8 @@ def passes(model: ECM | FCM, X: np.ndarray, count: int = 10) -> Callable[[], obj
     """A job of iterations over X as a fit runs them, without its sampling and labelling."""
     with warnings.catch_warnings(action="ignore"):
         model.fit(X[:50_000])
-    start, space, _ = model._fit()
-    data = Data.of(read_table(X).values, None, space, X.dtype, small=False)
+    start, scaling, _ = model._fitted()
+    data = Data.of(read_table(X).values, None, scaling, X.dtype, small=False)
     return lambda: reduce(lambda state, _: state.updated(data.sums(state)), range(count), start)
 
 

@@ -11,9 +11,9 @@ from sklearn.model_selection import cross_val_score
 
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
 from evdist import EKNNClassifier, ENNClassifier, Masses
-from evdist.blocks.intake import read_table
 from evdist.enn import driver
 from evdist.enn.examples import Examples
+from evdist.intake.tables import read_table
 
 CENTERS = np.random.default_rng(0).normal(size=(30, 16))
 GARMENTS = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot"

@@ -3,15 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evdist import upgrades  # noqa: F401 (old pickles need it)
+
 if TYPE_CHECKING:
-    from evdist.belief.masses import Masses
-    from evdist.belief.partition import CredalPartition
+    from evdist.base.standardized import Standardized
+    from evdist.belief import CredalPartition, Masses
     from evdist.cmeans import ECM, FCM
     from evdist.density import DensityClustering
     from evdist.eknn import EKNNClassifier, EKNNClus
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
-    from evdist.standardized import Standardized
     from evdist.storage import load, save
 
 __version__ = "0.2.0"
@@ -46,7 +47,7 @@ _HOMES = {
     "EVCLUS": "evclus",
     "FCM": "cmeans",
     "Masses": "belief.masses",
-    "Standardized": "standardized",
+    "Standardized": "base.standardized",
     "load": "storage",
     "save": "storage",
 }

@@ -12,16 +12,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
-from evdist.belief import pairwise
-from evdist.belief.masses import Masses
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
-from evdist.blocks.intake import read_table
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import draw_sample, make_seed
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.base import make_seed
+from evdist.belief import CredalPartition, Masses, MassRows, pairwise, rows_of
+from evdist.blocks import Progress, Verbosity, draw_sample, refuse_if_huge
 from evdist.cmeans import ECM
 from evdist.evclus import EVCLUS
+from evdist.intake import read_table
 
 __all__ = ["credal_rand_index", "sweep_n_clusters"]
 
@@ -212,7 +208,7 @@ def _with_shared_parameters(template: ECM, sample: Any, fewest: int) -> ECM:
 
 def _rows(partition: Any) -> MassRows:
     masses = partition if isinstance(partition, Masses) else CredalPartition.from_labels(partition)
-    return masses._rows.measured()
+    return rows_of(masses).measured()
 
 
 def _is_count(value: Any, least: int) -> bool:

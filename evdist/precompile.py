@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 import evdist
 from evdist.blocks.fingerprint import fingerprint
-from evdist.blocks.intake import read_table
 from evdist.compiled.jit import Array
+from evdist.intake import read_table
 from evdist.neighbors import NeighborIndex, neighbor_graph
 
 __all__: list[str] = []  # only the command is public

@@ -18,7 +18,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from evdist.blocks.folder import Folder
-from evdist.blocks.intake import read_table
+from evdist.intake.tables import read_table
 from evdist.neighbors import NeighborGraph, NeighborIndex
 from tests import fits
 from tests.fits import ON_ROWS, X, Y

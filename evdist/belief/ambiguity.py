@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from evdist.belief import kernels
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
 
 INFORMATIVE_NEIGHBORS = 2
@@ -17,15 +17,13 @@ INFORMATIVE_NEIGHBORS = 2
 
 def ambiguity(rows: MassRows) -> Array:
     """S = PᵀP, with P the contour functions scaled to sum to 1."""
-    family = rows.family
-    refuse_if_huge(16 * family.n_elements**2, "The ambiguity matrix", "Use summary().")
+    focal = rows.focal
+    refuse_if_huge(16 * focal.n_elements**2, "The ambiguity matrix", "Use summary().")
     if rows.entries is None:
-        return rows.reduce(
-            partial(shared_plausibility, per_element(family)), width=family.n_elements
-        )
+        return rows.reduce(partial(shared_plausibility, per_element(focal)), width=focal.n_elements)
     # Rows of a few entries make a sparse f × f product, where their contours would be dense.
-    incidence = family.incidence()
-    return (incidence.T @ rows.reduce(partial(_of_sets, family)) @ incidence).toarray()
+    incidence = focal.incidence()
+    return (incidence.T @ rows.reduce(partial(_of_sets, focal)) @ incidence).toarray()
 
 
 def mutual_pairs(similarity: Array, n_neighbors: int = INFORMATIVE_NEIGHBORS) -> Array:
@@ -39,7 +37,7 @@ def mutual_pairs(similarity: Array, n_neighbors: int = INFORMATIVE_NEIGHBORS) ->
 
 
 def shared_plausibility(members: Any, block: MassBlock, weights: Array | None = None) -> Array:
-    """One block's part of S, for ``members = per_element(family)``."""
+    """One block's part of S, for ``members = per_element(focal)``."""
     contours = block.times(members)
     totals = contours.sum(axis=1, keepdims=True)
     contours /= np.where(totals > 0, totals, 1)
@@ -47,7 +45,7 @@ def shared_plausibility(members: Any, block: MassBlock, weights: Array | None = 
     return kernels.gram(frozen(contours), frozen(weighted))
 
 
-def _of_sets(family: Family, block: MassBlock) -> Any:
-    totals = block.times(family.sizes)
+def _of_sets(focal: FocalSets, block: MassBlock) -> Any:
+    totals = block.times(focal.sizes)
     scaled = MassBlock(block.mass / np.where(totals > 0, totals, 1)[:, None], block.sets)
-    return scaled.matrix(len(family)).T @ scaled.matrix(len(family))
+    return scaled.matrix(len(focal)).T @ scaled.matrix(len(focal))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from evdist.belief import kernels
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import require_same
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.intake import read_column
+from evdist.blocks import Blocks
 from evdist.compiled.jit import Array, frozen
+from evdist.intake import read_column
 
 # With more pairs of sets than this, it is worth a look at which of them hold any mass.
 FEW_PAIRS = 2**16
@@ -23,12 +23,12 @@ def conjoin(first: MassRows, second: MassRows) -> MassRows:
     require_same(first.frame, second.frame)
     if _is_single(first) and not _is_single(second):
         first, second = second, first
-    family, table = _intersections(first, second)
+    focal, table = _intersections(first, second)
     entries = None
     if first.entries is not None or second.entries is not None:
-        entries = min(first.width * second.width + 1, len(family))
-    step = partial(_conjoin, table=table, n_sets=len(family), entries=entries or 0)
-    changes = {"family": family, "entries": entries, "labelled": False}
+        entries = min(first.width * second.width + 1, len(focal))
+    step = partial(_conjoin, table=table, n_sets=len(focal), entries=entries or 0)
+    changes = {"focal": focal, "entries": entries, "labelled": False}
     if _is_single(second):
         return first.then(partial(step, other=second.blocks().compute()), **changes)
     if second.lazy and not first.lazy:
@@ -41,13 +41,13 @@ def conjoin(first: MassRows, second: MassRows) -> MassRows:
 
 
 def normalize(rows: MassRows) -> MassRows:
-    return rows.then(partial(_normalize, keep=rows.family.sizes > 0))
+    return rows.then(partial(_normalize, keep=rows.focal.sizes > 0))
 
 
 def discount(rows: MassRows, rate: Any) -> MassRows:
-    everything = range(rows.family.n_elements)
-    family = rows.family.including(everything)
-    step = partial(_discount, whole=family.find(everything), n_sets=len(family))
+    everything = range(rows.focal.n_elements)
+    focal = rows.focal.including(everything)
+    step = partial(_discount, whole=focal.find(everything), n_sets=len(focal))
     entries = None if rows.entries is None else rows.entries + 1
     rates: list[Blocks] = []
     if np.ndim(rate) == 0:
@@ -55,17 +55,17 @@ def discount(rows: MassRows, rate: Any) -> MassRows:
     else:
         rows = rows.measured()
         rates = [read_column(rate, rows.sources[0], "rate")]
-    return rows.then(step, *rates, family=family, entries=entries)
+    return rows.then(step, *rates, focal=focal, entries=entries)
 
 
 def _is_single(rows: MassRows) -> bool:
     return sum(rows.sources[0].known_lengths or ()) == 1
 
 
-def _intersections(first: MassRows, second: MassRows) -> tuple[Family, tuple[Array, ...]]:
+def _intersections(first: MassRows, second: MassRows) -> tuple[FocalSets, tuple[Array, ...]]:
     """The sets in which the two families meet, and the table that ``conjunctions`` reads."""
-    many = len(first.family) * len(second.family) > FEW_PAIRS
-    left, right = (_in_use(rows) if many else rows.family for rows in (first, second))
+    many = len(first.focal) * len(second.focal) > FEW_PAIRS
+    left, right = (_in_use(rows) if many else rows.focal for rows in (first, second))
     meets = left.overlaps(right)
     if meets.nnz > MOST_PAIRS:
         raise ValueError(
@@ -79,16 +79,16 @@ def _intersections(first: MassRows, second: MassRows) -> tuple[Family, tuple[Arr
     )
     positions = {members: position for position, members in enumerate(ordered)}
     table = (meets.indptr, meets.indices, np.array([positions[members] for members in common]))
-    return Family.of(ordered, left.n_elements), table
+    return FocalSets.of(ordered, left.n_elements), table
 
 
-def _in_use(rows: MassRows) -> Family:
+def _in_use(rows: MassRows) -> FocalSets:
     """The family with its massless sets emptied, where finding them starts no lazy work."""
     if rows.lazy:
-        return rows.family
-    used = rows.reduce(partial(_totals, n_sets=len(rows.family))) > 0
-    sets = (members if kept else () for members, kept in zip(rows.family.sets, used, strict=True))
-    return Family.of(sets, rows.family.n_elements)
+        return rows.focal
+    used = rows.reduce(partial(_totals, n_sets=len(rows.focal))) > 0
+    sets = (members if kept else () for members, kept in zip(rows.focal.sets, used, strict=True))
+    return FocalSets.of(sets, rows.focal.n_elements)
 
 
 def _totals(block: MassBlock, n_sets: int) -> Array:

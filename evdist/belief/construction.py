@@ -9,14 +9,12 @@ import pandas as pd
 import scipy.sparse
 from scipy.sparse.linalg import spsolve_triangular
 
-from evdist.belief.family import Family
-from evdist.belief.frames import Frame, Subsets, brief, read_frame, require_order
+from evdist.belief.focal_sets import FocalSets
+from evdist.belief.frames import Frame, Subsets, read_frame, require_order
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks, block_rows, cut
-from evdist.blocks.index import RowIndex
-from evdist.blocks.intake import Table, read_labels, read_table
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks import Blocks, RowIndex, block_rows, cut, refuse_if_huge
 from evdist.compiled.jit import Array
+from evdist.intake import Table, brief, read_labels, read_table
 
 # How far from 1 a row's masses may sum: enough for float32, and for values rounded in a file.
 TOLERANCE = 1e-5
@@ -25,27 +23,27 @@ MOST_LEVEL_SETS = 2**20
 MOST_DENSE_SETS = 64
 
 
-def read_family(focal_sets: Any, frame: Any) -> tuple[Family, Frame]:
+def read_sets(focal_sets: Any, frame: Any) -> tuple[FocalSets, Frame]:
     """Take a boolean matrix, or a list of Python sets of the frame's elements."""
     listed = isinstance(focal_sets, list | tuple)
     if listed and any(isinstance(s, set | frozenset) or s is ... for s in focal_sets):
         if frame is None:
             frame = sorted({name for subset in focal_sets if subset is not ... for name in subset})
         frame = read_frame(frame)
-        focal_sets = Family.of(map(Subsets(frame).members, focal_sets), len(frame)).incidence()
-    family = Family.from_matrix(focal_sets)
-    frame = read_frame(frame, family.n_elements)
+        focal_sets = FocalSets.of(map(Subsets(frame).members, focal_sets), len(frame)).incidence()
+    focal = FocalSets.from_matrix(focal_sets)
+    frame = read_frame(frame, focal.n_elements)
     require_order(getattr(focal_sets, "columns", None), frame, "The matrix of sets")
-    return family, frame
+    return focal, frame
 
 
-def from_matrix(mass: Any, family: Family, frame: Frame) -> MassRows:
+def from_matrix(mass: Any, focal: FocalSets, frame: Frame) -> MassRows:
     if scipy.sparse.issparse(mass):
-        _require_columns("mass", mass.shape[-1], family)
-        return _from_sparse(scipy.sparse.csr_array(mass.reshape(-1, len(family))), family, frame)
+        _require_columns("mass", mass.shape[-1], focal)
+        return _from_sparse(scipy.sparse.csr_array(mass.reshape(-1, len(focal))), focal, frame)
     table = read_values(mass, "mass")
-    _require_columns("mass", table.n_columns, family)
-    return MassRows((table.values,), family, frame, table.index, _checked)
+    _require_columns("mass", table.n_columns, focal)
+    return MassRows((table.values,), focal, frame, table.index, _checked)
 
 
 def from_dicts(assignments: Any, frame: Frame) -> MassRows:
@@ -61,21 +59,21 @@ def from_dicts(assignments: Any, frame: Frame) -> MassRows:
             columns.append(positions.setdefault(subsets.members(subset), len(positions)))
             values.append(float(mass))
     mass = scipy.sparse.coo_array((values, (rows, columns)), (len(dicts), len(positions)))
-    return from_matrix(mass, Family.of(positions, len(frame)), frame)
+    return from_matrix(mass, FocalSets.of(positions, len(frame)), frame)
 
 
 def logical(subset: Any, frame: Frame, n_rows: int = 1) -> MassRows:
-    family = Family.of([Subsets(frame).members(subset)], len(frame))
-    return from_matrix(np.ones((n_rows, 1)), family, frame)
+    focal = FocalSets.of([Subsets(frame).members(subset)], len(frame))
+    return from_matrix(np.ones((n_rows, 1)), focal, frame)
 
 
 def bayesian(probabilities: Any, frame: Any, *, noise: bool = False) -> MassRows:
     """With ``noise``, the last column is the mass of ∅."""
     table = read_values(probabilities, "probabilities")
     frame = _frame_of(table, frame, table.n_columns - noise)
-    family = Family.singletons(len(frame))
+    focal = FocalSets.singletons(len(frame))
     return MassRows(
-        (table.values,), family.including(()) if noise else family, frame, table.index, _checked
+        (table.values,), focal.including(()) if noise else focal, frame, table.index, _checked
     )
 
 
@@ -89,18 +87,18 @@ def from_beliefs(belief: Any, subsets: Any, frame: Any) -> MassRows:
                 f"belief has {table.n_columns} columns. Give one for each of the 2^c subsets, or "
                 "say which subsets they are."
             )
-        given, frame, inclusion = Family.power_set(c), read_frame(frame, c), None
+        given, frame, inclusion = FocalSets.power_set(c), read_frame(frame, c), None
     else:
-        given, frame = read_family(subsets, frame)
+        given, frame = read_sets(subsets, frame)
         _require_columns("belief", table.n_columns, given)
         inclusion = given.overlaps(given)
         inclusion.data = (inclusion.data == given.sizes[inclusion.indices]).astype(float)
     # Bel(Ω) is 1 unless it is given. If it is, what it lacks is on ∅.
     everything = range(len(frame))
     rest = everything if given.find(everything) < 0 else ()
-    family = given.including(rest)
-    decode = partial(_inverted, given.sizes, inclusion, family.find(rest))
-    return MassRows((table.values,), family, frame, table.index, decode)
+    focal = given.including(rest)
+    decode = partial(_inverted, given.sizes, inclusion, focal.find(rest))
+    return MassRows((table.values,), focal, frame, table.index, decode)
 
 
 def consonant(possibility: Any, frame: Any) -> MassRows:
@@ -110,11 +108,11 @@ def consonant(possibility: Any, frame: Any) -> MassRows:
     frame = _frame_of(table, frame, c)
     refuse_if_huge(c * c, "The level sets of one row", "Use Masses.from_dict.")
     # Until the family is known, the rows are just slices of possibilities.
-    raw = MassRows((table.values,), Family.of([], c), frame, table.index, MassBlock, c)
+    raw = MassRows((table.values,), FocalSets.of([], c), frame, table.index, MassBlock, c)
     keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c * c // 8)
     bits = np.unpackbits(keys.view(np.uint8).reshape(len(keys), -1), axis=1, count=c)
-    family = Family.of(map(np.flatnonzero, bits), c)
-    return raw.then(partial(_on_level_sets, keys), family=family, entries=min(c + 1, len(keys)))
+    focal = FocalSets.of(map(np.flatnonzero, bits), c)
+    return raw.then(partial(_on_level_sets, keys), focal=focal, entries=min(c + 1, len(keys)))
 
 
 def from_labels(labels: Any, frame: Any, *, outlier: Any = None) -> MassRows:
@@ -128,10 +126,10 @@ def from_labels(labels: Any, frame: Any, *, outlier: Any = None) -> MassRows:
 
 def on_labels(values: Blocks, index: RowIndex, frame: Frame, outlier: Any = None) -> MassRows:
     """The family is the singletons, then Ω, then ∅ if ``outlier`` is a label to look for."""
-    family = Family.singletons(len(frame), whole=True)
-    special = {"whole": len(family) - 1, "outlier": outlier, "empty": len(family)}
-    family = family if outlier is None else family.including(())
-    return MassRows((values,), family, frame, index, partial(_on_label, frame, **special), 1)
+    focal = FocalSets.singletons(len(frame), whole=True)
+    special = {"whole": len(focal) - 1, "outlier": outlier, "empty": len(focal)}
+    focal = focal if outlier is None else focal.including(())
+    return MassRows((values,), focal, frame, index, partial(_on_label, frame, **special), 1)
 
 
 def distinct_labels(values: Blocks) -> Array:
@@ -162,9 +160,9 @@ def _frame_of(table: Table, frame: Any, size: int) -> Frame:
     return frame
 
 
-def _require_columns(name: str, n_columns: int, family: Family) -> None:
-    if n_columns != len(family):
-        raise ValueError(f"{name} has {n_columns} columns, but there are {len(family)} sets.")
+def _require_columns(name: str, n_columns: int, focal: FocalSets) -> None:
+    if n_columns != len(focal):
+        raise ValueError(f"{name} has {n_columns} columns, but there are {len(focal)} sets.")
 
 
 def _checked(mass: Array, sets: Array | None = None) -> MassBlock:
@@ -183,13 +181,13 @@ def _checked(mass: Array, sets: Array | None = None) -> MassBlock:
     return MassBlock(np.maximum(mass, 0, out=mass), sets)
 
 
-def _from_sparse(mass: scipy.sparse.csr_array, family: Family, frame: Frame) -> MassRows:
-    if len(family) <= MOST_DENSE_SETS:
-        return from_matrix(mass.toarray(), family, frame)
+def _from_sparse(mass: scipy.sparse.csr_array, focal: FocalSets, frame: Frame) -> MassRows:
+    if len(focal) <= MOST_DENSE_SETS:
+        return from_matrix(mass.toarray(), focal, frame)
     entries = max(1, int(np.diff(mass.indptr).max(initial=0)))
     lengths = cut(mass.shape[0], block_rows(entries))
-    blocks = Blocks.from_ranges(partial(_entries, mass), lengths, width=entries, lazy=False)
-    return MassRows((blocks,), family, frame, RowIndex.of_positions(blocks), entries=entries)
+    blocks = Blocks.from_ranges(partial(_entries, mass), lengths, width=entries)
+    return MassRows((blocks,), focal, frame, RowIndex.of_positions(blocks), entries=entries)
 
 
 def _entries(matrix: scipy.sparse.csr_array, start: int, stop: int) -> MassBlock:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import Frame, require_order
-from evdist.belief.measures import Leader
+from evdist.belief.measures import BestElement
 from evdist.belief.rows import MassBlock, MassRows, largest
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array
 
 REJECTED, NOVEL = -1, -2
@@ -57,24 +57,24 @@ class Risks:
         The share of the novelty loss that is risked in Ω. Other sets risk it all.
     """
 
-    family: Family
+    focal: FocalSets
     losses: Array | None
     credits: Array
     novel_share: float
 
     @classmethod
-    def of(cls, family: Family, loss: Array | None, attitude: Attitude, unknown: bool) -> Risks:
+    def of(cls, focal: FocalSets, loss: Array | None, attitude: Attitude, unknown: bool) -> Risks:
         """With ``unknown``, Ω holds one more class, on which each act takes its worst loss."""
-        c = family.n_elements
-        sizes = np.append(family.sizes, c)
+        c = focal.n_elements
+        sizes = np.append(focal.sizes, c)
         reach = np.maximum(sizes + unknown * (sizes == c), 1)
         credits = attitude.least + attitude.greatest * (reach == 1) + attitude.mean / reach
         novel_share = attitude.greatest + attitude.mean * c / (c + 1)
         if loss is None:
-            return cls(family, None, credits, novel_share)
+            return cls(focal, None, credits, novel_share)
         refuse_if_huge(8 * len(sizes) * len(loss), "The table of risks", "Use fewer acts.")
         losses = np.zeros((len(sizes), len(loss)))
-        for position, members in enumerate([*family.sets, range(c)]):
+        for position, members in enumerate([*focal.sets, range(c)]):
             if members:
                 own = loss[:, list(members)]
                 worst = own.max(axis=1)
@@ -82,11 +82,11 @@ class Risks:
                     position
                 ]
                 losses[position] = np.dot(attitude, [own.min(axis=1), worst, mean])
-        return cls(family, losses, credits, novel_share)
+        return cls(focal, losses, credits, novel_share)
 
     def of_acts(self, block: MassBlock) -> Array:
         if self.losses is None:
-            credit = block.times(self.family.incidence(self.credits[:-1]))
+            credit = block.times(self.focal.incidence(self.credits[:-1]))
             return 1 - self._normalized(block, credit, self.credits[-1])
         return self._normalized(block, block.times(self.losses[:-1]), self.losses[-1])
 
@@ -103,18 +103,18 @@ class Risks:
         return act, np.nan_to_num(least, nan=self.losses[-1].min())
 
     @cached_property
-    def _leader(self) -> Leader:
-        return Leader(self.family, self.credits[:-1])
+    def _leader(self) -> BestElement:
+        return BestElement(self.focal, self.credits[:-1])
 
     def of_novelty(self, block: MassBlock, loss: float) -> Array:
-        sizes = self.family.sizes
-        shares = np.where(sizes == self.family.n_elements, self.novel_share, sizes > 0)
+        sizes = self.focal.sizes
+        shares = np.where(sizes == self.focal.n_elements, self.novel_share, sizes > 0)
         return loss * self._normalized(block, block.times(shares)[:, None], self.novel_share)[:, 0]
 
     def _normalized(self, block: MassBlock, values: Array, vacuous: Any) -> Array:
-        if self.family.sizes.all():
+        if self.focal.sizes.all():
             return values
-        left = block.times((self.family.sizes > 0).astype(float))
+        left = block.times((self.focal.sizes > 0).astype(float))
         values = values / np.where(left > 0, left, 1)[:, None]
         values[left == 0] = vacuous
         return values
@@ -122,8 +122,8 @@ class Risks:
 
 def risk(rows: MassRows, loss: Any) -> Risk:
     loss = _read_loss(loss, rows.frame)
-    n_acts = rows.family.n_elements if loss is None else len(loss)
-    bounds = (Risks.of(rows.family, loss, attitude, False) for attitude in (OPTIMIST, PESSIMIST))
+    n_acts = rows.focal.n_elements if loss is None else len(loss)
+    bounds = (Risks.of(rows.focal, loss, attitude, False) for attitude in (OPTIMIST, PESSIMIST))
     return Risk(*(rows.result(bound.of_acts, float, n_acts) for bound in bounds))
 
 
@@ -148,25 +148,23 @@ def decide(
         )
     loss = _read_loss(loss, rows.frame)
     if rule == "dominance":
-        n_acts = rows.family.n_elements if loss is None else len(loss)
+        n_acts = rows.focal.n_elements if loss is None else len(loss)
         n_acts += 0 if reject is None and novelty is None else 2
-        return rows.result(undominated(rows.family, loss, reject, novelty), bool, n_acts)
+        return rows.result(undominated(rows.focal, loss, reject, novelty), bool, n_acts)
     rho = 0.5 if pessimism is None else pessimism
     attitudes = {
         "optimistic": OPTIMIST,
         "pessimistic": PESSIMIST,
         "hurwicz": Attitude(1 - rho, rho),
     }
-    risks = Risks.of(rows.family, loss, attitudes.get(rule, Attitude(mean=1)), novelty is not None)
-    choose = partial(_least_risky, risks, reject, novelty)
+    risks = Risks.of(rows.focal, loss, attitudes.get(rule, Attitude(mean=1)), novelty is not None)
+    choose = partial(least_risky, risks, reject, novelty)
     return rows.map(choose, width=1 if loss is None else len(loss)).result(np.int64)
 
 
-def undominated(family: Family, loss: Any = None, reject: Any = None, novelty: Any = None) -> Any:
+def undominated(focal: FocalSets, loss: Any = None, reject: Any = None, novelty: Any = None) -> Any:
     """Interval dominance, as a function of a block."""
-    low, high = (
-        Risks.of(family, loss, side, novelty is not None) for side in (OPTIMIST, PESSIMIST)
-    )
+    low, high = (Risks.of(focal, loss, side, novelty is not None) for side in (OPTIMIST, PESSIMIST))
     return partial(_undominated, low, high, reject, novelty)
 
 
@@ -185,7 +183,7 @@ def _read_loss(loss: Any, frame: Frame) -> Array | None:
     return loss
 
 
-def _least_risky(risks: Risks, reject: Any, novelty: Any, block: MassBlock) -> Array:
+def least_risky(risks: Risks, reject: Any, novelty: Any, block: MassBlock) -> Array:
     act, least = risks.best_act(block)
     if reject is not None:
         act, least = np.where(reject < least, REJECTED, act), np.minimum(least, reject)

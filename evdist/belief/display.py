@@ -27,9 +27,9 @@ def masses_html(kind: str, rows: MassRows) -> str:
     if rows.lazy:
         return _page(kind, rows, "row", "element", _not_computed(rows, "[:5].compute()"))
     first = rows.select(lambda blocks: blocks.take(range(min(rows.n_rows, MOST_ROWS))))
-    kinds = np.array(list(_COLORS))[reports.statuses(rows.family)]
+    kinds = np.array(list(_COLORS))[reports.statuses(rows.focal)]
     block, lines = first.blocks().compute(), []
-    for name, mass in zip(first.index.blocks.compute(), block.dense(len(rows.family)), strict=True):
+    for name, mass in zip(first.index.blocks.compute(), block.dense(len(rows.focal)), strict=True):
         largest = np.argsort(-mass, kind="stable")[: np.count_nonzero(mass)]
         cells = [
             _cell(f"{_bar({kinds[k]: mass[k]}, 3)} {mass[k]:.3g} {_set(rows, k)}", _LEFT)
@@ -87,7 +87,7 @@ def _page(kind: str, rows: MassRows, row: str, element: str, body: str) -> str:
     facts = [
         f"{row}s not yet counted" if lengths is None else _counted(sum(lengths), row),
         _counted(len(rows.frame), element) + _names(rows.frame),
-        _counted(len(rows.family), "focal set"),
+        _counted(len(rows.focal), "focal set"),
     ]
     # These classes keep MathJax from reading the dollar signs in names as mathematics.
     return (
@@ -110,7 +110,7 @@ def _names(frame: Frame) -> str:
 
 
 def _set(rows: MassRows, position: int) -> str:
-    members = rows.family.sets[position]
+    members = rows.focal.sets[position]
     if not members or len(members) == len(rows.frame) > 1:
         return "Ω (any)" if members else "∅ (none)"
     return _text(set_text(members, rows.frame))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evdist.intake import brief
+
 Frame = tuple[Hashable, ...]
 
 
@@ -71,8 +73,3 @@ def require_order(labels: Any, frame: Frame, name: str) -> None:
 
 def set_text(members: Iterable[int], frame: Frame) -> str:
     return "{" + ", ".join(str(frame[member]) for member in members) + "}"
-
-
-def brief(names: Frame) -> str:
-    shown = names if len(names) <= 8 else (*names[:5], ..., names[-1])
-    return "[" + ", ".join("..." if name is ... else repr(name) for name in shown) + "]"

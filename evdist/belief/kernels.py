@@ -1,6 +1,6 @@
 """Row-by-row work on mass functions, whether stored densely or by entries.
 
-Kernels take ``*block.arrays`` and ``*family.arrays``. Ω adds the same to every element, so it is
+Kernels take ``*block.arrays`` and ``*focal.arrays``. Ω adds the same to every element, so it is
 set aside: a row's cost then follows its other sets, however large the frame.
 """
 
@@ -89,7 +89,7 @@ def largest(values: Array, n_columns: int) -> tuple[Array, Array]:
 
 
 @kernel
-def leaders(
+def best_elements(
     mass: Array, sets: Array, starts: Array, members: Array, n_elements: int, weights: Array
 ) -> tuple[Array, Array, Array]:
     """The two elements with the highest Σ m(A) · weights[A] over the A that hold them.

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import dask
 import numpy as np
 from pandas.api.types import is_bool_dtype
 
 from evdist.belief import combination, construction, decisions, display, measures
-from evdist.belief.frames import Subsets, brief, read_frame, set_text
+from evdist.belief.frames import Subsets, read_frame, set_text
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.intake import read_column
 from evdist.compiled.jit import Array, frozen
+from evdist.intake import brief, read_column
+from evdist.records import Stored, stored
+
+Kind = TypeVar("Kind", bound="Masses")
 
 
-class Masses:
+class Masses(Stored):
     """n mass functions on one frame.
 
     Results have a row for each mass function. They are numpy arrays, or Dask arrays if the masses
@@ -52,17 +55,15 @@ class Masses:
     REJECTED, NOVEL = decisions.REJECTED, decisions.NOVEL
 
     _rows: MassRows
+    _stored = stored(rows="_rows")
 
     def __init__(self, mass: Any, focal_sets: Any, *, frame: Any = None) -> None:
-        family, frame = construction.read_family(focal_sets, frame)
-        self._rows = construction.from_matrix(mass, family, frame).settled()
+        focal, frame = construction.read_sets(focal_sets, frame)
+        self._rows = construction.from_matrix(mass, focal, frame).settled()
 
     @classmethod
-    def _of(cls, rows: MassRows, *, settle: bool = True) -> Self:
-        """Wrap rows. Those of in-memory input are computed now, unless ``settle`` is off."""
-        masses = cls.__new__(cls)
-        masses._rows = rows.settled() if settle else rows
-        return masses
+    def _of(cls, rows: MassRows) -> Self:
+        return wrapped(cls, rows.settled())
 
     @classmethod
     def from_dict(cls, assignments: Any, frame: Any) -> Self:
@@ -121,14 +122,14 @@ class Masses:
     @cached_property
     def mass(self) -> Any:
         """The masses, of shape (n, f). Read-only."""
-        n_sets = len(self._rows.family)
+        n_sets = len(self._rows.focal)
         mass = self._rows.result(partial(MassBlock.dense, n_sets=n_sets), float, n_sets)
         return mass if self._rows.lazy else frozen(mass)
 
     @cached_property
     def focal_sets(self) -> Array:
         """The subset of each column of ``mass``, as booleans of shape (f, c). Read-only."""
-        return frozen(self._rows.family.matrix())
+        return frozen(self._rows.focal.matrix())
 
     @property
     def frame(self) -> tuple[Hashable, ...]:
@@ -165,7 +166,7 @@ class Masses:
             return self._of(own.select(lambda blocks: blocks.where(mask)))
         else:
             positions = _positions(rows, own.n_rows)
-        return self._of(own.select(lambda blocks: blocks.take(positions)), settle=False)
+        return wrapped(type(self), own.select(lambda blocks: blocks.take(positions)))
 
     def __repr__(self) -> str:
         rows = self._rows
@@ -174,7 +175,7 @@ class Masses:
         kind = "lazy " * rows.lazy + ("row" if count == "1" else "rows")
         lines = [f"{type(self).__name__}: {count} {kind} on the frame {brief(rows.frame)}"]
         for row in range(0 if rows.lazy else min(len(self), 5)):
-            entries = sorted(self[row]._entries().items(), key=lambda entry: -entry[1])
+            entries = sorted(_entries(rows_of(self[row])).items(), key=lambda entry: -entry[1])
             texts = [f"{set_text(members, rows.frame)} {mass:.3g}" for members, mass in entries]
             line = ", ".join(texts[:5] + ["..."] * (len(texts) > 5))
             lines.append(f"  {line}" if len(line) < 100 else f"  {line[:95]}...")
@@ -183,28 +184,20 @@ class Masses:
     def _repr_html_(self) -> str:
         return display.masses_html(type(self).__name__, self._rows)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_rows": self._rows}
-
     def to_dict(self) -> dict[tuple[Hashable, ...], float]:
         """A single mass function as ``{subset: mass}``. Select one with ``masses[row]``."""
         if len(self) != 1:
             raise ValueError(f"to_dict() takes one row, not {len(self):,}: use masses[row].")
-        entries = self._entries().items()
+        entries = _entries(self._rows).items()
         return {tuple(self.frame[k] for k in members): mass for members, mass in entries}
-
-    def _entries(self) -> dict[tuple[int, ...], float]:
-        family = self._rows.family
-        [mass] = self._rows.blocks().compute().dense(len(family))
-        return {family.sets[k]: float(mass[k]) for k in np.flatnonzero(mass)}
 
     def compute(self) -> Self:
         """The same masses, in memory."""
-        return self._of(self._rows.in_memory(), settle=False)
+        return wrapped(type(self), self._rows.in_memory())
 
     def persist(self) -> Self:
         """The same masses, computed once and kept: on the cluster, if they are lazy."""
-        return self._of(self._rows.persist(), settle=False)
+        return wrapped(type(self), self._rows.persist())
 
     def mass_of(self, subset: Any) -> Any:
         """m(subset), of shape (n,)."""
@@ -245,12 +238,12 @@ class Masses:
 
         Without ``normalize`` the conflict stays, as mass on the empty set.
         """
-        rows = combination.conjoin(self._rows, _rows_of(other))
+        rows = combination.conjoin(self._rows, rows_of(other))
         return self._of(combination.normalize(rows) if normalize else rows)
 
     def conflict(self, other: Masses) -> Any:
         """The degree of conflict κ with ``other``, of shape (n,)."""
-        return measures.mass_of(combination.conjoin(self._rows, _rows_of(other)), ())
+        return measures.mass_of(combination.conjoin(self._rows, rows_of(other)), ())
 
     def condition(self, subset: Any, *, normalize: bool = True) -> Self:
         """Take it as sure that the truth lies in ``subset``."""
@@ -315,10 +308,23 @@ class Masses:
         return decisions.decide(self._rows, loss, rule, pessimism, reject, novelty)
 
 
-def _rows_of(other: Any) -> MassRows:
-    if not isinstance(other, Masses):
-        raise TypeError(f"Expected Masses; got {type(other).__name__}.")
-    return other._rows
+def rows_of(masses: Any) -> MassRows:
+    """How the rest of evdist reads a ``Masses``."""
+    if not isinstance(masses, Masses):
+        raise TypeError(f"Expected Masses; got {type(masses).__name__}.")
+    return masses._rows  # noqa: SLF001
+
+
+def wrapped(cls: type[Kind], rows: MassRows) -> Kind:
+    """How it makes one. Rows that are not ``settled`` read their input whenever they are asked."""
+    masses = cls.__new__(cls)
+    masses._rows = rows  # noqa: SLF001
+    return masses
+
+
+def _entries(rows: MassRows) -> dict[tuple[int, ...], float]:
+    [mass] = rows.blocks().compute().dense(len(rows.focal))
+    return {rows.focal.sets[k]: float(mass[k]) for k in np.flatnonzero(mass)}
 
 
 def _positions(rows: Any, n_rows: int) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evdist.belief import kernels
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.rows import FEW_MASSES, MassBlock, MassRows, largest
 from evdist.compiled.jit import Array, frozen
 
@@ -14,34 +14,34 @@ from evdist.compiled.jit import Array, frozen
 NOISE = 1e-12
 
 
-def per_element(family: Family, weights: Any = 1.0) -> Any:
+def per_element(focal: FocalSets, weights: Any = 1.0) -> Any:
     """The f × c matrix that gives each set's mass, times its weight, to each of its members."""
-    matrix = family.incidence(weights)
+    matrix = focal.incidence(weights)
     matrix.eliminate_zeros()
-    return matrix.toarray() if len(family) * family.n_elements <= 2**14 else matrix
+    return matrix.toarray() if len(focal) * focal.n_elements <= 2**14 else matrix
 
 
-class Leader:
+class BestElement:
     """Finds each row's element of highest Σ m(A) · weights[A] over the A that hold it."""
 
-    def __init__(self, family: Family, weights: Any = 1.0) -> None:
-        self.family, self._weights = family, np.broadcast_to(weights, len(family)).astype(float)
-        self._matrix = per_element(family, self._weights)
+    def __init__(self, focal: FocalSets, weights: Any = 1.0) -> None:
+        self.focal, self._weights = focal, np.broadcast_to(weights, len(focal)).astype(float)
+        self._matrix = per_element(focal, self._weights)
 
     def __call__(self, block: MassBlock) -> tuple[Array, Array]:
         """The element, the lowest among equals, and its score."""
         if block.sets is None and isinstance(self._matrix, np.ndarray):
             scores = block.padded_product(self._matrix)
-            return largest(scores, self.family.n_elements)
+            return largest(scores, self.focal.n_elements)
         return self.with_runner_up(block)[:2]
 
     def with_runner_up(self, block: MassBlock) -> tuple[Array, Array, Array]:
         """Also the next element, or −1 where no set but Ω supports another."""
-        c, few = self.family.n_elements, block.mass.size <= FEW_MASSES
+        c, few = self.focal.n_elements, block.mass.size <= FEW_MASSES
         if not (few and block.sets is None and isinstance(self._matrix, np.ndarray)):
-            (mass, sets), members = block.arrays, self.family.arrays
-            return kernels.leaders(mass, sets, *members, frozen(self._weights))
-        whole = self.family.sizes == c
+            (mass, sets), members = block.arrays, self.focal.arrays
+            return kernels.best_elements(mass, sets, *members, frozen(self._weights))
+        whole = self.focal.sizes == c
         scores = block.padded_product(self._matrix * ~whole[:, None])[:, :c]
         first, top = largest(scores, c)
         scores[np.arange(len(scores)), first] = 0
@@ -50,28 +50,28 @@ class Leader:
 
 
 def mass_of(rows: MassRows, members: tuple[int, ...]) -> Any:
-    return _total(rows, np.arange(len(rows.family)) == rows.family.find(members))
+    return _total(rows, np.arange(len(rows.focal)) == rows.focal.find(members))
 
 
 def belief(rows: MassRows, members: tuple[int, ...] | None) -> Any:
-    sizes = rows.family.sizes
+    sizes = rows.focal.sizes
     if members is None:
-        return _total(rows, per_element(rows.family, sizes == 1))
-    return _total(rows, (_common(rows.family, members) == sizes) & (sizes > 0))
+        return _total(rows, per_element(rows.focal, sizes == 1))
+    return _total(rows, (_common(rows.focal, members) == sizes) & (sizes > 0))
 
 
 def plausibility(rows: MassRows, members: tuple[int, ...] | None) -> Any:
     if members is None:
-        return _total(rows, per_element(rows.family))
-    return _total(rows, _common(rows.family, members) > 0)
+        return _total(rows, per_element(rows.focal))
+    return _total(rows, _common(rows.focal, members) > 0)
 
 
 def memberships(rows: MassRows, *, pignistic: bool, noise: bool) -> Any:
     """Rows that sum to 1. With ``noise`` they share 1 − m(∅), which is one more column."""
-    sizes = rows.family.sizes
-    weights = per_element(rows.family, 1 / np.maximum(sizes, 1) if pignistic else 1.0)
+    sizes = rows.focal.sizes
+    weights = per_element(rows.focal, 1 / np.maximum(sizes, 1) if pignistic else 1.0)
     share = partial(_memberships, weights, sizes == 0 if noise else None)
-    return rows.result(share, float, rows.family.n_elements + noise)
+    return rows.result(share, float, rows.focal.n_elements + noise)
 
 
 def is_logical(rows: MassRows) -> Any:
@@ -79,16 +79,16 @@ def is_logical(rows: MassRows) -> Any:
 
 
 def has_only_size(rows: MassRows, size: int) -> Any:
-    return rows.result(partial(_has_none_on, rows.family.sizes != size), bool)
+    return rows.result(partial(_has_none_on, rows.focal.sizes != size), bool)
 
 
 def is_consonant(rows: MassRows) -> Any:
-    return rows.result(partial(_is_nested, rows.family), bool)
+    return rows.result(partial(_is_nested, rows.focal), bool)
 
 
-def _common(family: Family, members: tuple[int, ...]) -> Array:
+def _common(focal: FocalSets, members: tuple[int, ...]) -> Array:
     """|A ∩ subset| for each focal set."""
-    return family.incidence() @ np.isin(np.arange(family.n_elements), members)
+    return focal.incidence() @ np.isin(np.arange(focal.n_elements), members)
 
 
 def _total(rows: MassRows, weights: Any) -> Any:
@@ -114,5 +114,5 @@ def _has_one_set(block: MassBlock) -> Array:
     return (block.mass > NOISE).sum(axis=1) == 1
 
 
-def _is_nested(family: Family, block: MassBlock) -> Array:
-    return kernels.nested(*block.arrays, *family.arrays[:2], NOISE)
+def _is_nested(focal: FocalSets, block: MassBlock) -> Array:
+    return kernels.nested(*block.arrays, *focal.arrays[:2], NOISE)

@@ -13,10 +13,10 @@ import scipy.sparse
 
 from evdist.belief import kernels
 from evdist.belief.combination import conjoin
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array
 
 
@@ -26,7 +26,7 @@ def mean_conflict(first: MassRows, second: MassRows) -> float:
     Every term is bilinear in the two objects, so its sum over all (i, j) follows from the f₁ × f₂
     matrix G = Σᵢ m₁ᵢ m₂ᵢᵀ. The terms of i = j are summed beside it, and taken away.
     """
-    one, two = first.family, second.family
+    one, two = first.focal, second.focal
     if first.entries is None or second.entries is None:
         refuse_if_huge(8 * len(one) * len(two), "The sums over pairs of sets", "Use fewer sets.")
     work = partial(_gram, _WithItself(one), _WithItself(two), (len(one), len(two)))
@@ -44,7 +44,7 @@ def pair_masses(rows: MassRows, left: Array, right: Array) -> Array:
     ends = [held.select(partial(_take, rows=side)) for side in np.split(places, 2)]
     ends[1] = ends[1].aligned(ends[0].sources[0], "")
     met = conjoin(*ends).map(_met).compute()
-    same_and_kept = ends[0].beside(ends[1], partial(_same_and_kept, rows.family))
+    same_and_kept = ends[0].beside(ends[1], partial(_same_and_kept, rows.focal))
     same, kept = ends[0].map(same_and_kept, *ends[1].sources).compute()
     return np.column_stack([1 - kept, same, kept - met, met - same])
 
@@ -63,14 +63,14 @@ class _WithItself:
     meets every set, is counted apart.
     """
 
-    def __init__(self, family: Family) -> None:
-        sizes = family.sizes
-        proper = (sizes > 0) & (sizes < family.n_elements)
-        self._members = per_element(family, proper)
+    def __init__(self, focal: FocalSets) -> None:
+        sizes = focal.sizes
+        proper = (sizes > 0) & (sizes < focal.n_elements)
+        self._members = per_element(focal, proper)
         self._of_masses = np.column_stack([sizes > 0, proper]).astype(float)
         self._of_squares = np.column_stack([sizes == 1, (sizes - 1) * proper]).astype(float)
         keep = scipy.sparse.diags_array(proper.astype(float))
-        overlaps = scipy.sparse.triu(keep @ family.overlaps(family) @ keep, 1, "csr")
+        overlaps = scipy.sparse.triu(keep @ focal.overlaps(focal) @ keep, 1, "csr")
         self._surplus = 2 * (overlaps - overlaps.sign())
 
     def __call__(self, block: MassBlock) -> tuple[Array, Array, Array]:
@@ -98,7 +98,7 @@ def _gram(
     return first.matrix(sizes[0]).T @ second.matrix(sizes[1]), own.sum()
 
 
-def _same_and_different(gram: Any, one: Family, two: Family) -> float:
+def _same_and_different(gram: Any, one: FocalSets, two: FocalSets) -> float:
     """Σᵢⱼ s₁u₂ = Σ over the singletons k of G_kᵀ D G_k, where D marks the disjoint sets."""
     rows, filled = gram[np.flatnonzero(one.sizes == 1)], two.sizes > 0
     meets = two.overlaps(two).sign()
@@ -117,7 +117,7 @@ def _met(block: MassBlock) -> Array:
     return block.mass[:, 1:].sum(axis=1)
 
 
-def _same_and_kept(family: Family, left: MassBlock, right: MassBlock) -> tuple[Array, Array]:
-    filled, n_sets = (family.sizes > 0).astype(float), len(family)
-    same = (left.matrix(n_sets) * right.matrix(n_sets)) @ (family.sizes == 1).astype(float)
+def _same_and_kept(focal: FocalSets, left: MassBlock, right: MassBlock) -> tuple[Array, Array]:
+    filled, n_sets = (focal.sizes > 0).astype(float), len(focal)
+    same = (left.matrix(n_sets) * right.matrix(n_sets)) @ (focal.sizes == 1).astype(float)
     return same, left.times(filled) * right.times(filled)

@@ -71,15 +71,15 @@ class CredalPartition(Masses):
         rows = self._rows
         if directly := getattr(rows.decode, "labels", None):
             return rows.sources[0].map(directly, width=1).result(np.int64)
-        return rows.result(partial(reports.labels, measures.Leader(rows.family)), np.int64)
+        return rows.result(partial(reports.labels, measures.BestElement(rows.focal)), np.int64)
 
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""
-        return self._rows.result(partial(_of_best_set, self._rows.family.sizes == 0), bool)
+        return self._rows.result(partial(_of_best_set, self._rows.focal.sizes == 0), bool)
 
     def nonspecificity(self) -> float:
         """The mean of Σ m(A) log |A| / log c, with |∅| = c: 0 if all is sure, 1 if nothing is."""
-        sizes, c = self._rows.family.sizes, len(self.frame)
+        sizes, c = self._rows.focal.sizes, len(self.frame)
         weights = np.log(np.where(sizes, sizes, c)) / np.log(c) if c > 1 else 1.0 * (sizes == 0)
         total, count = self._rows.reduce(partial(_total_and_count, weights))
         return total / count if count else np.nan
@@ -114,7 +114,7 @@ class CredalPartition(Masses):
         if rule == "mass":
             upper = partial(_of_best_set, self.focal_sets)
         else:
-            upper = decisions.undominated(self._rows.family)
+            upper = decisions.undominated(self._rows.focal)
         sides = (partial(_if_alone, upper), upper)
         return Rough(*(self._rows.result(side, bool, len(self.frame)) for side in sides))
 
@@ -137,11 +137,11 @@ class CredalPartition(Masses):
 
         They are ranked by ``score``, their mass on sets of several clusters.
         """
-        return reports.extremes(self._rows, self._rows.family.sizes > 1, n, strict=True)
+        return reports.extremes(self._rows, self._rows.focal.sizes > 1, n, strict=True)
 
     def most_outlying(self, n: int = 10) -> pd.DataFrame:
         """The ``to_frame`` rows with most mass on the empty set, which is ``score``."""
-        return reports.extremes(self._rows, self._rows.family.sizes == 0, n)
+        return reports.extremes(self._rows, self._rows.focal.sizes == 0, n)
 
     def summary(self) -> pd.DataFrame:
         """A row for each cluster, in memory.

@@ -9,11 +9,11 @@ import pandas as pd
 import scipy.sparse
 
 from evdist.belief import kernels
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import set_text
-from evdist.belief.measures import Leader
+from evdist.belief.measures import BestElement
 from evdist.belief.rows import MassBlock, MassRows, largest
-from evdist.blocks.core import join
+from evdist.blocks import join
 from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
@@ -32,8 +32,8 @@ class Verdicts(NamedTuple):
     empty_mass: Array
 
 
-def labels(leader: Leader, block: MassBlock) -> Array:
-    return leader(block)[0] if block.labels is None else block.labels.astype(np.int64)
+def labels(best_element: BestElement, block: MassBlock) -> Array:
+    return best_element(block)[0] if block.labels is None else block.labels.astype(np.int64)
 
 
 def best_sets(block: MassBlock) -> Array:
@@ -44,35 +44,35 @@ def best_sets(block: MassBlock) -> Array:
     return np.where(top, block.sets, np.iinfo(np.int32).max).min(axis=1)
 
 
-def statuses(family: Family) -> Array:
+def statuses(focal: FocalSets) -> Array:
     """The status of an object whose largest mass is on each set."""
-    return np.select([family.sizes == 1, family.sizes > 1], [SURE, AMBIGUOUS], OUTLIER).astype("i1")
+    return np.select([focal.sizes == 1, focal.sizes > 1], [SURE, AMBIGUOUS], OUTLIER).astype("i1")
 
 
-def verdicts(leader: Leader, block: MassBlock) -> Verdicts:
-    family = leader.family
+def verdicts(best_element: BestElement, block: MassBlock) -> Verdicts:
+    focal = best_element.focal
     if block.labels is None:
-        label, plausibility = leader(block)
+        label, plausibility = best_element(block)
     else:
         label = block.labels.astype(np.int64)
-        plausibility = kernels.support(*block.arrays, *family.arrays[:2], frozen(label))
-    singles = np.flatnonzero(family.sizes == 1)
-    singleton_of = np.full(family.n_elements + 1, -1)  # the last is for the label −1
-    singleton_of[family.members[family.starts[singles]]] = singles
+        plausibility = kernels.support(*block.arrays, *focal.arrays[:2], frozen(label))
+    singles = np.flatnonzero(focal.sizes == 1)
+    singleton_of = np.full(focal.n_elements + 1, -1)  # the last is for the label −1
+    singleton_of[focal.members[focal.starts[singles]]] = singles
     belief = _mass_on(block, singleton_of[label])
-    empty_mass = block.times(family.sizes == 0)
+    empty_mass = block.times(focal.sizes == 0)
     return Verdicts(label, best_sets(block).astype(np.int32), belief, plausibility, empty_mass)
 
 
 def to_frame(rows: MassRows) -> Any:
-    columns = rows.map(partial(verdicts, Leader(rows.family)), width=len(Verdicts._fields))
+    columns = rows.map(partial(verdicts, BestElement(rows.focal)), width=len(Verdicts._fields))
     none = (np.empty(0, dtype) for dtype in (np.int64, np.int32, float, float, float))
-    return rows.index.frame(columns, _frame_builder(rows), tuple(none))
+    return rows.index.frame(columns, frame_builder(rows), tuple(none))
 
 
 def summary(rows: MassRows) -> pd.DataFrame:
-    rivals = Leader(rows.family, rows.family.sizes <= MOST_RIVALS)
-    counts, confusions = rows.reduce(partial(_count, Leader(rows.family), rivals))
+    rivals = BestElement(rows.focal, rows.focal.sizes <= MOST_RIVALS)
+    counts, confusions = rows.reduce(partial(_count, BestElement(rows.focal), rivals))
     table = pd.DataFrame(counts, [*rows.frame, -1], ["sure", "ambiguous", "outliers"])
     table.insert(0, "size", counts.sum(axis=1))
     confused = zip(confusions.argmax(axis=1), np.diff(confusions.indptr), strict=True)
@@ -90,9 +90,9 @@ def extremes(rows: MassRows, sets: Array, count: int, *, strict: bool = False) -
     """
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"The number of objects must be a positive integer; got {count!r}.")
-    best = partial(_best, Leader(rows.family), sets, strict, count)
+    best = partial(_best, BestElement(rows.focal), sets, strict, count)
     score, index, columns = rows.reduce(best, rows.index.blocks, merge=partial(_merge_best, count))
-    return _frame_builder(rows)(columns, index).assign(score=score)
+    return frame_builder(rows)(columns, index).assign(score=score)
 
 
 def _mass_on(block: MassBlock, sets: Array) -> Array:
@@ -102,11 +102,11 @@ def _mass_on(block: MassBlock, sets: Array) -> Array:
     return (block.mass * (block.sets == sets[:, None])).sum(axis=1, dtype=float)
 
 
-def _frame_builder(rows: MassRows) -> Any:
-    codes, texts = pd.factorize(np.array([set_text(s, rows.frame) for s in rows.family.sets], "O"))
+def frame_builder(rows: MassRows) -> Any:
+    codes, texts = pd.factorize(np.array([set_text(s, rows.frame) for s in rows.focal.sets], "O"))
     kind = pd.CategoricalDtype(texts)
     codes = pd.Categorical.from_codes(codes, dtype=kind).codes
-    return partial(_build_frame, codes, kind, statuses(rows.family))
+    return partial(_build_frame, codes, kind, statuses(rows.focal))
 
 
 def _build_frame(
@@ -125,11 +125,11 @@ def _build_frame(
 
 
 def _count(
-    leader: Leader, rivals: Leader, block: MassBlock
+    best_element: BestElement, rivals: BestElement, block: MassBlock
 ) -> tuple[Array, scipy.sparse.csr_array]:
     """Objects by label and status, with −1 last, and ambiguous ones by label and runner-up."""
-    c, label = leader.family.n_elements, labels(leader, block)
-    status = statuses(leader.family)[best_sets(block)]
+    c, label = best_element.focal.n_elements, labels(best_element, block)
+    status = statuses(best_element.focal)[best_sets(block)]
     counts = np.bincount(label % (c + 1) * 3 + status, minlength=3 * (c + 1)).reshape(-1, 3)
     torn = np.flatnonzero((status == AMBIGUOUS) & (label >= 0))
     label, (first, _, second) = label[torn], rivals.with_runner_up(block[torn])
@@ -141,12 +141,17 @@ def _count(
 
 
 def _best(
-    leader: Leader, sets: Array, strict: bool, count: int, block: MassBlock, index: pd.Index
+    best_element: BestElement,
+    sets: Array,
+    strict: bool,
+    count: int,
+    block: MassBlock,
+    index: pd.Index,
 ) -> Any:
     score = block.times(sets.astype(float))
     rows = np.flatnonzero(sets[best_sets(block)]) if strict else np.arange(len(block))
     rows = rows[_largest(score[rows], count)]
-    return score[rows], index[rows], tuple(verdicts(leader, block[rows]))
+    return score[rows], index[rows], tuple(verdicts(best_element, block[rows]))
 
 
 def _merge_best(count: int, parts: Sequence[Any]) -> Any:

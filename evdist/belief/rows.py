@@ -12,12 +12,11 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from evdist.belief import kernels
-from evdist.belief.family import Family
+from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import Frame
-from evdist.blocks.core import Blocks, add, join
-from evdist.blocks.index import RowIndex
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks import Blocks, RowIndex, add, join, refuse_if_huge
 from evdist.compiled.jit import Array, frozen
+from evdist.records import Stored
 
 # Masses are made and used this many at a time, which keeps them in the processor's cache.
 SLICE_VALUES = 2**18
@@ -124,7 +123,7 @@ def as_given(block: MassBlock) -> MassBlock:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MassRows:
+class MassRows(Stored):
     """The rows of a ``Masses``: ``decode`` applied to matching rows of the ``sources``.
 
     ``decode`` must treat each row on its own, and accept no rows. It is called on slices, so
@@ -138,15 +137,26 @@ class MassRows:
         The most entries that a row can have, or None if rows have a column for each set.
     labelled
         Whether the blocks carry their own labels.
+    hold
+        How to keep the only source in memory, where it is smaller than the masses and as quick
+        to read them from.
     """
 
     sources: tuple[Blocks, ...]
-    family: Family
+    focal: FocalSets
     frame: Frame
     index: RowIndex
     decode: Callable[..., MassBlock] = as_given
     entries: int | None = None
     labelled: bool = False
+    hold: Callable[[Blocks], Blocks] | None = None
+
+    @classmethod
+    def of_clusters(
+        cls, source: Blocks, index: RowIndex, focal: FocalSets, *more: Any, **options: Any
+    ) -> MassRows:
+        """On a frame whose elements are just numbered."""
+        return cls((source,), focal, tuple(range(focal.n_elements)), index, *more, **options)
 
     @property
     def lazy(self) -> bool:
@@ -154,7 +164,7 @@ class MassRows:
 
     @property
     def width(self) -> int:
-        return len(self.family) if self.entries is None else self.entries
+        return len(self.focal) if self.entries is None else self.entries
 
     @property
     def n_rows(self) -> int:
@@ -237,7 +247,9 @@ class MassRows:
 
     def settled(self) -> MassRows:
         """Lazy rows as they are; the others computed, so that they no longer need their input."""
-        return self if self.lazy else self.in_memory()
+        if self.hold and not self.lazy:
+            return replace(self, sources=(self.hold(self.sources[0]),), hold=None)
+        return replace(self, hold=None) if self.lazy else self.in_memory()
 
     def _slicer(self, function: Callable[..., Any], width: int) -> Callable[..., Iterator[Any]]:
         n_rows = max(1, SLICE_VALUES // max(self.width, width, 1))

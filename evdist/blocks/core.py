@@ -90,7 +90,7 @@ def _itself(block: Any) -> Any:
     return block
 
 
-def _name(action: str) -> str:
+def new_key(action: str) -> str:
     # Random, not a hash of the contents: hashing reads all the data, and a key that outlives a
     # rewritten store, or is shared by two fits on one client, brings back stale results.
     return f"evdist-{action}-{uuid.uuid4().hex}"
@@ -153,7 +153,12 @@ class Blocks:
 
     @classmethod
     def from_ranges(
-        cls, read: Callable[[int, int], Any], lengths: Sequence[int], *, width: int, lazy: bool
+        cls,
+        read: Callable[[int, int], Any],
+        lengths: Sequence[int],
+        *,
+        width: int,
+        lazy: bool = False,
     ) -> Blocks:
         """Make each block by calling ``read(start, stop)``."""
         bounds = pairwise(accumulate(lengths, initial=0))
@@ -204,13 +209,13 @@ class Blocks:
         """
         operands: Sequence[Blocks] = (self, *others)
         if self.known_lengths is not None:
-            lengths = _fuse(self.known_lengths, FUSED_VALUES // max(self.width, 1))
+            lengths = fused(self.known_lengths, FUSED_VALUES // max(self.width, 1))
             operands = [operand.align(lengths) for operand in operands]
         parts = operands[0].map(function, *operands[1:])
         if not (parts.lazy or parts.uploaded or parts.graph):
             return _merged(run_alone(parts.tasks), len(parts.tasks), merge)
         while len(parts.tasks) > FAN_IN:
-            parts = parts._pinned("reduce")
+            parts = parts.pinned("reduce")
             groups = [parts.tasks[k : k + FAN_IN] for k in range(0, len(parts.tasks), FAN_IN)]
             parts = replace(parts, tasks=tuple(Task(None, merge, List(*group)) for group in groups))
         return merge(parts.gather())
@@ -222,7 +227,7 @@ class Blocks:
             return replace(self, known_lengths=own)
         edges, new_edges = np.cumsum([0, *own]), np.cumsum([0, *lengths])
         # A block that is split must be computed once, not once for each of its pieces.
-        source = self if np.isin(new_edges, edges).all() else self._pinned("split")
+        source = self if np.isin(new_edges, edges).all() else self.pinned("split")
         tasks = []
         for start, stop in pairwise(new_edges):
             first = min(int(np.searchsorted(edges, start, "right")) - 1, len(own) - 1)
@@ -237,7 +242,7 @@ class Blocks:
 
     def whole_for_each(self, like: Blocks) -> Blocks:
         """All these rows, joined once, as the match of every block of ``like``."""
-        whole = self.align([self.n_rows])._pinned("whole")
+        whole = self.align([self.n_rows]).pinned("whole")
         return replace(whole, tasks=whole.tasks * len(like.tasks))
 
     def take(self, rows: range | np.ndarray) -> Blocks:
@@ -278,12 +283,12 @@ class Blocks:
         client = None if stays else active_client(wait=True)
         if client is None:
             return self
-        name, graph = _name("upload"), {}
+        name, graph = new_key("upload"), {}
         for number, task in enumerate(self.tasks):
             [block] = replace(self, tasks=(task,)).gather()
             graph[name, number] = client.submit(_itself, block, key=(name, number))
             made(graph[name, number])
-        return replace(self._referring_to(graph), uploaded=True)
+        return replace(self.referring_to(graph), uploaded=True)
 
     def persist(self) -> Blocks:
         """Compute the blocks and keep them: on the cluster if they are made there, else here."""
@@ -293,7 +298,7 @@ class Blocks:
         graph, keys = self.as_graph("persist")
         futures = client.get(graph, keys, sync=False)
         made(*futures)
-        return self._referring_to(dict(zip(keys, futures, strict=True)))
+        return self.referring_to(dict(zip(keys, futures, strict=True)))
 
     def in_memory(self) -> Blocks:
         """Compute the blocks and keep them in this process, as in-memory rows."""
@@ -327,17 +332,17 @@ class Blocks:
 
     def as_graph(self, action: str, suffix: tuple[int, ...] = ()) -> tuple[Graph, list[Any]]:
         """A graph with a new key for each block, and those keys."""
-        name = _name(action)
+        name = new_key(action)
         keys = [(name, number, *suffix) for number in range(len(self.tasks))]
         checked = partial(if_version_is, __version__)
         own = {key: Task(key, checked, task) for key, task in zip(keys, self.tasks, strict=True)}
         return cull({**self.graph, **own}, keys)[0], keys
 
-    def _pinned(self, action: str) -> Blocks:
+    def pinned(self, action: str) -> Blocks:
         graph, keys = self.as_graph(action)
-        return self._referring_to(graph, keys)
+        return self.referring_to(graph, keys)
 
-    def _referring_to(self, graph: Graph, keys: Sequence[Hashable] | None = None) -> Blocks:
+    def referring_to(self, graph: Graph, keys: Sequence[Hashable] | None = None) -> Blocks:
         tasks = Blocks.from_keys(graph, keys or list(graph), self.width).tasks
         return replace(self, tasks=tasks, graph=graph)
 
@@ -350,11 +355,11 @@ def _merged(parts: Iterator[Any], count: int, merge: Callable[[Sequence[Any]], A
     return _merged((merge(list(islice(parts, FAN_IN))) for _ in range(n_groups)), n_groups, merge)
 
 
-def _fuse(lengths: Sequence[int], enough: int) -> list[int]:
+def fused(lengths: Sequence[int], enough: int) -> list[int]:
     """Join runs of blocks while they stay within ``enough`` rows, and drop the empty ones."""
-    fused = [0]
+    joined = [0]
     for length in lengths:
-        if length and fused[-1] and fused[-1] + length > enough:
-            fused.append(0)
-        fused[-1] += length
-    return fused
+        if length and joined[-1] and joined[-1] + length > enough:
+            joined.append(0)
+        joined[-1] += length
+    return joined

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
-from evdist.blocks.core import Blocks, _name, block_rows, cut, join
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.core import Blocks, join, new_key
+from evdist.blocks.location import near
 from evdist.compiled.jit import Array
 
 Parcel = tuple[Array, ...]
@@ -31,46 +31,16 @@ ROUND_SHARE = 1 / 8
 SHARED_VALUES = 2**24
 
 
-class Kept(Blocks):
-    """Blocks that a model holds: ``evdist.save`` writes them in parallel, and a pickle copies."""
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> Kept:
-        """Lazy blocks stay where they are. The others come here, so as to outlive any cluster."""
-        if not blocks.lazy:  # in blocks that are small enough to upload
-            blocks = blocks.align(cut(blocks.n_rows, block_rows(blocks.width))).in_memory()
-        return cls(**vars(blocks))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        remedy = "Use evdist.save, which writes from the workers."
-        refuse_if_huge(8 * self.n_rows * self.width, "A pickle of these rows", remedy)
-        return _kept_in_memory, (self.compute(),)
-
-
-def _kept_in_memory(rows: Array) -> Kept:
-    return Kept.of(Blocks.from_memory(rows))
-
-
-def near(blocks: Blocks, others: Blocks) -> Blocks:
-    """Upload in-memory blocks if ``others``, which they will meet, are on the cluster."""
-    return blocks.upload() if others.lazy or others.uploaded else blocks
-
-
-def as_lazy_as(blocks: Blocks, like: Blocks) -> Blocks:
-    """Blocks that are computed where they would have been, but returned as ``like`` would be."""
-    return replace(blocks, lazy=like.lazy, uploaded=blocks.lazy or blocks.uploaded)
-
-
 def reused(blocks: Blocks) -> Blocks:
     """Blocks that are computed once, however often they are used."""
-    return blocks._pinned("reused")
+    return blocks.pinned("reused")
 
 
 def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
     """Deliver rows. Each new block is a tuple without the targets, its rows in their old order."""
     graph, keys = parcels.as_graph("parcel")
     arrived = _deliver(graph := dict(graph), keys, n_targets)
-    delivered = replace(parcels._referring_to(graph, arrived), known_lengths=None)
+    delivered = replace(parcels.referring_to(graph, arrived), known_lengths=None)
     return delivered.map(operator.itemgetter(slice(1, None)))
 
 
@@ -93,7 +63,7 @@ def exchange(requests: Blocks, holders: Blocks, answer: Callable[..., Parcel]) -
         ]
         answered += _deliver(graph, replies, len(senders))
     remote = holders.lazy or holders.uploaded or requests.uploaded
-    result = replace(requests._referring_to(graph, answered), uploaded=remote)
+    result = replace(requests.referring_to(graph, answered), uploaded=remote)
     return result.map(operator.itemgetter(slice(1, None)))
 
 
@@ -118,7 +88,7 @@ def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tup
 
 
 def _add(graph: dict[Hashable, Any], function: Callable[..., Any], *arguments: Any) -> Hashable:
-    key = _name(function.__name__.strip("_"))
+    key = new_key(function.__name__.strip("_"))
     graph[key] = Task(key, function, *arguments)
     return key
 

@@ -15,9 +15,9 @@ import pandas as pd
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from evdist.blocks.scheduling import Graph
+from evdist.upstream import SHUFFLE_WRITE, meta_of
 
 _SOURCE = "__evdist_source_partition__"
-_WRITE = "shuffle-partition-"
 
 
 def ordered_graph(graph: Graph) -> Graph:
@@ -28,7 +28,7 @@ def ordered_graph(graph: Graph) -> Graph:
             continue
         if task[0] is shuffle.collect:
             changed[key] = (_sorted_by_source, task)
-        elif str(key[0]).startswith(_WRITE):
+        elif str(key[0]).startswith(SHUFFLE_WRITE):
             write, frame, *rest = task
             changed[key] = (write, (_with_source, frame, key[1]), *rest)
     return {**graph, **changed} if changed else graph
@@ -41,11 +41,11 @@ def ordered_array(array: da.Array) -> da.Array:
         if isinstance(layer, MaterializedLayer) and (graph := ordered_graph(layer)) is not layer:
             layers[name] = MaterializedLayer(graph)
     graph = HighLevelGraph(layers, array.dask.dependencies)
-    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+    return da.Array(graph, array.name, array.chunks, meta=meta_of(array))
 
 
 def is_shuffled(graph: Graph) -> bool:
-    return any(isinstance(key, tuple) and str(key[0]).startswith(_WRITE) for key in graph)
+    return any(isinstance(key, tuple) and str(key[0]).startswith(SHUFFLE_WRITE) for key in graph)
 
 
 def _with_source(frame: pd.DataFrame, number: int) -> pd.DataFrame:

@@ -1,9 +1,11 @@
-"""One progress bar for a whole fit."""
+"""What a fit tells its user: one progress bar, and warnings."""
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
+import warnings
 from typing import Literal
 
 from tqdm import tqdm
@@ -63,3 +65,11 @@ SILENT = Progress("", verbose=False)
 def _someone_is_watching() -> bool:
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def warn(message: Warning | str) -> None:
+    """Warn in the name of the nearest caller outside evdist."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("evdist."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from evdist.blocks.core import Blocks, block_rows, cut
-from evdist.blocks.gather import Parcel, as_lazy_as, gather_rows, reused, shuffle
+from evdist.blocks.gather import Parcel, gather_rows, reused, shuffle
+from evdist.blocks.location import as_lazy_as
 from evdist.blocks.sampling import mix
 from evdist.compiled.jit import Array, frozen, kernel
 

@@ -7,17 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
 
 from evdist.blocks.core import Blocks, join
 from evdist.compiled.jit import Array, inlined, kernel
-
-
-def make_seed(random_state: Any) -> int:
-    """Draw the one number from which all of a fit's randomness follows."""
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**62))
-    return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
 
 
 @inlined
@@ -50,6 +42,10 @@ class Sample(NamedTuple):
     values: Array
     weights: Array
     positions: Array
+
+    @classmethod
+    def of(cls, values: Array) -> Sample:
+        return cls(values, np.ones(len(values)), np.arange(len(values)))
 
 
 def draw_sample(values: Blocks, weights: Blocks | None, size: int, seed: int) -> Sample:

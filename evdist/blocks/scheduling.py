@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
 from evdist.blocks.workers import require_evdist
+from evdist.upstream import forget_dask_threads
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -72,11 +72,7 @@ def _pool() -> ThreadPoolExecutor:
 def _forget_threads() -> None:
     """A forked child has none of its parent's threads: those of pools, or that of a client."""
     vars(_local).clear()
-    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
-    dask.threaded.main_thread = threading.current_thread()
-    dask.threaded.pools.clear()
-    if distributed := sys.modules.get("distributed"):
-        _INHERITED.update(distributed.Client._instances)
+    _INHERITED.update(forget_dask_threads())
 
 
 if hasattr(os, "register_at_fork"):

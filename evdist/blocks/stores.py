@@ -65,25 +65,17 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """The array that would hold some blocks: each fills a region within a chunk of its own."""
+class ArrayLayout:
+    """An array of floats for some blocks: each fills a region within a chunk of its own."""
 
     name: str
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
-    dtype: str
     regions: Sequence[Region]
     row_shape: tuple[int, ...] = ()
 
-    @classmethod
-    def of_rows(cls, name: str, rows: Blocks, dtype: str) -> Shelf:
-        """For measured blocks of two dimensions."""
-        chunks = (1, max(rows.lengths), rows.width)
-        regions = [(slice(k, k + 1), slice(length)) for k, length in enumerate(rows.lengths)]
-        return cls(name, (len(regions), *chunks[1:]), chunks, dtype, regions, (rows.width,))
 
-
-def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, list[Any]]:
+def keep(results: Blocks, layout: ArrayLayout, store: Store | None) -> tuple[Blocks, list[Any]]:
     """Compute blocks that are (array, note) pairs. Keep the arrays, and bring the notes here.
 
     Without a store, the arrays stay on the cluster that made them, or else in a temporary store.
@@ -95,16 +87,31 @@ def keep(results: Blocks, shelf: Shelf, store: Store | None) -> tuple[Blocks, li
         kept = results.persist()
         return replace(kept.field(0, width=results.width), lazy=True), kept.field(1).gather()
     store = store or Store.temporary()
-    array = (store.folder / shelf.name).create_array(shelf.shape, shelf.chunks, shelf.dtype)
-    regions = Blocks(tuple(DataNode(None, region) for region in shelf.regions))
-    notes = results.map(partial(_write, store, shelf.name), regions).gather()
+    array = (store.folder / layout.name).create_array(layout.shape, layout.chunks, float)
+    regions = Blocks(tuple(DataNode(None, region) for region in layout.regions))
+    notes = results.map(partial(_write, store, layout.name), regions).gather()
     # Unoccupied chunks are not written, so only this shows others that none is missing.
     array.attrs["complete"] = True
-    read = partial(_read, store, shelf.name, shelf.row_shape)
+    read = partial(_read, store, layout.name, layout.row_shape)
     tasks = tuple(Task(None, read, region) for region in regions.tasks)
     return Blocks(
         tasks, {}, results.known_lengths, results.width, lazy=results.lazy or remote
     ), notes
+
+
+def keep_rows(rows: Blocks, name: str, store: Store | None) -> Blocks:
+    """Compute measured blocks of floats, and keep them: here, unless they are lazy."""
+    if not rows.lazy:
+        return rows.in_memory()
+    chunks = (1, max(rows.lengths), rows.width)
+    regions = [(slice(k, k + 1), slice(length)) for k, length in enumerate(rows.lengths)]
+    layout = ArrayLayout(name, (len(regions), *chunks[1:]), chunks, regions, (rows.width,))
+    return keep(rows.map(_without_note), layout, store)[0]
+
+
+def require_reachable(url: Any, rows: Blocks) -> None:
+    """Raise unless whoever works on these rows can write there."""
+    Folder.at(url).require_shared(workers=rows.lazy)
 
 
 def _write(store: Store, name: str, result: tuple[Array, Any], region: Region) -> Any:
@@ -117,3 +124,7 @@ def _write(store: Store, name: str, result: tuple[Array, Any], region: Region) -
 
 def _read(store: Store, name: str, row_shape: tuple[int, ...], region: Region) -> Array:
     return store.open(name)[region].reshape(-1, *row_shape)
+
+
+def _without_note(block: Array) -> tuple[Array, None]:
+    return block, None

@@ -1,6 +1,5 @@
 """zarr input. An array that was deleted, or that a worker cannot see, would be read as zeros."""
 
-import copy
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from dask.task_spec import DataNode
 
 from evdist.blocks.scheduling import Graph, active_client
 from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
+from evdist.upstream import SOURCE_LAYER, meta_of, with_arguments
 
 
 def guarded(array: Any) -> Any:
@@ -26,20 +26,19 @@ def guarded(array: Any) -> Any:
     layers = dict(array.dask.layers)
     zarr: Any = sys.modules.get("zarr")
     for name, layer in layers.items() if zarr else ():
-        if name.startswith("original-"):  # where from_array and from_zarr keep what they got
+        if name.startswith(SOURCE_LAYER):  # where from_array and from_zarr keep what they got
             if any(isinstance(own, zarr.Array) for own in layer.values()):
                 layers[name] = MaterializedLayer(guarded_graph(layer))
         elif isinstance(layer, Blockwise) and any(  # and where they do with inline_array=True
             isinstance(own, zarr.Array) for own, _ in layer.indices
         ):
-            layers[name] = copy.copy(layer)
-            layers[name].indices = tuple((_watched(own), axes) for own, axes in layer.indices)
-            vars(layers[name]).pop("_cached_dict", None)
+            indices = tuple((_watched(own), axes) for own, axes in layer.indices)
+            layers[name] = with_arguments(layer, indices)
     if all(layers[name] is layer for name, layer in array.dask.layers.items()):
         return array
     graph = HighLevelGraph(layers, array.dask.dependencies)
     # New keys, or computing a result together with the user's array might run its unguarded tasks.
-    return clone(da.Array(graph, array.name, array.chunks, meta=array._meta))
+    return clone(da.Array(graph, array.name, array.chunks, meta=meta_of(array)))
 
 
 def guarded_graph(graph: Graph) -> Graph:

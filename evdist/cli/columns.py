@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import shlex
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.belief.frames import brief
-from evdist.blocks.core import Blocks
-from evdist.columns import ROWS
+from evdist.blocks import Blocks, warn
+from evdist.intake import ROWS, brief
 
 # Among fewer rows, any counts may all differ.
 FEW_ROWS = 50
@@ -101,10 +99,9 @@ def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
         steps = np.diff(np.sort(column))
         counts = (np.diff(column) > 0).all() or np.ptp(column) <= 2 * n_rows * steps.min()
         if (steps.min() > 0 and counts) or re.search(r"(\b|_)(?i:id)$|[a-z]I[Dd]$", name):
-            warnings.warn(
+            warn(
                 f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
-                f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant.",
-                stacklevel=1,
+                f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant."
             )
 
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import inspect
 import math
-import warnings
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
 import evdist
+from evdist.base import Classifier, Estimator
+from evdist.base.standardized import Standardized, as_input, scaled, scaling_names, scaling_of
+from evdist.belief import rows_of
+from evdist.blocks import warn
+from evdist.blocks.grid import MOST_AXES
 from evdist.cli import results
 from evdist.cli.arguments import METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
 from evdist.cli.job import Job
 from evdist.cli.summary import summary
-from evdist.density.grid import MOST_AXES
-from evdist.estimator import Classifier, Estimator
-from evdist.standardized import Standardized, as_input, scaled, scaling_of
+from evdist.upstream import validate_parameters
 
 # Parameters that have a flag of their own.
 _FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--progress"}
@@ -64,20 +66,19 @@ def predict(options: Namespace) -> str:
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
-        names = getattr(saved, "_names", None) or getattr(model, "feature_names_in_", ())
+        names = scaling_names(saved) or getattr(model, "feature_names_in_", ())
         fitted = tuple(map(str, names))
         source = job.read(Wanted(options.columns, options.keep, fitted))
         _require_match(source.choice.used, fitted, model.n_features_in_)
         if not (fitted or options.columns or all(map(str.isdecimal, source.choice.used))):
-            warnings.warn(
+            warn(
                 f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
-                "order. Confirm or change it with --columns.",
-                stacklevel=1,
+                "order. Confirm or change it with --columns."
             )
         table, lengths = replace(source.table, names=None), source.table.values.lengths
         masses = saved.predict_mass(as_input(table, table.values))
         if isinstance(model, Classifier):
-            rows = results.of_classes(masses._rows, model.classes_, reject, novelty, lengths)
+            rows = results.of_classes(rows_of(masses), model.classes_, reject, novelty, lengths)
         else:
             rows = results.of_partition(masses, lengths)
         report = summary(model, scaling, source, job.write(rows, source), fitted=False)
@@ -108,7 +109,7 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
     if options.standardize and chosen.get("metric") == "precomputed":
         raise UsageError("--standardize does not apply to precomputed dissimilarities.")
     try:
-        model.set_params(**chosen)._validate_params()
+        validate_parameters(model.set_params(**chosen))
     except ValueError as error:
         message = str(error)
         for name, flag in _FLAGS.items():

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import re
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,20 +13,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import zarr
-from dask.task_spec import Task
 from fsspec.utils import infer_compression
 
-from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks import Blocks, Progress, RowIndex, block_rows, cut
 from evdist.blocks.folder import Folder
-from evdist.blocks.index import RowIndex
-from evdist.blocks.intake import Table
-from evdist.blocks.progress import Progress
-from evdist.blocks.visibility import guarded
 from evdist.cli.arguments import CSV_FLAGS, UsageError
 from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
-from evdist.cli.parquet import RowGroup, open_dataset
 from evdist.cli.text import CsvFile
 from evdist.compiled.jit import Array, frozen
+from evdist.intake import Table, read_rows
+from evdist.intake.adapters.npy_file import NpyFile
+from evdist.intake.adapters.parquet import ParquetColumns, open_dataset
 
 _ENDINGS = {"parquet": "parquet pq parq", "zarr": "zarr", "npy": "npy", "csv": "csv tsv txt"}
 
@@ -120,7 +116,7 @@ def _checked(names: list[str], dtype: Any, block: Array, rows: pd.RangeIndex) ->
 
 
 def _read_parquet(place: Folder, wanted: Wanted) -> Input:
-    groups, schema, index, padded = open_dataset(place)
+    _, schema, index, padded = dataset = open_dataset(place)
     choice = wanted.among(schema.names, index)
     kinds = {name: _plain(schema.field(name).type) for name in choice.used}
     kinds |= {name: pa.int32() for name in padded if name in kinds}
@@ -131,15 +127,10 @@ def _read_parquet(place: Folder, wanted: Wanted) -> Input:
             f"INPUT has columns that are not numbers: {found}; {not_numbers(wrong, choice.used)}"
         )
     dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
-    lengths = tuple(group.n_rows for group in groups)
     kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
-
-    def blocks(read: Callable[..., Any], *more: Any) -> Blocks:
-        tasks = tuple(Task(None, read, group, schema, *more) for group in groups)
-        return Blocks(tasks, {}, lengths, lazy=True)
-
-    values = blocks(_parquet_numbers, tuple(choice.used), np.dtype(dtype))
-    return _input(values, dtype, blocks(_parquet_kept, kept_schema), kept_schema, choice)
+    values = read_rows(ParquetColumns(dataset, choice.used, np.dtype(dtype)), "INPUT").blocks
+    kept = dataset.blocks(partial(_parquet_kept, kept_schema), choice.kept)
+    return _input(values, dtype, kept, kept_schema, choice)
 
 
 def _plain(kind: Any) -> Any:
@@ -151,16 +142,8 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _parquet_numbers(group: RowGroup, schema: Any, names: Sequence[str], dtype: Any) -> Array:
-    table = group.read(schema, names)
-    values = np.empty((len(table), len(names)), dtype)
-    for position, column in enumerate(table.columns):
-        values[:, position] = column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
-    return values
-
-
-def _parquet_kept(group: RowGroup, schema: Any, kept: Any) -> Columns:
-    return Columns(group.read(schema, kept.names).cast(kept))
+def _parquet_kept(schema: Any, table: Any) -> Columns:
+    return Columns(table.cast(schema))
 
 
 def _read_zarr(place: Folder, wanted: Wanted) -> Input:
@@ -171,58 +154,22 @@ def _read_zarr(place: Folder, wanted: Wanted) -> Input:
             f"INPUT is a zarr group, with the arrays {listed(names) or 'in its subgroups'}. Give "
             f"the path of one, as in {place / (names or ['NAME'])[0]}."
         )
-    _require_matrix(array.shape, array.dtype)
-    lengths = cut(array.shape[0], array.chunks[0])
-    return _read_array(
-        partial(_zarr_rows, guarded(array)), lengths, array.shape, array.dtype, wanted
-    )
-
-
-def _zarr_rows(array: Any, start: int, stop: int) -> Array:
-    return array[start:stop]
+    return _read_array(array, wanted)
 
 
 def _read_npy(place: Folder, wanted: Wanted) -> Input:
-    with place.filesystem.open(place.path) as file:
-        try:
-            first = np.lib.format.read_magic(file) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if first else None
-            shape, by_column, dtype = (read or np.lib.format.read_array_header_2_0)(file)
-        except ValueError as error:
-            raise ValueError(f"INPUT cannot be read as npy: {error}") from None
-        offset = file.tell()
-    _require_matrix(shape, dtype)
-    if place.filesystem.size(place.path) != offset + math.prod(shape) * dtype.itemsize:
-        raise ValueError(f"INPUT is cut short or has more in it than one array of shape {shape}.")
-    width = math.prod(shape[1:])
-    rows = partial(_npy_rows, place, offset, (shape[0], width), dtype, by_column)
-    return _read_array(rows, cut(shape[0], block_rows(width)), shape, dtype, wanted)
+    return _read_array(NpyFile.open(place.filesystem, place.path, "INPUT"), wanted)
 
 
-def _npy_rows(
-    place: Folder, offset: int, shape: Any, dtype: Any, by_column: bool, start: int, stop: int
-) -> Array:
-    def items(first: int, last: int) -> Array:
-        bounds = (offset + at * dtype.itemsize for at in (first, last))
-        return np.frombuffer(place.filesystem.cat_file(place.path, *bounds), dtype)
-
-    n_rows, width = shape
-    if by_column:
-        return np.column_stack([items(k * n_rows + start, k * n_rows + stop) for k in range(width)])
-    return items(start * width, stop * width)
-
-
-def _require_matrix(shape: tuple[int, ...], dtype: Any) -> None:
-    if len(shape) not in (1, 2) or dtype.kind not in "biuf":
+def _read_array(array: Any, wanted: Wanted) -> Input:
+    if len(array.shape) not in (1, 2) or array.dtype.kind not in "biuf":
         raise ValueError(
-            f"INPUT must be real numbers in rows and columns, but is {dtype} of shape {shape}."
+            f"INPUT must be real numbers in rows and columns, but is {array.dtype} of shape "
+            f"{array.shape}."
         )
-
-
-def _read_array(read: Any, lengths: Any, shape: Any, dtype: Any, wanted: Wanted) -> Input:
-    width, dtype = math.prod(shape[1:]), dtype.newbyteorder("=")
+    rows, dtype = read_rows(array, "INPUT").blocks, array.dtype.newbyteorder("=")
+    width = rows.width
     choice = wanted.among(numbers(width))
-    rows = Blocks.from_ranges(read, lengths, width=width, lazy=True)
     values = rows.map(partial(_array_numbers, width, list(map(int, choice.used))))
     schema = pa.schema(dict.fromkeys(choice.kept, pa.from_numpy_dtype(dtype)))
     kept = rows.map(partial(_array_kept, width, dtype, choice.kept))

@@ -15,16 +15,15 @@ import pandas as pd
 from distributed.system import MEMORY_LIMIT
 
 import evdist
-from evdist.blocks.core import Blocks
+from evdist.blocks import Blocks, Progress, Verbosity
 from evdist.blocks.folder import Folder
-from evdist.blocks.intake import Table
-from evdist.blocks.progress import Progress, Verbosity
 from evdist.blocks.workers import require_visible
 from evdist.cli import outputs, places, results
 from evdist.cli.arguments import UsageError
 from evdist.cli.columns import Wanted
 from evdist.cli.inputs import Input, input_format, read_input
-from evdist.storage.versions import _inspect
+from evdist.intake import Table
+from evdist.storage.versions import inspect_store
 
 # The share of the memory that INPUT's numbers may take, so as not to be read again at each pass.
 HELD_SHARE = 1 / 8
@@ -112,7 +111,7 @@ class Job:
     def _require_free(self) -> None:
         places.require_free_output(self._places["OUTPUT"], self._options.overwrite)
         if store := self._places.get("--save"):
-            _inspect(store)
+            inspect_store(store)
             places.require_free(store, self._options.overwrite or not store.files())
 
     def _require_shared(self, client: distributed.Client) -> None:

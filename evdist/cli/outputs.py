@@ -13,8 +13,8 @@ import pyarrow.parquet
 import zarr
 from fsspec.utils import infer_compression
 
+from evdist.blocks import Progress
 from evdist.blocks.folder import Folder
-from evdist.blocks.progress import Progress
 from evdist.cli.arguments import UsageError
 from evdist.cli.places import MARK
 

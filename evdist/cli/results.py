@@ -9,11 +9,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 
-from evdist.belief import decisions, reports
-from evdist.belief.measures import Leader
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
+from evdist.belief import (
+    BestElement,
+    CredalPartition,
+    MassBlock,
+    MassRows,
+    decisions,
+    reports,
+    rows_of,
+)
+from evdist.blocks import Blocks
 from evdist.blocks.folder import Folder
 from evdist.cli.inputs import Columns, Input
 from evdist.compiled.jit import Array
@@ -24,9 +29,9 @@ _OWN = "row label clusters status probability belief plausibility empty_mass ign
 
 def of_partition(partition: CredalPartition, lengths: tuple[int, ...]) -> Blocks:
     """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
-    rows = partition._rows
-    verdicts = rows.map(partial(reports.verdicts, Leader(rows.family)), width=5)
-    return _framed(verdicts, reports._frame_builder(rows), lengths)
+    rows = rows_of(partition)
+    verdicts = rows.map(partial(reports.verdicts, BestElement(rows.focal)), width=5)
+    return _framed(verdicts, reports.frame_builder(rows), lengths)
 
 
 def of_classes(
@@ -35,11 +40,11 @@ def of_classes(
     """Likewise, for a classifier's masses."""
     pignistic = decisions.Attitude(mean=1)
     known, wider = (
-        decisions.Risks.of(rows.family, None, pignistic, unknown)
+        decisions.Risks.of(rows.focal, None, pignistic, unknown)
         for unknown in (False, novelty is not None)
     )
-    decide = partial(decisions._least_risky, wider, reject, novelty)
-    columns = rows.map(partial(_classify, known, Leader(rows.family), decide), width=6)
+    decide = partial(decisions.least_risky, wider, reject, novelty)
+    columns = rows.map(partial(_classify, known, BestElement(rows.focal), decide), width=6)
     one_type = pd.api.types.infer_dtype(classes) in ("integer", "floating", "boolean", "datetime64")
     names = np.array(classes.tolist()) if classes.dtype == object else classes
     names = names if one_type else np.array(list(map(str, classes)), object)
@@ -59,12 +64,14 @@ def _framed(columns: Blocks, build: Any, lengths: tuple[int, ...]) -> Blocks:
     return columns.map(build, Blocks.from_ranges(pd.RangeIndex, lengths, width=0, lazy=True))
 
 
-def _classify(risks: decisions.Risks, leader: Leader, decide: Any, block: MassBlock) -> Any:
+def _classify(
+    risks: decisions.Risks, best_element: BestElement, decide: Any, block: MassBlock
+) -> Any:
     best, risk = risks.best_act(block)
     # A classifier's own labels break the ties into which small probabilities are rounded.
     label = best if block.labels is None else block.labels
-    found = reports.verdicts(leader, MassBlock(block.mass, block.sets, label))
-    ignorance = block.times(risks.family.sizes == risks.family.n_elements)
+    found = reports.verdicts(best_element, MassBlock(block.mass, block.sets, label))
+    ignorance = block.times(risks.focal.sizes == risks.focal.n_elements)
     status = np.maximum(-decide(block), 0)
     return label, status, 1 - risk, found.belief, found.plausibility, ignorance
 

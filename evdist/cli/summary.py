@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
+from evdist.base import Classifier
 from evdist.belief.reports import STATUS
 from evdist.cli.columns import listed
 from evdist.cli.inputs import Input
 from evdist.cli.results import DECISIONS
 from evdist.density import DensityClustering
-from evdist.estimator import Classifier
 
 MOST_LABELS, MOST_COORDINATES = 30, 8
 

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 from fsspec.core import OpenFile
 
+from evdist.blocks import Progress
 from evdist.blocks.folder import Folder
-from evdist.blocks.progress import Progress
 from evdist.cli import dialect
 from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
 from evdist.cli.dialect import ANY_NUMBER, MISSING, NUMBER
-from evdist.cli.totals import Sums, but_the_last_row
+from evdist.cli.totals import ColumnSums, but_the_last_row
 from evdist.compiled.jit import Array
 
 BATCH_CELLS = 2**20
@@ -81,7 +81,7 @@ class CsvFile:
         choice = wanted.among([name for name in names if name])
         kinds = dict.fromkeys(choice.kept, pa.string()) | dict.fromkeys(choice.used, pa.float64())
         schema, places = pa.schema(kinds), {name: k for k, name in enumerate(names)}
-        sums = Sums(len(choice.used))
+        sums = ColumnSums(len(choice.used))
         plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
         with (
             target.filesystem.open(target.path, "wb") as file,

@@ -8,7 +8,7 @@ import numpy as np
 from evdist.compiled.jit import Array
 
 
-class Sums:
+class ColumnSums:
     """Each column's last value, and the sum and the largest size of those above it."""
 
     def __init__(self, width: int) -> None:

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
-from numbers import Real
-from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.exceptions import ConvergenceWarning
 
-from evdist.belief.family import Family
-from evdist.belief.frames import read_frame
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
-from evdist.blocks.copies import own_copy
-from evdist.blocks.core import Blocks
-from evdist.blocks.intake import Table, read_table, read_weights, unit_rows
-from evdist.blocks.sampling import draw_sample
-from evdist.blocks.scheduling import array_limit, refuse_if_huge
+from evdist.base import (
+    Clusterer,
+    FitContext,
+    FitResult,
+    Outcome,
+    TrainingData,
+    read_like_fit,
+)
+from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
+from evdist.blocks import (
+    Blocks,
+    Sample,
+    array_limit,
+    as_lazy_as,
+    draw_sample,
+    own_copy,
+    refuse_if_huge,
+    refuse_if_huge_here,
+    total_of,
+)
 from evdist.cmeans import diagnosis
 from evdist.cmeans.driver import Data, refine
 from evdist.cmeans.evaluation import Compiled, Plain, evaluator, is_small
-from evdist.cmeans.model import Fit, Model, Space
-from evdist.cmeans.sample import Objects, space_of
-from evdist.cmeans.search import Settings, search
+from evdist.cmeans.model import Model, ScaledModel, Scaling
+from evdist.cmeans.sample import ScaledSample, scaling_of
+from evdist.cmeans.search import CMeansSettings, search
 from evdist.cmeans.stream import Reservoir, absorb
 from evdist.compiled.jit import Array
-from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Clusterer
+from evdist.intake import Table, read_table, read_weights
+from evdist.pairwise.cosine import unit_rows
+from evdist.records import stored
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
 BYTES_A_PAIR = 48
@@ -43,18 +51,16 @@ _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     """FCM is ECM on singletons, so they differ only in their parameters."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [COUNT],
-        "beta": [AUTO, Interval(Real, 1, None, closed="neither")],
-        "metric": [StrOptions({"euclidean", "cosine"})],
-        "init": [StrOptions({"k-means++"}), "array-like"],
-        "n_init": [AUTO, COUNT],
-        "max_iter": [COUNT],
-        "tol": [NOT_NEGATIVE],
-        "random_state": RANDOM_STATE,
-        "verbose": VERBOSE,
-    }
-    _former_defaults: ClassVar[dict[str, Any]] = {"metric": "euclidean"}
+    _stored = stored(
+        *("cluster_centers_", "focal_sets_", "alpha_", "beta_", "delta_", "criterion_"),
+        origin="_origin",
+        scale="_scale",
+        kmeans="_kmeans",
+        counts="_counts",
+        reservoir="_reservoir",
+        fitted_metric="_metric",
+        fixed_parameters="_shaped_by",
+    )
     n_clusters: int
     beta: Any
     delta: Any
@@ -63,60 +69,37 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     max_iter: int
     tol: Any
     random_state: Any
-    # Models that evdist 0.1 pickled or saved have none of these.
-    metric = _metric = "euclidean"
-    _kmeans = False
-    _counts: Array | None = None
-    _shaped_by: Mapping[str, Any] = MappingProxyType({})
-    _reservoir: dict[str, Any] | None = None
+    metric: str
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None
-    ) -> Self:
-        """Find the prototypes.
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        settings, table, self._metric = self._settings(context.seed), data.objects, self.metric
+        self._check_sizes(table, settings)
+        n_rows, small = table.values.n_rows, _is_small(table, settings.focal)
 
-        Parameters
-        ----------
-        X : array or dataframe of shape (n, d)
-            numpy, pandas, Dask or zarr. Each pass reads lazy input again: persist it if it fits.
-        y : None
-            Present for scikit-learn's pipelines.
-        sample_weight : array or series of shape (n,), optional
-        checkpoint : str or path, optional
-            A folder or URL in which the fit keeps its progress. The same call goes on from there.
-        """
-        with self._fitting(checkpoint) as journal:
-            settings = self._settings(journal.seed)
-            journal.progress.show("sampling")
-            table, self._metric = self._read_training(X), self.metric
-            weights = read_weights(sample_weight, table.values)
-            self._check_sizes(table, settings)
-            journal.bind(X=table.values, sample_weight=weights)
-            n_rows, small = table.values.n_rows, _is_small(table, settings.family)
-            size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
-            size = max(size, SAMPLE_ROWS_A_CLUSTER * self.n_clusters)
-            drawn = draw_sample(self._points(table.finite()), weights, size, settings.seed)
-            space = space_of(drawn.values, drawn.weights)
-            sample = Objects.of(drawn.values, drawn.weights, space, small)
-            start = partial(search, sample, settings.within(space), journal.progress)
-            model = Model(**(journal / "start").once(lambda: vars(start())))
+        # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
+        context.progress.show("sampling")
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
+        size = max(size, SAMPLE_ROWS_A_CLUSTER * self.n_clusters)
+        drawn = draw_sample(self._points(table.finite()), data.weights, size, settings.seed)
+        scaling = scaling_of(drawn.values, drawn.weights)
+        sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small)
+        start = partial(search, sample, settings.within(scaling), context.progress)
+        model = Model(**(context / "start").once(lambda: vars(start())))
 
-            data = Data.of(self._points(table.values), weights, space, table.dtype, small)
-            # Given prototypes are followed by the textbook's iterations, and nothing else.
-            guide = sample if settings.init is None and n_rows > 2 * size else None
-            model, criterion, outcome = refine(
-                data, model, guide, self.max_iter, settings.tol, journal / "passes"
-            )
+        # Alternate masses and prototypes over all the objects. From given prototypes, these are
+        # the textbook's iterations and nothing else.
+        objects = Data.of(self._points(table.values), data.weights, scaling, table.dtype, small)
+        between = sample if settings.init is None and n_rows > 2 * size else None
+        model, criterion, outcome = refine(
+            objects, model, between, self.max_iter, settings.tol, context / "passes"
+        )
 
-            journal.progress.show("labelling", 1.0)
-            counts = model.counts(sample.sums(model)) * data.total_weight
-            self._remember_columns(table)
-            self._remember_fit(Fit(model, space, counts), data, criterion, table)
-            self._remember_changes(outcome.changes)
-            self._reservoir = None
-        diagnosis.warn(self._fitted(), sample, table, settings, self._metric)
-        outcome.warn_unless_converged(type(self).__name__)
-        return self
+        context.progress.show("labelling", 1.0)
+        fit = ScaledModel(model, scaling, model.counts(sample.sums(model)) * objects.total_weight)
+        self._remember_model(fit, objects, criterion)
+        self._reservoir: dict[str, Any] | None = None
+        found = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
+        return FitResult(outcome, drawn, warnings=list(map(ConvergenceWarning, found)))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch of objects, in constant memory.
@@ -133,58 +116,53 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         y : None
         sample_weight : array or series of shape (n,), optional
         """
-        with self._fitting() as journal:
-            settings, table = self._settings(journal.seed), self._read_training(X)
-            if hasattr(self, "cluster_centers_"):
-                self._check_columns(table)
-                self._check_unchanged()
-                fit, state = self._fitted(), self._reservoir
-                reservoir = state and Reservoir(**state)
-            else:
-                self._check_sizes(table, settings)
-                self._remember_columns(table)
-                fit, reservoir = None, Reservoir.empty(table.n_columns, table.dtype, settings.seed)
-                self._metric = self.metric
-            weights = read_weights(sample_weight, table.values)
-            points, small = self._points(table.finite()), _is_small(table, settings.family)
-            batch = partial(Data.of, points, weights, dtype=table.dtype, small=small)
-            sample = None
-            if reservoir:
-                reservoir = reservoir.joined(points, weights, settings.trial_rows)
-                following, reservoir, sample = reservoir.step(
-                    fit, batch, settings, journal.progress
-                )
-                self._reservoir = reservoir._asdict()
-            else:
-                assert fit is not None
-                following = absorb(fit, batch(fit.space))
-                diagnosis.warn_if_ignored(following.model, batch(fit.space).sample(settings.seed))
-            data = batch(following.space)
-            self._remember_changes([following.distance_to(fit or following)])
-            self._remember_fit(following, data, data.criterion(following.model), table)
-        if sample is not None:
-            diagnosis.warn(following, sample, table, settings, self._metric)
+        with self._fitting() as context:
+            data = self._read_training(X, y, sample_weight)
+            result = self._fit_batch(data, context)
+            self._remember(data, result)
+        self._warn(data, result)
         return self
 
-    def predict_mass(self, X: Any) -> CredalPartition:
-        """The credal partition of new objects; lazy if X is."""
-        return self._partition(self._read_new(X))
-
-    def predict(self, X: Any) -> Any:
-        """The most plausible cluster of each object, of shape (n,); lazy if X is."""
-        return self._view(self._read_new(X)).labels()
+    def _fit_batch(self, data: TrainingData, context: FitContext) -> FitResult:
+        settings, table = self._settings(context.seed), data.objects
+        if hasattr(self, "cluster_centers_"):
+            read_like_fit(self, table)
+            self._check_unchanged()
+            fit, reservoir = self._fitted(), self._reservoir and Reservoir(**self._reservoir)
+        else:
+            self._check_sizes(table, settings)
+            self._remember_columns(table)
+            fit, reservoir = None, Reservoir.empty(table.n_columns, table.dtype, settings.seed)
+            self._metric = self.metric
+        points, small = self._points(table.finite()), _is_small(table, settings.focal)
+        batch = partial(Data.of, points, data.weights, dtype=table.dtype, small=small)
+        found, sample = [], None
+        if reservoir:
+            reservoir = reservoir.joined(points, data.weights, settings.trial_rows)
+            following, reservoir, searched = reservoir.step(fit, batch, settings, context.progress)
+            self._reservoir = reservoir._asdict()
+            if searched:
+                found = diagnosis.of_fit(following, searched, table, settings, self._metric)
+                sample = Sample.of(reservoir.values)._replace(weights=reservoir.weights)
+        else:
+            assert fit is not None
+            following = absorb(fit, batch(fit.scaling))
+            found = diagnosis.of_batch(following.model, batch(fit.scaling).sample(settings.seed))
+        objects = batch(following.scaling)
+        self._remember_model(following, objects, objects.criterion(following.model))
+        outcome = Outcome(following, [following.distance_to(fit or following)], math.inf)
+        return FitResult(outcome, sample, warnings=list(map(ConvergenceWarning, found)))
 
     def predict_proba(self, X: Any) -> Any:
         """Each cluster's plausibility, scaled to sum to 1, of shape (n, c); lazy if X is."""
-        return self._view(self._read_new(X)).fuzzy()
+        return wrapped(CredalPartition, self._predicted(X)).fuzzy()
 
     def transform(self, X: Any) -> Any:
         """Each object's distance from each prototype, of shape (n, c); lazy if X is."""
         table, c = self._read_new(X), len(self.cluster_centers_)
         distances = partial(_distances, self._evaluator(table), self._scale)
-        if not table.values.lazy:
-            n_bytes = table.values.n_rows * c * table.dtype.itemsize
-            refuse_if_huge(n_bytes, "These distances", "Pass a Dask array, or fewer rows.")
+        remedy = "Pass a Dask array, or fewer rows."
+        refuse_if_huge_here(table.values, c * table.dtype.itemsize, "These distances", remedy)
         return self._points(table.finite()).map(distances, width=c).result(table.dtype, (c,))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -198,20 +176,13 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         terms = self._points(table.finite()).map(self._evaluator(table).criterion_terms, width=1)
         if weights := read_weights(sample_weight, table.values):
             terms = terms.map(np.multiply, weights)
-        sums = terms.map(partial(np.sum, keepdims=True))
-        sums = replace(sums, known_lengths=(1,) * len(sums.tasks), lazy=table.values.lazy)
-        total = sums.result(float).sum()
-        total = total if isinstance(total, da.Array) else float(total)
+        total = total_of(as_lazy_as(terms, table.values))
         return -total * self._scale * self._scale * (weights.unit if weights else 1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    @property
-    def alpha_(self) -> float:
-        return self._alpha
 
     @property
     def _n_features_out(self) -> int:
@@ -221,13 +192,13 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         """The settings in which the two methods differ."""
         raise NotImplementedError
 
-    def _settings(self, seed: int) -> Settings:
+    def _settings(self, seed: int) -> CMeansSettings:
         remedy = f"Use at most {math.isqrt(array_limit() // BYTES_A_PAIR)}."
         refuse_if_huge(BYTES_A_PAIR * self.n_clusters**2, "All pairs of the clusters", remedy)
         init = None if isinstance(self.init, str) else _read_init(self.init, self.metric)
         if init is not None and self.n_init not in ("auto", 1):
             raise ValueError(f"n_init={self.n_init} needs random starts, but init gives one.")
-        return Settings(
+        return CMeansSettings(
             beta=number_or_none(self.beta),
             init=init,
             n_init=None if self.n_init == "auto" else self.n_init,
@@ -237,7 +208,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             **self._options(),
         )
 
-    def _check_sizes(self, table: Table, settings: Settings) -> None:
+    def _check_sizes(self, table: Table, settings: CMeansSettings) -> None:
         shape = (self.n_clusters, table.n_columns)
         if table.values.n_rows < self.n_clusters:
             raise ValueError(
@@ -262,59 +233,51 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
                     f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
                 )
 
-    def _remember_fit(self, fit: Fit, data: Data, criterion: float, table: Table) -> None:
-        model, space, self._counts = fit
+    def _remember_model(self, fit: ScaledModel, data: Data, criterion: float) -> None:
+        model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
-        self.focal_sets_ = model.family.matrix()
+        self.focal_sets_ = model.focal.matrix()
         self.beta_ = model.beta
         shaping = (name for name in _SHAPING if name in self._parameter_constraints)
         self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
         given = self.delta != "auto"
-        self.delta_ = self.delta if given else float(space.scale * model.delta)
-        total = float(criterion) * float(data.total_weight) * space.scale * space.scale
+        self.delta_ = self.delta if given else float(scaling.scale * model.delta)
+        total = float(criterion) * float(data.total_weight) * scaling.scale * scaling.scale
         self.criterion_ = total * getattr(data.weights, "unit", 1)
-        self._alpha, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, space
-        self.partition_, self.labels_ = self._partition(table), self._view(table).labels()
+        self.alpha_, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, scaling
 
-    def _fitted(self) -> Fit:
+    def _fitted(self) -> ScaledModel:
         centers = (self.cluster_centers_ - self._origin) / self._scale
-        family, delta = Family.from_matrix(self.focal_sets_), (self.delta_ or np.inf) / self._scale
-        model = Model(centers, family, self._alpha, self.beta_, delta, self._kmeans)
-        return Fit(model, Space(self._origin, self._scale), self._counts)
+        focal, delta = (
+            FocalSets.from_matrix(self.focal_sets_),
+            (self.delta_ or np.inf) / self._scale,
+        )
+        model = Model(centers, focal, self.alpha_, self.beta_, delta, self._kmeans)
+        return ScaledModel(model, Scaling(self._origin, self._scale), self._counts)
 
     def _points(self, values: Blocks) -> Blocks:
         """The rows between which distances are Euclidean."""
         return values.map(unit_rows) if self._metric == "cosine" else values
 
     def _evaluator(self, table: Table) -> Plain | Compiled:
-        model, space, _ = self._fitted()
-        return evaluator(model.but(kmeans=False), _is_small(table, model.family), space)
+        model, scaling, _ = self._fitted()
+        return evaluator(model.but(kmeans=False), _is_small(table, model.focal), scaling)
 
-    def _rows(self, table: Table) -> MassRows:
+    def _mass_rows(self, table: Table) -> MassRows:
         decode = self._evaluator(table)
-        frame = read_frame(len(self.cluster_centers_))
-        return MassRows((self._points(table.finite()),), decode.family, frame, table.index, decode)
-
-    def _view(self, table: Table) -> CredalPartition:
-        """A partition that reads X whenever it is asked, for answers that are taken at once."""
-        return CredalPartition._of(self._rows(table), settle=False)
-
-    def _partition(self, table: Table) -> CredalPartition:
-        rows = self._rows(table)
-        if rows.lazy or table.n_columns * table.dtype.itemsize >= 8 * rows.width:
-            return CredalPartition._of(rows)
-        # A copy of the objects is smaller than their masses, and as quick to read them from.
-        copy = own_copy(rows.sources[0], table.dtype)
-        return CredalPartition._of(replace(rows, sources=(copy,)), settle=False)
+        narrow = table.n_columns * table.dtype.itemsize < 8 * len(decode.focal)
+        hold = partial(own_copy, dtype=table.dtype) if narrow else None
+        points = self._points(table.finite())
+        return MassRows.of_clusters(points, table.index, decode.focal, decode, hold=hold)
 
 
 def number_or_none(parameter: Any) -> float | None:
     return None if parameter == "auto" else float(parameter)
 
 
-def _is_small(table: Table, family: Family) -> bool:
+def _is_small(table: Table, focal: FocalSets) -> bool:
     lengths = table.values.known_lengths
-    return lengths is not None and is_small(sum(lengths), table.n_columns, family)
+    return lengths is not None and is_small(sum(lengths), table.n_columns, focal)
 
 
 def _distances(evaluator: Plain | Compiled, scale: float, block: Array) -> Array:

@@ -1,19 +1,16 @@
 """Ways in which a fit fails silently, found on the sample, and what to change."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.exceptions import ConvergenceWarning
 
-from evdist import columns
-from evdist.blocks.intake import Table
-from evdist.blocks.sampling import weighted_quantile
-from evdist.cmeans.model import Fit, Model
-from evdist.cmeans.sample import Objects
-from evdist.cmeans.search import Settings
+from evdist.blocks import weighted_quantile
+from evdist.cmeans.model import Model, ScaledModel
+from evdist.cmeans.sample import ScaledSample
+from evdist.cmeans.search import CMeansSettings
 from evdist.compiled.jit import Array
+from evdist.intake import Table, columns
 
 # The separation below which prototypes have merged.
 MERGED = 0.25
@@ -21,7 +18,9 @@ MERGED = 0.25
 FEW_OBJECTS = 10
 
 
-def warn(fit: Fit, sample: Objects, table: Table, settings: Settings, metric: str) -> None:
+def of_fit(
+    fit: ScaledModel, sample: ScaledSample, table: Table, settings: CMeansSettings, metric: str
+) -> list[str]:
     model, (origin, scale), _ = fit
     found = list(problems(model, sample))
     if model.delta == np.inf and metric != "cosine":  # no object may be an outlier
@@ -39,22 +38,19 @@ def warn(fit: Fit, sample: Objects, table: Table, settings: Settings, metric: st
             f"{share:.0%} of the objects are outliers under delta={settings.delta:g}, a distance "
             f"in the units of X. Raise it: about {enough:.3g} would leave 1%.",
         )
-    for problem in found:
-        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
-    columns.warn_if_dominated(table, sample.values, sample.weights, stacklevel=3)
+    return found
 
 
-def warn_if_ignored(model: Model, batch: Objects) -> None:
-    if len(batch.values) >= FEW_OBJECTS and outlying_share(model, batch) > 0.5:
-        warnings.warn(
-            "Most objects of this batch are outliers, which move no prototype. If the data has "
-            "changed, fit again. A model that starts with partial_fit looks for new clusters.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+def of_batch(model: Model, batch: ScaledSample) -> list[str]:
+    if len(batch.values) < FEW_OBJECTS or outlying_share(model, batch) <= 0.5:
+        return []
+    return [
+        "Most objects of this batch are outliers, which move no prototype. If the data has "
+        "changed, fit again. A model that starts with partial_fit looks for new clusters."
+    ]
 
 
-def separations(model: Model, objects: Objects, nearest: Array) -> tuple[Array, Array]:
+def separations(model: Model, objects: ScaledSample, nearest: Array) -> tuple[Array, Array]:
     """How far each prototype is from its nearest one, and which that is.
 
     The unit is twice the median distance of their objects from the midpoint, along the line that
@@ -75,15 +71,15 @@ def separations(model: Model, objects: Objects, nearest: Array) -> tuple[Array, 
     return result, others
 
 
-def decisiveness(model: Model, objects: Objects) -> float:
+def decisiveness(model: Model, objects: ScaledSample) -> float:
     """By how much the median object's largest mass is above an even share."""
-    n_sets = np.count_nonzero(model.family.sizes)
+    n_sets = np.count_nonzero(model.focal.sizes)
     masses = objects.map_masses(model.but(delta=np.inf), lambda block, _: block.mass.max(axis=1))
     largest = weighted_quantile(np.concatenate(list(masses)), objects.weights, 0.5)
     return largest - 1 / n_sets if n_sets > 1 else 1.0
 
 
-def problems(model: Model, objects: Objects) -> Iterator[str]:
+def problems(model: Model, objects: ScaledSample) -> Iterator[str]:
     """A message for each thing that is wrong with a fit."""
     n_clusters = len(model.centers)
     distinct = _count_distinct(objects.values, n_clusters)
@@ -107,11 +103,11 @@ def problems(model: Model, objects: Objects) -> Iterator[str]:
         )
     elif len(idle := np.setdiff1d(range(n_clusters), nearest)):
         yield f"Prototype {idle[0]} is the nearest to no object. Change init or n_clusters."
-    elif not model.kmeans and decisiveness(model, objects) < min(0.1, 1 / len(model.family)):
+    elif not model.kmeans and decisiveness(model, objects) < min(0.1, 1 / len(model.focal)):
         yield f"The masses are nearly flat: no focal set stands out. {lower_beta}."
 
 
-def outlying_share(model: Model, objects: Objects) -> float:
+def outlying_share(model: Model, objects: ScaledSample) -> float:
     return float(objects.weights[np.sqrt(objects.least_costs(model)) > model.delta].sum())
 
 

@@ -6,20 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.blocks.core import Blocks, add
-from evdist.blocks.iteration import Journal, Outcome, iterate
-from evdist.blocks.sampling import draw_sample
+from evdist.base import FitContext, Outcome, iterate
+from evdist.blocks import Blocks, add, draw_sample
 from evdist.cmeans.equations import Sums
-from evdist.cmeans.evaluation import evaluator
-from evdist.cmeans.model import Model, Space
-from evdist.cmeans.sample import Objects
+from evdist.cmeans.evaluation import Compiled, Plain, evaluator
+from evdist.cmeans.model import Model, Scaling
+from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
 
 TOL = 1e-4
 # Among many clusters, some prototype drifts for hundreds of passes with no gain to the fit. k-means
 # has converged on the sample by then, so its passes need only take out the sample's error.
 LEAST_GAIN = 1e-3
-MOST_LEAP_ITERATIONS = 100
+MOST_SAMPLE_ITERATIONS = 100
 
 
 class Data(NamedTuple):
@@ -28,37 +27,41 @@ class Data(NamedTuple):
     values: Blocks
     weights: Blocks | None
     total_weight: float
-    space: Space
+    scaling: Scaling
     dtype: np.dtype[Any]
     small: bool
 
     @classmethod
     def of(
-        cls, values: Blocks, weights: Blocks | None, space: Space, dtype: Any, small: bool
+        cls, values: Blocks, weights: Blocks | None, scaling: Scaling, dtype: Any, small: bool
     ) -> "Data":
         total = values.n_rows if weights is None else weights.reduce(np.sum)
-        return cls(values.upload(), weights and weights.upload(), total, space, dtype, small)
+        return cls(values.upload(), weights and weights.upload(), total, scaling, dtype, small)
 
-    def sums(self, model: Model) -> Sums:
-        found = self._total(evaluator(model, self.small, self.space, self.dtype).sums)
-        return Sums(*(part / self.values.n_rows for part in found))
+    def evaluator(self, model: Model) -> Plain | Compiled:
+        return evaluator(model, self.small, self.scaling, self.dtype)
 
-    def sample(self, seed: int) -> Objects:
+    def mean(self, of_block: Callable[..., Any]) -> Any:
+        """One pass: the weighted mean over all the objects of what is summed over a block."""
+        # Weights of about 1 are safe in float32, whatever they were given as.
+        n_rows, weights = self.values.n_rows, [] if self.weights is None else [self.weights]
+        found = self.values.reduce(
+            partial(_weighted, of_block, n_rows / self.total_weight), *weights
+        )
+        return (
+            Sums(*(part / n_rows for part in found)) if isinstance(found, tuple) else found / n_rows
+        )
+
+    def sample(self, seed: int) -> ScaledSample:
         drawn = draw_sample(self.values, self.weights, 1024, seed)
-        return Objects.of(drawn.values, drawn.weights, self.space, self.small)
+        return ScaledSample.of(drawn.values, drawn.weights, self.scaling, self.small)
 
     def criterion(self, model: Model) -> float:
         """J, and not that of k-means."""
-        own = evaluator(model.but(kmeans=False), self.small, self.space, self.dtype)
-        return self._total(own.criterion) / self.values.n_rows
-
-    def _total(self, function: Callable[..., Any]) -> Any:
-        # Weights of about 1 are safe in float32, whatever they were given as.
-        work = partial(_weighted, function, self.values.n_rows / self.total_weight)
-        return self.values.reduce(work, *([] if self.weights is None else [self.weights]))
+        return self.mean(self.evaluator(model.but(kmeans=False)).criterion)
 
 
-class State(NamedTuple):
+class PrototypeState(NamedTuple):
     """The prototypes for the next pass; those of the last, its criterion and its plain update."""
 
     centers: Array
@@ -70,55 +73,59 @@ class State(NamedTuple):
 def refine(
     data: Data,
     model: Model,
-    guide: Objects | None,
+    sample: ScaledSample | None,
     max_iter: int,
     tol: float | None,
-    journal: Journal,
-) -> tuple[Model, float, Outcome[State]]:
+    context: FitContext,
+) -> tuple[Model, float, Outcome[PrototypeState]]:
     """Iterate to convergence. Return the model and its criterion, for weights that sum to 1.
 
-    With a ``guide``, a sample of the objects, each pass is followed by a leap: see ``_leap``.
+    With a ``sample``, the iteration goes on there between the passes.
     Without a ``tol``, k-means stops on its gain, and any other model at ``TOL``.
     """
     by_gain = tol is None and model.kmeans
     tol = (LEAST_GAIN if by_gain else TOL) if tol is None else tol
 
-    def step(state: State) -> tuple[State, float]:
+    def step(state: PrototypeState) -> tuple[PrototypeState, float]:
         current = model.but(centers=state.centers)
-        sums = data.sums(current)
-        leapt = not np.array_equal(state.centers, state.update)
-        if leapt and not sums.criterion <= state.criterion * (1 + 1e-6):
+        sums = data.mean(data.evaluator(current).sums)
+        went_further = not np.array_equal(state.centers, state.update)
+        if went_further and not sums.criterion <= state.criterion * (1 + 1e-6):
             # Go back to the plain update, whose move is the last that counts.
             change = model.but(centers=state.update).distance_to(model.but(centers=state.last))
             return state._replace(centers=state.update), change
         following = update = current.updated(sums)
         change = current.gain(update, sums) if by_gain else update.distance_to(current)
-        if guide is not None and not by_gain and change > max(tol, 1e-6):
-            # The leaps of a fit cost no more than its passes.
-            budget = min(MOST_LEAP_ITERATIONS, max_iter, data.values.n_rows // len(guide.values))
-            following = _leap(guide, current, sums, update, budget, max(change / 100, tol / 4))
-        return State(following.centers, state.centers, sums.criterion, update.centers), change
+        if sample is not None and not by_gain and change > max(tol, 1e-6):
+            # These iterations cost no more than the passes.
+            budget = min(MOST_SAMPLE_ITERATIONS, max_iter, data.values.n_rows // len(sample.values))
+            following = _iterate_on_sample(
+                sample, current, sums, update, budget, max(change / 100, tol / 4)
+            )
+        return PrototypeState(
+            following.centers, state.centers, sums.criterion, update.centers
+        ), change
 
-    start = State(model.centers, model.centers, np.inf, model.centers)
-    outcome = iterate(step, start, max_iter=max_iter, tol=tol, journal=journal)
+    start = PrototypeState(model.centers, model.centers, np.inf, model.centers)
+    outcome = iterate(step, start, max_iter=max_iter, tol=tol, context=context)
     if outcome.converged and not model.kmeans:
         return model.but(centers=outcome.state.last), outcome.state.criterion, outcome
     model = model.but(centers=outcome.state.update)
     return model, data.criterion(model), outcome
 
 
-def _leap(
-    guide: Objects, passed: Model, sums: Sums, update: Model, max_iter: int, tol: float
+def _iterate_on_sample(
+    sample: ScaledSample, passed: Model, sums: Sums, update: Model, max_iter: int, tol: float
 ) -> Model:
     """Iterate on the sample, with its sums corrected by what they missed in the last pass.
 
     The error of the corrected sums shrinks with the distance from that pass's prototypes, so the
     fixed point is that of all the objects, and is reached in a few passes, not dozens.
     """
-    missed = add([sums, tuple(-np.asarray(part) for part in guide.sums(passed))])
+    missed = add([sums, tuple(-np.asarray(part) for part in sample.sums(passed))])
 
     def step(model: Model) -> tuple[Model, float]:
-        found = Sums(*add([guide.sums(model), missed]))
+        found = Sums(*add([sample.sums(model), missed]))
         following = model.updated(found._replace(totals=np.maximum(found.totals, sums.totals / 4)))
         return following, following.distance_to(model)
 

@@ -28,7 +28,7 @@ class Sums(NamedTuple):
     moments: Array
 
 
-class Nearest(NamedTuple):
+class TwoNearest(NamedTuple):
     """Each object's two nearest prototypes, and its squared distances from them."""
 
     first: Array
@@ -75,18 +75,24 @@ def sums(X: Array, weights: Array, cost: Array, sets: Array, alpha: float, beta:
 
 
 def normal_matrix(totals: Array, sets: Any, alpha: float) -> Array:
-    """H_lk = Σ_{A ⊇ {l, k}} |A|^(α−2) Σᵢ wᵢ mᵢ(A)^β. The prototypes solve H V = B."""
+    """H_lk = Σ_{A ⊇ {l, k}} |A|^(α−2) Σᵢ wᵢ mᵢ(A)^β."""
     sizes = sets.sum(axis=1)
     H = sets.T @ (sets * (totals * penalties(sizes, alpha) / np.maximum(sizes, 1) ** 2)[:, None])
     return H.toarray() if scipy.sparse.issparse(H) else H
 
 
-def nearest(squares: Array) -> Nearest:
+def prototypes(H: Array, B: Array, centers: Array, counts: Array | float = 0.0) -> Array:
+    """Solve H V = B, with ``counts`` earlier objects at ``centers``. One with no pull stays."""
+    ridge = (1e-12 * H.diagonal().max() + 1e-300 + counts) * np.eye(len(H))
+    return centers + np.linalg.solve(H + ridge, B - H @ centers)
+
+
+def nearest(squares: Array) -> TwoNearest:
     """From the n × c squared distances, which are overwritten."""
     rows, first = np.arange(len(squares)), squares.argmin(axis=1)
     least, squares[rows, first] = squares[rows, first], np.inf
     second = squares.argmin(axis=1)
-    return Nearest(first, second, least, squares[rows, second])
+    return TwoNearest(first, second, least, squares[rows, second])
 
 
 def kmeans_sums(X: Array, weights: Array, squares: Array, delta: float) -> Sums:

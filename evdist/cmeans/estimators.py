@@ -6,12 +6,24 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
-from evdist.belief.family import Family, fitted_family
-from evdist.blocks.progress import Verbosity
+from evdist.base import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE
+from evdist.belief import FocalSets, fitted_sets
+from evdist.blocks import Verbosity
 from evdist.cmeans.base import CMeans, number_or_none
-from evdist.estimator import AUTO, NOT_NEGATIVE, POSITIVE
+from evdist.upstream import Interval, StrOptions
+
+_CONSTRAINTS: dict[str, Any] = {
+    "n_clusters": [COUNT],
+    "beta": [AUTO, Interval(Real, 1, None, closed="neither")],
+    "metric": [StrOptions({"euclidean", "cosine"})],
+    "init": [StrOptions({"k-means++"}), "array-like"],
+    "n_init": [AUTO, COUNT],
+    "max_iter": [COUNT],
+    "tol": [NOT_NEGATIVE],
+    "random_state": RANDOM_STATE,
+    "verbose": VERBOSE,
+}
 
 
 class ECM(CMeans):
@@ -80,7 +92,7 @@ class ECM(CMeans):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **CMeans._parameter_constraints,
+        **_CONSTRAINTS,
         "focal_sets": [
             StrOptions({"neighbors", "simple", "informative", "pairs", "full"}),
             "array-like",
@@ -89,12 +101,6 @@ class ECM(CMeans):
         "delta": [AUTO, POSITIVE],
         "outlier_share": [AUTO, Interval(Real, 0, 1, closed="left")],
         "tol": [AUTO, NOT_NEGATIVE],
-    }
-    _former_defaults: ClassVar[dict[str, Any]] = {
-        **CMeans._former_defaults,
-        "alpha": 1,
-        "outlier_share": 0.01,
-        "tol": 1e-4,
     }
 
     def __init__(
@@ -136,7 +142,7 @@ class ECM(CMeans):
         if alpha is None and self.beta != "auto":
             alpha = 1.0
         return {
-            "family": fitted_family(self.focal_sets, self.n_clusters),
+            "focal": fitted_sets(self.focal_sets, self.n_clusters),
             "pairs": name if name in ("neighbors", "informative") and self.n_clusters > 2 else None,
             "alpha": alpha,
             "delta": number_or_none(self.delta),
@@ -166,7 +172,7 @@ class FCM(CMeans):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **CMeans._parameter_constraints,
+        **_CONSTRAINTS,
         "delta": [None, POSITIVE],
     }
 
@@ -197,7 +203,7 @@ class FCM(CMeans):
 
     def _options(self) -> dict[str, Any]:
         return {
-            "family": Family.singletons(self.n_clusters, empty=self.delta is not None),
+            "focal": FocalSets.singletons(self.n_clusters, empty=self.delta is not None),
             "pairs": None,
             "alpha": 0.0,
             "delta": float(self.delta or np.inf),

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from evdist.belief.family import Family
-from evdist.belief.measures import Leader
-from evdist.belief.rows import FEW_MASSES, SLICE_VALUES, MassBlock
-from evdist.blocks.core import join
+from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock
+from evdist.belief.rows import FEW_MASSES
+from evdist.blocks import join
 from evdist.cmeans import equations, kernels
-from evdist.cmeans.equations import TINY, Nearest, Sums
-from evdist.cmeans.model import Model, Space, members_of
+from evdist.cmeans.equations import TINY, Sums, TwoNearest
+from evdist.cmeans.model import Model, Scaling, members_of
 from evdist.compiled.jit import Array, frozen
 from evdist.compiled.tiles import TILE
 
@@ -25,27 +24,27 @@ SMALL_PRODUCT = 2**24
 ROUNDING = 1e-5
 
 
-def is_small(n_rows: int, n_columns: int, family: Family) -> bool:
-    n_masses = n_rows * max(len(family), 4 * family.n_elements)  # pairs may yet be added
+def is_small(n_rows: int, n_columns: int, focal: FocalSets) -> bool:
+    n_masses = n_rows * max(len(focal), 4 * focal.n_elements)  # pairs may yet be added
     return n_masses <= FEW_MASSES and n_masses * n_columns <= SMALL_PRODUCT
 
 
 def evaluator(
-    model: Model, small: bool, space: Space | None = None, dtype: Any = np.float64
+    model: Model, small: bool, scaling: Scaling | None = None, dtype: Any = np.float64
 ) -> Plain | Compiled:
-    """For objects in their own units, or in the model's if there is no ``space``.
+    """For objects in their own units, or in the model's if there is no ``scaling``.
 
     Calling it gives a block's masses. ``dtype`` is that of the blocks of ``sums``, ``criterion``
     and ``nearest``; the other methods need the default. Only ``sums`` and ``nearest`` take a model
     with ``kmeans``.
     """
-    return Plain(model, space) if small else Compiled(model, space, np.dtype(dtype))
+    return Plain(model, scaling) if small else Compiled(model, scaling, np.dtype(dtype))
 
 
 class Plain:
-    def __init__(self, model: Model, space: Space | None) -> None:
-        self._model, self._space, self.family = model, space, model.family
-        self._sets = np.empty((0, 0)) if model.kmeans else _matrix(model.family)
+    def __init__(self, model: Model, scaling: Scaling | None) -> None:
+        self._model, self._scaling, self.focal = model, scaling, model.focal
+        self._sets = np.empty((0, 0)) if model.kmeans else _matrix(model.focal)
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
         model, X = self._model, self._read(block)
@@ -57,7 +56,7 @@ class Plain:
     def criterion(self, block: Array, weights: Array | None = None) -> float:
         return self.sums(block, weights).criterion
 
-    def nearest(self, block: Array) -> Nearest:
+    def nearest(self, block: Array) -> TwoNearest:
         return equations.nearest(self._squares(self._read(block)))
 
     def squares(self, block: Array) -> Array:
@@ -69,7 +68,7 @@ class Plain:
         return MassBlock(equations.masses(cost, self._sets, self._model.beta))
 
     def labels(self, block: Array) -> Array:
-        return Leader(self.family)(self(block))[0]
+        return BestElement(self.focal)(self(block))[0]
 
     def least_costs(self, block: Array) -> Array:
         """Each object's least |A|^α d² among the sets other than ∅."""
@@ -80,10 +79,10 @@ class Plain:
         return equations.criterion_terms(cost, equations.masses(cost, self._sets, beta), beta)
 
     def _read(self, block: Array) -> Array:
-        if self._space is None:
+        if self._scaling is None:
             return np.asarray(block, float)
         with np.errstate(over="ignore"):
-            return np.clip((block - self._space.origin) / self._space.scale, -1e75, 1e75)
+            return np.clip((block - self._scaling.origin) / self._scaling.scale, -1e75, 1e75)
 
     def _costs(self, X: Array) -> Array:
         model = self._model
@@ -101,9 +100,9 @@ class Plain:
 class Compiled:
     """``Plain``'s methods, on the kernels."""
 
-    def __init__(self, model: Model, space: Space | None, dtype: np.dtype[Any]) -> None:
+    def __init__(self, model: Model, scaling: Scaling | None, dtype: np.dtype[Any]) -> None:
         n_columns, number = model.centers.shape[1], dtype.type
-        origin, scale = space or Space(np.zeros(n_columns), 1.0)
+        origin, scale = scaling or Scaling(np.zeros(n_columns), 1.0)
         tiny = 1e-18 if number is np.float32 else TINY
         terms = _expansion(model, dtype)
         self._prototypes = kernels.Prototypes(
@@ -113,7 +112,7 @@ class Compiled:
             np.concatenate([terms, np.zeros((-len(terms) % 4, n_columns + 1))]).astype(dtype),
             number(tiny**-0.5),
         )
-        self.family, self._delta = model.family, float(np.clip(model.delta, TINY**0.5, TINY**-0.5))
+        self.focal, self._delta = model.focal, float(np.clip(model.delta, TINY**0.5, TINY**-0.5))
         self._costs = None if model.kmeans else _costs(model, dtype, tiny)
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
@@ -124,9 +123,9 @@ class Compiled:
     def criterion(self, block: Array, weights: Array | None = None) -> float:
         return self._pass(block, weights, with_moments=False).criterion
 
-    def nearest(self, block: Array) -> Nearest:
+    def nearest(self, block: Array) -> TwoNearest:
         self._kmeans(block, (), found := np.empty((len(block), 4)))
-        return Nearest(*found[:, :2].T.astype(np.intp), *found[:, 2:].T)
+        return TwoNearest(*found[:, :2].T.astype(np.intp), *found[:, 2:].T)
 
     def squares(self, block: Array) -> Array:
         return kernels.distance_matrix(frozen(block, np.float64), _frozen(self._prototypes))
@@ -137,9 +136,9 @@ class Compiled:
     def labels(self, block: Array) -> Array:
         labels = self._for_each(block, 1).astype(np.int64)
         tied = np.flatnonzero(labels < 0)  # these are decided by the masses themselves
-        for start in range(0, len(tied), size := max(1, SLICE_VALUES // len(self.family))):
+        for start in range(0, len(tied), size := max(1, SLICE_VALUES // len(self.focal))):
             rows = tied[start : start + size]
-            labels[rows] = Leader(self.family)(self(block[rows]))[0]
+            labels[rows] = BestElement(self.focal)(self(block[rows]))[0]
         return labels
 
     def least_costs(self, block: Array) -> Array:
@@ -165,7 +164,7 @@ class Compiled:
 
     def _masses(self, block: Array, *, dense: bool = False) -> tuple[Array, ...]:
         """Masses are float64 whatever the objects are, as is every other method's."""
-        costs, prototypes, empty = self._costs, self._prototypes, self.family.find(())
+        costs, prototypes, empty = self._costs, self._prototypes, self.focal.find(())
         assert costs is not None
         if costs.power < 1:  # a root would magnify the rounding of a distance near zero
             prototypes = prototypes._replace(expansion=prototypes.expansion[:0])
@@ -187,17 +186,17 @@ def _expansion(model: Model, dtype: Any) -> Array:
 
 def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
     """‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less the prototypes' own spread around v̄_A."""
-    family, centers = model.family, model.centers
-    sizes, members = np.maximum(family.sizes, 1), members_of(family)
+    focal, centers = model.focal, model.centers
+    sizes, members = np.maximum(focal.sizes, 1), members_of(focal)
     barycenters = members @ centers / sizes[:, None]
     spreads = members @ (centers**2).sum(axis=1) / sizes - (barycenters**2).sum(axis=1)
-    empty, penalties = family.sizes == 0, equations.penalties(sizes, model.alpha)
+    empty, penalties = focal.sizes == 0, equations.penalties(sizes, model.alpha)
     offsets = np.where(empty, min(model.delta, tiny**-0.5) ** 2, -penalties * spreads * (sizes > 1))
     pulls = np.where(empty, 0, penalties / sizes)
     power = 1 / (model.beta - 1)
     return kernels.Costs(
         len(centers),
-        _layout(family),
+        _set_offsets(focal),
         (pulls / np.where(sizes == 2, 1, 2)).astype(dtype),
         offsets.astype(dtype),
         pulls.astype(dtype),
@@ -207,19 +206,19 @@ def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
     )
 
 
-_matrix = lru_cache(maxsize=4)(Family.matrix)
+_matrix = lru_cache(maxsize=4)(FocalSets.matrix)
 
 
 @lru_cache(maxsize=4)
-def _layout(family: Family) -> kernels.Layout:
+def _set_offsets(focal: FocalSets) -> kernels.SetOffsets:
     """Making it would cost more than a pass over a sample."""
-    large = np.flatnonzero(family.sizes > 2)
-    ends = [(members[0], members[-1]) if members else (0, 0) for members in family.sets]
+    large = np.flatnonzero(focal.sizes > 2)
+    ends = [(members[0], members[-1]) if members else (0, 0) for members in focal.sets]
     rows = np.array(ends)
-    rows[large] = family.n_elements + np.arange(len(large))[:, None]
-    summed, holders = family.incidence()[large], family.incidence().tocsc()
+    rows[large] = focal.n_elements + np.arange(len(large))[:, None]
+    summed, holders = focal.incidence()[large], focal.incidence().tocsc()
     parts = (rows * TILE, summed.indptr, summed.indices * TILE, holders.indptr, holders.indices)
-    return kernels.Layout(*(part.astype(np.int64) for part in parts))
+    return kernels.SetOffsets(*(part.astype(np.int64) for part in parts))
 
 
 def _frozen(fields: Any) -> Any:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from evdist.blocks.sampling import weighted_quantile
-from evdist.cmeans.equations import Nearest
+from evdist.blocks import weighted_quantile
+from evdist.cmeans.equations import TwoNearest
 from evdist.cmeans.model import squared_gaps
 from evdist.cmeans.sample import LEAST_DELTA
 from evdist.compiled.jit import Array
@@ -26,7 +26,7 @@ LEAST_SHARE = 0.01
 PAIRS_A_CLUSTER = 4
 
 
-class Places(NamedTuple):
+class PairPositions(NamedTuple):
     """Where objects lie beside the line through their two nearest prototypes, L apart."""
 
     pairs: Array  # (n, 2) those prototypes, the lower first
@@ -36,7 +36,7 @@ class Places(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, nearest: Nearest, weights: Array, centers: Array, delta: float) -> Places:
+    def of(cls, nearest: TwoNearest, weights: Array, centers: Array, delta: float) -> PairPositions:
         """Outliers are left out, and so are objects whose two prototypes coincide."""
         squares = squared_gaps(centers)[nearest.first, nearest.second]
         kept = (nearest.first_square <= delta * delta) & (squares > 1e-12)
@@ -51,32 +51,34 @@ class Places(NamedTuple):
         return self.along > EDGE * self.gap
 
 
-def automatic_alpha(places: Places) -> float:
+def automatic_alpha(positions: PairPositions) -> float:
     """The α under which a pair wins beyond ``EDGE`` of the way, for 99% of the objects there.
 
     Each object asks for its own α, by its distance aside. Too small a one does little harm, as it
     moves the edge no nearer than a quarter, while too large a one leaves a coin flip sure.
     """
-    if not len(places.gap):
+    if not len(positions.gap):
         return 1.0
-    to_single, to_pair = (EDGE * places.gap) ** 2, ((0.5 - EDGE) * places.gap) ** 2
-    alphas = np.log2((places.aside + to_single) / (places.aside + to_pair))
-    weights = places.weights * places.between if places.between.any() else places.weights
+    to_single, to_pair = (EDGE * positions.gap) ** 2, ((0.5 - EDGE) * positions.gap) ** 2
+    alphas = np.log2((positions.aside + to_single) / (positions.aside + to_pair))
+    weights = (
+        positions.weights * positions.between if positions.between.any() else positions.weights
+    )
     return float(f"{weighted_quantile(alphas, weights, 0.01):.2g}")
 
 
-def automatic_beta(places: Places, n_columns: int) -> float:
+def automatic_beta(positions: PairPositions, n_columns: int) -> float:
     """1 + 1/p, where p is the dimension that the clusters have: d for round ones, or less.
 
     It is the objects' squared distance from their prototypes, over its part along the line to the
     next. Masses then fall off as quickly in any dimension, and fuzzy prototypes, which merge below
     about half of this p, stay apart. A whole p needs no logarithm.
     """
-    along, aside = places.weights @ places.along**2, places.weights @ places.aside
+    along, aside = positions.weights @ positions.along**2, positions.weights @ positions.aside
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 
 
-def automatic_delta(nearest: Nearest, weights: Array, centers: Array) -> float:
+def automatic_delta(nearest: TwoNearest, weights: Array, centers: Array) -> float:
     """The distance from its prototype at which an object is far out even for a wide cluster."""
     labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest
     order = np.argsort(nearest.first_square)
@@ -97,10 +99,10 @@ def automatic_delta(nearest: Nearest, weights: Array, centers: Array) -> float:
     return max(usual, fences[apart].max(initial=0), LEAST_DELTA)
 
 
-def adjacent_pairs(centers: Array, places: Places | None = None) -> list[tuple[int, int]]:
+def adjacent_pairs(centers: Array, positions: PairPositions | None = None) -> list[tuple[int, int]]:
     """Pairs with no other prototype nearer to their midpoint: the closest, a few a cluster.
 
-    With ``places``, as many again may be added, of those with most objects between them.
+    With ``positions``, as many again may be added, of those with most objects between them.
     """
     squares = cdist(centers, centers, "sqeuclidean")
 
@@ -114,10 +116,12 @@ def adjacent_pairs(centers: Array, places: Places | None = None) -> list[tuple[i
         if max(counts[a], counts[b]) < PAIRS_A_CLUSTER and adjacent(a, b):
             pairs.append((a, b))
             counts[a], counts[b] = counts[a] + 1, counts[b] + 1
-    if places is None:
+    if positions is None:
         return pairs
-    codes, which = np.unique(places.pairs[places.between] @ [len(centers), 1], return_inverse=True)
-    crowds = np.bincount(which, places.weights[places.between]).round(12)
+    codes, which = np.unique(
+        positions.pairs[positions.between] @ [len(centers), 1], return_inverse=True
+    )
+    crowds = np.bincount(which, positions.weights[positions.between]).round(12)
     crowded = (
         divmod(int(code), len(centers)) for code in codes[np.argsort(-crowds, kind="stable")]
     )

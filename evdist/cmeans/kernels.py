@@ -41,7 +41,7 @@ WIDE = 24
 RUN = 16 * TILE
 
 
-class Layout(NamedTuple):
+class SetOffsets(NamedTuple):
     """A family as the kernels read it.
 
     The squared distances of a tile have a row for each cluster, then one for each set of three
@@ -70,23 +70,13 @@ class Costs(NamedTuple):
     """What turns those distances into masses."""
 
     n_clusters: int
-    layout: Layout
+    layout: SetOffsets
     slope: Array  # (f,) cost = slope · (the sum of the set's two rows) + offset
     offset: Array
     pull: Array  # (f,) |A|^(α − 1)
     power: float  # p
     whole_power: int  # p if it is a whole number, else 0
     tiny: Any  # costs stay in [tiny, 1 / tiny], affinity · ratio above it; tiny² is normal
-
-
-class Operands(tuple[Any, ...]):
-    """The fields of both, in partitions that evdist 0.1 pickled."""
-
-    def __new__(cls, *fields: Any) -> "Operands":
-        return super().__new__(cls, fields)
-
-    def __getnewargs__(self) -> tuple[Any, ...]:
-        return tuple(self)
 
 
 @kernel

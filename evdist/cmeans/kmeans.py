@@ -8,10 +8,10 @@ model's δ.
 
 import numpy as np
 
-from evdist.blocks.seeding import spread_seeds
 from evdist.cmeans.model import Model, squared_gaps
-from evdist.cmeans.sample import Objects
+from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
+from evdist.optimize.kmeans import spread_seeds
 
 # A swap is judged after at most this many iterations, or when they gain less than this.
 SWAP_ITERATIONS, SWAP_GAIN = 10, 1e-3
@@ -20,14 +20,14 @@ MOST_SWAPS, MOST_FAILURES = 12, 4
 TRIES = 16
 
 
-def seeded(objects: Objects, model: Model, seed: int) -> Model:
+def seeded(objects: ScaledSample, model: Model, seed: int) -> Model:
     """A few of Lloyd's iterations from greedy k-means++ seeds."""
-    count, reach = model.family.n_elements, model.delta * model.delta
+    count, reach = model.focal.n_elements, model.delta * model.delta
     rows = spread_seeds(objects.values, objects.weights, count, seed, min(reach, 1e30))
     return _descended(objects, model, objects.values[rows])
 
 
-def swapped(objects: Objects, model: Model, seed: int) -> Model:
+def swapped(objects: ScaledSample, model: Model, seed: int) -> Model:
     """Swap √c prototypes at a time, and half as many after each swap that gains little."""
     count, failures = round(len(model.centers) ** 0.5), 0
     errors = _errors(objects, model)
@@ -50,15 +50,15 @@ def swapped(objects: Objects, model: Model, seed: int) -> Model:
     return model
 
 
-def _descended(objects: Objects, model: Model, centers: Array) -> Model:
+def _descended(objects: ScaledSample, model: Model, centers: Array) -> Model:
     return objects.descend(model.but(centers=centers.astype(float)), SWAP_ITERATIONS, SWAP_GAIN)
 
 
-def _errors(objects: Objects, model: Model) -> Array:
+def _errors(objects: ScaledSample, model: Model) -> Array:
     return np.minimum(objects.nearest(model).first_square, model.delta * model.delta)
 
 
-def _reduced(objects: Objects, model: Model, count: int) -> Array:
+def _reduced(objects: ScaledSample, model: Model, count: int) -> Array:
     """``count`` prototypes fewer: each time, merge two or drop one, whichever costs least."""
     centers, nearest = model.centers.copy(), objects.nearest(model)
     c, ceiling = len(centers), model.delta * model.delta

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.belief.family import Family
+from evdist.belief import FocalSets
 from evdist.belief.measures import per_element
-from evdist.belief.rows import MassBlock
-from evdist.cmeans import equations, kernels
+from evdist.cmeans import equations
 from evdist.cmeans.equations import Sums
-from evdist.compiled.jit import Array, frozen
+from evdist.compiled.jit import Array
 
 # One f × c matrix serves all the iterations of a fit.
 members_of = lru_cache(maxsize=4)(per_element)
 
 
-class Space(NamedTuple):
+class Scaling(NamedTuple):
     """A model reads x as (x − origin) / scale, so that neither units nor offsets matter."""
 
     origin: Array
@@ -28,14 +27,14 @@ class Space(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Prototypes and δ are in the units of a ``Space``. δ counts only if the family holds ∅.
+    """Prototypes and δ are in the units of a ``Scaling``. δ counts only if the family holds ∅.
 
     With ``kmeans``, an iteration moves each prototype to the mean of its nearest objects within δ,
     and α, β and the family shape only the masses.
     """
 
     centers: Array
-    family: Family
+    focal: FocalSets
     alpha: float
     beta: float
     delta: float
@@ -44,28 +43,20 @@ class Model:
     def but(self, **changes: Any) -> Model:
         return replace(self, **changes)
 
-    def normal_matrix(self, totals: Array) -> Array:
-        if self.kmeans:
-            return np.diag(totals)
-        return equations.normal_matrix(totals, members_of(self.family), self.alpha)
-
     def counts(self, sums: Sums) -> Array:
         """The weight of the objects that pull on each prototype."""
-        return self.normal_matrix(sums.totals).sum(axis=1)
+        if self.kmeans:
+            return sums.totals
+        return equations.normal_matrix(sums.totals, members_of(self.focal), self.alpha).sum(axis=1)
 
     def updated(self, sums: Sums, counts: Array | float = 0.0) -> Model:
-        """Solve H V = B, with earlier objects of these ``counts`` holding the prototypes back.
-
-        A prototype that no object pulls on stays where it is.
-        """
+        """Move the prototypes, with earlier objects of these ``counts`` holding them back."""
         if self.kmeans:
             pulls = sums.moments - sums.totals[:, None] * self.centers
             totals = np.maximum(sums.totals + counts, 1e-300)
             return self.but(centers=self.centers + pulls / totals[:, None])
-        H = self.normal_matrix(sums.totals)
-        ridge = (1e-12 * H.diagonal().max() + 1e-300 + counts) * np.eye(len(H))
-        move = np.linalg.solve(H + ridge, sums.moments - H @ self.centers)
-        return self.but(centers=self.centers + move)
+        H = equations.normal_matrix(sums.totals, members_of(self.focal), self.alpha)
+        return self.but(centers=equations.prototypes(H, sums.moments, self.centers, counts))
 
     def distance_to(self, other: Model) -> float:
         """The longest move of a prototype."""
@@ -77,33 +68,25 @@ class Model:
         return float(sums.totals @ moves / max(sums.criterion, 1e-12 * sums.totals.sum(), 1e-300))
 
 
-class Fit(NamedTuple):
+class ScaledModel(NamedTuple):
     """A model, its units, and its ``counts`` over all the objects so far, if those are known."""
 
     model: Model
-    space: Space
+    scaling: Scaling
     counts: Array | None
 
     @property
     def prototypes(self) -> Array:
         """In the units of the objects."""
-        return self.space.origin + self.space.scale * self.model.centers
+        return self.scaling.origin + self.scaling.scale * self.model.centers
 
-    def within(self, space: Space) -> Fit:
-        centers = (self.prototypes - space.origin) / space.scale
-        delta = self.model.delta * self.space.scale / space.scale
-        return Fit(self.model.but(centers=centers, delta=delta), space, self.counts)
+    def within(self, scaling: Scaling) -> ScaledModel:
+        centers = (self.prototypes - scaling.origin) / scaling.scale
+        delta = self.model.delta * self.scaling.scale / scaling.scale
+        return ScaledModel(self.model.but(centers=centers, delta=delta), scaling, self.counts)
 
-    def distance_to(self, other: Fit) -> float:
-        return self.model.distance_to(other.within(self.space).model)
-
-
-def block_masses(operands: kernels.Operands, block: Array) -> MassBlock:
-    """Partitions that evdist 0.1 pickled call this."""
-    origin, inverse_scale, centers, _, *rest, tiny = operands
-    prototypes = kernels.Prototypes(origin, inverse_scale, centers, centers[:0], tiny**-0.5)
-    costs = kernels.Costs._make((len(centers), *rest, tiny))
-    return MassBlock(kernels.masses(frozen(block, float), prototypes, costs, -1, 0.0, True)[0])
+    def distance_to(self, other: ScaledModel) -> float:
+        return self.model.distance_to(other.within(self.scaling).model)
 
 
 def squared_gaps(centers: Array) -> Array:

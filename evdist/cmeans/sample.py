@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.belief.rows import SLICE_VALUES
-from evdist.blocks.core import Blocks, add, cut, join
-from evdist.blocks.iteration import iterate
-from evdist.blocks.sampling import weighted_quantile
-from evdist.cmeans.equations import Nearest, Sums
+from evdist.base import iterate
+from evdist.belief import SLICE_VALUES
+from evdist.blocks import Blocks, add, cut, join, weighted_quantile
+from evdist.cmeans.equations import Sums, TwoNearest
 from evdist.cmeans.evaluation import evaluator
-from evdist.cmeans.model import Model, Space
+from evdist.cmeans.model import Model, Scaling
 from evdist.compiled.jit import Array
 
 # δ is not set below this many scales, where most objects sit exactly on their prototypes.
@@ -22,7 +21,7 @@ LEAST_DELTA = 1e-3
 PIECE_PRODUCT = 2**25
 
 
-class Objects(NamedTuple):
+class ScaledSample(NamedTuple):
     """Rows in a model's units, with weights that sum to 1. ``small`` ones need no kernel."""
 
     values: Array
@@ -30,22 +29,22 @@ class Objects(NamedTuple):
     small: bool
 
     @classmethod
-    def of(cls, values: Array, weights: Array, space: Space, small: bool) -> Objects:
+    def of(cls, values: Array, weights: Array, scaling: Scaling, small: bool) -> ScaledSample:
         dtype = np.dtype(np.float64) if small else values.dtype
         limit = 1e9 if dtype == np.float32 else 1e75  # as far as the kernels read
         with np.errstate(over="ignore"):
-            scaled = values - space.origin.astype(dtype)
-            scaled /= dtype.type(space.scale)
+            scaled = values - scaling.origin.astype(dtype)
+            scaled /= dtype.type(scaling.scale)
         return cls(np.clip(scaled, -limit, limit, out=scaled), weights / weights.sum(), small)
 
-    def thinned(self, size: int, seed: int) -> Objects:
+    def thinned(self, size: int, seed: int) -> ScaledSample:
         """About ``size`` of the rows, with the chances of ``draw_sample``."""
         if len(self.values) <= size:
             return self
         chance = np.minimum(size / 2 * (self.weights + 1 / len(self.values)), 1)
         kept = np.random.default_rng(seed).random(len(chance)) < chance
         weights = self.weights[kept] / chance[kept]
-        return Objects(self.values[kept], weights / weights.sum(), self.small)
+        return ScaledSample(self.values[kept], weights / weights.sum(), self.small)
 
     def sums(self, model: Model) -> Sums:
         work = evaluator(model, self.small, dtype=self.values.dtype).sums
@@ -53,9 +52,9 @@ class Objects(NamedTuple):
         parts = self._pieces(work, model, self.weights * len(self.values))
         return Sums(*(part / len(self.values) for part in add(parts)))
 
-    def nearest(self, model: Model) -> Nearest:
+    def nearest(self, model: Model) -> TwoNearest:
         work = evaluator(model.but(kmeans=True), self.small, dtype=self.values.dtype).nearest
-        return Nearest(*join(self._pieces(work, model)))
+        return TwoNearest(*join(self._pieces(work, model)))
 
     def least_costs(self, model: Model) -> Array:
         """An object is an outlier if δ² is below this."""
@@ -65,7 +64,7 @@ class Objects(NamedTuple):
     def map_masses(self, model: Model, function: Callable[..., Any]) -> Iterator[Any]:
         """``function(masses, weights)`` for a few rows at a time."""
         masses = evaluator(model.but(kmeans=False), self.small)
-        size = max(1, SLICE_VALUES // len(model.family))
+        size = max(1, SLICE_VALUES // len(model.focal))
         slices = (slice(start, start + size) for start in range(0, len(self.values), size))
         return (function(masses(self.values[rows]), self.weights[rows]) for rows in slices)
 
@@ -101,7 +100,7 @@ class Objects(NamedTuple):
         return values.map(work, *rest).gather()
 
 
-def space_of(rows: Array, all_weights: Array) -> Space:
+def scaling_of(rows: Array, all_weights: Array) -> Scaling:
     """Centre on the median, and scale by the median distance from it."""
     few = slice(None, None, len(all_weights) // 1024 + 1)
     values, weights = rows[few], all_weights[few] / all_weights[few].sum()
@@ -115,4 +114,4 @@ def space_of(rows: Array, all_weights: Array) -> Space:
     distances = np.sqrt(np.einsum("ij,ij->i", centred, centred))
     away = distances > 0
     scale = unit * weighted_quantile(distances[away], weights[away], 0.5) if away.any() else 1.0
-    return Space(origin, 1 / float(rows.dtype.type(1 / scale)))  # as the kernel multiplies
+    return Scaling(origin, 1 / float(rows.dtype.type(1 / scale)))  # as the kernel multiplies

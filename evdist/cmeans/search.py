@@ -9,12 +9,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from evdist.belief import FocalSets
 from evdist.belief.ambiguity import mutual_pairs, shared_plausibility
-from evdist.belief.family import Family
-from evdist.blocks.progress import Progress
+from evdist.blocks import Progress
 from evdist.cmeans import geometry, kmeans
-from evdist.cmeans.model import Model, Space, members_of
-from evdist.cmeans.sample import Objects
+from evdist.cmeans.model import Model, Scaling, members_of
+from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
 
 TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER = 8192, 40
@@ -30,14 +30,14 @@ RESTARTS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class CMeansSettings:
     """An estimator's parameters, with None where the choice is automatic.
 
-    ``pairs`` names the way to add pairs to ``family``, if there is one. An automatic α comes with
+    ``pairs`` names the way to add pairs to ``focal``, if there is one. An automatic α comes with
     an automatic β, and with the prototypes of k-means.
     """
 
-    family: Family
+    focal: FocalSets
     pairs: str | None
     alpha: float | None
     beta: float | None
@@ -49,18 +49,18 @@ class Settings:
     tol: float | None
     seed: int
 
-    def within(self, space: Space) -> Settings:
+    def within(self, scaling: Scaling) -> CMeansSettings:
         """With ``init`` and ``delta`` in a model's units, as ``search`` takes them."""
-        init = None if self.init is None else (self.init - space.origin) / space.scale
-        return replace(self, init=init, delta=self.delta and self.delta / space.scale)
+        init = None if self.init is None else (self.init - scaling.origin) / scaling.scale
+        return replace(self, init=init, delta=self.delta and self.delta / scaling.scale)
 
     @property
     def trial_rows(self) -> int:
-        return max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * self.family.n_elements)
+        return max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * self.focal.n_elements)
 
 
 def search(
-    sample: Objects, settings: Settings, progress: Progress, earlier: Array | None = None
+    sample: ScaledSample, settings: CMeansSettings, progress: Progress, earlier: Array | None = None
 ) -> Model:
     """The model from which the passes over all the objects start.
 
@@ -69,7 +69,7 @@ def search(
     trial = sample.thinned(settings.trial_rows, settings.seed + 1)
     reach = settings.delta or trial.radius(settings.outlier_share or 0.01)
     centers = np.empty((0, 0)) if settings.init is None else settings.init
-    model = Model(centers, settings.family, 1.0, settings.beta or 2.0, reach, kmeans=True)
+    model = Model(centers, settings.focal, 1.0, settings.beta or 2.0, reach, kmeans=True)
     if settings.init is not None and settings.beta is not None:
         model = model.but(alpha=settings.alpha, kmeans=False)
     else:
@@ -83,13 +83,13 @@ def search(
     if model.kmeans:
         return _with_geometry(sample, model, settings)
     if settings.pairs:
-        model = _with_pairs(sample, _settled(trial, model, settings), settings)
+        model = _with_pairs(sample, _with_delta(trial, model, settings), settings)
     if settings.delta is None:
-        model = _settled(sample, _settled(trial, model, settings), settings)
+        model = _with_delta(sample, _with_delta(trial, model, settings), settings)
     return model
 
 
-def _start(trial: Objects, model: Model, settings: Settings, turn: int) -> Model:
+def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: int) -> Model:
     """Prototypes by k-means, which then follow the equations unless α is automatic."""
     seed = settings.seed + 2 + 100 * turn
     if settings.init is None:
@@ -106,12 +106,14 @@ def _start(trial: Objects, model: Model, settings: Settings, turn: int) -> Model
     model = model.but(delta=_delta(trial, model, settings))
     if settings.alpha is None:
         return model
-    places = geometry.Places.of(trial.nearest(model), trial.weights, model.centers, model.delta)
-    beta = settings.beta or geometry.automatic_beta(places, model.centers.shape[1])
-    return _settled(trial, model.but(alpha=settings.alpha, beta=beta, kmeans=False), settings)
+    positions = geometry.PairPositions.of(
+        trial.nearest(model), trial.weights, model.centers, model.delta
+    )
+    beta = settings.beta or geometry.automatic_beta(positions, model.centers.shape[1])
+    return _with_delta(trial, model.but(alpha=settings.alpha, beta=beta, kmeans=False), settings)
 
 
-def _best(sample: Objects, fits: list[Model]) -> Model:
+def _best(sample: ScaledSample, fits: list[Model]) -> Model:
     """Judge the fits on the whole sample, under one β and δ."""
     if len(fits) == 1:
         return fits[0]
@@ -121,7 +123,7 @@ def _best(sample: Objects, fits: list[Model]) -> Model:
     return fits[np.argmin([float(f"{criterion:.7g}") for criterion in criteria])]
 
 
-def _renumbered(trial: Objects, model: Model, earlier: Array | None) -> Model:
+def _renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
     if earlier is not None:
         order = linear_sum_assignment(cdist(earlier, model.centers, "sqeuclidean"))[1]
     else:
@@ -130,21 +132,23 @@ def _renumbered(trial: Objects, model: Model, earlier: Array | None) -> Model:
     return model.but(centers=model.centers[order])
 
 
-def _with_geometry(sample: Objects, model: Model, settings: Settings) -> Model:
+def _with_geometry(sample: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
     """Finish k-means, and read the rest off its clusters."""
     model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
     model = model.but(delta=_delta(sample, model, settings))
-    places = geometry.Places.of(sample.nearest(model), sample.weights, model.centers, model.delta)
+    positions = geometry.PairPositions.of(
+        sample.nearest(model), sample.weights, model.centers, model.delta
+    )
     model = model.but(
-        alpha=geometry.automatic_alpha(places),
-        beta=geometry.automatic_beta(places, model.centers.shape[1]),
+        alpha=geometry.automatic_alpha(positions),
+        beta=geometry.automatic_beta(positions, model.centers.shape[1]),
     )
     if settings.pairs:
-        model = _with_pairs(sample, model, settings, places)
-    return model if settings.outlier_share is None else _settled(sample, model, settings)
+        model = _with_pairs(sample, model, settings, positions)
+    return model if settings.outlier_share is None else _with_delta(sample, model, settings)
 
 
-def _delta(objects: Objects, model: Model, settings: Settings) -> float:
+def _delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> float:
     if settings.delta is not None:
         return settings.delta
     if settings.outlier_share is not None:
@@ -152,7 +156,7 @@ def _delta(objects: Objects, model: Model, settings: Settings) -> float:
     return geometry.automatic_delta(objects.nearest(model), objects.weights, model.centers)
 
 
-def _settled(objects: Objects, model: Model, settings: Settings) -> Model:
+def _with_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
     """δ moves the prototypes, which move δ: a few rounds settle both."""
     tol = SAMPLE_GAIN if model.kmeans else max(settings.tol or 0, TRIAL_TOL)
     model = model.but(delta=_delta(objects, model, settings))
@@ -165,11 +169,14 @@ def _settled(objects: Objects, model: Model, settings: Settings) -> Model:
 
 
 def _with_pairs(
-    sample: Objects, model: Model, settings: Settings, places: geometry.Places | None = None
+    sample: ScaledSample,
+    model: Model,
+    settings: CMeansSettings,
+    positions: geometry.PairPositions | None = None,
 ) -> Model:
     if settings.pairs == "neighbors":
-        pairs = geometry.adjacent_pairs(model.centers, places)
+        pairs = geometry.adjacent_pairs(model.centers, positions)
     else:
-        shared = partial(shared_plausibility, members_of(model.family))
+        shared = partial(shared_plausibility, members_of(model.focal))
         pairs = mutual_pairs(reduce(np.add, sample.map_masses(model, shared))).tolist()
-    return model.but(family=Family.with_pairs(len(model.centers), pairs))
+    return model.but(focal=FocalSets.with_pairs(len(model.centers), pairs))

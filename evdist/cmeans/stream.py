@@ -12,14 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.blocks.core import Blocks
-from evdist.blocks.progress import Progress
-from evdist.blocks.sampling import draw_sample
+from evdist.blocks import Blocks, Progress, draw_sample
 from evdist.cmeans.driver import TOL, Data
 from evdist.cmeans.evaluation import is_small
-from evdist.cmeans.model import Fit, Space
-from evdist.cmeans.sample import Objects, space_of
-from evdist.cmeans.search import Settings, search
+from evdist.cmeans.model import ScaledModel, Scaling
+from evdist.cmeans.sample import ScaledSample, scaling_of
+from evdist.cmeans.search import CMeansSettings, search
 from evdist.compiled.jit import Array
 
 # The search is repeated when the objects have grown by this factor, so its share of the time falls.
@@ -54,34 +52,40 @@ class Reservoir(NamedTuple):
         return self._replace(values=values, weights=stand_for, n_rows=self.n_rows + points.n_rows)
 
     def step(
-        self, fit: Fit | None, batch: Callable[[Space], Data], settings: Settings, bar: Progress
-    ) -> tuple[Fit, Reservoir, Objects | None]:
+        self,
+        fit: ScaledModel | None,
+        batch: Callable[[Scaling], Data],
+        settings: CMeansSettings,
+        bar: Progress,
+    ) -> tuple[ScaledModel, Reservoir, ScaledSample | None]:
         """Take in the batch that has just joined. Also give the objects of a search, if any."""
         if fit is not None:
-            data = batch(fit.space)
+            data = batch(fit.scaling)
             is_due, fit = self._is_due(fit, data), absorb(fit, data)
             if not is_due:
                 return fit, self, None
         found, sample = self._search(fit, settings, bar)
         return found, self._replace(n_searched=self.n_rows), sample
 
-    def _is_due(self, fit: Fit, batch: Data) -> bool:
+    def _is_due(self, fit: ScaledModel, batch: Data) -> bool:
         """Whether to search again, now that this batch has joined."""
         if not LEAST_GROWTH * self.n_searched <= self.n_rows < GROWTH * self.n_searched:
             return self.n_rows >= GROWTH * self.n_searched
-        small = is_small(len(self.values), self.values.shape[1], fit.model.family)
-        usual = Objects.of(self.values, self.weights, fit.space, small).sums(fit.model).criterion
-        return batch.sums(fit.model).criterion > SURPRISE * usual
+        small = is_small(len(self.values), self.values.shape[1], fit.model.focal)
+        usual = (
+            ScaledSample.of(self.values, self.weights, fit.scaling, small).sums(fit.model).criterion
+        )
+        return batch.mean(batch.evaluator(fit.model).sums).criterion > SURPRISE * usual
 
     def _search(
-        self, fit: Fit | None, settings: Settings, progress: Progress
-    ) -> tuple[Fit, Objects]:
+        self, fit: ScaledModel | None, settings: CMeansSettings, progress: Progress
+    ) -> tuple[ScaledModel, ScaledSample]:
         """New parameters, and new prototypes unless those of ``fit`` are as good."""
-        space = space_of(self.values, self.weights)
-        small = is_small(len(self.values), self.values.shape[1], settings.family)
-        sample = Objects.of(self.values, self.weights, space, small)
-        settings = replace(settings.within(space), seed=self.seed)
-        current = None if fit is None else fit.within(space).model
+        scaling = scaling_of(self.values, self.weights)
+        small = is_small(len(self.values), self.values.shape[1], settings.focal)
+        sample = ScaledSample.of(self.values, self.weights, scaling, small)
+        settings = replace(settings.within(scaling), seed=self.seed)
+        current = None if fit is None else fit.within(scaling).model
         if current is not None and settings.init is not None:
             settings = replace(settings, init=current.centers)
         model = search(sample, settings, progress, None if current is None else current.centers)
@@ -94,13 +98,15 @@ class Reservoir(NamedTuple):
             rival = sample.sums(model.but(centers=current.centers)).criterion
             if rival <= sums.criterion * (1 + optimism):
                 unmoved = replace(settings, init=current.centers, n_init=1, max_iter=0)
-                return Fit(search(sample, unmoved, progress), space, fit.counts), sample
-        return Fit(model, space, model.counts(sums) * self.weights.sum()), sample
+                return ScaledModel(search(sample, unmoved, progress), scaling, fit.counts), sample
+        return ScaledModel(model, scaling, model.counts(sums) * self.weights.sum()), sample
 
 
-def absorb(fit: Fit, batch: Data) -> Fit:
+def absorb(fit: ScaledModel, batch: Data) -> ScaledModel:
     """One step of the running means. Objects of an unknown number count as much as the batch."""
-    sums = batch.sums(fit.model)
+    sums = batch.mean(batch.evaluator(fit.model).sums)
     added = fit.model.counts(sums) * batch.total_weight
     counts = added if fit.counts is None else fit.counts
-    return Fit(fit.model.updated(sums, counts / batch.total_weight), fit.space, counts + added)
+    return ScaledModel(
+        fit.model.updated(sums, counts / batch.total_weight), fit.scaling, counts + added
+    )

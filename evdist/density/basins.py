@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.compiled.jit import Array, inlined, kernel
+from evdist.graph.union_find import find_root
 
 # Cells are taken in stretches that stay in cache while each neighbour is tried, so that the
 # innermost loops run over adjacent cells and vectorise.
@@ -26,7 +27,7 @@ class Saddles(NamedTuple):
     levels: Array
 
 
-class Relief(NamedTuple):
+class Basins(NamedTuple):
     """A chunk's peaks, numbered in the order of their cells.
 
     ``values`` is -inf and ``basins`` -1 in empty cells, and both include the wrapping layer.
@@ -53,7 +54,7 @@ def directions(n_axes: int) -> Array:
     return np.array([step for step in product((-1, 0, 1), repeat=n_axes) if any(step)])
 
 
-def climb(chunk: Array, floor: float) -> Relief:
+def climb(chunk: Array, floor: float) -> Basins:
     """Send every cell above ``floor`` up its steepest slope to a peak.
 
     Saved trees refer to basins by their numbers, so which cells are peaks must never change.
@@ -63,7 +64,7 @@ def climb(chunk: Array, floor: float) -> Relief:
     nearness = (1 / np.linalg.norm(directions(chunk.ndim), axis=1)).astype(values.dtype)
     basins = np.full(values.shape, -1, np.int32)
     peaks = _climb(values.ravel(), _offsets(values), nearness, basins.ravel())
-    return Relief(values, basins, peaks)
+    return Basins(values, basins, peaks)
 
 
 def find_saddles(values: Array, basins: Array) -> Saddles:
@@ -82,15 +83,6 @@ def find_saddles_across(first: tuple[Array, Array], second: tuple[Array, Array])
         for one, other, empty in zip(first, second, (-np.inf, -1), strict=True)
     )
     return find_saddles(values, basins)
-
-
-@inlined
-def find_root(parents: Array, member: int) -> int:
-    """The representative of a member's set in a union-find forest."""
-    while parents[member] != member:
-        parents[member] = parents[parents[member]]
-        member = parents[member]
-    return member
 
 
 def _offsets(wrapped: Array) -> Array:

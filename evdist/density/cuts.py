@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock
-from evdist.blocks.records import storable
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.belief import FocalSets, MassBlock
+from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.density.peaks import Peaks
+from evdist.records import storable
 
 # Under "auto", a hill is background if even its top has a lower degree than this.
 BACKGROUND_DEGREE = 0.25
@@ -94,7 +93,7 @@ class Hierarchy(NamedTuple):
     entries: int
 
     @classmethod
-    def of(cls, peaks: Peaks, cut: Cut) -> tuple[Hierarchy, Family]:
+    def of(cls, peaks: Peaks, cut: Cut) -> tuple[Hierarchy, FocalSets]:
         pairs, levels = _borders(peaks, cut.owners)
         c = len(cut.summits)
         ups, joins = np.zeros(1 + c + len(pairs), np.int64), np.zeros(1 + c + len(pairs))
@@ -108,8 +107,8 @@ class Hierarchy(NamedTuple):
             sets.append(members)
             n_members += len(members)
             refuse_if_huge(64 * n_members, f"The hierarchy of {c} clusters", "Raise the bandwidth.")
-        family = Family(np.cumsum([0, *map(len, sets)]), np.concatenate(sets), c)
-        return cls(ups, joins, 1 + int(depths.max())), family
+        focal = FocalSets(np.cumsum([0, *map(len, sets)]), np.concatenate(sets), c)
+        return cls(ups, joins, 1 + int(depths.max())), focal
 
 
 def masses(cut: Cut, hierarchy: Hierarchy, located: Array) -> MassBlock:

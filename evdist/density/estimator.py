@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import copy
 import os
-import warnings
-from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.folder import Folder
-from evdist.blocks.index import RowIndex
-from evdist.blocks.intake import Table, read_weights
-from evdist.blocks.progress import Progress, Verbosity
-from evdist.blocks.sampling import Sample, draw_sample
-from evdist.blocks.stores import Shelf, Store, keep
+from evdist.base import (
+    AUTO,
+    COUNT,
+    POSITIVE,
+    VERBOSE,
+    Clusterer,
+    FitContext,
+    FitResult,
+    TrainingData,
+    whole_copy,
+)
+from evdist.belief import CredalPartition, MassBlock, MassRows, wrapped
+from evdist.blocks import Blocks, Progress, RowIndex, Sample, Verbosity, computed
+from evdist.blocks.grid import MOST_AXES
+from evdist.blocks.lookup import ChunkLookup
+from evdist.blocks.stores import keep_rows, require_reachable
 from evdist.compiled.jit import Array
 from evdist.density import cuts, lookup, search, smoothing
 from evdist.density.cuts import Cut, Hierarchy
-from evdist.density.grid import MOST_AXES
+from evdist.density.layout import Axis
 from evdist.density.scales import column_scale, grid_floor, rounding_floor
 from evdist.density.significance import Noise, copies, significant
-from evdist.density.tree import build_tree
+from evdist.density.tree import MergeTree, PeakTree, build_tree, peak_tree
 from evdist.density.windows import Window
-from evdist.estimator import AUTO, COUNT, POSITIVE, VERBOSE, Clusterer
-from evdist.names import by_name
+from evdist.intake import Table, by_name
+from evdist.records import stored
+from evdist.upstream import StrOptions, validate_parameters
 
 
 class DensityClustering(Clusterer):
@@ -95,7 +100,14 @@ class DensityClustering(Clusterer):
         "store": [str, os.PathLike, None],
         "verbose": VERBOSE,
     }
-    _per_object: ClassVar[Any] = (*Clusterer._per_object, "_located", "_index")
+    _stored = stored(
+        *("bandwidth_", "threshold_", "n_clusters_", "tree_", "search_", "store_"),
+        axes="_axes",
+        gradient="_gradient",
+        significance="_significance",
+        cut="_cut",
+    )
+    _not_stored = ("partition_", "labels_", "_located", "_index", "_lookup")
 
     def __init__(
         self,
@@ -114,42 +126,19 @@ class DensityClustering(Clusterer):
         self.store = store
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Cluster X, of shape (n, D) with D from 1 to 4.
 
         ``sample_weight`` is the probability that each object is of the kind studied.
         """
-        with self._fitting() as journal:
-            table = self._read_training(X)
-            if table.n_columns > MOST_AXES:
-                raise ValueError(
-                    f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
-                    f"{table.n_columns} columns. Select some, or reduce them first with "
-                    "scikit-learn's PCA(n_components=2), or with dask-ml's for a Dask array."
-                )
-            if self.store is not None:
-                Folder.at(self.store).require_shared(workers=table.values.lazy)
-            self._fit(table, sample_weight, journal.progress)
-            self._warn_if_shallow()
-        return self
-
-    def predict(self, X: Any) -> Any:
-        """The label of each object, of shape (n,); lazy if X is."""
-        return self._locate(self._read_new(X)).map(self._cut.label, width=1).result(np.int64)
-
-    def predict_mass(self, X: Any) -> CredalPartition:
-        """The degrees of new objects. One that is off the density has all its mass on ∅."""
-        table = self._read_new(X)
-        located = self._locate(table)
-        return self._partition(located if located.lazy else located.in_memory(), table.index)
+        return super().fit(X, sample_weight=sample_weight)
 
     def cut(self, threshold: float | str) -> Self:
         """A fitted copy of this model with another ``threshold``. The data is not read again."""
         check_is_fitted(self)
-        other = self._copy().set_params(threshold=threshold)
-        other._validate_params()
-        other._apply_threshold()
-        return other
+        other = whole_copy(self).set_params(threshold=threshold)
+        validate_parameters(other)
+        return other._recut()  # noqa: SLF001
 
     def subclusters(self, label: int) -> pd.DataFrame:
         """The peaks within a cluster, into which higher thresholds split it, from the tree.
@@ -162,7 +151,7 @@ class DensityClustering(Clusterer):
         check_is_fitted(self)
         if label not in range(self.n_clusters_):
             raise ValueError(f"label must be from 0 to {self.n_clusters_ - 1}; got {label!r}.")
-        cut, peaks, label = self._cut, self.tree_._peaks, int(label)
+        cut, peaks, label = self._cut, peak_tree(self.tree_).peaks, int(label)
         inside = np.flatnonzero((cut.owners == label) & (cut.links >= cut.thresholds[label])) - 1
         top = inside == cut.summits[label]
         columns = {
@@ -173,49 +162,44 @@ class DensityClustering(Clusterer):
         }
         index = pd.Index(inside, name="peak")
         at = [a.coordinates(c) for a, c in zip(self._axes, peaks.cells[inside].T, strict=True)]
-        names = [f"{name}_at" if name in columns else name for name in self._column_names()]
+        names = [f"{name}_at" if name in columns else name for name in density_of(self).names]
         places = pd.DataFrame(np.column_stack(at), index, names)
         return pd.concat([pd.DataFrame(columns, index), places], axis=1)
 
     @property
     def density_(self) -> Any:
         check_is_fitted(self)
-        return self.tree_._grid.to_array()
+        return peak_tree(self.tree_).grid.to_array()
 
     @property
     def grid_axes_(self) -> tuple[Array, ...]:
         check_is_fitted(self)
         return tuple(axis.coordinates(np.arange(axis.n_cells)) for axis in self._axes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_terrain"}
-
-    def _copy(self) -> Self:
-        """Unlike ``copy.copy``, this keeps what a pickle leaves out."""
-        other = copy.copy(self)
-        other.__dict__.update(self.__dict__)
-        return other
-
-    def _column_names(self) -> list[str]:
-        default = [f"x{axis}" for axis in range(self.n_features_in_)]
-        return list(getattr(self, "feature_names_in_", default))
-
-    def _fit(self, table: Table, sample_weight: Any, progress: Progress) -> None:
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        table, progress = data.objects, context.progress
+        if table.n_columns > MOST_AXES:
+            raise ValueError(
+                f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
+                f"{table.n_columns} columns. Select some, or reduce them first with "
+                "scikit-learn's PCA(n_components=2), or with dask-ml's for a Dask array."
+            )
+        if self.store is not None:
+            require_reachable(self.store, table.values)
         bandwidth = _for_each_axis(self.bandwidth, "bandwidth", table, float)
         shape = _for_each_axis(self.grid_shape, "grid_shape", table, int)
         window = Window.of(self.kernel, table.n_columns)
         values = table.finite()
-        weights: Blocks | None = read_weights(sample_weight, values)
 
         progress.show("sampling")
-        sample = draw_sample(values, weights, search.SAMPLE_SIZE, seed=0)
+        sample = data.sample(search.SAMPLE_SIZE, seed=0)
         # A sample holds only its share of an object's other copies.
         n_copies = 1 + (copies(sample.values) - 1) * max(values.n_rows / search.SAMPLE_SIZE, 1)
         self.search_: pd.DataFrame | None = None
         if bandwidth is None:
             bandwidth = self._search(table, sample, window, shape, progress)
         progress.show("density")
-        weights = values.positions().map(_ones, width=1) if weights is None else weights
+        weights = data.weights or values.positions().map(_ones, width=1)
         extent = smoothing.measure(values, weights, window.reach * bandwidth)
         self._axes = smoothing.lay_out(extent, bandwidth, window, shape, self.search_ is not None)
         grid, self._gradient, store = smoothing.estimate_density(
@@ -224,17 +208,19 @@ class DensityClustering(Clusterer):
         self.bandwidth_, self.store_ = bandwidth, None if store is None else store.url
 
         progress.show("merge tree", 0.6)
-        self.tree_ = build_tree(grid)
+        self.tree_ = MergeTree(build_tree(grid))
         steps = np.array([axis.step for axis in self._axes])
         n_effective = (extent.weight / extent.norm) ** 2 / n_copies
         noise = Noise.of(n_effective, window.spread * bandwidth, steps)
-        self._significance = noise.significance(self.tree_._peaks)
+        self._significance = noise.significance(peak_tree(self.tree_).peaks)
 
         progress.show("labels", 0.8)
-        self.__dict__.pop("_terrain", None)
-        self._located, self._index = _kept(self._locate(table), store), table.index
-        self._remember_columns(table)
+        self.__dict__.pop("_lookup", None)
         self._apply_threshold()
+        # The objects' places are kept, so that other cuts need neither the data nor the grid.
+        located = density_of(self).locate(table)
+        self._located, self._index = keep_rows(located, "objects", store), table.index
+        return FitResult(masses=self._rows(self._located, self._index), warnings=self._if_shallow())
 
     def _search(
         self, table: Table, sample: Sample, window: Window, shape: Any, progress: Progress
@@ -261,7 +247,7 @@ class DensityClustering(Clusterer):
         return bandwidths[found.chosen]
 
     def _apply_threshold(self) -> None:
-        peaks = self.tree_._peaks
+        peaks = peak_tree(self.tree_).peaks
         if self.threshold == "auto":
             self._cut = Cut.around(peaks, significant(self._significance))
             self.threshold_: Any = self._cut.thresholds.copy()
@@ -270,44 +256,72 @@ class DensityClustering(Clusterer):
             self.threshold_ = float(named.get(self.threshold, self.threshold))  # type: ignore[arg-type]
             self._cut = Cut.at(peaks, self.threshold_)
         self.n_clusters_ = len(self._cut.summits)
-        if "_located" in vars(self):
-            self.partition_ = self._partition(self._located, self._index)
-            self.labels_ = self._located.map(self._cut.label, width=1).result(np.int64)
 
-    def _warn_if_shallow(self) -> None:
+    def _recut(self) -> Self:
+        self._apply_threshold()
+        if "_located" in vars(self):
+            self._remember_partition(self._rows(self._located, self._index))
+        return self
+
+    def _if_shallow(self) -> list[Warning]:
         """No object is surer than one at a cluster's top."""
         summits = self._cut.summits
         tops = Blocks.from_memory(
-            np.column_stack([self.tree_._peaks.heights[summits], summits + 1])
+            np.column_stack([peak_tree(self.tree_).peaks.heights[summits], summits + 1])
         )
-        if not self._partition(tops, RowIndex.of_positions(tops)).summary()["sure"].any():
-            warnings.warn(
-                f"The {self.n_clusters_} clusters are shallow hills of one density, so no object "
-                "is sure. Their labels still hold, with −1 for the background. A smaller "
-                "bandwidth may find sharper peaks.",
-                stacklevel=3,
-            )
+        partition = wrapped(CredalPartition, self._rows(tops, RowIndex.of_positions(tops)))
+        shallow = UserWarning(
+            f"The {self.n_clusters_} clusters are shallow hills of one density, so no object is "
+            "sure. Their labels still hold, with −1 for the background. A smaller bandwidth may "
+            "find sharper peaks."
+        )
+        return [] if partition.summary()["sure"].any() else [shallow]
 
     @cached_property
-    def _terrain(self) -> Blocks:
-        return lookup.terrain_of(self.tree_)
+    def _lookup(self) -> ChunkLookup:
+        return lookup.lookup_of(peak_tree(self.tree_))
 
-    def _locate(self, table: Table) -> Blocks:
-        return lookup.locate(table.finite(), self._axes, self.tree_, self._terrain)
+    def _mass_rows(self, table: Table) -> MassRows:
+        return self._rows(density_of(self).locate(table), table.index)
 
-    def _partition(self, located: Blocks, index: RowIndex) -> CredalPartition:
-        hierarchy, family = Hierarchy.of(self.tree_._peaks, self._cut)
-        rows = MassRows(
-            (located,),
-            family,
-            tuple(range(self.n_clusters_)),
-            index.following(located),
-            partial(cuts.masses, self._cut, hierarchy),
-            hierarchy.entries,
-            labelled=True,
-        )
-        # Two numbers a row stand for masses on as many sets as the hierarchy is deep.
-        return CredalPartition._of(rows, settle=False)
+    def _rows(self, located: Blocks, index: RowIndex) -> MassRows:
+        """Two numbers a row stand for masses on as many sets as the hierarchy is deep."""
+        hierarchy, focal = Hierarchy.of(peak_tree(self.tree_).peaks, self._cut)
+        decode = _Masses(self._cut, hierarchy)
+        options = {"entries": hierarchy.entries, "labelled": True, "hold": computed}
+        return MassRows.of_clusters(located, index.following(located), focal, decode, **options)
+
+
+class _Masses(NamedTuple):
+    cut: Cut
+    hierarchy: Hierarchy
+
+    def __call__(self, located: Array) -> MassBlock:
+        return cuts.masses(self.cut, self.hierarchy, located)
+
+    def labels(self, located: Array) -> Array:
+        return self.cut.label(located)
+
+
+class FittedDensity(NamedTuple):
+    """What plots and rules read of a fitted model. ``located`` has its objects, if it kept them."""
+
+    axes: list[Axis]
+    tree: PeakTree
+    cut: Cut
+    chunks: ChunkLookup
+    names: list[str]
+    located: Blocks | None
+
+    def locate(self, table: Table) -> Blocks:
+        return lookup.locate(table.finite(), self.axes, self.chunks)
+
+
+def density_of(model: DensityClustering) -> FittedDensity:
+    axes, cut, chunks = model._axes, model._cut, model._lookup  # noqa: SLF001
+    names = getattr(model, "feature_names_in_", [f"x{axis}" for axis in range(len(axes))])
+    located = getattr(model, "_located", None)
+    return FittedDensity(axes, peak_tree(model.tree_), cut, chunks, list(names), located)
 
 
 def _for_each_axis(value: Any, name: str, table: Table, kind: type) -> Any:
@@ -330,15 +344,3 @@ def _for_each_axis(value: Any, name: str, table: Table, kind: type) -> Any:
 
 def _ones(rows: Array) -> Array:
     return np.ones(len(rows))
-
-
-def _kept(located: Blocks, store: Store | None) -> Blocks:
-    """The objects' places are kept, so that other cuts need neither the data nor the grid."""
-    if not located.lazy:
-        return located.in_memory()
-    shelf = Shelf.of_rows("objects", located, "float64")
-    return keep(located.map(_without_note), shelf, store)[0]
-
-
-def _without_note(block: Array) -> tuple[Array, None]:
-    return block, None

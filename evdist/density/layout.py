@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.records import storable
 from evdist.compiled.jit import Array, frozen, kernel
+from evdist.records import storable
 
 # Beyond the kernel's reach: one cell that binning spreads to, and one that stays empty.
 SPARE_CELLS = 2

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.records import storable
 from evdist.compiled.jit import Array, frozen, kernel
-from evdist.density.basins import Saddles, find_root
+from evdist.density.basins import Saddles
+from evdist.graph.union_find import find_root
+from evdist.records import storable
 
 
 @storable("density.Peaks")

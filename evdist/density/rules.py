@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from evdist.base import StoredEstimator, read_like_fit, read_objects_to_fit, whole_copy
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.blocks.core import Blocks
-from evdist.blocks.intake import read_column, read_weights
-from evdist.blocks.records import storable
+from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.density.cuts import Cut
-from evdist.density.estimator import DensityClustering
+from evdist.density.estimator import DensityClustering, density_of
+from evdist.intake import read_column, read_weights
+from evdist.records import storable, stored
+from evdist.upstream import validate_parameters
 
 
 @storable("density.ClusterRules")
-class ClusterRules(ClassifierMixin, BaseEstimator):
+class ClusterRules(ClassifierMixin, StoredEstimator):
     """Give each cluster the commonest outcome of its objects, and decide new situations by that.
 
     Parameters
@@ -55,30 +57,37 @@ class ClusterRules(ClassifierMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {"clusterer": [DensityClustering, None]}
 
+    _stored = stored(
+        *("rules_", "classes_", "clusterer_", "n_features_in_"),
+        decisions="_decisions",
+        commonest="_commonest",
+    )
+
     def __init__(self, clusterer: DensityClustering | None = None) -> None:
         self.clusterer = clusterer
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from objects X (n, D) and outcomes y (n,), which are None or NaN where unknown."""
-        self._validate_params()
+        validate_parameters(self)
         if y is None:
             raise ValueError("ClusterRules requires y to be passed, but the target y is None.")
         model = DensityClustering() if self.clusterer is None else self.clusterer
         fitted = hasattr(model, "tree_")
-        table = (model._read_new(X) if fitted else model._read_training(X)).measured()
+        table = read_like_fit(model, X).measured() if fitted else read_objects_to_fit(X)
         outcomes = _read_outcomes(y, table.values)
         classes = _known_outcomes(outcomes)
-        model = model._copy() if fitted else clone(model).fit(X)
+        model = whole_copy(model) if fitted else clone(model).fit(X)
 
-        located = model._locate(table) if fitted else model._located
-        count = partial(_tally, model._cut, classes)
+        density = density_of(model)
+        located = density.locate(table) if fitted else cast(Blocks, density.located)
+        count = partial(_tally, density.cut, classes)
         tally = table.values.reduce(
             count, located.align(table.values.lengths), outcomes, merge=_merge
         )
         votes = tally.votes[1:]
         self._decisions = np.where(votes.any(axis=1), votes.argmax(axis=1), -1)
         self._commonest = int(tally.votes.sum(axis=0).argmax())
-        self.rules_ = _describe(tally, self._decisions, classes, model._column_names())
+        self.rules_ = _describe(tally, self._decisions, classes, density.names)
         self.classes_, self.clusterer_, self.n_features_in_ = classes, model, table.n_columns
         return self
 
@@ -89,10 +98,9 @@ class ClusterRules(ClassifierMixin, BaseEstimator):
         from every cluster they are −1 and 0, and there is no decision.
         """
         check_is_fitted(self)
-        model = self.clusterer_
-        table = model._read_new(X)
-        located = model._locate(table)
-        build = partial(_decide, model._cut, self._decisions, self.classes_)
+        density, table = density_of(self.clusterer_), read_like_fit(self.clusterer_, X)
+        located = density.locate(table)
+        build = partial(_decide, density.cut, self._decisions, self.classes_)
         return table.index.following(located).frame(located, build, np.zeros((0, 2)))
 
     def predict(self, X: Any) -> Any:
@@ -116,9 +124,10 @@ class ClusterRules(ClassifierMixin, BaseEstimator):
     def _choices(self, X: Any) -> Blocks:
         """The position in ``classes_`` of each prediction."""
         check_is_fitted(self)
-        model, decisions = self.clusterer_, np.append(self._decisions, -1)
+        density, decisions = density_of(self.clusterer_), np.append(self._decisions, -1)
         answers = np.where(decisions < 0, self._commonest, decisions)
-        return model._locate(model._read_new(X)).map(partial(_answer, model._cut, answers), width=1)
+        located = density.locate(read_like_fit(self.clusterer_, X))
+        return located.map(partial(_answer, density.cut, answers), width=1)
 
 
 class _Tally(NamedTuple):

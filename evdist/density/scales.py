@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evdist.blocks.sampling import weighted_quantile
+from evdist.blocks import weighted_quantile
 from evdist.compiled.jit import Array
 
 # Values this many times sparser than is typical of their column are a void between its clumps.

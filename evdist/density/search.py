@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.progress import SILENT, Progress
-from evdist.blocks.sampling import Sample, uniforms
+from evdist.blocks import SILENT, Progress, Sample, uniforms
 from evdist.compiled.jit import Array
 from evdist.density.basins import climb, find_saddles
 from evdist.density.layout import Axis, Runs, positions
@@ -46,7 +45,7 @@ class Step(NamedTuple):
     labels: Array
 
 
-class Search(NamedTuple):
+class BandwidthSearch(NamedTuple):
     """The k bandwidths (k, D) that were tried, their counts of clusters and their scores."""
 
     bandwidths: Array
@@ -55,7 +54,9 @@ class Search(NamedTuple):
     chosen: int
 
 
-def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Progress) -> Search:
+def search_bandwidth(
+    sample: Sample, scales: Array, least: Array, progress: Progress
+) -> BandwidthSearch:
     """Choose among multiples of the columns' scales, raised where need be to ``least``.
 
     A bandwidth scores by how many clusters it shows and how surely, times how well the bandwidths
@@ -75,7 +76,7 @@ def search_bandwidth(sample: Sample, scales: Array, least: Array, progress: Prog
         best_for_normal = scales / size ** (1 / (len(scales) + 4))
         distances = abs(np.log(ladder / best_for_normal)).sum(axis=1)
         chosen = np.lexsort((distances, counts))[0]
-    return Search(ladder, counts, scores, int(chosen))
+    return BandwidthSearch(ladder, counts, scores, int(chosen))
 
 
 def _climb_ladder(
@@ -154,12 +155,12 @@ def _widen(
         shares = convolve(shares, taps, [*map(range, shape)])
 
         # Single precision halves the work, and a change of units rarely shows in it.
-        relief = climb(shares.astype(np.float32), 0.0)
-        peaks, numbers = join_peaks(*relief.summits(), find_saddles(*relief[:2]), 0.0)
+        climbed = climb(shares.astype(np.float32), 0.0)
+        peaks, numbers = join_peaks(*climbed.summits(), find_saddles(*climbed[:2]), 0.0)
         significance = Noise.of(size, widths, np.ones(len(axes))).significance(peaks)
         summits = significant(significance)
         owners = np.append(peaks.flood(summits)[0][numbers], -1)
-        labels = owners[relief.inside()[1][*witnesses.T]]
+        labels = owners[climbed.inside()[1][*witnesses.T]]
         evidence = (1 - significance[summits[1:]] ** -2.0).sum()
         yield Step(len(summits), evidence, labels)
 

@@ -19,18 +19,16 @@ import scipy.linalg
 from dask.task_spec import GraphNode, List, Task, TaskRef
 from dask.utils import format_bytes, parse_bytes
 
-from evdist.blocks.core import FAN_IN, Blocks, _fuse, add, cut, join
-from evdist.blocks.scheduling import active_client, refuse_if_huge
-from evdist.blocks.stores import Region, Shelf, Store, keep
+from evdist.blocks import Blocks, add, cut, join, near, refuse_if_huge
+from evdist.blocks.core import FAN_IN, fused
+from evdist.blocks.grid import SMALL_CELLS, Grid, constants, even_chunks, near_grid
+from evdist.blocks.stores import Region, Store
 from evdist.compiled.jit import Array
 from evdist.density import layout, search
-from evdist.density.grid import Grid, constants, even_chunks
 from evdist.density.layout import Axis, Runs
 from evdist.density.parzen import bin_objects, steepest_ratio
 from evdist.density.windows import Smoother, Window
 
-# A grid with no more occupied cells than this is kept in the client's memory.
-SMALL_CELLS = 2**23
 # Objects are routed and binned about this many at a time.
 BATCH_ROWS = 2**20
 # A coarser grid than this, in cells to a standard deviation, is blurred by binning alone.
@@ -120,10 +118,8 @@ def estimate_density(
     padded = math.prod(np.minimum(sides + 2 * plan.halos + 2, shape).tolist())
     refuse_if_huge(256 * padded, "Smoothing one chunk and its halo", REMEDY)
 
-    lazy = values.lazy or math.prod(shape) > SMALL_CELLS
-    if lazy and not values.lazy and active_client() is not None:
-        # A large grid must be made where it will be read.
-        values, weights = replace(values.upload(), uploaded=True), weights.upload()
+    given, values = values, near_grid(values, shape)
+    weights = near(weights, values)
     if max(map(len, chunks)) == 1:
         places = np.zeros((1, len(shape)), np.int64)
         whole = tuple(slice(0, length) for length in shape)
@@ -133,19 +129,9 @@ def estimate_density(
     regions = Grid(chunks, places, binned, "float64").regions
     smoother = window.smoother(bandwidth / steps, (plan.halos - layout.SPARE_CELLS).tolist())
     results = binned.map(partial(_smooth, plan, smoother, volume), constants(regions))
-    results = Grid.of(chunks, places, results, "float64").cells
-
     store = None if parent is None else Store.under(parent, "density")
-    small = results.n_rows <= SMALL_CELLS
-    if small and store is None:
-        boxes, ratios = zip(*results.gather(), strict=True)
-        cells = constants(boxes)
-    else:
-        shelf = Shelf("density", shape, tuple(sides.tolist()), "float64", regions)
-        cells, ratios = keep(results, shelf, store)  # type: ignore[assignment]
-        cells = cells.in_memory() if small else cells
-    cells = replace(cells, lazy=lazy)
-    return Grid.of(chunks, places, cells, "float64"), max(ratios) / volume, store
+    grid, ratios = Grid.of(chunks, places, results, "float64").kept("density", given, store)
+    return grid, max(ratios) / volume, store
 
 
 def _bin_by_chunk(
@@ -156,7 +142,7 @@ def _bin_by_chunk(
     most_copies = math.prod(np.minimum(2 * plan.halos // plan.sides + 1, counts).tolist())
     # Blocks keep their ends where they can: one that is cut may be sent to another worker.
     most = BATCH_ROWS // most_copies + 1
-    lengths = [part for length in _fuse(values.lengths, most // 2) for part in cut(length, most)]
+    lengths = [part for length in fused(values.lengths, most // 2) for part in cut(length, most)]
     values, weights = values.align(lengths), weights.align(lengths)
     senders: dict[int, list[tuple[int, int]]] = {}
     limit = parse_bytes(dask.config.get("evdist.grid-limit", "64 GiB")) // 8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,32 +12,43 @@ import numpy as np
 import pandas as pd
 from dask.task_spec import List, Task, TaskRef
 
-from evdist.blocks.records import storable
+from evdist.blocks.grid import Grid, constants
 from evdist.compiled.jit import Array
 from evdist.density.basins import Saddles, climb, directions, find_saddles, find_saddles_across
-from evdist.density.grid import Grid, constants
 from evdist.density.peaks import Peaks, join_peaks
+from evdist.records import Stored, storable, stored
+
+
+@storable("density.PeakTree")
+class PeakTree(NamedTuple):
+    """The tree behind ``MergeTree`` and ``DensityClustering``."""
+
+    grid: Grid
+    peaks: Peaks
+    # The tree's peak for each basin that ``climb`` finds, and where each chunk's basins start.
+    numbers: Array
+    starts: Array
+    floor: float
+
+    def peak_tables(self) -> list[Array]:
+        return np.split(self.numbers, self.starts[1:])
 
 
 @storable("density.MergeTree")
-@dataclass(frozen=True, eq=False, repr=False)
-class MergeTree:
+class MergeTree(Stored):
     """The peaks of a grid, and the levels at which their components join.
 
     ``merge_tree`` returns one, and a fitted ``DensityClustering`` has one as ``tree_``.
     """
 
-    _grid: Grid
-    _peaks: Peaks
-    # The tree's peak for each basin that ``climb`` finds, and where each chunk's basins start.
-    _numbers: Array
-    _starts: Array
-    _floor: float
+    _stored = stored(tree="_tree")
+
+    def __init__(self, tree: PeakTree) -> None:
+        self._tree = tree
 
     def __repr__(self) -> str:
-        return (
-            f"MergeTree: {len(self._peaks.heights):,} peaks on a grid of shape {self._grid.shape}"
-        )
+        count, shape = len(self._tree.peaks.heights), self._tree.grid.shape
+        return f"MergeTree: {count:,} peaks on a grid of shape {shape}"
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each peak, from the highest down.
@@ -45,7 +56,7 @@ class MergeTree:
         A peak of some ``height``, at a ``cell``, has a component to itself down to its ``saddle``,
         where it joins that of its ``parent``. The parent is −1 if only empty cells lie between.
         """
-        peaks = self._peaks
+        peaks = self._tree.peaks
         alone = peaks.parents == np.arange(len(peaks.parents))
         columns = {
             "height": peaks.heights,
@@ -58,7 +69,7 @@ class MergeTree:
     def n_components(self, threshold: float) -> int:
         """How many components the cells at or above a threshold form. The grid is not read."""
         level = self._level(threshold)
-        return 1 if level <= self._floor else len(self._peaks.summits(level))
+        return 1 if level <= self._tree.floor else len(self._tree.peaks.summits(level))
 
     def components(self, threshold: float) -> Any:
         """Label the cells at or above a threshold by their component, and the others 0.
@@ -66,25 +77,22 @@ class MergeTree:
         Components count from 1, in the order of their highest peaks. The result is an int32 array
         of the grid's shape, which is a Dask array unless the grid is in memory.
         """
-        level, grid, peaks = self._level(threshold), self._grid, self._peaks
-        if level <= self._floor:
+        level, grid, peaks = self._level(threshold), self._tree.grid, self._tree.peaks
+        if level <= self._tree.floor:
             return replace(grid.only(np.arange(0)), dtype="int32").to_array() + np.int32(1)
         owners, links = peaks.flood(peaks.summits(level))
         labels = np.where(links >= level, owners + 1, 0).astype(np.int32)
-        tables = [np.append(labels[numbers], np.int32(0)) for numbers in self._peak_tables()]
+        tables = [np.append(labels[numbers], np.int32(0)) for numbers in self._tree.peak_tables()]
         kept = np.flatnonzero([table.any() for table in tables])
         grid, tables = grid.only(kept), [tables[k] for k in kept]
-        cells = grid.boxes().map(partial(_label, level, self._floor), constants(tables))
+        cells = grid.boxes().map(partial(_label, level, self._tree.floor), constants(tables))
         return replace(grid, cells=cells, dtype="int32").to_array()
-
-    def _peak_tables(self) -> list[Array]:
-        return np.split(self._numbers, self._starts[1:])
 
     def _level(self, threshold: float) -> float:
         if not isinstance(threshold, Real) or not math.isfinite(threshold):
             raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
         # Rounded as numpy rounds it in ``grid >= threshold``.
-        return float(np.result_type(self._grid.dtype, threshold, 0.0).type(threshold))
+        return float(np.result_type(self._tree.grid.dtype, threshold, 0.0).type(threshold))
 
 
 def merge_tree(grid: Any) -> MergeTree:
@@ -106,7 +114,12 @@ def merge_tree(grid: Any) -> MergeTree:
     >>> tree.components(2)
     array([0, 2, 0, 3, 0, 0, 1], dtype=int32)
     """
-    return build_tree(Grid.read(grid))
+    return MergeTree(build_tree(Grid.read(grid)))
+
+
+def peak_tree(tree: MergeTree) -> PeakTree:
+    """How the rest of evdist reads a merge tree."""
+    return tree._tree  # noqa: SLF001
 
 
 class _Survey(NamedTuple):
@@ -118,7 +131,7 @@ class _Survey(NamedTuple):
     faces: list[list[tuple[Array, Array]]]
 
 
-def build_tree(grid: Grid, floor: float = 0.0) -> MergeTree:
+def build_tree(grid: Grid, floor: float = 0.0) -> PeakTree:
     """Survey each chunk, link it to the chunks after it, and join the peaks in this process."""
     surveys = grid.boxes().map(partial(_survey, floor))
     graph, keys = surveys.as_graph("survey")
@@ -148,7 +161,7 @@ def build_tree(grid: Grid, floor: float = 0.0) -> MergeTree:
     peaks, joined = join_peaks(heights, np.concatenate(cells), saddles, floor)
     # One chunk is kept even of a grid of zeros.
     kept = np.flatnonzero(np.diff(starts)) if len(heights) else np.arange(1)
-    return MergeTree(grid.only(kept), peaks, joined, starts[kept], floor)
+    return PeakTree(grid.only(kept), peaks, joined, starts[kept], floor)
 
 
 def _survey(floor: float, box: Array) -> _Survey | None:
@@ -158,13 +171,13 @@ def _survey(floor: float, box: Array) -> _Survey | None:
     if floor == 0 and not box.max() > 0:
         nothing = Saddles(np.empty((0, 2), np.int64), np.empty(0))
         return _Survey(np.empty(0), np.empty((0, box.ndim), np.int64), nothing, [])
-    relief = climb(box, floor)
-    values, basins = relief.inside()
+    climbed = climb(box, floor)
+    values, basins = climbed.inside()
     faces = [
         [(values[cells].copy(), basins[cells].copy()) for cells in _ends(axis)]
         for axis in range(box.ndim)
     ]
-    return _Survey(*relief.summits(), find_saddles(relief.values, relief.basins), faces)
+    return _Survey(*climbed.summits(), find_saddles(climbed.values, climbed.basins), faces)
 
 
 def _ends(axis: int) -> list[tuple[slice, ...]]:

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
-from evdist.blocks.intake import Table
-from evdist.blocks.progress import Verbosity
+from evdist.base import (
+    COUNT,
+    NOT_NEGATIVE,
+    RANDOM_STATE,
+    VERBOSE,
+    Classifier,
+    FitContext,
+    FitResult,
+    Outcome,
+    TrainingData,
+    frame_of,
+)
+from evdist.belief import MassBlock, MassRows
+from evdist.blocks import Blocks, Kept, Verbosity, gather_rows
 from evdist.compiled.jit import Array
-from evdist.eknn.base import METRIC, NeighborEstimator, contents, seed_of, working_blocks
+from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
 from evdist.eknn.learning import learn_gamma, tabulate
-from evdist.estimator import COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
-from evdist.names import by_name
-from evdist.neighbors.graph import require_enough
-from evdist.neighbors.index import NeighborIndex
+from evdist.intake import Table, by_name
+from evdist.neighbors.cell_index import CellIndex, require_enough
+from evdist.neighbors.edges import Edges
+from evdist.records import stored
+from evdist.upstream import Interval, StrOptions
 
 
 class EKNNClassifier(Classifier, NeighborEstimator):
@@ -82,6 +91,15 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         "verbose": VERBOSE,
     }
 
+    _stored = stored(
+        "gamma_",
+        "loss_",
+        table="_table",
+        evidence="_evidence",
+        fitted_n_neighbors="_n_neighbors",
+        alpha_="_alpha",
+    )
+
     def __init__(
         self,
         n_neighbors: int = 10,
@@ -105,7 +123,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Index the training objects, and learn gamma.
 
         Parameters
@@ -116,50 +134,44 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        with self._fitting(checkpoint) as journal:
-            n_neighbors = int(self.n_neighbors)
-            given, rows = self._read_objects(X)
-            require_enough(n_neighbors, rows.n_rows, own=True)
-            labels, classes = self._read_labels(y, rows)
-            gamma, loss, changes = self._given_gamma(classes), np.nan, []
-            if gamma is not None:
-                self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
-            journal.bind(**contents(given), y=labels, notes_rows=True)
-            evidence, table = tabulate(labels)
-            objects, repeats = self._distinct(given, n_neighbors, table)
-            if repeats is not None:
-                table = table.align(rows.lengths).map(evidence.discounted, repeats.shares)
-                table, journal = repeats.distinct(table).persist(), journal / "distinct"
-            index: NeighborIndex | None
-            if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
-                options: dict[str, Any] = {"metric": self.metric, "random_state": seed_of(journal)}
-                index = (journal / "index").once(
-                    partial(NeighborIndex, objects, n_neighbors, **options)
-                )
-            else:
-                graph = self._own_graph(objects, n_neighbors, journal)
-                index = graph.index
-            if gamma is None:
-                outcome = learn_gamma(
-                    evidence,
-                    table,
-                    *working_blocks(graph),
-                    alpha=self.alpha,
-                    share=1 / len(classes) if self.output == "pignistic" else 1.0,
-                    max_iter=self.max_iter,
-                    tol=self.tol,
-                    journal=journal / "gamma",
-                )
-                outcome.warn_unless_converged("EKNNClassifier")
-                search, changes = outcome.state, outcome.changes
-                gamma, loss = np.exp(search.point), search.loss
+        return super().fit(X, y, checkpoint=checkpoint)
 
-            self._table, self._evidence = Kept.of(table), evidence
-            self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
-            self._remember_objects(given, index, rows.n_rows, repeats)
-            self._remember_changes(changes)
-            self.classes_, self.gamma_, self.loss_ = classes, gamma, loss
-        return self
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        n_neighbors, rows, classes = int(self.n_neighbors), data.objects.values, self.classes_
+        require_enough(n_neighbors, rows.n_rows, own=True)
+        gamma = self._given_gamma(classes)
+        # Each distinct object is one piece of evidence.
+        evidence, table = tabulate(cast(MassRows, data.labels))
+        objects, repeats = self._distinct(data.objects, n_neighbors, table)
+        if repeats is not None:
+            table = table.align(rows.lengths).map(evidence.discounted, repeats.shares)
+            table, context = repeats.distinct(table).persist(), context / "distinct"
+        # Only learning γ needs the training objects' own neighbours.
+        index: CellIndex | None
+        if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
+            options = n_neighbors, self.metric, context.random_state
+            index = (context / "index").once(partial(CellIndex.build, objects, *options))
+        else:
+            graph = self._own_graph(objects, n_neighbors, context)
+            index = graph.index
+        if gamma is None:
+            outcome: Outcome[Any] = learn_gamma(
+                evidence,
+                table,
+                *working_blocks(graph),
+                alpha=self.alpha,
+                share=1 / len(classes) if self.output == "pignistic" else 1.0,
+                max_iter=self.max_iter,
+                tol=self.tol,
+                context=context / "gamma",
+            )
+            self.gamma_, self.loss_ = np.exp(outcome.state.point), outcome.state.loss
+        else:
+            self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
+            self.gamma_, self.loss_, outcome = gamma, np.nan, Outcome(None, [], 0)
+        self._table, self._evidence = Kept.of(table), evidence
+        self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
+        return FitResult(outcome, self._keep_index(index, rows.n_rows, repeats))
 
     def _given_gamma(self, classes: Array) -> Array | None:
         if isinstance(self.gamma, str):
@@ -173,14 +185,12 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             )
         return np.full(n_classes, gamma)
 
-    def _mass_rows(self, X: Any) -> MassRows:
-        graph = self._new_graph(X, getattr(self, "_n_neighbors", 0))
+    def _mass_rows(self, graph: Edges) -> MassRows:
         combine = partial(self._evidence.masses, self._alpha, self.gamma_)
-        masses = graph._distances.map(combine, *gather_rows(self._table, graph._ids))
-        source = graph._as_given(as_lazy_as(masses, graph._ids))
-        family, entries = self._evidence.family, self._evidence.entries(self._n_neighbors)
+        source = graph.as_given(graph.distances.map(combine, *gather_rows(self._table, graph.ids)))
+        focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
         frame = frame_of(self.classes_)
-        return MassRows((source,), family, frame, graph._row_index, entries=entries, labelled=True)
+        return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)
 
     def _predictions(self, rows: MassRows) -> Blocks:
         # Far from the training objects the probabilities round to a tie, which the labels break.

@@ -3,35 +3,49 @@
 from __future__ import annotations
 
 import math
-import warnings
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
+from evdist.base import (
+    AUTO,
+    COUNT,
+    POSITIVE,
+    RANDOM_STATE,
+    VERBOSE,
+    Clusterer,
+    FitContext,
+    FitResult,
+    TrainingData,
+)
+from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.belief.family import Family
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.gather import Kept, as_lazy_as, gather_rows
-from evdist.blocks.intake import Table, read_column
-from evdist.blocks.iteration import Journal
-from evdist.blocks.progress import Verbosity
+from evdist.blocks import (
+    SILENT,
+    Blocks,
+    Kept,
+    Verbosity,
+    as_lazy_as,
+    gather_rows,
+    refuse_if_huge,
+    warn,
+)
 from evdist.blocks.repeats import spread
-from evdist.blocks.scheduling import refuse_if_huge
 from evdist.compiled.jit import Array
-from evdist.eknn.base import METRIC, NeighborEstimator, contents, seed_of, working_blocks
+from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
+from evdist.eknn.decay import Decay
 from evdist.eknn.evidence import pooled
-from evdist.eknn.sweeps import Network, Solution
 from evdist.eknn.valleys import joined
-from evdist.estimator import AUTO, COUNT, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
+from evdist.graph.sweeps import Solution, WeightedGraph
+from evdist.intake import Table, read_column, read_table
 from evdist.neighbors import exact
-from evdist.neighbors.graph import NeighborGraph
-from evdist.neighbors.index import NeighborIndex, neighbor_graph
+from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.edges import Edges, build_graph
+from evdist.records import stored
+from evdist.upstream import HasMethods, Interval, StrOptions
 
 FINE_NEIGHBORS = 15
 RESTARTS = 10
@@ -102,6 +116,8 @@ class EKNNClus(Clusterer, NeighborEstimator):
         "verbose": VERBOSE,
     }
 
+    _stored = stored("n_clusters_", "criterion_", "n_neighbors_", labels="_labels", decay="_decay")
+
     def __init__(
         self,
         n_neighbors: int | str = "auto",
@@ -127,7 +143,7 @@ class EKNNClus(Clusterer, NeighborEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the clusters.
 
         Parameters
@@ -138,67 +154,63 @@ class EKNNClus(Clusterer, NeighborEstimator):
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        with self._fitting(checkpoint) as journal:
-            given, rows = self._read_objects(X)
-            start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
-            journal.bind(**contents(given), notes_rows=True)
-            least = FINE_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
-            objects, repeats = self._distinct(given, least)
-            n_rows, seed = repeats.n_distinct if repeats else rows.n_rows, seed_of(journal)
-            n_neighbors, coarse = self._strategy(objects, n_rows)
-            counts_runs = start is None and self.n_init == "auto"
-            if not (coarse or counts_runs or self.n_neighbors == "auto"):
-                self._warn_if_set("sample_size", unused_since="no sample is drawn")
-            if n_rows * MANY_COPIES < rows.n_rows:
-                warnings.warn(
-                    f"The {rows.n_rows:,} rows hold only {n_rows:,} distinct ones, which EKNNClus "
-                    "takes once. If their counts shape the clusters, use DensityClustering or ECM.",
-                    stacklevel=2,
-                )
-            if repeats is not None:
-                start, journal = start and repeats.distinct(start), journal / "distinct"
-            graph = self._own_graph(objects, n_neighbors, journal)
-            network = self._network(*working_blocks(graph), seed)
-            if coarse and graph.index is not None:
-                start = self._from_sample(graph.index, network.ids.lengths[0], journal)
-            if start is None:
-                automatic = isinstance(self.n_neighbors, str) and n_rows <= self.sample_size
-                solution = self._from_singletons(network, graph, automatic, journal)
-            else:
-                n_init = 1 if coarse else self._restarts(cheap=False)
-                solution = network.solve(start, n_init, self.max_iter, journal)
-            solution.outcome.warn_unless_converged("EKNNClus")
+        return super().fit(X, checkpoint=checkpoint)
 
-            labels, count = solution.numbered(), len(solution.names)
-            weights, ids, own = network.weights, network.ids, labels
-            if repeats is not None:
-                weights, ids, own = (spread(part, repeats.places) for part in (weights, ids, own))
-                graph = graph._indexed_like(cast(Table, given))
-            masses = weights.map(partial(_masses, count), *gather_rows(labels, ids), own)
-            partition = _partition(masses, graph, count)
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        rows = data.objects.values
+        start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
+        least = FINE_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
+        objects, repeats = self._distinct(data.objects, least)
+        n_rows = repeats.n_distinct if repeats else rows.n_rows
+        if repeats is not None:
+            start, context = start and repeats.distinct(start), context / "distinct"
+            _warn_if_mostly_repeats(n_rows, rows.n_rows)
+        self.n_neighbors_, coarse = self._strategy(objects, n_rows)
+        counts_runs = start is None and self.n_init == "auto"
+        if not (coarse or counts_runs or self.n_neighbors == "auto"):
+            self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
-            self._labels, self._decay = Kept.of(as_lazy_as(labels, rows)), network.decay
-            self._remember_objects(given, graph.index, rows.n_rows, repeats)
-            self._remember_partition(partition)
-            self.n_clusters_, self.criterion_ = count, solution.criterion
-            self.n_neighbors_ = n_neighbors
-            self._remember_changes(solution.outcome.changes)
-        return self
+        # Find the neighbours, weigh them, and sweep until no label moves.
+        graph = self._own_graph(objects, self.n_neighbors_, context)
+        weighted, self._decay = self._weighted(graph, context.random_state)
+        if coarse and graph.index is not None:
+            start = self._from_sample(graph.index, weighted.ids.lengths[0], context)
+        if start is None:
+            automatic = isinstance(self.n_neighbors, str) and n_rows <= self.sample_size
+            solution = self._from_singletons(weighted, graph, automatic, context)
+        else:
+            n_init = 1 if coarse else self._restarts(cheap=False)
+            solution = weighted.solve(start, n_init, self.max_iter, context)
+        labels, self.n_clusters_ = solution.numbered(), len(solution.names)
+        self._labels, self.criterion_ = Kept.of(as_lazy_as(labels, rows)), solution.criterion
 
-    def predict_mass(self, X: Any) -> CredalPartition:
-        """The masses that their fitted neighbours give to new objects; lazy if X is."""
-        graph = self._new_graph(X, getattr(self, "n_neighbors_", 0))
-        weights, combine = (
-            graph._distances.map(self._decay.weights),
-            partial(_masses, self.n_clusters_),
-        )
-        masses = weights.map(combine, *gather_rows(self._labels, graph._ids))
-        return _partition(masses, graph, self.n_clusters_)
+        # Pool the evidence of each object's neighbours.
+        weights, ids, own = weighted.weights, weighted.ids, labels
+        if repeats is not None:
+            weights, ids, own = (spread(part, repeats.places) for part in (weights, ids, own))
+            graph = graph.indexed_like(data.objects)
+        masses = self._pooled(graph, weights, *gather_rows(labels, ids), own)
+        sample = self._keep_index(graph.index, rows.n_rows, repeats)
+        return FitResult(solution.outcome, sample, masses)
 
-    def _strategy(self, objects: Table | NeighborGraph, n_rows: int) -> tuple[int, bool]:
+    @property
+    def _n_neighbors(self) -> int:  # type: ignore[override]
+        return self.n_neighbors_
+
+    def _mass_rows(self, graph: Edges) -> MassRows:
+        weights = graph.distances.map(self._decay.weights)
+        return self._pooled(graph, weights, *gather_rows(self._labels, graph.ids))
+
+    def _pooled(self, graph: Edges, weights: Blocks, *labels: Blocks) -> MassRows:
+        masses = graph.as_given(weights.map(partial(_masses, self.n_clusters_), *labels))
+        focal = FocalSets.singletons(self.n_clusters_, empty=True, whole=True)
+        entries = min(graph.ids.width, self.n_clusters_) + 1
+        return MassRows.of_clusters(masses, graph.row_index, focal, entries=entries, labelled=True)
+
+    def _strategy(self, objects: Table | Edges, n_rows: int) -> tuple[int, bool]:
         """K for the graph of all the objects, and whether to start from a sample."""
         init = self.init if isinstance(self.init, str) else "labels"
-        graph = objects if isinstance(objects, NeighborGraph) else None
+        graph = objects if isinstance(objects, Edges) else None
         indexed = self.metric != "precomputed" if graph is None else graph.index is not None
         if init == "sample" and not indexed:
             raise ValueError("init='sample' needs the objects' rows, or a graph with its index.")
@@ -208,54 +220,58 @@ class EKNNClus(Clusterer, NeighborEstimator):
         if indexed and init != "singletons" and n_rows > self.sample_size:
             count = min(count, FINE_NEIGHBORS)
         if graph is not None:
-            count = min(count, graph.n_neighbors)
+            count = min(count, graph.ids.width)
         n_bytes = BYTES_AN_EDGE * n_rows * count * (count > FINE_NEIGHBORS)
         remedy = "Give a small n_neighbors" + ", or use init='auto'" * indexed
         refuse_if_huge(n_bytes, "3√n neighbours", f"{remedy}.")
         return count, init == "sample" or (init == "auto" and indexed and count < wide)
 
-    def _network(self, distances: Blocks, ids: Blocks, seed: int) -> Network:
-        return Network.weighing(distances, ids, self.quantile, float(self.power), seed)
+    def _weighted(self, graph: Edges, seed: int) -> tuple[WeightedGraph, Decay]:
+        distances, ids = working_blocks(graph)
+        decay = Decay.at_quantile(distances, self.quantile, float(self.power), seed)
+        return WeightedGraph(ids, distances.map(decay.weights).persist()), decay
 
     def _restarts(self, cheap: bool) -> int:
         return (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
 
     def _from_singletons(
-        self, network: Network, graph: NeighborGraph, automatic: bool, journal: Journal
+        self, weighted: WeightedGraph, graph: Edges, automatic: bool, context: FitContext
     ) -> Solution:
         """``automatic`` says that K was chosen for no more objects than a sample has."""
-        n_init = self._restarts(cheap=len(graph) <= self.sample_size)
-        solution = network.solve(network.singletons(), n_init, self.max_iter, journal)
+        n_init = self._restarts(cheap=graph.ids.n_rows <= self.sample_size)
+        solution = weighted.solve(weighted.singletons(), n_init, self.max_iter, context)
         if automatic:
             labels = solution.numbered().compute()
-            merged = joined(labels, graph._distances.compute(), graph._ids.compute())
+            merged = joined(labels, graph.distances.compute(), graph.ids.compute())
             if (merged != labels).any():
                 start = Blocks.from_memory(merged)
-                return network.solve(start, 1, self.max_iter, journal / "joined")
+                return weighted.solve(start, 1, self.max_iter, context / "joined")
         return solution
 
-    def _from_sample(self, index: NeighborIndex, block_size: int, journal: Journal) -> Blocks:
+    def _from_sample(self, index: CellIndex, block_size: int, context: FitContext) -> Blocks:
         """Cluster a sample with a wide K, and give each object the label of its nearest member."""
-        journal.progress.show("clustering a sample")
-        seed = seed_of(journal)
-        shards, size = index._shards, min(self.sample_size, len(index))
-        points = shards.pick(np.sort(np.random.default_rng(seed).choice(len(index), size, False)))
-        graph = neighbor_graph(
-            points,
-            _wide_neighborhood(size),
-            metric=index.metric,
-            random_state=seed,
-            verbose=False,
-        )
-        network = self._network(*working_blocks(graph), seed)
-        solution = self._from_singletons(network, graph, True, Journal(seed, journal.progress))
+        context.progress.show("clustering a sample")
+        seed, shards = context.random_state, index.shards
+        points = index.sample(self.sample_size, seed)
+        count = _wide_neighborhood(len(points))
+        graph = build_graph(read_table(points), count, index.distance.metric, seed, SILENT)
+        weighted, _ = self._weighted(graph, seed)
+        solution = self._from_singletons(weighted, graph, True, FitContext(seed, context.progress))
         nearest = partial(_nearest_label, points, solution.numbered().compute(), shards.manhattan)
-        return shards.apply(nearest, len(index), block_size)
+        return shards.apply(nearest, index.n_rows, block_size)
 
 
 def _wide_neighborhood(n_rows: int) -> int:
     """3√n, but few enough to leave room for three clusters among a few dozen objects."""
     return max(1, min(round(3 * math.sqrt(n_rows)), n_rows // 3))
+
+
+def _warn_if_mostly_repeats(n_distinct: int, n_rows: int) -> None:
+    if n_distinct * MANY_COPIES < n_rows:
+        warn(
+            f"The {n_rows:,} rows hold only {n_distinct:,} distinct ones, which EKNNClus takes "
+            "once. If their counts shape the clusters, use DensityClustering or ECM."
+        )
 
 
 def _given_labels(init: Any, rows: Blocks) -> Blocks:
@@ -280,16 +296,3 @@ def _masses(
     block = pooled(weights, table, places, n_clusters)
     sets = block.of_sets(np.arange(1, n_clusters + 2, dtype=np.int32))
     return MassBlock(block.mass, sets, block.labels if own is None else own)
-
-
-def _partition(masses: Blocks, graph: NeighborGraph, n_clusters: int) -> CredalPartition:
-    family = Family.singletons(n_clusters, empty=True, whole=True)
-    rows = MassRows(
-        (graph._as_given(as_lazy_as(masses, graph._ids)),),
-        family,
-        tuple(range(n_clusters)),
-        graph._row_index,
-        entries=min(graph.n_neighbors, n_clusters) + 1,
-        labelled=True,
-    )
-    return CredalPartition._of(rows)

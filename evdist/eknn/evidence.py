@@ -14,12 +14,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock
-from evdist.blocks.core import add, join
-from evdist.blocks.records import storable
+from evdist.belief import FocalSets, MassBlock
+from evdist.blocks import add, join
 from evdist.compiled.jit import Array, frozen
 from evdist.eknn import kernels
+from evdist.records import Stored, storable
 
 MOST_SETS = 1024
 TILE_VALUES = 2**16
@@ -36,7 +35,7 @@ def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock
 
 @storable("eknn.SimpleEvidence")
 @dataclass(frozen=True, eq=False)
-class SimpleEvidence:
+class SimpleEvidence(Stored):
     """Labels that are one class, held with some trust, or missing: a table of (class, trust).
 
     The cost does not depend on the number of classes.
@@ -45,8 +44,8 @@ class SimpleEvidence:
     n_classes: int
 
     @property
-    def family(self) -> Family:
-        return Family.singletons(self.n_classes, whole=True)
+    def focal(self) -> FocalSets:
+        return FocalSets.singletons(self.n_classes, whole=True)
 
     @property
     def width(self) -> int:
@@ -55,7 +54,7 @@ class SimpleEvidence:
     def entries(self, n_neighbors: int) -> int | None:
         return min(n_neighbors, self.n_classes) + 1
 
-    def tabulate(self, given: Family, block: MassBlock) -> Array:
+    def tabulate(self, given: FocalSets, block: MassBlock) -> Array:
         singletons = given.sizes == 1
         elements = np.zeros(len(given), np.int64)
         elements[singletons] = given.members[given.starts[:-1][singletons]]
@@ -119,7 +118,7 @@ class SimpleEvidence:
 
 @storable("eknn.SoftEvidence")
 @dataclass(frozen=True, eq=False)
-class SoftEvidence:
+class SoftEvidence(Stored):
     """Labels that are any mass functions: a table of commonalities q(A) = Σ m(B) over B ⊇ A.
 
     Dempster's rule multiplies commonalities. The family holds the labels' focal sets and their
@@ -127,7 +126,7 @@ class SoftEvidence:
     is its pignistic probability, both leaving out its mass on Ω, which only lessens its weight.
     """
 
-    family: Family
+    focal: FocalSets
 
     @classmethod
     def closing(cls, sets: list[tuple[int, ...]], n_classes: int) -> SoftEvidence:
@@ -142,21 +141,18 @@ class SoftEvidence:
                 "mass on one class and on the whole frame."
             )
         ordered = sorted(map(sorted, closed), key=lambda members: (len(members), members))
-        return cls(Family.of(ordered, n_classes))
+        return cls(FocalSets.of(ordered, n_classes))
 
     @property
     def width(self) -> int:
-        return len(self.family)
+        return len(self.focal)
 
     def entries(self, n_neighbors: int) -> int | None:
         return None
 
-    def __getstate__(self) -> dict[str, Family]:
-        return {"family": self.family}
-
-    def tabulate(self, given: Family, block: MassBlock) -> Array:
-        inside = given.overlaps(self.family)
-        inside.data = (inside.data == self.family.sizes[inside.indices]).astype(float)
+    def tabulate(self, given: FocalSets, block: MassBlock) -> Array:
+        inside = given.overlaps(self.focal)
+        inside.data = (inside.data == self.focal.sizes[inside.indices]).astype(float)
         return block.times(inside)
 
     def discounted(self, table: Array, trust: Array) -> Array:
@@ -221,12 +217,12 @@ class SoftEvidence:
     @cached_property
     def _inverse(self) -> Array:
         """The Möbius matrix, which turns commonalities into masses."""
-        inside = self.family.overlaps(self.family).toarray() == self.family.sizes
+        inside = self.focal.overlaps(self.focal).toarray() == self.focal.sizes
         return solve_triangular(1.0 * inside, np.eye(self.width), lower=True, unit_diagonal=True)
 
     @cached_property
     def _shares(self) -> Array:
-        return self.family.incidence(1 / self.family.sizes).toarray()
+        return self.focal.incidence(1 / self.focal.sizes).toarray()
 
     @cached_property
     def _voting(self) -> Array:
@@ -236,7 +232,7 @@ class SoftEvidence:
         """Each label's pignistic shares, without its mass on Ω."""
         votes = labels.reshape(-1, self.width) @ self._voting
         votes[votes < 1e-12] = 0
-        return votes.reshape(*labels.shape[:-1], self.family.n_elements)
+        return votes.reshape(*labels.shape[:-1], self.focal.n_elements)
 
     def _rates(self, votes: Array, distances: Array) -> Array:
         """What each class's γ is multiplied by in a neighbour's exponent."""

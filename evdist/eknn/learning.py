@@ -6,21 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks import lbfgs
-from evdist.blocks.core import Blocks
-from evdist.blocks.gather import gather_rows, near
-from evdist.blocks.iteration import Journal, Outcome, iterate
+from evdist.base import FitContext, Outcome, iterate
+from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.blocks import Blocks, gather_rows, near
 from evdist.compiled.jit import Array
 from evdist.eknn.evidence import Evidence, SimpleEvidence, SoftEvidence
+from evdist.optimize import lbfgs
 
 MOST_TRIMMINGS = 5
 
 
 def tabulate(labels: MassRows) -> tuple[Evidence, Blocks]:
     """The cheapest kind of evidence that holds these labels, and its table."""
-    given, n_classes = labels.family, len(labels.frame)
+    given, n_classes = labels.focal, len(labels.frame)
     uses, n_mixed = labels.reduce(partial(_usage, given))
     used = np.flatnonzero(uses * (given.sizes < n_classes))
     if not given.sizes[used].any():
@@ -42,8 +40,8 @@ def learn_gamma(
     share: float,
     max_iter: int,
     tol: float,
-    journal: Journal,
-) -> Outcome[lbfgs.Search]:
+    context: FitContext,
+) -> Outcome[lbfgs.Iterate]:
     """Minimise the leave-one-out error in log γ. Each step of the search is one pass."""
     own = near(table, distances).align(distances.lengths).persist()
     neighbors = gather_rows(table, ids, keep=True)
@@ -54,7 +52,7 @@ def learn_gamma(
         error, gradient, weight = blocks.reduce(in_block, *neighbors, own)
         return error / weight, gradient / weight
 
-    def step(search: lbfgs.Search) -> tuple[lbfgs.Search, float]:
+    def step(search: lbfgs.Iterate) -> tuple[lbfgs.Iterate, float]:
         # Where the classes lie apart, the error falls for ever as γ goes to 0, which would make
         # the model sure of any object however far away. So a flat error ends the search too.
         steepness = np.abs(search.gradient).sum()
@@ -63,8 +61,8 @@ def learn_gamma(
     def spread(gamma: Array) -> tuple[Array, Array]:
         return blocks.reduce(partial(evidence.spread, gamma), *neighbors)
 
-    search = lbfgs.begin(objective, np.log(_first_gamma(spread, evidence.family.n_elements)))
-    return iterate(step, search, max_iter=max_iter, tol=tol, journal=journal)
+    search = lbfgs.begin(objective, np.log(_first_gamma(spread, evidence.focal.n_elements)))
+    return iterate(step, search, max_iter=max_iter, tol=tol, context=context)
 
 
 def _first_gamma(spread: Callable[[Array], tuple[Array, Array]], n_classes: int) -> Array:
@@ -84,9 +82,9 @@ def _first_gamma(spread: Callable[[Array], tuple[Array, Array]], n_classes: int)
     return gamma
 
 
-def _usage(family: Family, block: MassBlock) -> tuple[Array, int]:
+def _usage(focal: FocalSets, block: MassBlock) -> tuple[Array, int]:
     """How many rows have mass on each set, and how many have it on two sets besides Ω."""
     held = block.mass > 0
-    sets = np.broadcast_to(block.of_sets(np.arange(len(family))), held.shape)
-    informative = held & (family.sizes[sets] < family.n_elements)
-    return np.bincount(sets[held], minlength=len(family)), (informative.sum(axis=1) > 1).sum()
+    sets = np.broadcast_to(block.of_sets(np.arange(len(focal))), held.shape)
+    informative = held & (focal.sizes[sets] < focal.n_elements)
+    return np.bincount(sets[held], minlength=len(focal)), (informative.sum(axis=1) > 1).sum()

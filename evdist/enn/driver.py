@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from evdist.blocks import lbfgs
-from evdist.blocks.iteration import Journal, Outcome, iterate
-from evdist.blocks.scheduling import refuse_if_huge
-from evdist.blocks.seeding import nearest_centers, sample_kmeans
-from evdist.columns import Fences
+from evdist.base import FitContext, Outcome, iterate
+from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
+from evdist.intake import Fences
+from evdist.optimize import lbfgs
+from evdist.optimize.kmeans import nearest_centers, sample_kmeans
 
 SAMPLE_ROWS = 2**17
 SAMPLE_VALUES = 2**23
@@ -28,7 +28,7 @@ RESTARTS, CHEAP_PAIRS = 5, 2**16
 WIDEST = 2.0
 
 
-class Settings(NamedTuple):
+class EnnSettings(NamedTuple):
     n_prototypes: int | str
     mu: float
     n_init: int | str
@@ -37,42 +37,44 @@ class Settings(NamedTuple):
     seed: int
 
 
-class Fit(NamedTuple):
+class TrainedNetwork(NamedTuple):
     network: Network
     loss: float
     beats_guessing: bool
-    outcome: Outcome[lbfgs.Search]
+    outcome: Outcome[lbfgs.Iterate]
     sample: Array
 
 
-def train(examples: Examples, settings: Settings, journal: Journal) -> Fit:
+def train(examples: Examples, settings: EnnSettings, context: FitContext) -> TrainedNetwork:
     n_prototypes = _count_prototypes(examples, settings.n_prototypes)
     n_init = _count_starts(examples.count * n_prototypes, settings.n_init)
     enough = ROWS_A_PROTOTYPE * n_prototypes
     size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // examples.values.width), enough)
     run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol)
 
-    journal.progress.show("sampling")
+    context.progress.show("sampling")
     sample = examples.sample(size, settings.seed, n_prototypes)
-    attempts: list[tuple[Chart, Outcome[lbfgs.Search]]] = []
+    attempts: list[tuple[Chart, Outcome[lbfgs.Iterate]]] = []
     for seed in range(settings.seed + 1, settings.seed + 1 + n_init):
-        journal.progress.show("k-means")
+        context.progress.show("k-means")
         few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
         chart = start(few.values.compute(), few.class_weights(), n_prototypes, seed)
         loss = partial(relative_loss, sample, chart, settings.mu)
-        first, own = lbfgs.begin(loss, chart.zeros()), journal / f"sample{len(attempts)}"
-        attempts.append((chart, run(partial(lbfgs.step, loss), first, journal=own)))
+        first, own = lbfgs.begin(loss, chart.zeros()), context / f"sample{len(attempts)}"
+        attempts.append((chart, run(partial(lbfgs.step, loss), first, context=own)))
     chart, outcome = min(attempts, key=lambda attempt: attempt[1].state.loss)
 
     if examples.count > size:
-        journal.progress.show("all objects")
+        context.progress.show("all objects")
         loss = partial(relative_loss, examples, chart, settings.mu)
         first = lbfgs.carry_over(loss, outcome.state)
-        outcome = run(partial(lbfgs.step, loss), first, journal=journal / "passes")
+        outcome = run(partial(lbfgs.step, loss), first, context=context / "passes")
     network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
     loss_reached = outcome.state.loss * guessing
     error = loss_reached - settings.mu * network.alpha.sum()
-    return Fit(network, loss_reached, error < 0.999 * guessing, outcome, few.values.compute())
+    return TrainedNetwork(
+        network, loss_reached, error < 0.999 * guessing, outcome, few.values.compute()
+    )
 
 
 def relative_loss(examples: Examples, chart: Chart, mu: float, point: Array) -> tuple[float, Array]:

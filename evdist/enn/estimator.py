@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, cast
 
 from sklearn.exceptions import ConvergenceWarning
 
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.intake import read_weights
-from evdist.blocks.progress import Verbosity
-from evdist.columns import warn_if_dominated
+from evdist.base import (
+    AUTO,
+    COUNT,
+    NOT_NEGATIVE,
+    RANDOM_STATE,
+    VERBOSE,
+    Classifier,
+    FitContext,
+    FitResult,
+    TrainingData,
+    frame_of,
+)
+from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.blocks import Sample, Verbosity, for_threads
 from evdist.compiled.jit import Array
 from evdist.enn import driver
 from evdist.enn.examples import Examples, even_work
 from evdist.enn.network import Network
-from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, RANDOM_STATE, VERBOSE, Classifier, frame_of
+from evdist.intake import Table
+from evdist.records import stored
 
 
 class ENNClassifier(Classifier):
@@ -85,6 +94,8 @@ class ENNClassifier(Classifier):
         "verbose": VERBOSE,
     }
 
+    _stored = stored("prototypes_", "alpha_", "gamma_", "memberships_", "loss_")
+
     def __init__(
         self,
         n_prototypes: int | str = "auto",
@@ -104,59 +115,34 @@ class ENNClassifier(Classifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
-        """Train all parameters.
+    def _read(self, X: Any) -> Table:
+        table = super()._read(X)
+        return replace(table, values=table.values.upload())  # and the labels then follow
 
-        Parameters
-        ----------
-        X : array or dataframe of shape (n, n_features)
-            numpy, pandas, Dask or zarr. Lazy input is read again at every step.
-        y : array of shape (n,), or Masses
-            With ``Masses`` the classes are the frame, and a vacuous row is left out.
-        sample_weight : array of shape (n,), optional
-        checkpoint : str or path, optional
-            A folder or URL in which the fit keeps its progress. The same call goes on from there.
-        """
-        with self._fitting(checkpoint) as journal:
-            journal.progress.show("reading")
-            table = self._read_training(X)
-            table = replace(table, values=table.values.upload())
-            labels, classes = self._read_labels(y, table.values)
-            weights = read_weights(sample_weight, table.values)
-            examples = Examples.of(table, labels, weights)
-            journal.bind(X=table.values, y=labels, sample_weight=weights)
-            settings = driver.Settings(
-                self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, journal.seed
-            )
-            network, loss, beats_guessing, outcome, few = driver.train(examples, settings, journal)
-        warn_if_dominated(table, few, stacklevel=2)
-        outcome.warn_unless_converged("ENNClassifier")
-        if not beats_guessing:
-            warnings.warn(
-                "ENNClassifier's probabilities are no better than the classes' shares. "
-                f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
-                "the columns.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        self._remember_columns(table)
-        self._remember_changes(outcome.changes)
-        self.classes_, self.loss_ = classes, loss
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        examples = Examples.of(data.objects, cast(MassRows, data.labels), data.weights)
+        settings = driver.EnnSettings(
+            self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, context.seed
+        )
+        network, self.loss_, beats_guessing, outcome, few = driver.train(
+            examples, settings, context
+        )
         self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network
-        return self
+        guesses = ConvergenceWarning(
+            "ENNClassifier's probabilities are no better than the classes' shares. "
+            f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
+            "the columns."
+        )
+        return FitResult(outcome, Sample.of(few), warnings=[] if beats_guessing else [guesses])
 
-    def _mass_rows(self, X: Any) -> MassRows:
-        table = self._read_new(X)
+    def _mass_rows(self, table: Table) -> MassRows:
         network = Network(self.prototypes_, self.alpha_, self.gamma_, self.memberships_)
-        values = table.values
-        if not values.lazy:
-            # With many prototypes, even one block of rows is worth sharing among threads.
-            finer = even_work(values.n_rows, values.width + len(self.alpha_))
-            if len(finer) > len(values.lengths):
-                values = values.align(finer)
-                table = replace(table, values=values, index=table.index.following(values))
-        family, frame = Family.singletons(len(self.classes_), whole=True), frame_of(self.classes_)
-        return MassRows((table.finite(),), family, frame, table.index, partial(_mass, network))
+        # With many prototypes, even one block of rows is worth sharing among threads.
+        work = partial(even_work, width=table.n_columns + len(self.alpha_))
+        if (values := for_threads(table.values, work)) is not table.values:
+            table = replace(table, values=values, index=table.index.following(values))
+        focal, frame = FocalSets.singletons(len(self.classes_), whole=True), frame_of(self.classes_)
+        return MassRows((table.finite(),), focal, frame, table.index, partial(_mass, network))
 
 
 def _mass(network: Network, block: Array) -> MassBlock:

@@ -15,15 +15,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import BLOCK_VALUES, Blocks, add, cut, join
-from evdist.blocks.intake import Table
-from evdist.blocks.sampling import draw_sample
+from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.blocks import BLOCK_VALUES, Blocks, add, cut, draw_sample, for_many_passes, join
 from evdist.compiled.jit import Array, frozen
 from evdist.enn import kernels
 from evdist.enn.kernels import STRIP
 from evdist.enn.network import Network
+from evdist.intake import Table
 
 # Means are summed as whole numbers of these, which float64 adds exactly up to a mean of 512.
 GRAIN = 2.0**-44
@@ -45,7 +43,7 @@ class Examples:
 
     values: Blocks
     labels: Blocks
-    family: Family
+    focal: FocalSets
     dtype: np.dtype[Any]
     count: int
     shares: Array
@@ -53,10 +51,10 @@ class Examples:
     @classmethod
     def of(cls, table: Table, rows: MassRows, weights: Blocks | None) -> Examples:
         """Check and weigh the objects, in one pass."""
-        labels, family = rows.blocks(), rows.family
+        labels, focal = rows.blocks(), rows.focal
         if weights is not None:
             labels = labels.map(_weighted, weights)
-        count, totals = table.finite().reduce(partial(_count_and_totals, family), labels)
+        count, totals = table.finite().reduce(partial(_count_and_totals, focal), labels)
         if np.count_nonzero(totals) < 2:
             raise ValueError(
                 "ENNClassifier needs two classes or more, but y and sample_weight give weight to "
@@ -64,8 +62,8 @@ class Examples:
             )
         totals = coarse(totals)
         labels = labels.map(partial(_weighted, weights=count / totals.sum()))
-        values, labels = (part if part.lazy else part.persist() for part in (table.values, labels))
-        return cls(values, labels, family, table.dtype, count, totals / totals.sum())
+        values, labels = map(for_many_passes, (table.values, labels))
+        return cls(values, labels, focal, table.dtype, count, totals / totals.sum())
 
     def sample(self, size: int, seed: int, n_prototypes: int) -> Examples:
         """About ``size`` objects, here in memory, whose weights stand for all.
@@ -73,7 +71,7 @@ class Examples:
         The objects of a rare class have the better chance, so that no class is missed.
         """
         rarity = np.divide(1, self.shares, out=np.zeros_like(self.shares), where=self.shares > 0)
-        importance = partial(MassBlock.times, weights=_class_shares(self.family) @ rarity)
+        importance = partial(MassBlock.times, weights=_class_shares(self.focal) @ rarity)
         drawn = draw_sample(self.labels, self.labels.map(importance), size, seed)
         labels = cast(MassBlock, drawn.values)
         labels = _weighted(labels, coarse(drawn.weights / importance(labels)))
@@ -83,16 +81,16 @@ class Examples:
         return replace(
             self,
             values=replace(Blocks.from_memory(values, lengths), width=width),
-            labels=Blocks.from_ranges(lambda a, b: labels[a:b], lengths, width=1, lazy=False),
+            labels=Blocks.from_ranges(lambda a, b: labels[a:b], lengths, width=1),
         )
 
     def class_weights(self) -> Array:
         """The n × c weights, with that of a set shared among its classes."""
-        return self.labels.compute().times(_class_shares(self.family))
+        return self.labels.compute().times(_class_shares(self.focal))
 
     def error(self, network: Network) -> tuple[float, Array]:
         """The mean error, and its gradient as ``kernels.gradient_sums`` lays it out. One pass."""
-        sums = partial(_sums, self.family, network.operands(self.dtype), 1 / GRAIN / self.count)
+        sums = partial(_sums, self.focal, network.operands(self.dtype), 1 / GRAIN / self.count)
         first = partial(_of_block, sums)
         merge = partial(_merged, sums)
         part = self.values.reduce(first, self.labels, self.values.positions(), merge=merge)
@@ -112,25 +110,25 @@ def coarse(values: Array) -> Array:
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
-def _class_shares(family: Family) -> Any:
+def _class_shares(focal: FocalSets) -> Any:
     """The sparse f × c matrix that shares each set's mass among its classes; none of Ω's."""
-    return family.incidence((family.sizes < family.n_elements) / np.maximum(family.sizes, 1))
+    return focal.incidence((focal.sizes < focal.n_elements) / np.maximum(focal.sizes, 1))
 
 
 def _weighted(labels: MassBlock, weights: Array | float) -> MassBlock:
     return MassBlock(labels.mass * np.reshape(weights, (-1, 1)), labels.sets)
 
 
-def _count_and_totals(family: Family, _: Array, labels: MassBlock) -> tuple[int, Array]:
-    shares = _class_shares(family)
+def _count_and_totals(focal: FocalSets, _: Array, labels: MassBlock) -> tuple[int, Array]:
+    shares = _class_shares(focal)
     count = int(np.count_nonzero(labels.times(shares.sum(axis=1))))
-    return count, labels.matrix(len(family)).sum(axis=0) @ shares
+    return count, labels.matrix(len(focal)).sum(axis=0) @ shares
 
 
 def _sums(
-    family: Family, model: kernels.Operands, factor: float, values: Array, labels: MassBlock
+    focal: FocalSets, model: kernels.KernelNetwork, factor: float, values: Array, labels: MassBlock
 ) -> tuple[float, Array]:
-    return kernels.gradient_sums(frozen(values), (*labels.arrays, *family.arrays), model, factor)
+    return kernels.gradient_sums(frozen(values), (*labels.arrays, *focal.arrays), model, factor)
 
 
 class _Part(NamedTuple):

@@ -33,11 +33,11 @@ STRIP = 4 * TILE
 # Scaled coordinates are clipped to this, so that their squares stay finite.
 REACH = 1e15
 
-# Weighted masses, their sets (no columns if the masses are dense), and ``Family.arrays``.
+# Weighted masses, their sets (no columns if the masses are dense), and ``FocalSets.arrays``.
 Labels = tuple[Array, Array, Array, Array, int]
 
 
-class Operands(NamedTuple):
+class KernelNetwork(NamedTuple):
     """A network as the kernels read it. Floats have the dtype of the objects."""
 
     origin: Array  # x is read as (x − origin) · inverse_scale; padded to a multiple of four
@@ -56,7 +56,7 @@ def _depth(like: Array) -> int:
 
 @inlined
 def _odds(
-    block: Array, first: int, model: Operands, tile: Array, squares: Array, odds: Array
+    block: Array, first: int, model: KernelNetwork, tile: Array, squares: Array, odds: Array
 ) -> None:
     read_tile(block, first, model.origin, model.inverse_scale, REACH, tile)
     squared_distances(block, first, tile, model.prototypes, squares)
@@ -153,7 +153,7 @@ def _errors(
 
 @inlined_loop
 def _back_propagate(
-    pulls: Array, squares: Array, model: Operands, odds: Array, scratch: Array, sums: Array
+    pulls: Array, squares: Array, model: KernelNetwork, odds: Array, scratch: Array, sums: Array
 ) -> None:
     """Replace the odds by the derivatives by log s, and add to the prototypes' sums."""
     n_prototypes, n_classes = model.memberships.shape
@@ -189,7 +189,9 @@ def _back_propagate(
 
 
 @inlined_loop
-def _settle(model: Operands, moments: Array, sums: Array, factor: float, gradient: Array) -> None:
+def _finish(
+    model: KernelNetwork, moments: Array, sums: Array, factor: float, gradient: Array
+) -> None:
     """Move a strip's sums to the gradient, as whole numbers."""
     n_columns = model.prototypes.shape[1]
     for i in range(len(gradient)):
@@ -207,7 +209,7 @@ def _settle(model: Operands, moments: Array, sums: Array, factor: float, gradien
 
 @kernel
 def gradient_sums(
-    block: Array, labels: Labels, model: Operands, factor: float
+    block: Array, labels: Labels, model: KernelNetwork, factor: float
 ) -> tuple[float, Array]:
     """Return the error and its gradient, times ``factor`` and rounded strip by strip.
 
@@ -234,12 +236,12 @@ def gradient_sums(
             _back_propagate(pulls, squares, model, odds, scratch, sums)
             add_moments(odds, tile, moments)
         total += np.rint(error * factor)
-        _settle(model, moments, sums, factor, gradient)
+        _finish(model, moments, sums, factor, gradient)
     return total, gradient
 
 
 @kernel
-def masses(block: Array, model: Operands) -> Array:
+def masses(block: Array, model: KernelNetwork) -> Array:
     """Return the n × (c + 1) masses of the classes and of Ω."""
     n_prototypes, n_classes = model.memberships.shape
     tile = aligned_zeros(len(model.origin) * TILE, block)

@@ -26,11 +26,11 @@ class Network(NamedTuple):
     gamma: Array  # (p,)
     memberships: Array  # (p, c)
 
-    def operands(self, dtype: np.dtype[Any]) -> kernels.Operands:
+    def operands(self, dtype: np.dtype[Any]) -> kernels.KernelNetwork:
         # Rounding matters most at the narrowest prototype, and clipping at the widest.
         origin = self.prototypes[np.argmax(self.gamma)].astype(dtype)
         inverse_scale = dtype.type(np.sqrt(self.gamma.min()))
-        return kernels.Operands(
+        return kernels.KernelNetwork(
             frozen(np.append(origin, np.zeros(-len(origin) % 4)), dtype),
             inverse_scale,
             frozen((self.prototypes - origin) * inverse_scale, dtype),

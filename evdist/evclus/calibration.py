@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.belief.family import Family
+from evdist.belief import FocalSets
 from evdist.compiled.jit import Array
 
 MANY_OUTLIERS = 0.1
@@ -40,20 +40,20 @@ def choose_d0(dissimilarities: Array, n_clusters: int, given: float | None) -> f
     return given
 
 
-def outlier_share(mass: Array, family: Family) -> float:
-    return float(np.mean(mass.argmax(axis=1) == family.find(())))
+def outlier_share(mass: Array, focal: FocalSets) -> float:
+    return float(np.mean(mass.argmax(axis=1) == focal.find(())))
 
 
-def choose_gain(mass: Array, family: Family) -> float:
+def choose_gain(mass: Array, focal: FocalSets) -> float:
     """1, unless many objects are outliers: then the least gain that leaves few, within a limit.
 
     In high dimension even the objects of one cluster are far apart, and only mass on ∅ explains
     that. A larger d₀ would blur the clusters. Moving mass from ∅ to all other sets in proportion
     does not.
     """
-    if outlier_share(mass, family) <= MANY_OUTLIERS:
+    if outlier_share(mass, focal) <= MANY_OUTLIERS:
         return 1.0
-    inside = mass[:, family.sizes > 0]
+    inside = mass[:, focal.sizes > 0]
     held = inside.sum(axis=1)
     # With a lift t, an object is an outlier while t · largest < 1 − t · held.
     enough = np.quantile(held + inside.max(axis=1), FEW_OUTLIERS)
@@ -61,11 +61,11 @@ def choose_gain(mass: Array, family: Family) -> float:
     return float(min(max(enough, typical / MOST_LIFT), 1.0) ** -2) if typical > 0 else 1.0
 
 
-def lifted(mass: Array, family: Family, gain: float) -> Array:
+def lifted(mass: Array, focal: FocalSets, gain: float) -> Array:
     """Multiply the masses of non-empty sets by √gain, as far as the mass of ∅ can pay for it."""
     if gain == 1:
         return mass
-    held = mass @ (family.sizes > 0)
+    held = mass @ (focal.sizes > 0)
     result = mass / np.maximum(held, gain**-0.5)[:, None]
-    result[:, family.find(())] = np.maximum(1 - held * gain**0.5, 0)
+    result[:, focal.find(())] = np.maximum(1 - held * gain**0.5, 0)
     return result

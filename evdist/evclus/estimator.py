@@ -2,37 +2,52 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from evdist.belief.family import Family, fitted_family
-from evdist.belief.masses import Masses
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.intake import read_table
-from evdist.blocks.iteration import Journal
-from evdist.blocks.progress import Verbosity
+from evdist.base import (
+    AUTO,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    RANDOM_STATE,
+    VERBOSE,
+    Clusterer,
+    FitContext,
+    FitResult,
+    TrainingData,
+    read_like_fit,
+)
+from evdist.belief import CredalPartition, FocalSets, Masses, MassRows, fitted_sets, rows_of
+from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, warn
 from evdist.compiled.jit import Array
-from evdist.estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE, Clusterer
 from evdist.evclus.calibration import MANY_OUTLIERS, Scale
 from evdist.evclus.general import fit_general, solved_against
-from evdist.evclus.known_pairs import read_pairs
-from evdist.evclus.objects import METRICS, Measured, Precomputed, read_objects
-from evdist.evclus.pool import PARTNERS_A_CLUSTER, Panel, fit_pool, placed, pool_size
-from evdist.evclus.search import Fit, Settings
+from evdist.evclus.known_pairs import KnownPairs, read_pairs
+from evdist.evclus.pool import PARTNERS_A_CLUSTER, PartnerWeights, fit_pool, placed, pool_size
+from evdist.evclus.search import EvclusSettings
+from evdist.intake import Table, read_table
+from evdist.pairwise.objects import (
+    METRICS,
+    Matrix,
+    dissimilarities_of,
+    read_objects,
+)
+from evdist.records import stored
+from evdist.upstream import StrOptions
 
 # An object's solve costs at least the square of this.
 MOST_SETS = 1024
 PARTNERS = 100
+
+
+class _Given(NamedTuple):
+    X: Any
+    partners: Any
 
 
 class EVCLUS(Clusterer):
@@ -101,8 +116,8 @@ class EVCLUS(Clusterer):
     array([ True,  True,  True, False, False, False])
     """
 
-    # What predicts: a panel of partners, or after a fit on given pairs the masses of all objects.
-    _panel: Panel | None
+    # What predicts: the weights of partners, or after a fit on given pairs all the masses.
+    _partner_weights: PartnerWeights | None
     _mass: Blocks | Array | None
     pool_: Array | None
 
@@ -119,6 +134,13 @@ class EVCLUS(Clusterer):
         "random_state": RANDOM_STATE,
         "verbose": VERBOSE,
     }
+
+    _stored = stored(
+        *("focal_sets_", "d0_", "gain_", "stress_", "stress_history_", "shepard_", "pool_"),
+        focal="_focal",
+        partner_weights="_partner_weights",
+        mass="_mass",
+    )
 
     def __init__(
         self,
@@ -147,7 +169,7 @@ class EVCLUS(Clusterer):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, *, partners: Any = None, checkpoint: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, partners: Any = None, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the credal partition.
 
         Parameters
@@ -163,27 +185,7 @@ class EVCLUS(Clusterer):
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        with self._fitting(checkpoint) as journal:
-            if self._lists_pairs(X, partners):
-                fit = self._fit_given_pairs(X, partners, journal)
-            else:
-                fit = self._fit_drawn_pairs(X, journal)
-            self._family, self.focal_sets_ = fit.rows.family, fit.rows.family.matrix()
-            self.d0_, self.gain_ = fit.scale
-            self.stress_, self.shepard_ = fit.stress, fit.shepard
-            self.stress_history_ = np.array(fit.outcome.state.stresses)
-            self._remember_changes(fit.outcome.changes)
-            self._remember_partition(CredalPartition._of(fit.rows, settle=False))
-        fit.outcome.warn_unless_converged("EVCLUS")
-        if fit.outlier_share > (MANY_OUTLIERS if self.d0 == "auto" else 0.5):
-            remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
-            warnings.warn(
-                f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are "
-                f"ordinary ones, {remedy}, or set a d0 above {self.d0_:.3g}.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return self
+        return super().fit(_Given(X, partners), checkpoint=checkpoint)
 
     def predict_mass(self, X: Any, *, partners: Any = None) -> CredalPartition:
         """The credal partition of new objects; lazy if X is.
@@ -192,79 +194,95 @@ class EVCLUS(Clusterer):
         it may also be sparse, or of shape (m, k) beside ``partners``, which number fitted objects.
         Every pair counts here, so a short row is padded by repeating its pairs.
         """
-        check_is_fitted(self)
-        scale, listed = Scale(self.d0_, self.gain_), self._lists_pairs(X, partners)
-        if self._panel is None:
-            known = read_pairs(X, partners, self.n_features_in_)
-            return CredalPartition._of(solved_against(known, self._mass, self._family, scale))
+        return super().predict_mass(_Given(X, partners))
+
+    def predict(self, X: Any, *, partners: Any = None) -> Any:
+        """The label of each object, of shape (n,); lazy if X is. See ``predict_mass``."""
+        return super().predict(_Given(X, partners))
+
+    def _read(self, given: _Given) -> Table | KnownPairs:
+        if self._lists_pairs(*given):
+            return read_pairs(*given)
+        table = self._table(given.X).measured()
+        shape = (table.values.n_rows, table.n_columns)
+        if self.metric == "precomputed" and shape[0] != shape[1]:
+            raise ValueError(
+                f"Under metric='precomputed', X must be square, but has shape {shape}. For "
+                "sampled dissimilarities, pass partners too."
+            )
+        return table
+
+    def _read_new(self, given: _Given) -> Table | KnownPairs:
+        listed = self._lists_pairs(*given)
+        if self._partner_weights is None:
+            return read_pairs(*given, self.n_features_in_)
         if listed:
             raise ValueError(
                 "This model was fitted on a full matrix, so X must be dense, without partners, "
                 "with a column for each fitted object."
             )
-        objects = self._read(X)
-        self._check_columns(objects.table)
-        return CredalPartition._of(placed(objects, self._panel, self._family, scale))
-
-    def predict(self, X: Any, *, partners: Any = None) -> Any:
-        """The label of each object, of shape (n,); lazy if X is. See ``predict_mass``."""
-        return self.predict_mass(X, partners=partners).labels()
+        return read_like_fit(self, self._table(given.X))
 
     def _lists_pairs(self, X: Any, partners: Any) -> bool:
         if partners is not None and self.metric != "precomputed":
             raise ValueError("partners needs metric='precomputed', and dissimilarities as X.")
         return self.metric == "precomputed" and (partners is not None or scipy.sparse.issparse(X))
 
-    def _read(self, X: Any) -> Measured | Precomputed:
+    def _table(self, X: Any) -> Table:
         if self.metric == "precomputed":
-            return Precomputed(read_table(X), X)
-        return Measured(read_objects(X) if callable(self.metric) else read_table(X), self.metric)
+            return Matrix(**vars(read_table(X)), given=X)
+        return read_objects(X) if callable(self.metric) else read_table(X)
 
-    def _fit_drawn_pairs(self, X: Any, journal: Journal) -> Fit:
-        objects = self._read(X)
-        objects = replace(objects, table=objects.table.measured())
-        shape = (objects.table.values.n_rows, objects.table.n_columns)
-        if self.metric == "precomputed" and shape[0] != shape[1]:
-            raise ValueError(
-                f"Under metric='precomputed', X must be square, but has shape {shape}. For "
-                "sampled dissimilarities, pass partners too."
-            )
-        n_rows = shape[0]
-        n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
-        n_partners = n_rows if n_partners >= n_rows - 1 else n_partners
-        size = pool_size(n_rows, n_partners, self.n_clusters, objects.costly)
-        settings = self._settings(n_rows, journal, auto_n_init=5, auto_tol=1e-6)
-        self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
-        fit, panel, pool = fit_pool(objects, size, n_partners, settings)
-        self._remember_columns(objects.table)
-        self._panel, self._mass, self.pool_ = panel, None, pool
-        return fit
+    def _bind(self, data: TrainingData, context: FitContext) -> None:
+        """Each way to fit knows the dissimilarities by those that it reads."""
 
-    def _fit_given_pairs(self, X: Any, partners: Any, journal: Journal) -> Fit:
-        known = read_pairs(X, partners)
-        if self.n_partners != known.count / max(known.blocks.n_rows, 1):
-            self._warn_if_set("n_partners", unused_since="X lists the pairs")
-        n_rows, n_init = known.blocks.n_rows, 5 if known.count <= 10**7 else 1
-        settings = self._settings(n_rows, journal, auto_n_init=n_init, auto_tol=1e-4)
-        self._warn_if_few(known.count / n_rows, n_rows, per_cluster=4)
-        fit, mass = fit_general(known, settings)
-        self._mass = mass if known.blocks.lazy else mass.compute()
-        self._panel = self.pool_ = None
-        self._remember_unnamed(n_rows)
-        return fit
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        objects, n_rows = data.objects, data.objects.values.n_rows
+        self._partner_weights = self._mass = self.pool_ = None
+        if isinstance(objects, KnownPairs):
+            if self.n_partners != objects.count / max(n_rows, 1):
+                self._warn_if_set("n_partners", unused_since="X lists the pairs")
+            n_init = 5 if objects.count <= 10**7 else 1
+            settings = self._settings(n_rows, context, auto_n_init=n_init, auto_tol=1e-4)
+            self._warn_if_few(objects.count / n_rows, n_rows, per_cluster=4)
+            fit, mass = fit_general(objects, settings)
+            self._mass = Kept.of(as_lazy_as(mass, objects.values))
+        else:
+            n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
+            n_partners = n_rows if n_partners >= n_rows - 1 else n_partners
+            size = pool_size(n_rows, n_partners, self.n_clusters, callable(self.metric))
+            settings = self._settings(n_rows, context, auto_n_init=5, auto_tol=1e-6)
+            self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
+            found = fit_pool(dissimilarities_of(objects, self.metric), size, n_partners, settings)
+            fit, self._partner_weights, self.pool_ = found
+        self._focal, self.focal_sets_ = fit.rows.focal, fit.rows.focal.matrix()
+        (self.d0_, self.gain_), self.stress_, self.shepard_ = fit.scale, fit.stress, fit.shepard
+        self.stress_history_ = np.array(fit.outcome.state.stresses)
+        remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
+        outliers = ConvergenceWarning(
+            f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are ordinary "
+            f"ones, {remedy}, or set a d0 above {self.d0_:.3g}."
+        )
+        many = fit.outlier_share > (MANY_OUTLIERS if self.d0 == "auto" else 0.5)
+        return FitResult(fit.outcome, fit.sample, fit.rows, [outliers] if many else [])
+
+    def _mass_rows(self, objects: Any) -> MassRows:
+        fitted = self._focal, Scale(self.d0_, self.gain_)
+        if self._partner_weights is None:
+            return solved_against(objects, self._mass, *fitted)
+        return placed(dissimilarities_of(objects, self.metric), self._partner_weights, *fitted)
 
     def _warn_if_few(self, n_partners: float, n_rows: int, per_cluster: float) -> None:
         if n_partners < (needed := min(int(per_cluster * self.n_clusters), n_rows - 1)):
-            warnings.warn(
+            message = (
                 f"{n_partners:.3g} partners an object are too few to tell {self.n_clusters} "
-                f"clusters apart reliably: use at least {needed}.",
-                ConvergenceWarning,
-                stacklevel=4,
+                f"clusters apart reliably: use at least {needed}."
             )
+            warn(ConvergenceWarning(message))
 
     def _settings(
-        self, n_rows: int, journal: Journal, *, auto_n_init: int, auto_tol: float
-    ) -> Settings:
+        self, n_rows: int, context: FitContext, *, auto_n_init: int, auto_tol: float
+    ) -> EvclusSettings:
         if n_rows < max(self.n_clusters, 2):
             raise ValueError(
                 f"X has {n_rows} sample(s), and n_clusters={self.n_clusters} needs at least "
@@ -272,27 +290,27 @@ class EVCLUS(Clusterer):
             )
         if self.init is not None and self.n_init not in ("auto", 1):
             raise ValueError(f"n_init={self.n_init} needs random starts, but init gives one.")
-        family = fitted_family(self.focal_sets, self.n_clusters)
-        if len(family) > MOST_SETS:
+        focal = fitted_sets(self.focal_sets, self.n_clusters)
+        if len(focal) > MOST_SETS:
             raise ValueError(
-                f"EVCLUS takes at most {MOST_SETS:,} focal sets, and these are {len(family):,}. "
+                f"EVCLUS takes at most {MOST_SETS:,} focal sets, and these are {len(focal):,}. "
                 "Use fewer clusters, or focal_sets='informative' or 'simple'."
             )
-        return Settings(
-            family,
+        return EvclusSettings(
+            focal,
             isinstance(self.focal_sets, str) and self.focal_sets == "informative",
             None if self.d0 == "auto" else float(self.d0),
-            None if self.init is None else _read_init(self.init, family, n_rows),
+            None if self.init is None else _read_init(self.init, focal, n_rows),
             auto_n_init if self.n_init == "auto" else int(self.n_init),
             self.max_iter,
             auto_tol if self.tol == "auto" else float(self.tol),
-            journal,
+            context,
         )
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        if isinstance(state.get("_mass"), Blocks):
-            state["_mass"] = state["_mass"].compute()
+        if isinstance(state.get("mass"), Blocks):
+            state["mass"] = state["mass"].compute()
         return state
 
     def __sklearn_tags__(self) -> Any:
@@ -302,18 +320,18 @@ class EVCLUS(Clusterer):
         return tags
 
 
-def _read_init(init: Any, family: Family, n_rows: int) -> MassRows:
+def _read_init(init: Any, focal: FocalSets, n_rows: int) -> MassRows:
     if not isinstance(init, Masses):
-        if (shape := np.shape(init))[1:] != (len(family),):
+        if (shape := np.shape(init))[1:] != (len(focal),):
             raise ValueError(
-                f"init must have a column for each of the {len(family)} focal sets, but has shape "
+                f"init must have a column for each of the {len(focal)} focal sets, but has shape "
                 f"{shape}. For labels, pass CredalPartition.from_labels(labels)."
             )
-        init = Masses(init, family.matrix())
-    rows = init._rows.measured()
-    if (rows.n_rows, len(rows.frame)) != (n_rows, family.n_elements):
+        init = Masses(init, focal.matrix())
+    rows = rows_of(init).measured()
+    if (rows.n_rows, len(rows.frame)) != (n_rows, focal.n_elements):
         raise ValueError(
-            f"init must hold masses for {n_rows} objects and {family.n_elements} clusters, but "
+            f"init must hold masses for {n_rows} objects and {focal.n_elements} clusters, but "
             f"has {rows.n_rows} and {len(rows.frame)}."
         )
     return rows

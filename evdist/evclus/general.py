@@ -5,28 +5,24 @@ does not depend on the chunks, and a sweep measures the true stress of the masse
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks, add
-from evdist.blocks.sampling import uniforms
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.blocks import Blocks, add, beside, near, refuse_if_huge, refuse_if_huge_here, uniforms
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
 from evdist.evclus.kernels import Pairs, damped, similarities, solve_pairs
 from evdist.evclus.known_pairs import KnownPairs
 from evdist.evclus.search import (
     SHEPARD_PAIRS,
-    Fit,
-    Settings,
-    State,
-    mass_rows,
+    EvclusFit,
+    EvclusSettings,
+    MassState,
     meeting,
     narrowest_sets,
     search,
@@ -45,100 +41,94 @@ class GivenPairs:
     pairs: Blocks
     d0: float
 
-    def random_start(self, family: Family, seed: int) -> Blocks:
-        sets = np.unique([family.find(()), *narrowest_sets(family)])
-        draw = partial(_random_masses, seed, sets, len(family))
-        return self.hold(self.pairs.positions().map(draw, width=len(family)))
+    def random_start(self, focal: FocalSets, seed: int) -> Blocks:
+        sets = np.unique([focal.find(()), *narrowest_sets(focal)])
+        draw = partial(_random_masses, seed, sets, len(focal))
+        return self.hold(self.pairs.positions().map(draw, width=len(focal)))
 
     def own_rows(self, init: MassRows) -> MassRows:
         return init.aligned(self.pairs, "init")
 
     def hold(self, mass: Blocks) -> Blocks:
         remedy = "Use fewer focal sets, or pass the objects themselves with their metric."
-        # A worker holds all the masses once. Alone, a process holds the sweep's blocks too.
-        n_bytes = (4 if self.pairs.lazy else 32) * mass.n_rows * mass.width
-        refuse_if_huge(n_bytes, "The masses that every worker holds", remedy)
-        return _beside(self.pairs, mass.map(partial(frozen, dtype=np.float32))).persist()
+        what, n_sets = "The masses that every worker holds", mass.width
+        refuse_if_huge(4 * mass.n_rows * n_sets, what, remedy)
+        refuse_if_huge_here(self.pairs, 32 * n_sets, what, remedy)  # with the blocks of a sweep
+        return beside(mass.map(partial(frozen, dtype=np.float32)), self.pairs).persist()
 
     def blocks(self, mass: Blocks) -> Blocks:
         return mass
 
-    def sweep(self, state: State, family: Family) -> tuple[State, float]:
+    def sweep(self, state: MassState, focal: FocalSets) -> tuple[MassState, float]:
         # Objects that all move at once overshoot together, so that whole steps would oscillate for
         # ever. A rise in stress is the sign that the step is still too long.
         step = 0.8 * 0.85 ** int(np.count_nonzero(np.diff(state.stresses) > 0))
-        moved = self.against(state.mass, family, partial(_move, step), state.mass).persist()
+        moved = self.against(state.mass, focal, partial(_move, step), state.mass).persist()
         before, after, total = add(moved.field(1).gather())
         stresses = (*state.stresses, float(before / total))
         change = float(step**2 * (before - after) / total)
-        return State(moved.field(0, width=len(family)), stresses), change
+        return MassState(moved.field(0, width=len(focal)), stresses), change
 
-    def stress(self, mass: Blocks, family: Family) -> float:
-        moved = self.against(mass, family, partial(_move, 1.0), mass)
+    def stress(self, mass: Blocks, focal: FocalSets) -> float:
+        moved = self.against(mass, focal, partial(_move, 1.0), mass)
         before, _, total = add(moved.field(1).gather())
         return float(before / total)
 
     def against(
-        self, fitted: Blocks, family: Family, work: Callable[..., Any], *others: Blocks
+        self, fitted: Blocks, focal: FocalSets, work: Callable[..., Any], *others: Blocks
     ) -> Blocks:
         """Map ``work`` over the blocks, each with the plausibilities of all fitted objects."""
-        plausibility = fitted.map(partial(_plausibility, meeting(family)))
-        shared = _beside(self.pairs, plausibility).whole_for_each(self.pairs)
-        function = partial(work, self.d0, widest_set(family))
-        return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(family))
+        plausibility = fitted.map(partial(_plausibility, meeting(focal)))
+        shared = beside(plausibility, self.pairs).whole_for_each(self.pairs)
+        function = partial(work, self.d0, widest_set(focal))
+        return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(focal))
 
 
-def fit_general(known: KnownPairs, settings: Settings) -> tuple[Fit, Blocks]:
+def fit_general(known: KnownPairs, settings: EvclusSettings) -> tuple[EvclusFit, Blocks]:
     """Also give the masses that new objects are to be solved against."""
-    pairs = known.blocks
-    settings.journal.bind(X=pairs.map(_listed), notes_rows=True)
-    settings.journal.progress.show("sampling the pairs")
+    pairs = known.values
+    settings.context.bind(X=pairs.map(_listed), notes_rows=True)
+    settings.context.progress.show("sampling the pairs")
     share = max(SAMPLED_PAIRS / max(known.count, 1), SAMPLED_ROWS / pairs.n_rows)
     sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()
     if not len(sample[0]):
         raise ValueError("X has no dissimilarity between two different objects.")
-    d0 = choose_d0(sample[2], settings.family.n_elements, settings.d0)
+    d0 = choose_d0(sample[2], settings.focal.n_elements, settings.d0)
     problem = GivenPairs(pairs, d0)
-    outcome, family = search(problem, settings)
+    outcome, focal = search(problem, settings)
 
-    settings.journal.progress.show("placing the objects")
+    settings.context.progress.show("placing the objects")
     fitted = outcome.state.mass
-    solved = problem.against(fitted, family, partial(_solve, True)).persist()
+    solved = problem.against(fitted, focal, partial(_solve, True)).persist()
     shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
     objects, ends = np.unique([sample[0][shown], sample[1][shown]], return_inverse=True)
     mass = solved.take(objects).compute()
-    scale = Scale(d0, choose_gain(mass, family) if settings.d0 is None else 1.0)
-    mass = lifted(mass, family, scale.gain)
-    returned = solved.map(partial(lifted, family=family, gain=scale.gain))
-    stress = problem.stress(returned, family)
+    scale = Scale(d0, choose_gain(mass, focal) if settings.d0 is None else 1.0)
+    mass = lifted(mass, focal, scale.gain)
+    returned = solved.map(partial(lifted, focal=focal, gain=scale.gain))
+    stress = problem.stress(returned, focal)
     similarity = similarities(frozen(sample[2][None, shown]), d0)[0]
-    diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], family)
-    rows = _rows(known, solved, family, scale).settled()
-    return Fit(rows, outcome, scale, stress, diagram, outlier_share(mass, family)), fitted
+    diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], focal)
+    rows = _rows(known, solved, focal, scale)
+    return EvclusFit(rows, outcome, scale, stress, diagram, outlier_share(mass, focal)), fitted
 
 
-def solved_against(known: KnownPairs, fitted: Any, family: Family, scale: Scale) -> MassRows:
+def solved_against(known: KnownPairs, fitted: Any, focal: FocalSets, scale: Scale) -> MassRows:
     """The masses of new objects, not yet computed. ``fitted`` masses are blocks or an array."""
-    if not isinstance(fitted, Blocks):
-        fitted = Blocks.from_memory(fitted)
-        fitted = fitted.upload() if known.blocks.lazy else fitted
-    problem = GivenPairs(known.blocks, scale.d0)
-    return _rows(known, problem.against(fitted, family, partial(_solve, False)), family, scale)
+    fitted = near(
+        fitted if isinstance(fitted, Blocks) else Blocks.from_memory(fitted), known.values
+    )
+    problem = GivenPairs(known.values, scale.d0)
+    return _rows(known, problem.against(fitted, focal, partial(_solve, False)), focal, scale)
 
 
-def _rows(known: KnownPairs, solved: Blocks, family: Family, scale: Scale) -> MassRows:
+def _rows(known: KnownPairs, solved: Blocks, focal: FocalSets, scale: Scale) -> MassRows:
     index = known.index.following(solved)
-    return mass_rows(solved, index, family, partial(_decode, family, scale.gain))
+    return MassRows.of_clusters(solved, index, focal, partial(_decode, focal, scale.gain))
 
 
-def _decode(family: Family, gain: float, mass: Array) -> MassBlock:
-    return MassBlock(lifted(mass, family, gain))
-
-
-def _beside(pairs: Blocks, rows: Blocks) -> Blocks:
-    """The rows, to be computed where the pairs are, and without making those lazy."""
-    remote = pairs.lazy or pairs.uploaded
-    return replace(rows, lazy=False, uploaded=remote or rows.lazy or rows.uploaded)
+def _decode(focal: FocalSets, gain: float, mass: Array) -> MassBlock:
+    return MassBlock(lifted(mass, focal, gain))
 
 
 def _listed(pairs: Pairs) -> tuple[Array, ...]:

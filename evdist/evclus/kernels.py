@@ -21,7 +21,7 @@ from evdist.compiled.packs import (
     splat,
     store,
 )
-from evdist.evclus.simplex import minimize, objective, workspace
+from evdist.optimize.simplex import minimize, objective, workspace
 
 LANES = 8  # of float64 in a pack
 LOG2_AT_D0 = math.log2(0.05)

@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from evdist.blocks.core import BLOCK_VALUES, Blocks
-from evdist.blocks.index import RowIndex
-from evdist.blocks.intake import read_rows, read_table
+from evdist.blocks import BLOCK_VALUES, Blocks, RowIndex, near
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.kernels import Pairs
-from evdist.evclus.objects import checked
+from evdist.intake import read_rows, read_table
+from evdist.pairwise.checks import checked
 
 
 @dataclass(frozen=True)
 class KnownPairs:
     """Blocks of ``Pairs``, which cannot be cut anew, and how many pairs they hold."""
 
-    blocks: Blocks
+    values: Blocks
     index: RowIndex
     count: int
+    names = None
+
+    @property
+    def n_columns(self) -> int:
+        return self.values.n_rows
 
 
 def read_pairs(X: Any, partners: Any, n_fitted: int | None = None) -> KnownPairs:
@@ -44,8 +48,8 @@ def read_pairs(X: Any, partners: Any, n_fitted: int | None = None) -> KnownPairs
         raise ValueError(f"X and partners must have one shape, but have {shape} and {given}.")
     if kinds := [dtype for dtype in source.dtypes if dtype.kind not in "iu"]:
         raise ValueError(f"partners must hold row numbers, as integers; got {kinds[0]}.")
-    if n_fitted is None or values.lazy or numbers.lazy:
-        values, numbers = values.upload(), numbers.upload()
+    values = values.upload() if n_fitted is None else near(values, numbers)
+    numbers = near(numbers, values)
     blocks = values.map(convert, numbers.align(values.lengths))
     return KnownPairs(blocks, table.index, shape[0] * shape[1])
 
@@ -93,7 +97,7 @@ def _read_sparse(X: Any, n_fitted: int | None) -> KnownPairs:
     block_numbers = (starts[:-1] + np.arange(X.shape[0])) // (BLOCK_VALUES // 2)
     lengths = np.unique_counts(block_numbers).counts.tolist() or [0]
     read = partial(_from_sorted, starts, partners[order], values[order])
-    blocks = Blocks.from_ranges(read, lengths, width=1, lazy=False).in_memory()
+    blocks = Blocks.from_ranges(read, lengths, width=1).in_memory()
     index = RowIndex.of_positions(blocks)
     return KnownPairs(blocks.upload() if n_fitted is None else blocks, index, len(order))
 

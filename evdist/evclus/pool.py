@@ -11,29 +11,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.belief.family import Family
-from evdist.belief.measures import Leader
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks, join
-from evdist.blocks.records import storable
-from evdist.blocks.scheduling import array_limit, refuse_if_huge
-from evdist.columns import warn_if_dominated
+from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
+from evdist.blocks import Blocks, Sample, array_limit, join, refuse_if_huge
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
 from evdist.evclus.kernels import similarities, sweep_all_pairs
-from evdist.evclus.objects import BY_UNITS, Measure, Measured, Precomputed
 from evdist.evclus.search import (
     SHEPARD_PAIRS,
-    Fit,
-    Settings,
-    State,
-    mass_rows,
+    EvclusFit,
+    EvclusSettings,
+    MassState,
     meeting,
     narrowest_sets,
     search,
     shepard,
 )
-from evdist.evclus.simplex import minimize_each
+from evdist.optimize.simplex import minimize_each
+from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed
+from evdist.records import storable
 
 POOL_SIZE = 2000
 SMALLEST_POOL = 500
@@ -43,8 +38,8 @@ CANDIDATES = 8
 TILE_VALUES = 2**16
 
 
-@storable("EVCLUS.Panel")
-class Panel(NamedTuple):
+@storable("EVCLUS.PartnerWeights")
+class PartnerWeights(NamedTuple):
     """All that is needed to place an object."""
 
     partners: Any  # k objects, or their columns in a precomputed matrix
@@ -65,9 +60,9 @@ class AllPairs:
         self.symmetric = frozen(mean)
         self.total = _off_diagonal_squares(1 - similarity)
 
-    def random_start(self, family: Family, seed: int) -> Array:
-        centres = self.representatives(family.n_elements, seed)
-        return np.eye(len(family))[narrowest_sets(family)[self.given[:, centres].argmax(axis=1)]]
+    def random_start(self, focal: FocalSets, seed: int) -> Array:
+        centres = self.representatives(focal.n_elements, seed)
+        return np.eye(len(focal))[narrowest_sets(focal)[self.given[:, centres].argmax(axis=1)]]
 
     def own_rows(self, init: MassRows) -> MassRows:
         return init.select(lambda blocks: blocks.take(self.positions))
@@ -78,13 +73,13 @@ class AllPairs:
     def blocks(self, mass: Array) -> Blocks:
         return Blocks.from_memory(mass)
 
-    def sweep(self, state: State, family: Family) -> tuple[State, float]:
-        before = state.stresses[-1] if state.stresses else stress(self.given, state.mass, family)
+    def sweep(self, state: MassState, focal: FocalSets) -> tuple[MassState, float]:
+        before = state.stresses[-1] if state.stresses else stress(self.given, state.mass, focal)
         # Once the clusters are found, the masses turn along a nearly flat valley of the stress.
         step = 2 - 10 / (10 + len(state.stresses))
-        mass, fall = sweep_all_pairs(self.symmetric, frozen(state.mass), meeting(family), step)
+        mass, fall = sweep_all_pairs(self.symmetric, frozen(state.mass), meeting(focal), step)
         fall /= self.total
-        return State(mass, (*state.stresses, max(before - fall, 0.0))), fall
+        return MassState(mass, (*state.stresses, max(before - fall, 0.0))), fall
 
     def representatives(self, count: int, seed: int) -> Array:
         """Objects such that all are similar to one of them: greedy k-means++ on δ."""
@@ -101,58 +96,60 @@ class AllPairs:
 
 
 def fit_pool(
-    objects: Measured | Precomputed, size: int, n_partners: int, settings: Settings
-) -> tuple[Fit, Panel, Array]:
+    objects: Measured | Precomputed, size: int, n_partners: int, settings: EvclusSettings
+) -> tuple[EvclusFit, PartnerWeights, Array]:
     """Also give the pool's row numbers."""
-    n_rows, n_clusters = objects.table.values.n_rows, settings.family.n_elements
-    costly = objects.costly
+    n_rows, n_clusters = objects.table.values.n_rows, settings.focal.n_elements
+    metric = getattr(objects, "metric", "precomputed")
     generator = np.random.default_rng(settings.seed)
     positions = np.sort(generator.choice(n_rows, size, replace=False))
 
-    settings.journal.progress.show("measuring the pool")
+    settings.context.progress.show("measuring the pool")
     members, between = objects.sample(positions)
     between = frozen(between, np.float64)
-    if isinstance(objects, Measured) and objects.metric in BY_UNITS:
-        warn_if_dominated(objects.table, members, stacklevel=4)
     # A function is known by what it returns for the pool.
-    metric = between.astype(np.float32) if costly else None
-    settings.journal.bind(X=objects.against(members)[0], metric=metric)
+    known_by = between.astype(np.float32) if callable(metric) else None
+    settings.context.bind(X=objects.against(members)[0], metric=known_by)
     scale = Scale(choose_d0(between[~np.eye(size, dtype=bool)], n_clusters, settings.d0))
     problem = AllPairs(similarities(between, scale.d0), positions)
-    outcome, family = search(problem, settings)
+    outcome, focal = search(problem, settings)
 
     chosen = np.arange(size)
     if n_partners < size:
         chosen = np.sort(problem.representatives(n_partners, settings.seed))
-    panel = _panel(problem, outcome.state.mass, family, chosen, members[chosen])
-    mass = _place(panel, family, scale, between[:, chosen]).mass
+    partner_weights = _partner_weights(problem, outcome.state.mass, focal, chosen, members[chosen])
+    mass = _place(partner_weights, focal, scale, between[:, chosen]).mass
     if settings.d0 is None:
-        scale = Scale(scale.d0, choose_gain(mass, family))
-    mass, similarity = lifted(mass, family, scale.gain), problem.given
+        scale = Scale(scale.d0, choose_gain(mass, focal))
+    mass, similarity = lifted(mass, focal, scale.gain), problem.given
 
-    settings.journal.progress.show("placing the objects")
-    rows = placed(objects, panel, family, scale)
-    if rows.lazy and (costly or isinstance(objects, Precomputed)):
-        rows = rows.persist()  # each later use would repeat far more work than the masses hold
+    settings.context.progress.show("placing the objects")
+    rows = placed(objects, partner_weights, focal, scale)
+    if callable(metric) or metric == "precomputed":
+        rows = rows.settled().persist()  # or each later use would repeat the costly part
         rows.reduce(len)  # a bad dissimilarity is to fail the fit
     n_pairs = size * (size - 1)
     pairs = generator.choice(n_pairs, min(n_pairs, SHEPARD_PAIRS), replace=False)
     first, second = pairs % size, (pairs + 1 + pairs // size) % size
-    diagram = shepard(similarity[first, second], mass[first], mass[second], family)
-    true_stress, share = stress(similarity, mass, family), outlier_share(mass, family)
-    return Fit(rows.settled(), outcome, scale, true_stress, diagram, share), panel, positions
+    diagram = shepard(similarity[first, second], mass[first], mass[second], focal)
+    true_stress, share = stress(similarity, mass, focal), outlier_share(mass, focal)
+    sample = Sample.of(members) if metric in BY_UNITS else None
+    fit = EvclusFit(rows, outcome, scale, true_stress, diagram, share, sample)
+    return fit, partner_weights, positions
 
 
-def placed(objects: Measured | Precomputed, panel: Panel, family: Family, scale: Scale) -> MassRows:
+def placed(
+    objects: Measured | Precomputed, partner_weights: PartnerWeights, focal: FocalSets, scale: Scale
+) -> MassRows:
     """The masses of any objects, not yet computed."""
-    source, measure = objects.against(panel.partners)
-    decode = partial(_decode, measure, panel._replace(partners=None), family, scale)
-    return replace(mass_rows(source, objects.table.index, family, decode), labelled=True)
+    source, measure = objects.against(partner_weights.partners)
+    decode = partial(_decode, measure, partner_weights._replace(partners=None), focal, scale)
+    return replace(MassRows.of_clusters(source, objects.table.index, focal, decode), labelled=True)
 
 
-def stress(similarity: Array, mass: Array, family: Family) -> float:
+def stress(similarity: Array, mass: Array, focal: FocalSets) -> float:
     """Σ (κ − δ)² / Σ δ², over all pairs i ≠ j."""
-    errors = mass @ meeting(family) @ mass.T
+    errors = mass @ meeting(focal) @ mass.T
     errors -= similarity
     return _off_diagonal_squares(errors) / _off_diagonal_squares(1 - similarity)
 
@@ -177,41 +174,45 @@ def pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> in
     return size
 
 
-def _panel(problem: AllPairs, mass: Array, family: Family, chosen: Array, partners: Any) -> Panel:
-    plausibility = mass @ meeting(family)
+def _partner_weights(
+    problem: AllPairs, mass: Array, focal: FocalSets, chosen: Array, partners: Any
+) -> PartnerWeights:
+    plausibility = mass @ meeting(focal)
     gram, agreement = plausibility.T @ plausibility, np.einsum("ij,ij->i", plausibility, mass)
-    labels = Leader(family)(MassBlock(mass[chosen]))[0]
+    labels = BestElement(focal)(MassBlock(mass[chosen]))[0]
     if len(chosen) == len(mass):
-        return Panel(partners, labels, plausibility, gram, agreement)
+        return PartnerWeights(partners, labels, plausibility, gram, agreement)
     # The Gram matrix counts an object's pair with itself, so b does too, as a perfect fit.
     targets = problem.symmetric @ plausibility + agreement[:, None] * plausibility
     seen = problem.given[:, chosen]
     normal = seen.T @ seen
     normal += 1e-6 * np.trace(normal) / len(chosen) * np.eye(len(chosen))
-    return Panel(partners, labels, np.linalg.solve(normal, seen.T @ targets), gram, None)
+    return PartnerWeights(partners, labels, np.linalg.solve(normal, seen.T @ targets), gram, None)
 
 
-def _place(panel: Panel, family: Family, scale: Scale, dissimilarities: Array) -> MassBlock:
+def _place(
+    partner_weights: PartnerWeights, focal: FocalSets, scale: Scale, dissimilarities: Array
+) -> MassBlock:
     similarity = similarities(frozen(dissimilarities, np.float64), scale.d0)
-    if panel.self_agreement is not None:
+    if partner_weights.self_agreement is not None:
         # A fitted object is not its own partner: give that pair the value that it fits already.
         [rows] = np.nonzero(dissimilarities.min(axis=1) <= 1e-7 * scale.d0)
         itself = dissimilarities[rows].argmin(axis=1)
-        similarity[rows, itself] = panel.self_agreement[itself]
-    mass = minimize_each(frozen(panel.gram), frozen(similarity @ panel.weights))
-    mass = lifted(mass, family, scale.gain)
-    labels = Leader(family)(MassBlock(mass))[0]
+        similarity[rows, itself] = partner_weights.self_agreement[itself]
+    mass = minimize_each(frozen(partner_weights.gram), frozen(similarity @ partner_weights.weights))
+    mass = lifted(mass, focal, scale.gain)
+    labels = BestElement(focal)(MassBlock(mass))[0]
     # With all the mass on ∅, every cluster is as plausible as any other.
-    [remote] = np.nonzero(~mass[:, family.sizes > 0].any(axis=1))
-    labels[remote] = panel.labels[dissimilarities[remote].argmin(axis=1)]
+    [remote] = np.nonzero(~mass[:, focal.sizes > 0].any(axis=1))
+    labels[remote] = partner_weights.labels[dissimilarities[remote].argmin(axis=1)]
     return MassBlock(mass, labels=labels)
 
 
 def _decode(
-    measure: Measure, panel: Panel, family: Family, scale: Scale, block: Array
+    measure: Measure, partner_weights: PartnerWeights, focal: FocalSets, scale: Scale, block: Array
 ) -> MassBlock:
     if not len(block):
-        return MassBlock(np.empty((0, len(family))), labels=np.empty(0, np.int64))
-    step = max(1, TILE_VALUES // len(panel.weights))
+        return MassBlock(np.empty((0, len(focal))), labels=np.empty(0, np.int64))
+    step = max(1, TILE_VALUES // len(partner_weights.weights))
     tiles = (block[start : start + step] for start in range(0, len(block), step))
-    return join([_place(panel, family, scale, measure(tile)) for tile in tiles])
+    return join([_place(partner_weights, focal, scale, measure(tile)) for tile in tiles])

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from evdist.base import FitContext, Outcome, iterate
+from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.ambiguity import ambiguity, mutual_pairs
-from evdist.belief.family import Family
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.index import RowIndex
-from evdist.blocks.iteration import Journal, Outcome, iterate
+from evdist.blocks import Blocks, RowIndex, Sample
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale
 
@@ -19,22 +17,22 @@ SHEPARD_PAIRS = 10_000
 NEGLIGIBLE_STRESS = 1e-5
 
 
-class Settings(NamedTuple):
-    family: Family
+class EvclusSettings(NamedTuple):
+    focal: FocalSets
     informative: bool
     d0: float | None
     init: MassRows | None
     n_init: int
     max_iter: int
     tol: float
-    journal: Journal
+    context: FitContext
 
     @property
     def seed(self) -> int:
-        return self.journal.seed
+        return self.context.seed
 
 
-class State(NamedTuple):
+class MassState(NamedTuple):
     """Masses, as an array or as blocks, and the stress at each sweep so far."""
 
     mass: Any
@@ -44,7 +42,7 @@ class State(NamedTuple):
 class Problem(Protocol):
     """Objects whose masses are to fit some of their dissimilarities."""
 
-    def random_start(self, family: Family, seed: int) -> Any: ...
+    def random_start(self, focal: FocalSets, seed: int) -> Any: ...
 
     def own_rows(self, init: MassRows) -> MassRows:
         """The part of masses for all the objects that concerns this problem."""
@@ -55,82 +53,79 @@ class Problem(Protocol):
     def blocks(self, mass: Any) -> Blocks:
         """The reverse of ``hold``."""
 
-    def sweep(self, state: State, family: Family) -> tuple[State, float]:
+    def sweep(self, state: MassState, focal: FocalSets) -> tuple[MassState, float]:
         """Solve every object once. Also give the size of that move, as a fall in stress."""
 
 
-class Fit(NamedTuple):
+class EvclusFit(NamedTuple):
     """``rows`` are the returned masses, which ``stress`` and ``shepard`` describe."""
 
     rows: MassRows
-    outcome: Outcome[State]
+    outcome: Outcome[MassState]
     scale: Scale
     stress: float
     shepard: Array
     outlier_share: float
+    sample: Sample | None = None
 
 
-def search(problem: Problem, settings: Settings) -> tuple[Outcome[State], Family]:
+def search(problem: Problem, settings: EvclusSettings) -> tuple[Outcome[MassState], FocalSets]:
     """The run of least stress, continued with informative pairs if those are wanted."""
-    family = settings.family
+    focal = settings.focal
     if settings.init is None:
-        starts = (problem.random_start(family, settings.seed + k) for k in range(settings.n_init))
-        runs = (_run(problem, mass, family, settings, f"run{k}") for k, mass in enumerate(starts))
+        starts = (problem.random_start(focal, settings.seed + k) for k in range(settings.n_init))
+        runs = (_run(problem, mass, focal, settings, f"run{k}") for k, mass in enumerate(starts))
         best = min(runs, key=lambda run: run.state.stresses[-1])
     else:
-        best = _run_from(problem, problem.own_rows(settings.init), family, settings, "init")
+        best = _run_from(problem, problem.own_rows(settings.init), focal, settings, "init")
     if settings.informative:
         blocks = problem.blocks(best.state.mass)
-        rows = mass_rows(blocks, RowIndex.of_positions(blocks), family, MassBlock)
-        family = Family.with_pairs(family.n_elements, mutual_pairs(ambiguity(rows)))
-        best = _run_from(problem, rows, family, settings, "pairs")
-    return best, family
+        rows = MassRows.of_clusters(blocks, RowIndex.of_positions(blocks), focal, MassBlock)
+        focal = FocalSets.with_pairs(focal.n_elements, mutual_pairs(ambiguity(rows)))
+        best = _run_from(problem, rows, focal, settings, "pairs")
+    return best, focal
 
 
-def mass_rows(source: Blocks, index: RowIndex, family: Family, decode: Any) -> MassRows:
-    return MassRows((source,), family, tuple(range(family.n_elements)), index, decode)
-
-
-def meeting(family: Family) -> Array:
+def meeting(focal: FocalSets) -> Array:
     """The f × f matrix A = 1 − C, with ones for the sets that meet."""
-    return frozen(family.overlaps(family).toarray() > 0, np.float64)
+    return frozen(focal.overlaps(focal).toarray() > 0, np.float64)
 
 
-def narrowest_sets(family: Family) -> Array:
+def narrowest_sets(focal: FocalSets) -> Array:
     """For each cluster, the smallest set that holds it."""
-    return np.where(family.matrix(), family.sizes[:, None], np.inf).argmin(axis=0)
+    return np.where(focal.matrix(), focal.sizes[:, None], np.inf).argmin(axis=0)
 
 
-def widest_set(family: Family) -> int:
-    return int(family.sizes.argmax())
+def widest_set(focal: FocalSets) -> int:
+    return int(focal.sizes.argmax())
 
 
-def shepard(similarity: Array, first: Array, second: Array, family: Family) -> Array:
+def shepard(similarity: Array, first: Array, second: Array, focal: FocalSets) -> Array:
     """δ and κ, as two columns, for pairs of objects with these masses."""
-    return 1 - np.column_stack([similarity, np.einsum("ij,ij->i", first @ meeting(family), second)])
+    return 1 - np.column_stack([similarity, np.einsum("ij,ij->i", first @ meeting(focal), second)])
 
 
 def _run(
-    problem: Problem, mass: Any, family: Family, settings: Settings, name: str
-) -> Outcome[State]:
-    def step(state: State) -> tuple[State, float]:
-        state, fall = problem.sweep(state, family)
+    problem: Problem, mass: Any, focal: FocalSets, settings: EvclusSettings, name: str
+) -> Outcome[MassState]:
+    def step(state: MassState) -> tuple[MassState, float]:
+        state, fall = problem.sweep(state, focal)
         return state, fall / max(state.stresses[-1], NEGLIGIBLE_STRESS)
 
     return iterate(
         step,
-        State(mass),
+        MassState(mass),
         max_iter=settings.max_iter,
         tol=settings.tol,
-        journal=settings.journal / name,
+        context=settings.context / name,
     )
 
 
 def _run_from(
-    problem: Problem, rows: MassRows, family: Family, settings: Settings, name: str
-) -> Outcome[State]:
+    problem: Problem, rows: MassRows, focal: FocalSets, settings: EvclusSettings, name: str
+) -> Outcome[MassState]:
     """Start from masses on another family. Those of a set that this one lacks go to its widest."""
-    places = np.array([family.find(members) for members in rows.family.sets])
-    moves = np.eye(len(family))[np.where(places < 0, widest_set(family), places)]
-    mass = rows.map(partial(MassBlock.times, weights=moves), width=len(family))
-    return _run(problem, problem.hold(mass), family, settings, name)
+    places = np.array([focal.find(members) for members in rows.focal.sets])
+    moves = np.eye(len(focal))[np.where(places < 0, widest_set(focal), places)]
+    mass = rows.map(partial(MassBlock.times, weights=moves), width=len(focal))
+    return _run(problem, problem.hold(mass), focal, settings, name)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from evdist.blocks.core import Blocks, cut
-from evdist.blocks.records import storable
+from evdist.blocks import Blocks, cut
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
+from evdist.records import storable
 
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
 SMALL_CELL = 512
@@ -91,14 +91,16 @@ def sample_size(n_centers: int, n_neighbors: int) -> int:
     return n_centers * max(2 * LLOYD_ROWS_A_CELL, 4 * (n_neighbors + 1)) + 4096
 
 
-class Layout(NamedTuple):
+class PlannedCells(NamedTuple):
     """Cells that are being planned, with the estimated number of objects around each centre."""
 
     cells: Cells
     sizes: Array
 
 
-def lay_out(sample: Array, n_rows: int, n_centers: int, least: int, manhattan: bool) -> Layout:
+def lay_out(
+    sample: Array, n_rows: int, n_centers: int, least: int, manhattan: bool
+) -> PlannedCells:
     """Place centres, each the nearest one to ``least`` rows or more of a shuffled sample."""
     centers = _lloyd(sample[: LLOYD_ROWS_A_CELL * n_centers], n_centers, manhattan)
     homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
@@ -111,7 +113,7 @@ def lay_out(sample: Array, n_rows: int, n_centers: int, least: int, manhattan: b
     crowds = np.bincount(homes[costs == 0], minlength=len(centers)) * scale
     firsts = np.cumsum([0, *np.maximum(crowds // limit, 1).astype(np.int64)])
     sizes = np.bincount(homes, minlength=len(centers)) * scale
-    return Layout(Cells(centers, firsts, firsts[[0, -1]]), sizes)
+    return PlannedCells(Cells(centers, firsts, firsts[[0, -1]]), sizes)
 
 
 class Trial(NamedTuple):
@@ -149,7 +151,7 @@ class Plan(NamedTuple):
             )
 
 
-def disjoint_plan(layout: Layout, trial: Trial, recall: float, manhattan: bool) -> Plan:
+def disjoint_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:
     """Keep each object in one cell, and probe as many as the recall takes."""
     routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
     depth = routes.shape[1]
@@ -163,7 +165,7 @@ def disjoint_plan(layout: Layout, trial: Trial, recall: float, manhattan: bool) 
     return Plan(cells, float(reached[probes - 1]), float(candidates[probes - 1]))
 
 
-def overlapping_plan(layout: Layout, trial: Trial, recall: float, manhattan: bool) -> Plan:
+def overlapping_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:
     """Keep each object in as many cells as it takes for true neighbours to share one."""
     most = min(MOST_COPIES, len(layout.sizes))
     routes, ranks = trial.ranks(layout.cells.centers, most, manhattan)
@@ -175,7 +177,7 @@ def overlapping_plan(layout: Layout, trial: Trial, recall: float, manhattan: boo
     return Plan(with_shards(layout, copies, copies), reached, float(candidates))
 
 
-def with_shards(layout: Layout, copies: int, probes: int) -> Cells:
+def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:
     """Group the cells into runs with about as many objects each."""
     cells, parts = layout.cells, np.diff(layout.cells.firsts)
     sizes = np.repeat(copies * layout.sizes / parts, parts)

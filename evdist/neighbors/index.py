@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
-
-from evdist.blocks.cleanup import freed_on_failure
-from evdist.blocks.gather import Kept, near
-from evdist.blocks.intake import Table, read_table
-from evdist.blocks.progress import SILENT, Progress, Verbosity
-from evdist.blocks.records import storable
-from evdist.blocks.sampling import make_seed
-from evdist.compiled.jit import Array
-from evdist.estimator import AUTO, COUNT, RANDOM_STATE
-from evdist.names import require_same
-from evdist.neighbors import descent
-from evdist.neighbors.graph import NeighborGraph, require_enough
-from evdist.neighbors.planning import plan
-from evdist.neighbors.search import Shards, scan
-from evdist.neighbors.space import METRICS, Space
-
-RECALL = 0.98
+from evdist.base import AUTO, COUNT, RANDOM_STATE
+from evdist.blocks import Progress, Verbosity, freed_on_failure
+from evdist.intake import read_table
+from evdist.neighbors.cell_index import RECALL, CellIndex
+from evdist.neighbors.distance import METRICS
+from evdist.neighbors.edges import Edges, build_graph
+from evdist.neighbors.graph import NeighborGraph, graph_of
+from evdist.records import Stored, storable, stored
+from evdist.upstream import Interval, StrOptions, validate_parameter_constraints
 
 _CONSTRAINTS = {
     "n_neighbors": [COUNT],
@@ -34,12 +22,11 @@ _CONSTRAINTS = {
     "cell_size": [COUNT, AUTO],
     "algorithm": [StrOptions({"auto", "tree", "pynndescent"})],
     "random_state": RANDOM_STATE,
-    "n_samples": [COUNT],
 }
 
 
 @storable("neighbors.NeighborIndex")
-class NeighborIndex:
+class NeighborIndex(Stored):
     """Objects sorted into cells, so that a query searches only the few cells around it.
 
     The index of lazy data stays on the cluster, and no worker holds all of it. It may be queried
@@ -74,6 +61,8 @@ class NeighborIndex:
     array([1., 1., 2., 4.])
     """
 
+    _stored = stored(cell_index="_cell_index")
+
     @freed_on_failure()
     def __init__(
         self,
@@ -87,59 +76,39 @@ class NeighborIndex:
         random_state: Any = None,
     ) -> None:
         _validate(**{name: value for name, value in locals().items() if name in _CONSTRAINTS})
-        table = X if isinstance(X, Table) else read_table(X).measured()
-        self.n_neighbors, self._n_rows = int(n_neighbors), table.values.n_rows
-        n_neighbors = self.n_neighbors
-        require_enough(n_neighbors, self._n_rows, own=False)
-        self._forced, self._seed = algorithm == "pynndescent", make_seed(random_state)
-        if self._forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
-            raise ValueError(
-                f"algorithm='pynndescent' takes recall below 1 and n_neighbors up to "
-                f"{descent.MOST_NEIGHBORS}; got {recall} and {n_neighbors}."
-            )
-        values, size = table.finite(), None if isinstance(cell_size, str) else int(cell_size)
-        self._space, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, self._seed)
-        chosen.warn_if_below(recall)
-        shards = Shards.fill(chosen.cells, values.map(self._space.points), self._space.manhattan)
-        self._cells, self._sizes, self._names = shards.cells, shards.sizes, table.names
-        self._points, self._ids = Kept.of(shards.points), Kept.of(shards.ids)
+        options = metric, random_state, recall, cell_size, algorithm
+        self._cell_index = CellIndex.build(read_table(X).measured(), int(n_neighbors), *options)
+
+    @property
+    def n_neighbors(self) -> int:
+        return self._cell_index.n_neighbors
 
     @property
     def metric(self) -> str:
-        return self._space.metric
+        return self._cell_index.distance.metric
 
     @property
     def n_cells(self) -> int:
-        return self._cells.n_cells
+        return self._cell_index.cells.n_cells
 
     def __len__(self) -> int:
-        return self._n_rows
+        return self._cell_index.n_rows
 
     def __repr__(self) -> str:
         return (
             f"NeighborIndex: {len(self):,} objects in {self.n_cells:,} cell"
-            f"{'s' * (self.n_cells > 1)}, of which a query visits {self._cells.probes}"
+            f"{'s' * (self.n_cells > 1)}, of which a query visits {self._cell_index.cells.probes}"
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_points": Kept.of(self._points), "_ids": Kept.of(self._ids)}
 
     def query(self, X: Any, n_neighbors: int | None = None) -> NeighborGraph:
         """The nearest indexed objects of each row of X, of shape (m, d); lazy if X is."""
-        return self._query(self._read(X), self._count(n_neighbors))
+        index = self._cell_index
+        return graph_of(Edges.into(index, index.read(X), self._count(n_neighbors)), self)
 
     @freed_on_failure()
     def graph(self, n_neighbors: int | None = None) -> NeighborGraph:
         """The nearest other objects of each indexed one, computed and kept."""
-        return self._graph(self._count(n_neighbors), None)
-
-    @property
-    def _shards(self) -> Shards:
-        return Shards(self._cells, self._sizes, self._points, self._ids, self._space.manhattan)
-
-    def _columns(self) -> Table:
-        """A table with the index's columns and no rows."""
-        return replace(read_table(np.empty((0, self._points.width))), names=self._names)
+        return graph_of(Edges.within(self._cell_index, self._count(n_neighbors)), self)
 
     def _count(self, n_neighbors: int | None) -> int:
         if n_neighbors is None:
@@ -150,38 +119,6 @@ class NeighborIndex:
                 f"n_neighbors={n_neighbors}, but the index was built for {self.n_neighbors}."
             )
         return int(n_neighbors)
-
-    def _read(self, X: Any) -> Table:
-        table, width = read_table(X), self._points.width
-        if table.n_columns != width:
-            raise ValueError(f"X has {table.n_columns} columns, but the index has {width}.")
-        require_same(table.names, self._names, "the index")
-        return table
-
-    def _query(self, table: Table, n_neighbors: int) -> NeighborGraph:
-        points = near(table.finite(), self._points).map(self._space.points)
-        found = self._shards.query(points, n_neighbors).map(partial(_measured, self._space))
-        return NeighborGraph._of(found, table, len(self), self, own=False)
-
-    def _graph(self, n_neighbors: int, like: Table | None) -> NeighborGraph:
-        require_enough(n_neighbors, len(self), own=True)
-        found = self._shards.graph(len(self), n_neighbors, self._seed, self._forced)
-        found = found.map(partial(_measured, self._space))
-        return NeighborGraph._of(found, like, len(self), self, own=True)
-
-    def _recall_of(self, graph: NeighborGraph, X: Any, n_samples: int, random_state: Any) -> float:
-        _validate(n_samples=n_samples, random_state=random_state)
-        values, listed = self._read(X).measured().finite(), graph._distances.measured()
-        if values.n_rows != listed.n_rows or not listed.n_rows:
-            raise ValueError(f"X has {values.n_rows} rows, and the graph has {listed.n_rows}.")
-        generator = np.random.default_rng(make_seed(random_state))
-        rows = np.sort(generator.choice(values.n_rows, min(n_samples, values.n_rows), False))
-        queries = self._space.points(values.take(rows).compute())
-        own_ids = rows if graph._among_themselves else np.full(len(rows), -1)
-        manhattan = self._space.manhattan
-        truth = scan(self._points, self._ids, queries, own_ids, graph.n_neighbors, manhattan)
-        farthest = self._space.distances(truth.costs[:, -1:])
-        return float(np.mean(listed.take(rows).compute() <= farthest * (1 + 1e-6)))
 
 
 def neighbor_graph(
@@ -208,31 +145,15 @@ def neighbor_graph(
            [1, 0],
            [2, 1]])
     """
-    _validate(n_neighbors=n_neighbors)
     options = {"recall": recall, "cell_size": cell_size, "algorithm": algorithm}
+    _validate(n_neighbors=n_neighbors, metric=metric, random_state=random_state, **options)
     with freed_on_failure(), Progress("neighbor_graph", verbose) as progress:
         table = read_table(X).measured()
-        return build_graph(table, n_neighbors, metric, random_state, progress, **options)
-
-
-def build_graph(
-    table: Table,
-    n_neighbors: int,
-    metric: str,
-    random_state: Any,
-    progress: Progress = SILENT,
-    **options: Any,
-) -> NeighborGraph:
-    require_enough(int(n_neighbors), table.values.n_rows, own=True)
-    progress.show("sorting the objects into cells")
-    index = NeighborIndex(table, n_neighbors, metric=metric, random_state=random_state, **options)
-    progress.show("finding neighbours")
-    return index._graph(int(n_neighbors), table)
+        edges = build_graph(table, int(n_neighbors), metric, random_state, progress, **options)
+    index = NeighborIndex.__new__(NeighborIndex)
+    index._cell_index = cast(CellIndex, edges.index)  # noqa: SLF001
+    return graph_of(edges, index)
 
 
 def _validate(**given: Any) -> None:
     validate_parameter_constraints(_CONSTRAINTS, given, "NeighborIndex")
-
-
-def _measured(space: Space, nearest: tuple[Array, Array]) -> tuple[Array, Array]:
-    return space.distances(nearest[0]), nearest[1]

@@ -4,13 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from evdist.blocks.core import Blocks
-from evdist.blocks.sampling import draw_sample
+from evdist.blocks import Blocks, draw_sample
 from evdist.neighbors import cells as layouts
 from evdist.neighbors import descent
 from evdist.neighbors.cells import Cells, Plan, Trial
+from evdist.neighbors.distance import Distance
 from evdist.neighbors.search import scan
-from evdist.neighbors.space import Space
 
 TRIAL_NEIGHBORS = 2**13
 # pynndescent compiles for about as long as the exact search takes to compare this many numbers.
@@ -25,31 +24,31 @@ def plan(
     cell_size: int | None,
     algorithm: str,
     seed: int,
-) -> tuple[Space, Plan]:
+) -> tuple[Distance, Plan]:
     n_rows, n_columns, least = values.n_rows, values.width, n_neighbors + 1
     size = cell_size or layouts.small_cell(n_rows, n_columns, n_neighbors, recall)
     n_centers = min(-(-n_rows // size), max(1, n_rows // (2 * least)))
     sample = draw_sample(values, None, layouts.sample_size(n_centers, n_neighbors), seed)
-    space = Space.suiting(metric, sample.values)
+    distance = Distance.suiting(metric, sample.values)
     order = np.random.default_rng(seed).permutation(len(sample.values))
-    rows, manhattan = space.points(sample.values[order]), space.manhattan
+    rows, manhattan = distance.points(sample.values[order]), distance.manhattan
     if n_centers == 1:
-        return space, Plan(Cells.single(rows), 1.0, n_rows)
+        return distance, Plan(Cells.single(rows), 1.0, n_rows)
     lay_out = partial(layouts.lay_out, rows, n_rows, least=least, manhattan=manhattan)
     if recall == 1:
         layout = lay_out(n_centers)
-        return space, Plan(layouts.with_shards(layout, 1, len(layout.sizes)), 1.0, n_rows)
+        return distance, Plan(layouts.with_shards(layout, 1, len(layout.sizes)), 1.0, n_rows)
 
     # The end of the sample, to which the centres are not fitted.
     tried = slice(-max(TRIAL_NEIGHBORS // n_neighbors, 64), None)
-    points, own_ids = values.map(space.points), sample.positions[order][tried]
+    points, own_ids = values.map(distance.points), sample.positions[order][tried]
     truth = scan(points, points.positions(), rows[tried], own_ids, n_neighbors, manhattan).ids
     neighbors = points.take(truth.ravel()).compute().reshape(*truth.shape, n_columns)
     trial = Trial(rows[tried], neighbors)
 
     n_large = n_centers if cell_size else min(n_centers, -(-n_rows // layouts.LARGE_CELL))
     if algorithm == "pynndescent":
-        return space, layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
+        return distance, layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
     best = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan)
     pairs = best.candidates * rows.itemsize / 4
     slow = pairs > 4 * descent.DESCENT_PAIRS and pairs * n_rows * n_columns > WORTH_COMPILING
@@ -57,4 +56,4 @@ def plan(
         other = layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
         if other.recall >= recall and pairs > 2 * other.cells.copies * descent.DESCENT_PAIRS:
             best = other
-    return space, best
+    return distance, best

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode
 
-from evdist.blocks.core import BLOCK_ROWS, Blocks, block_rows, cut, join
-from evdist.blocks.gather import Parcel, as_lazy_as, exchange, near, reused, shuffle
+from evdist.blocks import Blocks, as_lazy_as, block_rows, cut, join, near, reused, shuffle
+from evdist.blocks.core import BLOCK_ROWS
+from evdist.blocks.gather import Parcel, exchange
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
@@ -62,9 +63,9 @@ class Shards:
         repeats = self.cells.copies > 1
         if repeats or forced:
             within = partial(join_cell, n_neighbors, self.manhattan, seed, forced)
-            found = uploaded._each(partial(_joined_by_cell, within), uploaded.points)
+            found = uploaded.each(partial(_joined_by_cell, within), uploaded.points)
         else:
-            found = uploaded._own_queries(n_neighbors)
+            found = uploaded.own_queries(n_neighbors)
         arrived = _in_first_order(found, n_rows, block_rows(n_neighbors))
         return arrived.map(partial(best_of, repeats), width=n_neighbors)
 
@@ -85,17 +86,17 @@ class Shards:
         """Each shard's first cell, and the sizes of its cells."""
         return [(start, self.sizes[start:stop]) for start, stop in pairwise(self.cells.shards)]
 
-    def _each(self, function: Callable[..., Any], meeting: Blocks) -> Blocks:
+    def each(self, function: Callable[..., Any], meeting: Blocks) -> Blocks:
         """Map ``function(points, ids, run)`` over the shards."""
         lengths = [int(sizes.sum()) for _, sizes in self._runs]
         points, ids = (near(rows, meeting).align(lengths) for rows in (self.points, self.ids))
         return points.map(function, ids, _listed(self._runs))
 
     def _planted(self, meeting: Blocks) -> Blocks:
-        shards = self._each(partial(Shard.plant, self.manhattan, self.cells.copies > 1), meeting)
+        shards = self.each(partial(Shard.plant, self.manhattan, self.cells.copies > 1), meeting)
         return reused(shards)
 
-    def _own_queries(self, n_neighbors: int) -> Blocks:
+    def own_queries(self, n_neighbors: int) -> Blocks:
         """Objects search their own shard first. That spares the others most of their work."""
         numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors)
         for number, (_, sizes) in enumerate(self._runs):

@@ -26,7 +26,7 @@ __all__ = [
     "shepard",
 ]
 
-# Names are imported on first use: workers load plane, raster and relief, and need no matplotlib.
+# Names are imported on first use: workers load the modules that draw nothing without matplotlib.
 _HOMES = {
     "ambiguity": "evidence",
     "approximations": "objects",

@@ -10,12 +10,8 @@ import scipy.sparse
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from evdist.belief import reports
+from evdist.belief import BestElement, CredalPartition, Masses, MassRows, reports, rows_of
 from evdist.belief.frames import set_text
-from evdist.belief.masses import Masses
-from evdist.belief.measures import Leader
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
 from evdist.compiled.jit import Array
 from evdist.plot import style
 from evdist.plot.plane import some_rows
@@ -39,13 +35,13 @@ def masses(masses: Masses, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
     """
     style.require(masses, Masses, "masses", "Masses, such as model.partition_")
-    whole = masses._rows.measured()
+    whole = rows_of(masses).measured()
     if not whole.n_rows:
         raise ValueError("These masses have no rows, so there is nothing to draw.")
     positions = some_rows(whole.n_rows, MOST_BARS)
     rows = whole.select(lambda blocks: blocks.take(positions))
     block, n_colors = rows.blocks().compute(), len(style.PALETTE)
-    used, few = block.matrix(len(rows.family)).sum(axis=0) > 0, len(block) <= MOST_NAMED_BARS
+    used, few = block.matrix(len(rows.focal)).sum(axis=0) > 0, len(block) <= MOST_NAMED_BARS
     layer_of_set, looks, keys = _layers(rows, used, HATCHES if few else ())
     sets = np.arange(len(layer_of_set))
     gather = scipy.sparse.csr_array(
@@ -60,7 +56,7 @@ def masses(masses: Masses, *, ax: Axes | None = None) -> Axes:
         ax.vlines(np.arange(1, len(block)), 0, 1, ax.get_facecolor(), linewidth=2)
         _name_ticks(ax.xaxis, np.arange(len(block)) + 0.5, names)
     else:
-        labels = reports.labels(Leader(rows.family), block)
+        labels = reports.labels(BestElement(rows.focal), block)
         own = labels[:, None] % n_colors == np.arange(len(looks))
         grouped = len(np.unique(labels)) <= MOST_NAMED_BARS
         order = np.lexsort((-heights[own], labels * grouped))
@@ -130,10 +126,10 @@ def _layers(
     Single clusters of one colour share a layer, and so do sets of several if they outnumber
     the hatches.
     """
-    family, frame = rows.family, rows.frame
-    singles = np.flatnonzero(family.sizes == 1)
-    elements = family.members[family.starts[singles]]
-    layers = np.zeros(len(family), np.intp)
+    focal, frame = rows.focal, rows.frame
+    singles = np.flatnonzero(focal.sizes == 1)
+    elements = focal.members[focal.starts[singles]]
+    layers = np.zeros(len(focal), np.intp)
     layers[singles] = elements % len(style.PALETTE)
     looks: list[dict[str, Any]] = [{"facecolor": tuple(color)} for color in style.PALETTE]
     keys = style.swatches(frame, np.sort(elements[used[singles]]))
@@ -146,18 +142,18 @@ def _layers(
             looks.append(look)
             keys.append((Patch(linewidth=0, **look), name))
 
-    several = np.flatnonzero(used & (family.sizes > 1) & (family.sizes < len(frame)))
+    several = np.flatnonzero(used & (focal.sizes > 1) & (focal.sizes < len(frame)))
     if len(several) <= len(hatches):
         for k, hatch in zip(several, hatches, strict=False):
             look: dict[str, Any] = {"facecolor": style.GREY, "edgecolor": "white", "hatch": hatch}
-            if len(members := family.sets[k]) == 2:
+            if len(members := focal.sets[k]) == 2:
                 first, second = map(tuple, style.colors(members))
                 look = {"facecolor": first, "edgecolor": second, **STRIPES}
             add(k, style.short(set_text(members, frame)), **look)
     else:
         add(several, "sets of several", facecolor=style.GREY)
-    add(family.sizes == max(len(frame), 2), "Ω: any", facecolor=style.PALE)
-    add(family.sizes == 0, "∅: none", facecolor=style.ink())
+    add(focal.sizes == max(len(frame), 2), "Ω: any", facecolor=style.PALE)
+    add(focal.sizes == 0, "∅: none", facecolor=style.ink())
     return layers, looks, keys
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from evdist.base import Estimator
 from evdist.density import DensityClustering
+from evdist.density.estimator import density_of
 from evdist.eknn import EKNNClus
-from evdist.estimator import Estimator
 from evdist.evclus import EVCLUS
 from evdist.metrics import Sweep
 from evdist.plot import style
@@ -109,7 +110,7 @@ def bandwidth_search(model: DensityClustering, *, ax: Axes | None = None) -> Axe
     tried = steps.filter(like="bandwidth_")
     column = int(tried.nunique().argmax())
     widths = tried.iloc[:, column]
-    title = f"Bandwidth of {style.short(model._column_names()[column])}"
+    title = f"Bandwidth of {style.short(density_of(model).names[column])}"
     ax = style.axes_for(ax, title, "Clusters in the sample")
     ax.semilogx(widths, steps["n_clusters"], "o-", color=style.BLUE, markersize=4)
     ax.xaxis.set_major_formatter("{x:g}")

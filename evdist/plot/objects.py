@@ -9,11 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
+from evdist.belief import CredalPartition, MassRows, rows_of
 from evdist.belief.frames import Subsets
-from evdist.belief.partition import CredalPartition
 from evdist.belief.reports import AMBIGUOUS, OUTLIER, SURE
-from evdist.belief.rows import MassRows
-from evdist.blocks.core import join
+from evdist.blocks import join
 from evdist.compiled.jit import Array
 from evdist.plot import raster, style
 from evdist.plot.plane import Plane, read_plane
@@ -100,7 +99,7 @@ def _read(partition: Any, X: Any, limits: Any, function: str) -> tuple[MassRows,
     wanted = "a CredalPartition, such as model.partition_"
     style.require(partition, CredalPartition, function, wanted)
     plane = read_plane(X, limits)
-    rows = partition._rows.aligned(plane.points, "The partition")
+    rows = rows_of(partition).aligned(plane.points, "The partition")
     # Points in memory go to the cluster block by block, not inside one large graph.
     return rows, plane._replace(points=plane.points.upload()) if rows.lazy else plane
 

@@ -14,12 +14,14 @@ from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from evdist.belief.frames import brief
 from evdist.compiled.jit import Array
 from evdist.density import DensityClustering, MergeTree
+from evdist.density.estimator import FittedDensity, density_of
+from evdist.density.tree import peak_tree
+from evdist.intake import brief
 from evdist.plot import style
+from evdist.plot.density_image import DensityImage, image_of, view_of
 from evdist.plot.plane import read_limits
-from evdist.plot.relief import Relief, relief_of, view_of
 
 # A peak that is no cluster's top is left out unless its stem is this share of the picture.
 VISIBLE = 0.02
@@ -41,22 +43,23 @@ def density(
     ax : matplotlib Axes, optional
     """
     style.require(model, DensityClustering, "density", "a fitted DensityClustering")
-    names = model._column_names()
+    fitted = density_of(model)
+    names = fitted.names
     shown = _read_columns(columns, names)
-    view = view_of(model, shown) if limits is None else read_limits(limits)
-    relief = relief_of(model, shown, view[: len(shown)])
-    cut, peaks = model._cut, model.tree_._peaks
-    tops = [model._axes[axis].coordinates(peaks.cells[cut.summits, axis]) for axis in shown]
+    view = view_of(fitted, shown) if limits is None else read_limits(limits)
+    image = image_of(fitted, shown, view[: len(shown)])
+    cut, peaks = fitted.cut, fitted.tree.peaks
+    tops = [fitted.axes[axis].coordinates(peaks.cells[cut.summits, axis]) for axis in shown]
     if len(shown) == 1:
         ax = style.axes_for(
             ax, names[shown[0]], "Density" if len(names) == 1 else "Highest density"
         )
-        _draw_curve(ax, model, relief)
+        _draw_curve(ax, fitted, image)
         tops.append(peaks.heights[cut.summits] + 0.04 * peaks.heights[0])
         view = np.array([view[0], (0, 1.1 * peaks.heights[0])]) if limits is None else view
     else:
         ax = style.axes_for(ax, names[shown[0]], names[shown[1]])
-        _draw_map(ax, model, relief)
+        _draw_map(ax, fitted, image)
     ax.set(xlim=view[0], ylim=view[1])
     style.write_names(ax, range(model.n_clusters_), np.column_stack(tops))
     return ax
@@ -84,7 +87,9 @@ def merge_tree(
     if not isinstance(n_peaks, Integral) or n_peaks < 1:
         raise ValueError(f"n_peaks must be a positive integer; got {n_peaks!r}.")
     peaks, cut = (
-        (model._peaks, None) if isinstance(model, MergeTree) else (model.tree_._peaks, model._cut)
+        (peak_tree(model).peaks, None)
+        if isinstance(model, MergeTree)
+        else (peak_tree(model.tree_).peaks, density_of(model).cut)
     )
     heights, saddles = peaks.heights, peaks.saddles
     if not len(heights):
@@ -146,40 +151,38 @@ def _read_columns(columns: Any, names: Sequence[str]) -> list[int]:
     return shown
 
 
-def _draw_curve(ax: Axes, model: DensityClustering, relief: Relief) -> None:
-    [edges], levels, labels = relief.edges, relief.located[:, 0], model._cut.label(relief.located)
+def _draw_curve(ax: Axes, fitted: FittedDensity, image: DensityImage) -> None:
+    [edges], levels, labels = image.edges, image.located[:, 0], fitted.cut.label(image.located)
     slots = np.where(labels < 0, -1, labels % len(style.PALETTE))
     for slot in np.unique(slots):
         ax.stairs(levels * (slots == slot), edges, fill=True, color=style.colors(slot), linewidth=0)
     thresholds = np.where(
-        _over_threshold(model, relief) >= 1, model._cut.thresholds[labels], np.nan
+        _over_threshold(fitted, image) >= 1, fitted.cut.thresholds[labels], np.nan
     )
     [line] = ax.plot(edges.repeat(2)[1:-1], thresholds.repeat(2), color=style.ink(), linewidth=1)
     style.legend(ax, [(line, "threshold")], outside=False)
 
 
-def _draw_map(ax: Axes, model: DensityClustering, relief: Relief) -> None:
-    (x, y), levels = relief.edges, relief.located[..., 0]
-    labels = model._cut.label(relief.located.reshape(-1, 2)).reshape(levels.shape)
-    least = model._cut.thresholds.min() / 30
-    scale = LogNorm(least, model.tree_._peaks.heights[0], clip=True)
-    image = np.where(labels[..., None] < 0, style.GREY, style.colors(labels))
-    image[..., 3] = scale(np.maximum(levels, least).ravel()).reshape(levels.shape)
-    ax.imshow(
-        image.swapaxes(0, 1), origin="lower", extent=(x[0], x[-1], y[0], y[-1]), aspect="auto"
-    )
-    ratios = _over_threshold(model, relief)
+def _draw_map(ax: Axes, fitted: FittedDensity, image: DensityImage) -> None:
+    (x, y), levels = image.edges, image.located[..., 0]
+    labels = fitted.cut.label(image.located.reshape(-1, 2)).reshape(levels.shape)
+    least = fitted.cut.thresholds.min() / 30
+    scale = LogNorm(least, fitted.tree.peaks.heights[0], clip=True)
+    rgba = np.where(labels[..., None] < 0, style.GREY, style.colors(labels))
+    rgba[..., 3] = scale(np.maximum(levels, least).ravel()).reshape(levels.shape)
+    ax.imshow(rgba.swapaxes(0, 1), origin="lower", extent=(x[0], x[-1], y[0], y[-1]), aspect="auto")
+    ratios = _over_threshold(fitted, image)
     if ratios.min() < 1 < ratios.max():
         centers = [(edges[1:] + edges[:-1]) / 2 for edges in (x, y)]
         ax.contour(*centers, ratios.T, [1], colors=[style.ink()], linewidths=0.6)
-    title = "Density" if model.n_features_in_ == 2 else "Highest density"
+    title = "Density" if len(fitted.axes) == 2 else "Highest density"
     style.colorbar(ax, ScalarMappable(scale, style.shades(ax)), f"{title} (lines: thresholds)")
 
 
-def _over_threshold(model: DensityClustering, relief: Relief) -> Array:
+def _over_threshold(fitted: FittedDensity, image: DensityImage) -> Array:
     """Each pixel's degree in its cluster, before that is capped at 1."""
-    cut, peaks = model._cut, relief.located[..., 1].astype(np.intp)
-    return np.minimum(relief.located[..., 0], cut.links[peaks]) / cut.thresholds[cut.owners[peaks]]
+    cut, peaks = fitted.cut, image.located[..., 1].astype(np.intp)
+    return np.minimum(image.located[..., 0], cut.links[peaks]) / cut.thresholds[cut.owners[peaks]]
 
 
 def _in_drawing_order(chosen: Array, parents: Array, saddles: Array) -> Array:

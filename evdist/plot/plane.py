@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.blocks.core import Blocks
-from evdist.blocks.intake import Table, read_table
-from evdist.blocks.sampling import draw_sample
+from evdist.blocks import Blocks, draw_sample
 from evdist.compiled.jit import Array
+from evdist.intake import Table, read_table
 
 SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 2**21
 # The view ends this many times the span of the central 99% of the objects beyond those. Where

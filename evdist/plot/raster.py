@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from evdist.belief import reports
-from evdist.belief.measures import Leader
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
-from evdist.blocks.sampling import uniforms
+from evdist.belief import BestElement, MassBlock, MassRows, reports
+from evdist.blocks import Blocks, uniforms
 from evdist.compiled.jit import Array
 
 STRIPS = 256
@@ -39,7 +36,7 @@ class Raster(NamedTuple):
 
 def codes_of(rows: MassRows) -> Blocks:
     """3 · (1 + label) + status for each object."""
-    return rows.map(partial(_codes, Leader(rows.family), reports.statuses(rows.family)))
+    return rows.map(partial(_codes, BestElement(rows.focal), reports.statuses(rows.focal)))
 
 
 def rasterize(rows: MassRows, points: Blocks, limits: Array, shape: tuple[int, int]) -> Raster:
@@ -58,8 +55,8 @@ def in_view(points: Array, limits: Array) -> Array:
 
 def hulls(rows: MassRows, points: Blocks, clusters: Array) -> list[tuple[Array, Array]]:
     """The corners of the convex hulls of these clusters' lower and upper approximations."""
-    members = rows.family.incidence()[:, clusters].toarray().T > 0
-    alone = rows.family.sizes == 1
+    members = rows.focal.incidence()[:, clusters].toarray().T > 0
+    alone = rows.focal.sizes == 1
     groups = np.vstack([members & alone, members & ~alone])
     best = rows.map(reports.best_sets)
     found = points.reduce(partial(_hulls, groups), best, merge=_merge_hulls)
@@ -67,8 +64,8 @@ def hulls(rows: MassRows, points: Blocks, clusters: Array) -> list[tuple[Array, 
     return list(zip(sure, _merge_hulls([sure, shared]), strict=True))
 
 
-def _codes(leader: Leader, statuses: Array, block: MassBlock) -> Array:
-    return 3 * (1 + reports.labels(leader, block)) + statuses[reports.best_sets(block)]
+def _codes(best_element: BestElement, statuses: Array, block: MassBlock) -> Array:
+    return 3 * (1 + reports.labels(best_element, block)) + statuses[reports.best_sets(block)]
 
 
 def _draw(

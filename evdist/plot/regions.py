@@ -11,16 +11,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.pipeline import Pipeline
 
+from evdist.base import Classifier, frame_of
+from evdist.base.standardized import Standardized, scaled_input
+from evdist.belief import CredalPartition, Masses, rows_of, wrapped
 from evdist.belief.construction import label_codes
-from evdist.belief.frames import Subsets, brief, require_same, set_text
-from evdist.belief.masses import Masses
-from evdist.belief.partition import CredalPartition
-from evdist.blocks.intake import read_column, read_table
+from evdist.belief.frames import Subsets, require_same, set_text
 from evdist.compiled.jit import Array
-from evdist.estimator import Classifier, frame_of
+from evdist.intake import brief, read_column, read_table
 from evdist.plot import style
 from evdist.plot.plane import Plane, read_plane, some_rows
-from evdist.standardized import Standardized
 
 SIDE, MOST_MARKERS = 200, 1500
 # Wide enough to show what happens far from the objects.
@@ -72,7 +71,7 @@ def mass_regions(
         style.colorbar(ax, image, f"Mass on {style.short(name)}")
         return ax
 
-    verdicts = CredalPartition._of(masses._rows).to_frame()
+    verdicts = wrapped(CredalPartition, rows_of(masses)).to_frame()
     pixels = style.colors(verdicts["label"])
     pixels[:, 3] = 0.55 * verdicts["belief"].clip(0, 1)
     ax = style.axes_for(ax, *scene.plane.titles)
@@ -120,9 +119,9 @@ def decision_regions(
         only = acts.argmax(axis=1)
         only = np.where(only < len(names), only, only - acts.shape[1])
         acts = np.where(acts.sum(axis=1) == 1, only, Masses.REJECTED)
-    elif rule == "pignistic" and loss is None and masses._rows.labelled:
+    elif rule == "pignistic" and loss is None and rows_of(masses).labelled:
         # Far from the training objects the risks round to a tie, which predict breaks.
-        acts = np.where(acts < 0, acts, masses._rows.blocks().compute().labels)
+        acts = np.where(acts < 0, acts, rows_of(masses).blocks().compute().labels)
 
     pixels = style.colors(acts)
     pixels[acts == Masses.REJECTED] = style.GREY
@@ -162,13 +161,13 @@ def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene
     if isinstance(model, Pipeline) and len(model) > 1:
         mesh = model[:-1].transform(mesh)
     elif isinstance(model, Standardized):
-        mesh = model._scaled(mesh)
+        mesh = scaled_input(model, mesh)
 
     positions = some_rows(plane.points.n_rows, MOST_MARKERS)
     frame, classes = frame_of(classifier.classes_), np.full(len(positions), -1)
     if isinstance(y, Masses):
         require_same(y.frame, frame)
-        labels = Masses._of(y._rows.aligned(plane.points, "y"), settle=False)[positions].compute()
+        labels = wrapped(Masses, rows_of(y).aligned(plane.points, "y"))[positions].compute()
         classes = np.where(labels.is_vacuous(), -1, labels.decide())
     elif y is not None:
         labels = read_column(y, plane.points, "y").take(positions).compute()

@@ -15,9 +15,9 @@ from matplotlib.patheffects import withStroke
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.blocks.sampling import weighted_quantile
+from evdist.base.standardized import Standardized
+from evdist.blocks import weighted_quantile
 from evdist.compiled.jit import Array
-from evdist.standardized import Standardized
 
 # From the palettes of Okabe and Ito and of Paul Tol, which are made for colour-blind readers.
 PALETTE = to_rgba_array(

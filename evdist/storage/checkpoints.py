@@ -1,4 +1,4 @@
-"""Checkpoints: a journal in a folder, each of whose entries is saved whole or not at all.
+"""Checkpoints: a folder, each of whose entries is saved whole or not at all.
 
 The entry "fit-0" says which fit this is. Any other is named after its stage or loop, and after
 the number of steps that it holds.
@@ -6,7 +6,6 @@ the number of steps that it holds.
 
 from __future__ import annotations
 
-import copy
 import re
 import time
 from collections.abc import Callable
@@ -18,16 +17,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evdist import __version__
-from evdist.belief.masses import Masses
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks.core import Blocks
+from evdist.belief import MassBlock, Masses, MassRows, rows_of
+from evdist.blocks import Blocks, Kept, as_lazy_as, near
 from evdist.blocks.fingerprint import fingerprint
 from evdist.blocks.folder import Folder
-from evdist.blocks.gather import Kept, as_lazy_as, near
-from evdist.blocks.intake import read_rows
-from evdist.blocks.iteration import Journal
-from evdist.blocks.progress import Progress
+from evdist.intake import read_rows
 from evdist.storage import versions
+from evdist.upgrades import FORMER_DEFAULTS, upgraded_stage
 
 Value = TypeVar("Value")
 
@@ -38,14 +34,14 @@ _AFRESH = "To start afresh, give another checkpoint or delete that one."
 _ENTRY = re.compile(r"([a-z0-9.]+)-(\d+)/")
 
 
-class Checkpoint(Journal):
-    """``seed`` is the one to use, unless the folder holds a fit that has drawn its own."""
+class Checkpoint:
+    """Its ``seed`` is the given one, unless the folder holds a fit that has drawn its own."""
 
-    def __init__(self, url: Any, estimator: Any, seed: int, progress: Progress) -> None:
-        self._root, self._name, self._lazy = Folder.at(url), "", False
+    def __init__(self, url: Any, estimator: Any, seed: int) -> None:
+        self._root, self._lazy = Folder.at(url), False
         self._steps = _finished_entries(self._root)
         self._written: dict[str, int] = {}
-        self._due = 0.0
+        self._due: dict[str, float] = {}
         given = estimator.get_params(deep=False)
         parameters = {name: _summary(value) for name, value in given.items() if name != "verbose"}
         method = type(estimator).__name__
@@ -60,45 +56,45 @@ class Checkpoint(Journal):
             self._fit = self._read("fit", 0)
             self._require_same({"estimator": method}, self._fit)
             self._require_same(parameters, self._upgraded(estimator, parameters))
-        super().__init__(self._fit["seed"], progress)
-
-    def __truediv__(self, name: str) -> Checkpoint:
-        child = copy.copy(self)
-        child._name = f"{self._name}.{name}".lstrip(".")
-        return child
+        self.seed: int = self._fit["seed"]
 
     def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
         self._lazy = next(iter(data.values())).lazy
         self._root.require_shared(workers=self._lazy and notes_rows)
         found = {name: _summary(value) for name, value in data.items()}
         for name in {**found, **self._fit.setdefault("data", found)}:
-            if found.get(name) != self._fit["data"].get(name):
+            if found.get(name, "None") != self._fit["data"].get(name, "None"):
                 raise self._refusal(f"from other data: its {name} differs")
 
-    def once(self, compute: Callable[[], Value]) -> Value:
-        if self._name in self._steps:
-            return self._read(self._name, 0)
-        self._write(self._name, 0, value := compute())
+    def once(self, name: str, compute: Callable[[], Value]) -> Value:
+        if name in self._steps:
+            return upgraded_stage(self._read(name, 0))
+        self._write(name, 0, value := compute())
         return value
 
-    def recall(self, start: Any) -> tuple[Any, list[float]]:
-        if self._name not in self._steps:
+    def recall(self, name: str, start: Any) -> tuple[Any, list[float]]:
+        """The last state of a loop, and the changes until then."""
+        if name not in self._steps:
             return start, []
-        fields, changes = self._read(self._name, self._steps[self._name])
-        placed = {name: _placed(value, getattr(start, name)) for name, value in fields.items()}
+        fields, changes = self._read(name, self._steps[name])
+        if not hasattr(start, "_fields"):
+            return _placed(fields["state"], start), changes
+        placed = {key: _placed(value, getattr(start, key)) for key, value in fields.items()}
         return start._replace(**placed), changes
 
-    def note(self, state: Any, changes: list[float], *, last: bool) -> None:
+    def note(self, name: str, state: Any, changes: list[float], *, last: bool) -> None:
+        """Offer the state after a step: a named tuple of values that can be stored, or one such."""
         began = time.monotonic()
-        if not last and began < self._due:
+        if not last and began < self._due.get(name, 0):
             return
-        fields = {name: self._to_write(value) for name, value in state._asdict().items()}
-        self._write(self._name, len(changes), (fields, changes))
+        fields = state._asdict() if hasattr(state, "_fields") else {"state": state}
+        fields = {key: self._to_write(value) for key, value in fields.items()}
+        self._write(name, len(changes), (fields, changes))
         # An entry that was recalled stays: Dask reads it again if a worker is lost.
-        if self._name in self._written:
-            self._entry(self._name, self._written[self._name]).remove()
-        self._written[self._name] = len(changes)
-        self._due = time.monotonic() + RESPITE * (time.monotonic() - began)
+        if name in self._written:
+            self._entry(name, self._written[name]).remove()
+        self._written[name] = len(changes)
+        self._due[name] = time.monotonic() + RESPITE * (time.monotonic() - began)
 
     def _to_write(self, value: Any) -> Any:
         """The workers write for a lazy fit. For any other, they need not see the folder."""
@@ -128,7 +124,7 @@ class Checkpoint(Journal):
         stored = dict(self._fit["parameters"])
         if "version" not in self._fit:  # evdist 0.1
             defaults = type(estimator)().get_params(deep=False)
-            for name, former in estimator._former_defaults.items():
+            for name, former in FORMER_DEFAULTS.get(self._fit["estimator"], {}).items():
                 was_default = stored.setdefault(name, _summary(former)) == _summary(former)
                 if was_default and given[name] == _summary(defaults[name]):
                     stored[name] = given[name]
@@ -175,9 +171,9 @@ def _summary(value: Any) -> str:
     if callable(value):
         return "<a function>"
     if isinstance(value, Masses | MassRows):
-        rows = (value._rows if isinstance(value, Masses) else value).measured()
-        sets = _summary(np.hstack(rows.family.arrays))
-        return sets + _summary(rows.blocks().map(partial(_entries, len(rows.family))))
+        rows = (rows_of(value) if isinstance(value, Masses) else value).measured()
+        sets = _summary(np.hstack(rows.focal.arrays))
+        return sets + _summary(rows.blocks().map(partial(_entries, len(rows.focal))))
     if not isinstance(value, Blocks):
         value = read_rows(value, "A parameter").blocks
     return f"<values {fingerprint(value.measured())}>"

@@ -13,13 +13,12 @@ import numpy as np
 import pandas as pd
 from dask.task_spec import List, Task
 
-from evdist.belief.family import Family
+from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.frames import Frame
-from evdist.belief.rows import MassBlock, MassRows, as_given
-from evdist.blocks.core import Blocks, _fuse, block_rows, cut, join
+from evdist.belief.rows import as_given
+from evdist.blocks import Blocks, RowIndex, block_rows, cut, join, reused
+from evdist.blocks.core import fused
 from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
-from evdist.blocks.gather import reused
-from evdist.blocks.index import RowIndex
 from evdist.storage import labels
 
 # Ends the name of a column of the index that holds each label as JSON.
@@ -34,7 +33,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         rows = replace(rows, sources=(rows.blocks(),), decode=as_given)
     lengths = rows.sources[0].lengths
     n_rows, chunk = rows.n_rows, _chunk_rows(lengths, block_rows(rows.width))
-    rows = rows.aligned(Blocks.from_ranges(range, _fuse(lengths, chunk), width=0, lazy=False), "")
+    rows = rows.aligned(Blocks.from_ranges(range, fused(lengths, chunk), width=0), "")
     layout: dict[str, Any] = {"mass": ((rows.width,), np.float64)}
     if rows.entries is not None:
         layout["sets"] = ((rows.width,), np.int32)
@@ -53,7 +52,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
     if indexes:
         files += [_index_file(start) for start in range(0, max(n_rows, 1), chunk)]
     facts = {
-        "family": rows.family,
+        "focal": rows.focal,
         "frame": rows.frame,
         "arrays": list(arrays),
         "index_names": list(index.empty.names) if indexes else None,
@@ -63,7 +62,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
 
 
 def read_masses(
-    folder: Folder, family: Family, frame: Frame, arrays: list[str], index_names: Any, lazy: bool
+    folder: Folder, focal: FocalSets, frame: Frame, arrays: list[str], index_names: Any, lazy: bool
 ) -> MassRows:
     opened = {name: (folder / name).open_array() for name in arrays}
     n_rows, width = opened["mass"].shape
@@ -75,7 +74,7 @@ def read_masses(
         indexes = Blocks.from_ranges(read, lengths, width=1, lazy=lazy)
         index = RowIndex(indexes if lazy else indexes.in_memory(), read(0, 0)[:0])
     entries = width if "sets" in arrays else None
-    return MassRows((blocks,), family, frame, index, entries=entries, labelled="labels" in arrays)
+    return MassRows((blocks,), focal, frame, index, entries=entries, labelled="labels" in arrays)
 
 
 def _index_file(start: int) -> str:

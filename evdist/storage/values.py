@@ -19,15 +19,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
 import evdist
-from evdist.belief.masses import Masses
-from evdist.belief.partition import CredalPartition
-from evdist.belief.rows import MassRows
+from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
+from evdist.blocks import Blocks
 from evdist.blocks import folder as arrays
-from evdist.blocks.core import Blocks
 from evdist.blocks.folder import Folder
-from evdist.blocks.records import RECORDS
+from evdist.records import RECORDS, declared
 from evdist.storage import labels
 from evdist.storage.masses import read_masses, write_masses
+from evdist.upgrades import RECORD_NAMES, renamed
+from evdist.upstream import ATTACHED
 
 
 @dataclass
@@ -57,17 +57,13 @@ class Writer:
         return self._record(value) or self._container(value) or self._stored(value)
 
     def _record(self, value: Any) -> dict[str, Any] | None:
-        cls = type(value)
-        name = next((name for name, known in RECORDS.items() if known is cls), None)
-        if isinstance(value, BaseEstimator):
-            if cls.__name__ in evdist.__all__ and getattr(evdist, cls.__name__) is cls:
-                name = cls.__name__
-            given = value.get_params(deep=False).items()
-            self._parameters.update({id(item): key for key, item in given if callable(item)})
+        name = next((name for name, known in RECORDS.items() if known is type(value)), None)
         if name is None:
             return None
-        state = value._asdict() if hasattr(value, "_fields") else dict(value.__getstate__())
-        state.pop("_sklearn_version", None)
+        state = value._asdict() if hasattr(value, "_fields") else value.__getstate__()
+        # What is named like a fit's state, but is not declared, belongs to no format.
+        known = {*declared(type(value)), *ATTACHED}
+        state = {key: state[key] for key in state if key in known or key == key.strip("_")}
         return {"kind": "record", "name": name, "fields": self._fields(state)}
 
     def _fields(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -107,7 +103,7 @@ class Writer:
             return self._array(value)
         if isinstance(value, Masses):
             kind = "partition" if isinstance(value, CredalPartition) else "masses"
-            return {**self._stored(value._rows), "kind": kind}
+            return {**self._stored(rows_of(value)), "kind": kind}
         if isinstance(value, da.Array | zarr.Array) or getattr(value, "lazy", False):
             self.require_shared()
         path = self._new_path()
@@ -176,21 +172,17 @@ class Reader:
         return {key: self.decode(item) for key, item in fields.items()}
 
     def _record(self, name: str, fields: dict[str, Any]) -> Any:
-        home = name.split(".")[0]
-        exported: Any = getattr(evdist, home) if home in evdist.__all__ else None
-        cls = RECORDS.get(name, exported)
-        estimator = isinstance(cls, type) and issubclass(cls, BaseEstimator)
-        if not estimator and name not in RECORDS:
+        name = RECORD_NAMES.get(name, name)
+        if (home := name.split(".")[0]) in evdist.__all__:
+            getattr(evdist, home)  # importing it registers its classes
+        if name not in RECORDS:
             raise self._unknown(name)
-        state = self._fields(fields)
+        cls: Any = RECORDS[name]
         if issubclass(cls, tuple):
-            return cls(**state)
+            return cls(**self._fields(fields))
         # Parameters that are newer than the store keep their defaults.
-        value = cls() if estimator else object.__new__(cls)
-        if not estimator and hasattr(value, "__setstate__"):
-            value.__setstate__(state)
-        else:
-            vars(value).update(state)
+        value = cls() if issubclass(cls, BaseEstimator) else object.__new__(cls)
+        value.__setstate__(self._fields(fields))
         return value
 
     def _container(self, kind: str, **parts: Any) -> Any:
@@ -234,10 +226,10 @@ class Reader:
                 blocks = Blocks.from_ranges(read, node["lengths"], width=node["width"], lazy=lazy)
                 return blocks if lazy and not self.held_lazily else blocks.persist()
             case "mass rows":
-                return read_masses(folder, **self._fields(node["fields"])).settled()
+                return read_masses(folder, **renamed(self._fields(node["fields"]))).settled()
             case "masses" | "partition":
                 cls = Masses if kind == "masses" else CredalPartition
-                return cls._of(self._stored("mass rows", folder, node), settle=False)
+                return wrapped(cls, self._stored("mass rows", folder, node))
         raise self._unknown(kind)
 
     def _callable(self, parameter: str) -> Any:

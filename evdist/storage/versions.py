@@ -13,11 +13,12 @@ from typing import Any
 import zarr
 
 import evdist
-from evdist.blocks.cleanup import freed_on_failure
+from evdist.blocks import freed_on_failure
 from evdist.blocks.folder import Folder
+from evdist.records import RECORDS
 from evdist.storage.values import Reader, Writer
+from evdist.upgrades import FORMAT
 
-FORMAT = 1
 OWN_FOLDER = " A store needs a folder of its own."
 
 _DATA = r"data-[0-9a-f]{32}"
@@ -51,7 +52,7 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
     >>> evdist.load("memory://weather").to_dict()
     {('rain', 'sun'): 1.0}
     """
-    if not type(obj).__module__.startswith("evdist.") and not isinstance(obj, evdist.Masses):
+    if type(obj) not in RECORDS.values() and not isinstance(obj, evdist.Masses):
         hint = " To keep a model with its scaling, see evdist.Standardized." * hasattr(obj, "steps")
         raise TypeError(
             f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}.{hint}"
@@ -61,7 +62,7 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
 
 
 def write(root: Folder, obj: Any) -> None:
-    files, _ = _inspect(root)
+    files, _ = inspect_store(root)
     name = f"data-{uuid.uuid4().hex}"
     writer = Writer(root / name, cache(root.require_shared))
     try:
@@ -96,7 +97,7 @@ def load(path: Any, *, storage_options: dict[str, Any] | None = None, **callable
 
 
 def read(root: Folder, callables: dict[str, Any], held_lazily: bool | None = None) -> Any:
-    files, marker = _inspect(root)
+    files, marker = inspect_store(root)
     if marker is None:
         cause = "the save was interrupted" if files else "there is nothing there"
         raise FileNotFoundError(f"{root} holds no finished save: {cause}.")
@@ -120,7 +121,7 @@ def is_own(file: str) -> bool:
     return bool(_OWN_FILE.fullmatch(file))
 
 
-def _inspect(root: Folder) -> tuple[list[str], dict[str, Any] | None]:
+def inspect_store(root: Folder) -> tuple[list[str], dict[str, Any] | None]:
     """The store's files and its marker, if it has one. Refuse what is not ours to touch."""
     files = files_of(root)
     marker = _read_attributes(root, "format") if "zarr.json" in files else None

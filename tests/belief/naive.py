@@ -70,7 +70,7 @@ def by_entries(masses):
     block = MassBlock(np.take_along_axis(masses.mass, sets, 1), sets).widened(f + 2)
     rows = masses._rows
     source = Blocks.from_ranges(lambda a, b: block[a:b], [n], width=f + 2, lazy=False)
-    return type(masses)._of(MassRows((source,), rows.family, rows.frame, rows.index, entries=f + 2))
+    return type(masses)._of(MassRows((source,), rows.focal, rows.frame, rows.index, entries=f + 2))
 
 
 @st.composite

@@ -7,7 +7,7 @@ import scipy.sparse
 import zarr
 from numpy.testing import assert_array_equal
 
-from evdist.blocks.intake import read_column, read_table, read_weights
+from evdist.intake.tables import read_column, read_table, read_weights
 
 VALUES = np.arange(40.0).reshape(20, 2)
 FRAME = pd.DataFrame(VALUES, columns=["a", "b"], index=np.arange(20) * 3)

@@ -4,8 +4,8 @@ import numpy as np
 import scipy.optimize
 from numpy.testing import assert_allclose
 
-from evdist.blocks import lbfgs
-from evdist.blocks.iteration import iterate
+from evdist.base.context import iterate
+from evdist.optimize import lbfgs
 
 
 def test_search_finds_the_bottom_of_rosenbrocks_valley():

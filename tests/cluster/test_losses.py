@@ -69,8 +69,8 @@ def die_in_mid_fit(address, folder):
     meeting = threading.Barrier(len(ITERATIVE), lambda: os.kill(os.getpid(), signal.SIGKILL))
     note = checkpoints.Checkpoint.note
 
-    def pausing(journal, state, changes, *, last):
-        note(journal, state, changes, last=True)
+    def pausing(context, state, changes, *, last):
+        note(context, state, changes, last=True)
         if len(changes) == 2:
             meeting.wait(200)
 
@@ -88,9 +88,9 @@ def test_fits_resume_after_their_client_is_killed(scheduler_address, monkeypatch
 
     note, steps = checkpoints.Checkpoint.note, []
 
-    def counting(journal, state, changes, *, last):
+    def counting(context, state, changes, *, last):
         steps.append(len(changes))
-        note(journal, state, changes, last=last)
+        note(context, state, changes, last=last)
 
     monkeypatch.setattr(checkpoints.Checkpoint, "note", counting)
     with Client(scheduler_address):

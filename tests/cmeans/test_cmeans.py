@@ -96,7 +96,7 @@ def test_a_leap_that_raises_the_criterion_is_taken_back():
     data = make_blobs(110_000, centers=[[0, 0], [4, 0], [0, 4]], random_state=0)[0]
     expected = FCM(3, beta=2, tol=1e-6, random_state=0).fit(data)
 
-    def astray(guide, passed, sums, update, *_):
+    def astray(sample, passed, sums, update, *_):
         return update.but(centers=update.centers + 1)
 
     with patch.object(driver, "_leap", side_effect=astray) as leap:
@@ -195,8 +195,8 @@ def test_units_change_no_label(factor, each_path):
 def test_chosen_pairs_join_clusters_next_to_each_other(kind):
     data = make_blobs(1000, centers=[[6 * k, 0] for k in range(6)], random_state=0)[0]
     model = ECM(6, focal_sets=kind, random_state=0).fit(data)
-    places = np.round(model.cluster_centers_[:, 0] / 6)
-    pairs = [sorted(places[members]) for members in model.focal_sets_ if members.sum() == 2]
+    positions = np.round(model.cluster_centers_[:, 0] / 6)
+    pairs = [sorted(positions[members]) for members in model.focal_sets_ if members.sum() == 2]
     assert sorted(pairs) == [[k, k + 1] for k in range(5)]
 
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from evdist.belief.family import fitted_family
+from evdist.belief.focal_sets import fitted_sets
 from evdist.cmeans.evaluation import evaluator
-from evdist.cmeans.model import Model, Space
+from evdist.cmeans.model import Model, Scaling
 
 
 @st.composite
@@ -19,21 +19,21 @@ def cases(draw):
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     n, c = draw(st.integers(1, 2500)), draw(st.integers(2, 21))
     d = draw(st.sampled_from([1, 2, 7, 23, 24, 33, 130]))
-    family = fitted_family(draw(st.sampled_from(["simple", "pairs"] + ["full"] * (c < 6))), c)
+    focal = fitted_sets(draw(st.sampled_from(["simple", "pairs"] + ["full"] * (c < 6))), c)
     alpha = draw(st.sampled_from([0.03, 1.0]))
     beta = draw(st.sampled_from([2, 1.5, 1 + 1 / 15, 1 + 1 / 37, 1 + 1 / 300, 1.7]))
-    space = Space(np.full(d, 1000.0), 4.0)
-    X = space.origin + space.scale * rng.normal(size=(n, d)) / d**0.5
-    model = Model(rng.normal(size=(c, d)) / d**0.5, family, alpha, beta, 1.3)
-    return model, space, X, rng.random(n)
+    scaling = Scaling(np.full(d, 1000.0), 4.0)
+    X = scaling.origin + scaling.scale * rng.normal(size=(n, d)) / d**0.5
+    model = Model(rng.normal(size=(c, d)) / d**0.5, focal, alpha, beta, 1.3)
+    return model, scaling, X, rng.random(n)
 
 
 @given(cases(), st.booleans(), st.sampled_from([np.float32, np.float64]))
 def test_sums(case, kmeans, dtype):
-    model, space, X, weights = case
+    model, scaling, X, weights = case
     model, X = model.but(kmeans=kmeans), X.astype(dtype)
     found, expected = (
-        evaluator(model, small, space, dtype).sums(X, weights) for small in (False, True)
+        evaluator(model, small, scaling, dtype).sums(X, weights) for small in (False, True)
     )
     for ours, theirs in zip(found, expected, strict=True):
         assert_allclose(ours, theirs, 0, len(X) * (1e-10 if dtype is np.float64 else 1e-3))
@@ -41,14 +41,14 @@ def test_sums(case, kmeans, dtype):
 
 @given(cases())
 def test_answers_for_each_object(case):
-    model, space, X, _ = case
-    compiled, plain = evaluator(model, False, space), evaluator(model, True, space)
+    model, scaling, X, _ = case
+    compiled, plain = evaluator(model, False, scaling), evaluator(model, True, scaling)
     assert_allclose(compiled(X).mass, plain(X).mass, atol=1e-6)
     assert_array_equal(compiled.labels(X), plain.labels(X))
     for name in ("squares", "least_costs", "criterion_terms"):
         assert_allclose(getattr(compiled, name)(X), getattr(plain, name)(X), 1e-8, 1e-11)
     hard = model.but(kmeans=True)
-    found, expected = (evaluator(hard, small, space).nearest(X) for small in (False, True))
+    found, expected = (evaluator(hard, small, scaling).nearest(X) for small in (False, True))
     assert_allclose(found, expected, atol=1e-11)
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from evdist.density import grid, lookup, smoothing
+from evdist.blocks import grid
+from evdist.density import smoothing
 
 
 @pytest.fixture
@@ -19,8 +20,8 @@ def make_large(monkeypatch):
     def shrink():
         for n_axes, side in {1: 50, 2: 50, 3: 20, 4: 16}.items():
             monkeypatch.setitem(grid.CHUNK_SIDES, n_axes, side)
-        monkeypatch.setattr(smoothing, "SMALL_CELLS", 100)
+        monkeypatch.setattr("evdist.blocks.grid.SMALL_CELLS", 100)
         monkeypatch.setattr(smoothing, "BATCH_ROWS", 1000)
-        monkeypatch.setattr(lookup, "BAND_CELLS", 5000)
+        monkeypatch.setattr("evdist.blocks.lookup.BAND_CELLS", 5000)
 
     return shrink

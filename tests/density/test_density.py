@@ -6,6 +6,8 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 
 from evdist import DensityClustering
+from evdist.density.estimator import density_of
+from evdist.intake.tables import read_table
 
 
 def cells_of(model):
@@ -110,7 +112,7 @@ def test_degrees_equal_a_search_over_levels(threshold, seed, large, make_large):
         joined[(own == components[tops]) & (own > 0)] = level
 
     partition, labels = model.predict_mass(new), model.predict(new)
-    owners = model._cut.grade(model._locate(model._read_new(new)).compute())[0]
+    owners = model._cut.grade(density_of(model).locate(read_table(new)).compute())[0]
     scales = np.broadcast_to(model.threshold_, model.n_clusters_)[owners]
     degrees = np.minimum(joined / scales[:, None], 1)
     assert model.n_clusters_ > 1

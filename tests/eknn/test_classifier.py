@@ -82,11 +82,11 @@ def test_the_gradient_is_that_of_the_error(kind, share, seed):
         Masses.from_dict(random_labels(kind, 30, seed), 3)._rows,
     )
     distances, places = generator.random((30, 4)), generator.integers(30, size=(30, 4))
-    kinds = [SoftEvidence.closing(rows.family.sets, 3)]
+    kinds = [SoftEvidence.closing(rows.focal.sets, 3)]
     kinds += [SimpleEvidence(3)] * (kind in ("hard", "doubted"))
     point, errors = generator.normal(size=3), []
     for evidence in kinds:
-        table = evidence.tabulate(rows.family, rows.blocks().compute())
+        table = evidence.tabulate(rows.focal, rows.blocks().compute())
 
         def error(log_gamma, evidence=evidence, table=table):
             return evidence.error(0.9, share, np.exp(log_gamma), distances, table, places, table)

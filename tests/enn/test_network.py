@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evdist import Masses
 from evdist.belief.rows import MassBlock
 from evdist.blocks import core
-from evdist.blocks.intake import read_table, read_weights
 from evdist.enn import driver
 from evdist.enn.examples import Examples
 from evdist.enn.network import Chart, Network
+from evdist.intake.tables import read_table, read_weights
 from tests.helpers import chunkings
 
 SETS = [(), (0,), (1,), (2,), (3,), (0, 2), (1, 2, 3), (0, 1, 2, 3)]

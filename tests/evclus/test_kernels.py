@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize, nnls
 
-from evdist.belief.family import fitted_family
+from evdist.belief.focal_sets import fitted_sets
 from evdist.compiled.jit import frozen
 from evdist.evclus.kernels import Pairs, similarities, solve_pairs, sweep_all_pairs
 from evdist.evclus.search import meeting
-from evdist.evclus.simplex import minimize_each
+from evdist.optimize.simplex import minimize_each
 
 
 def solved(B, y):
@@ -80,7 +80,7 @@ def test_similarities_follow_the_formula():
 
 @pytest.mark.parametrize("focal_sets", ["simple", "full"])
 def test_a_sweep_of_all_pairs_solves_each_object_in_turn(focal_sets):
-    generator, meets = np.random.default_rng(0), meeting(fitted_family(focal_sets, 3))
+    generator, meets = np.random.default_rng(0), meeting(fitted_sets(focal_sets, 3))
     similarity = np.triu(generator.random((43, 43)), 1)
     similarity += similarity.T
     start = generator.dirichlet(np.ones(len(meets)), 43)
@@ -97,7 +97,7 @@ def test_a_sweep_of_all_pairs_solves_each_object_in_turn(focal_sets):
 
 @given(seed=st.integers(0, 10**6), c=st.integers(2, 5))
 def test_ragged_rows_are_solved_from_any_start(seed, c):
-    generator, meets = np.random.default_rng(seed), meeting(fitted_family("pairs", c))
+    generator, meets = np.random.default_rng(seed), meeting(fitted_sets("pairs", c))
     start = generator.dirichlet(np.full(len(meets), 0.3), 12)
     table = (start @ meets).astype(np.float32)
     starts = np.cumsum([0, *generator.integers(30, size=12)])

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.metrics import pairwise_distances
 
 from evdist import EVCLUS
-from evdist.evclus.objects import METRICS
+from evdist.pairwise.objects import METRICS
 from tests.helpers import chunkings, nothing_computed
 
 

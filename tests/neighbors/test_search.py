@@ -39,7 +39,7 @@ def test_exact_search_is_a_stable_sort_of_all_distances(n, d, share, metric, dty
 def test_cells_reach_the_recall_and_estimate_it(metric, recall):
     X, queries = cloud(2500, 10), cloud(1200, 10, seed=1)
     graph = neighbor_graph(X, 10, metric=metric, recall=recall, cell_size=40, random_state=0)
-    assert graph.index._cells.n_shards > 3
+    assert graph.index._cell_index.cells.n_shards > 3
     for found, rows, own in ((graph, X, None), (graph.index.query(queries), queries, queries)):
         true_recall = checked_recall(found, all_distances(own, X, metric))
         assert recall - 0.02 < true_recall < 1
@@ -86,7 +86,7 @@ def test_hard_data(kind):
 def test_a_crowd_of_identical_objects_is_shared_among_cells():
     X = np.where(np.arange(20_000)[:, None] % 5, 0.0, cloud(20_000))
     graph = neighbor_graph(X, 5, cell_size=100, random_state=0)
-    assert graph.index._sizes.max() < 1000
+    assert graph.index._cell_index.sizes.max() < 1000
     assert not graph.distances[1::5].any()
     assert graph.estimate_recall(X) > 0.97
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.datasets import make_blobs
 
 import evdist
-from evdist.storage.versions import FORMAT
+from evdist.upgrades import FORMAT
 from tests.storage.make_sample import answer, samples
 
 if __name__ == "__main__":

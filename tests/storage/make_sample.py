@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.datasets import make_blobs
 
 import evdist
-from evdist.storage.versions import FORMAT
+from evdist.upgrades import FORMAT
 
 
 def answer(stored, X):

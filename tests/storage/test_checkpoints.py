@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import evdist
 from evdist import ECM, EVCLUS, FCM, CredalPartition, EKNNClassifier, EKNNClus, Masses
 from evdist.blocks.fingerprint import fingerprint
-from evdist.blocks.intake import read_rows
 from evdist.eknn import base
+from evdist.intake.source import read_rows
 from evdist.neighbors import neighbor_graph
 from evdist.storage import checkpoints
 from tests import fits
@@ -27,9 +27,9 @@ class Steps:
         self.count, self.stop = 0, None
         note = checkpoints.Checkpoint.note
 
-        def counting(journal, state, changes, *, last):
+        def counting(checkpoint, name, state, changes, *, last):
             self.count += 1
-            note(journal, state, changes, last=last or self.count == self.stop)
+            note(checkpoint, name, state, changes, last=last or self.count == self.stop)
             if self.count == self.stop:
                 raise KeyboardInterrupt
 

@@ -1,13 +1,16 @@
+import pickle
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator
 
 import evdist
-from evdist.storage.versions import FORMAT
+from evdist.upgrades import FORMAT
 from tests.storage.make_sample import answer, checkpointed
 
 
@@ -25,3 +28,14 @@ def test_every_format_opens_and_answers_as_it_did(version, tmp_path):
         kinds.add(type(stored))
     assert len(kinds) >= 12
     assert sum(issubclass(kind, BaseEstimator) for kind in kinds) >= 8
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot unpickle the frames of pandas 3")
+def test_what_the_first_release_pickled_answers_as_it_did():
+    with zipfile.ZipFile(Path(__file__).with_name("pickles-1.zip")) as archive:
+        for name in archive.namelist():
+            stored, X, expected = pickle.loads(archive.read(name))
+            assert_allclose(answer(stored, X), expected, atol=1e-6, err_msg=name)
+            again = pickle.loads(pickle.dumps(stored))
+            assert_allclose(answer(again, X), expected, atol=1e-6, err_msg=name)
+        assert len(archive.namelist()) == 19

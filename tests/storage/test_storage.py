@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 import evdist
 from evdist import CredalPartition, Masses
 from evdist.blocks.core import Blocks
-from evdist.blocks.records import storable
+from evdist.records import storable
 from tests.belief.naive import assert_same, partitions
 
 

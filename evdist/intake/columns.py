@@ -1,13 +1,13 @@
 """Columns that spoil distances: one far wider than the rest, or one with a few wild values."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.intake import Table
-from evdist.blocks.sampling import weighted_quantile
+from evdist.blocks import Sample, warn, weighted_quantile
 from evdist.compiled.jit import Array
+from evdist.intake.names import Names
+from evdist.intake.tables import Table, describe_column
 
 # As many rows as these checks need.
 ROWS = 4096
@@ -52,16 +52,13 @@ class Fences(NamedTuple):
         )
 
 
-def warn_if_dominated(
-    table: Table, sample: Array, weights: Array | None = None, *, stacklevel: int
-) -> None:
+def warn_if_dominated(sample: Sample, names: Names) -> None:
     """Warn of a few columns over ten times as wide as any other.
 
     The farthest rows are left out: scaling is no remedy for a few wild values.
     """
-    few = slice(None, None, len(sample) // ROWS + 1)
-    values = sample[few].astype(np.float64)
-    weights = np.ones(len(values)) if weights is None else weights[few]
+    few = slice(None, None, len(sample.values) // ROWS + 1)
+    values, weights = sample.values[few].astype(np.float64), sample.weights[few]
     values -= np.median(values[:: len(values) // 128 + 1], axis=0)
     away = np.abs(values).max(axis=1)
     near = away <= (reach := weighted_quantile(away, weights, 1 - WILD_SHARE))
@@ -72,12 +69,11 @@ def warn_if_dominated(
         wide, rest = variances[order[:count]], variances[order[count:]]
         if not (rest[0] > 1e-25 and wide[-1] > max(100 * rest[0], 19 * rest.sum())):
             continue
-        names = " and ".join(map(table.describe_column, sorted(order[:count].tolist())))
-        return warnings.warn(
-            f"The distances are dominated by {names}, with {wide.sum() / variances.sum():.1%} of "
+        found = " and ".join(describe_column(k, names) for k in sorted(order[:count].tolist()))
+        return warn(
+            f"The distances are dominated by {found}, with {wide.sum() / variances.sum():.1%} of "
             "the variance. Leave it out if it is an identifier. Otherwise, unless that is meant, "
             "scale the columns first, for example with dask-ml's StandardScaler.",
-            stacklevel=stacklevel + 1,
         )
 
 

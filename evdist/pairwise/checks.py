@@ -18,3 +18,16 @@ def without_rounding(values: Array) -> Array:
     # Differences from 1 round as 1 does, but rounding is never a hundredth of the usual value.
     tolerance = min(ROUNDING * max(usual, 1), usual / 100)
     return np.where((values < 0) & (values >= -tolerance), 0, values)
+
+
+def checked(dissimilarities: Array, source: str) -> Array:
+    """Refuse negative values and NaN. Infinity is a dissimilarity like any very large one."""
+    least = dissimilarities.min(initial=0)
+    if np.isnan(least):
+        raise ValueError(
+            f"There is NaN among the dissimilarities {source}. If only some pairs are known, pass "
+            "those as a sparse matrix or with partners, under metric='precomputed'."
+        )
+    if least < 0 and (dissimilarities := without_rounding(dissimilarities)).min() < 0:
+        raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")
+    return dissimilarities

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import uuid
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -15,17 +16,19 @@ import zarr
 from dask.task_spec import DataNode, Task, TaskRef
 
 from evdist.blocks.core import Blocks, cut
-from evdist.blocks.records import storable
-from evdist.blocks.scheduling import refuse_if_huge
-from evdist.blocks.stores import Region
+from evdist.blocks.scheduling import active_client, refuse_if_huge
+from evdist.blocks.stores import ArrayLayout, Region, Store, keep
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
+from evdist.records import Stored, storable
 
 # The side of a chunk, by the number of dimensions. A chunk stays below the 10 MB at which
 # distributed warns of a large graph.
 CHUNK_SIDES = {1: 2**19, 2: 960, 3: 96, 4: 32}
 MOST_AXES = max(CHUNK_SIDES)
 TASK_BYTES = 1000
+# A grid with no more occupied cells than this is kept in the client's memory.
+SMALL_CELLS = 2**23
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -37,7 +40,7 @@ def even_chunks(shape: tuple[int, ...]) -> Chunks:
 
 @storable("density.Grid")
 @dataclass(frozen=True, eq=False, repr=False)
-class Grid:
+class Grid(Stored):
     """An array of 1 to 4 dimensions that is 0 outside some of its chunks.
 
     Attributes
@@ -140,9 +143,19 @@ class Grid:
                 graph[key] = Task(key, partial(np.zeros, shape, self.dtype))
         return da.Array(graph, name, self.chunks, meta=np.empty((0,) * len(self.shape), self.dtype))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """What ``evdist.save`` stores."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def kept(self, name: str, rows: Blocks, store: Store | None) -> tuple[Grid, Sequence[Any]]:
+        """Compute cells that come with a note, as for ``keep``, from these rows."""
+        small = self.cells.n_rows <= SMALL_CELLS
+        if small and store is None:
+            boxes, notes = zip(*self.cells.gather(), strict=True)
+            cells = constants(boxes)
+        else:
+            sides = tuple(lengths[0] for lengths in self.chunks)
+            layout = ArrayLayout(name, self.shape, sides, self.regions)
+            cells, notes = keep(self.cells, layout, store)  # type: ignore[assignment]
+            cells = cells.in_memory() if small else cells
+        cells = replace(cells, lazy=rows.lazy or math.prod(self.shape) > SMALL_CELLS)
+        return Grid.of(self.chunks, self.places, cells, self.dtype), notes
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle must outlive the cluster and the temporary store, so it holds the cells."""
@@ -150,6 +163,13 @@ class Grid:
         refuse_if_huge(n_bytes, "A pickle of this grid", "Use evdist.save.")
         lazy = self.cells.lazy and math.prod(self.shape) > self.cells.n_rows
         return _unpickle, (self.chunks, self.places, self.cells.gather(), self.dtype, lazy)
+
+
+def near_grid(rows: Blocks, shape: tuple[int, ...]) -> Blocks:
+    """Upload in-memory rows for a large grid, which must be made where it will be read."""
+    if rows.lazy or math.prod(shape) <= SMALL_CELLS or active_client() is None:
+        return rows
+    return replace(rows.upload(), uploaded=True)
 
 
 def constants(values: Any) -> Blocks:

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
-from evdist.blocks.core import Blocks, cut, unmasked
-from evdist.blocks.index import RowIndex
-from evdist.blocks.ordering import is_shuffled, ordered_array, ordered_graph
-from evdist.blocks.visibility import guarded, guarded_graph
+from evdist.blocks import Blocks, RowIndex, warn
+from evdist.blocks.ordering import is_shuffled
 from evdist.compiled.jit import Array, frozen
+from evdist.intake.source import Source, read_rows
 
 _NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _EXTREME = 2.0**500
@@ -58,19 +51,12 @@ class Table:
         """The values, with a check that fails wherever a block holds NaN or infinity."""
         return self.values.map(partial(_check_finite, names=self.names))
 
+    def contents(self) -> dict[str, Blocks]:
+        """What a checkpoint knows the objects by."""
+        return {"X": self.values}
+
     def describe_column(self, position: int) -> str:
-        return _describe_column(position, self.names)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Source:
-    """A user's rows as they were given, in blocks that are arrays or pandas frames."""
-
-    blocks: Blocks
-    index: RowIndex
-    row_shape: tuple[int, ...]
-    dtypes: tuple[Any, ...]
-    names: tuple[Any, ...] | None = None
+        return describe_column(position, self.names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,44 +64,6 @@ class Weights(Blocks):
     """In a ``unit`` that is 1, unless their sums or reciprocals might then overflow."""
 
     unit: float = 1.0
-
-
-def read_rows(data: Any, name: str) -> Source:
-    """Cut any supported container into blocks. A series counts as a frame of one column."""
-    if scipy.sparse.issparse(data) or scipy.sparse.issparse(getattr(data, "_meta", None)):
-        raise TypeError(
-            f"{name} is sparse, and dense data is required. Convert it with toarray(), or reduce "
-            "it first with TruncatedSVD."
-        )
-    if _is_instance(data, "dask.dataframe", "DataFrame", "Series"):
-        return _read_dask_frame(data)
-    if isinstance(data, pd.DataFrame | pd.Series):
-        frame = data.to_frame() if data.ndim == 1 else data
-        blocks = Blocks.from_memory(frame)
-        index = RowIndex.from_pandas(frame.index, blocks.lengths)
-        return Source(blocks, index, data.shape[1:], tuple(frame.dtypes), tuple(frame.columns))
-
-    stored = _is_instance(data, "zarr", "Array")
-    if not stored and not isinstance(data, da.Array):
-        given, data = data, unmasked(data)
-        if data.ndim == 0:
-            raise TypeError(
-                f"{name} must be a numpy, Dask or zarr array, or a pandas or Dask dataframe; "
-                f"got {type(given).__name__}."
-            )
-    if data.ndim not in (1, 2):
-        raise ValueError(f"{name} must have one row for each object, but has shape {data.shape}.")
-    if np.isnan(data.shape[1:]).any():
-        raise ValueError(f"{name} has an unknown number of columns: call compute_chunk_sizes().")
-    if stored:
-        lengths, width = cut(data.shape[0], data.chunks[0]), int(np.prod(data.shape[1:]))
-        read = partial(_read_zarr, guarded(data))
-        blocks = Blocks.from_ranges(read, lengths, width=width, lazy=True)
-    elif isinstance(data, da.Array):
-        blocks = Blocks.from_dask(guarded(ordered_array(data))).measured()
-    else:
-        blocks = Blocks.from_memory(data)
-    return Source(blocks, RowIndex.of_positions(blocks), data.shape[1:], (data.dtype,))
 
 
 def read_table(X: Any, name: str = "X") -> Table:
@@ -167,23 +115,6 @@ def read_weights(sample_weight: Any, like: Blocks) -> Weights | None:
     return Weights(**vars(weights.map(partial(np.multiply, 1 / unit))), unit=unit)
 
 
-def unit_rows(block: Array) -> Array:
-    """Finite rows at length 1, where squared distances are twice the cosine distances."""
-    with np.errstate(over="ignore"):
-        squares = np.einsum("ij,ij->i", block, block)
-    if len(extreme := np.flatnonzero((squares < 1e-20) | (squares > 1e20))):
-        sizes = np.abs(block[extreme]).max(axis=1, keepdims=True)
-        if not sizes.all():
-            raise ValueError(
-                "X has a row of zeros, whose cosine distance is undefined. Drop such rows, or use "
-                "another metric."
-            )
-        block = block.copy()
-        block[extreme] /= sizes
-        squares[extreme] = np.einsum("ij,ij->i", block[extreme], block[extreme])
-    return frozen(block / np.sqrt(squares)[:, None])
-
-
 def _one_column(data: Any, name: str) -> Source:
     source = read_rows(data, name)
     if source.row_shape not in ((), (1,)):
@@ -198,36 +129,12 @@ def _aligned(source: Source, like: Blocks, name: str) -> Blocks:
     if blocks.n_rows != like.n_rows:
         raise ValueError(f"{name} has {blocks.n_rows} rows, where {like.n_rows} are expected.")
     if is_shuffled(blocks.graph) != is_shuffled(like.graph):
-        warnings.warn(
+        warn(
             f"Only one of X and {name} is yet to be shuffled by Dask, which gives another order "
             "each time, so their rows may not match. persist() the whole frame, and take both "
-            "from that.",
-            stacklevel=2,
+            "from that."
         )
     return (blocks.upload() if like.lazy or like.uploaded else blocks).align(like.lengths)
-
-
-def _is_instance(data: Any, module: str, *classes: str) -> bool:
-    """isinstance for classes whose modules are too slow to import just to ask."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(data, tuple(getattr(loaded, c) for c in classes))
-
-
-def _read_dask_frame(data: Any) -> Source:
-    frame = data.to_frame() if data.ndim == 1 else data
-    # Tuning merges the partitions of a Parquet dataset when few of its columns are read.
-    with dask.config.set({"optimization.tune.active": False}):
-        frame = frame.optimize()
-    graph = guarded_graph(ordered_graph(frame.__dask_graph__()))
-    blocks = Blocks.from_keys(graph, frame.__dask_keys__(), len(frame.columns))
-    divisions = frame.divisions if frame.known_divisions else None
-    index = RowIndex(blocks.map(attrgetter("index"), width=1), frame._meta.index, divisions)
-    row_shape = (len(frame.columns),) if data.ndim == 2 else ()
-    return Source(blocks, index, row_shape, tuple(frame.dtypes), tuple(frame.columns))
-
-
-def _read_zarr(array: Any, start: int, stop: int) -> Array:
-    return array[start:stop]
 
 
 def _flatten(block: Any) -> Array:
@@ -235,7 +142,7 @@ def _flatten(block: Any) -> Array:
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
-def _describe_column(position: int, names: Sequence[Any] | None) -> str:
+def describe_column(position: int, names: Sequence[Any] | None) -> str:
     return f"column {position}" if names is None else f"column {names[position]!r}"
 
 
@@ -248,7 +155,7 @@ def _not_numbers(name: str, where: str, kind: Any) -> ValueError:
 
 def _check_real(source: Source, name: str) -> None:
     for position, dtype in enumerate(source.dtypes):
-        where = _describe_column(position, source.names) if source.names else "it"
+        where = describe_column(position, source.names) if source.names else "it"
         if is_complex_dtype(dtype):
             raise ValueError(f"Complex data not supported: in {name}, {where} is {dtype}.")
         # Columns of Python objects are judged by their values, block by block.
@@ -274,11 +181,11 @@ def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
         if column.dtype == object and infer_dtype(column) not in _NUMBER_KINDS:
             text = next((value for value in column if isinstance(value, str | bytes)), None)
             if text is not None:
-                raise _not_numbers(name, _describe_column(position, names), f"text ({text!r})")
+                raise _not_numbers(name, describe_column(position, names), f"text ({text!r})")
         try:
             values[:, position] = column.to_numpy(dtype, na_value=np.nan)
         except (TypeError, ValueError) as error:
-            where = _describe_column(position, names)
+            where = describe_column(position, names)
             raise TypeError(f"{name} must hold real numbers, but in {where}: {error}.") from None
     return frozen(values)
 
@@ -289,8 +196,7 @@ def _check_finite(block: Array, names: Sequence[Any] | None) -> Array:
         position = int(np.argmin(finite.all(axis=0)))
         found = "NaN (a missing value)" if np.isnan(block[:, position]).any() else "infinity"
         raise ValueError(
-            f"X has {found} in {_describe_column(position, names)}. Drop those rows or fill "
-            "them in."
+            f"X has {found} in {describe_column(position, names)}. Drop those rows or fill them in."
         )
     return block
 

@@ -4,22 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.intake import unit_rows
-from evdist.blocks.records import storable
 from evdist.compiled.jit import Array, frozen
+from evdist.pairwise.cosine import unit_rows
+from evdist.records import storable
 
 METRICS = {"euclidean", "cosine", "manhattan"}
 
 
-@storable("neighbors.Space")
-class Space(NamedTuple):
+@storable("neighbors.Distance")
+class Distance(NamedTuple):
     """A metric, and the type of float in which it is computed."""
 
     metric: str
     dtype: str
 
     @classmethod
-    def suiting(cls, metric: str, sample: Array) -> "Space":
+    def suiting(cls, metric: str, sample: Array) -> "Distance":
         """Keep the sample's type, unless its squares would leave the range of float32."""
         size = np.abs(sample).max(initial=0)
         ordinary = metric == "cosine" or size == 0 or 1e-9 < size < 1e12

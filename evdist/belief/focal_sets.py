@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from evdist.blocks.records import storable
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
+from evdist.records import Stored, storable
 
 # A fit gives every object a mass on every set, and holds a tile of them for each thread.
 MOST_FITTED_SETS = 2**16
 
 
-@storable("Family")
+@storable("FocalSets")
 @dataclass(frozen=True, eq=False, repr=False)
-class Family:
+class FocalSets(Stored):
     """Distinct subsets of range(n_elements). Set k is members[starts[k]:starts[k + 1]], sorted."""
 
     starts: Array
@@ -29,13 +29,13 @@ class Family:
     n_elements: int
 
     @classmethod
-    def of(cls, sets: Iterable[Iterable[int]], n_elements: int) -> Family:
+    def of(cls, sets: Iterable[Iterable[int]], n_elements: int) -> FocalSets:
         listed = [sorted(members) for members in sets]
         starts = np.cumsum([0, *map(len, listed)])
         return cls(starts, np.fromiter(chain.from_iterable(listed), np.int64), n_elements)
 
     @classmethod
-    def from_matrix(cls, matrix: Any) -> Family:
+    def from_matrix(cls, matrix: Any) -> FocalSets:
         """Take a user's f × c matrix of booleans, dense or sparse."""
         if not scipy.sparse.issparse(matrix):
             matrix = np.asarray(matrix)
@@ -49,21 +49,21 @@ class Family:
         rows.eliminate_zeros()
         if (rows.data != 1).any():
             raise ValueError(f"focal_sets must hold booleans; got {rows.data[rows.data != 1][0]}.")
-        family = cls(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.shape[1])
-        for position, members in enumerate(family.sets):
-            if (other := family.find(members)) != position:
+        focal = cls(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.shape[1])
+        for position, members in enumerate(focal.sets):
+            if (other := focal.find(members)) != position:
                 raise ValueError(f"Rows {position} and {other} of focal_sets are the same set.")
-        return family
+        return focal
 
     @classmethod
-    def singletons(cls, n_elements: int, *, empty: bool = False, whole: bool = False) -> Family:
+    def singletons(cls, n_elements: int, *, empty: bool = False, whole: bool = False) -> FocalSets:
         """The singletons, after ∅ and before Ω if those are wanted."""
         sets: list[Iterable[int]] = [()] * empty
         sets += [(element,) for element in range(n_elements)]
         return cls.of(sets + [range(n_elements)] * (whole and n_elements > 1), n_elements)
 
     @classmethod
-    def with_pairs(cls, n_elements: int, pairs: Iterable[Iterable[int]] = ()) -> Family:
+    def with_pairs(cls, n_elements: int, pairs: Iterable[Iterable[int]] = ()) -> FocalSets:
         """∅, the singletons, these pairs in lexicographic order, and Ω."""
         ordered = sorted({tuple(sorted(map(int, pair))) for pair in pairs})
         singletons = [(element,) for element in range(n_elements)]
@@ -71,16 +71,12 @@ class Family:
         return cls.of(sets, n_elements)
 
     @classmethod
-    def power_set(cls, n_elements: int) -> Family:
+    def power_set(cls, n_elements: int) -> FocalSets:
         """Every subset, counting in binary with the first element as the lowest bit."""
         return cls.from_matrix(np.arange(2**n_elements)[:, None] >> np.arange(n_elements) & 1)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the cached views: a family travels with every task."""
-        return {"starts": self.starts, "members": self.members, "n_elements": self.n_elements}
 
     @cached_property
     def sizes(self) -> Array:
@@ -99,7 +95,7 @@ class Family:
         """The position of the set with these sorted members, or −1."""
         return self._positions.get(tuple(members), -1)
 
-    def including(self, members: Iterable[int]) -> Family:
+    def including(self, members: Iterable[int]) -> FocalSets:
         """This family, with one more set at its end unless it is there already."""
         members = tuple(members)
         return self if self.find(members) >= 0 else self.of([*self.sets, members], self.n_elements)
@@ -120,7 +116,7 @@ class Family:
         refuse_if_huge(len(self) * self.n_elements, "The matrix of focal sets", "Use to_frame().")
         return self.incidence().astype(bool).toarray()
 
-    def overlaps(self, other: Family) -> scipy.sparse.csr_array:
+    def overlaps(self, other: FocalSets) -> scipy.sparse.csr_array:
         """The sparse matrix of |A ∩ B|, for A here and B in ``other``."""
         uses = [np.bincount(side.members, minlength=self.n_elements) for side in (self, other)]
         at_most = min(len(self) * len(other), int(uses[0] @ uses[1]))
@@ -128,7 +124,7 @@ class Family:
         return (self.incidence() @ other.incidence().T).tocsr().sorted_indices()
 
 
-def fitted_family(focal_sets: Any, n_clusters: int) -> Family:
+def fitted_sets(focal_sets: Any, n_clusters: int) -> FocalSets:
     """Read a clusterer's ``focal_sets``: a name, a boolean matrix, or a list of pairs.
 
     The result holds ∅. A name whose pairs are chosen during the fit gives the simple family.
@@ -138,8 +134,8 @@ def fitted_family(focal_sets: Any, n_clusters: int) -> Family:
         count = {"full": 2 ** min(c, 64), "pairs": 2 + c * (c + 1) // 2}.get(focal_sets, c + 2)
         _refuse_too_many(count, f"focal_sets={focal_sets!r} with {c} clusters")
         if focal_sets == "full":
-            return Family.power_set(c)
-        return Family.with_pairs(c, combinations(range(c), 2) if focal_sets == "pairs" else ())
+            return FocalSets.power_set(c)
+        return FocalSets.with_pairs(c, combinations(range(c), 2) if focal_sets == "pairs" else ())
 
     given = focal_sets if scipy.sparse.issparse(focal_sets) else np.asarray(focal_sets)
     _refuse_too_many(given.shape[0] if given.ndim else 0, "focal_sets")
@@ -149,13 +145,13 @@ def fitted_family(focal_sets: Any, n_clusters: int) -> Family:
         for pair in given.tolist():
             if pair[0] == pair[1] or not 0 <= min(pair) <= max(pair) < c:
                 raise ValueError(f"{pair} in focal_sets is not a pair of clusters 0 to {c - 1}.")
-        return Family.with_pairs(c, given)
-    family = Family.from_matrix(given)
-    if family.n_elements != c:
-        raise ValueError(f"focal_sets has {family.n_elements} columns, but n_clusters is {c}.")
-    if len(unused := np.setdiff1d(range(c), family.members)):
+        return FocalSets.with_pairs(c, given)
+    focal = FocalSets.from_matrix(given)
+    if focal.n_elements != c:
+        raise ValueError(f"focal_sets has {focal.n_elements} columns, but n_clusters is {c}.")
+    if len(unused := np.setdiff1d(range(c), focal.members)):
         raise ValueError(f"Cluster {unused[0]} is in none of the focal_sets.")
-    return family if family.find(()) >= 0 else Family.of([(), *family.sets], c)
+    return focal if focal.find(()) >= 0 else FocalSets.of([(), *focal.sets], c)
 
 
 def _refuse_too_many(count: int, what: str) -> None:

@@ -1,4 +1,4 @@
-"""EK-NNclus on a graph: weights for its edges, sweeps until labels settle, and restarts."""
+"""Sweeps that give each object its neighbours' weightiest label until none moves, and restarts."""
 
 from __future__ import annotations
 
@@ -12,52 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evdist.blocks.core import Blocks, add
-from evdist.blocks.gather import gather_rows, near
-from evdist.blocks.iteration import Journal, Outcome, iterate
-from evdist.blocks.records import storable
-from evdist.blocks.sampling import draw_sample
+from evdist.base import FitContext, Outcome, iterate
+from evdist.blocks import Blocks, add, gather_rows, near
 from evdist.compiled.jit import Array, frozen
-from evdist.eknn import kernels
-from evdist.eknn.base import seed_of
+from evdist.graph import kernels
 
-# A neighbour's mass α stays within these distances of 0 and of 1, so duplicates weigh finitely.
-LEAST_MASS, LEAST_DOUBT = 1e-6, 1e-12
-QUANTILE_VALUES = 2**21
 # Two objects in different blocks can swap labels for ever. After these sweeps, each move to a
 # higher label is made with an even chance, which soon parts them.
 BOLD_SWEEPS = 3
 # Being a neighbour is not mutual, so some cycles have no resting point at all. After this many
 # sweeps with no new high in the criterion, labels may only fall, and so must come to rest.
 PATIENCE = 10
-
-
-@storable("eknn.Decay")
-class Decay(NamedTuple):
-    """A neighbour at distance d gives the mass exp(−(d / reach)^power): Q is reach^power."""
-
-    reach: float
-    power: float
-
-    @classmethod
-    def at_quantile(cls, distances: Blocks, quantile: float, power: float, seed: int) -> Decay:
-        size = max(QUANTILE_VALUES // distances.width, 1)
-        sample = draw_sample(distances, None, size, seed).values.ravel().astype(np.float64)
-        unit = sample.max()
-        if not unit:
-            return cls(1.0, power)
-        powers = (sample / unit) ** power
-        # Among enough duplicates the quantile is 0, which says nothing of the other distances.
-        level = np.quantile(powers, quantile) or np.quantile(powers[powers > 0], quantile)
-        return cls(float(unit * level ** (1 / power)), power)
-
-    def weights(self, distances: Array) -> Array:
-        """w = −log(1 − α)."""
-        values = np.divide(distances, self.reach, dtype=np.float64)
-        with np.errstate(over="ignore"):
-            values **= self.power
-        np.clip(values, LEAST_DOUBT, -np.log(LEAST_MASS), out=values)
-        return -np.log(-np.expm1(-values))
 
 
 class Sweeping(NamedTuple):
@@ -80,24 +45,16 @@ class Solution(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Network:
+class WeightedGraph:
     """Each object's neighbours and their weights, kept in the blocks that a sweep updates."""
 
     ids: Blocks
     weights: Blocks
-    decay: Decay
-
-    @classmethod
-    def weighing(
-        cls, distances: Blocks, ids: Blocks, quantile: float, power: float, seed: int
-    ) -> Network:
-        decay = Decay.at_quantile(distances, quantile, power, seed)
-        return cls(ids, distances.map(decay.weights).persist(), decay)
 
     def singletons(self) -> Blocks:
         return self.ids.positions().map(np.asarray, width=1)
 
-    def solve(self, start: Blocks, n_init: int, max_iter: int, journal: Journal) -> Solution:
+    def solve(self, start: Blocks, n_init: int, max_iter: int, context: FitContext) -> Solution:
         """The best run among those with the most frequent number of clusters.
 
         The criterion alone would not do: it grows whenever clusters merge.
@@ -105,11 +62,13 @@ class Network:
         start = near(start, self.ids).align(self.ids.lengths).persist()
         best: dict[int, Solution] = {}
         votes: Counter[int] = Counter()
-        run_seeds = np.random.default_rng(seed_of(journal)).integers(2**62, size=n_init).tolist()
+        run_seeds = (
+            np.random.default_rng(context.random_state).integers(2**62, size=n_init).tolist()
+        )
         for run, run_seed in enumerate(run_seeds):
             step = partial(self._sweep, run_seed)
             outcome = iterate(
-                step, Sweeping(start), max_iter=max_iter, tol=0, journal=journal / f"run{run}"
+                step, Sweeping(start), max_iter=max_iter, tol=0, context=context / f"run{run}"
             )
             solution = self._judged(outcome)
             count = len(solution.names)

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
-from evdist.blocks.core import Blocks, cut, unmasked
-from evdist.blocks.dissimilarities import without_rounding
-from evdist.blocks.intake import Table, read_rows
+from evdist.blocks import Blocks, cut, unmasked
 from evdist.blocks.ordering import ordered_array
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
+from evdist.intake import Table, read_rows
+from evdist.pairwise.checks import checked
 
 Measure = Callable[[Array], Array]
 
@@ -38,16 +38,19 @@ BY_UNITS = (
 )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Matrix(Table):
+    """Dissimilarities, with the container that they were ``given`` in."""
+
+    given: Any
+
+
 @dataclass(frozen=True)
 class Measured:
     """Vectors with a named metric, or any objects with a function of two of them."""
 
     table: Table
     metric: str | Callable[[Any, Any], float]
-
-    @property
-    def costly(self) -> bool:
-        return callable(self.metric)
 
     def sample(self, positions: Array) -> tuple[Array, Array]:
         """These objects in the form that ``against`` takes, and their dissimilarities."""
@@ -79,9 +82,7 @@ class Measured:
 class Precomputed:
     """A matrix with a column for each fitted object. Its methods are those of ``Measured``."""
 
-    table: Table
-    matrix: Any
-    costly = False
+    table: Matrix
 
     def sample(self, positions: Array) -> tuple[Array, Array]:
         return positions, self.against(positions)[0].take(positions).compute()
@@ -91,7 +92,7 @@ class Precomputed:
             pick = partial(_columns, others, [0])
             return self.table.values.map(pick, width=len(others)), np.asarray
         # Whole rows of a large matrix would not fit in memory, so columns are picked by chunk.
-        matrix = self.matrix
+        matrix = self.table.given
         if not isinstance(matrix, da.Array):
             matrix = da.from_array(matrix, matrix.chunks, name=False)
         matrix = guarded(ordered_array(matrix))
@@ -104,6 +105,10 @@ class Precomputed:
         return Blocks.from_dask(picked), np.asarray
 
 
+def dissimilarities_of(table: Table, metric: Any) -> Measured | Precomputed:
+    return Precomputed(table) if isinstance(table, Matrix) else Measured(table, metric)
+
+
 def read_objects(X: Any) -> Table:
     """Take objects as they are: the items of a sequence, or the rows of a table."""
     if isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim > 2):
@@ -111,19 +116,6 @@ def read_objects(X: Any) -> Table:
     source = read_rows(X, "X")
     values = source.blocks.map(partial(_as_array, row_shape=source.row_shape))
     return Table(values, np.dtype(object), source.index, source.names if source.row_shape else None)
-
-
-def checked(dissimilarities: Array, source: str) -> Array:
-    """Refuse negative values and NaN. Infinity is a dissimilarity like any very large one."""
-    least = dissimilarities.min(initial=0)
-    if np.isnan(least):
-        raise ValueError(
-            f"There is NaN among the dissimilarities {source}. If only some pairs are known, pass "
-            "those as a sparse matrix or with partners, under metric='precomputed'."
-        )
-    if least < 0 and (dissimilarities := without_rounding(dissimilarities)).min() < 0:
-        raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")
-    return dissimilarities
 
 
 def _radians(columns: list[str], block: Array) -> Array:

@@ -1,16 +1,20 @@
 """A Parquet file or folder as row groups, with the columns that its paths and metadata hold."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
+import pyarrow.compute as pc
+from dask.task_spec import Task
 from dask.utils import natural_sort_key
 
-from evdist.blocks.folder import Folder
-from evdist.cli.columns import listed
+from evdist.blocks import Blocks, RowIndex
+from evdist.compiled.jit import Array
+from evdist.intake.names import brief
+from evdist.intake.source import Source
 
 
 class RowGroup(NamedTuple):
@@ -24,7 +28,7 @@ class RowGroup(NamedTuple):
         return int(self.fragment.row_groups[0].num_rows)
 
     def read(self, schema: Any, names: Sequence[str]) -> Any:
-        fields = {name: pyarrow.dataset.field(name) for name in names}
+        fields = {name: pc.field(name) for name in names}
         table = self.fragment.to_table(schema, columns=fields, use_threads=False)
         for name in self.ranges.keys() & names:
             own = self.ranges[name]
@@ -41,8 +45,34 @@ class Dataset(NamedTuple):
     index_columns: list[str]
     padded: list[str]
 
+    def blocks(self, convert: Callable[[Any], Any], names: Sequence[str]) -> Blocks:
+        """``convert(table)`` for each row group's Arrow table of these columns."""
+        reads = (Task(None, partial(group.read, self.schema, names)) for group in self.groups)
+        lengths = tuple(group.n_rows for group in self.groups)
+        return Blocks(tuple(reads), {}, lengths, len(names), lazy=True).map(convert)
 
-def open_dataset(place: Folder) -> Dataset:
+
+class ParquetColumns(NamedTuple):
+    dataset: Dataset
+    names: Sequence[str]
+    dtype: np.dtype[Any]
+
+
+def accepts(data: Any) -> bool:
+    return isinstance(data, ParquetColumns)
+
+
+def read(data: ParquetColumns, name: str) -> Source:
+    blocks = data.dataset.blocks(partial(_numbers, data.dtype), data.names)
+    return Source(blocks, RowIndex.of_positions(blocks), (blocks.width,), (data.dtype,))
+
+
+def _numbers(dtype: np.dtype[Any], table: Any) -> Array:
+    kind = pa.from_numpy_dtype(dtype)
+    return np.column_stack([column.cast(kind, safe=False).to_numpy() for column in table.columns])
+
+
+def open_dataset(place: Any) -> Dataset:
     try:
         dataset, padded = _partitioned(place)
         # Arrow would put part.10 before part.2.
@@ -55,7 +85,7 @@ def open_dataset(place: Folder) -> Dataset:
     first, *others = ({*file.physical_schema.names, *_ranges(file)} for file in files)
     for file, names in zip(files[1:], others, strict=True):
         if differing := sorted(names ^ first):
-            raise ValueError(f"{files[0].path} and {file.path} differ in {listed(differing)}.")
+            raise ValueError(f"{files[0].path} and {file.path} differ in {brief(differing)[1:-1]}.")
     schemas = [dataset.schema, *(file.physical_schema for file in files)]
     # Arrow would give all the files the types of the first. It cannot unify a repeated name.
     alike = all(other == schemas[1] for other in schemas[2:])
@@ -67,8 +97,9 @@ def open_dataset(place: Folder) -> Dataset:
     return Dataset(groups, schema, index, padded)
 
 
-def _partitioned(place: Folder) -> tuple[Any, list[str]]:
+def _partitioned(place: Any) -> tuple[Any, list[str]]:
     """Only folders below ``place`` are partitions."""
+    import pyarrow.dataset  # which every other container would wait for
 
     def opened(partitioning: Any) -> Any:
         filesystem = None if place.is_local else place.filesystem

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
-from evdist.density.grid import constants
-
-if TYPE_CHECKING:
-    from evdist.density import DensityClustering
+from evdist.density.estimator import FittedDensity
 
 MOST_PIXELS = 600
 # The share of the density that may lie beyond each side of the view.
 TAIL = 1e-3
 
 
-class Relief(NamedTuple):
+class DensityImage(NamedTuple):
     """The edges of the pixels along each axis shown, and each pixel's highest cell.
 
     ``located`` has that cell's density and 1 + its peak along its last axis, as cuts take them.
@@ -29,13 +27,13 @@ class Relief(NamedTuple):
     located: Array
 
 
-def view_of(model: DensityClustering, shown: Sequence[int]) -> Array:
+def view_of(fitted: FittedDensity, shown: Sequence[int]) -> Array:
     """Limits along these axes that hold every cluster's top, and all but the density's tails."""
-    grid, limits = model.tree_._grid, []
+    grid, limits = fitted.tree.grid, []
     profiles = grid.boxes().map(partial(_profiles, shown)).gather()
-    tops = model.tree_._peaks.cells[model._cut.summits]
+    tops = fitted.tree.peaks.cells[fitted.cut.summits]
     for number, axis in enumerate(shown):
-        profile, own = np.zeros(grid.shape[axis]), model._axes[axis]
+        profile, own = np.zeros(grid.shape[axis]), fitted.axes[axis]
         for region, found in zip(grid.regions, profiles, strict=True):
             profile[region[axis]] += found[number]
         ends = np.searchsorted(np.cumsum(profile), profile.sum() * np.array([TAIL, 1 - TAIL]))
@@ -45,11 +43,11 @@ def view_of(model: DensityClustering, shown: Sequence[int]) -> Array:
     return np.array(limits)
 
 
-def relief_of(model: DensityClustering, shown: Sequence[int], limits: Array) -> Relief:
+def image_of(fitted: FittedDensity, shown: Sequence[int], limits: Array) -> DensityImage:
     """A pixel spans whole cells, and all the axes that are not shown."""
     edges, pixels = [], []
     for axis, (low, high) in zip(shown, limits, strict=True):
-        own = model._axes[axis]
+        own = fitted.axes[axis]
         at = own.coordinates(np.arange(own.n_cells))
         side = own.step * np.ceil((high - low) / own.step / MOST_PIXELS)
         first = at[min(np.searchsorted(at, low), len(at) - 1)] - own.step / 2
@@ -57,15 +55,17 @@ def relief_of(model: DensityClustering, shown: Sequence[int], limits: Array) -> 
         edges.append(first + side * np.arange(max(np.ceil((high - first) / side), 2) + 1))
         pixels.append(np.searchsorted(edges[-1], at) - 1)
 
-    grid, shape = model.tree_._grid, [len(own) - 1 for own in edges]
+    grid, shape = fitted.tree.grid, [len(own) - 1 for own in edges]
     places = [[own[r[axis]] for own, axis in zip(pixels, shown, strict=True)] for r in grid.regions]
-    top = model.tree_._peaks.heights[0]
+    top = fitted.tree.peaks.heights[0]
     pool = partial(_pool, shown, shape, top)
     keys = np.zeros(shape, np.int64)
-    for at, highest in model._terrain.map(pool, constants(grid.shapes), constants(places)).gather():
+    for at, highest in fitted.chunks.chunks.map(
+        pool, constants(grid.shapes), constants(places)
+    ).gather():
         keys[np.ix_(*at)] = np.maximum(keys[np.ix_(*at)], highest)
     levels = (keys >> 32).astype(np.int32).view(np.float32) * np.float64(top)
-    return Relief(edges, np.stack([levels, keys & 0xFFFFFFFF], axis=-1))
+    return DensityImage(edges, np.stack([levels, keys & 0xFFFFFFFF], axis=-1))
 
 
 def _profiles(shown: Sequence[int], box: Array) -> list[Array]:

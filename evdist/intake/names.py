@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from evdist.belief.frames import brief
-
 Names = Sequence[Any] | None
 
 
@@ -16,7 +14,7 @@ def is_numbered(names: Names) -> bool:
     return names is not None and tuple(names) == tuple(range(len(names)))
 
 
-def require_same(given: Names, known: Names, whose: str) -> None:
+def require_columns(given: Names, known: Names, whose: str) -> None:
     """Refuse a dataframe with other columns. Default numbers match any names but other numbers."""
     if given is None or known is None:
         return
@@ -52,3 +50,8 @@ def by_name(values: Any, names: Names, what: str) -> Any:
 
 def _text(name: Any) -> str:
     return str(name).removesuffix(".0") if isinstance(name, Real) else str(name)
+
+
+def brief(names: Sequence[Any]) -> str:
+    shown = names if len(names) <= 8 else (*names[:5], ..., names[-1])
+    return "[" + ", ".join("..." if name is ... else repr(name) for name in shown) + "]"

@@ -23,7 +23,7 @@ MOST_TRIALS = 8
 LARGEST_MOVE = 2.0
 
 
-class Search(NamedTuple):
+class Iterate(NamedTuple):
     """Where a minimisation stands. A unit of any coordinate should be a sizeable move."""
 
     point: Array
@@ -37,19 +37,19 @@ class Search(NamedTuple):
         return float(self.losses[-1])
 
 
-def begin(objective: Objective, point: Array) -> Search:
+def begin(objective: Objective, point: Array) -> Iterate:
     """Start with no knowledge of the curvature."""
     loss, gradient = objective(point)
     nothing = np.empty((0, len(point)))
-    return Search(point, gradient, np.array([loss]), nothing, nothing)
+    return Iterate(point, gradient, np.array([loss]), nothing, nothing)
 
 
-def carry_over(objective: Objective, search: Search) -> Search:
+def carry_over(objective: Objective, search: Iterate) -> Iterate:
     """Go on from where a search of a similar objective stopped."""
     return begin(objective, search.point)._replace(moves=search.moves, turns=search.turns)
 
 
-def step(objective: Objective, search: Search) -> tuple[Search, float]:
+def step(objective: Objective, search: Iterate) -> tuple[Iterate, float]:
     """Return the next state, and the mean fall of the loss over the last ``PATIENCE`` steps."""
     found = _line_search(objective, search) if search.gradient.any() else None
     if found is None:
@@ -63,10 +63,10 @@ def step(objective: Objective, search: Search) -> tuple[Search, float]:
         moves = np.vstack([moves[1 - MEMORY :], move])
         turns = np.vstack([turns[1 - MEMORY :], turn])
     losses = np.append(search.losses[-PATIENCE:], loss)
-    return Search(point, gradient, losses, moves, turns), float(-np.diff(losses).mean())
+    return Iterate(point, gradient, losses, moves, turns), float(-np.diff(losses).mean())
 
 
-def _direction(search: Search) -> Array:
+def _direction(search: Iterate) -> Array:
     """The two-loop recursion: minus the gradient, times an estimate of the inverse Hessian."""
     direction, moves, turns = -search.gradient, search.moves, search.turns
     if not len(moves):
@@ -81,7 +81,7 @@ def _direction(search: Search) -> Array:
     return direction
 
 
-def _line_search(objective: Objective, search: Search) -> tuple[Array, float, Array] | None:
+def _line_search(objective: Objective, search: Iterate) -> tuple[Array, float, Array] | None:
     """Bracket a step that meets the weak Wolfe conditions, or settle for one that gains."""
     direction = _direction(search)
     slope, longest = _dot(search.gradient, direction), LARGEST_MOVE / np.abs(direction).max()

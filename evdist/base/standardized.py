@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -10,19 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.belief.masses import Masses
-from evdist.blocks.core import Blocks
-from evdist.blocks.intake import Table
-from evdist.blocks.records import storable
-from evdist.blocks.sampling import draw_sample
-from evdist.columns import ROWS, Fences
+from evdist.base.estimator import Estimator, fitted_names, read_like_fit
+from evdist.belief import Masses
+from evdist.blocks import Blocks, draw_sample, warn
 from evdist.compiled.jit import Array, frozen
-from evdist.estimator import Estimator
-from evdist.names import Names, by_name, is_numbered, require_same
+from evdist.intake import ROWS, Fences, Names, Table, by_name, is_numbered, require_columns
+from evdist.records import Stored, storable, stored
 
 
 @storable("Standardized")
-class Standardized:
+class Standardized(Stored):
     """A model that was fitted on (X − mean) / scale, made to predict from X itself.
 
     Unlike a pipeline, it can be saved. ``evdist cluster --standardize --save`` stores one.
@@ -48,6 +44,7 @@ class Standardized:
     array([0, 1])
     """
 
+    _stored = stored("model", "mean", "scale", names="_names")
     _names: Names = None  # those of mean and scale, where the model has none
 
     def __init__(self, model: Any, mean: Any, scale: Any) -> None:
@@ -55,7 +52,7 @@ class Standardized:
             raise TypeError(f"model must be an evdist estimator; got {type(model).__name__}.")
         check_is_fitted(model)
         self.model: Any = model
-        names = model._fitted_names()
+        names = fitted_names(model)
         labelled = [own.index for own in (mean, scale) if isinstance(own, pd.Series)]
         named = [tuple(index) for index in labelled if index.inferred_type != "integer"]
         if named and (names is None or is_numbered(names)):
@@ -71,23 +68,28 @@ class Standardized:
 
     def predict(self, X: Any) -> Any:
         """The model's label for each row of unscaled X; lazy if X is."""
-        return self.model.predict(self._scaled(X))
+        return self.model.predict(scaled_input(self, X))
 
     def predict_mass(self, X: Any) -> Masses:
         """The model's masses for each row of unscaled X; lazy if X is."""
-        return self.model.predict_mass(self._scaled(X))
+        return self.model.predict_mass(scaled_input(self, X))
 
     def predict_proba(self, X: Any) -> Any:
         """A classifier's probabilities for each row of unscaled X; lazy if X is."""
-        return self.model.predict_proba(self._scaled(X))
+        return self.model.predict_proba(scaled_input(self, X))
 
     def __repr__(self) -> str:
         return f"Standardized({self.model!r}, mean={self.mean}, scale={self.scale})"
 
-    def _scaled(self, X: Any) -> Any:
-        table = self.model._read_new(X)
-        require_same(table.names, self._names, "mean and scale")
-        return as_input(table, scaled(table.values, self.mean, self.scale))
+
+def scaled_input(saved: Standardized, X: Any) -> Any:
+    table = read_like_fit(saved.model, X)
+    require_columns(table.names, scaling_names(saved), "mean and scale")
+    return as_input(table, scaled(table.values, saved.mean, saved.scale))
+
+
+def scaling_names(saved: Any) -> Names:
+    return getattr(saved, "_names", None)
 
 
 def scaling_of(table: Table) -> tuple[Array, Array]:
@@ -100,7 +102,7 @@ def scaling_of(table: Table) -> tuple[Array, Array]:
     values = table.values
     fences = Fences.around(draw_sample(values, None, ROWS, seed=0).values, by_column=True)
     if wild := fences.describe_wildest(table):
-        warnings.warn(f"{wild} The scaling leaves such values out.", stacklevel=2)
+        warn(f"{wild} The scaling leaves such values out.")
         values = values.map(partial(_tame, fences))
     scaler = StandardScaler().fit(values.result(table.dtype, (table.n_columns,)).astype(float))
     rounding = scaler.scale_ <= 1e-13 * np.abs(scaler.mean_)

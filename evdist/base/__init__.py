@@ -1,0 +1,15 @@
+"""The frame of a fit, which every estimator shares."""
+
+from evdist.base.classifier import Classifier, frame_of
+from evdist.base.context import FitContext, Outcome, iterate, make_seed
+from evdist.base.estimator import (
+    Clusterer,
+    Estimator,
+    FitResult,
+    StoredEstimator,
+    TrainingData,
+    read_like_fit,
+    read_objects_to_fit,
+    whole_copy,
+)
+from evdist.base.parameters import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE

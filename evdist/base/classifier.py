@@ -1,0 +1,132 @@
+"""The frame of a classifier: its labels, its predictions from masses, and its score."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from evdist.base.estimator import Estimator
+from evdist.belief import (
+    FocalSets,
+    MassBlock,
+    Masses,
+    MassRows,
+    construction,
+    decisions,
+    rows_of,
+    wrapped,
+)
+from evdist.belief.frames import Frame, read_frame
+from evdist.blocks import Blocks, RowIndex, warn
+from evdist.compiled.jit import Array
+from evdist.intake import read_column, read_weights
+from evdist.records import stored
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """Its masses are on ``frame_of(self.classes_)``."""
+
+    classes_: Array
+    _stored = stored("classes_")
+
+    def predict_mass(self, X: Any) -> Masses:
+        """A mass function on ``classes_`` for each object; lazy if X is."""
+        return wrapped(Masses, self._predicted(X).settled())
+
+    def predict_proba(self, X: Any) -> Any:
+        """Pignistic probabilities, of shape (n, n_classes); lazy if X is."""
+        return wrapped(Masses, self._predicted(X)).pignistic()
+
+    def predict(self, X: Any) -> Any:
+        """The class of highest pignistic probability, of shape (n,); lazy if X is."""
+        return self._predictions(self._predicted(X)).result(self.classes_.dtype)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the objects whose class is predicted.
+
+        If y is ``Masses``, it is the share of their mass on sets that hold the predicted class.
+        Mass on ∅ or on the whole frame says nothing, and is left out.
+        """
+        predicted = self._predictions(self._predicted(X).measured())
+        weights = read_weights(sample_weight, predicted)
+        others = [predicted] if weights is None else [predicted, weights]
+        if isinstance(y, Masses):
+            rows = rows_of(y).aligned(predicted, "y")
+            hits = partial(_soft_hits, rows.focal, rows.frame)
+            right, total = rows.reduce(hits, *others, width=len(rows.frame))
+        else:
+            right, total = read_column(y, predicted, "y").reduce(_hits, *others)
+        if not total:
+            raise ValueError("There is nothing to score: no object has a label and a weight.")
+        return float(right / total)
+
+    def _predictions(self, rows: MassRows) -> Blocks:
+        risks = decisions.Risks.of(rows.focal, None, decisions.Attitude(mean=1), False)
+        return rows.map(partial(_class_of, risks, self.classes_))
+
+    def _read_labels(self, y: Any, like: Blocks) -> MassRows:
+        """Take labels of any type, or ``Masses``, cut like measured blocks, and set ``classes_``.
+
+        Plain labels become one entry a row, whose set is the position of the class.
+        """
+        name = type(self).__name__
+        if y is None:
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        if isinstance(y, Masses):
+            rows = rows_of(y).aligned(like, "y")
+            classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
+        else:
+            if (getattr(y, "shape", None) or np.asarray(y).shape)[1:] == (1,):
+                message = "A column-vector y was passed when a 1d array was expected."
+                warn(DataConversionWarning(message))
+            labels = read_column(y, like, "y")
+            classes = _classes(labels)
+            rows = construction.on_labels(labels, RowIndex.of_positions(labels), frame_of(classes))
+        if len(classes) < 2:
+            raise ValueError(f"{name} needs two classes or more, but y has only one class.")
+        self.classes_ = classes
+        return rows
+
+
+def frame_of(classes: Array) -> tuple[Any, ...]:
+    return read_frame(pd.Index(classes, tupleize_cols=False))
+
+
+def _classes(labels: Blocks) -> Array:
+    classes = construction.distinct_labels(labels)
+    if pd.isna(classes).any():
+        raise ValueError(
+            "Input y contains NaN, a missing label. To train with unknown labels, pass "
+            "Masses.from_labels(y)."
+        )
+    if classes.dtype.kind == "f" and np.isinf(classes).any():
+        raise ValueError("Input y contains infinity.")
+    if classes.dtype.kind == "f" and (classes != classes.round()).any():
+        raise ValueError("Unknown label type: y is continuous, and a classifier needs classes.")
+    return classes
+
+
+def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:
+    return classes[risks.best_act(block)[0]]
+
+
+def _hits(truth: Array, predicted: Array, weights: Array | None = None) -> tuple[float, float]:
+    if pd.isna(truth).any():
+        raise ValueError(
+            "Input y contains NaN, a missing label. To score the other objects, pass "
+            "Masses.from_labels(y)."
+        )
+    weights = np.ones(len(truth)) if weights is None else weights
+    return weights[predicted == truth].sum(), weights.sum()
+
+
+def _soft_hits(
+    focal: FocalSets, frame: Frame, truth: MassBlock, predicted: Array, weights: Any = 1.0
+) -> tuple[float, float]:
+    telling = 1.0 * ((focal.sizes > 0) & (focal.sizes < focal.n_elements))
+    chosen = construction.label_codes(frame, predicted)[:, None] == np.arange(len(frame))
+    right = (truth.times(focal.incidence(telling)) * chosen).sum(axis=1)
+    return (weights * right).sum(), (weights * truth.times(telling)).sum()

@@ -1,0 +1,275 @@
+"""The template of a fit. A method supplies ``_fit`` and ``_mass_rows``, and declares its state."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple, Self
+
+import dask
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.base.context import FitContext, Outcome, make_seed
+from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
+from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
+from evdist.intake import (
+    Names,
+    Table,
+    Weights,
+    is_numbered,
+    read_table,
+    read_weights,
+    require_columns,
+    warn_if_dominated,
+)
+from evdist.records import Stored, declared, storable, stored
+from evdist.upgrades import FORMER_DEFAULTS
+from evdist.upstream import validate_parameters
+
+
+class TrainingData(NamedTuple):
+    """What ``fit`` was given, checked and in matching blocks.
+
+    ``objects`` is a ``Table``, or whatever else the method's ``_read`` takes.
+    """
+
+    objects: Any
+    weights: Weights | None
+    labels: MassRows | None
+
+    def sample(self, size: int, seed: int) -> Sample:
+        """About ``size`` rows of a table, in this process. This pass also checks every value."""
+        return draw_sample(self.objects.finite(), self.weights, size, seed)
+
+
+class FitResult(NamedTuple):
+    """What the template needs of a method's fit, beside the attributes that it has set.
+
+    Attributes
+    ----------
+    outcome
+        That of the loop whose convergence counts.
+    sample
+        Rows to check for a column that dominates the distances.
+    masses
+        Those of the fitted objects, if they are not the ones that ``_mass_rows`` would give.
+    """
+
+    outcome: Outcome[Any] | None = None
+    sample: Sample | None = None
+    masses: MassRows | None = None
+    warnings: Sequence[Warning] = ()
+
+
+class StoredEstimator(Stored, BaseEstimator):
+    #: Attributes with a value for each object, and caches, which pickles and stores leave out.
+    _not_stored: ClassVar[tuple[str, ...]] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the parameters, and whatever a user or a subclass has attached."""
+        known = {*declared(type(self)).values(), *self._not_stored}
+        others = {name: value for name, value in vars(self).items() if name not in known}
+        return others | super().__getstate__()
+
+
+class Estimator(StoredEstimator, ABC):
+    """A subclass that declares its ``_stored`` state can be saved."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+    _stored = stored(
+        "n_features_in_", "feature_names_in_", "n_iter_", "convergence_", numbered="_numbered"
+    )
+    #: Whether the checkpoint holds blocks, which the workers of a lazy fit must be able to write.
+    _checkpoints_rows: ClassVar[bool] = False
+    _numbered = False  # whether the fit was on a dataframe with pandas' default columns
+    verbose: Verbosity
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("evdist."):
+            storable(cls.__name__)(cls)
+        elif "_stored" in vars(cls):
+            storable(f"{cls.__module__}.{cls.__qualname__}")(cls)
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None
+    ) -> Self:
+        """Fit the model. If that fails, it stays as it was.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d)
+            numpy, pandas, Dask or zarr. Each pass reads lazy input again: persist it if it fits.
+        y : array of shape (n,), or Masses
+            A classifier's labels, of any type. With ``Masses`` the classes are the frame, and a
+            vacuous row is left out. A clusterer ignores them.
+        sample_weight : array or series of shape (n,), optional
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
+        """
+        with self._fitting(checkpoint) as context:
+            data = self._read_training(X, y, sample_weight)
+            self._remember_columns(data.objects)
+            self._bind(data, context)
+            result = self._fit(data, context)
+            self._remember(data, result)
+        self._warn(data, result)
+        return self
+
+    @abstractmethod
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        """The method's own steps, which set its fitted attributes."""
+
+    @abstractmethod
+    def _mass_rows(self, objects: Any) -> MassRows:
+        """The masses of what ``_read_new`` gives, not yet computed."""
+
+    def _read(self, X: Any) -> Any:
+        """The objects of a fit: anything with a ``Table``'s measured ``values`` and its columns."""
+        return read_objects_to_fit(X)
+
+    def _read_new(self, X: Any) -> Any:
+        return read_like_fit(self, X)
+
+    def _read_labels(self, y: Any, like: Blocks) -> MassRows | None:
+        return None
+
+    def _predicted(self, X: Any) -> MassRows:
+        check_is_fitted(self)
+        return self._mass_rows(self._read_new(X))
+
+    @contextmanager
+    def _fitting(self, url: Any = None) -> Iterator[FitContext]:
+        """Check the parameters, open the bar and the checkpoint, and undo a fit that fails."""
+        validate_parameters(self)
+        seed, checkpoint = make_seed(getattr(self, "random_state", 0)), None
+        before = dict(vars(self))
+        try:
+            with freed_on_failure(), Progress(type(self).__name__, self.verbose) as progress:
+                if url is not None:
+                    from evdist.storage.checkpoints import Checkpoint  # zarr is slow to import
+
+                    checkpoint = Checkpoint(url, self, seed)
+                progress.show("reading")
+                yield FitContext(checkpoint.seed if checkpoint else seed, progress, checkpoint)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> TrainingData:
+        objects = self._read(X)
+        labels = self._read_labels(y, objects.values)
+        return TrainingData(objects, read_weights(sample_weight, objects.values), labels)
+
+    def _remember_columns(self, objects: Any) -> None:
+        self.n_features_in_, self._numbered = objects.n_columns, is_numbered(objects.names)
+        self.__dict__.pop("feature_names_in_", None)
+        if objects.names and not self._numbered:
+            self.feature_names_in_ = np.array(list(map(str, objects.names)), object)
+
+    def _bind(self, data: TrainingData, context: FitContext) -> None:
+        more = {"y": data.labels, "sample_weight": data.weights}
+        context.bind(**data.objects.contents(), **more, notes_rows=self._checkpoints_rows)
+
+    def _remember(self, data: TrainingData, result: FitResult) -> None:
+        if result.outcome:
+            self.convergence_ = np.array(result.outcome.changes, float)
+            self.n_iter_ = len(self.convergence_)
+
+    def _warn(self, data: TrainingData, result: FitResult) -> None:
+        for warning in result.warnings:
+            warn(warning)
+        if result.sample:
+            warn_if_dominated(result.sample, data.objects.names)
+        if (outcome := result.outcome) and not outcome.converged:
+            message = (
+                f"{type(self).__name__} has not converged after max_iter={self.n_iter_} "
+                f"iterations: the last change was {outcome.changes[-1]:.2g}, and tol is "
+                f"{outcome.tol:g}. Raise max_iter or tol."
+            )
+            warn(ConvergenceWarning(message))
+
+    def _warn_if_set(self, *names: str, unused_since: str) -> None:
+        """Say so if any of these parameters, which this fit will not use, is not at its default."""
+        known = inspect.signature(type(self)).parameters
+        for name in names:
+            value, default = getattr(self, name), known[name].default
+            if value not in (default, FORMER_DEFAULTS.get(type(self).__name__, {}).get(name)):
+                warn(f"{name}={value!r} has no effect, since {unused_since}.")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._not_stored and any(known.endswith("_") for known in vars(self)):
+            raise AttributeError(
+                f"A pickled, copied or loaded model has no {name}: it keeps only what predict "
+                "needs. Call predict_mass(X), or save the partition on its own."
+            )
+        return object.__getattribute__(self, name)
+
+
+class Clusterer(ClusterMixin, Estimator):
+    _not_stored: ClassVar[tuple[str, ...]] = ("partition_", "labels_")
+
+    def predict_mass(self, X: Any) -> CredalPartition:
+        """The credal partition of new objects; lazy if X is."""
+        return wrapped(CredalPartition, self._predicted(X).settled())
+
+    def predict(self, X: Any) -> Any:
+        """The most plausible cluster of each object, of shape (n,); lazy if X is."""
+        return wrapped(CredalPartition, self._predicted(X)).labels()
+
+    def _remember(self, data: TrainingData, result: FitResult) -> None:
+        super()._remember(data, result)
+        self._remember_partition(result.masses or self._mass_rows(data.objects))
+
+    def _remember_partition(self, rows: MassRows) -> None:
+        self.partition_ = wrapped(CredalPartition, rows.settled())
+        self.labels_ = self.partition_.labels()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted model holds no Dask graph, so a lazy ``init`` gives way to the default."""
+        state = super().__getstate__()
+        init = state.get("init")
+        lazy = rows_of(init).lazy if isinstance(init, Masses) else dask.is_dask_collection(init)
+        if lazy and "n_iter_" in state:
+            state["init"] = inspect.signature(type(self)).parameters["init"].default
+        return state
+
+
+def read_objects_to_fit(X: Any) -> Table:
+    """Take a table with known lengths and at least one row."""
+    table = read_table(X).measured()
+    if not table.values.n_rows:
+        raise ValueError(f"X has no rows: found 0 sample(s) of {table.n_columns} columns.")
+    return table
+
+
+def read_like_fit(model: Estimator, X: Any) -> Table:
+    """Take a table with the columns that a model was fitted on, without computing it."""
+    check_is_fitted(model)
+    table = X if isinstance(X, Table) else read_table(X)
+    require_columns(table.names, fitted_names(model), "the fit")
+    if table.n_columns != model.n_features_in_:
+        raise ValueError(
+            f"X has {table.n_columns} features, but {type(model).__name__} is expecting "
+            f"{model.n_features_in_} features as input."
+        )
+    return table
+
+
+def fitted_names(model: Estimator) -> Names:
+    """Those of the columns, if the fit was on a dataframe."""
+    if model._numbered:  # noqa: SLF001
+        return range(model.n_features_in_)
+    return tuple(getattr(model, "feature_names_in_", ())) or None
+
+
+def whole_copy(model: Any) -> Any:
+    """Unlike ``copy.copy``, this keeps what a pickle leaves out."""
+    other = object.__new__(type(model))
+    vars(other).update(vars(model))
+    return other

@@ -1,0 +1,1 @@
+"""Work on graphs that several methods share."""

@@ -1,0 +1,125 @@
+"""The index behind ``NeighborIndex`` and the estimators: objects sorted into cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evdist.base import make_seed
+from evdist.blocks import Blocks, Kept, near
+from evdist.compiled.jit import Array
+from evdist.intake import Names, Table, read_table, require_columns
+from evdist.neighbors import descent
+from evdist.neighbors.cells import Cells
+from evdist.neighbors.distance import Distance
+from evdist.neighbors.planning import plan
+from evdist.neighbors.search import Shards, scan
+from evdist.records import Stored, storable
+
+RECALL = 0.98
+
+
+@storable("neighbors.CellIndex")
+@dataclass(frozen=True, eq=False, repr=False)
+class CellIndex(Stored):
+    """``points`` and ``ids`` are in the order of their ``cells``, ``sizes`` of them in each."""
+
+    distance: Distance
+    cells: Cells
+    sizes: Array
+    points: Blocks
+    ids: Blocks
+    names: Names
+    n_rows: int
+    n_neighbors: int
+    forced: bool  # whether cells are searched by NN-descent, even where that is slower
+    seed: int
+
+    @classmethod
+    def build(
+        cls,
+        table: Table,
+        n_neighbors: int,
+        metric: str,
+        random_state: Any,
+        recall: float = RECALL,
+        cell_size: int | str = "auto",
+        algorithm: str = "auto",
+    ) -> CellIndex:
+        n_rows, forced = table.values.n_rows, algorithm == "pynndescent"
+        require_enough(n_neighbors, n_rows, own=False)
+        if forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
+            raise ValueError(
+                f"algorithm='pynndescent' takes recall below 1 and n_neighbors up to "
+                f"{descent.MOST_NEIGHBORS}; got {recall} and {n_neighbors}."
+            )
+        values, seed = table.finite(), make_seed(random_state)
+        size = None if isinstance(cell_size, str) else int(cell_size)
+        distance, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, seed)
+        chosen.warn_if_below(recall)
+        shards = Shards.fill(chosen.cells, values.map(distance.points), distance.manhattan)
+        held = shards.cells, shards.sizes, Kept.of(shards.points), Kept.of(shards.ids)
+        return cls(distance, *held, table.names, n_rows, n_neighbors, forced, seed)
+
+    @property
+    def shards(self) -> Shards:
+        return Shards(self.cells, self.sizes, self.points, self.ids, self.distance.manhattan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"points": Kept.of(self.points), "ids": Kept.of(self.ids)}
+
+    def read(self, X: Any) -> Table:
+        table, width = read_table(X), self.points.width
+        if table.n_columns != width:
+            raise ValueError(f"X has {table.n_columns} columns, but the index has {width}.")
+        require_columns(table.names, self.names, "the index")
+        return table
+
+    def sample(self, size: int, seed: int) -> Array:
+        """Some of the points, in their first order."""
+        ids = np.random.default_rng(seed).choice(self.n_rows, min(size, self.n_rows), False)
+        return self.shards.pick(np.sort(ids))
+
+    def query(self, table: Table, n_neighbors: int) -> Blocks:
+        """Blocks of the distances and ids of new objects' neighbours."""
+        points = near(table.finite(), self.points).map(self.distance.points)
+        return self.shards.query(points, n_neighbors).map(partial(_measured, self.distance))
+
+    def graph(self, n_neighbors: int) -> Blocks:
+        """The same for the indexed objects."""
+        require_enough(n_neighbors, self.n_rows, own=True)
+        found = self.shards.graph(self.n_rows, n_neighbors, self.seed, self.forced)
+        return found.map(partial(_measured, self.distance))
+
+    def recall(self, X: Any, listed: Blocks, own: bool, n_samples: int, seed: int) -> float:
+        """The share of the true neighbours within the ``listed`` distances, for some rows of X."""
+        values, listed = self.read(X).measured().finite(), listed.measured()
+        if values.n_rows != listed.n_rows or not listed.n_rows:
+            raise ValueError(f"X has {values.n_rows} rows, and the graph has {listed.n_rows}.")
+        generator = np.random.default_rng(seed)
+        rows = np.sort(generator.choice(values.n_rows, min(n_samples, values.n_rows), False))
+        queries = self.distance.points(values.take(rows).compute())
+        own_ids = rows if own else np.full(len(rows), -1)
+        truth = scan(self.points, self.ids, queries, own_ids, listed.width, self.distance.manhattan)
+        farthest = self.distance.distances(truth.costs[:, -1:])
+        return float(np.mean(listed.take(rows).compute() <= farthest * (1 + 1e-6)))
+
+
+def cell_index_of(index: Any) -> CellIndex:
+    """That of a ``NeighborIndex``."""
+    return index._cell_index  # noqa: SLF001
+
+
+def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:
+    if n_neighbors > n_fitted - own:
+        raise ValueError(
+            f"n_neighbors={n_neighbors} needs {n_neighbors + own} objects or more"
+            f"{', since none is its own neighbour' * own}, but n_samples = {n_fitted}."
+        )
+
+
+def _measured(distance: Distance, nearest: tuple[Array, Array]) -> tuple[Array, Array]:
+    return distance.distances(nearest[0]), nearest[1]

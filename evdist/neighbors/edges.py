@@ -1,0 +1,139 @@
+"""The graph behind ``NeighborGraph`` and the estimators, and the ways to get one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evdist.blocks import Blocks, Kept, Progress, RowIndex, as_lazy_as, computed, reused
+from evdist.compiled.jit import Array
+from evdist.intake import Names, Table
+from evdist.neighbors import exact
+from evdist.neighbors.cell_index import CellIndex, require_enough
+from evdist.pairwise.checks import without_rounding
+from evdist.records import Stored, storable
+
+
+@storable("neighbors.Edges")
+@dataclass(frozen=True, eq=False, repr=False)
+class Edges(Stored):
+    """Each object's neighbours among ``n_fitted``, nearest first. A fit takes it like a ``Table``.
+
+    ``origin`` has the index and the partitions of the objects, if they are still known.
+    """
+
+    distances: Blocks
+    ids: Blocks
+    n_fitted: int
+    among_themselves: bool
+    index: CellIndex | None = None
+    origin: tuple[RowIndex, tuple[int, ...] | None] | None = None
+
+    @classmethod
+    def of(cls, found: Blocks, n_fitted: int, index: Any, *, own: bool, keep: bool) -> Edges:
+        """From blocks of distances and ids, which are computed now unless lazy and not to keep."""
+        found = computed(found) if keep or not found.lazy else reused(found)
+        distances, ids = (found.field(k, width=found.width) for k in range(2))
+        return cls(distances, ids, n_fitted, own, index)
+
+    @classmethod
+    def within(cls, index: CellIndex, n_neighbors: int) -> Edges:
+        return cls.of(index.graph(n_neighbors), index.n_rows, index, own=True, keep=True)
+
+    @classmethod
+    def into(cls, index: CellIndex, table: Table, n_neighbors: int) -> Edges:
+        found = index.query(table, n_neighbors)
+        return cls.of(found, index.n_rows, index, own=False, keep=False).indexed_like(table)
+
+    @classmethod
+    def from_dissimilarities(cls, table: Table, n_neighbors: int, *, own: bool) -> Edges:
+        """The least entries of each row, off the diagonal if the rows are the columns' ``own``."""
+        values, n_fitted = table.finite(), table.n_columns
+        if own and values.n_rows != n_fitted:
+            raise ValueError(
+                "With metric='precomputed', X must be a square matrix of dissimilarities, but has "
+                f"shape {(values.n_rows, n_fitted)}."
+            )
+        require_enough(n_neighbors, n_fitted, own=own)
+        diagonal = [values.positions()] if own else []
+        found = values.map(partial(_least, n_neighbors), *diagonal, width=n_neighbors)
+        return cls.of(found, n_fitted, None, own=own, keep=own).indexed_like(table)
+
+    @property
+    def values(self) -> Blocks:
+        return self.as_given(self.ids)
+
+    @property
+    def names(self) -> Names:
+        return self.index.names if self.index else None
+
+    @property
+    def n_columns(self) -> int:
+        return self.index.points.width if self.index else self.n_fitted
+
+    @property
+    def row_index(self) -> RowIndex:
+        return self.origin[0] if self.origin else RowIndex.of_positions(self.ids)
+
+    def contents(self) -> dict[str, Blocks]:
+        return {"X": self.ids, "distances": self.distances}
+
+    def indexed_like(self, table: Table) -> Edges:
+        return replace(self, origin=(table.index, table.values.known_lengths))
+
+    def as_given(self, blocks: Blocks) -> Blocks:
+        """Blocks with a row for each object, as lazy and in the partitions that those came in."""
+        blocks, lengths = as_lazy_as(blocks, self.ids), self.origin and self.origin[1]
+        return blocks.align(lengths) if lengths else blocks
+
+    def nearest(self, count: int) -> Edges:
+        if count > (width := self.ids.width):
+            raise ValueError(f"n_neighbors={count}, but the graph lists {width} for an object.")
+        first = partial(_first_columns, count)
+        distances, ids = (own.map(first, width=count) for own in (self.distances, self.ids))
+        return replace(self, distances=distances, ids=ids)
+
+    def persist(self) -> Edges:
+        found = self.distances.map(_pair, self.ids)
+        kept = Edges.of(found, self.n_fitted, self.index, own=self.among_themselves, keep=True)
+        return replace(kept, origin=self.origin)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = self.persist()  # so that the two halves share one search
+        halves = {key: Kept.of(kept.as_given(getattr(kept, key))) for key in ("distances", "ids")}
+        return super().__getstate__() | halves | {"origin": None}
+
+
+def build_graph(
+    table: Table, n_neighbors: int, metric: str, seed: Any, progress: Progress, **options: Any
+) -> Edges:
+    require_enough(n_neighbors, table.values.n_rows, own=True)
+    progress.show("sorting the objects into cells")
+    index = CellIndex.build(table, n_neighbors, metric, seed, **options)
+    progress.show("finding neighbours")
+    return Edges.within(index, n_neighbors).indexed_like(table)
+
+
+def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tuple[Array, Array]:
+    if block.min(initial=0) < 0 and (block := without_rounding(block)).min() < 0:
+        raise ValueError(f"Negative values in data: a dissimilarity is {block.min():g}.")
+    local = np.arange(len(block))
+    if rows is not None:
+        block = block.copy()
+        block[local, rows] = np.inf
+    nearest = exact.nothing_found(len(block), n_neighbors, block.dtype)
+    ids = np.broadcast_to(np.arange(block.shape[1]), block.shape)
+    exact.merge_into(nearest, local, block, ids, repeats=False)
+    return nearest
+
+
+def _pair(distances: Array, ids: Array) -> tuple[Array, Array]:
+    return distances, ids
+
+
+def _first_columns(count: int, block: Array) -> Array:
+    return block[:, :count]

@@ -1,0 +1,1 @@
+"""Dissimilarities between objects, measured here or given by a user."""

@@ -1,0 +1,128 @@
+"""What evdist 0.1 stored or pickled, in today's terms. No other module knows the former names.
+
+``import evdist`` imports this, so it imports the rest only when an old object needs it.
+"""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+FORMAT = 2
+RECORD_NAMES = {
+    "Family": "FocalSets",
+    "EVCLUS.Panel": "EVCLUS.PartnerWeights",
+    "neighbors.Space": "neighbors.Distance",
+}
+# What was done by default, for parameters that are newer or have another default now.
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ECM": {"metric": "euclidean", "alpha": 1, "outlier_share": 0.01, "tol": 1e-4},
+    "FCM": {"metric": "euclidean"},
+}
+# Format 1 held attributes by their own names. The others of them only lose their underscore.
+_FIELDS = {"family": "focal", "_family": "focal", "_panel": "partner_weights", "_space": "distance"}
+_FIELDS |= {"_alpha": "alpha_", "_n_neighbors": "fitted_n_neighbors"}
+_UNDERSCORED = """among_themselves axes cells commonest cut decay decisions distances evidence floor
+    forced gradient grid ids index labels mass n_fitted n_rows names numbers origin peaks points
+    rows scale seed significance sizes starts table"""
+_FIELDS |= {f"_{name}": name for name in _UNDERSCORED.split()}
+# The modules in which pickles look for a name in vain, and where to look instead.
+_MODULES = {
+    "belief.family": "belief.focal_sets",
+    "blocks.gather": "blocks.location",
+    "blocks.intake": "intake.tables",
+    "cmeans.kernels": "upgrades",
+    "cmeans.model": "upgrades",
+    "density.grid": "blocks.grid",
+    "eknn.sweeps": "eknn.decay",
+    "evclus.objects": "pairwise.objects",
+    "evclus.pool": "evclus.pool",
+    "neighbors.space": "neighbors.distance",
+    "standardized": "base.standardized",
+}
+_CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}
+_CLASSES |= {"Layout": "Operands"}
+
+
+def renamed(fields: dict[str, Any]) -> dict[str, Any]:
+    return {_FIELDS.get(name, name): value for name, value in fields.items()}
+
+
+def upgraded_state(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """The state of an object of format 1, as its class declares it now."""
+    state, kinds = renamed(fields), {base.__name__ for base in cls.__mro__}
+    if "CMeans" in kinds:
+        fitted = {"fitted_metric": "euclidean", "kmeans": False, "fixed_parameters": {}}
+        fitted |= {"counts": None, "reservoir": None}
+        return {"metric": "euclidean", **(fitted if "origin" in state else {}), **state}
+    if "NeighborEstimator" in kinds and "index" in state:
+        return {**state, "index": upgraded_stage(state["index"]), "places": None}
+    if "NeighborIndex" in kinds:
+        return {"cell_index": _find("neighbors.cell_index", "CellIndex")(**state)}
+    if "NeighborGraph" in kinds:
+        return {"index": state.pop("index"), "edges": _find("neighbors.edges", "Edges")(**state)}
+    if "MergeTree" in kinds:
+        return {"tree": _find("density.tree", "PeakTree")(**state)}
+    return state
+
+
+def upgraded_stage(value: Any) -> Any:
+    """The result of a stage of a fit, which a checkpoint of format 1 may hold."""
+    if type(value).__name__ == "NeighborIndex":
+        return _find("neighbors.cell_index", "cell_index_of")(value)
+    if type(value).__name__ == "NeighborGraph":
+        return _find("neighbors.graph", "edges_of")(value)
+    return renamed(value) if isinstance(value, dict) else value
+
+
+class Operands(tuple[Any, ...]):
+    """The arguments of ``block_masses``."""
+
+    def __new__(cls, *fields: Any) -> "Operands":
+        return super().__new__(cls, fields)
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+
+def block_masses(operands: Operands, block: Any) -> Any:
+    """What a pickled partition of ECM or FCM calls for its masses."""
+    kernels = import_module("evdist.cmeans.kernels")
+    origin, inverse_scale, centers, _, offsets, *rest, tiny = operands
+    prototypes = kernels.Prototypes(origin, inverse_scale, centers, centers[:0], tiny**-0.5)
+    costs = kernels.Costs(len(centers), kernels.SetOffsets(*offsets), *rest, tiny)
+    block = _find("compiled.jit", "frozen")(block, float)
+    found = kernels.masses(block, prototypes, costs, -1, 0.0, True)
+    return _find("belief.rows", "MassBlock")(found[0])
+
+
+def _find(module: str, name: str) -> Any:
+    return getattr(import_module(f"evdist.{module}"), name)
+
+
+class _FormerModules:
+    """Lets pickle import the modules that are gone, and find the names that have left others."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith("evdist.") or name.removeprefix("evdist.") not in _MODULES:
+            return None
+        gone: Any = SimpleNamespace(exec_module=lambda _: None)
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, gone)
+        vars(spec.loader)["create_module"] = self._create_module
+        return spec
+
+    def _create_module(self, spec: ModuleSpec) -> ModuleType:
+        def moved(name: str) -> Any:
+            home = None if name.startswith("__") else _MODULES.get(spec.name[len("evdist.") :])
+            names = vars(import_module(f"evdist.{home}")) if home else {}
+            if (found := names.get(_CLASSES.get(name, name))) is None:
+                raise AttributeError(f"module {spec.name!r} has no attribute {name!r}")
+            return found
+
+        module = ModuleType(spec.name)
+        vars(module)["__getattr__"] = moved
+        return module
+
+
+sys.meta_path.insert(0, _FormerModules())
