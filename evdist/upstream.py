@@ -35,8 +35,11 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module("sklearn.utils._param_validation"), name)
 
 
+def set_constraints(cls: Any, constraints: dict[str, list[Any]]) -> None:
+    cls._parameter_constraints = constraints
+
+
 def validate_parameters(estimator: Any) -> None:
-    """Against its ``_parameter_constraints``."""
     estimator._validate_params()
 
 

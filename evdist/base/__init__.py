@@ -12,4 +12,3 @@ from evdist.base.estimator import (
     read_objects_to_fit,
     whole_copy,
 )
-from evdist.base.parameters import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE

@@ -1,7 +1,5 @@
 """The template of a fit. A method supplies ``_fit`` and ``_mass_rows``, and declares its state."""
 
-from __future__ import annotations
-
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,7 +12,9 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+import evdist
 from evdist.base.context import FitContext, Outcome, make_seed
+from evdist.base.parameters import write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
 from evdist.intake import (
@@ -67,8 +67,19 @@ class FitResult(NamedTuple):
 
 
 class StoredEstimator(Stored, BaseEstimator):
+    """A subclass declares each ``parameter``, and can be saved if it declares its state too."""
+
     #: Attributes with a value for each object, and caches, which pickles and stores leave out.
     _not_stored: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        write_init(cls)
+        if cls.__module__.startswith("evdist."):
+            if cls.__name__ in evdist.__all__:
+                storable(cls.__name__)(cls)
+        elif "_stored" in vars(cls):
+            storable(f"{cls.__module__}.{cls.__qualname__}")(cls)
 
     def __getstate__(self) -> dict[str, Any]:
         """With the parameters, and whatever a user or a subclass has attached."""
@@ -78,9 +89,6 @@ class StoredEstimator(Stored, BaseEstimator):
 
 
 class Estimator(StoredEstimator, ABC):
-    """A subclass that declares its ``_stored`` state can be saved."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {}
     _stored = stored(
         "n_features_in_", "feature_names_in_", "n_iter_", "convergence_", numbered="_numbered"
     )
@@ -88,13 +96,6 @@ class Estimator(StoredEstimator, ABC):
     _checkpoints_rows: ClassVar[bool] = False
     _numbered = False  # whether the fit was on a dataframe with pandas' default columns
     verbose: Verbosity
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__module__.startswith("evdist."):
-            storable(cls.__name__)(cls)
-        elif "_stored" in vars(cls):
-            storable(f"{cls.__module__}.{cls.__qualname__}")(cls)
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None

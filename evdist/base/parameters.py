@@ -1,14 +1,30 @@
-"""Pieces of scikit-learn's ``_parameter_constraints``."""
+"""An estimator's parameters, each declared once: its type, its default, and what it may be."""
 
+from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from evdist.upstream import Interval, StrOptions
+from evdist.upstream import Interval, StrOptions, set_constraints
 
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-AUTO = StrOptions({"auto"})
-RANDOM_STATE = ["random_state", np.random.Generator]
-VERBOSE = ["verbose", AUTO]
+RANDOM_STATE = ("random_state", np.random.Generator)
+
+
+def parameter(default: Any, *allowed: Any) -> Any:
+    """``allowed`` holds scikit-learn's constraints, and sets of words. A default word is one."""
+    words = set().union(*(own for own in allowed if isinstance(own, set)))
+    words |= {default} if isinstance(default, str) else set()
+    others = [own for own in allowed if not isinstance(own, set)]
+    return field(default=default, metadata={"allowed": [StrOptions(words)] * bool(words) + others})
+
+
+def write_init(cls: Any) -> None:
+    """Give a class that declares any ``parameter`` its ``__init__``, and its constraints."""
+    if any(isinstance(own, Field) for own in vars(cls).values()):
+        dataclass(eq=False, repr=False, match_args=False)(cls)
+        set_constraints(cls, {own.name: own.metadata["allowed"] for own in fields(cls)})
+        del cls.__dataclass_fields__  # or Dask would know two fits by their parameters alone

@@ -1,7 +1,5 @@
 """A fitted model, together with the scaling of its columns."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

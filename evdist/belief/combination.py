@@ -63,7 +63,7 @@ def _is_single(rows: MassRows) -> bool:
 
 
 def _intersections(first: MassRows, second: MassRows) -> tuple[FocalSets, tuple[Array, ...]]:
-    """The sets in which the two families meet, and the table that ``conjunctions`` reads."""
+    """The sets in which those of the two meet, and the table that ``conjunctions`` reads."""
     many = len(first.focal) * len(second.focal) > FEW_PAIRS
     left, right = (_in_use(rows) if many else rows.focal for rows in (first, second))
     meets = left.overlaps(right)
@@ -83,7 +83,7 @@ def _intersections(first: MassRows, second: MassRows) -> tuple[FocalSets, tuple[
 
 
 def _in_use(rows: MassRows) -> FocalSets:
-    """The family with its massless sets emptied, where finding them starts no lazy work."""
+    """The focal sets with the massless ones emptied, where finding them starts no lazy work."""
     if rows.lazy:
         return rows.focal
     used = rows.reduce(partial(_totals, n_sets=len(rows.focal))) > 0

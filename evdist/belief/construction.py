@@ -107,7 +107,7 @@ def consonant(possibility: Any, frame: Any) -> MassRows:
     c = table.n_columns
     frame = _frame_of(table, frame, c)
     refuse_if_huge(c * c, "The level sets of one row", "Use Masses.from_dict.")
-    # Until the family is known, the rows are just slices of possibilities.
+    # Until the focal sets are known, the rows are just slices of possibilities.
     raw = MassRows((table.values,), FocalSets.of([], c), frame, table.index, MassBlock, c)
     keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c * c // 8)
     bits = np.unpackbits(keys.view(np.uint8).reshape(len(keys), -1), axis=1, count=c)
@@ -125,7 +125,7 @@ def from_labels(labels: Any, frame: Any, *, outlier: Any = None) -> MassRows:
 
 
 def on_labels(values: Blocks, index: RowIndex, frame: Frame, outlier: Any = None) -> MassRows:
-    """The family is the singletons, then Ω, then ∅ if ``outlier`` is a label to look for."""
+    """The focal sets are the singletons, then Ω, then ∅ if ``outlier`` is a label to look for."""
     focal = FocalSets.singletons(len(frame), whole=True)
     special = {"whole": len(focal) - 1, "outlier": outlier, "empty": len(focal)}
     focal = focal if outlier is None else focal.including(())

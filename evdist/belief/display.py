@@ -1,7 +1,5 @@
 """Masses and partitions as HTML, for notebooks. Lazy ones are described and never computed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any

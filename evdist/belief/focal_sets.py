@@ -1,4 +1,4 @@
-"""Families of focal sets, stored by their members so that frames may be large."""
+"""Focal sets, stored by their members so that frames may be large."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class FocalSets(Stored):
         return self._positions.get(tuple(members), -1)
 
     def including(self, members: Iterable[int]) -> FocalSets:
-        """This family, with one more set at its end unless it is there already."""
+        """These sets, with one more at their end unless it is there already."""
         members = tuple(members)
         return self if self.find(members) >= 0 else self.of([*self.sets, members], self.n_elements)
 
@@ -127,7 +127,7 @@ class FocalSets(Stored):
 def fitted_sets(focal_sets: Any, n_clusters: int) -> FocalSets:
     """Read a clusterer's ``focal_sets``: a name, a boolean matrix, or a list of pairs.
 
-    The result holds ∅. A name whose pairs are chosen during the fit gives the simple family.
+    The result holds ∅. A name whose pairs are chosen during the fit gives the simple sets.
     """
     c = n_clusters
     if isinstance(focal_sets, str):

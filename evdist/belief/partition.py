@@ -1,7 +1,5 @@
 """CredalPartition: a mass function over the clusters for each object."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NamedTuple, Self
 

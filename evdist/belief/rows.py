@@ -33,8 +33,8 @@ class MassBlock:
     mass
         (n, f) floats, or (n, k) beside ``sets``. k may vary from block to block.
     sets
-        (n, k) positions in the family. Entries with mass have distinct sets; the rest is padding,
-        with any valid position.
+        (n, k) positions among the focal sets. Entries with mass have distinct sets; the rest is
+        padding, with any valid position.
     labels
         (n,) a method's own labels, which break ties in plausibility; −1 is background.
     """

@@ -4,8 +4,6 @@ A *parcel* is a block that is a tuple of arrays with matching rows, the first of
 each row the number of the block that it goes to.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence

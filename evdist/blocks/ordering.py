@@ -5,8 +5,6 @@ row is written with the number of its partition, and sorted by that when it is r
 the order which a cluster's shuffle gives.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Rows that occur more than once, found by a shuffle of their hashes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple

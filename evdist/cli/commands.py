@@ -1,7 +1,5 @@
 """``evdist cluster`` and ``evdist predict``: each checks all it can before it reads a row."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from argparse import Namespace

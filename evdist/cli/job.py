@@ -1,7 +1,5 @@
 """What both commands do around a model: connect, read INPUT, and deliver whole results or none."""
 
-from __future__ import annotations
-
 import sys
 import time
 from argparse import Namespace

@@ -1,7 +1,5 @@
 """What ECM and FCM share: fitting, the fitted attributes, and answers for new objects."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any, Self
@@ -10,14 +8,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from evdist.base import (
-    Clusterer,
-    FitContext,
-    FitResult,
-    Outcome,
-    TrainingData,
-    read_like_fit,
-)
+from evdist.base import Clusterer, FitContext, FitResult, Outcome, TrainingData, read_like_fit
 from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
 from evdist.blocks import (
     Blocks,
@@ -39,7 +30,7 @@ from evdist.cmeans.search import CMeansSettings, search
 from evdist.cmeans.stream import Reservoir, absorb
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_table, read_weights
-from evdist.pairwise.cosine import unit_rows
+from evdist.pairwise.values import unit_rows
 from evdist.records import stored
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
@@ -238,7 +229,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self.cluster_centers_ = fit.prototypes
         self.focal_sets_ = model.focal.matrix()
         self.beta_ = model.beta
-        shaping = (name for name in _SHAPING if name in self._parameter_constraints)
+        shaping = (name for name in _SHAPING if hasattr(self, name))
         self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
         given = self.delta != "auto"
         self.delta_ = self.delta if given else float(scaling.scale * model.delta)

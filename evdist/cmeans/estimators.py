@@ -1,29 +1,16 @@
 """ECM and FCM: their parameters."""
 
-from __future__ import annotations
-
+from dataclasses import KW_ONLY
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from evdist.base import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, VERBOSE
+from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, fitted_sets
 from evdist.blocks import Verbosity
 from evdist.cmeans.base import CMeans, number_or_none
-from evdist.upstream import Interval, StrOptions
-
-_CONSTRAINTS: dict[str, Any] = {
-    "n_clusters": [COUNT],
-    "beta": [AUTO, Interval(Real, 1, None, closed="neither")],
-    "metric": [StrOptions({"euclidean", "cosine"})],
-    "init": [StrOptions({"k-means++"}), "array-like"],
-    "n_init": [AUTO, COUNT],
-    "max_iter": [COUNT],
-    "tol": [NOT_NEGATIVE],
-    "random_state": RANDOM_STATE,
-    "verbose": VERBOSE,
-}
+from evdist.upstream import Interval
 
 
 class ECM(CMeans):
@@ -91,48 +78,22 @@ class ECM(CMeans):
     ['sure', 'ambiguous', 'outlier']
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_CONSTRAINTS,
-        "focal_sets": [
-            StrOptions({"neighbors", "simple", "informative", "pairs", "full"}),
-            "array-like",
-        ],
-        "alpha": [AUTO, NOT_NEGATIVE],
-        "delta": [AUTO, POSITIVE],
-        "outlier_share": [AUTO, Interval(Real, 0, 1, closed="left")],
-        "tol": [AUTO, NOT_NEGATIVE],
-    }
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        focal_sets: Any = "neighbors",
-        alpha: float | str = "auto",
-        beta: float | str = "auto",
-        delta: float | str = "auto",
-        outlier_share: float | str = "auto",
-        metric: str = "euclidean",
-        init: Any = "k-means++",
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float | str = "auto",
-        random_state: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.focal_sets = focal_sets
-        self.alpha = alpha
-        self.beta = beta
-        self.delta = delta
-        self.outlier_share = outlier_share
-        self.metric = metric
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
+    n_clusters: int = parameter(8, COUNT)
+    _: KW_ONLY
+    focal_sets: Any = parameter(
+        "neighbors", {"simple", "informative", "pairs", "full"}, "array-like"
+    )
+    alpha: float | str = parameter("auto", NOT_NEGATIVE)
+    beta: float | str = parameter("auto", Interval(Real, 1, None, closed="neither"))
+    delta: float | str = parameter("auto", POSITIVE)
+    outlier_share: float | str = parameter("auto", Interval(Real, 0, 1, closed="left"))
+    metric: str = parameter("euclidean", {"cosine"})
+    init: Any = parameter("k-means++", "array-like")
+    n_init: int | str = parameter("auto", COUNT)
+    max_iter: int = parameter(300, COUNT)
+    tol: float | str = parameter("auto", NOT_NEGATIVE)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
 
     def _options(self) -> dict[str, Any]:
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
@@ -171,35 +132,17 @@ class FCM(CMeans):
     array([[0.8, 0.2]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_CONSTRAINTS,
-        "delta": [None, POSITIVE],
-    }
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        beta: float | str = "auto",
-        delta: float | None = None,
-        metric: str = "euclidean",
-        init: Any = "k-means++",
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        random_state: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.beta = beta
-        self.delta = delta
-        self.metric = metric
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
+    n_clusters: int = parameter(8, COUNT)
+    _: KW_ONLY
+    beta: float | str = parameter("auto", Interval(Real, 1, None, closed="neither"))
+    delta: float | None = parameter(None, None, POSITIVE)
+    metric: str = parameter("euclidean", {"cosine"})
+    init: Any = parameter("k-means++", "array-like")
+    n_init: int | str = parameter("auto", COUNT)
+    max_iter: int = parameter(300, COUNT)
+    tol: float = parameter(1e-4, NOT_NEGATIVE)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
 
     def _options(self) -> dict[str, Any]:
         return {

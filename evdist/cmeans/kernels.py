@@ -42,7 +42,7 @@ RUN = 16 * TILE
 
 
 class SetOffsets(NamedTuple):
-    """A family as the kernels read it.
+    """Focal sets as the kernels read them.
 
     The squared distances of a tile have a row for each cluster, then one for each set of three
     clusters or more, which is the sum of theirs. Every cost then comes from two rows, which are the

@@ -27,10 +27,10 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Prototypes and δ are in the units of a ``Scaling``. δ counts only if the family holds ∅.
+    """Prototypes and δ are in the units of a ``Scaling``. δ counts only if ∅ is a focal set.
 
     With ``kmeans``, an iteration moves each prototype to the mean of its nearest objects within δ,
-    and α, β and the family shape only the masses.
+    and α, β and the focal sets shape only the masses.
     """
 
     centers: Array

@@ -1,26 +1,16 @@
 """DensityClustering: parameters, validation and fitted attributes."""
 
-from __future__ import annotations
-
 import os
+from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import (
-    AUTO,
-    COUNT,
-    POSITIVE,
-    VERBOSE,
-    Clusterer,
-    FitContext,
-    FitResult,
-    TrainingData,
-    whole_copy,
-)
+from evdist.base import Clusterer, FitContext, FitResult, TrainingData, whole_copy
+from evdist.base.parameters import COUNT, POSITIVE, parameter
 from evdist.belief import CredalPartition, MassBlock, MassRows, wrapped
 from evdist.blocks import Blocks, Progress, RowIndex, Sample, Verbosity, computed
 from evdist.blocks.grid import MOST_AXES
@@ -36,7 +26,7 @@ from evdist.density.tree import MergeTree, PeakTree, build_tree, peak_tree
 from evdist.density.windows import Window
 from evdist.intake import Table, by_name
 from evdist.records import stored
-from evdist.upstream import StrOptions, validate_parameters
+from evdist.upstream import validate_parameters
 
 
 class DensityClustering(Clusterer):
@@ -92,14 +82,14 @@ class DensityClustering(Clusterer):
     array([-1])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "bandwidth": [AUTO, POSITIVE, "array-like"],
-        "threshold": [StrOptions({"auto", "robust", "gradient"}), POSITIVE],
-        "grid_shape": [AUTO, COUNT, "array-like"],
-        "kernel": [StrOptions({"gaussian"}), callable],
-        "store": [str, os.PathLike, None],
-        "verbose": VERBOSE,
-    }
+    _: KW_ONLY
+    bandwidth: Any = parameter("auto", POSITIVE, "array-like")
+    threshold: float | str = parameter("auto", {"robust", "gradient"}, POSITIVE)
+    grid_shape: Any = parameter("auto", COUNT, "array-like")
+    kernel: Any = parameter("gaussian", callable)
+    store: Any = parameter(None, str, os.PathLike, None)
+    verbose: Verbosity = parameter("auto", "verbose")
+
     _stored = stored(
         *("bandwidth_", "threshold_", "n_clusters_", "tree_", "search_", "store_"),
         axes="_axes",
@@ -108,23 +98,6 @@ class DensityClustering(Clusterer):
         cut="_cut",
     )
     _not_stored = ("partition_", "labels_", "_located", "_index", "_lookup")
-
-    def __init__(
-        self,
-        *,
-        bandwidth: Any = "auto",
-        threshold: float | str = "auto",
-        grid_shape: Any = "auto",
-        kernel: Any = "gaussian",
-        store: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.threshold = threshold
-        self.grid_shape = grid_shape
-        self.kernel = kernel
-        self.store = store
-        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Cluster X, of shape (n, D) with D from 1 to 4.
@@ -216,10 +189,10 @@ class DensityClustering(Clusterer):
 
         progress.show("labels", 0.8)
         self.__dict__.pop("_lookup", None)
-        self._apply_threshold()
         # The objects' places are kept, so that other cuts need neither the data nor the grid.
-        located = density_of(self).locate(table)
+        located = lookup.locate(values, self._axes, self._lookup)
         self._located, self._index = keep_rows(located, "objects", store), table.index
+        self._apply_threshold()
         return FitResult(masses=self._rows(self._located, self._index), warnings=self._if_shallow())
 
     def _search(
@@ -282,7 +255,7 @@ class DensityClustering(Clusterer):
         return lookup.lookup_of(peak_tree(self.tree_))
 
     def _mass_rows(self, table: Table) -> MassRows:
-        return self._rows(density_of(self).locate(table), table.index)
+        return self._rows(lookup.locate(table.finite(), self._axes, self._lookup), table.index)
 
     def _rows(self, located: Blocks, index: RowIndex) -> MassRows:
         """Two numbers a row stand for masses on as many sets as the hierarchy is deep."""

@@ -1,7 +1,5 @@
 """The driver that finds each object's level and peak in a chunked density."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Kernels on the graph of peaks and saddles, which is small beside the grid."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,10 +1,8 @@
 """ClusterRules: a decision and a readable description for each cluster of a density."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import StoredEstimator, read_like_fit, read_objects_to_fit, whole_copy
+from evdist.base.parameters import parameter
 from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
@@ -55,16 +54,13 @@ class ClusterRules(ClassifierMixin, StoredEstimator):
     1      NaN     0.0
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {"clusterer": [DensityClustering, None]}
+    clusterer: DensityClustering | None = parameter(None, DensityClustering, None)
 
     _stored = stored(
         *("rules_", "classes_", "clusterer_", "n_features_in_"),
         decisions="_decisions",
         commonest="_commonest",
     )
-
-    def __init__(self, clusterer: DensityClustering | None = None) -> None:
-        self.clusterer = clusterer
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from objects X (n, D) and outcomes y (n,), which are None or NaN where unknown."""

@@ -1,7 +1,5 @@
 """The bandwidth search: widen the density of a sample step by step, and watch its clusters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Each object is sent to every chunk that its window reaches. A chunk is then binn
 itself, so grids are never exchanged, and chunks that no object reaches cost nothing.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

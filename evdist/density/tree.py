@@ -1,7 +1,5 @@
 """The merge tree of a grid, built chunk by chunk."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """What the two estimators share: taking objects as rows, as dissimilarities or as a graph."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,9 +17,8 @@ from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, build_graph
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.records import stored
-from evdist.upstream import StrOptions
 
-METRIC = StrOptions({*METRICS, "precomputed"})
+METRIC = {*METRICS, "precomputed"}
 MANY_COPIES = 0.05
 
 

@@ -1,25 +1,14 @@
 """EKNNClassifier: the evidential k-nearest-neighbour rule."""
 
-from __future__ import annotations
-
+from dataclasses import KW_ONLY
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
-from evdist.base import (
-    COUNT,
-    NOT_NEGATIVE,
-    RANDOM_STATE,
-    VERBOSE,
-    Classifier,
-    FitContext,
-    FitResult,
-    Outcome,
-    TrainingData,
-    frame_of,
-)
+from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
+from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, Kept, Verbosity, gather_rows
 from evdist.compiled.jit import Array
@@ -29,7 +18,7 @@ from evdist.intake import Table, by_name
 from evdist.neighbors.cell_index import CellIndex, require_enough
 from evdist.neighbors.edges import Edges
 from evdist.records import stored
-from evdist.upstream import Interval, StrOptions
+from evdist.upstream import Interval
 
 
 class EKNNClassifier(Classifier, NeighborEstimator):
@@ -79,17 +68,16 @@ class EKNNClassifier(Classifier, NeighborEstimator):
            [0.  , 0.  , 1.  ]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_neighbors": [COUNT],
-        "alpha": [Interval(Real, 0, 1, closed="neither")],
-        "gamma": [StrOptions({"learn"}), NOT_NEGATIVE, "array-like"],
-        "output": [StrOptions({"pignistic", "plausibility"})],
-        "metric": [METRIC],
-        "max_iter": [COUNT],
-        "tol": [NOT_NEGATIVE],
-        "random_state": RANDOM_STATE,
-        "verbose": VERBOSE,
-    }
+    n_neighbors: int = parameter(10, COUNT)
+    _: KW_ONLY
+    alpha: float = parameter(0.95, Interval(Real, 0, 1, closed="neither"))
+    gamma: Any = parameter("learn", NOT_NEGATIVE, "array-like")
+    output: str = parameter("pignistic", {"plausibility"})
+    metric: str = parameter("euclidean", METRIC)
+    max_iter: int = parameter(100, COUNT)
+    tol: float = parameter(1e-5, NOT_NEGATIVE)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored(
         "gamma_",
@@ -99,29 +87,6 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         fitted_n_neighbors="_n_neighbors",
         alpha_="_alpha",
     )
-
-    def __init__(
-        self,
-        n_neighbors: int = 10,
-        *,
-        alpha: float = 0.95,
-        gamma: Any = "learn",
-        output: str = "pignistic",
-        metric: str = "euclidean",
-        max_iter: int = 100,
-        tol: float = 1e-5,
-        random_state: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.alpha = alpha
-        self.gamma = gamma
-        self.output = output
-        self.metric = metric
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Index the training objects, and learn gamma.

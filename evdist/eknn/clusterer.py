@@ -1,26 +1,16 @@
 """EKNNClus: clustering by the evidential k-nearest-neighbour rule."""
 
-from __future__ import annotations
-
 import math
+from dataclasses import KW_ONLY
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from evdist.base import (
-    AUTO,
-    COUNT,
-    POSITIVE,
-    RANDOM_STATE,
-    VERBOSE,
-    Clusterer,
-    FitContext,
-    FitResult,
-    TrainingData,
-)
+from evdist.base import Clusterer, FitContext, FitResult, TrainingData
+from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks import (
@@ -45,7 +35,7 @@ from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges, build_graph
 from evdist.records import stored
-from evdist.upstream import HasMethods, Interval, StrOptions
+from evdist.upstream import HasMethods, Interval
 
 FINE_NEIGHBORS = 15
 RESTARTS = 10
@@ -103,45 +93,19 @@ class EKNNClus(Clusterer, NeighborEstimator):
     3
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_neighbors": [COUNT, AUTO],
-        "quantile": [Interval(Real, 0, 1, closed="right")],
-        "power": [POSITIVE],
-        "metric": [METRIC],
-        "init": [StrOptions({"auto", "singletons", "sample"}), "array-like", HasMethods("compute")],
-        "sample_size": [Interval(Integral, 2, None, closed="left")],
-        "n_init": [COUNT, AUTO],
-        "max_iter": [COUNT],
-        "random_state": RANDOM_STATE,
-        "verbose": VERBOSE,
-    }
+    n_neighbors: int | str = parameter("auto", COUNT)
+    _: KW_ONLY
+    quantile: float = parameter(0.9, Interval(Real, 0, 1, closed="right"))
+    power: float = parameter(1, POSITIVE)
+    metric: str = parameter("euclidean", METRIC)
+    init: Any = parameter("auto", {"singletons", "sample"}, "array-like", HasMethods("compute"))
+    sample_size: int = parameter(5000, Interval(Integral, 2, None, closed="left"))
+    n_init: int | str = parameter("auto", COUNT)
+    max_iter: int = parameter(300, COUNT)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored("n_clusters_", "criterion_", "n_neighbors_", labels="_labels", decay="_decay")
-
-    def __init__(
-        self,
-        n_neighbors: int | str = "auto",
-        *,
-        quantile: float = 0.9,
-        power: float = 1,
-        metric: str = "euclidean",
-        init: Any = "auto",
-        sample_size: int = 5000,
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        random_state: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.quantile = quantile
-        self.power = power
-        self.metric = metric
-        self.init = init
-        self.sample_size = sample_size
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the clusters.

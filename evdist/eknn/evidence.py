@@ -121,7 +121,7 @@ class SimpleEvidence(Stored):
 class SoftEvidence(Stored):
     """Labels that are any mass functions: a table of commonalities q(A) = Σ m(B) over B ⊇ A.
 
-    Dempster's rule multiplies commonalities. The family holds the labels' focal sets and their
+    Dempster's rule multiplies commonalities. ``focal`` holds the labels' focal sets and their
     intersections, by size, so Ω is last. A label's γ is the mean of its classes', and its target
     is its pignistic probability, both leaving out its mass on Ω, which only lessens its weight.
     """

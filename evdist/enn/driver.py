@@ -1,7 +1,5 @@
 """Train a network: k-means, then L-BFGS on a sample, then L-BFGS on all the objects."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import NamedTuple

@@ -1,25 +1,13 @@
 """ENNClassifier: parameters, validation and fitted attributes."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from sklearn.exceptions import ConvergenceWarning
 
-from evdist.base import (
-    AUTO,
-    COUNT,
-    NOT_NEGATIVE,
-    RANDOM_STATE,
-    VERBOSE,
-    Classifier,
-    FitContext,
-    FitResult,
-    TrainingData,
-    frame_of,
-)
+from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_of
+from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import Sample, Verbosity, for_threads
 from evdist.compiled.jit import Array
@@ -84,36 +72,16 @@ class ENNClassifier(Classifier):
     array([0., 1.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_prototypes": [COUNT, AUTO],
-        "mu": [NOT_NEGATIVE],
-        "n_init": [COUNT, AUTO],
-        "max_iter": [COUNT],
-        "tol": [NOT_NEGATIVE],
-        "random_state": RANDOM_STATE,
-        "verbose": VERBOSE,
-    }
+    n_prototypes: int | str = parameter("auto", COUNT)
+    _: KW_ONLY
+    mu: float = parameter(0.0, NOT_NEGATIVE)
+    n_init: int | str = parameter("auto", COUNT)
+    max_iter: int = parameter(500, COUNT)
+    tol: float = parameter(2e-5, NOT_NEGATIVE)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored("prototypes_", "alpha_", "gamma_", "memberships_", "loss_")
-
-    def __init__(
-        self,
-        n_prototypes: int | str = "auto",
-        *,
-        mu: float = 0.0,
-        n_init: int | str = "auto",
-        max_iter: int = 500,
-        tol: float = 2e-5,
-        random_state: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.n_prototypes = n_prototypes
-        self.mu = mu
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
 
     def _read(self, X: Any) -> Table:
         table = super()._read(X)

@@ -1,7 +1,5 @@
 """A network's parameters, as the user, the kernels and the optimiser see them."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,27 +1,15 @@
 """The EVCLUS estimator: parameters, validation and fitted attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from evdist.base import (
-    AUTO,
-    COUNT,
-    NOT_NEGATIVE,
-    POSITIVE,
-    RANDOM_STATE,
-    VERBOSE,
-    Clusterer,
-    FitContext,
-    FitResult,
-    TrainingData,
-    read_like_fit,
-)
+from evdist.base import Clusterer, FitContext, FitResult, TrainingData, read_like_fit
+from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import CredalPartition, FocalSets, Masses, MassRows, fitted_sets, rows_of
 from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, warn
 from evdist.compiled.jit import Array
@@ -31,14 +19,8 @@ from evdist.evclus.known_pairs import KnownPairs, read_pairs
 from evdist.evclus.pool import PARTNERS_A_CLUSTER, PartnerWeights, fit_pool, placed, pool_size
 from evdist.evclus.search import EvclusSettings
 from evdist.intake import Table, read_table
-from evdist.pairwise.objects import (
-    METRICS,
-    Matrix,
-    dissimilarities_of,
-    read_objects,
-)
+from evdist.pairwise.objects import METRICS, Matrix, dissimilarities_of, read_objects
 from evdist.records import stored
-from evdist.upstream import StrOptions
 
 # An object's solve costs at least the square of this.
 MOST_SETS = 1024
@@ -116,24 +98,20 @@ class EVCLUS(Clusterer):
     array([ True,  True,  True, False, False, False])
     """
 
-    # What predicts: the weights of partners, or after a fit on given pairs all the masses.
-    _partner_weights: PartnerWeights | None
-    _mass: Blocks | Array | None
-    pool_: Array | None
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [COUNT],
-        "n_partners": [COUNT, StrOptions({"all"})],
-        "metric": [StrOptions({*METRICS, "precomputed"}), callable],
-        "d0": [POSITIVE, AUTO],
-        "focal_sets": [StrOptions({"simple", "informative", "pairs", "full"}), "array-like"],
-        "init": [None, Masses, "array-like"],
-        "n_init": [COUNT, AUTO],
-        "max_iter": [COUNT],
-        "tol": [NOT_NEGATIVE, AUTO],
-        "random_state": RANDOM_STATE,
-        "verbose": VERBOSE,
-    }
+    n_clusters: int = parameter(8, COUNT)
+    _: KW_ONLY
+    n_partners: int | str = parameter(PARTNERS, COUNT, {"all"})
+    metric: str | Callable[[Any, Any], float] = parameter(
+        "euclidean", {*METRICS, "precomputed"}, callable
+    )
+    d0: float | str = parameter("auto", POSITIVE)
+    focal_sets: Any = parameter("simple", {"informative", "pairs", "full"}, "array-like")
+    init: Any = parameter(None, None, Masses, "array-like")
+    n_init: int | str = parameter("auto", COUNT)
+    max_iter: int = parameter(500, COUNT)
+    tol: float | str = parameter("auto", NOT_NEGATIVE)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored(
         *("focal_sets_", "d0_", "gain_", "stress_", "stress_history_", "shepard_", "pool_"),
@@ -141,33 +119,6 @@ class EVCLUS(Clusterer):
         partner_weights="_partner_weights",
         mass="_mass",
     )
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        n_partners: int | str = PARTNERS,
-        metric: str | Callable[[Any, Any], float] = "euclidean",
-        d0: float | str = "auto",
-        focal_sets: Any = "simple",
-        init: Any = None,
-        n_init: int | str = "auto",
-        max_iter: int = 500,
-        tol: float | str = "auto",
-        random_state: Any = None,
-        verbose: Verbosity = "auto",
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.n_partners = n_partners
-        self.metric = metric
-        self.d0 = d0
-        self.focal_sets = focal_sets
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, *, partners: Any = None, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the credal partition.
@@ -238,7 +189,10 @@ class EVCLUS(Clusterer):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         objects, n_rows = data.objects, data.objects.values.n_rows
-        self._partner_weights = self._mass = self.pool_ = None
+        # What predicts: the weights of partners, or after a fit on given pairs all the masses.
+        self._partner_weights: PartnerWeights | None = None
+        self._mass: Blocks | Array | None = None
+        self.pool_: Array | None = None
         if isinstance(objects, KnownPairs):
             if self.n_partners != objects.count / max(n_rows, 1):
                 self._warn_if_set("n_partners", unused_since="X lists the pairs")

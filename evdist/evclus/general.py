@@ -16,19 +16,10 @@ from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, add, beside, near, refuse_if_huge, refuse_if_huge_here, uniforms
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
+from evdist.evclus.equations import SHEPARD_PAIRS, meeting, narrowest_sets, shepard, widest_set
 from evdist.evclus.kernels import Pairs, damped, similarities, solve_pairs
 from evdist.evclus.known_pairs import KnownPairs
-from evdist.evclus.search import (
-    SHEPARD_PAIRS,
-    EvclusFit,
-    EvclusSettings,
-    MassState,
-    meeting,
-    narrowest_sets,
-    search,
-    shepard,
-    widest_set,
-)
+from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, search
 
 SAMPLED_PAIRS = 200_000
 SAMPLED_ROWS = 500

@@ -11,7 +11,7 @@ from evdist.blocks import BLOCK_VALUES, Blocks, RowIndex, near
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.kernels import Pairs
 from evdist.intake import read_rows, read_table
-from evdist.pairwise.checks import checked
+from evdist.pairwise.values import checked
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,16 @@ from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Sample, array_limit, join, refuse_if_huge
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
-from evdist.evclus.kernels import similarities, sweep_all_pairs
-from evdist.evclus.search import (
+from evdist.evclus.equations import (
     SHEPARD_PAIRS,
-    EvclusFit,
-    EvclusSettings,
-    MassState,
     meeting,
     narrowest_sets,
-    search,
+    off_diagonal_squares,
     shepard,
+    stress,
 )
+from evdist.evclus.kernels import similarities, sweep_all_pairs
+from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, search
 from evdist.optimize.simplex import minimize_each
 from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed
 from evdist.records import storable
@@ -58,7 +57,7 @@ class AllPairs:
         mean = (similarity + similarity.T) / 2
         np.fill_diagonal(mean, 0)
         self.symmetric = frozen(mean)
-        self.total = _off_diagonal_squares(1 - similarity)
+        self.total = off_diagonal_squares(1 - similarity)
 
     def random_start(self, focal: FocalSets, seed: int) -> Array:
         centres = self.representatives(focal.n_elements, seed)
@@ -145,18 +144,6 @@ def placed(
     source, measure = objects.against(partner_weights.partners)
     decode = partial(_decode, measure, partner_weights._replace(partners=None), focal, scale)
     return replace(MassRows.of_clusters(source, objects.table.index, focal, decode), labelled=True)
-
-
-def stress(similarity: Array, mass: Array, focal: FocalSets) -> float:
-    """Σ (κ − δ)² / Σ δ², over all pairs i ≠ j."""
-    errors = mass @ meeting(focal) @ mass.T
-    errors -= similarity
-    return _off_diagonal_squares(errors) / _off_diagonal_squares(1 - similarity)
-
-
-def _off_diagonal_squares(scratch: Array) -> float:
-    np.fill_diagonal(scratch, 0)
-    return float(np.vdot(scratch, scratch))
 
 
 def pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> int:

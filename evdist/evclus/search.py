@@ -9,10 +9,10 @@ from evdist.base import FitContext, Outcome, iterate
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.ambiguity import ambiguity, mutual_pairs
 from evdist.blocks import Blocks, RowIndex, Sample
-from evdist.compiled.jit import Array, frozen
+from evdist.compiled.jit import Array
 from evdist.evclus.calibration import Scale
+from evdist.evclus.equations import widest_set
 
-SHEPARD_PAIRS = 10_000
 # A stress below this counts as a perfect fit: its relative change would never settle.
 NEGLIGIBLE_STRESS = 1e-5
 
@@ -86,25 +86,6 @@ def search(problem: Problem, settings: EvclusSettings) -> tuple[Outcome[MassStat
     return best, focal
 
 
-def meeting(focal: FocalSets) -> Array:
-    """The f × f matrix A = 1 − C, with ones for the sets that meet."""
-    return frozen(focal.overlaps(focal).toarray() > 0, np.float64)
-
-
-def narrowest_sets(focal: FocalSets) -> Array:
-    """For each cluster, the smallest set that holds it."""
-    return np.where(focal.matrix(), focal.sizes[:, None], np.inf).argmin(axis=0)
-
-
-def widest_set(focal: FocalSets) -> int:
-    return int(focal.sizes.argmax())
-
-
-def shepard(similarity: Array, first: Array, second: Array, focal: FocalSets) -> Array:
-    """δ and κ, as two columns, for pairs of objects with these masses."""
-    return 1 - np.column_stack([similarity, np.einsum("ij,ij->i", first @ meeting(focal), second)])
-
-
 def _run(
     problem: Problem, mass: Any, focal: FocalSets, settings: EvclusSettings, name: str
 ) -> Outcome[MassState]:
@@ -124,7 +105,7 @@ def _run(
 def _run_from(
     problem: Problem, rows: MassRows, focal: FocalSets, settings: EvclusSettings, name: str
 ) -> Outcome[MassState]:
-    """Start from masses on another family. Those of a set that this one lacks go to its widest."""
+    """Start from masses on other focal sets. Those of a set that these lack go to their widest."""
     places = np.array([focal.find(members) for members in rows.focal.sets])
     moves = np.eye(len(focal))[np.where(places < 0, widest_set(focal), places)]
     mass = rows.map(partial(MassBlock.times, weights=moves), width=len(focal))

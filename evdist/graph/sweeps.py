@@ -1,7 +1,5 @@
 """Sweeps that give each object its neighbours' weightiest label until none moves, and restarts."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.compiled.jit import Array, frozen
-from evdist.pairwise.cosine import unit_rows
+from evdist.pairwise.values import unit_rows
 from evdist.records import storable
 
 METRICS = {"euclidean", "cosine", "manhattan"}

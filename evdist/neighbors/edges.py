@@ -14,7 +14,7 @@ from evdist.compiled.jit import Array
 from evdist.intake import Names, Table
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex, require_enough
-from evdist.pairwise.checks import without_rounding
+from evdist.pairwise.values import without_rounding
 from evdist.records import Stored, storable
 
 

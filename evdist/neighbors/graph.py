@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evdist.base import COUNT, RANDOM_STATE, make_seed
+from evdist.base import make_seed
+from evdist.base.parameters import COUNT, RANDOM_STATE
 from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.intake import read_rows, read_table
 from evdist.neighbors.cell_index import cell_index_of
 from evdist.neighbors.edges import Edges
-from evdist.pairwise.checks import without_rounding
+from evdist.pairwise.values import without_rounding
 from evdist.records import Stored, storable, stored
 from evdist.upstream import validate_parameter_constraints
 
@@ -111,7 +112,7 @@ class NeighborGraph(Stored):
         if self.index is None:
             raise ValueError("This graph has no index, so its true neighbours are unknown.")
         given = {"n_samples": n_samples, "random_state": random_state}
-        constraints = {"n_samples": [COUNT], "random_state": RANDOM_STATE}
+        constraints = {"n_samples": [COUNT], "random_state": list(RANDOM_STATE)}
         validate_parameter_constraints(constraints, given, "NeighborGraph")
         listed, own = self._edges.distances, self._edges.among_themselves
         return cell_index_of(self.index).recall(X, listed, own, n_samples, make_seed(random_state))

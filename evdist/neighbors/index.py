@@ -1,11 +1,9 @@
 """NeighborIndex: objects arranged for finding neighbours, on one machine or many."""
 
-from __future__ import annotations
-
 from numbers import Real
 from typing import Any, cast
 
-from evdist.base import AUTO, COUNT, RANDOM_STATE
+from evdist.base.parameters import COUNT, RANDOM_STATE
 from evdist.blocks import Progress, Verbosity, freed_on_failure
 from evdist.intake import read_table
 from evdist.neighbors.cell_index import RECALL, CellIndex
@@ -19,9 +17,9 @@ _CONSTRAINTS = {
     "n_neighbors": [COUNT],
     "metric": [StrOptions(METRICS)],
     "recall": [Interval(Real, 0, 1, closed="right")],
-    "cell_size": [COUNT, AUTO],
+    "cell_size": [COUNT, StrOptions({"auto"})],
     "algorithm": [StrOptions({"auto", "tree", "pynndescent"})],
-    "random_state": RANDOM_STATE,
+    "random_state": list(RANDOM_STATE),
 }
 
 

@@ -5,8 +5,6 @@ state is a few arrays, so a search can be moved from a sample to all the rows wi
 that it has learnt.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

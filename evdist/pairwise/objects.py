@@ -1,7 +1,5 @@
 """Inputs that can give the dissimilarity of any pair: vectors, objects, or a square matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +15,7 @@ from evdist.blocks.ordering import ordered_array
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_rows
-from evdist.pairwise.checks import checked
+from evdist.pairwise.values import checked
 
 Measure = Callable[[Array], Array]
 

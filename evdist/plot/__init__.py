@@ -27,20 +27,14 @@ __all__ = [
 ]
 
 # Names are imported on first use: workers load the modules that draw nothing without matplotlib.
-_HOMES = {
-    "ambiguity": "evidence",
-    "approximations": "objects",
-    "bandwidth_search": "fits",
-    "convergence": "fits",
-    "decision_regions": "regions",
-    "density": "peaks",
-    "mass_regions": "regions",
-    "masses": "evidence",
-    "merge_tree": "peaks",
-    "nonspecificity": "fits",
-    "partition": "objects",
-    "shepard": "fits",
+_NAMES = {
+    "evidence": ["ambiguity", "masses"],
+    "objects": ["approximations", "partition"],
+    "fits": ["bandwidth_search", "convergence", "nonspecificity", "shepard"],
+    "regions": ["decision_regions", "mass_regions"],
+    "peaks": ["density", "merge_tree"],
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

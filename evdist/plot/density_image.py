@@ -1,7 +1,5 @@
 """A fitted density, of any size and dimension, reduced to pixels chunk by chunk."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Masses object by object, and what clusters share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import matplotlib as mpl

@@ -1,7 +1,5 @@
 """Curves that judge a fit and its choices. They read no data."""
 
-from __future__ import annotations
-
 from numbers import Real
 from typing import Any
 

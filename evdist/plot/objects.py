@@ -1,7 +1,5 @@
 """A credal partition's objects in a plane."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A density with its clusters, and its merge tree."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from numbers import Integral

@@ -1,7 +1,5 @@
 """The plane in which objects are drawn, and the part of it that is in view."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What workers make of a partition's objects: pixels and hulls, whose size does not grow with n."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What a classifier says at each point of a plane."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What all plots share: colours, axes, legends, and users' names as plain text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

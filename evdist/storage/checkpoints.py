@@ -4,8 +4,6 @@ The entry "fit-0" says which fit this is. Any other is named after its stage or 
 the number of steps that it holds.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable

@@ -69,8 +69,8 @@ def die_in_mid_fit(address, folder):
     meeting = threading.Barrier(len(ITERATIVE), lambda: os.kill(os.getpid(), signal.SIGKILL))
     note = checkpoints.Checkpoint.note
 
-    def pausing(context, state, changes, *, last):
-        note(context, state, changes, last=True)
+    def pausing(checkpoint, name, state, changes, *, last):
+        note(checkpoint, name, state, changes, last=True)
         if len(changes) == 2:
             meeting.wait(200)
 
@@ -88,9 +88,9 @@ def test_fits_resume_after_their_client_is_killed(scheduler_address, monkeypatch
 
     note, steps = checkpoints.Checkpoint.note, []
 
-    def counting(context, state, changes, *, last):
+    def counting(checkpoint, name, state, changes, *, last):
         steps.append(len(changes))
-        note(context, state, changes, last=last)
+        note(checkpoint, name, state, changes, last=last)
 
     monkeypatch.setattr(checkpoints.Checkpoint, "note", counting)
     with Client(scheduler_address):

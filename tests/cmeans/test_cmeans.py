@@ -83,7 +83,7 @@ def test_weights_are_repeated_rows(beta, each_path):
     assert weighted.criterion_ == pytest.approx(repeated.criterion_)
 
 
-def test_leaps_reach_the_fixed_point_of_all_the_objects_in_few_passes():
+def test_iterations_on_the_sample_reach_the_fixed_point_of_all_the_objects_in_few_passes():
     data = np.random.default_rng(0).gamma(2, size=(600_000, 2)) * [1, 2]
     model = ECM(3, beta=2, outlier_share=0.01, tol=1e-6, random_state=0).fit(data)
     step = naive_step(data, np.ones(len(data)), *fitted(model))
@@ -92,16 +92,16 @@ def test_leaps_reach_the_fixed_point_of_all_the_objects_in_few_passes():
     assert model.partition_.outliers().mean() == pytest.approx(0.01, abs=0.002)
 
 
-def test_a_leap_that_raises_the_criterion_is_taken_back():
+def test_a_move_on_the_sample_that_raises_the_criterion_is_taken_back():
     data = make_blobs(110_000, centers=[[0, 0], [4, 0], [0, 4]], random_state=0)[0]
     expected = FCM(3, beta=2, tol=1e-6, random_state=0).fit(data)
 
     def astray(sample, passed, sums, update, *_):
         return update.but(centers=update.centers + 1)
 
-    with patch.object(driver, "_leap", side_effect=astray) as leap:
+    with patch.object(driver, "_iterate_on_sample", side_effect=astray) as moves:
         model = FCM(3, beta=2, tol=1e-6, max_iter=60, random_state=0).fit(data)
-    assert leap.called
+    assert moves.called
     assert_allclose(model.cluster_centers_, expected.cluster_centers_, atol=1e-4)
 
 

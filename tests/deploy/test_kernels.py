@@ -24,7 +24,8 @@ READ_ONLY = [
 PROGRAM = """
 import sys
 import numba
-from evdist.compiled.jit import cached_like_kernels, kernel
+from evdist.compiled.jit import kernel
+from evdist.upstream import cached_like_kernels
 
 @kernel
 def ours(x):

@@ -6,8 +6,8 @@ from scipy.optimize import minimize, nnls
 
 from evdist.belief.focal_sets import fitted_sets
 from evdist.compiled.jit import frozen
+from evdist.evclus.equations import meeting
 from evdist.evclus.kernels import Pairs, similarities, solve_pairs, sweep_all_pairs
-from evdist.evclus.search import meeting
 from evdist.optimize.simplex import minimize_each
 
 

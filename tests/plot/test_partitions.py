@@ -82,7 +82,7 @@ def test_workers_draw_the_same_picture(model, blobs, client, new_axes):
 def test_without_matplotlib_workers_can_work_and_users_are_told():
     code = (
         "import sys; sys.modules['matplotlib'] = None\n"
-        "import evdist.plot.plane, evdist.plot.raster, evdist.plot.relief\n"
+        "import evdist.plot.plane, evdist.plot.raster, evdist.plot.density_image\n"
         "evdist.plot.partition"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

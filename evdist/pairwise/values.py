@@ -1,8 +1,8 @@
-"""Dissimilarities that a user computed, with the rounding that this leaves."""
+"""Values made fit for use: dissimilarities that a user computed, and rows for the cosine."""
 
 import numpy as np
 
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 
 # A hundred roundings of float32, as in 1 − x·y for long rows.
 ROUNDING = 1e-5
@@ -31,3 +31,20 @@ def checked(dissimilarities: Array, source: str) -> Array:
     if least < 0 and (dissimilarities := without_rounding(dissimilarities)).min() < 0:
         raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")
     return dissimilarities
+
+
+def unit_rows(block: Array) -> Array:
+    """Finite rows at length 1, where squared distances are twice the cosine distances."""
+    with np.errstate(over="ignore"):
+        squares = np.einsum("ij,ij->i", block, block)
+    if len(extreme := np.flatnonzero((squares < 1e-20) | (squares > 1e20))):
+        sizes = np.abs(block[extreme]).max(axis=1, keepdims=True)
+        if not sizes.all():
+            raise ValueError(
+                "X has a row of zeros, whose cosine distance is undefined. Drop such rows, or use "
+                "another metric."
+            )
+        block = block.copy()
+        block[extreme] /= sizes
+        squares[extreme] = np.einsum("ij,ij->i", block[extreme], block[extreme])
+    return frozen(block / np.sqrt(squares)[:, None])
