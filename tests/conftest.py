@@ -12,7 +12,8 @@ from moto.moto_api._internal import moto_api_backend
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
-from tests.helpers import Cluster
+from tests import fits
+from tests.helpers import Cluster, Steps
 
 settings.register_profile(
     "seeded",
@@ -91,3 +92,17 @@ def s3(monkeypatch):
     yield S3FileSystem(endpoint_url=endpoint, skip_instance_cache=True, use_listings_cache=False)
     moto_api_backend.reset()  # all servers of a process share their buckets
     server.stop()
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    fits.shrink_blocks(monkeypatch)
+    return Steps(monkeypatch)
+
+
+def pytest_collection_modifyitems(items):
+    """The quick tests start no cluster, server or notebook, and fit no public data set."""
+    for item in items:
+        costly = {"scheduler_address", "s3", "shared"} & set(getattr(item, "fixturenames", ()))
+        if costly or item.path.parent.name in ("cluster", "deploy", "examples"):
+            item.add_marker("slow")

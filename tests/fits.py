@@ -1,5 +1,11 @@
 """A small fit of every estimator, for the tests of what all of them promise."""
 
+import doctest
+import sys
+import types
+from pathlib import Path
+
+import cloudpickle
 import dask.array as da
 import numpy as np
 from sklearn.datasets import make_blobs
@@ -27,6 +33,20 @@ FITS = {
     "ENNClassifier": ("ENNClassifier", {"n_prototypes": 4, **FEW}, {"X": X, "y": Y}),
     "DensityClustering": ("DensityClustering", {}, {"X": X}),
 }
+
+
+def toy():
+    """The estimator of the architecture page, in a module that workers are sent by value."""
+    module = sys.modules["toy"] = types.ModuleType("toy")
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
+    source = "".join(example.source for example in doctest.DocTestParser().get_examples(page)[:-1])
+    exec(source, vars(module))
+    cloudpickle.register_pickle_by_value(module)
+    return module.Toy, len(source.splitlines())
+
+
+Toy, TOY_LINES = toy()
+CASES = {"Toy": (Toy, {}, {"X": X, "sample_weight": 1.0 + Y}), **FITS}
 ITERATIVE = list(FITS)[:-1]
 ON_ROWS = [name for name in FITS if name != "EVCLUS-pairs"]
 UNCONVERGED = "ignore::sklearn.exceptions.ConvergenceWarning"
@@ -40,13 +60,15 @@ def shrink_blocks(patch):
 
 
 def estimator(name, **changes):
-    cls, parameters, _ = FITS[name]
-    seed = {"random_state": 0} if name in ITERATIVE else {}
-    return getattr(evdist, cls)(**{**seed, **parameters, **changes})
+    cls, parameters, _ = CASES[name]
+    seed = {"random_state": 0} if name != "DensityClustering" else {}
+    return (getattr(evdist, cls) if isinstance(cls, str) else cls)(
+        **{**seed, **parameters, **changes}
+    )
 
 
 def fit(name, lazy=False, model=None, **more):
-    arguments = {**FITS[name][2], **more}
+    arguments = {**CASES[name][2], **more}
     if lazy:
         arguments["X"] = da.from_array(arguments["X"], (500, -1), name=False)
     return (estimator(name) if model is None else model).fit(**arguments)

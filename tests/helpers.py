@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 import dask
+import pytest
 from distributed import LocalCluster
 from hypothesis import strategies as st
+
+from evdist.storage import checkpoints
 
 
 def chunkings(n_rows):
@@ -53,3 +56,26 @@ class Cluster(LocalCluster):
         while self.children:
             self.kill_oldest()
         return super().__exit__(*error)
+
+
+class Steps:
+    """Counts the steps of checkpointed loops, and presses Ctrl-C after the one numbered stop."""
+
+    def __init__(self, patch):
+        self.count, self.stop = 0, None
+        note = checkpoints.Checkpoint.note
+
+        def counting(checkpoint, name, state, changes, *, last):
+            self.count += 1
+            note(checkpoint, name, state, changes, last=last or self.count == self.stop)
+            if self.count == self.stop:
+                raise KeyboardInterrupt
+
+        patch.setattr(checkpoints.Checkpoint, "note", counting)
+
+    def of(self, job, stop=None):
+        self.count, self.stop = 0, stop
+        if stop is None:
+            return job(), self.count
+        with pytest.raises(KeyboardInterrupt):
+            job()

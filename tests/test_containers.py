@@ -1,7 +1,6 @@
 """The same table gives the same answer, whatever holds it and whoever computes it."""
 
 import shutil
-from contextlib import ExitStack
 
 import dask
 import dask.array as da
@@ -10,80 +9,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from distributed import Client
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from evdist.blocks.folder import Folder
-from evdist.intake.tables import read_table
 from evdist.neighbors import NeighborGraph, NeighborIndex
 from tests import fits
 from tests.fits import ON_ROWS, X, Y
-from tests.helpers import chunkings
+from tests.tables import SHUFFLES, TABLE, fit_columns, merged
 
 pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
-TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": Y, "key": np.arange(len(X))})
-TABLE["weight"] = 1.0 + Y
-
-
-def merged():
-    left, right = TABLE[["key", "a", "b"]], TABLE[["key", "label", "weight"]].iloc[::-1]
-    return dd.from_pandas(left, 5).merge(dd.from_pandas(right, 7, sort=False), on="key")
-
-
-SHUFFLES = {
-    "merge": merged,
-    "shuffle": lambda: dd.from_pandas(TABLE, 5).shuffle("key"),
-    "groupby": lambda: dd.from_pandas(TABLE, 5).groupby("key").max(split_out=3).reset_index(),
-    "set_index": lambda: dd.from_pandas(TABLE.assign(part=TABLE.key % 9), 5).set_index("part"),
-}
-
-
-def fit_columns(name, table, values):
-    more = {"y": table.label, "sample_weight": table.weight}
-    given = {key: column for key, column in more.items() if key in fits.FITS[name][2]}
-    return fits.estimator(name).fit(values, **given)
-
-
-def masses_of(model, values):
-    return model.partition_ if hasattr(model, "partition_") else model.predict_mass(values)
-
-
-def pieces(lengths):
-    return dd.from_map(lambda rows: TABLE.iloc[rows], np.split(TABLE.key, np.cumsum(lengths)[:-1]))
-
-
-@pytest.mark.parametrize("name", ON_ROWS)
-def test_any_container_chunking_and_scheduler(name, scheduler_address):
-    containers = ["pandas", "zarr", "dask array", "dask frame", *SHUFFLES]
-    schedulers = st.sampled_from(["sync", "threads", "cluster"])
-
-    @settings(max_examples=7)
-    @given(st.sampled_from(containers), chunkings(len(X)), st.sampled_from([1, 2]), schedulers)
-    def check(container, lengths, width, scheduler):
-        with ExitStack() as stack:
-            on_cluster = scheduler == "cluster"
-            stack.enter_context(
-                Client(scheduler_address) if on_cluster else dask.config.set(scheduler=scheduler)
-            )
-            table = pieces(lengths) if container == "dask frame" else TABLE
-            table = SHUFFLES[container]() if container in SHUFFLES else table
-            values = {
-                "zarr": zarr.array(X, chunks=(max(lengths), width)),
-                "dask array": da.from_array(X, (lengths, width)),
-            }.get(container, table[["a", "b"]])
-            found = np.asarray(masses_of(fit_columns(name, table, values), values).plausibility())
-            # A shuffle has an order of its own, which evdist must see in every column alike.
-            keys = read_table(table[["key"]]).values.compute()[:, 0]
-        plain = TABLE.iloc[keys.astype(int)]
-        rows = plain[["a", "b"]].to_numpy()
-        expected = masses_of(fit_columns(name, plain, rows), rows).plausibility()
-        assert_allclose(found, expected, atol=1e-6)
-
-    check()
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)

@@ -100,7 +100,7 @@ class Estimator(StoredEstimator, ABC):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None
     ) -> Self:
-        """Fit the model. If that fails, it stays as it was.
+        """Fit the model to the objects in X.
 
         Parameters
         ----------

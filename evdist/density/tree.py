@@ -41,8 +41,8 @@ class MergeTree(Stored):
 
     _stored = stored(tree="_tree")
 
-    def __init__(self, tree: PeakTree) -> None:
-        self._tree = tree
+    def __init__(self, _tree: PeakTree) -> None:
+        self._tree = _tree
 
     def __repr__(self) -> str:
         count, shape = len(self._tree.peaks.heights), self._tree.grid.shape

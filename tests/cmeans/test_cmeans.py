@@ -4,7 +4,6 @@ from unittest.mock import patch
 
 import dask
 import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,13 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from evdist import ECM, FCM
 from evdist.cmeans import driver, evaluation
 from tests.cmeans.naive import TRUTH, X, fitted, naive_masses, naive_step, quietly
-from tests.helpers import chunkings, nothing_computed
+from tests.helpers import chunkings
 
 
 @quietly
@@ -61,15 +59,6 @@ def test_the_reference_fits(shared, which, each_path):
     assert_allclose(model.cluster_centers_, fit["prototypes"], atol=1e-5)
     assert_allclose(model.partition_.mass, fit["mass"], atol=1e-5)
     assert model.criterion_ == pytest.approx(fit["criterion"], abs=1e-5)
-
-
-@quietly
-@pytest.mark.parametrize("method", [ECM, FCM])
-def test_scikit_learn_s_checks(method):
-    random_starts = "random starts differ between weighted and repeated rows, as in KMeans"
-    failures = {"check_sample_weight_equivalence_on_dense_data": random_starts}
-    results = check_estimator(method(3, n_init=2), expected_failed_checks=failures, on_skip=None)
-    assert sum(result["status"] == "passed" for result in results) > 40
 
 
 @pytest.mark.parametrize("beta", ["auto", 2])
@@ -132,20 +121,6 @@ def test_worker_processes_give_the_same_partition(client):
         model.fit(given_as, sample_weight=weights)
         assert isinstance(model.labels_, type(given_as))
         assert_allclose(model.partition_.mass, expected, atol=1e-9)
-
-
-def test_lazy_input_gives_lazy_results_with_its_index():
-    frame = pd.DataFrame(X, pd.Index(np.arange(300) * 2, name="id"), list("abc"))
-    frame = frame.assign(a=frame.a.round().astype("Int64"))
-    lazy = dd.from_pandas(frame, npartitions=6).query("id < 100 or id >= 300")
-    model = ECM(4, random_state=0).fit(lazy)
-    with nothing_computed():
-        table, predicted = model.partition_.to_frame(), model.predict(lazy)
-    expected = ECM(4, random_state=0).fit(lazy.compute())
-    assert table.npartitions == 6
-    pd.testing.assert_frame_equal(table.compute(), expected.partition_.to_frame())
-    for labels in (predicted, model.labels_, model.partition_.labels()):
-        assert_array_equal(labels.compute(), expected.labels_)
 
 
 def test_a_stored_model_is_small_and_predicts_the_same(tmp_path):
@@ -287,10 +262,3 @@ def test_changed_columns_are_refused(columns, message):
     model = FCM(4, n_init=1).fit(pd.DataFrame(X, columns=list("abc")))
     with pytest.raises(ValueError, match=message):
         model.predict(pd.DataFrame(X, columns=list(columns)))
-
-
-def test_the_progress_bar(capsys):
-    ECM(4).fit(X)
-    assert capsys.readouterr().err == ""
-    ECM(4, verbose=True).fit(X)
-    assert "ECM: 100%" in capsys.readouterr().err

@@ -14,7 +14,6 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.neighbors import kneighbors_graph
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import evdist
 from evdist import EKNNClassifier, Masses
@@ -299,17 +298,3 @@ def test_a_sparse_graph_is_not_sent_to_toarray():
 def test_predicting_needs_a_fit(new):
     with pytest.raises(NotFittedError):
         EKNNClassifier().predict(new)
-
-
-def expected_failures(estimator):
-    reason = "Its matrix is not square, which is refused first."
-    return {"check_estimators_nan_inf": reason} if estimator.metric == "precomputed" else {}
-
-
-# Some checks have only ten objects.
-@parametrize_with_checks(
-    [EKNNClassifier(3), EKNNClassifier(3, metric="precomputed")],
-    expected_failed_checks=expected_failures,
-)
-def test_scikit_learn(estimator, check):
-    check(estimator)

@@ -2,7 +2,6 @@ import pickle
 
 import dask
 import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +11,6 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import evdist
 from evdist import EKNNClus
@@ -94,14 +92,6 @@ def test_neither_chunks_nor_workers_change_the_result(request, monkeypatch, opti
     for labels in (in_memory.labels_, model.labels_, model.predict(X), in_memory.predict(lazy)):
         np.testing.assert_array_equal(labels, expected.labels_)
     assert model.criterion_ == pytest.approx(expected.criterion_)
-
-
-def test_the_partition_keeps_the_index_of_a_frame():
-    frame = pd.DataFrame(X, index=np.arange(1200) * 3, columns=["a", "b"])
-    model = EKNNClus(sample_size=400, random_state=0).fit(dd.from_pandas(frame, npartitions=3))
-    result = model.partition_.to_frame().compute()
-    assert result.index.equals(frame.index)
-    assert adjusted_rand_score(Y, result["label"]) > 0.98
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -220,8 +210,3 @@ def test_saving_and_pickling(tmp_path):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         EKNNClus(**options).fit(X)
-
-
-@parametrize_with_checks([EKNNClus(n_init=2)])
-def test_scikit_learn(estimator, check):
-    check(estimator)

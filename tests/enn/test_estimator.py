@@ -12,13 +12,10 @@ from sklearn.datasets import make_blobs, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import recall_score
 from sklearn.model_selection import KFold, cross_val_score
-from sklearn.utils.estimator_checks import check_estimator
 
-import evdist
 from evdist import EKNNClassifier, ENNClassifier, Masses
 from evdist.blocks import core
 from evdist.enn import driver
-from tests.helpers import nothing_computed
 
 X, y = make_blobs(600, centers=[[0, 0], [5, 0], [0, 5]], random_state=0)
 
@@ -44,13 +41,6 @@ def small_sample(monkeypatch):
     """Make a few thousand rows take the path of millions."""
     monkeypatch.setattr(driver, "SAMPLE_ROWS", 400)
     monkeypatch.setattr(core, "FUSED_VALUES", 1)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learn_conventions():
-    reason = "The k-means start draws rows, so repeating one is not the same as weighting it."
-    expected = {"check_sample_weight_equivalence_on_dense_data": reason}
-    check_estimator(ENNClassifier(n_init=1), expected_failed_checks=expected)
 
 
 def test_glass(shared):
@@ -288,16 +278,6 @@ def test_same_network_from_any_chunks_and_container(dtype, tmp_path):
     assert_same(fit(frame[["0", "1"]], frame.y, frame.w), expected)
 
 
-def test_lazy_input_gives_lazy_results():
-    model, lazy = fit(), da.from_array(X, (250, 2))
-    with nothing_computed():
-        results = model.predict(lazy), model.predict_proba(lazy), model.predict_mass(lazy).mass
-    expected = model.predict(X), model.predict_proba(X), model.predict_mass(X).mass
-    for result, values in zip(results, expected, strict=True):
-        assert result.chunks[0] == (250, 250, 100)
-        assert_allclose(result.compute(), values)
-
-
 @pytest.mark.usefixtures("small_sample")
 def test_on_a_cluster(client, monkeypatch):
     X, y = make_moons(2500, noise=0.3, random_state=0)
@@ -311,15 +291,9 @@ def test_on_a_cluster(client, monkeypatch):
     assert_same(fit(X, labels, tol=3e-4), expected)
 
 
-def test_save_and_pickle(tmp_path):
+def test_a_pickle_holds_no_objects():
     frame, names = pd.DataFrame(X, columns=["u", "v"]), np.array(["a", "b", "c"])[y]
-    model = fit(dd.from_pandas(frame, 2), names)
-    evdist.save(model, tmp_path / "model")
-    assert len(pickle.dumps(model)) < 2000
-    for copy in evdist.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
-        assert copy.get_params() == model.get_params()
-        assert_same(copy, model)
-        assert_array_equal(copy.predict(frame), model.predict(frame))
+    assert len(pickle.dumps(fit(dd.from_pandas(frame, 2), names))) < 2000
 
 
 @pytest.mark.parametrize("lazy", [False, True])

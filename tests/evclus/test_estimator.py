@@ -10,7 +10,6 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score as ari
-from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from evdist import EVCLUS, CredalPartition
@@ -29,11 +28,6 @@ def fit(request, blobs, sampled):
         return EVCLUS(metric="precomputed", **options).fit(D, partners=J)
 
     return run
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learn_conventions():
-    check_estimator(EVCLUS(3, n_init=2))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import evdist
 from evdist import ECM, EVCLUS, FCM, CredalPartition, EKNNClassifier, EKNNClus, Masses
@@ -18,50 +18,6 @@ from tests.fits import ITERATIVE, X, Y, answer, fit
 from tests.helpers import chunkings
 
 pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
-
-
-class Steps:
-    """Counts the steps of checkpointed loops, and presses Ctrl-C after the one numbered stop."""
-
-    def __init__(self, patch):
-        self.count, self.stop = 0, None
-        note = checkpoints.Checkpoint.note
-
-        def counting(checkpoint, name, state, changes, *, last):
-            self.count += 1
-            note(checkpoint, name, state, changes, last=last or self.count == self.stop)
-            if self.count == self.stop:
-                raise KeyboardInterrupt
-
-        patch.setattr(checkpoints.Checkpoint, "note", counting)
-
-    def of(self, job, stop=None):
-        self.count, self.stop = 0, stop
-        if stop is None:
-            return job(), self.count
-        with pytest.raises(KeyboardInterrupt):
-            job()
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    fits.shrink_blocks(monkeypatch)
-    return Steps(monkeypatch)
-
-
-@pytest.mark.parametrize("name", ITERATIVE)
-def test_an_interrupted_fit_goes_on_where_it_stopped(name, steps, tmp_path):
-    whole, total = steps.of(lambda: fit(name, checkpoint=tmp_path / "whole"))
-    assert_array_equal(answer(whole), answer(fit(name)))
-    assert total >= 4
-    # The second and third attempts find the same objects in other containers and chunks.
-    steps.of(lambda: fit(name, checkpoint=tmp_path / "cut"), stop=1)
-    steps.of(lambda: fit(name, lazy=True, checkpoint=tmp_path / "cut"), stop=total - 3)
-    resumed, rest = steps.of(lambda: fit(name, checkpoint=tmp_path / "cut"))
-    assert rest == 2
-    assert_allclose(answer(resumed), answer(whole), atol=1e-6)
-    assert_allclose(resumed.convergence_, whole.convergence_, rtol=1e-3)
-    assert resumed.n_iter_ == len(resumed.convergence_)
 
 
 @pytest.mark.parametrize("name", ITERATIVE)

@@ -7,6 +7,7 @@ import scipy.sparse
 import zarr
 from numpy.testing import assert_array_equal
 
+from evdist.intake import adapters, source
 from evdist.intake.tables import read_column, read_table, read_weights
 
 VALUES = np.arange(40.0).reshape(20, 2)
@@ -83,3 +84,15 @@ def test_columns_are_cut_like_the_table():
 def test_bad_weights_are_refused(weights, message):
     with pytest.raises(ValueError, match=message):
         read_weights(weights, read_table(VALUES).values)
+
+
+def test_a_new_container_is_one_file(monkeypatch, tmp_path):
+    (tmp_path / "ranges.py").write_text(
+        "import numpy as np\n"
+        "from evdist.intake import read_rows\n"
+        "def accepts(data): return isinstance(data, slice)\n"
+        "def read(data, name): return read_rows(np.r_[data][:, None], name)\n"
+    )
+    monkeypatch.setattr(adapters, "__path__", [*adapters.__path__, str(tmp_path)])
+    monkeypatch.setattr(source, "_adapters", source._adapters.__wrapped__)
+    assert read_table(slice(2, 5)).values.compute().tolist() == [[2], [3], [4]]

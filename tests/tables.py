@@ -1,0 +1,30 @@
+"""The objects of ``fits`` as a table, and shuffled in the ways that Dask has."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from tests import fits
+from tests.fits import X, Y
+
+TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": Y, "key": np.arange(len(X))})
+TABLE["weight"] = 1.0 + Y
+
+
+def merged():
+    left, right = TABLE[["key", "a", "b"]], TABLE[["key", "label", "weight"]].iloc[::-1]
+    return dd.from_pandas(left, 5).merge(dd.from_pandas(right, 7, sort=False), on="key")
+
+
+SHUFFLES = {
+    "merge": merged,
+    "shuffle": lambda: dd.from_pandas(TABLE, 5).shuffle("key"),
+    "groupby": lambda: dd.from_pandas(TABLE, 5).groupby("key").max(split_out=3).reset_index(),
+    "set_index": lambda: dd.from_pandas(TABLE.assign(part=TABLE.key % 9), 5).set_index("part"),
+}
+
+
+def fit_columns(name, table, values):
+    more = {"y": table.label, "sample_weight": table.weight}
+    given = {key: column for key, column in more.items() if key in fits.CASES[name][2]}
+    return fits.estimator(name).fit(values, **given)

@@ -1,0 +1,33 @@
+"""Rules of the package's layout that no linter knows."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import evdist
+
+PACKAGE = Path(evdist.__file__).parent
+
+
+@pytest.mark.parametrize("method", ["cmeans", "density", "eknn", "enn", "evclus"])
+def test_a_method_does_not_ask_where_its_data_lives(method):
+    asks = re.compile(r"\.(lazy|uploaded)\b|\b(lazy|uploaded|settle)=")
+    sources = list((PACKAGE / method).glob("*.py"))
+    assert sources
+    assert [path.name for path in sources if asks.search(path.read_text("utf-8"))] == []
+
+
+@pytest.mark.parametrize(
+    ("program", "absent"),
+    [
+        ("import evdist", "numpy dask numba sklearn"),
+        ("from evdist import Masses; Masses.bayesian([1.0])", "sklearn zarr"),
+        ("from evdist import FCM; FCM(1).fit([[1.0]])", "zarr pyarrow.dataset evdist.neighbors"),
+    ],
+)
+def test_only_what_is_used_is_imported(program, absent):
+    code = f"{program}; import sys; print(sorted(set({absent.split()}) & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

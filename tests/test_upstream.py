@@ -1,0 +1,97 @@
+"""Each private name of a dependency that evdist/upstream.py uses. A failure here is their change."""
+
+import inspect
+import re
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import dask.threaded
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from dask.blockwise import Blockwise
+from distributed import Client
+from numba.core import caching, dispatcher
+from numba.core.registry import CPUDispatcher
+from numba.np.ufunc import ufuncbuilder
+from sklearn.cluster import KMeans
+
+import evdist
+from evdist import upstream
+
+
+def test_scikit_learn_validates_by_constraints():
+    words = upstream.StrOptions({"auto"})
+    allowed = [words, upstream.Interval(int, 1, None, closed="left"), upstream.HasMethods("fit")]
+    upstream.validate_parameter_constraints({"k": allowed}, {"k": "auto"}, "f")
+    cls = type("Model", (KMeans,), {})
+    upstream.set_constraints(cls, {"n_clusters": allowed})
+    with pytest.raises(ValueError, match="'n_clusters' parameter of Model"):
+        upstream.validate_parameters(cls(0))
+
+
+def test_scikit_learn_attaches_these_to_an_estimator():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = KMeans().set_output(transform="pandas").set_fit_request(sample_weight=True)
+    assert set(vars(model)) - set(vars(KMeans())) == set(upstream.ATTACHED)
+
+
+def test_dask_keeps_an_example_of_a_collection():
+    assert upstream.meta_of(da.ones((3, 2), dtype="f4")).dtype == "f4"
+    assert list(upstream.meta_of(dd.from_pandas(pd.DataFrame({"a": [1]}), 1))) == ["a"]
+
+
+def test_dask_names_the_layer_of_a_source_so(tmp_path):
+    da.ones(4, chunks=2).to_zarr(tmp_path / "a.zarr")
+    layers = da.from_zarr(tmp_path / "a.zarr").dask.layers
+    assert any(name.startswith(upstream.SOURCE_LAYER) for name in layers)
+
+
+def test_dask_names_the_tasks_of_a_shuffle_through_files_so():
+    frame = dd.from_pandas(pd.DataFrame({"a": range(9)}), 3).shuffle("a", shuffle_method="disk")
+    graph = frame.optimize().__dask_graph__()
+    writes = [task for key, task in graph.items() if key[0].startswith(upstream.SHUFFLE_WRITE)]
+    assert [type(task) for task in writes] == [tuple] * 3
+    assert any(type(task) is tuple and task[0] is dd.shuffle.collect for task in graph.values())
+
+
+def test_dask_caches_the_tasks_of_a_blockwise_layer_so():
+    array = da.ones(4, chunks=2) + 1
+    layer = array.dask.layers[array.name]
+    assert isinstance(layer, Blockwise)
+    assert dict(layer)
+    assert "_cached_dict" in vars(layer)
+    assert "_cached_dict" not in vars(upstream.with_arguments(layer, layer.indices))
+
+
+def test_dask_keeps_its_threads_and_clients_here():
+    assert {"default_pool", "pools", "pools_lock", "main_thread"} <= set(vars(dask.threaded))
+    assert all(isinstance(client, Client) for client in Client._instances)
+
+
+def test_numba_caches_through_these():
+    compiled = numba.njit(lambda: 1)
+    assert type(compiled) is CPUDispatcher
+    assert isinstance(compiled._cache, caching.NullCache)
+    assert dispatcher.FunctionCache is ufuncbuilder.FunctionCache is caching.FunctionCache
+    assert len(inspect.signature(caching.FunctionCache._index_key).parameters) == 3
+    assert caching.FunctionCache._impl_class is caching.CompileResultCacheImpl
+    locators = {caching.UserProvidedCacheLocator, caching.InTreeCacheLocator}
+    assert locators <= set(caching.CompileResultCacheImpl._locator_classes)
+    assert all(hasattr(locator, "ensure_cache_path") for locator in locators)
+
+
+def test_numba_can_leave_arrays_uncounted():
+    with pytest.raises(Exception, match="NRT required but not enabled"):
+        numba.njit(**upstream.UNCOUNTED)(lambda: np.ones(2))()
+
+
+def test_no_other_module_imports_a_private_name():
+    private = re.compile(
+        r"^\s*(from \S*\._|import \S*\._|from \S+ import .*\b_[a-z])", re.MULTILINE
+    )
+    sources = Path(evdist.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if private.search(path.read_text("utf-8"))] == []
