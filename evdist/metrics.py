@@ -177,13 +177,11 @@ def sweep_n_clusters(
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 fits = [fit(count, seed) for seed in seeds]
             best = min(fits, key=lambda m: m.criterion_ if hasattr(m, "criterion_") else m.stress_)
-            agreement = [
-                adjusted_rand_score(a.labels_, b.labels_) for a, b in combinations(fits, 2)
-            ]
+            pairs = combinations(fits, 2)
+            agreement = [adjusted_rand_score(a.labels_, b.labels_) for a, b in pairs]
             found.append((best.partition_.nonspecificity(), np.mean(agreement)))
-    result = pd.DataFrame(
-        found, pd.Index(counts, name="n_clusters"), ["nonspecificity", "stability"]
-    )
+    index = pd.Index(counts, name="n_clusters")
+    result = pd.DataFrame(found, index, ["nonspecificity", "stability"])
     flat = result["nonspecificity"] <= (1 + FLAT) * result["nonspecificity"].min()
     return Sweep(int(flat.idxmax()), result)
 

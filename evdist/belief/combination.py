@@ -74,9 +74,8 @@ def _intersections(first: MassRows, second: MassRows) -> tuple[FocalSets, tuple[
         )
     lefts, rights = list(map(frozenset, left.sets)), list(map(frozenset, right.sets))
     common = [lefts[a] & rights[b] for a, b in zip(*meets.tocoo().coords, strict=True)]
-    ordered = sorted(
-        {frozenset[int](), *common}, key=lambda members: (len(members), sorted(members))
-    )
+    distinct = {frozenset[int](), *common}
+    ordered = sorted(distinct, key=lambda members: (len(members), sorted(members)))
     positions = {members: position for position, members in enumerate(ordered)}
     table = (meets.indptr, meets.indices, np.array([positions[members] for members in common]))
     return FocalSets.of(ordered, left.n_elements), table

@@ -72,9 +72,8 @@ def bayesian(probabilities: Any, frame: Any, *, noise: bool = False) -> MassRows
     table = read_values(probabilities, "probabilities")
     frame = _frame_of(table, frame, table.n_columns - noise)
     focal = FocalSets.singletons(len(frame))
-    return MassRows(
-        (table.values,), focal.including(()) if noise else focal, frame, table.index, _checked
-    )
+    focal = focal.including(()) if noise else focal
+    return MassRows((table.values,), focal, frame, table.index, _checked)
 
 
 def from_beliefs(belief: Any, subsets: Any, frame: Any) -> MassRows:

@@ -77,10 +77,8 @@ class Risks:
         for position, members in enumerate([*focal.sets, range(c)]):
             if members:
                 own = loss[:, list(members)]
-                worst = own.max(axis=1)
-                mean = (own.sum(axis=1) + worst * (reach[position] - len(members))) / reach[
-                    position
-                ]
+                worst, n_unknown = own.max(axis=1), reach[position] - len(members)
+                mean = (own.sum(axis=1) + worst * n_unknown) / reach[position]
                 losses[position] = np.dot(attitude, [own.min(axis=1), worst, mean])
         return cls(focal, losses, credits, novel_share)
 
@@ -152,11 +150,8 @@ def decide(
         n_acts += 0 if reject is None and novelty is None else 2
         return rows.result(undominated(rows.focal, loss, reject, novelty), bool, n_acts)
     rho = 0.5 if pessimism is None else pessimism
-    attitudes = {
-        "optimistic": OPTIMIST,
-        "pessimistic": PESSIMIST,
-        "hurwicz": Attitude(1 - rho, rho),
-    }
+    hurwicz = Attitude(least=1 - rho, greatest=rho)
+    attitudes = {"optimistic": OPTIMIST, "pessimistic": PESSIMIST, "hurwicz": hurwicz}
     risks = Risks.of(rows.focal, loss, attitudes.get(rule, Attitude(mean=1)), novelty is not None)
     choose = partial(least_risky, risks, reject, novelty)
     return rows.map(choose, width=1 if loss is None else len(loss)).result(np.int64)

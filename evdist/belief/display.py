@@ -72,10 +72,8 @@ def _clusters(table: pd.DataFrame) -> str:
     lines = [[f"<th>{title}</th>" for title in titles]]
     for name, size, *counts, rival in table.itertuples():
         parts = dict(zip(_COLORS, np.divide(counts, table["size"].max()), strict=True))
-        cells = [
-            *(f"{count:,}" for count in (size, *counts)),
-            "" if rival is None or rival is pd.NA else _text(rival),
-        ]
+        cells = [f"{count:,}" for count in (size, *counts)]
+        cells.append("" if rival is None or rival is pd.NA else _text(rival))
         lines.append([f"<th>{_text(name)}</th>", *map(_cell, cells), _cell(_bar(parts, 12), _LEFT)])
     return _table(lines)
 

@@ -219,19 +219,20 @@ class Masses(Stored):
 
     def is_logical(self) -> Any:
         """Which rows have a single focal set."""
-        return measures.is_logical(self._rows)
+        return self._rows.result(measures.is_logical, bool)
 
     def is_vacuous(self) -> Any:
         """Which rows have all their mass on the whole frame."""
-        return measures.has_only_size(self._rows, len(self.frame))
+        others = self._rows.focal.sizes != len(self.frame)
+        return self._rows.result(partial(measures.has_none_on, others), bool)
 
     def is_bayesian(self) -> Any:
         """Which rows have all their mass on singletons."""
-        return measures.has_only_size(self._rows, 1)
+        return self._rows.result(partial(measures.has_none_on, self._rows.focal.sizes != 1), bool)
 
     def is_consonant(self) -> Any:
         """Which rows have nested focal sets."""
-        return measures.is_consonant(self._rows)
+        return self._rows.result(partial(measures.is_consonant, self._rows.focal), bool)
 
     def combine(self, other: Masses, *, normalize: bool = True) -> Self:
         """Dempster's rule, row by row; a single mass function is combined with every row.

@@ -78,16 +78,16 @@ def memberships(rows: MassRows, *, pignistic: bool, noise: bool) -> Any:
     return rows.result(share, float, rows.focal.n_elements + noise)
 
 
-def is_logical(rows: MassRows) -> Any:
-    return rows.result(_has_one_set, bool)
+def is_logical(block: MassBlock) -> Array:
+    return (block.mass > NOISE).sum(axis=1) == 1
 
 
-def has_only_size(rows: MassRows, size: int) -> Any:
-    return rows.result(partial(_has_none_on, rows.focal.sizes != size), bool)
+def has_none_on(sets: Array, block: MassBlock) -> Array:
+    return block.times(sets.astype(float)) <= NOISE
 
 
-def is_consonant(rows: MassRows) -> Any:
-    return rows.result(partial(_is_nested, rows.focal), bool)
+def is_consonant(focal: FocalSets, block: MassBlock) -> Array:
+    return kernels.nested(*block.arrays, *focal.arrays[:2], NOISE)
 
 
 def _common(focal: FocalSets, members: tuple[int, ...]) -> Array:
@@ -108,15 +108,3 @@ def _memberships(weights: Any, empty: Array | None, block: MassBlock) -> Array:
         return shares
     kept, lost = block.times((~empty).astype(float)), block.times(empty.astype(float))
     return np.column_stack([shares * kept[:, None], lost])
-
-
-def _has_none_on(sets: Array, block: MassBlock) -> Array:
-    return block.times(sets.astype(float)) <= NOISE
-
-
-def _has_one_set(block: MassBlock) -> Array:
-    return (block.mass > NOISE).sum(axis=1) == 1
-
-
-def _is_nested(focal: FocalSets, block: MassBlock) -> Array:
-    return kernels.nested(*block.arrays, *focal.arrays[:2], NOISE)

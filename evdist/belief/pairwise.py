@@ -16,7 +16,7 @@ from evdist.belief.combination import conjoin
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks import refuse_if_huge
+from evdist.blocks import Blocks, refuse_if_huge
 from evdist.compiled.jit import Array
 
 
@@ -41,7 +41,7 @@ def pair_masses(rows: MassRows, left: Array, right: Array) -> Array:
     """(e, s, u, either) for pairs of positions. Only the rows concerned come to this process."""
     needed, places = np.unique(np.concatenate([left, right]), return_inverse=True)
     held = rows.select(lambda blocks: blocks.take(needed)).in_memory()
-    ends = [held.select(partial(_take, rows=side)) for side in np.split(places, 2)]
+    ends = [held.select(partial(Blocks.take, rows=side)) for side in np.split(places, 2)]
     ends[1] = ends[1].aligned(ends[0].sources[0], "")
     met = conjoin(*ends).map(_met).compute()
     same_and_kept = ends[0].beside(ends[1], partial(_same_and_kept, rows.focal))
@@ -106,10 +106,6 @@ def _same_and_different(gram: Any, one: FocalSets, two: FocalSets) -> float:
     proper = (filled & (two.sizes < two.n_elements)).astype(float)
     rows = rows @ scipy.sparse.diags_array(proper)
     return float(((rows @ proper) ** 2).sum() - ((rows @ meets) * rows).sum())
-
-
-def _take(blocks: Any, rows: Array) -> Any:
-    return blocks.take(rows)
 
 
 def _met(block: MassBlock) -> Array:

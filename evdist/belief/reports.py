@@ -135,9 +135,8 @@ def _count(
     label, (first, _, second) = label[torn], rivals.with_runner_up(block[torn])
     other = 1 - label if c == 2 else np.where(label == first, second, first)
     found = other >= 0
-    return counts, scipy.sparse.csr_array(
-        (np.ones(found.sum()), (label[found], other[found])), (c, c)
-    )
+    pairs = label[found], other[found]
+    return counts, scipy.sparse.csr_array((np.ones(found.sum()), pairs), (c, c))
 
 
 def _best(
