@@ -58,9 +58,8 @@ def image_of(fitted: FittedDensity, shown: Sequence[int], limits: Array) -> Dens
     top = fitted.tree.peaks.heights[0]
     pool = partial(_pool, shown, shape, top)
     keys = np.zeros(shape, np.int64)
-    for at, highest in fitted.chunks.chunks.map(
-        pool, constants(grid.shapes), constants(places)
-    ).gather():
+    pooled = fitted.chunks.chunks.map(pool, constants(grid.shapes), constants(places))
+    for at, highest in pooled.gather():
         keys[np.ix_(*at)] = np.maximum(keys[np.ix_(*at)], highest)
     levels = (keys >> 32).astype(np.int32).view(np.float32) * np.float64(top)
     return DensityImage(edges, np.stack([levels, keys & 0xFFFFFFFF], axis=-1))

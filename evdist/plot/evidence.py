@@ -41,11 +41,7 @@ def masses(masses: Masses, *, ax: Axes | None = None) -> Axes:
     block, n_colors = rows.blocks().compute(), len(style.PALETTE)
     used, few = block.matrix(len(rows.focal)).sum(axis=0) > 0, len(block) <= MOST_NAMED_BARS
     layer_of_set, looks, keys = _layers(rows, used, HATCHES if few else ())
-    sets = np.arange(len(layer_of_set))
-    gather = scipy.sparse.csr_array(
-        (np.ones(len(sets)), (sets, layer_of_set)), (len(sets), len(looks))
-    )
-    heights = block.times(gather)
+    heights = block.times(scipy.sparse.eye_array(len(looks), format="csr")[layer_of_set])
 
     if few:
         names = [*map(style.short, rows.index.blocks.compute())]
@@ -97,13 +93,8 @@ def ambiguity(partition: CredalPartition, *, ax: Axes | None = None) -> Axes:
     most = shared.max() or 1.0
 
     ax = style.axes_for(ax, title, "Cluster")
-    image = ax.imshow(
-        values,
-        cmap=mpl.colormaps["Blues"].with_extremes(bad=style.PALE),
-        vmin=0,
-        vmax=most,
-        aspect="auto",
-    )
+    blues = mpl.colormaps["Blues"].with_extremes(bad=style.PALE)
+    image = ax.imshow(values, cmap=blues, vmin=0, vmax=most, aspect="auto")
     style.colorbar(ax, image, "Shared plausibility, % of all")
     for axis in (ax.xaxis, ax.yaxis):
         _name_ticks(axis, np.arange(len(shown)), [style.short(partition.frame[k]) for k in shown])

@@ -40,12 +40,10 @@ def partition(
     rows, plane = _read(partition, X, limits, "partition")
     ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=1)
     shares = [style.percent(share) for share in totals.sum(axis=0) / totals.sum()]
+    diamond = style.marker("D", tuple(style.greyed(style.GREY)), markersize=5)
     keys: list[style.Key] = [
         (style.several_colors(), f"sure {shares[SURE]}"),
-        (
-            style.marker("D", tuple(style.greyed(style.GREY)), markersize=5),
-            f"ambiguous {shares[AMBIGUOUS]}",
-        ),
+        (diamond, f"ambiguous {shares[AMBIGUOUS]}"),
         (style.marker("x", style.ink()), f"outliers {shares[OUTLIER]}"),
     ]
     keys += style.swatches(rows.frame, range(len(rows.frame)))
@@ -78,9 +76,8 @@ def approximations(
     ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=0.45)
     largest = np.argsort(-totals[1:].sum(axis=1), kind="stable")[: len(style.PALETTE)]
     chosen = np.sort(largest) if members is None else np.array(members, np.intp)
-    for cluster, (lower, upper) in zip(
-        chosen, raster.hulls(rows, plane.points, chosen), strict=True
-    ):
+    hulls = raster.hulls(rows, plane.points, chosen)
+    for cluster, (lower, upper) in zip(chosen, hulls, strict=True):
         look: dict[str, Any] = {"edgecolor": style.colors(cluster), "fill": False, "zorder": 2}
         for corners, line, width in ((lower, "-", 1.8), (upper, "--", 1.2)):
             if len(corners):
@@ -167,7 +164,6 @@ def _draw_pixels(ax: Axes, counts: Array, codes: Array, limits: Array, strength:
     image = _colors(codes)
     fullness = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 2))
     # A faint outlier would pass for grey.
-    image[..., 3] = (
-        strength * (counts > 0) * np.where(codes % 3 == OUTLIER, 1, 0.6 + 0.4 * fullness)
-    )
+    opacity = np.where(codes % 3 == OUTLIER, 1, 0.6 + 0.4 * fullness)
+    image[..., 3] = strength * (counts > 0) * opacity
     ax.imshow(image, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto")

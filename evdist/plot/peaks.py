@@ -48,16 +48,15 @@ def density(
     image = image_of(fitted, shown, view[: len(shown)])
     cut, peaks = fitted.cut, fitted.tree.peaks
     tops = [fitted.axes[axis].coordinates(peaks.cells[cut.summits, axis]) for axis in shown]
+    title = "Density" if len(shown) == len(names) else "Highest density"
     if len(shown) == 1:
-        ax = style.axes_for(
-            ax, names[shown[0]], "Density" if len(names) == 1 else "Highest density"
-        )
+        ax = style.axes_for(ax, names[shown[0]], title)
         _draw_curve(ax, fitted, image)
         tops.append(peaks.heights[cut.summits] + 0.04 * peaks.heights[0])
         view = np.array([view[0], (0, 1.1 * peaks.heights[0])]) if limits is None else view
     else:
         ax = style.axes_for(ax, names[shown[0]], names[shown[1]])
-        _draw_map(ax, fitted, image)
+        _draw_map(ax, fitted, image, title)
     ax.set(xlim=view[0], ylim=view[1])
     style.write_names(ax, range(model.n_clusters_), np.column_stack(tops))
     return ax
@@ -84,11 +83,8 @@ def merge_tree(
         style.require(model, DensityClustering, "merge_tree", "a DensityClustering or a MergeTree")
     if not isinstance(n_peaks, Integral) or n_peaks < 1:
         raise ValueError(f"n_peaks must be a positive integer; got {n_peaks!r}.")
-    peaks, cut = (
-        (peak_tree(model).peaks, None)
-        if isinstance(model, MergeTree)
-        else (peak_tree(model.tree_).peaks, density_of(model).cut)
-    )
+    peaks = peak_tree(model if isinstance(model, MergeTree) else model.tree_).peaks
+    cut = None if isinstance(model, MergeTree) else density_of(model).cut
     heights, saddles = peaks.heights, peaks.saddles
     if not len(heights):
         raise ValueError("This tree has no peaks, so there is nothing to draw.")
@@ -125,12 +121,8 @@ def merge_tree(
         keys = [(Line2D([], [], color=style.ink(), linewidth=1.2), "threshold")]
         keys += [(Patch(color=style.PALE), "background")] * bool((labels < 0).any())
         style.legend(ax, keys)
+    look: dict[str, Any] = {"ha": "center", "fontsize": "x-small", "textcoords": "offset points"}
     for at, peak, label in zip(x[top], shown[top], labels[top], strict=True):
-        look: dict[str, Any] = {
-            "ha": "center",
-            "fontsize": "x-small",
-            "textcoords": "offset points",
-        }
         ax.annotate(str(label), (at, heights[peak]), (0, 5), rotation=90 * (label > 99), **look)
     return ax
 
@@ -154,14 +146,13 @@ def _draw_curve(ax: Axes, fitted: FittedDensity, image: DensityImage) -> None:
     slots = np.where(labels < 0, -1, labels % len(style.PALETTE))
     for slot in np.unique(slots):
         ax.stairs(levels * (slots == slot), edges, fill=True, color=style.colors(slot), linewidth=0)
-    thresholds = np.where(
-        _over_threshold(fitted, image) >= 1, fitted.cut.thresholds[labels], np.nan
-    )
+    reached = _over_threshold(fitted, image) >= 1
+    thresholds = np.where(reached, fitted.cut.thresholds[labels], np.nan)
     [line] = ax.plot(edges.repeat(2)[1:-1], thresholds.repeat(2), color=style.ink(), linewidth=1)
     style.legend(ax, [(line, "threshold")], outside=False)
 
 
-def _draw_map(ax: Axes, fitted: FittedDensity, image: DensityImage) -> None:
+def _draw_map(ax: Axes, fitted: FittedDensity, image: DensityImage, title: str) -> None:
     (x, y), levels = image.edges, image.located[..., 0]
     labels = fitted.cut.label(image.located.reshape(-1, 2)).reshape(levels.shape)
     least = fitted.cut.thresholds.min() / 30
@@ -173,7 +164,6 @@ def _draw_map(ax: Axes, fitted: FittedDensity, image: DensityImage) -> None:
     if ratios.min() < 1 < ratios.max():
         centers = [(edges[1:] + edges[:-1]) / 2 for edges in (x, y)]
         ax.contour(*centers, ratios.T, [1], colors=[style.ink()], linewidths=0.6)
-    title = "Density" if len(fitted.axes) == 2 else "Highest density"
     style.colorbar(ax, ScalarMappable(scale, style.shades(ax)), f"{title} (lines: thresholds)")
 
 

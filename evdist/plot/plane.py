@@ -8,7 +8,7 @@ import numpy as np
 
 from evdist.blocks import Blocks, draw_sample
 from evdist.compiled.jit import Array
-from evdist.intake import Table, read_table
+from evdist.intake import read_table
 
 SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 2**21
 # The view ends this many times the span of the central 99% of the objects beyond those. Where
@@ -34,7 +34,7 @@ def read_plane(X: Any, limits: Any = None, margin: float = MARGIN) -> Plane:
         raise ValueError("X has no rows, so there is nothing to draw.")
     size = int(np.clip(SAMPLE_VALUES // table.n_columns, 500, SAMPLE_ROWS))
     sample = draw_sample(values, None, size, seed=0)
-    names = column_names(table)
+    names = [*map(str, table.names or (f"x{k}" for k in range(table.n_columns)))]
     if table.n_columns == 1:
         points = values.map(_beside_row_numbers, values.positions(), width=2)
         some, titles = _beside_row_numbers(sample.values, sample.positions), (names[0], "Row")
@@ -44,14 +44,6 @@ def read_plane(X: Any, limits: Any = None, margin: float = MARGIN) -> Plane:
             place, titles = _principal(_as_floats(sample.values))
         points, some = values.map(place, width=2), place(sample.values)
     return Plane(points, titles, _view(points, some, margin) if limits is None else limits)
-
-
-def column_names(table: Table) -> list[str]:
-    return (
-        [f"x{k}" for k in range(table.n_columns)]
-        if table.names is None
-        else [*map(str, table.names)]
-    )
 
 
 def read_limits(limits: Any) -> Array:

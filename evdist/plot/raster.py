@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.spatial import ConvexHull
@@ -14,35 +14,23 @@ from evdist.compiled.jit import Array
 STRIPS = 256
 
 
-class Raster(NamedTuple):
-    """Objects in pixels.
-
-    Attributes
-    ----------
-    counts : (height, width)
-        The objects in each pixel, with the bottom row first.
-    codes : (height, width)
-        The code of a random one of them.
-    totals : (c + 1, 3)
-        All objects by 1 + label and status, whether in view or not.
-    """
-
-    counts: Array
-    codes: Array
-    totals: Array
-
-
 def codes_of(rows: MassRows) -> Blocks:
     """3 · (1 + label) + status for each object."""
     return rows.map(partial(_codes, BestElement(rows.focal), reports.statuses(rows.focal)))
 
 
-def rasterize(rows: MassRows, points: Blocks, limits: Array, shape: tuple[int, int]) -> Raster:
-    """One pass over masses and points in matching blocks."""
+def rasterize(
+    rows: MassRows, points: Blocks, limits: Array, shape: tuple[int, int]
+) -> tuple[Array, Array, Array]:
+    """Objects in pixels, from one pass over masses and points in matching blocks.
+
+    Returns the objects in each pixel and the code of a random one of them, both (height, width)
+    with the bottom row first, and all objects by 1 + label and status (c + 1, 3), in view or not.
+    """
     draw = partial(_draw, limits, shape, 3 * (len(rows.frame) + 1))
     counts, keys, totals = points.reduce(draw, codes_of(rows), points.positions(), merge=_overlay)
     codes = keys & 0xFFFFFFFF
-    return Raster(counts[:-1].reshape(shape), codes[:-1].reshape(shape), totals.reshape(-1, 3))
+    return counts[:-1].reshape(shape), codes[:-1].reshape(shape), totals.reshape(-1, 3)
 
 
 def in_view(points: Array, limits: Array) -> Array:

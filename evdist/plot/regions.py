@@ -134,9 +134,8 @@ def decision_regions(
         hatch: dict[str, Any] = {"fill": False, "edgecolor": HATCH_COLOR, "hatch": "///"}
         keys.append((Patch(**hatch), "novel"))
         novel = (acts == Masses.NOVEL).reshape(SIDE, SIDE).astype(float)
-        area = ax.contourf(
-            *_centers(scene.plane.limits), novel, [0.5, 1], colors="none", hatches=["///"]
-        )
+        centers = _centers(scene.plane.limits)
+        area = ax.contourf(*centers, novel, [0.5, 1], colors="none", hatches=["///"])
         area.set(edgecolor=HATCH_COLOR, linewidth=0, zorder=0.5)
     style.legend(ax, keys)
     return ax
@@ -183,9 +182,8 @@ def _show(ax: Axes, scene: Scene, pixels: Array, **options: Any) -> Any:
     """Draw a value or a colour for each point of the mesh, and the objects over them."""
     x_limits, y_limits = scene.plane.limits
     pixels = pixels.reshape(SIDE, SIDE, *pixels.shape[1:])
-    image = ax.imshow(
-        pixels, origin="lower", extent=(*x_limits, *y_limits), aspect="auto", **options
-    )
+    extent = (*x_limits, *y_limits)
+    image = ax.imshow(pixels, origin="lower", extent=extent, aspect="auto", **options)
     area = np.clip(300 / np.sqrt(len(scene.points)), 6, 30)
     colors = style.colors(scene.classes)
     x, y = scene.points.T
@@ -197,6 +195,5 @@ def _show(ax: Axes, scene: Scene, pixels: Array, **options: Any) -> Any:
 
 
 def _class_keys(names: tuple[Any, ...]) -> list[style.Key]:
-    return style.swatches(names, range(len(names))) or [
-        (style.several_colors(), f"one of {len(names):,}")
-    ]
+    swatches = style.swatches(names, range(len(names)))
+    return swatches or [(style.several_colors(), f"one of {len(names):,}")]

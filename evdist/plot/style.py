@@ -113,9 +113,7 @@ def halo(ax: Axes) -> dict[str, Any]:
 def write_names(ax: Axes, names: Sequence[Any], places: Array) -> None:
     """Write names at their places, but for any that would cover an earlier one or be off view."""
     look = {"weight": "bold"} if len(names) <= len(PALETTE) else {"fontsize": "x-small"}
-    inches = (
-        np.diff(ax.get_position().get_points(), axis=0)[0] * ax.figure.bbox.size / ax.figure.dpi
-    )
+    inches = np.array(ax.get_position().size) * ax.figure.bbox.size / ax.figure.dpi
     taken: list[tuple[Array, Array]] = []
     for name, place in zip(map(short, names), places, strict=True):
         share = ax.transLimits.transform(place)
