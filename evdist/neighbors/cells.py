@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from evdist.blocks import Blocks, cut
+from evdist.blocks import Blocks, cut, warn
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.records import storable
@@ -143,11 +142,10 @@ class Plan(NamedTuple):
 
     def warn_if_below(self, recall: float) -> None:
         if self.recall < recall:
-            warnings.warn(
+            warn(
                 f"These objects fill so many dimensions that about {self.recall:.2f} of their true "
                 f"neighbours will be found, not {recall:g}. Reduce the dimension, or build the "
-                "graph with recall=1 for an exact search at quadratic cost.",
-                stacklevel=4,
+                "graph with recall=1 for an exact search at quadratic cost."
             )
 
 

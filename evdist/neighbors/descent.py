@@ -28,12 +28,9 @@ def join_cell(
     # Runs of objects that lie together, as the exact search would meet them.
     runs = np.linspace(0, n_points - 1, CHECKED_ROWS // 16, endpoint=False).astype(np.int64)
     checked = tree.ids[np.unique(np.minimum(runs[:, None] + np.arange(16), n_points - 1))]
-    truth, own = (
-        exact.nothing_found(len(checked), n_neighbors, points.dtype),
-        np.zeros_like(checked),
-    )
-    rows = np.arange(len(checked))
-    n_pairs = exact.visit(tree, points[checked], checked, rows, own, truth, manhattan=manhattan)
+    truth = exact.nothing_found(len(checked), n_neighbors, points.dtype)
+    rows, roots = np.arange(len(checked)), np.zeros_like(checked)
+    n_pairs = exact.visit(tree, points[checked], checked, rows, roots, truth, manhattan=manhattan)
 
     faster = n_pairs / len(checked) * points.itemsize / 4 > DESCENT_PAIRS
     if (faster or forced) and n_points > 2 * MOST_NEIGHBORS >= 2 * n_neighbors:

@@ -10,11 +10,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.task_spec import DataNode
 
 from evdist.blocks import Blocks, as_lazy_as, block_rows, cut, join, near, reused, shuffle
 from evdist.blocks.core import BLOCK_ROWS
 from evdist.blocks.gather import Parcel, exchange
+from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
@@ -90,7 +90,7 @@ class Shards:
         """Map ``function(points, ids, run)`` over the shards."""
         lengths = [int(sizes.sum()) for _, sizes in self._runs]
         points, ids = (near(rows, meeting).align(lengths) for rows in (self.points, self.ids))
-        return points.map(function, ids, _listed(self._runs))
+        return points.map(function, ids, constants(self._runs))
 
     def _planted(self, meeting: Blocks) -> Blocks:
         shards = self.each(partial(Shard.plant, self.manhattan, self.cells.copies > 1), meeting)
@@ -106,7 +106,7 @@ class Shards:
         shards = self._planted(self.points)
         begin = partial(_begun_at_home, self.cells, n_neighbors)
         homes = replace(shards, tasks=tuple(shards.tasks[k] for k in numbers), known_lengths=None)
-        queries = homes.map(begin, _listed(pieces), width=n_neighbors)
+        queries = homes.map(begin, constants(pieces), width=n_neighbors)
         return self._completed(queries, shards).map(_flattened)
 
     def _completed(self, queries: Blocks, shards: Blocks) -> Blocks:
@@ -115,7 +115,7 @@ class Shards:
             return queries.map(Queries.findings)
         queries = reused(queries)
         requests = queries.map(partial(Queries.requests, cells=self.cells))
-        answers = exchange(requests, shards, partial(_answer, queries.width))
+        answers = exchange(requests, shards, partial(Shard.answer, n_neighbors=queries.width))
         return queries.map(partial(improved, self.cells.copies > 1), answers)
 
 
@@ -145,10 +145,6 @@ def _task_rows(cells: Cells, n_neighbors: int) -> int:
     return min(rows, TASK_NEIGHBORS // n_neighbors + 1)
 
 
-def _listed(items: Sequence[Any]) -> Blocks:
-    return Blocks(tuple(DataNode(None, item) for item in items))
-
-
 def _to_cells(cells: Cells, manhattan: bool, points: Array, positions: range) -> Parcel:
     ids = np.asarray(positions, np.int64)
     routes = cells.route(points, ids, cells.copies, manhattan)
@@ -164,10 +160,6 @@ def _by_cell(n_cells: int, arrived: Parcel) -> Parcel:
 
 def _searched_in(queries: Queries, shard: Shard) -> Queries:
     return shard.search(queries)
-
-
-def _answer(n_neighbors: int, shard: Shard, *requests: Array) -> Parcel:
-    return shard.answer(n_neighbors, *requests)
 
 
 def _begun_at_home(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:

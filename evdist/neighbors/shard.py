@@ -67,7 +67,7 @@ class Shard(NamedTuple):
         return queries._replace(routes=np.where(here, -1, queries.routes))
 
     def answer(
-        self, n_neighbors: int, rows: Array, points: Array, ids: Array, routes: Array, bounds: Array
+        self, rows: Array, points: Array, ids: Array, routes: Array, bounds: Array, n_neighbors: int
     ) -> tuple[Array, ...]:
         """For each neighbour within a request's bound: the request, its row, a cost and an id."""
         nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
