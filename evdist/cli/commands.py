@@ -47,8 +47,8 @@ def cluster(options: Namespace) -> str:
                 scaling = scaling_of(table)
                 table = replace(table, values=job.held(table, scaled(table.values, *scaling)))
         model.fit(as_input(table, table.values), **resume)
-        counts = job.write(results.of_partition(model.partition_, table.values.lengths), source)
-        report = summary(model, scaling, source, counts, fitted=True)
+        rows = results.of_partition(rows_of(model.partition_), table.values.lengths)
+        report = summary(model, scaling, source, job.write(rows, source), fitted=True)
         job.publish(Standardized(model, *scaling) if scaling else model)
     return f"{report}\n\n{job.epilogue()}"
 
@@ -74,9 +74,9 @@ def predict(options: Namespace) -> str:
                 "order. Confirm or change it with --columns."
             )
         table, lengths = replace(source.table, names=None), source.table.values.lengths
-        masses = saved.predict_mass(as_input(table, table.values))
+        masses = rows_of(saved.predict_mass(as_input(table, table.values)))
         if isinstance(model, Classifier):
-            rows = results.of_classes(rows_of(masses), model.classes_, reject, novelty, lengths)
+            rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
         else:
             rows = results.of_partition(masses, lengths)
         report = summary(model, scaling, source, job.write(rows, source), fitted=False)

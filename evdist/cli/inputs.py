@@ -87,7 +87,7 @@ def _format_by_name(place: Folder) -> str:
     )
 
 
-def _input(values: Blocks, dtype: Any, kept: Blocks | None, schema: Any, choice: Choice) -> Input:
+def _input(values: Blocks, dtype: Any, kept: Blocks, schema: Any, choice: Choice) -> Input:
     """Cut the rows evenly, whatever their layout in the file, so that all cores get some."""
     if not values.n_rows:
         raise ValueError("INPUT has no rows.")
@@ -96,7 +96,7 @@ def _input(values: Blocks, dtype: Any, kept: Blocks | None, schema: Any, choice:
     values = values.map(partial(_checked, choice.used, dtype), values.positions())
     names = None if choice.used == numbers(len(choice.used)) else tuple(choice.used)
     table = Table(values, np.dtype(dtype), RowIndex.of_positions(values), names)
-    kept = kept.align(lengths) if kept and choice.kept else values.positions().map(_no_columns)
+    kept = kept.align(lengths) if choice.kept else values.positions().map(_no_columns)
     return Input(table, kept, schema, choice)
 
 

@@ -9,15 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 
-from evdist.belief import (
-    BestElement,
-    CredalPartition,
-    MassBlock,
-    MassRows,
-    decisions,
-    reports,
-    rows_of,
-)
+from evdist.belief import BestElement, MassBlock, MassRows, decisions, reports
 from evdist.blocks import Blocks
 from evdist.blocks.folder import Folder
 from evdist.cli.inputs import Columns, Input
@@ -27,9 +19,8 @@ DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), o
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 
 
-def of_partition(partition: CredalPartition, lengths: tuple[int, ...]) -> Blocks:
+def of_partition(rows: MassRows, lengths: tuple[int, ...]) -> Blocks:
     """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
-    rows = rows_of(partition)
     verdicts = rows.map(partial(reports.verdicts, BestElement(rows.focal)), width=5)
     return _framed(verdicts, reports.frame_builder(rows), lengths)
 
