@@ -114,10 +114,8 @@ class Hierarchy(NamedTuple):
 def masses(cut: Cut, hierarchy: Hierarchy, located: Array) -> MassBlock:
     """The consonant masses whose plausibilities are the degrees."""
     owners, degrees = cut.grade(located)
-    ups, levels = frozen(hierarchy.ups), frozen(hierarchy.levels)
-    mass, sets, used = _nest(
-        owners, degrees, frozen(cut.thresholds), ups, levels, hierarchy.entries
-    )
+    thresholds, ups, levels = map(frozen, (cut.thresholds, hierarchy.ups, hierarchy.levels))
+    mass, sets, used = _nest(owners, degrees, thresholds, ups, levels, hierarchy.entries)
     return MassBlock(mass[:, :used].copy(), sets[:, :used].copy(), cut.label(located))
 
 

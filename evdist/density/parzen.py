@@ -28,7 +28,7 @@ def gaussian_taps(variance: float, reach: int) -> Array:
     return taps
 
 
-def convolve(counts: Array, taps: Sequence[Array], wanted: Sequence[range]) -> Array:
+def convolve(taps: Sequence[Array], counts: Array, wanted: Sequence[range]) -> Array:
     """Convolve each axis with its symmetric taps, at the wanted cells. Beyond the box is 0."""
     for axis, (weights, cells) in enumerate(zip(taps, wanted, strict=True)):
         before, after = counts.shape[:axis], counts.shape[axis + 1 :]

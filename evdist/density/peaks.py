@@ -40,9 +40,7 @@ class Peaks(NamedTuple):
 
     def flood(self, summits: Array) -> tuple[Array, Array]:
         """For each peak, the first of the summits that it joins (or -1), and at what level."""
-        return _flood(
-            frozen(self.pairs), frozen(self.levels), frozen(self.heights), frozen(summits)
-        )
+        return _flood(*map(frozen, (self.pairs, self.levels, self.heights, summits)))
 
 
 def join_peaks(heights: Array, cells: Array, saddles: Saddles, floor: float) -> tuple[Peaks, Array]:

@@ -127,10 +127,9 @@ def _is_one_slanted_blob(values: Array, weights: Array, size: float) -> bool:
 
 
 def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
+    resolution, reach = RESOLUTION[len(runs)], REACH[len(runs)]
     return [
-        Axis.over(
-            own, widths[0] / RESOLUTION[len(runs)], REACH[len(runs)] * widths[-1], STRAY_SHARE
-        )
+        Axis.over(own, widths[0] / resolution, reach * widths[-1], STRAY_SHARE)
         for own, widths in zip(runs, bandwidths.T, strict=True)
     ]
 
@@ -150,7 +149,7 @@ def _widen(
         widths = bandwidth / sides
         further, reached = np.maximum(widths**2 - reached, 0), widths**2
         taps = [gaussian_taps(variance, math.ceil(4 * variance**0.5)) for variance in further]
-        shares = convolve(shares, taps, [*map(range, shape)])
+        shares = convolve(taps, shares, [*map(range, shape)])
 
         # Single precision halves the work, and a change of units rarely shows in it.
         climbed = climb(shares.astype(np.float32), 0.0)

@@ -57,7 +57,7 @@ class Window(NamedTuple):
         variances = (self.spread * widths) ** 2
         if self.membership is None:
             taps = list(map(gaussian_taps, variances - BINNING_VARIANCE, reaches))
-            return partial(_separable, taps)
+            return partial(convolve, taps)
         narrowed = widths * np.sqrt(np.maximum(1 - BINNING_VARIANCE / variances, 0.01))
         ticks = [np.arange(-r, r + 1) / width for r, width in zip(reaches, narrowed, strict=True)]
         values = _evaluate(self.membership, ticks)[1]
@@ -75,10 +75,6 @@ def _evaluate(membership: Callable[[Array], Any], ticks: list[Array]) -> tuple[A
     if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
         raise ValueError("kernel must return finite values that are not negative, and not all 0.")
     return offsets, values.prod(axis=1) if values.ndim == 2 else values
-
-
-def _separable(taps: list[Array], counts: Array, wanted: Sequence[range]) -> Array:
-    return convolve(counts, taps, wanted)
 
 
 def _by_fourier(stencil: Array, counts: Array, wanted: Sequence[range]) -> Array:

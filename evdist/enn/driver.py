@@ -45,7 +45,8 @@ class TrainedNetwork(NamedTuple):
 
 def train(examples: Examples, settings: EnnSettings, context: FitContext) -> TrainedNetwork:
     n_prototypes = _count_prototypes(examples, settings.n_prototypes)
-    n_init = _count_starts(examples.count * n_prototypes, settings.n_init)
+    automatic = RESTARTS if examples.count * n_prototypes <= CHEAP_PAIRS else 1
+    n_init = automatic if isinstance(settings.n_init, str) else int(settings.n_init)
     enough = ROWS_A_PROTOTYPE * n_prototypes
     size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // examples.values.width), enough)
     run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol)
@@ -70,9 +71,8 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
     network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
     loss_reached = outcome.state.loss * guessing
     error = loss_reached - settings.mu * network.alpha.sum()
-    return TrainedNetwork(
-        network, loss_reached, error < 0.999 * guessing, outcome, few.values.compute()
-    )
+    beats_guessing = error < 0.999 * guessing
+    return TrainedNetwork(network, loss_reached, beats_guessing, outcome, few.values.compute())
 
 
 def relative_loss(examples: Examples, chart: Chart, mu: float, point: Array) -> tuple[float, Array]:
@@ -157,12 +157,6 @@ def _count_prototypes(examples: Examples, wanted: int | str) -> int:
     n_bytes = 8 * (3 * wanted**2 + 8 * n_values)
     refuse_if_huge(n_bytes, f"The start of {wanted} prototypes", "Lower n_prototypes.")
     return wanted
-
-
-def _count_starts(n_pairs: int, wanted: int | str) -> int:
-    if isinstance(wanted, str):
-        return RESTARTS if n_pairs <= CHEAP_PAIRS else 1
-    return int(wanted)
 
 
 def _guessing_error(examples: Examples) -> float:
