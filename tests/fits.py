@@ -37,7 +37,8 @@ FITS = {
 
 def toy():
     """The estimator of the architecture page, in a module that workers are sent by value."""
-    module = sys.modules["toy"] = types.ModuleType("toy")
+    # Dask looks for "__main__" in a pickle, as that of a notebook has it.
+    module = sys.modules["__main__toy"] = types.ModuleType("__main__toy")
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
     source = "".join(example.source for example in doctest.DocTestParser().get_examples(page)[:-1])
     exec(source, vars(module))

@@ -1,7 +1,8 @@
-"""Each private name of a dependency that evdist/upstream.py uses. A failure here is their change."""
+"""Each private name that evdist/upstream.py uses. A failure here is a change in a dependency."""
 
 import inspect
 import re
+from numbers import Integral
 from pathlib import Path
 
 import dask.array as da
@@ -25,7 +26,11 @@ from evdist import upstream
 
 def test_scikit_learn_validates_by_constraints():
     words = upstream.StrOptions({"auto"})
-    allowed = [words, upstream.Interval(int, 1, None, closed="left"), upstream.HasMethods("fit")]
+    allowed = [
+        words,
+        upstream.Interval(Integral, 1, None, closed="left"),
+        upstream.HasMethods("fit"),
+    ]
     upstream.validate_parameter_constraints({"k": allowed}, {"k": "auto"}, "f")
     cls = type("Model", (KMeans,), {})
     upstream.set_constraints(cls, {"n_clusters": allowed})

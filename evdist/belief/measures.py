@@ -26,15 +26,13 @@ class BestElement:
 
     def __init__(self, focal: FocalSets, weights: Any = 1.0) -> None:
         self.focal, self._weights = focal, np.broadcast_to(weights, len(focal)).astype(float)
-        # Ω adds to all alike, and its mass would round away the differences between small ones.
-        self._whole = focal.find(range(focal.n_elements))
-        self._matrix = per_element(focal, self._weights * (focal.sizes < focal.n_elements))
+        self._matrix = per_element(focal, self._weights)
 
     def __call__(self, block: MassBlock) -> tuple[Array, Array]:
         """The element, the lowest among equals, and its score."""
         if block.sets is None and isinstance(self._matrix, np.ndarray):
-            first, top = largest(block.padded_product(self._matrix), self.focal.n_elements)
-            return first, top + self._shared(block)
+            scores = block.padded_product(self._matrix)
+            return largest(scores, self.focal.n_elements)
         return self.with_runner_up(block)[:2]
 
     def with_runner_up(self, block: MassBlock) -> tuple[Array, Array, Array]:
@@ -43,14 +41,12 @@ class BestElement:
         if not (few and block.sets is None and isinstance(self._matrix, np.ndarray)):
             (mass, sets), members = block.arrays, self.focal.arrays
             return kernels.best_elements(mass, sets, *members, frozen(self._weights))
-        scores = block.padded_product(self._matrix)[:, :c]
+        whole = self.focal.sizes == c
+        scores = block.padded_product(self._matrix * ~whole[:, None])[:, :c]
         first, top = largest(scores, c)
         scores[np.arange(len(scores)), first] = 0
         second, below = largest(scores, c)
-        return first, top + self._shared(block), np.where(below > 0, second, -1)
-
-    def _shared(self, block: MassBlock) -> Any:
-        return block.mass[:, self._whole] * self._weights[self._whole] if self._whole >= 0 else 0
+        return first, top + block.mass @ (self._weights * whole), np.where(below > 0, second, -1)
 
 
 def mass_of(rows: MassRows, members: tuple[int, ...]) -> Any:

@@ -56,8 +56,7 @@ def masses(cost: Array, sets: Array, beta: float) -> Array:
     empty = ~sets.any(axis=1)
     floor = cost[:, ~empty].min(axis=1, keepdims=True) * LEAST_AFFINITY ** (beta - 1)
     cost = np.maximum(cost, floor)
-    ratio = np.maximum(cost.min(axis=1, keepdims=True) / cost, TINY ** (1 - 1 / beta))
-    affinity = ratio ** (1 / (beta - 1))
+    affinity = (cost.min(axis=1, keepdims=True) / cost) ** (1 / (beta - 1))
     return affinity / affinity.sum(axis=1, keepdims=True)
 
 

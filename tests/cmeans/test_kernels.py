@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evdist.belief.focal_sets import fitted_sets
+from evdist.belief.measures import BestElement
 from evdist.cmeans.evaluation import evaluator
 from evdist.cmeans.model import Model, Scaling
 
@@ -44,7 +45,11 @@ def test_answers_for_each_object(case):
     model, scaling, X, _ = case
     compiled, plain = evaluator(model, False, scaling), evaluator(model, True, scaling)
     assert_allclose(compiled(X).mass, plain(X).mass, atol=1e-6)
-    assert_array_equal(compiled.labels(X), plain.labels(X))
+    assert_array_equal(compiled.labels(X), BestElement(model.focal)(compiled(X))[0])
+    # Rounding decides between two clusters whose plausibilities agree to its last digits.
+    runner_up, top = np.sort(plain(X).mass @ model.focal.matrix())[:, -2:].T
+    clear = top - runner_up > 1e-14 * top
+    assert_array_equal(compiled.labels(X)[clear], plain.labels(X)[clear])
     for name in ("squares", "least_costs", "criterion_terms"):
         assert_allclose(getattr(compiled, name)(X), getattr(plain, name)(X), 1e-8, 1e-11)
     hard = model.but(kmeans=True)
