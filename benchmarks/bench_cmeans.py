@@ -60,7 +60,9 @@ def passes(model: ECM | FCM, X: np.ndarray, count: int = 10) -> Callable[[], obj
         model.fit(X[:50_000])
     start, scaling, _ = model._fitted()
     data = Data.of(read_table(X).values, None, scaling, X.dtype, small=False)
-    return lambda: reduce(lambda state, _: state.updated(data.sums(state)), range(count), start)
+    return lambda: reduce(
+        lambda state, _: state.updated(data.mean(data.evaluator(state).sums)), range(count), start
+    )
 
 
 def bench_passes() -> None:

@@ -117,7 +117,7 @@ def fit_pool(
     if n_partners < size:
         chosen = np.sort(problem.representatives(n_partners, settings.seed))
     partner_weights = _partner_weights(problem, outcome.state.mass, focal, chosen, members[chosen])
-    mass = _place(partner_weights, focal, scale, between[:, chosen]).mass
+    mass = _place(partner_weights, BestElement(focal), scale, between[:, chosen]).mass
     if settings.d0 is None:
         scale = Scale(scale.d0, choose_gain(mass, focal))
     mass, similarity = lifted(mass, focal, scale.gain), problem.given
@@ -178,8 +178,9 @@ def _partner_weights(
 
 
 def _place(
-    partner_weights: PartnerWeights, focal: FocalSets, scale: Scale, dissimilarities: Array
+    partner_weights: PartnerWeights, best: BestElement, scale: Scale, dissimilarities: Array
 ) -> MassBlock:
+    focal = best.focal
     similarity = similarities(frozen(dissimilarities, np.float64), scale.d0)
     if partner_weights.self_agreement is not None:
         # A fitted object is not its own partner: give that pair the value that it fits already.
@@ -188,7 +189,7 @@ def _place(
         similarity[rows, itself] = partner_weights.self_agreement[itself]
     mass = minimize_each(frozen(partner_weights.gram), frozen(similarity @ partner_weights.weights))
     mass = lifted(mass, focal, scale.gain)
-    labels = BestElement(focal)(MassBlock(mass))[0]
+    labels = best(MassBlock(mass))[0]
     # With all the mass on ∅, every cluster is as plausible as any other.
     [remote] = np.nonzero(~mass[:, focal.sizes > 0].any(axis=1))
     labels[remote] = partner_weights.labels[dissimilarities[remote].argmin(axis=1)]
@@ -200,6 +201,6 @@ def _decode(
 ) -> MassBlock:
     if not len(block):
         return MassBlock(np.empty((0, len(focal))), labels=np.empty(0, np.int64))
-    step = max(1, TILE_VALUES // len(partner_weights.weights))
+    step, best = max(1, TILE_VALUES // len(partner_weights.weights)), BestElement(focal)
     tiles = (block[start : start + step] for start in range(0, len(block), step))
-    return join([_place(partner_weights, focal, scale, measure(tile)) for tile in tiles])
+    return join([_place(partner_weights, best, scale, measure(tile)) for tile in tiles])
