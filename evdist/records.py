@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from evdist.upgrades import FORMAT, upgraded_state
@@ -31,22 +32,37 @@ def stored(*attributes: str, **private: str) -> dict[str, str]:
 
 
 class Stored:
-    """Pickles and stores hold what ``_stored`` declares here and in the bases, and no cache.
+    """Pickles and stores hold what ``_stored`` declares, here and in the bases, by lasting names.
 
-    A dataclass declares its fields.
+    A dataclass declares its fields. Parameters, and whatever a user or a subclass has attached, are
+    held apart under their own names. Cached properties and the ``_not_stored`` are left out.
     """
 
     _stored: ClassVar[dict[str, str]] = {}
+    _not_stored: ClassVar[tuple[str, ...]] = ()
+
+    def _to_store(self) -> dict[str, Any]:
+        """The attributes, in forms that outlive a cluster."""
+        cls = type(self)
+        cached = {name for name in vars(self) if type(getattr(cls, name, 0)) is cached_property}
+        return {
+            name: vars(self)[name]
+            for name in vars(self)
+            if name not in {*cached, *self._not_stored}
+        }
 
     def __getstate__(self) -> dict[str, Any]:
-        own, names = vars(self), declared(type(self)).items()
-        return {"format": FORMAT} | {name: own[known] for name, known in names if known in own}
+        others, names = self._to_store(), declared(type(self)).items()
+        state = {name: others.pop(own) for name, own in names if own in others}
+        return {"format": FORMAT, "state": state, "attributes": others}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("format") != FORMAT:
-            state = upgraded_state(type(self), state)
+    def __setstate__(self, found: dict[str, Any]) -> None:
         names = declared(type(self))
-        vars(self).update({names.get(key, key): state[key] for key in state if key != "format"})
+        if found.keys() == {"format", "state", "attributes"}:
+            state, others = found["state"], found["attributes"]
+        else:
+            state, others = upgraded_state(type(self), found, names)
+        vars(self).update(others | {names[name]: value for name, value in state.items()})
 
 
 def declared(cls: Any) -> dict[str, str]:

@@ -49,22 +49,24 @@ def renamed(fields: dict[str, Any]) -> dict[str, Any]:
     return {_FIELDS.get(name, name): value for name, value in fields.items()}
 
 
-def upgraded_state(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
-    """The state of an object of format 1, as its class declares it now."""
-    state, kinds = renamed(fields), {base.__name__ for base in cls.__mro__}
-    if "CMeans" in kinds:
-        fitted = {"fitted_metric": "euclidean", "kmeans": False, "fixed_parameters": {}}
-        fitted |= {"counts": None, "reservoir": None}
-        return {"metric": "euclidean", **(fitted if "origin" in state else {}), **state}
-    if "NeighborEstimator" in kinds and "index" in state:
-        return {**state, "index": upgraded_stage(state["index"]), "places": None}
+def upgraded_state(cls: type, fields: dict[str, Any], declared: Any) -> tuple[Any, Any]:
+    """Of an object of format 1, the state that its class now declares, and the other attributes."""
+    kinds, now = {base.__name__ for base in cls.__mro__}, renamed(fields)
     if "NeighborIndex" in kinds:
-        return {"cell_index": _find("neighbors.cell_index", "CellIndex")(**state)}
+        return {"cell_index": _find("neighbors.cell_index", "CellIndex")(**now)}, {}
     if "NeighborGraph" in kinds:
-        return {"index": state.pop("index"), "edges": _find("neighbors.edges", "Edges")(**state)}
+        return {"index": now.pop("index"), "edges": _find("neighbors.edges", "Edges")(**now)}, {}
     if "MergeTree" in kinds:
-        return {"tree": _find("density.tree", "PeakTree")(**state)}
-    return state
+        return {"tree": _find("density.tree", "PeakTree")(**now)}, {}
+    own = {name for name in fields if _FIELDS.get(name) in declared}
+    own -= {"family"} if "BaseEstimator" in kinds else set()  # which is then a user's
+    state = renamed({name: fields[name] for name in own})
+    if "CMeans" in kinds and state:
+        state |= {"fitted_metric": "euclidean", "kmeans": False, "fixed_parameters": {}}
+        state |= {"counts": None, "reservoir": None}
+    if "NeighborEstimator" in kinds and state:
+        state |= {"index": upgraded_stage(state["index"]), "places": None}
+    return state, {name: value for name, value in fields.items() if name not in own}
 
 
 def upgraded_stage(value: Any) -> Any:

@@ -20,8 +20,6 @@ Interval: Any
 StrOptions: Any
 validate_parameter_constraints: Any
 
-# scikit-learn: what set_output and set_fit_request attach to an estimator.
-ATTACHED = ("_sklearn_output_config", "_metadata_request")
 # Dask: how the names start of from_zarr's layer, and of the tasks that shuffle through files.
 SOURCE_LAYER, SHUFFLE_WRITE = "original-", "shuffle-partition-"
 # numba: the option not to count references to arrays.

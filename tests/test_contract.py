@@ -1,5 +1,6 @@
 """What the template gives every estimator. A new one needs only its line in tests/fits.py."""
 
+import copy
 import pickle
 from contextlib import ExitStack
 
@@ -18,8 +19,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
+from evdist.base.context import FitContext, iterate
+from evdist.base.parameters import POSITIVE, parameter
 from evdist.intake import read_table
 from evdist.records import declared
+from evdist.storage.checkpoints import Checkpoint
 from tests import fits
 from tests.fits import CASES, X, Y, answer, fit
 from tests.helpers import chunkings, nothing_computed
@@ -166,11 +170,12 @@ def test_an_interrupted_fit_goes_on_where_it_stopped(name, steps, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_a_saved_or_pickled_model_is_the_same(name, tmp_path):
     model = fit(name, lazy=True)
-    model.note = "a user's own"
+    model.note_ = model.labels = model.table = model.scale = model.format = "a user's own"
     evdist.save(model, tmp_path)
     expected = model.predict_mass(**new_objects(name)).mass
     for other in (evdist.load(tmp_path), pickle.loads(pickle.dumps(model))):
-        assert (other.get_params(), other.note) == (model.get_params(), model.note)
+        assert other.get_params() == model.get_params()
+        assert {other.note_, other.labels, other.table, other.scale, other.format} == {model.note_}
         assert_array_equal(other.predict_mass(**new_objects(name)).mass, expected)
         assert not hasattr(other, "labels_")
         for key, value in vars(model).items():
@@ -182,7 +187,7 @@ def test_a_saved_or_pickled_model_is_the_same(name, tmp_path):
 def test_all_state_is_declared(name):
     model = fit(name, **{"X": TABLE[["a", "b"]]} if name in ON_ROWS else {})
     model.predict(**new_objects(name))
-    known = {*model.get_params(), *declared(type(model)).values(), *model._not_stored}
+    known = {*model.get_params(), *declared(type(model)).values(), *model._not_stored, "_lookup"}
     assert set(vars(model)) <= known
 
 
@@ -209,3 +214,29 @@ def test_a_failed_fit_changes_nothing(name):
 def test_dask_tells_two_fits_apart():
     one, other = (fit("FCM", X=X + shift) for shift in (0, 1))
     assert dask.base.tokenize(one) != dask.base.tokenize(other)
+
+
+def test_a_subclass_adds_to_the_parameters():
+    class Scaled(evdist.ECM):
+        scale: float = parameter(2.0, POSITIVE)
+
+    model = copy.deepcopy(Scaled(3, 5.0, beta=2).fit(X))
+    assert model.get_params() == {**evdist.ECM(3, beta=2).get_params(), "scale": 5.0}
+    assert model.cluster_centers_.shape == (3, 2)
+
+
+@pytest.mark.parametrize("name", ["ECM", "EVCLUS", "EKNNClus"])
+def test_predict_follows_a_subclass_that_changes_the_masses(name):
+    class Reversed(type(fits.estimator(name))):
+        def predict_mass(self, X, **options):
+            return super().predict_mass(X[::-1], **options)
+
+    model = fit(name, model=Reversed(**fits.estimator(name).get_params()))
+    assert_array_equal(model.predict(X), fit(name).predict(X)[::-1])
+
+
+def test_a_loop_may_have_any_name(tmp_path):
+    for turn in range(2):
+        context = FitContext(checkpoint=Checkpoint(tmp_path, evdist.ECM(), 0)) / "E_step-1"
+        outcome = iterate(lambda x: (x + 1, 0), 5 * turn, max_iter=9, tol=0, context=context)
+        assert outcome.state == 1

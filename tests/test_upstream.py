@@ -12,7 +12,6 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from dask.blockwise import Blockwise
 from distributed import Client
 from numba.core import caching, dispatcher
@@ -36,12 +35,6 @@ def test_scikit_learn_validates_by_constraints():
     upstream.set_constraints(cls, {"n_clusters": allowed})
     with pytest.raises(ValueError, match="'n_clusters' parameter of Model"):
         upstream.validate_parameters(cls(0))
-
-
-def test_scikit_learn_attaches_these_to_an_estimator():
-    with sklearn.config_context(enable_metadata_routing=True):
-        model = KMeans().set_output(transform="pandas").set_fit_request(sample_weight=True)
-    assert set(vars(model)) - set(vars(KMeans())) == set(upstream.ATTACHED)
 
 
 def test_dask_keeps_an_example_of_a_collection():

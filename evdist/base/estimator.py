@@ -27,7 +27,7 @@ from evdist.intake import (
     require_columns,
     warn_if_dominated,
 )
-from evdist.records import Stored, declared, storable, stored
+from evdist.records import Stored, storable, stored
 from evdist.upgrades import FORMER_DEFAULTS
 from evdist.upstream import validate_parameters
 
@@ -69,9 +69,6 @@ class FitResult(NamedTuple):
 class StoredEstimator(Stored, BaseEstimator):
     """A subclass declares each ``parameter``, and can be saved if it declares its state too."""
 
-    #: Attributes with a value for each object, and caches, which pickles and stores leave out.
-    _not_stored: ClassVar[tuple[str, ...]] = ()
-
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         write_init(cls)
@@ -81,12 +78,6 @@ class StoredEstimator(Stored, BaseEstimator):
         elif "_stored" in vars(cls):
             storable(f"{cls.__module__}.{cls.__qualname__}")(cls)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """With the parameters, and whatever a user or a subclass has attached."""
-        known = {*declared(type(self)).values(), *self._not_stored}
-        others = {name: value for name, value in vars(self).items() if name not in known}
-        return others | super().__getstate__()
-
 
 class Estimator(StoredEstimator, ABC):
     _stored = stored(
@@ -95,7 +86,7 @@ class Estimator(StoredEstimator, ABC):
     #: Whether the checkpoint holds blocks, which the workers of a lazy fit must be able to write.
     _checkpoints_rows: ClassVar[bool] = False
     _numbered = False  # whether the fit was on a dataframe with pandas' default columns
-    verbose: Verbosity
+    verbose: Verbosity = "auto"
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None
@@ -107,8 +98,8 @@ class Estimator(StoredEstimator, ABC):
         X : array or dataframe of shape (n, d)
             numpy, pandas, Dask or zarr. Each pass reads lazy input again: persist it if it fits.
         y : array of shape (n,), or Masses
-            A classifier's labels, of any type. With ``Masses`` the classes are the frame, and a
-            vacuous row is left out. A clusterer ignores them.
+            Only for a classifier: labels of any type. With ``Masses`` the classes are the frame,
+            and a vacuous row is left out.
         sample_weight : array or series of shape (n,), optional
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
@@ -221,7 +212,9 @@ class Clusterer(ClusterMixin, Estimator):
 
     def predict(self, X: Any) -> Any:
         """The most plausible cluster of each object, of shape (n,); lazy if X is."""
-        return wrapped(CredalPartition, self._predicted(X)).labels()
+        if type(self).predict_mass is not Clusterer.predict_mass:
+            return self.predict_mass(X).labels()
+        return wrapped(CredalPartition, self._predicted(X)).labels()  # which keeps no masses
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         super()._remember(data, result)
@@ -231,9 +224,9 @@ class Clusterer(ClusterMixin, Estimator):
         self.partition_ = wrapped(CredalPartition, rows.settled())
         self.labels_ = self.partition_.labels()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _to_store(self) -> dict[str, Any]:
         """A fitted model holds no Dask graph, so a lazy ``init`` gives way to the default."""
-        state = super().__getstate__()
+        state = super()._to_store()
         init = state.get("init")
         lazy = rows_of(init).lazy if isinstance(init, Masses) else dask.is_dask_collection(init)
         if lazy and "n_iter_" in state:

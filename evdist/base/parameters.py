@@ -1,5 +1,6 @@
 """An estimator's parameters, each declared once: its type, its default, and what it may be."""
 
+import copy
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -12,6 +13,7 @@ COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 RANDOM_STATE = ("random_state", np.random.Generator)
+_DECLARED: dict[Any, tuple[Field[Any], ...]] = {}
 
 
 def parameter(default: Any, *allowed: Any) -> Any:
@@ -23,8 +25,13 @@ def parameter(default: Any, *allowed: Any) -> Any:
 
 
 def write_init(cls: Any) -> None:
-    """Give a class that declares any ``parameter`` its ``__init__``, and its constraints."""
-    if any(isinstance(own, Field) for own in vars(cls).values()):
-        dataclass(eq=False, repr=False, match_args=False)(cls)
-        set_constraints(cls, {own.name: own.metadata["allowed"] for own in fields(cls)})
-        del cls.__dataclass_fields__  # or Dask would know two fits by their parameters alone
+    """Give a class that declares a ``parameter`` its ``__init__``, with its parent's parameters."""
+    if not any(isinstance(own, Field) and "allowed" in own.metadata for own in vars(cls).values()):
+        return
+    inherited = _DECLARED.get(next((base for base in cls.__mro__ if base in _DECLARED), None), ())
+    for own in inherited:
+        setattr(cls, own.name, vars(cls).get(own.name, copy.copy(own)))
+    cls.__annotations__ = {own.name: own.type for own in inherited} | cls.__annotations__
+    _DECLARED[cls] = fields(dataclass(eq=False, repr=False, match_args=False)(cls))
+    set_constraints(cls, {own.name: own.metadata["allowed"] for own in _DECLARED[cls]})
+    del cls.__dataclass_fields__  # or Dask would know two fits by their parameters alone

@@ -91,7 +91,7 @@ class Risks:
     def best_act(self, block: MassBlock) -> tuple[Array, Array]:
         """The first act of least risk, and that risk."""
         if self.losses is None:
-            act, credit = self._leader(block)
+            act, credit = self._best_element(block)
             return act, 1 - self._normalized(block, credit[:, None], self.credits[-1])[:, 0]
         gains = -self.losses[:-1]
         scores = block.padded_product(gains) if block.sets is None else block.times(gains)
@@ -101,7 +101,7 @@ class Risks:
         return act, np.nan_to_num(least, nan=self.losses[-1].min())
 
     @cached_property
-    def _leader(self) -> BestElement:
+    def _best_element(self) -> BestElement:
         return BestElement(self.focal, self.credits[:-1])
 
     def of_novelty(self, block: MassBlock, loss: float) -> Array:

@@ -97,7 +97,7 @@ class DensityClustering(Clusterer):
         significance="_significance",
         cut="_cut",
     )
-    _not_stored = ("partition_", "labels_", "_located", "_index", "_lookup")
+    _not_stored = ("partition_", "labels_", "_located", "_index")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Cluster X, of shape (n, D) with D from 1 to 4.

@@ -35,8 +35,8 @@ class NeighborEstimator(Estimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__().items()
+    def _to_store(self) -> dict[str, Any]:
+        state = super()._to_store().items()
         return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
 
     def _read(self, X: Any) -> Table | Edges:
@@ -104,7 +104,7 @@ class NeighborEstimator(Estimator):
         if self.metric != "precomputed" and self._index is None:
             raise ValueError(
                 "This model was fitted on a graph that has no index, so X must be the new "
-                "objects' graph: Edges(indices, distances, n_fitted=...)."
+                "objects' graph: NeighborGraph(indices, distances, n_fitted=...)."
             )
         self._refuse_sparse_graph(X)
         table = read_like_fit(self, X)

@@ -149,7 +149,7 @@ class EVCLUS(Clusterer):
 
     def predict(self, X: Any, *, partners: Any = None) -> Any:
         """The label of each object, of shape (n,); lazy if X is. See ``predict_mass``."""
-        return super().predict(_Given(X, partners))
+        return self.predict_mass(X, partners=partners).labels()
 
     def _read(self, given: _Given) -> Table | KnownPairs:
         if self._lists_pairs(*given):
@@ -261,10 +261,10 @@ class EVCLUS(Clusterer):
             context,
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if isinstance(state.get("mass"), Blocks):
-            state["mass"] = state["mass"].compute()
+    def _to_store(self) -> dict[str, Any]:
+        state = super()._to_store()
+        if isinstance(state.get("_mass"), Blocks):
+            state["_mass"] = state["_mass"].compute()
         return state
 
     def __sklearn_tags__(self) -> Any:

@@ -68,8 +68,8 @@ class CellIndex(Stored):
     def shards(self) -> Shards:
         return Shards(self.cells, self.sizes, self.points, self.ids, self.distance.manhattan)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"points": Kept.of(self.points), "ids": Kept.of(self.ids)}
+    def _to_store(self) -> dict[str, Any]:
+        return super()._to_store() | {"points": Kept.of(self.points), "ids": Kept.of(self.ids)}
 
     def read(self, X: Any) -> Table:
         table, width = read_table(X), self.points.width

@@ -102,10 +102,10 @@ class Edges(Stored):
         kept = Edges.of(found, self.n_fitted, self.index, own=self.among_themselves, keep=True)
         return replace(kept, origin=self.origin)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _to_store(self) -> dict[str, Any]:
         kept = self.persist()  # so that the two halves share one search
         halves = {key: Kept.of(kept.as_given(getattr(kept, key))) for key in ("distances", "ids")}
-        return super().__getstate__() | halves | {"origin": None}
+        return super()._to_store() | halves | {"origin": None}
 
 
 def build_graph(

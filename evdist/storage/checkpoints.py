@@ -29,7 +29,7 @@ Value = TypeVar("Value")
 RESPITE = 9
 
 _AFRESH = "To start afresh, give another checkpoint or delete that one."
-_ENTRY = re.compile(r"([a-z0-9.]+)-(\d+)/")
+_ENTRY = re.compile(r"([^/]*)-(\d+)/")
 
 
 class Checkpoint:

@@ -23,11 +23,10 @@ from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks
 from evdist.blocks import folder as arrays
 from evdist.blocks.folder import Folder
-from evdist.records import RECORDS, declared
+from evdist.records import RECORDS
 from evdist.storage import labels
 from evdist.storage.masses import read_masses, write_masses
-from evdist.upgrades import RECORD_NAMES, renamed
-from evdist.upstream import ATTACHED
+from evdist.upgrades import FORMAT, RECORD_NAMES, renamed
 
 
 @dataclass
@@ -60,11 +59,11 @@ class Writer:
         name = next((name for name, known in RECORDS.items() if known is type(value)), None)
         if name is None:
             return None
-        state = value._asdict() if hasattr(value, "_fields") else value.__getstate__()
-        # What is named like a fit's state, but is not declared, belongs to no format.
-        known = {*declared(type(value)), *ATTACHED}
-        state = {key: state[key] for key in state if key in known or key == key.strip("_")}
-        return {"kind": "record", "name": name, "fields": self._fields(state)}
+        if hasattr(value, "_fields"):
+            return {"kind": "record", "name": name, "fields": self._fields(value._asdict())}
+        found = value.__getstate__()
+        attributes, fields = (self._fields(found[part]) for part in ("attributes", "state"))
+        return {"kind": "record", "name": name, "fields": fields, "attributes": attributes}
 
     def _fields(self, state: dict[str, Any]) -> dict[str, Any]:
         self._parameters.update(
@@ -161,7 +160,7 @@ class Reader:
         if not isinstance(node, dict):
             return node
         if node["kind"] == "record":
-            return self._record(node["name"], node["fields"])
+            return self._record(node)
         if node["kind"] in labels.KINDS:
             return labels.decode(node)
         if "path" in node:
@@ -171,18 +170,25 @@ class Reader:
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {key: self.decode(item) for key, item in fields.items()}
 
-    def _record(self, name: str, fields: dict[str, Any]) -> Any:
-        name = RECORD_NAMES.get(name, name)
+    def _record(self, node: dict[str, Any]) -> Any:
+        name = RECORD_NAMES.get(node["name"], node["name"])
         if (home := name.split(".")[0]) in evdist.__all__:
             getattr(evdist, home)  # importing it registers its classes
         if name not in RECORDS:
             raise self._unknown(name)
         cls: Any = RECORDS[name]
+        found = self._fields(node["fields"])
         if issubclass(cls, tuple):
-            return cls(**self._fields(fields))
+            return cls(**found)
+        if "attributes" in node:  # as format 1 has not
+            found = {
+                "format": FORMAT,
+                "state": found,
+                "attributes": self._fields(node["attributes"]),
+            }
         # Parameters that are newer than the store keep their defaults.
         value = cls() if issubclass(cls, BaseEstimator) else object.__new__(cls)
-        value.__setstate__(self._fields(fields))
+        value.__setstate__(found)
         return value
 
     def _container(self, kind: str, **parts: Any) -> Any:
