@@ -7,6 +7,8 @@ import pytest
 from evdist.neighbors import NeighborIndex, cells, descent, neighbor_graph, planning
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
+pytestmark = pytest.mark.slow  # pynndescent takes minutes to compile
+
 OPTIONS = {"algorithm": "pynndescent", "cell_size": 300, "random_state": 0}
 
 
