@@ -45,11 +45,8 @@ class Stored:
         """The attributes, in forms that outlive a cluster."""
         cls = type(self)
         cached = {name for name in vars(self) if type(getattr(cls, name, 0)) is cached_property}
-        return {
-            name: vars(self)[name]
-            for name in vars(self)
-            if name not in {*cached, *self._not_stored}
-        }
+        left_out = cached.union(self._not_stored)
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __getstate__(self) -> dict[str, Any]:
         others, names = self._to_store(), declared(type(self)).items()

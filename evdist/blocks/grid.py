@@ -100,6 +100,11 @@ class Grid(Stored):
     def shape(self) -> tuple[int, ...]:
         return tuple(map(sum, self.chunks))
 
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """Those of the first chunk."""
+        return tuple(lengths[0] for lengths in self.chunks)
+
     @cached_property
     def regions(self) -> list[Region]:
         edges = [np.cumsum([0, *lengths]).tolist() for lengths in self.chunks]
@@ -150,8 +155,7 @@ class Grid(Stored):
             boxes, notes = zip(*self.cells.gather(), strict=True)
             cells = constants(boxes)
         else:
-            sides = tuple(lengths[0] for lengths in self.chunks)
-            layout = ArrayLayout(name, self.shape, sides, self.regions)
+            layout = ArrayLayout(name, self.shape, self.sides, self.regions)
             cells, notes = keep(self.cells, layout, store)  # type: ignore[assignment]
             cells = cells.in_memory() if small else cells
         cells = replace(cells, lazy=rows.lazy or math.prod(self.shape) > SMALL_CELLS)

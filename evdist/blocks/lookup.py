@@ -52,7 +52,7 @@ class ChunkLookup:
             chunks = self.prepare(replace(grid, cells=replace(grid.cells, lazy=False).upload()))
         rows = rows.upload()
         queries, (graph, chunk_keys) = rows.map(address), chunks.as_graph("chunk")
-        size = max(BAND_CELLS // math.prod(lengths[0] for lengths in grid.chunks), 1)
+        size = max(BAND_CELLS // math.prod(grid.sides), 1)
         bands = [
             (partial(_among, find, numbers[at : at + size]), chunk_keys[at : at + size])
             for at in range(0, len(numbers), size)

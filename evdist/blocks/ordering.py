@@ -38,6 +38,13 @@ def ordered_array(array: da.Array) -> da.Array:
     for name, layer in layers.items():
         if isinstance(layer, MaterializedLayer) and (graph := ordered_graph(layer)) is not layer:
             layers[name] = MaterializedLayer(graph)
+    return with_layers(array, layers)
+
+
+def with_layers(array: da.Array, layers: dict[str, Any]) -> da.Array:
+    """The array with some of its layers replaced, or itself if none is."""
+    if all(layers[name] is layer for name, layer in array.dask.layers.items()):
+        return array
     graph = HighLevelGraph(layers, array.dask.dependencies)
     return da.Array(graph, array.name, array.chunks, meta=meta_of(array))
 

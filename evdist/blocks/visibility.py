@@ -8,12 +8,13 @@ import dask.array as da
 import numpy as np
 from dask.blockwise import Blockwise
 from dask.graph_manipulation import clone
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import DataNode
 
+from evdist.blocks.ordering import with_layers
 from evdist.blocks.scheduling import Graph, active_client
 from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
-from evdist.upstream import SOURCE_LAYER, meta_of, with_arguments
+from evdist.upstream import SOURCE_LAYER, with_arguments
 
 
 def guarded(array: Any) -> Any:
@@ -34,11 +35,9 @@ def guarded(array: Any) -> Any:
         ):
             indices = tuple((_watched(own), axes) for own, axes in layer.indices)
             layers[name] = with_arguments(layer, indices)
-    if all(layers[name] is layer for name, layer in array.dask.layers.items()):
-        return array
-    graph = HighLevelGraph(layers, array.dask.dependencies)
+    watched = with_layers(array, layers)
     # New keys, or computing a result together with the user's array might run its unguarded tasks.
-    return clone(da.Array(graph, array.name, array.chunks, meta=meta_of(array)))
+    return array if watched is array else clone(watched)
 
 
 def guarded_graph(graph: Graph) -> Graph:

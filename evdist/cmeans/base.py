@@ -131,15 +131,16 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         if reservoir:
             reservoir = reservoir.joined(points, data.weights, settings.trial_rows)
             following, reservoir, searched = reservoir.step(fit, batch, settings, context.progress)
-            self._reservoir = reservoir._asdict()
+            self._reservoir, objects = reservoir._asdict(), batch(following.scaling)
             if searched:
                 found = diagnosis.of_fit(following, searched, table, settings, self._metric)
                 sample = Sample.of(reservoir.values)._replace(weights=reservoir.weights)
         else:
             assert fit is not None
-            following = absorb(fit, batch(fit.scaling))
-            found = diagnosis.of_batch(following.model, batch(fit.scaling).sample(settings.seed))
-        objects = batch(following.scaling)
+            objects = batch(fit.scaling)
+            sums = objects.mean(objects.evaluator(fit.model).sums)
+            following = absorb(fit, sums, objects.total_weight)
+            found = diagnosis.of_batch(following.model, objects.sample(settings.seed))
         self._remember_model(following, objects, objects.criterion(following.model))
         outcome = Outcome(following, [following.distance_to(fit or following)], math.inf)
         return FitResult(outcome, sample, warnings=list(map(ConvergenceWarning, found)))

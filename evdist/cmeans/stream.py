@@ -14,6 +14,7 @@ import numpy as np
 
 from evdist.blocks import Blocks, Progress, draw_sample
 from evdist.cmeans.driver import TOL, Data
+from evdist.cmeans.equations import Sums
 from evdist.cmeans.evaluation import is_small
 from evdist.cmeans.model import ScaledModel, Scaling
 from evdist.cmeans.sample import ScaledSample, scaling_of
@@ -61,21 +62,20 @@ class Reservoir(NamedTuple):
         """Take in the batch that has just joined. Also give the objects of a search, if any."""
         if fit is not None:
             data = batch(fit.scaling)
-            is_due, fit = self._is_due(fit, data), absorb(fit, data)
+            sums = data.mean(data.evaluator(fit.model).sums)
+            is_due, fit = self._is_due(fit, sums.criterion), absorb(fit, sums, data.total_weight)
             if not is_due:
                 return fit, self, None
         found, sample = self._search(fit, settings, bar)
         return found, self._replace(n_searched=self.n_rows), sample
 
-    def _is_due(self, fit: ScaledModel, batch: Data) -> bool:
-        """Whether to search again, now that this batch has joined."""
+    def _is_due(self, fit: ScaledModel, criterion: float) -> bool:
+        """Whether to search again, now that a batch with this criterion has joined."""
         if not LEAST_GROWTH * self.n_searched <= self.n_rows < GROWTH * self.n_searched:
             return self.n_rows >= GROWTH * self.n_searched
         small = is_small(len(self.values), self.values.shape[1], fit.model.focal)
-        usual = (
-            ScaledSample.of(self.values, self.weights, fit.scaling, small).sums(fit.model).criterion
-        )
-        return batch.mean(batch.evaluator(fit.model).sums).criterion > SURPRISE * usual
+        sample = ScaledSample.of(self.values, self.weights, fit.scaling, small)
+        return criterion > SURPRISE * sample.sums(fit.model).criterion
 
     def _search(
         self, fit: ScaledModel | None, settings: CMeansSettings, progress: Progress
@@ -102,11 +102,8 @@ class Reservoir(NamedTuple):
         return ScaledModel(model, scaling, model.counts(sums) * self.weights.sum()), sample
 
 
-def absorb(fit: ScaledModel, batch: Data) -> ScaledModel:
+def absorb(fit: ScaledModel, sums: Sums, weight: float) -> ScaledModel:
     """One step of the running means. Objects of an unknown number count as much as the batch."""
-    sums = batch.mean(batch.evaluator(fit.model).sums)
-    added = fit.model.counts(sums) * batch.total_weight
+    added = fit.model.counts(sums) * weight
     counts = added if fit.counts is None else fit.counts
-    return ScaledModel(
-        fit.model.updated(sums, counts / batch.total_weight), fit.scaling, counts + added
-    )
+    return ScaledModel(fit.model.updated(sums, counts / weight), fit.scaling, counts + added)

@@ -26,8 +26,7 @@ def lookup_of(tree: PeakTree) -> ChunkLookup:
 
 def locate(values: Blocks, axes: Sequence[Axis], lookup: ChunkLookup) -> Blocks:
     """Rows of (the density at an object, 1 + the peak of its basin); zeros off the density."""
-    sides = np.array([lengths[0] for lengths in lookup.grid.chunks])
-    address = partial(_address, axes, np.array(lookup.grid.shape), sides)
+    address = partial(_address, axes, np.array(lookup.grid.shape), np.array(lookup.grid.sides))
     return replace(lookup.look_up(values, address, _hits, _assemble), width=2)
 
 

@@ -39,7 +39,7 @@ from evdist.upstream import HasMethods, Interval
 
 FINE_NEIGHBORS = 15
 RESTARTS = 10
-MANY_COPIES = 10
+COPIES_A_ROW = 10
 BYTES_AN_EDGE = 32
 
 
@@ -231,7 +231,7 @@ def _wide_neighborhood(n_rows: int) -> int:
 
 
 def _warn_if_mostly_repeats(n_distinct: int, n_rows: int) -> None:
-    if n_distinct * MANY_COPIES < n_rows:
+    if n_distinct * COPIES_A_ROW < n_rows:
         warn(
             f"The {n_rows:,} rows hold only {n_distinct:,} distinct ones, which EKNNClus takes "
             "once. If their counts shape the clusters, use DensityClustering or ECM."
