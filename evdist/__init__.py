@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from evdist.base.standardized import Standardized
     from evdist.belief import CredalPartition, Masses
     from evdist.cmeans import ECM, FCM
+    from evdist.communities import GraphClustering
     from evdist.density import DensityClustering
     from evdist.eknn import EKNNClassifier, EKNNClus
     from evdist.enn import ENNClassifier
@@ -26,6 +27,7 @@ __all__ = [
     "EKNNClassifier",
     "EKNNClus",
     "ENNClassifier",
+    "GraphClustering",
     "Masses",
     "Standardized",
     "density",
@@ -46,6 +48,7 @@ _HOMES = {
     "ENNClassifier": "enn",
     "EVCLUS": "evclus",
     "FCM": "cmeans",
+    "GraphClustering": "communities",
     "Masses": "belief.masses",
     "Standardized": "base.standardized",
     "load": "storage",

@@ -12,9 +12,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from dask.task_spec import List, Task, TaskRef
 
-from evdist.blocks.core import Blocks, join, new_key
+from evdist.blocks.core import Blocks, cut, join, new_key
 from evdist.blocks.location import near
 from evdist.compiled.jit import Array
 
@@ -27,6 +28,8 @@ FAN_OUT = 32
 ROUND_SHARE = 1 / 8
 # An array of up to this many numbers is cheaper to copy to every worker than to ask for by rows.
 SHARED_VALUES = 2**24
+# Single numbers are summed by key in blocks of this many, since a shuffle's cost is in its tasks.
+KEYED_ROWS = 2**22
 
 
 def reused(blocks: Blocks) -> Blocks:
@@ -83,6 +86,23 @@ def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tup
     if keep:
         tables, places = tables.persist(), places.persist()
     return replace(tables, known_lengths=None), places
+
+
+def totals_by(keys: Blocks, values: Blocks, n_keys: int) -> Blocks:
+    """``np.bincount(keys, values, n_keys)``, for measured blocks."""
+    keys, values = (own.align(cut(keys.n_rows, KEYED_ROWS)) for own in (keys, values))
+    lengths = cut(n_keys, KEYED_ROWS)
+    arrived = shuffle(keys.map(partial(_keyed, KEYED_ROWS), values), len(lengths))
+    arrived = replace(arrived, known_lengths=lengths)
+    return reused(arrived.map(_totals, arrived.positions(), width=1))
+
+
+def _keyed(size: int, keys: Array, values: Array) -> Parcel:
+    return keys // size, keys, values
+
+
+def _totals(arrived: Parcel, rows: pd.RangeIndex) -> Array:
+    return np.bincount(arrived[0] - rows.start, arrived[1], len(rows)).astype(float, copy=False)
 
 
 def _add(graph: dict[Hashable, Any], function: Callable[..., Any], *arguments: Any) -> Hashable:

@@ -21,11 +21,10 @@ from evdist.blocks import (
     as_lazy_as,
     gather_rows,
     refuse_if_huge,
-    warn,
 )
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
-from evdist.eknn.base import METRIC, NeighborEstimator, working_blocks
+from evdist.graph.estimator import METRIC, NeighborEstimator, warn_if_mostly_repeats, working_blocks
 from evdist.eknn.decay import Decay
 from evdist.eknn.evidence import pooled
 from evdist.eknn.valleys import joined
@@ -39,7 +38,6 @@ from evdist.upstream import HasMethods, Interval
 
 FINE_NEIGHBORS = 15
 RESTARTS = 10
-COPIES_A_ROW = 10
 BYTES_AN_EDGE = 32
 
 
@@ -128,7 +126,7 @@ class EKNNClus(Clusterer, NeighborEstimator):
         n_rows = repeats.n_distinct if repeats else rows.n_rows
         if repeats is not None:
             start, context = start and repeats.distinct(start), context / "distinct"
-            _warn_if_mostly_repeats(n_rows, rows.n_rows)
+            warn_if_mostly_repeats(self, n_rows, rows.n_rows)
         self.n_neighbors_, coarse = self._strategy(objects, n_rows)
         counts_runs = start is None and self.n_init == "auto"
         if not (coarse or counts_runs or self.n_neighbors == "auto"):
@@ -228,14 +226,6 @@ class EKNNClus(Clusterer, NeighborEstimator):
 def _wide_neighborhood(n_rows: int) -> int:
     """3√n, but few enough to leave room for three clusters among a few dozen objects."""
     return max(1, min(round(3 * math.sqrt(n_rows)), n_rows // 3))
-
-
-def _warn_if_mostly_repeats(n_distinct: int, n_rows: int) -> None:
-    if n_distinct * COPIES_A_ROW < n_rows:
-        warn(
-            f"The {n_rows:,} rows hold only {n_distinct:,} distinct ones, which EKNNClus takes "
-            "once. If their counts shape the clusters, use DensityClustering or ECM."
-        )
 
 
 def _given_labels(init: Any, rows: Blocks) -> Blocks:

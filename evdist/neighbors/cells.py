@@ -19,6 +19,8 @@ SMALL_CELL = 512
 # Every object is compared with every centre, so past this many the cells grow instead.
 MOST_SMALL_CELLS = 2**13
 LARGE_CELL = 2**14
+# An exact search compares this many numbers in about the time that it takes to place cells.
+QUICK_COMPARISONS = 2**33
 # A shard is the run of cells that one task searches.
 SHARD_VALUES, SHARD_ROWS = 2**22, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
@@ -83,6 +85,12 @@ def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float) -> 
     if recall == 1:
         return shard_rows(n_columns)
     return max(SMALL_CELL, 16 * n_neighbors, min(n_rows // MOST_SMALL_CELLS, 2 * LARGE_CELL))
+
+
+def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
+    """The size of a cell where few objects need not be searched exactly, if that would be slow."""
+    slow = n_rows <= LARGE_CELL and n_rows**2 * n_columns > QUICK_COMPARISONS
+    return max(SMALL_CELL, 16 * n_neighbors) if slow else "auto"
 
 
 def sample_size(n_centers: int, n_neighbors: int) -> int:

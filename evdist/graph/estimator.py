@@ -1,4 +1,4 @@
-"""What the two estimators share: taking objects as rows, as dissimilarities or as a graph."""
+"""Estimators on the neighbour graph, which take objects as rows, as dissimilarities or as one."""
 
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from evdist.blocks.repeats import Repeats, find_repeats, spread
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Table
 from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.cells import quick_cell
 from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, build_graph
 from evdist.neighbors.graph import NeighborGraph, edges_of
@@ -20,6 +21,7 @@ from evdist.records import stored
 
 METRIC = {*METRICS, "precomputed"}
 MANY_COPIES = 0.05
+COPIES_A_ROW = 10
 
 
 class NeighborEstimator(Estimator):
@@ -71,11 +73,16 @@ class NeighborEstimator(Estimator):
             table = _distinct_columns(table, repeats.places)
         return table, repeats
 
-    def _own_graph(self, objects: Table | Edges, n_neighbors: int, context: FitContext) -> Edges:
+    def _own_graph(
+        self, objects: Table | Edges, n_neighbors: int, context: FitContext, *, quick: bool = False
+    ) -> Edges:
+        """``quick`` lets a few thousand wide rows be searched in cells, and so not exactly."""
         if isinstance(objects, Edges):
             return _checked_for_copies(objects.nearest(n_neighbors), self.metric)
         options = self.metric, context.random_state, context.progress
         build = partial(build_graph, objects, n_neighbors, *options)
+        if quick:
+            build = partial(build, cell_size=quick_cell(objects.values.n_rows, objects.n_columns, n_neighbors))
         if self.metric == "precomputed":
             build = partial(Edges.from_dissimilarities, objects, n_neighbors, own=True)
         graph = (context / "graph").once(build).indexed_like(objects)
@@ -91,15 +98,19 @@ class NeighborEstimator(Estimator):
         self._places = None if repeats is None else Kept.of(repeats.places)
         return None if index is None else Sample.of(index.sample(ROWS, seed=0))
 
-    def _read_new(self, X: Any) -> Edges:
-        """The fitted neighbours of new objects; lazy if they are."""
+    def _read_new(self, X: Any, *, at_most: bool = False) -> Edges:
+        """The fitted neighbours of new objects; lazy if they are.
+
+        With ``at_most``, a graph may list fewer than are wanted.
+        """
         if isinstance(X, NeighborGraph):
             if (graph := edges_of(X)).n_fitted != self._n_fitted:
                 raise ValueError(
                     f"The graph's neighbours are among {graph.n_fitted} objects, but the model was "
                     f"fitted on {self._n_fitted}."
                 )
-            graph, places = graph.nearest(self._n_neighbors), self._places
+            count = min(self._n_neighbors, graph.ids.width) if at_most else self._n_neighbors
+            graph, places = graph.nearest(count), self._places
             return graph if places is None else replace(graph, ids=spread(places, graph.ids))
         if self.metric != "precomputed" and self._index is None:
             raise ValueError(
@@ -119,6 +130,15 @@ class NeighborEstimator(Estimator):
                 "X is a sparse graph, and toarray() would put its absent pairs at distance 0. "
                 "Pass NeighborGraph(indices, distances) instead."
             )
+
+
+def warn_if_mostly_repeats(model: Estimator, n_distinct: int, n_rows: int) -> None:
+    if n_distinct * COPIES_A_ROW < n_rows:
+        warn(
+            f"The {n_rows:,} rows hold only {n_distinct:,} distinct ones, which "
+            f"{type(model).__name__} takes once. If their counts shape the clusters, use "
+            "DensityClustering or ECM."
+        )
 
 
 def _distinct_columns(table: Table, places: Blocks) -> Table:
@@ -141,7 +161,8 @@ def _checked_for_copies(graph: Edges, metric: str) -> Edges:
 
 
 def _count_copies(rounding: float, distances: Array) -> int:
-    return int(np.count_nonzero(distances[:, 0] <= rounding * distances[:, -1]))
+    farthest = distances.max(axis=1, where=np.isfinite(distances), initial=0)
+    return int(np.count_nonzero(distances[:, 0] <= rounding * farthest))
 
 
 def working_blocks(graph: Edges) -> tuple[Blocks, Blocks]:

@@ -1,0 +1,5 @@
+"""Communities of the neighbour graph."""
+
+from evdist.communities.estimator import GraphClustering
+
+__all__ = ["GraphClustering"]

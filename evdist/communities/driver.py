@@ -1,0 +1,146 @@
+"""From a graph of neighbours to the tree of its communities."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from evdist.base import FitContext
+from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, near
+from evdist.blocks.gather import totals_by
+from evdist.communities import hierarchy, resolution
+from evdist.communities.hierarchy import Hierarchy
+from evdist.communities.leiden import leiden, modularity
+from evdist.communities.merging import Pieces, clouds
+from evdist.communities.resolution import Choice, Request
+from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
+from evdist.communities.sweeps import Condensed, condense
+from evdist.compiled.jit import Array
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.undirected import UndirectedGraph
+
+# At a given resolution, Leiden is repeated up to this often, until modularity gains less than this.
+MOST_ITERATIONS, LEAST_GAIN = 10, 1e-4
+
+
+class Found(NamedTuple):
+    """``members`` has each object's leaf and whether it is a stray; ``excess`` is by leaf."""
+
+    members: Blocks
+    tree: Hierarchy
+    excess: Array
+    choice: Choice
+
+
+class Search:
+    """The steps of a fit on each object's ``distances`` to the neighbours with these ``ids``."""
+
+    def __init__(self, distances: Blocks, ids: Blocks, request: Request, context: FitContext):
+        self.distances, self.ids, self.request, self.context = distances, ids, request, context
+        self.sparseness = Sparseness.of(draw_sample(distances, None, SAMPLE_ROWS, 0).values)
+
+    @cached_property
+    def graph(self) -> UndirectedGraph:
+        self.context.progress.show("weighing the edges", 0.5)
+        return UndirectedGraph.of_neighbors(self.distances, self.ids)
+
+    @cached_property
+    def excess(self) -> Blocks:
+        return self.distances.map(self.sparseness.excess, width=1).upload().persist()
+
+    def run(self) -> Found:
+        """Both halves are kept in the checkpoint."""
+        start, choice = (self.context / "resolution").once(self._chosen)
+        members, tree, excess = (self.context / "tree").once(partial(self._grown, start, choice))
+        return Found(members, tree, excess, choice)
+
+    def _chosen(self) -> tuple[Blocks, Choice]:
+        """Find the finest communities, merge them step by step, and choose a resolution."""
+        graph = self.graph
+        small = condense(graph, graph.singletons(), self._finest_scale, self.context, fixed=False)
+        self.context.progress.show("choosing the resolution", 0.6)
+        choose = partial(resolution.choose, self.request, small.scale, self.context.seed)
+        found = small.graph.at_once(choose, small.labels, _sizes(small))
+        return self._kept(small.of_objects(found.field(0), graph)), found.field(1).gather()[0]
+
+    def _grown(self, start: Blocks, choice: Choice) -> tuple[Blocks, Hierarchy, Array]:
+        """Improve the communities at that resolution, and build the tree around them."""
+        graph, seed, fixed = self.graph, self.context.seed, self.request.resolution is not None
+        start = near(start, graph.blocks).align(graph.lengths)
+        labels, scale, best = start, choice.resolution / (graph.volume or 1), -np.inf
+        for iteration in range(MOST_ITERATIONS if fixed else 1):
+            self.context.progress.show("improving the communities", 0.7)
+            context = replace(self.context, seed=seed + 1024 * (iteration + 1))
+            small = condense(graph, labels, scale, context, fixed=True)
+            found = small.graph.at_once(partial(_improved, scale, context.seed), small.labels)
+            [(count, reached)], pieces = found.field(1).gather(), found.field(0)
+            labels = small.of_objects(pieces, graph).persist()
+            if reached < best + LEAST_GAIN:
+                break
+            best = reached
+
+        self.context.progress.show("building the tree", 0.85)
+        groups = np.arange(count) if fixed else self._clouds(labels, count, start, choice)
+        grow = partial(hierarchy.grow, self.request, groups, self._finest_scale, seed)
+        found = small.graph.at_once(grow, pieces, _sizes(small))
+        [tree] = found.field(1).gather()
+        members = self._kept(small.of_objects(found.field(0, width=2), graph))
+        excess = self.excess.align(members.lengths)
+        sums = near(members, excess).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
+        return members, tree, sums / tree.sizes
+
+    def _clouds(self, labels: Blocks, count: int, start: Blocks, choice: Choice) -> Array:
+        graph, dimension = self.graph, self.sparseness.dimension
+        measure = partial(_measured, count, np.log(choice.inner_cuts))
+        others = self.excess.align(graph.lengths), start, *graph.seen(labels)
+        parts = replace(graph.blocks.map(measure, *others), known_lengths=None)
+        weights, excess, inner = parts.reduce(tuple)
+        inner = np.exp(inner / np.maximum(weights.sum(axis=1), 1e-30))
+        densities = (-dimension / 2 * (excess + excess.T)).tocsr()
+        return clouds(Pieces(weights, densities, inner), dimension)
+
+    @property
+    def _finest_scale(self) -> float:
+        finest = resolution.finest_resolution(self.ids.n_rows, self.ids.width)
+        return max(finest, 4 * (self.request.n_clusters or 0)) / (self.graph.volume or 1)
+
+    def _kept(self, blocks: Blocks) -> Blocks:
+        return Kept.of(as_lazy_as(blocks.persist(), self.ids))
+
+
+def _sizes(small: Condensed) -> Blocks:
+    if small.nodes is None:
+        return small.labels.map(np.ones_like)
+    return totals_by(small.nodes, small.nodes.map(np.ones_like), small.labels.n_rows)
+
+
+def _improved(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[Array, Any]:
+    labels = leiden(graph, scale, seed, labels)
+    return labels, (int(labels.max()) + 1, modularity(graph.of_groups(labels), scale))
+
+
+def _measured(
+    count: int,
+    log_inner_cuts: Array,
+    graph: Adjacency,
+    excess: Array,
+    start: Array,
+    table: Array,
+    places: Array,
+) -> tuple[Any, Any, Array]:
+    """One block's sums for ``Pieces``. A community has the inner cuts of those it started from."""
+    labels, n_nodes = table.take(places), graph.n_nodes
+    own, shape = labels[:n_nodes], (n_nodes, count)
+    edges = scipy.sparse.csr_array((graph.weights.astype(float), labels[n_nodes:], graph.starts), shape)
+    members = (
+        scipy.sparse.csr_array((values, (own, np.arange(n_nodes))), shape[::-1])
+        for values in (np.ones(n_nodes), excess)
+    )
+    inner = np.bincount(own, graph.volumes * log_inner_cuts.take(start), count)
+    return *(rows @ edges for rows in members), inner
+
+
+def _sums_by_leaf(n_leaves: int, members: Array, values: Array) -> Array:
+    return np.bincount(members[:, 0] + 1, values, n_leaves + 1)[1:]

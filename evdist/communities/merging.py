@@ -1,0 +1,162 @@
+"""Merging whole communities: the small ones, the pieces of one cloud, and finally all of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from evdist.communities.resolution import cut_of_union
+from evdist.compiled.jit import Array
+from evdist.graph.adjacency import Adjacency, numbered, of_members
+
+# The fall of the log density, from a community to its border with another, that keeps them apart.
+VALLEY = 0.6
+# In a cloud of d dimensions, a cut within a piece is 2^(1/d) times as costly as that between two
+# pieces. Chance and ragged borders raise that to about SLACK · exp(GAP / d).
+SLACK, GAP = 1.2, 2.5
+# A union must stand out from its surroundings this many times as well as its pieces did.
+GAIN = 2
+# Nor may the density fall by more than MEAN_VALLEY + VOIDS / d at its inner borders, on average.
+# Cuts seek out the voids that chance leaves, which matter most in few dimensions.
+MEAN_VALLEY, VOIDS = 0.15, 0.4
+
+
+def linked(n_nodes: int, links: Array) -> Array:
+    """The groups that these (m, 2) pairs of nodes form."""
+    edges = scipy.sparse.coo_array((np.ones(len(links)), tuple(links.T)), (n_nodes, n_nodes))
+    return connected_components(edges, directed=False)[1]
+
+
+def connected(graph: Adjacency, groups: Array) -> Array:
+    """The connected parts of these groups."""
+    return connected_components(graph.within(groups).matrix(), connection="strong")[1]
+
+
+def absorbed(graph: Adjacency, sizes: Array, least: int) -> Array:
+    """Join each node of less than this size to the one it is most tied to, while there is any."""
+    groups = np.arange(graph.n_nodes)
+    while True:
+        sources = graph.at_edges(np.arange(graph.n_nodes))
+        edges = np.flatnonzero(sizes.take(sources) < least)
+        if not len(edges):
+            return groups
+        edges = edges[np.lexsort((-graph.weights[edges], sources[edges]))]
+        best = edges[np.diff(sources[edges], prepend=-1) > 0]
+        joined = linked(graph.n_nodes, np.column_stack([sources[best], graph.targets[best]]))
+        graph, sizes, groups = graph.of_groups(joined), np.bincount(joined, sizes), joined[groups]
+
+
+def merge_order(graph: Adjacency) -> Array:
+    """Pairs of nodes whose groups merge in turn, until no edge is left.
+
+    The two with the largest w / (a b)² go first, for volumes a and b and a tie of weight w.
+    Modularity would have w / (a b), which leaves small groups apart while large ones merge.
+    """
+    names, heights = np.arange(graph.n_nodes), np.full(graph.n_nodes, np.inf)
+    links, found = [np.empty((0, 2), np.int64)], [np.empty(0)]
+    while len(graph.targets):
+        a, b, volumes = graph.at_edges(np.arange(graph.n_nodes)), graph.targets, graph.volumes
+        ties = graph.weights / (volumes[a] * volumes[b]) ** 2
+        best = _mutual_best(a, b, ties, graph.n_nodes)
+        a, b = a[best], b[best]
+        heights[a] = np.minimum(ties[best], np.minimum(heights[a], heights[b]))
+        links.append(np.column_stack([names[a], names[b]]))
+        found.append(heights[a])
+        groups, kept = _paired(a, b, graph.n_nodes)
+        graph, names, heights = graph.of_groups(groups), names[kept], heights[kept]
+    return np.concatenate(links)[np.argsort(-np.concatenate(found), kind="stable")]
+
+
+class Pieces(NamedTuple):
+    """Communities, as symmetric sparse matrices with a row and a column for each.
+
+    Attributes
+    ----------
+    weights
+        Of the edges between two communities, and on the diagonal within one.
+    densities
+        The sum over those edges of their weight times the log density there.
+    inner_cuts
+        The normalised cut that it takes to split each community.
+    """
+
+    weights: Any
+    densities: Any
+    inner_cuts: Array
+
+    @property
+    def volumes(self) -> Array:
+        return np.maximum(self.weights.sum(axis=1), 1e-30)
+
+    @property
+    def inner_densities(self) -> Array:
+        return self.densities.diagonal() / np.maximum(self.weights.diagonal(), 1e-30)
+
+    @property
+    def isolation(self) -> Array:
+        """The logarithm of how much easier it is to stay in a community than in a half of it."""
+        leaks = np.maximum(1 - self.weights.diagonal() / self.volumes, 1e-12)
+        return np.log(self.inner_cuts / leaks)
+
+    def borders(self) -> tuple[Array, Array, Array, Array]:
+        """The pairs that touch, with the weight and the log density of their border."""
+        edges = scipy.sparse.triu(self.weights, 1).tocoo()
+        a, b = edges.coords
+        densities = self.densities[a, b] if len(a) else np.empty(0)
+        return a, b, edges.data, densities / edges.data
+
+
+def clouds(pieces: Pieces, dimension: float) -> Array:
+    """Group the communities that are only pieces of one cloud.
+
+    Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
+    not fall between them, and if the cut between them is no cheaper than their size explains.
+    """
+    groups, merged = np.arange(len(pieces.inner_cuts)), pieces
+    while True:
+        (a, b, weights, borders), volumes = merged.borders(), merged.volumes
+        cuts, inner = weights * (1 / volumes[a] + 1 / volumes[b]), merged.inner_cuts.copy()
+        level = np.minimum(*(merged.inner_densities[end] for end in (a, b))) - borders < VALLEY
+        costly = np.minimum(inner[a], inner[b]) < SLACK * np.exp(GAP / dimension) * cuts
+        pairs = np.flatnonzero(level & costly)
+        if not len(pairs):
+            break
+        pairs = pairs[_mutual_best(a[pairs], b[pairs], cuts[pairs], len(inner))]
+        a, b = a[pairs], b[pairs]
+        share = volumes[a] / (volumes[a] + volumes[b])
+        own = inner[a] ** share * inner[b] ** (1 - share)
+        inner[a] = cut_of_union(own, cuts[pairs], 4 * share * (1 - share))
+        paired, kept = _paired(a, b, len(inner))
+        members = scipy.sparse.csr_array((np.ones(len(paired)), (paired, np.arange(len(paired)))))
+        sums = ((members @ own @ members.T).tocsr() for own in merged[:2])
+        groups, merged = paired[groups], Pieces(*sums, inner[kept])
+    convincing = _convincing(pieces, groups, merged, dimension)
+    return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
+
+
+def _convincing(pieces: Pieces, groups: Array, unions: Pieces, dimension: float) -> Array:
+    """Among real clusters that touch, chance alone lets some pairs pass, and those form chains."""
+    before = np.bincount(groups, pieces.volumes * np.minimum(pieces.isolation, 5)) / unions.volumes
+    a, b, weights, borders = pieces.borders()
+    inside = weights * (groups[a] == groups[b])
+    falls = (pieces.inner_densities[a] + pieces.inner_densities[b]) / 2 - borders
+    excess = np.bincount(groups[a], inside * (falls - MEAN_VALLEY - VOIDS / dimension), len(before))
+    return (unions.isolation > before + np.log(GAIN)) & (excess <= 0)
+
+
+def _mutual_best(a: Array, b: Array, scores: Array, n_nodes: int) -> Array:
+    """The edges with a < b that are the best at both of their ends."""
+    edges = np.flatnonzero(a < b)
+    edges = edges[np.argsort(scores[edges], kind="stable")]
+    ranks, best = np.arange(len(edges)), np.full(n_nodes, -1)
+    for ends in (a, b):
+        np.maximum.at(best, ends[edges], ranks)
+    return edges[(best[a[edges]] == ranks) & (best[b[edges]] == ranks)]
+
+
+def _paired(a: Array, b: Array, n_nodes: int) -> tuple[Array, Array]:
+    """The groups once each ``b`` has joined its ``a``, and the node that stands for each group."""
+    names = np.arange(n_nodes)
+    names[b] = a
+    return numbered(names), of_members(numbered(names), names)

@@ -1,0 +1,68 @@
+"""How far an object's neighbours are: the density around it, and whether it is a stray."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from evdist.compiled.jit import Array
+from evdist.records import storable
+
+SAMPLE_ROWS = 2**13
+MOST_DIMENSIONS = 100
+# An outlier's radius is this many deviations above the usual one, on a logarithmic scale, and the
+# density around it is this many times lower. The first decides in many dimensions.
+DEVIATIONS, THINNING = 3, 100
+# The log odds of being an outlier, for an object with the usual radius.
+USUAL_ODDS = -6
+
+
+@storable("GraphClustering.Sparseness")
+class Sparseness(NamedTuple):
+    """An object's *radius* is the logarithm of the mean distance to its neighbours.
+
+    Attributes
+    ----------
+    usual, deviation
+        The median radius, and the spread of those above it.
+    dimension
+        The intrinsic one, by maximum likelihood (Levina and Bickel 2004).
+    """
+
+    usual: float
+    deviation: float
+    dimension: float
+
+    @classmethod
+    def of(cls, distances: Array) -> "Sparseness":
+        """From the distances of some objects to their neighbours."""
+        found = _radii(distances)
+        if not np.isfinite(found).any():
+            return cls(0.0, 0.0, 1.0)
+        usual, upper = np.quantile(found[np.isfinite(found)], [0.5, 0.75])
+        listed = np.isfinite(distances) & (distances > 0)
+        logs = np.log(distances, out=np.full(distances.shape, -np.inf), where=listed)
+        rows = listed.any(axis=1)
+        gaps = (logs[rows].max(axis=1, keepdims=True) - logs[rows])[listed[rows]]
+        n_gaps = max(len(gaps) - rows.sum(), 1)
+        dimension = n_gaps / max(gaps.sum(), n_gaps / MOST_DIMENSIONS)
+        return cls(float(usual), float(upper - usual) / 0.6745, max(float(dimension), 1.0))
+
+    @property
+    def reach(self) -> float:
+        """How far above the usual radius an outlier's is."""
+        return max(DEVIATIONS * self.deviation, np.log(THINNING) / self.dimension)
+
+    def excess(self, distances: Array) -> Array:
+        """Each object's radius less the usual one. Copies of a row are not infinitely dense."""
+        return (_radii(distances) - self.usual).clip(-4 * self.reach, 16 * self.reach)
+
+    def empty_mass(self, excess: Array) -> Array:
+        return expit(USUAL_ODDS * (1 - excess / self.reach))
+
+
+def _radii(distances: Array) -> Array:
+    listed = np.isfinite(distances)
+    counts, sums = listed.sum(axis=1), distances.sum(axis=1, where=listed, dtype=float)
+    with np.errstate(divide="ignore"):
+        return np.where(counts, np.log(sums / np.maximum(counts, 1)), np.inf)

@@ -1,0 +1,133 @@
+"""Rows of an undirected weighted graph, and the graph of groups of its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from evdist.compiled.jit import Array, frozen, kernel
+
+
+class Adjacency(NamedTuple):
+    """Node ``k`` has the edges ``starts[k]:starts[k + 1]``, none of them to itself.
+
+    A node's volume is the weight of its edges, with those inside it if it stands for a group.
+    """
+
+    starts: Array
+    targets: Array
+    weights: Array
+    volumes: Array
+
+    @classmethod
+    def of(cls, starts: Any, targets: Any, weights: Any, volumes: Any) -> Adjacency:
+        """With the one set of types that kernels are compiled for."""
+        edges = frozen(targets, np.int32), frozen(weights, np.float32)
+        return cls(frozen(starts, np.int64), *edges, frozen(volumes, np.float64))
+
+    @classmethod
+    def of_edges(
+        cls, rows: Array, targets: Array, weights: Array, names: Array, volumes: Array
+    ) -> Adjacency:
+        """Sum the edges that repeat. Row ``k`` is the node that targets call ``names[k]``."""
+        singly = cls.of(np.arange(len(rows) + 1), targets, weights, ())
+        return singly.summed(rows, names, volumes)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Adjacency]) -> Adjacency:
+        if len(parts) == 1:
+            return cls.of(*parts[0])
+        degrees = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
+        return cls.of(np.cumsum(degrees), *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def cuts(self) -> Array:
+        """The weight that leaves each node."""
+        return _row_sums(frozen(self.starts), frozen(self.weights))
+
+    def at_edges(self, values: Array) -> Array:
+        """For each edge, the value of its row."""
+        return np.repeat(values, np.diff(self.starts))
+
+    def matrix(self) -> scipy.sparse.csr_array:
+        edges = self.weights.astype(float), self.targets, self.starts
+        return scipy.sparse.csr_array(edges, (self.n_nodes, self.n_nodes), copy=True)
+
+    def summed(self, groups: Array, names: Array, volumes: Array, table: Any = ()) -> Adjacency:
+        """Add up the rows of each group, with ``table[targets]`` as targets if there is a table."""
+        numbers = (frozen(array, np.int32) for array in (groups, names, table))
+        return Adjacency.of(*_summed(Adjacency.of(*self), *numbers), volumes)
+
+    def of_groups(self, groups: Array) -> Adjacency:
+        """The graph with a node for each group of this whole graph's nodes, numbered from 0."""
+        volumes = np.bincount(groups, self.volumes)
+        return self.summed(groups, np.arange(len(volumes)), volumes, groups)
+
+    def within(self, groups: Array) -> Adjacency:
+        """This whole graph without the edges between groups, but with the same volumes."""
+        kept = self.at_edges(groups) == groups.take(self.targets)
+        starts = np.concatenate([[0], np.cumsum(kept)]).take(self.starts)
+        return Adjacency.of(starts, self.targets[kept], self.weights[kept], self.volumes)
+
+
+def numbered(labels: Array) -> Array:
+    """Labels that are small whole numbers, as 0, 1, 2 and so on, in the same order."""
+    return (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1).take(labels)
+
+
+def of_members(groups: Array, values: Array) -> Array:
+    """For each group, a value that all of its members have."""
+    found = np.zeros(groups.max(initial=-1) + 1, values.dtype)
+    found[groups] = values
+    return found
+
+
+@kernel
+def _row_sums(starts: Array, weights: Array) -> Array:
+    sums = np.zeros(len(starts) - 1)
+    for row in range(len(sums)):
+        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            sums[row] += weights[edge]
+    return sums
+
+
+@kernel
+def _summed(graph: Adjacency, groups: Array, names: Array, table: Array) -> tuple[Array, ...]:
+    starts, targets, weights, _ = graph
+    # A counting sort, which keeps each group's edges in their order.
+    ends = np.zeros(len(names) + 1, np.int64)
+    for row in range(len(groups)):
+        ends[np.uintp(groups[row]) + np.uintp(1)] += starts[row + 1] - starts[row]
+    for group in range(len(names)):
+        ends[group + 1] += ends[group]
+    found, sums = np.empty(len(targets) + 1, np.int32), np.empty(len(targets), np.float32)
+    highest = 0
+    for row in range(len(groups)):
+        to = np.uintp(ends[np.uintp(groups[row])])
+        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            target = table[np.uintp(targets[edge])] if len(table) else targets[edge]
+            found[to], sums[to], highest = target, weights[edge], max(highest, target)
+            to += np.uintp(1)
+        ends[np.uintp(groups[row])] = to
+
+    new_starts, totals = np.zeros(len(names) + 1, np.int64), np.zeros(highest + 1)
+    count = first = np.uintp(0)
+    for group in range(len(names)):
+        begun = count
+        for edge in range(first, np.uintp(ends[group])):
+            target = found[edge]
+            found[count] = target
+            if target != names[group]:
+                count += np.uintp(totals[np.uintp(target)] == 0)
+                totals[np.uintp(target)] += sums[edge]
+        for edge in range(begun, count):
+            sums[edge], totals[np.uintp(found[edge])] = totals[np.uintp(found[edge])], 0
+        new_starts[group + 1], first = count, np.uintp(ends[group])
+    return new_starts, found[:count].copy(), sums[:count].copy()

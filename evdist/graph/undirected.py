@@ -1,0 +1,143 @@
+"""The undirected graph of objects and their neighbours, in blocks of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.task_spec import List, Task
+
+from evdist.blocks import Blocks, cut, gather_rows, shuffle
+from evdist.blocks.gather import Parcel, totals_by
+from evdist.compiled.jit import Array
+from evdist.graph.adjacency import Adjacency
+
+MOST_NODES = 2**31 - 1
+BLOCK_EDGES = 2**22
+# A neighbour counts for less beyond this many times the distance that a third of them are within.
+REACH = 2
+LEAST_CLOSENESS = 1e-3
+
+
+def closeness(distances: Array) -> Array:
+    """How much each neighbour counts: 1, unless it lies across a gap. An absent one counts 0.
+
+    Finer weights found no better clusters in real data. The gap matters to groups of fewer
+    objects than there are neighbours, whose lists are filled up from afar.
+    """
+    listed = np.isfinite(distances)
+    third = np.maximum(listed.sum(axis=1, keepdims=True) - 1, 0) // 3
+    reach = REACH * np.take_along_axis(distances, third, axis=1)
+    far = listed & (distances > reach)
+    ratios = np.divide(reach, distances, out=np.ones(distances.shape, np.float32), where=far)
+    return np.maximum(ratios * ratios, LEAST_CLOSENESS) * listed
+
+
+@dataclass(frozen=True)
+class UndirectedGraph:
+    """Each of the ``blocks`` is an ``Adjacency``. Their lengths depend on the graph alone."""
+
+    blocks: Blocks
+    n_edges: int  # counted from both ends
+    volume: float
+
+    @classmethod
+    def of_neighbors(cls, distances: Blocks, ids: Blocks) -> UndirectedGraph:
+        """An edge weighs (a + b)², with a and b the closeness of each end to the other.
+
+        So two objects that list each other are tied four times as strongly as a stray, or an
+        object at the edge of a denser cluster, is to those that do not list it.
+        """
+        if ids.n_rows > MOST_NODES:
+            raise ValueError(f"A graph takes up to {MOST_NODES:,} objects; got {ids.n_rows:,}.")
+        lengths = cut(ids.n_rows, max(BLOCK_EDGES // (2 * ids.width), 1))
+        distances, ids = (own.upload().align(lengths) for own in (distances, ids))
+        rows = ids.positions()
+        listing = ids.map(partial(_reversed, lengths[0]), distances, rows)
+        return cls.of(ids.map(_both_ways, distances, rows, shuffle(listing, len(lengths))))
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> UndirectedGraph:
+        blocks = blocks.persist()
+        n_edges, volume = np.sum(blocks.map(_measures).gather(), axis=0)
+        return cls(blocks, int(n_edges), float(volume))
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return self.blocks.lengths
+
+    @property
+    def volumes(self) -> Blocks:
+        return self.blocks.field(3)
+
+    def singletons(self) -> Blocks:
+        """Each node's own number."""
+        return self.blocks.map(_numbers, self.blocks.positions(), width=1)
+
+    def seen(self, values: Blocks) -> tuple[Blocks, Blocks]:
+        """``table`` and ``places`` of a block's own nodes and then its targets: see ``gather_rows``.
+
+        The block's own nodes are a run of the table.
+        """
+        return gather_rows(values, self.blocks.map(_ends, self.blocks.positions()))
+
+    def of_groups(self, groups: Blocks, n_groups: int) -> UndirectedGraph:
+        """The graph with a node for each group, by a shuffle. Groups are numbered from 0."""
+        size = -(-n_groups // -(-self.n_edges // BLOCK_EDGES))
+        lengths = cut(n_groups, size)
+        volumes = totals_by(groups, self.volumes, n_groups).align(lengths)
+        parcels = self.blocks.map(partial(_between_groups, size), *self.seen(groups))
+        return self.of(volumes.map(_received, volumes.positions(), shuffle(parcels, len(lengths))))
+
+    def at_once(self, function: Callable[..., Any], *columns: Blocks) -> Blocks:
+        """One task that calls ``function(graph, *columns)`` with all the edges and rows."""
+        n_nodes = sum(self.lengths)
+        task = Task(None, Adjacency.joined, List(*self.blocks.tasks))
+        whole = replace(self.blocks, tasks=(task,), known_lengths=(n_nodes,))
+        return whole.map(function, *(own.align([n_nodes]) for own in columns), width=1).persist()
+
+
+def _listed(ids: Array, distances: Array, rows: pd.RangeIndex) -> tuple[Array, Array, Array]:
+    weights = closeness(distances).ravel()
+    sources = np.repeat(np.arange(rows.start, rows.stop, dtype=np.int32), ids.shape[1])
+    kept = slice(None) if weights.all() else weights > 0
+    return sources[kept], ids.astype(np.int32).ravel()[kept], weights[kept]
+
+
+def _reversed(size: int, ids: Array, distances: Array, rows: pd.RangeIndex) -> Parcel:
+    sources, targets, weights = _listed(ids, distances, rows)
+    return targets // size, targets, sources, weights
+
+
+def _both_ways(ids: Array, distances: Array, rows: pd.RangeIndex, arrived: Parcel) -> Adjacency:
+    edges = zip(_listed(ids, distances, rows), arrived, strict=True)
+    graph = _received(np.empty(0), rows, tuple(map(np.concatenate, edges)))
+    graph = graph._replace(weights=np.square(graph.weights))
+    return graph._replace(volumes=graph.cuts)
+
+
+def _between_groups(size: int, graph: Adjacency, table: Array, places: Array) -> Parcel:
+    names, groups = np.unique(table.take(places[: graph.n_nodes]), return_inverse=True)
+    summed = graph._replace(targets=places[graph.n_nodes :]).summed(groups, names, names, table)
+    return summed.at_edges(names // size), summed.at_edges(names), summed.targets, summed.weights
+
+
+def _received(volumes: Array, rows: pd.RangeIndex, edges: Parcel) -> Adjacency:
+    sources, targets, weights = edges
+    return Adjacency.of_edges(sources - rows.start, targets, weights, rows.to_numpy(), volumes)
+
+
+def _numbers(graph: Adjacency, rows: pd.RangeIndex) -> Array:
+    return np.arange(rows.start, rows.stop, dtype=np.int32)
+
+
+def _ends(graph: Adjacency, rows: pd.RangeIndex) -> Array:
+    return np.concatenate([_numbers(graph, rows), graph.targets])
+
+
+def _measures(graph: Adjacency) -> tuple[int, float]:
+    return len(graph.targets), graph.volumes.sum()
