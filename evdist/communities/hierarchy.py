@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import linkage
 
 from evdist.communities import resolution
 from evdist.communities.leiden import coarsened, leiden, modularity, moved
-from evdist.communities.merging import absorbed, connected, linked, merge_order
+from evdist.communities.merging import absorbed, connected, linked, merge_order, merged_by
 from evdist.communities.resolution import Profile, Request
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency, numbered, of_members
@@ -20,7 +20,7 @@ from evdist.records import Stored, storable
 
 LEVELS_AN_OCTAVE = 2
 # So low that moves follow the edges alone, and split no cluster.
-BORDER_RESOLUTION = 0.1
+BORDER_RESOLUTION = 0.5
 # Separate parts of the graph are merged by the distances between all their means.
 MOST_PARTS = 4096
 
@@ -166,9 +166,7 @@ def _merged_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed
     """Merge clusters down to this many, and let nodes cross the borders that are left."""
     coarse = graph.of_groups(clusters)
     surplus = coarse.n_nodes - len(np.unique(clusters[alone])) - count
-    if surplus <= 0:
-        return clusters
-    merged = linked(coarse.n_nodes, merge_order(coarse)[:surplus])[clusters]
+    merged = merged_by(coarse, surplus)[clusters]
     return connected(graph, moved(graph, merged, BORDER_RESOLUTION / graph.volumes.sum(), seed))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from evdist.communities.resolution import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency, numbered, of_members
 
@@ -68,6 +67,11 @@ def merge_order(graph: Adjacency) -> Array:
     return np.concatenate(links)[np.argsort(-np.concatenate(found), kind="stable")]
 
 
+def merged_by(graph: Adjacency, n_merges: int) -> Array:
+    """The groups after this many merges, or after as many as the edges allow."""
+    return linked(graph.n_nodes, merge_order(graph)[: max(n_merges, 0)])
+
+
 class Pieces(NamedTuple):
     """Communities, as symmetric sparse matrices with a row and a column for each.
 
@@ -105,6 +109,11 @@ class Pieces(NamedTuple):
         a, b = edges.coords
         densities = self.densities[a, b] if len(a) else np.empty(0)
         return a, b, edges.data, densities / edges.data
+
+
+def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
+    """The normalised cut within a union: that between its parts, unless one is nearly all of it."""
+    return between**balance * own_cuts ** (1 - balance)
 
 
 def clouds(pieces: Pieces, dimension: float) -> Array:

@@ -3,16 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from evdist.communities.leiden import coarsened, leiden
+from evdist.communities.merging import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.records import storable
 
 STEPS_AN_OCTAVE = 4
-WALK_STEPS = 8
+WALK_STEPS = 7
 # A partition is steady if it changes little between these multiples of its resolution.
 COARSER, FINER = 1 / 4, 2
+# Scores are averaged over about this many octaves, so that no lucky step decides.
+SMOOTHING = 0.5
 # Where data has no clusters, their number grows about as this power of the resolution.
 PLAIN_GROWTH = 0.7
 # Given the number of clusters, the search is for this many times as many, which are then merged.
@@ -115,15 +119,11 @@ def choose(
     elif request.n_clusters is not None:
         at = _last_best(np.minimum(counts, SURPLUS * request.n_clusters))
     else:
-        at = _last_best(informations * profile.steadiness(resolutions))
+        scores = informations * profile.steadiness(resolutions)
+        at = _last_best(gaussian_filter1d(scores, SMOOTHING * STEPS_AN_OCTAVE, mode="nearest"))
     for groups in steps[1 : at + 1]:
         finest = groups.take(finest)
     return finest, Choice(float(request.resolution or resolutions[at]), inner_cuts[at], profile)
-
-
-def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
-    """The normalised cut within a union: that between its parts, unless one is nearly all of it."""
-    return between**balance * own_cuts ** (1 - balance)
 
 
 class _Level(NamedTuple):
