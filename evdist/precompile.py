@@ -64,6 +64,12 @@ def _eknn(X: Array, y: Array) -> None:
     _read(evdist.EKNNClassifier(max_iter=3, random_state=0).fit(X, y).predict_mass(X))
 
 
+def _communities(X: Array, y: Array) -> None:
+    model = evdist.GraphClustering(random_state=0).fit(X)
+    model.predict(X)
+    _report(model.partition_)
+
+
 def _enn(X: Array, y: Array) -> None:
     _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
 
@@ -83,6 +89,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "EVCLUS": _evclus,
     "Neighbours": _neighbors,
     "EKNNClus and EKNNClassifier": _eknn,
+    "GraphClustering": _communities,
     "ENNClassifier": _enn,
     "Checkpoints": _checkpoints,
 }

@@ -52,6 +52,7 @@ def test_the_toy_is_short():
         (evdist.FCM(3, n_init=2), RANDOM_START),
         (evdist.EVCLUS(3, n_init=2), {}),
         (evdist.EKNNClus(n_init=2), {}),
+        (evdist.GraphClustering(), {}),
         (evdist.EKNNClassifier(3), {}),  # some checks have only ten objects
         (
             evdist.EKNNClassifier(3, metric="precomputed"),
@@ -225,7 +226,7 @@ def test_a_subclass_adds_to_the_parameters():
     assert model.cluster_centers_.shape == (3, 2)
 
 
-@pytest.mark.parametrize("name", ["ECM", "EVCLUS", "EKNNClus"])
+@pytest.mark.parametrize("name", ["ECM", "EVCLUS", "EKNNClus", "GraphClustering"])
 def test_predict_follows_a_subclass_that_changes_the_masses(name):
     class Reversed(type(fits.estimator(name))):
         def predict_mass(self, X, **options):

@@ -53,9 +53,10 @@ def spread(rows: Blocks, places: Blocks) -> Blocks:
 def find_repeats(values: Blocks, labels: Blocks | None = None) -> Repeats | None:
     """Takes measured blocks of floats. Rows are equal if their hashes of 128 bits are."""
     count, edges = len(values.tasks), np.cumsum([0, *values.lengths])
+    n_bins = len(cut(values.n_rows, block_rows(4)))  # hashes are narrow, however wide the rows
     others = [] if labels is None else [labels.align(values.lengths)]
-    parcels = values.map(partial(_hashed, count), values.positions(), *others)
-    found = shuffle(parcels, count).map(partial(_copies, edges)).persist()
+    parcels = values.map(partial(_hashed, n_bins), values.positions(), *others)
+    found = shuffle(parcels, n_bins).map(partial(_copies, edges)).persist()
     if not sum(found.field(0).map(len).gather()):
         return None
     firsts = values.positions().map(_firsts, shuffle(found, count)).persist()
@@ -92,6 +93,8 @@ def _copies(edges: Array, parcel: Parcel) -> Parcel:
     """Send to its block each row whose values recur, with its first copy and its share."""
     ordered = np.sort(parcel[1])
     recurring = pd.Series(parcel[1]).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
+    if not recurring.any():
+        return *np.empty((3, 0), np.int64), np.empty(0)
     columns = zip(("row", "one", "other", "label"), parcel, strict=True)
     table = pd.DataFrame({name: column[recurring] for name, column in columns})
     copies = table.groupby(["one", "other", "label"], sort=False)["row"]

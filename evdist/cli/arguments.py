@@ -14,6 +14,7 @@ METHODS = {
     "fcm": "FCM",
     "evclus": "EVCLUS",
     "eknnclus": "EKNNClus",
+    "graph": "GraphClustering",
     "density": "DensityClustering",
 }
 CSV_FLAGS = ("delimiter", "decimal", "encoding", "skip_lines", "header", "totals")
@@ -71,7 +72,7 @@ def build_parser() -> ArgumentParser:
 def _add_fitting(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("method").add_argument
     add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
-    add("--clusters", type=_count, metavar="N", help="for ecm, fcm and evclus (default: 8)")
+    add("--clusters", type=_count, metavar="N", help="default: 8; graph finds it if not given")
     add("--standardize", action="store_true", help="scale each column to mean 0 and variance 1")
     add("--seed", type=_count, metavar="N", help="for all methods but density (default: 0)")
     add(

@@ -10,16 +10,19 @@ import scipy.sparse
 from evdist.base import FitContext
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, near
 from evdist.blocks.gather import totals_by
-from evdist.communities import hierarchy, resolution
-from evdist.communities.hierarchy import Hierarchy
+from evdist.blocks.repeats import spread
+from evdist.communities import resolution
+from evdist.communities.building import build
+from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
 from evdist.communities.leiden import leiden, modularity
 from evdist.communities.merging import Pieces, clouds
-from evdist.communities.resolution import Choice, Request
+from evdist.communities.resolution import Choice, Profile, Request
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
-from evdist.communities.sweeps import Condensed, condense
+from evdist.communities.sweeps import Condensed, coarsen, condense
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import UndirectedGraph
+from evdist.neighbors.cell_index import CellIndex
 
 # At a given resolution, Leiden is repeated up to this often, until modularity gains less than this.
 MOST_ITERATIONS, LEAST_GAIN = 10, 1e-4
@@ -31,7 +34,7 @@ class Found(NamedTuple):
     members: Blocks
     tree: Hierarchy
     excess: Array
-    choice: Choice
+    profile: Profile
 
 
 class Search:
@@ -53,19 +56,19 @@ class Search:
     def run(self) -> Found:
         """Both halves are kept in the checkpoint."""
         start, choice = (self.context / "resolution").once(self._chosen)
-        members, tree, excess = (self.context / "tree").once(partial(self._grown, start, choice))
-        return Found(members, tree, excess, choice)
+        members, tree, excess = (self.context / "tree").once(partial(self._built, start, choice))
+        return Found(members, tree, excess, choice.profile)
 
     def _chosen(self) -> tuple[Blocks, Choice]:
         """Find the finest communities, merge them step by step, and choose a resolution."""
         graph = self.graph
-        small = condense(graph, graph.singletons(), self._finest_scale, self.context, fixed=False)
+        small = coarsen(graph, self._finest_scale, self.context)
         self.context.progress.show("choosing the resolution", 0.6)
         choose = partial(resolution.choose, self.request, small.scale, self.context.seed)
         found = small.graph.at_once(choose, small.labels, _sizes(small))
         return self._kept(small.of_objects(found.field(0), graph)), found.field(1).gather()[0]
 
-    def _grown(self, start: Blocks, choice: Choice) -> tuple[Blocks, Hierarchy, Array]:
+    def _built(self, start: Blocks, choice: Choice) -> tuple[Blocks, Hierarchy, Array]:
         """Improve the communities at that resolution, and build the tree around them."""
         graph, seed, fixed = self.graph, self.context.seed, self.request.resolution is not None
         start = near(start, graph.blocks).align(graph.lengths)
@@ -73,7 +76,7 @@ class Search:
         for iteration in range(MOST_ITERATIONS if fixed else 1):
             self.context.progress.show("improving the communities", 0.7)
             context = replace(self.context, seed=seed + 1024 * (iteration + 1))
-            small = condense(graph, labels, scale, context, fixed=True)
+            small = condense(graph, labels, scale, context)
             found = small.graph.at_once(partial(_improved, scale, context.seed), small.labels)
             [(count, reached)], pieces = found.field(1).gather(), found.field(0)
             labels = small.of_objects(pieces, graph).persist()
@@ -83,8 +86,8 @@ class Search:
 
         self.context.progress.show("building the tree", 0.85)
         groups = np.arange(count) if fixed else self._clouds(labels, count, start, choice)
-        grow = partial(hierarchy.grow, self.request, groups, self._finest_scale, seed)
-        found = small.graph.at_once(grow, pieces, _sizes(small))
+        building = partial(build, self.request, groups, self._finest_scale, seed)
+        found = small.graph.at_once(building, pieces, _sizes(small))
         [tree] = found.field(1).gather()
         members = self._kept(small.of_objects(found.field(0, width=2), graph))
         excess = self.excess.align(members.lengths)
@@ -103,11 +106,33 @@ class Search:
 
     @property
     def _finest_scale(self) -> float:
-        finest = resolution.finest_resolution(self.ids.n_rows, self.ids.width)
-        return max(finest, 4 * (self.request.n_clusters or 0)) / (self.graph.volume or 1)
+        finest = self.request.finest_resolution(self.ids.n_rows, self.ids.width)
+        return finest / (self.graph.volume or 1)
 
     def _kept(self, blocks: Blocks) -> Blocks:
         return Kept.of(as_lazy_as(blocks.persist(), self.ids))
+
+
+def completed(tree: Hierarchy, members: Blocks, index: CellIndex | None) -> Hierarchy:
+    """Join the parts of a disconnected graph by the distances between their means."""
+    if index is None or not 2 < tree.n_parts <= MOST_PARTS:
+        return tree
+    parts = np.append(tree.clusters(tree.n_parts), tree.n_parts)
+    ids = index.ids.align(index.points.lengths)
+    sums, counts = index.points.reduce(
+        partial(_sums_by_part, parts), spread(members.map(_leaves, width=1), ids)
+    )
+    return tree.completed(sums[:-1] / counts[:-1, None])
+
+
+def _leaves(members: Array) -> Array:
+    return members[:, 0]
+
+
+def _sums_by_part(parts: Array, points: Array, leaves: Array) -> tuple[Array, Array]:
+    rows = parts.take(leaves), np.arange(len(points))
+    inside = scipy.sparse.csr_array((np.ones(len(points)), rows), (parts[-1] + 1, len(points)))
+    return inside @ points, inside.sum(axis=1)
 
 
 def _sizes(small: Condensed) -> Blocks:
@@ -131,15 +156,16 @@ def _measured(
     places: Array,
 ) -> tuple[Any, Any, Array]:
     """One block's sums for ``Pieces``. A community has the inner cuts of those it started from."""
-    labels, n_nodes = table.take(places), graph.n_nodes
-    own, shape = labels[:n_nodes], (n_nodes, count)
-    edges = scipy.sparse.csr_array((graph.weights.astype(float), labels[n_nodes:], graph.starts), shape)
-    members = (
-        scipy.sparse.csr_array((values, (own, np.arange(n_nodes))), shape[::-1])
-        for values in (np.ones(n_nodes), excess)
+    own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
+    graph, no_names = graph._replace(targets=places[graph.n_nodes :]), np.full(count, -1)
+    shifted = graph._replace(
+        weights=graph.weights * graph.at_edges((excess + shift).astype(np.float32))
+    )
+    weights, sums = (
+        rows.summed(own, no_names, no_names, table).matrix() for rows in (graph, shifted)
     )
     inner = np.bincount(own, graph.volumes * log_inner_cuts.take(start), count)
-    return *(rows @ edges for rows in members), inner
+    return weights, sums - shift * weights, inner
 
 
 def _sums_by_leaf(n_leaves: int, members: Array, values: Array) -> Array:

@@ -1,33 +1,26 @@
-"""Masses from short random walks over the neighbours.
-
-A walk that stays in its object's cluster supports that cluster. One that first leaves it for the
-likeliest other cluster, the *rival*, supports the pair, and any other says nothing.
-
-After each step an object's cluster, its rival and its chance to stay are packed into one *state*,
-so that a step reads one number for each neighbour.
-"""
+"""The masses of fitted objects and of new ones, at one level of the tree."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import Blocks, gather_rows
+from evdist.blocks import Blocks, Kept, as_lazy_as, gather_rows
+from evdist.blocks.repeats import spread
+from evdist.communities import walks
 from evdist.communities.hierarchy import Hierarchy
 from evdist.communities.sparseness import Sparseness
-from evdist.compiled.jit import Array, frozen, kernel
-from evdist.graph.kernels import add_up, heaviest, new_tally
-from evdist.graph.undirected import closeness
+from evdist.compiled.jit import Array
 from evdist.records import Stored, storable
 
-STEPS = 3
-LABEL_BITS, CHANCE_BITS = 24, 15
-MOST_CLUSTERS = 2**LABEL_BITS - 2
+# The mass on a cluster is the chance that all of these walks stay in it.
+WALKS, STEPS = 3, 3
 PAIRS_A_CLUSTER = 16
-ENTRIES = 4
+ENTRIES = 4  # ∅, the cluster, a pair and Ω
 # A cluster that keeps this share of its edges is real, however sparse. Noise keeps less.
 COHESIVE = 0.8
 
@@ -75,99 +68,94 @@ class Level(Stored):
     def focal(self) -> FocalSets:
         return FocalSets.with_pairs(self.n_clusters, self.pairs.tolist())
 
-    def states(self, members: Blocks, distances: Blocks, ids: Blocks) -> Blocks:
-        """Those of the fitted objects, one step before the end. ``members`` has their leaves."""
-        states = members.map(partial(_first_states, self.clusters), width=1).persist()
-        for _ in range(STEPS - 1):
-            states = states.map(_stepped, distances, *gather_rows(states, ids)).persist()
-        return states
-
     def masses(
         self, distances: Array, table: Array, places: Array, own: Array, strays: Array
     ) -> MassBlock:
-        """For objects with the labels ``own``, whose neighbours have the states ``table[places]``."""
-        stays, rivals, to_rival = _walked(own, distances, table, places)
+        """For objects with the labels ``own``, whose neighbours have the states ``table[places]``.
+
+        Walks that stay support the cluster. Those that leave for the rival support the pair, and
+        the others say nothing. So no cluster is more plausible than the object's own.
+        """
+        count, (stays, rivals, to_rival) = (
+            self.n_clusters,
+            walks.step(own, distances, table, places),
+        )
+        listed = np.append(self.pairs @ [count, 1], count**2)
+        wanted = np.minimum(own, rivals) * count + np.maximum(own, rivals)
+        at = np.searchsorted(listed, wanted)
+        on_pair = np.minimum(to_rival / np.maximum(1 - stays, 1e-12), 1) * (listed[at] == wanted)
+        leaving = 1 - stays ** (WALKS * (count > 1))
+        shares = np.column_stack([1 - leaving, leaving * on_pair, leaving * (1 - on_pair)])
+
         empty = self.sparseness.empty_mass(self.sparseness.excess(distances) - self.allowances[own])
         empty = np.where((strays > 0) | (own < 0), 1, empty)
-        count, whole = self.n_clusters, len(self.focal) - 1
-        known = np.append(self.pairs @ [count, 1], count**2)
-        wanted = np.minimum(own, rivals) * count + np.maximum(own, rivals)
-        at = np.searchsorted(known, wanted)
-        to_rival = to_rival * (known[at] == wanted)
-        stays = np.ones(len(own)) if count == 1 else stays
-        walks = np.column_stack([stays, to_rival, np.maximum(1 - stays - to_rival, 0)])
-        sets = np.zeros(len(own)), own + 1, np.minimum(1 + count + at, whole), np.full(len(own), whole)
-        mass = np.column_stack([empty, walks * (1 - empty[:, None])])
+        whole = count + len(self.pairs) + (count > 1)
+        sets = np.broadcast_arrays(0, own + 1, np.minimum(1 + count + at, whole), whole)
+        mass = np.column_stack([empty, shares * (1 - empty[:, None])])
         return MassBlock(mass, np.column_stack(sets).astype(np.int32), own)
 
 
-def labels_of(states: Array) -> Array:
-    return (states >> (LABEL_BITS + CHANCE_BITS)) - 1
+@storable("GraphClustering.Objects")
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedObjects(Stored):
+    """A row for each distinct object: its neighbours, its leaf and whether it is a stray.
+
+    ``states`` are those of its walks at the ``level``, one step before their end.
+    """
+
+    distances: Blocks
+    ids: Blocks
+    members: Blocks
+    level: Level
+    states: Blocks
+
+    @classmethod
+    def at(cls, level: Level, distances: Blocks, ids: Blocks, members: Blocks) -> FittedObjects:
+        states = members.align(ids.lengths).map(partial(_begun, level.clusters), width=1).persist()
+        for _ in range(STEPS - 1):
+            states = states.map(walks.stepped, distances, *gather_rows(states, ids)).persist()
+        return cls(distances, ids, members, level, Kept.of(as_lazy_as(states, ids)))
+
+    def masses(self, places: Blocks | None) -> Blocks:
+        """Their own, or those of the rows that are copies of the objects at these places."""
+        own = (part.align(self.ids.lengths) for part in (self.states, self.members))
+        rows = self.distances, self.ids, *own
+        distances, ids, *rest = rows if places is None else (spread(own, places) for own in rows)
+        found = distances.map(
+            partial(_of_fitted, self.level), *gather_rows(self.states, ids), *rest
+        )
+        return as_lazy_as(found, ids)
+
+    def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
+        """Those of new objects with these neighbours."""
+        nearest = spread(self.members, ids.map(partial(np.take, indices=0, axis=1), width=1))
+        of_new = partial(_of_new, self.level, self.ids.width)
+        return distances.map(of_new, *gather_rows(self.states, ids), nearest)
+
+    def _to_store(self) -> dict[str, Any]:
+        state = super()._to_store().items()
+        return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
 
 
-def voted(distances: Array, table: Array, places: Array) -> Array:
-    """For new objects: the cluster in which most of their walks stay, or −1."""
-    return _vote(frozen(table), frozen(places, np.int64), frozen(closeness(distances), np.float32))
+def _begun(clusters: Array, members: Array) -> Array:
+    return walks.packed(clusters.take(members[:, 0]), -1, 1.0)
 
 
-def _packed(labels: Array, rivals: Array | int, stays: Array | float) -> Array:
-    both = (labels.astype(np.int64) + 1) << LABEL_BITS | rivals + 1
-    return both << CHANCE_BITS | np.rint(stays * (2**CHANCE_BITS - 1)).astype(np.int64)
+def _of_fitted(
+    level: Level, distances: Array, table: Array, places: Array, states: Array, members: Array
+) -> MassBlock:
+    return level.masses(distances, table, places, walks.labels_of(states), members[:, 1])
 
 
-def _first_states(clusters: Array, members: Array) -> Array:
-    return _packed(clusters.take(members[:, 0]), -1, 1.0)
-
-
-def _stepped(states: Array, distances: Array, table: Array, places: Array) -> Array:
-    stays, rivals, _ = _walked(labels_of(states), distances, table, places)
-    return _packed(labels_of(states), rivals, stays)
-
-
-def _walked(own: Array, distances: Array, table: Array, places: Array) -> tuple[Array, ...]:
-    weights = frozen(closeness(distances), np.float32)
-    return _walk(frozen(own, np.int64), frozen(table), frozen(places, np.int64), weights)
-
-
-@kernel
-def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Array, ...]:
-    """One step more: the chance to stay, the rival or −1, and the chance to leave for it."""
-    n_rows, n_neighbors = places.shape
-    stays, rivals, to_rival = np.zeros(n_rows), np.full(n_rows, -1), np.zeros(n_rows)
-    tally, exits = new_tally(n_neighbors), np.empty(n_neighbors, np.int64)
-    leaving = np.empty((1, n_neighbors))
-    for row in range(n_rows):
-        total, count = 0.0, 0
-        for k in range(n_neighbors):
-            state, weight = table[np.uintp(places[row, k])], weights[row, k]
-            label = (state >> (LABEL_BITS + CHANCE_BITS)) - 1
-            total += weight
-            if label == own[row]:
-                stay = (state & (2**CHANCE_BITS - 1)) / (2**CHANCE_BITS - 1)
-                stays[row] += weight * stay
-                label, weight = (state >> CHANCE_BITS & (2**LABEL_BITS - 1)) - 1, weight * (1 - stay)
-            exits[count], leaving[0, count] = label, weight
-            count += label >= 0 and weight > 0
-        if count:
-            best = heaviest(tally.labels, tally.totals, add_up(tally, exits[:count], leaving, 0))
-            rivals[row], to_rival[row] = tally.labels[best], tally.totals[best] / total
-        stays[row] = stays[row] / total if total else 1.0
-    return stays, rivals, to_rival
-
-
-@kernel
-def _vote(table: Array, places: Array, weights: Array) -> Array:
-    n_rows, n_neighbors = places.shape
-    found, tally = np.full(n_rows, -1), new_tally(n_neighbors)
-    labels, staying = np.empty(n_neighbors, np.int64), np.empty((1, n_neighbors))
-    for row in range(n_rows):
-        count = 0
-        for k in range(n_neighbors):
-            state = table[np.uintp(places[row, k])]
-            labels[count] = (state >> (LABEL_BITS + CHANCE_BITS)) - 1
-            staying[0, count] = weights[row, k] * (state & (2**CHANCE_BITS - 1))
-            count += labels[count] >= 0 and weights[row, k] > 0
-        if count:
-            best = heaviest(tally.labels, tally.totals, add_up(tally, labels[:count], staying, 0))
-            found[row] = tally.labels[best]
-    return found
+def _of_new(
+    level: Level, width: int, distances: Array, table: Array, places: Array, nearest: Array
+) -> MassBlock:
+    """A new object at distance 0 from a fitted one is taken to be that one."""
+    same, own = distances[:, 0] == 0, walks.labels_of(table.take(places[:, 0]))
+    distances = np.pad(distances, [(0, 0), (0, 1)], constant_values=np.inf)
+    columns = same[:, None] + np.arange(min(width, places.shape[1]))
+    distances = np.take_along_axis(distances, columns, 1)
+    places = np.take_along_axis(places, np.minimum(columns, places.shape[1] - 1), 1)
+    own = np.where(same, own, walks.voted(distances, table, places))
+    # What lies nearest to a group that is too small for a cluster is as much of a stray.
+    return level.masses(distances, table, places, own, nearest[:, 1])

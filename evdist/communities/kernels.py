@@ -28,8 +28,9 @@ def _shuffled(n_nodes: int, seed: int) -> Array:
         at = int(uniform_at(seed, run) * (run + 1))
         runs[run] = runs[at]
         runs[at] = run
-    for run in runs:
-        for node in range(run * size, min(run * size + size, n_nodes)):
+    for run in range(len(runs)):
+        first = int(runs[run]) * size
+        for node in range(first, min(first + size, n_nodes)):
             order[count] = node
             count += 1
     return order
@@ -78,8 +79,10 @@ def move(
         totals[old] -= volumes[node]
         best, top = old, pulls[old] - cost * totals[old] + LEAST_GAIN * volumes[node]
         for label in met[:count]:
-            gain, pulls[label] = pulls[label] - cost * totals[label], 0
-            best, top = (label, gain) if gain > top else (best, top)
+            pull, pulls[label] = pulls[label], 0
+            if pull > top:  # which spares most reads of the totals
+                gain = pull - cost * totals[label]
+                best, top = (label, gain) if gain > top else (best, top)
         if top < 0:
             while vacant < len(totals) and totals[vacant] != 0:
                 vacant += 1
@@ -107,6 +110,7 @@ def refine(
     totals: Array,
     movable: Array,
     scale: float,
+    loyalty: float,
     seed: int,
 ) -> int:
     """Let each node that is alone join the best part of its own community that it has an edge to.
@@ -114,23 +118,28 @@ def refine(
     No node leaves a part that another has joined, so parts are connected. ``totals`` has the parts'
     volumes, and −1 for a node that is not to be joined, since its own block may be moving it. This
     changes ``parts`` and ``totals``, and returns the number of nodes that joined.
+
+    With no ``labels`` all are of one community. A part must pull with more than the share
+    ``loyalty`` of the node's heaviest edge.
     """
     starts, targets, weights, volumes = graph
     pulls, met, n_moves = np.zeros(len(totals), np.float32), _room(graph), 0
     for node in _shuffled(len(volumes), seed):
-        old, count = np.uint32(parts[first + node]), np.uintp(0)
+        old, count, least = np.uint32(parts[first + node]), np.uintp(0), 0.0
         if not movable[node] or totals[old] > volumes[node]:
             continue
         for edge in range(np.uintp(starts[node]), np.uintp(starts[node + 1])):
-            other = np.uint32(targets[edge])
-            if labels[other] == labels[first + node]:
+            other, least = np.uint32(targets[edge]), max(least, loyalty * weights[edge])
+            if not len(labels) or labels[other] == labels[first + node]:
                 met[count] = part = np.uint32(parts[other])
                 count += np.uintp(pulls[part] == 0)
                 pulls[part] += weights[edge]
         best, top = old, 0.0
         for part in met[:count]:
-            gain, pulls[part] = pulls[part] - scale * volumes[node] * totals[part], 0
-            best, top = (part, gain) if gain > top and totals[part] >= 0 else (best, top)
+            pull, pulls[part] = pulls[part], 0
+            if pull > max(top, least) and totals[part] >= 0:
+                gain = pull - scale * volumes[node] * totals[part]
+                best, top = (part, gain) if gain > top else (best, top)
         if best != old:
             parts[first + node], n_moves = best, n_moves + 1
             # However little the node weighs, the part must no longer look like one node.

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from evdist.communities import kernels
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 from evdist.graph.adjacency import Adjacency, numbered, of_members
+
+# A graph with more edges is coarsened only once for each halving of the resolution.
+MANY_EDGES = 2**19
 
 
 def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None) -> Array:
@@ -16,7 +19,8 @@ def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None
     while True:
         labels = moved(graph, labels, scale, seed)
         movable, parts = np.ones(graph.n_nodes, bool), np.arange(graph.n_nodes, dtype=np.int32)
-        if not kernels.refine(graph, 0, labels, parts, graph.volumes.copy(), movable, scale, ~seed):
+        totals = graph.volumes.copy()
+        if not kernels.refine(graph, 0, frozen(labels), parts, totals, movable, scale, 0.0, ~seed):
             return nodes
         parts = numbered(parts)
         graph, nodes = graph.of_groups(parts), parts.take(nodes)
@@ -44,10 +48,13 @@ def coarsened(
 
     Gives each time the community of each of the last ones, and the graph of the communities.
     """
+    waited = 1.0
     while len(graph.targets):
-        scale, seed = scale / step, seed + 64
-        groups = leiden(graph, scale, seed)
+        scale, seed, waited = scale / step, seed + 64, waited * step
+        groups, large = np.arange(graph.n_nodes), len(graph.targets) > MANY_EDGES
+        if not large or waited > 1.99:
+            groups, waited = leiden(graph, scale, seed), 1.0
         if groups.max() + 1 < graph.n_nodes:
-            groups = leiden(graph, scale, seed + 32, groups)
+            groups = groups if large else leiden(graph, scale, seed + 32, groups)
             graph = graph.of_groups(groups)
         yield groups, graph

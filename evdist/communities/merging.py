@@ -67,11 +67,6 @@ def merge_order(graph: Adjacency) -> Array:
     return np.concatenate(links)[np.argsort(-np.concatenate(found), kind="stable")]
 
 
-def merged_by(graph: Adjacency, n_merges: int) -> Array:
-    """The groups after this many merges, or after as many as the edges allow."""
-    return linked(graph.n_nodes, merge_order(graph)[: max(n_merges, 0)])
-
-
 class Pieces(NamedTuple):
     """Communities, as symmetric sparse matrices with a row and a column for each.
 
@@ -138,8 +133,8 @@ def clouds(pieces: Pieces, dimension: float) -> Array:
         inner[a] = cut_of_union(own, cuts[pairs], 4 * share * (1 - share))
         paired, kept = _paired(a, b, len(inner))
         members = scipy.sparse.csr_array((np.ones(len(paired)), (paired, np.arange(len(paired)))))
-        sums = ((members @ own @ members.T).tocsr() for own in merged[:2])
-        groups, merged = paired[groups], Pieces(*sums, inner[kept])
+        weights, densities = ((members @ own @ members.T).tocsr() for own in merged[:2])
+        groups, merged = paired[groups], Pieces(weights, densities, inner[kept])
     convincing = _convincing(pieces, groups, merged, dimension)
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
 

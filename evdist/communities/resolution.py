@@ -13,20 +13,18 @@ from evdist.records import storable
 
 STEPS_AN_OCTAVE = 4
 WALK_STEPS = 7
-# A partition is steady if it changes little between these multiples of its resolution.
-COARSER, FINER = 1 / 4, 2
+# A partition is steady if it changes little over this many octaves of the resolution.
+COARSER, FINER = 2, 1
 # Scores are averaged over about this many octaves, so that no lucky step decides.
 SMOOTHING = 0.5
 # Where data has no clusters, their number grows about as this power of the resolution.
 PLAIN_GROWTH = 0.7
 # Given the number of clusters, the search is for this many times as many, which are then merged.
 SURPLUS = 1.7
-MOST_FINEST = 2**14
-
-
-def finest_resolution(n_objects: int, n_neighbors: int) -> float:
-    """That whose communities are about half a neighbourhood, or a few thousandths of large data."""
-    return min(max(n_objects / (2 * n_neighbors), 4), MOST_FINEST)
+# The normalised cut through m objects on a line is about this over m.
+LINE_CUT = 4
+# Small data can afford to start finer than it is likely to need, up to the first of these.
+AMPLE_FINEST, MOST_FINEST = 2**7, 2**10
 
 
 def entropy(volumes: Array) -> float:
@@ -53,27 +51,31 @@ def information(communities: Adjacency, counted: Array, wholes: Array | None = N
 
 @storable("GraphClustering.Profile")
 class Profile(NamedTuple):
-    """The entropy of the communities at each resolution, from coarse to fine."""
+    """The communities at each resolution, from fine to coarse."""
 
     resolutions: Array
     entropies: Array
+    scores: Array
 
-    def steadiness(self, resolutions: Array) -> Array:
-        """The root of the effective number of clusters at a coarser resolution over a finer one."""
-        logs = np.log(self.resolutions)
+    @classmethod
+    def of(cls, finest: float, entropies: Array, informations: Array) -> "Profile":
+        """The score is the information times the *steadiness*.
 
-        def entropies(factor: float) -> Array:
-            wanted = np.log(resolutions * factor)
-            beyond = PLAIN_GROWTH * np.maximum(wanted - logs[-1], 0)
-            return np.interp(wanted, logs, self.entropies) + beyond
+        That is the root of the effective number of clusters at a coarser resolution, over that at
+        a finer one. Real clusters last over a range of resolutions, and arbitrary cuts do not.
+        """
+        octaves = np.arange(len(entropies)) / STEPS_AN_OCTAVE
+        coarser = np.interp(octaves + COARSER, octaves, entropies)
+        finer = np.interp(octaves - FINER, octaves, entropies)
+        finer += PLAIN_GROWTH * np.log(2) * np.maximum(FINER - octaves, 0)
+        scores = informations * np.exp((coarser - finer) / 2)
+        scores = gaussian_filter1d(scores, SMOOTHING * STEPS_AN_OCTAVE, mode="nearest")
+        return cls(finest * 2**-octaves, entropies, scores)
 
-        return np.exp((entropies(COARSER) - entropies(FINER)) / 2)
-
-    def resolution_at(self, entropies: Array) -> Array:
-        """The steadiest resolution among those whose entropy is nearest to each of these."""
-        gaps = np.abs(self.entropies - entropies[:, None])
-        nearest = gaps <= gaps.min(axis=1, keepdims=True) + 0.02
-        return self.resolutions[(nearest * self.steadiness(self.resolutions)).argmax(axis=1)]
+    def nearest(self, entropy: float) -> int:
+        """The best step among those with about this entropy."""
+        gaps = np.abs(self.entropies - entropy)
+        return int(np.argmax(np.where(gaps <= gaps.min() + 0.02, self.scores, -1)))
 
 
 class Request(NamedTuple):
@@ -82,6 +84,12 @@ class Request(NamedTuple):
     n_clusters: int | None
     resolution: float | None
     min_size: int
+
+    def finest_resolution(self, n_objects: int, n_neighbors: int) -> float:
+        """That whose communities are about half a neighbourhood, unless the data is large."""
+        neighborhoods = n_objects / n_neighbors
+        own = min(max(neighborhoods / 2, min(2 * neighborhoods, AMPLE_FINEST), 4), MOST_FINEST)
+        return max(own, 4 * (self.n_clusters or 0), 2 * (self.resolution or 0))
 
 
 @storable("GraphClustering.Choice")
@@ -96,11 +104,12 @@ class Choice(NamedTuple):
 def choose(
     request: Request, scale: float, seed: int, graph: Adjacency, labels: Array, sizes: Array
 ) -> tuple[Array, Choice]:
-    """Go from the finest communities to the coarsest. Gives each node's at the chosen resolution."""
+    """Go from the finest communities to the coarsest, and give each node's at the chosen level."""
     finest = leiden(graph, scale, seed, labels)
     graph, sizes, total = graph.of_groups(finest), np.bincount(finest, sizes), graph.volumes.sum()
-    # What a cut through one of the finest communities would cost is about what it costs to leave.
-    inner = np.full(graph.n_nodes, max(graph.cuts.sum() / (total or 1), 1e-9))
+    # A cut through one of the finest communities costs about what it does to leave one, and at
+    # least what it does on a line.
+    inner = np.clip(LINE_CUT / sizes, max(graph.cuts.sum() / (total or 1), 1e-9), 1)
     steps, levels = [finest], [_Level.of(graph, sizes >= request.min_size, inner)]
     for groups, coarser in coarsened(graph, scale, 2 ** (1 / STEPS_AN_OCTAVE), seed):
         steps.append(groups)
@@ -111,16 +120,15 @@ def choose(
 
     # The last level lasts to a resolution of 0, and is steady over the last few octaves.
     levels += levels[-1:] * (4 * STEPS_AN_OCTAVE)
-    resolutions = scale * (total or 1) * 2 ** (-np.arange(len(levels)) / STEPS_AN_OCTAVE)
     counts, entropies, informations, inner_cuts = zip(*levels, strict=True)
-    profile = Profile(resolutions[::-1], np.array(entropies[::-1]))
+    profile = Profile.of(scale * (total or 1), np.array(entropies), np.array(informations))
+    resolutions = profile.resolutions
     if request.resolution is not None:
-        at = max(np.count_nonzero(resolutions >= 2 * request.resolution) - 1, 0)
+        at = max(int(np.sum(resolutions >= 2 * request.resolution)) - 1, 0)
     elif request.n_clusters is not None:
         at = _last_best(np.minimum(counts, SURPLUS * request.n_clusters))
     else:
-        scores = informations * profile.steadiness(resolutions)
-        at = _last_best(gaussian_filter1d(scores, SMOOTHING * STEPS_AN_OCTAVE, mode="nearest"))
+        at = _last_best(profile.scores)
     for groups in steps[1 : at + 1]:
         finest = groups.take(finest)
     return finest, Choice(float(request.resolution or resolutions[at]), inner_cuts[at], profile)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from evdist.compiled.jit import Array
+from evdist.graph.undirected import closeness
 from evdist.records import storable
 
 SAMPLE_ROWS = 2**13
@@ -40,7 +41,7 @@ class Sparseness(NamedTuple):
         if not np.isfinite(found).any():
             return cls(0.0, 0.0, 1.0)
         usual, upper = np.quantile(found[np.isfinite(found)], [0.5, 0.75])
-        listed = np.isfinite(distances) & (distances > 0)
+        listed = (closeness(distances) == 1) & (distances > 0)  # a gap is no sign of a line
         logs = np.log(distances, out=np.full(distances.shape, -np.inf), where=listed)
         rows = listed.any(axis=1)
         gaps = (logs[rows].max(axis=1, keepdims=True) - logs[rows])[listed[rows]]

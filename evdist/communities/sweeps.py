@@ -8,27 +8,32 @@ import pandas as pd
 
 from evdist.base import FitContext, iterate
 from evdist.blocks import Blocks, gather_rows, uniforms
-from evdist.blocks.gather import KEYED_ROWS, totals_by
+from evdist.blocks.gather import totals_by
 from evdist.blocks.grid import constants
 from evdist.blocks.repeats import spread
 from evdist.communities import kernels
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import UndirectedGraph
 
 # Counted from both ends. Leiden needs about 32 bytes for each.
-MOST_EDGES_AT_ONCE = 2**24
+MOST_EDGES_AT_ONCE = 2**22
 # Blocks move at the same time, so two nodes could swap for ever if both moved in every sweep.
-MOVING_SHARE = 0.8
-MOST_SWEEPS, SETTLED = 8, 0.02
-REFINING_ROUNDS = 3
-STALLED = 0.9
+MOVING_SHARE = 0.9
+MOST_SWEEPS, COARSENING_SWEEPS, SETTLED = 4, 1, 0.01
+# Refinement aims at this many parts, and at least at this many nodes in each.
+PARTS, LEAST_SHRINKING = 2**13, 12
+# Where no communities are known yet, a node joins no part that pulls it with less than this share
+# of its heaviest edge. That keeps a small cluster from being swallowed over a bridge.
+LOYALTY = 1 / 3
+# A step that leaves this share of the nodes has come to its end.
+STALLED = 0.5
 
 
 class Condensed(NamedTuple):
     """A graph that fits in one process, the community of each of its nodes, and each object's node.
 
-    The objects of a node are connected. ``nodes`` is None if the nodes are the objects.
+    ``nodes`` is None if the nodes are the objects.
     """
 
     graph: UndirectedGraph
@@ -41,33 +46,52 @@ class Condensed(NamedTuple):
         return values.align(like.lengths) if self.nodes is None else spread(values, self.nodes)
 
 
-def condense(
-    graph: UndirectedGraph, labels: Blocks, scale: float, context: FitContext, *, fixed: bool
-) -> Condensed:
-    """Move, refine and aggregate while the graph is too large.
+def coarsen(graph: UndirectedGraph, scale: float, context: FitContext) -> Condensed:
+    """Find small communities and aggregate them, while the graph is too large.
 
-    If it stops shrinking, the scale is lowered, unless that is ``fixed``.
+    From singletons, nodes that move at once would chase each other's labels. So the moves start
+    from small parts. If the graph stops shrinking, the scale is lowered.
     """
-    nodes, level = None, 0
+    nodes, seed = None, context.seed
     while graph.n_edges > MOST_EDGES_AT_ONCE:
-        seed, level = context.seed + 64 * level, level + 1
-        context.progress.show(f"communities among {sum(graph.lengths):,} nodes")
-        sweep = partial(_sweep, graph, scale)
-        labels = iterate(sweep, (labels, seed), max_iter=MOST_SWEEPS, tol=SETTLED).state[0]
-        parts = _refined(graph, labels, scale, seed + MOST_SWEEPS)
-        numbers, founders, counts = _numbered(parts)
-        if sum(counts) > STALLED * parts.n_rows:
-            if fixed:
-                raise ValueError(
-                    f"This resolution gives about {sum(counts):,} clusters, with more than the "
-                    f"limit of {MOST_EDGES_AT_ONCE // 2:,} pairs that touch. Lower it."
-                )
-            scale /= 4
-        graph = graph.of_groups(numbers, sum(counts))
+        n_nodes, seed = sum(graph.lengths), seed + 64
+        context.progress.show(f"small communities among {n_nodes:,} nodes")
+        parts = _grown(graph, None, 1 / LEAST_SHRINKING, scale, seed)
+        numbers, _, count = _numbered(_moved(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
+        graph, scale = (
+            graph.of_groups(numbers, count),
+            scale / (4 if count > STALLED * n_nodes else 1),
+        )
+        nodes = numbers if nodes is None else spread(numbers, nodes).persist()
+    return Condensed(graph, graph.singletons(), nodes, scale)
+
+
+def condense(
+    graph: UndirectedGraph, labels: Blocks, scale: float, context: FitContext
+) -> Condensed:
+    """Leiden's steps from these labels, while the graph is too large: move, refine, aggregate."""
+    nodes, seed = None, context.seed
+    while graph.n_edges > MOST_EDGES_AT_ONCE:
+        n_nodes, seed = sum(graph.lengths), seed + 64
+        context.progress.show(f"improving the communities of {n_nodes:,} nodes")
+        labels = _moved(graph, labels, MOST_SWEEPS, scale, seed + 1)
+        parts = _grown(graph, labels, min(PARTS / n_nodes, 1 / LEAST_SHRINKING), scale, seed)
+        numbers, founders, count = _numbered(parts)
+        if count > 0.95 * n_nodes:
+            raise ValueError(
+                f"This resolution gives about {count:,} clusters, with more than the limit of "
+                f"{MOST_EDGES_AT_ONCE // 2:,} pairs that touch. Ask for fewer."
+            )
+        graph = graph.of_groups(numbers, count)
         labels = _numbered(labels)[0].align(founders.lengths).where(founders).measured()
         labels = labels.align(graph.lengths).persist()
         nodes = numbers if nodes is None else spread(numbers, nodes).persist()
     return Condensed(graph, labels, nodes, scale)
+
+
+def _moved(graph: UndirectedGraph, labels: Blocks, most: int, scale: float, seed: int) -> Blocks:
+    sweep = partial(_sweep, graph, scale)
+    return iterate(sweep, (labels, seed), max_iter=most, tol=SETTLED).state[0]
 
 
 def _sweep(
@@ -79,28 +103,32 @@ def _sweep(
     return (moved.field(0), seed + 1), sum(moved.field(1).gather()) / labels.n_rows
 
 
-def _refined(graph: UndirectedGraph, labels: Blocks, scale: float, seed: int) -> Blocks:
-    """Each node's part, named after the node that founded it.
+def _grown(
+    graph: UndirectedGraph, labels: Blocks | None, share: float, scale: float, seed: int
+) -> Blocks:
+    """Each node's part of its community, named after the node that founded it.
 
-    In each round, half of the nodes that are still alone may move, and may not be joined from
-    another block. The others stay.
+    This share of the nodes are founders, which stay, and their parts grow outwards round by round.
+    Each round has twice as many founders, for the nodes that no part has reached. Aggregating is
+    the costly step, and in many dimensions it leaves fewer edges only once the parts are large.
     """
-    parts = graph.singletons()
-    for draw in range(seed, seed + REFINING_ROUNDS):
+    parts, n_parts = graph.singletons(), sum(graph.lengths)
+    enough, communities = 2 * share * n_parts, [] if labels is None else [graph.seen(labels)[0]]
+    while share <= 0.5 and n_parts > enough:
         totals = totals_by(parts, graph.volumes, parts.n_rows).align(graph.lengths)
-        totals = totals.map(partial(_marked, draw), graph.volumes, parts.positions())
-        joined = partial(_refine, scale, draw)
-        seen = *_seen(graph, parts, totals), graph.seen(labels)[0]
-        parts = graph.blocks.map(joined, *seen, width=1).persist()
+        totals = totals.map(partial(_marked, share, seed), graph.volumes, parts.positions())
+        seen = *_seen(graph, parts, totals), *communities
+        found = graph.blocks.map(partial(_refine, scale, seed), *seen).persist()
+        parts, n_parts, share = found.field(0), n_parts - sum(found.field(1).gather()), 2 * share
     return parts
 
 
-def _numbered(labels: Blocks) -> tuple[Blocks, Blocks, list[int]]:
-    """Labels below their number as 0, 1, 2 and so on; which are in use; and how many, by block."""
+def _numbered(labels: Blocks) -> tuple[Blocks, Blocks, int]:
+    """Labels below their number as 0, 1, 2 and so on; which are in use; and how many."""
     used = totals_by(labels, labels.map(np.ones_like), labels.n_rows).map(np.bool_).persist()
     counts = list(map(int, used.map(np.count_nonzero).gather()))
-    ranks = used.map(partial(_ranks, np.cumsum([0, *counts])), used.positions())
-    return spread(ranks, labels).persist(), used, counts
+    ranks = used.map(_ranks, constants(np.cumsum([0, *counts[:-1]]).tolist()))
+    return spread(ranks, labels).persist(), used, sum(counts)
 
 
 def _seen(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:
@@ -138,22 +166,26 @@ def _move(
     view, movable = _View.of(graph, *seen), uniforms(seed, rows.start, len(rows)) < MOVING_SHARE
     before = view.own
     kernels.move(*view[:4], movable, scale, seed + rows.start)
-    return view.own, np.count_nonzero(view.own != before)
+    return view.own, int(np.count_nonzero(view.own != before))
 
 
-def _marked(seed: int, totals: Array, volumes: Array, rows: pd.RangeIndex) -> Array:
-    """The volumes of the parts, with −1 for the lone nodes that may move in this round."""
-    return np.where((totals == volumes) & (uniforms(seed, rows.start, len(rows)) < 0.5), -1, totals)
+def _marked(share: float, seed: int, totals: Array, volumes: Array, rows: pd.RangeIndex) -> Array:
+    """The volumes of the parts, with −1 for a node that is alone and no founder."""
+    founders = uniforms(seed, rows.start, len(rows)) < share
+    return np.where((totals == volumes) & ~founders, -1, totals)
 
 
-def _refine(scale: float, seed: int, graph: Adjacency, rows: pd.RangeIndex, *seen: Any) -> Array:
-    view, labels = _View.of(graph, *seen[:-1]), seen[-1].astype(np.int32)
-    parts = view.labels[view.first : view.first + len(rows)]
-    movable = view.totals[parts] < 0
-    view.totals[parts[movable]] = graph.volumes[movable]
-    kernels.refine(view.graph, view.first, labels, *view[2:4], movable, scale, seed + rows.start)
-    return view.own
+def _refine(
+    scale: float, seed: int, graph: Adjacency, rows: pd.RangeIndex, *seen: Any
+) -> tuple[Array, int]:
+    view, known = _View.of(graph, *seen[:5]), len(seen) > 5
+    labels = frozen(seen[5] if known else (), np.int32)
+    movable = view.totals.take(view.labels[view.first : view.first + len(rows)]) < 0
+    rule = scale, 0.0 if known else LOYALTY, seed + rows.start
+    graph, first, parts, totals, _ = view
+    n_joined = kernels.refine(graph, first, labels, parts, totals, movable, *rule)
+    return view.own, n_joined
 
 
-def _ranks(offsets: Array, used: Array, rows: pd.RangeIndex) -> Array:
-    return (offsets[rows.start // KEYED_ROWS] + np.cumsum(used) - 1).astype(np.int32)
+def _ranks(used: Array, offset: int) -> Array:
+    return (offset + np.cumsum(used) - 1).astype(np.int32)

@@ -12,8 +12,8 @@ from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, Kept, Verbosity, gather_rows
 from evdist.compiled.jit import Array
-from evdist.graph.estimator import METRIC, NeighborEstimator, working_blocks
 from evdist.eknn.learning import learn_gamma, tabulate
+from evdist.graph.estimator import METRIC, NeighborEstimator, working_blocks
 from evdist.intake import Table, by_name
 from evdist.neighbors.cell_index import CellIndex, require_enough
 from evdist.neighbors.edges import Edges

@@ -13,21 +13,13 @@ from evdist.base import Clusterer, FitContext, FitResult, TrainingData
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.blocks import (
-    SILENT,
-    Blocks,
-    Kept,
-    Verbosity,
-    as_lazy_as,
-    gather_rows,
-    refuse_if_huge,
-)
+from evdist.blocks import SILENT, Blocks, Kept, Verbosity, as_lazy_as, gather_rows, refuse_if_huge
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
-from evdist.graph.estimator import METRIC, NeighborEstimator, warn_if_mostly_repeats, working_blocks
 from evdist.eknn.decay import Decay
 from evdist.eknn.evidence import pooled
 from evdist.eknn.valleys import joined
+from evdist.graph.estimator import METRIC, NeighborEstimator, warn_if_mostly_repeats, working_blocks
 from evdist.graph.sweeps import Solution, WeightedGraph
 from evdist.intake import Table, read_column, read_table
 from evdist.neighbors import exact

@@ -63,7 +63,8 @@ class Adjacency(NamedTuple):
     def summed(self, groups: Array, names: Array, volumes: Array, table: Any = ()) -> Adjacency:
         """Add up the rows of each group, with ``table[targets]`` as targets if there is a table."""
         numbers = (frozen(array, np.int32) for array in (groups, names, table))
-        return Adjacency.of(*_summed(Adjacency.of(*self), *numbers), volumes)
+        starts, targets, weights = _summed(Adjacency.of(*self), *numbers)
+        return Adjacency.of(starts, targets, weights, volumes)
 
     def of_groups(self, groups: Array) -> Adjacency:
         """The graph with a node for each group of this whole graph's nodes, numbered from 0."""

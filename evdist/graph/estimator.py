@@ -29,6 +29,8 @@ class NeighborEstimator(Estimator):
 
     _stored = stored(index="_index", n_fitted="_n_fitted", places="_places")
     _checkpoints_rows = True
+    #: Whether the graph of new objects may list fewer neighbours than are wanted.
+    _takes_fewer = False
     metric: str
     _n_neighbors: int
 
@@ -82,7 +84,9 @@ class NeighborEstimator(Estimator):
         options = self.metric, context.random_state, context.progress
         build = partial(build_graph, objects, n_neighbors, *options)
         if quick:
-            build = partial(build, cell_size=quick_cell(objects.values.n_rows, objects.n_columns, n_neighbors))
+            build = partial(
+                build, cell_size=quick_cell(objects.values.n_rows, objects.n_columns, n_neighbors)
+            )
         if self.metric == "precomputed":
             build = partial(Edges.from_dissimilarities, objects, n_neighbors, own=True)
         graph = (context / "graph").once(build).indexed_like(objects)
@@ -98,19 +102,16 @@ class NeighborEstimator(Estimator):
         self._places = None if repeats is None else Kept.of(repeats.places)
         return None if index is None else Sample.of(index.sample(ROWS, seed=0))
 
-    def _read_new(self, X: Any, *, at_most: bool = False) -> Edges:
-        """The fitted neighbours of new objects; lazy if they are.
-
-        With ``at_most``, a graph may list fewer than are wanted.
-        """
+    def _read_new(self, X: Any) -> Edges:
+        """The fitted neighbours of new objects; lazy if they are."""
         if isinstance(X, NeighborGraph):
             if (graph := edges_of(X)).n_fitted != self._n_fitted:
                 raise ValueError(
                     f"The graph's neighbours are among {graph.n_fitted} objects, but the model was "
                     f"fitted on {self._n_fitted}."
                 )
-            count = min(self._n_neighbors, graph.ids.width) if at_most else self._n_neighbors
-            graph, places = graph.nearest(count), self._places
+            count = min(self._n_neighbors, graph.ids.width if self._takes_fewer else np.inf)
+            graph, places = graph.nearest(int(count)), self._places
             return graph if places is None else replace(graph, ids=spread(places, graph.ids))
         if self.metric != "precomputed" and self._index is None:
             raise ValueError(

@@ -79,7 +79,7 @@ class UndirectedGraph:
         return self.blocks.map(_numbers, self.blocks.positions(), width=1)
 
     def seen(self, values: Blocks) -> tuple[Blocks, Blocks]:
-        """``table`` and ``places`` of a block's own nodes and then its targets: see ``gather_rows``.
+        """What ``gather_rows`` gives for a block's own nodes and then its targets.
 
         The block's own nodes are a run of the table.
         """

@@ -90,7 +90,7 @@ def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float) -> 
 def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
     """The size of a cell where few objects need not be searched exactly, if that would be slow."""
     slow = n_rows <= LARGE_CELL and n_rows**2 * n_columns > QUICK_COMPARISONS
-    return max(SMALL_CELL, 16 * n_neighbors) if slow else "auto"
+    return max(SMALL_CELL // 4, 16 * n_neighbors) if slow else "auto"
 
 
 def sample_size(n_centers: int, n_neighbors: int) -> int:

@@ -71,7 +71,7 @@ class Shards:
 
     def pick(self, ids: Array) -> Array:
         """The points with these ascending ids."""
-        found, points = self.ids.reduce(partial(_picked, ids), self.points, merge=join)
+        found, points = self.points.reduce(partial(_picked, ids), self.ids, merge=join)
         return points[np.unique(found, return_index=True)[1]]
 
     def apply(self, function: Callable[[Array], Array], n_rows: int, size: int) -> Blocks:
@@ -130,8 +130,10 @@ def scan(
 def _scan(
     queries: Array, own_ids: Array, n_neighbors: int, manhattan: bool, points: Array, ids: Array
 ) -> Nearest:
-    ids, rows = np.unique(ids, return_index=True)  # overlapping cells repeat their objects
-    return exact.search(exact.plant(points[rows], ids), queries, n_neighbors, manhattan, own_ids)
+    if (np.diff(ids := np.asarray(ids)) <= 0).any():  # overlapping cells repeat their objects
+        ids, rows = np.unique(ids, return_index=True)
+        points = points[rows]
+    return exact.search(exact.plant(points, ids), queries, n_neighbors, manhattan, own_ids)
 
 
 def _best_of_scans(parts: Sequence[Nearest]) -> Nearest:
@@ -178,7 +180,7 @@ def _flattened(findings: tuple[Array, Nearest]) -> Parcel:
     return findings[0], *findings[1]
 
 
-def _picked(wanted: Array, ids: Array, points: Array) -> Parcel:
+def _picked(wanted: Array, points: Array, ids: Array) -> Parcel:
     rows = np.isin(ids, wanted)
     return ids[rows], points[rows]
 

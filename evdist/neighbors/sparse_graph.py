@@ -19,17 +19,19 @@ def is_graph(X: Any, metric: str) -> bool:
 def edges_of_matrix(matrix: Any, n_neighbors: int, n_fitted: int | None = None) -> Edges:
     """The least stored entries of each row. A short row is filled with infinite distances.
 
-    A square matrix with a zero diagonal is among the objects themselves, as is any that is fitted.
+    A square matrix with a zero diagonal is among the objects themselves.
     """
     n_rows, n_columns = matrix.shape
     if n_columns != (n_rows if n_fitted is None else n_fitted) or not n_rows:
-        wanted = "be square" if n_fitted is None else f"have a column for each of {n_fitted} objects"
+        wanted = (
+            "be square" if n_fitted is None else f"have a column for each of {n_fitted} objects"
+        )
         raise ValueError(
             f"A sparse matrix of distances must {wanted}, but X has shape {matrix.shape}."
         )
     entries = scipy.sparse.csr_array(matrix, copy=True)
     entries.sum_duplicates()
-    rows, ids, distances = *entries.tocoo().coords, entries.data
+    (rows, ids), distances = entries.tocoo().coords, entries.data
     if np.iscomplexobj(distances) or distances.dtype == bool:
         raise ValueError(f"X must hold distances, but has dtype {distances.dtype}.")
     if (faults := ~np.isfinite(distances) | (distances < 0)).any():
@@ -41,7 +43,7 @@ def edges_of_matrix(matrix: Any, n_neighbors: int, n_fitted: int | None = None) 
         raise ValueError(
             "X must hold distances, but its diagonal is not zero. Is it a matrix of similarities?"
         )
-    own = n_rows == n_columns and not matrix.diagonal().any() and n_fitted is None
+    own = n_rows == n_columns and not matrix.diagonal().any()
     kept = np.flatnonzero(rows != ids) if own else np.arange(len(rows))
     if own and not len(kept):
         raise ValueError("X has no entry off its diagonal, so no object has a neighbour.")

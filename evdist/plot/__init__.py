@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evdist.plot.evidence import ambiguity, masses
-    from evdist.plot.fits import bandwidth_search, convergence, nonspecificity, shepard
+    from evdist.plot.fits import bandwidth_search, convergence, levels, nonspecificity, shepard
     from evdist.plot.objects import approximations, partition
     from evdist.plot.peaks import density, merge_tree
     from evdist.plot.regions import decision_regions, mass_regions
@@ -18,6 +18,7 @@ __all__ = [
     "convergence",
     "decision_regions",
     "density",
+    "levels",
     "mass_regions",
     "masses",
     "merge_tree",
@@ -30,7 +31,7 @@ __all__ = [
 _NAMES = {
     "evidence": ["ambiguity", "masses"],
     "objects": ["approximations", "partition"],
-    "fits": ["bandwidth_search", "convergence", "nonspecificity", "shepard"],
+    "fits": ["bandwidth_search", "convergence", "levels", "nonspecificity", "shepard"],
     "regions": ["decision_regions", "mass_regions"],
     "peaks": ["density", "merge_tree"],
 }

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from evdist.base import Estimator
+from evdist.communities import GraphClustering
 from evdist.density import DensityClustering
 from evdist.density.estimator import density_of
 from evdist.eknn import EKNNClus
@@ -121,6 +122,25 @@ def bandwidth_search(model: DensityClustering, *, ax: Axes | None = None) -> Axe
     _second_curve(ax, widths, steps["score"], "Score").set_ylim(bottom=0)
     chosen = widths[steps["chosen"]].item()
     _mark(ax, chosen, f"chosen: {chosen:.3g}")
+    return ax
+
+
+def levels(model: GraphClustering, *, ax: Axes | None = None) -> Axes:
+    """The score and the modularity of each of ``levels_``, with the chosen one marked.
+
+    Parameters
+    ----------
+    model : a fitted GraphClustering
+    ax : matplotlib Axes, optional
+    """
+    style.require(model, GraphClustering, "levels", "a fitted GraphClustering")
+    table = model.levels_
+    ax = style.axes_for(ax, "Number of clusters", "Score")
+    ax.semilogx(table["n_clusters"], table["score"], "o-", color=style.BLUE, markersize=4)
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter("{x:g}" if table["n_clusters"].max() < 10 else "")
+    _second_curve(ax, table["n_clusters"], table["modularity"], "Modularity")
+    _mark(ax, model.n_clusters_, f"chosen: {model.n_clusters_:,}")
     return ax
 
 

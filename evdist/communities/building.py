@@ -1,0 +1,99 @@
+"""Building the tree around the communities that Leiden has found."""
+
+import numpy as np
+
+from evdist.communities.hierarchy import Hierarchy
+from evdist.communities.leiden import coarsened, leiden, moved
+from evdist.communities.merging import absorbed, connected, linked, merge_order
+from evdist.communities.resolution import Request
+from evdist.compiled.jit import Array
+from evdist.graph.adjacency import Adjacency, numbered, of_members
+
+# So low that moves follow the edges, and split no cluster.
+BORDER_RESOLUTION = 0.5
+
+
+def build(
+    request: Request,
+    clouds: Array,
+    scale: float,
+    seed: int,
+    graph: Adjacency,
+    pieces: Array,
+    sizes: Array,
+) -> tuple[Array, Hierarchy]:
+    """``pieces`` has each node's community, and ``clouds`` groups those into clusters.
+
+    Gives the tree, and two columns for the nodes: the leaf, and 1 in a group that is too small to
+    be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
+    """
+    least, in_cloud = request.min_size, (np.bincount(clouds) > 1)[clouds[pieces]]
+    clusters, strays, alone = _large_clusters(graph, clouds[pieces], sizes, least)
+    if request.n_clusters:
+        merged = _merged_to(request.n_clusters, graph, clusters, alone, seed)
+        clusters = _absorbed(graph, merged, sizes, least)
+        pieces = connected(graph.within(clusters), pieces)
+    pieces = _absorbed(graph, pieces, sizes, least, clusters)
+    leaves = _absorbed(graph, leiden(graph.within(pieces), scale, seed), sizes, least, pieces)
+
+    # The nodes that are alone have no edge to the others, and make one last leaf to be left out.
+    leaves = numbered(np.where(alone, len(leaves), leaves))
+    count, whole = leaves.max() + 1 - alone.any(), graph.of_groups(leaves)
+    graph = Adjacency.of(whole.starts[: count + 1], *whole[1:3], whole.volumes[:count])
+    pieces, clusters = (numbered(of_members(leaves, own)[:count]) for own in (pieces, clusters))
+    sizes, in_cloud = np.bincount(leaves, sizes)[:count], np.bincount(leaves, in_cloud)[:count] > 0
+    in_cloud |= not clusters.any()  # one cluster is a cloud too
+    wholes = np.bincount(clusters, graph.volumes * in_cloud)[clusters] * in_cloud
+
+    links = _links(graph, pieces, clusters, scale, seed)
+    tree = Hierarchy(links, graph.matrix(), graph.volumes, sizes, wholes, int(clusters.max()) + 1)
+    return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32), tree
+
+
+def _large_clusters(
+    graph: Adjacency, groups: Array, sizes: Array, least: int
+) -> tuple[Array, Array, Array]:
+    """The groups once small ones are absorbed, which nodes were in those, and which still are."""
+    small = (np.bincount(groups, sizes) < least)[groups]
+    clusters = _absorbed(graph, groups, sizes, least)
+    alone = (np.bincount(clusters, sizes) < least)[clusters]
+    if alone.all():
+        raise ValueError(
+            f"min_cluster_size={least}, but the largest connected group has "
+            f"{np.bincount(clusters, sizes).max():.0f} distinct objects."
+        )
+    # Small groups that have only joined each other have thereby become a cluster.
+    return clusters, alone | small & (np.bincount(clusters, ~small) > 0)[clusters], alone
+
+
+def _merged_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed: int) -> Array:
+    """Merge clusters down to this many, and let nodes cross the borders that are left."""
+    coarse = graph.of_groups(clusters)
+    surplus = max(coarse.n_nodes - len(np.unique(clusters[alone])) - count, 0)
+    merged = linked(coarse.n_nodes, merge_order(coarse)[:surplus])[clusters]
+    return connected(graph, moved(graph, merged, BORDER_RESOLUTION / graph.volumes.sum(), seed))
+
+
+def _absorbed(
+    graph: Adjacency, groups: Array, sizes: Array, least: int, within: Array | None = None
+) -> Array:
+    sizes = np.bincount(groups, sizes)
+    if sizes.min() >= least:
+        return groups
+    coarse = graph.of_groups(groups)
+    coarse = coarse if within is None else coarse.within(of_members(groups, within))
+    return absorbed(coarse, sizes, least)[groups]
+
+
+def _links(graph: Adjacency, pieces: Array, clusters: Array, scale: float, seed: int) -> Array:
+    """Merges that pass through Leiden's communities in the pieces, the pieces and the clusters."""
+    stages, groups = [], np.arange(graph.n_nodes)
+    for step, _ in coarsened(graph.within(pieces), scale, 2, seed):
+        stages.append(groups := step[groups])
+    links, leaves = [np.empty((0, 2), np.int64)], np.arange(graph.n_nodes)
+    for stage in (*stages, clusters, np.zeros_like(clusters)):
+        groups = numbered(stage[leaves])
+        if groups.max() + 1 < graph.n_nodes:
+            links.append(leaves[merge_order(graph.within(groups))])
+            graph, leaves = graph.of_groups(groups), of_members(groups, leaves)
+    return np.concatenate(links)
