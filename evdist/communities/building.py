@@ -1,5 +1,7 @@
 """Building the tree around the communities that Leiden has found."""
 
+from itertools import chain
+
 import numpy as np
 
 from evdist.communities.hierarchy import Hierarchy
@@ -11,6 +13,8 @@ from evdist.graph.adjacency import Adjacency, numbered, of_members
 
 # So low that moves follow the edges, and split no cluster.
 BORDER_RESOLUTION = 0.5
+# The edges that leave an island weigh less than this share of those of one ordinary object.
+ISLAND_TIES = 0.5
 
 
 def build(
@@ -28,13 +32,25 @@ def build(
     be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
     """
     least, in_cloud = request.min_size, (np.bincount(clouds) > 1)[clouds[pieces]]
-    clusters, strays, alone = _large_clusters(graph, clouds[pieces], sizes, least)
+    clusters, leaves = clouds[pieces], leiden(graph.within(pieces), scale, seed)
+    if request.resolution is None:
+        parts = _islands(
+            graph.of_groups(leaves),
+            of_members(leaves, pieces),
+            np.bincount(leaves, sizes),
+            least,
+            scale,
+            seed,
+        )[leaves]
+        if parts.any():
+            pieces, clusters = (_common(graph, own, parts) for own in (pieces, clusters))
+    clusters, strays, alone = _large_clusters(graph, clusters, sizes, least)
     if request.n_clusters:
         merged = _merged_to(request.n_clusters, graph, clusters, alone, seed)
         clusters = _absorbed(graph, merged, sizes, least)
-        pieces = connected(graph.within(clusters), pieces)
+        pieces, leaves = (_common(graph, own, clusters) for own in (pieces, leaves))
     pieces = _absorbed(graph, pieces, sizes, least, clusters)
-    leaves = _absorbed(graph, leiden(graph.within(pieces), scale, seed), sizes, least, pieces)
+    leaves = _absorbed(graph, leaves, sizes, least, pieces)
 
     # The nodes that are alone have no edge to the others, and make one last leaf to be left out.
     leaves = numbered(np.where(alone, len(leaves), leaves))
@@ -48,6 +64,29 @@ def build(
     links = _links(graph, pieces, clusters, scale, seed)
     tree = Hierarchy(links, graph.matrix(), graph.volumes, sizes, wholes, int(clusters.max()) + 1)
     return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32), tree
+
+
+def _islands(
+    graph: Adjacency, pieces: Array, sizes: Array, least: int, scale: float, seed: int
+) -> Array:
+    """Number from 1 the smallest groups of leaves that are all but disconnected; 0 for the rest.
+
+    Modularity lumps those together, or with a large neighbour, if they are small enough.
+    """
+    found, groups = np.zeros(graph.n_nodes, np.int64), np.arange(graph.n_nodes)
+    weak = ISLAND_TIES * graph.volumes.sum() / sizes.sum()
+    steps = (step for step, _ in coarsened(graph.within(pieces), scale, 2, seed))
+    for step in chain([groups], steps):
+        graph, groups = graph.of_groups(step), step[groups]
+        large = np.bincount(groups, sizes) >= least
+        new = (large & (graph.cuts < weak) & (np.bincount(groups, found) == 0))[groups]
+        found[new] = found.max() + 1 + groups[new]
+    return found
+
+
+def _common(graph: Adjacency, one: Array, other: Array) -> Array:
+    """The connected groups that are within a group of both partitions."""
+    return connected(graph.within(one), other)
 
 
 def _large_clusters(

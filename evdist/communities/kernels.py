@@ -120,7 +120,7 @@ def refine(
     changes ``parts`` and ``totals``, and returns the number of nodes that joined.
 
     With no ``labels`` all are of one community. A part must pull with more than the share
-    ``loyalty`` of the node's heaviest edge.
+    ``loyalty`` of the node's heaviest edge there.
     """
     starts, targets, weights, volumes = graph
     pulls, met, n_moves = np.zeros(len(totals), np.float32), _room(graph), 0
@@ -129,8 +129,9 @@ def refine(
         if not movable[node] or totals[old] > volumes[node]:
             continue
         for edge in range(np.uintp(starts[node]), np.uintp(starts[node + 1])):
-            other, least = np.uint32(targets[edge]), max(least, loyalty * weights[edge])
+            other = np.uint32(targets[edge])
             if not len(labels) or labels[other] == labels[first + node]:
+                least = max(least, loyalty * weights[edge])
                 met[count] = part = np.uint32(parts[other])
                 count += np.uintp(pulls[part] == 0)
                 pulls[part] += weights[edge]

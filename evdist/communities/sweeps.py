@@ -23,8 +23,8 @@ MOVING_SHARE = 0.9
 MOST_SWEEPS, COARSENING_SWEEPS, SETTLED = 4, 1, 0.01
 # Refinement aims at this many parts, and at least at this many nodes in each.
 PARTS, LEAST_SHRINKING = 2**13, 12
-# Where no communities are known yet, a node joins no part that pulls it with less than this share
-# of its heaviest edge. That keeps a small cluster from being swallowed over a bridge.
+# A node joins no part that pulls it with less than this share of its heaviest edge. That keeps a
+# small cluster from being swallowed over a bridge.
 LOYALTY = 1 / 3
 # A step that leaves this share of the nodes has come to its end.
 STALLED = 0.5
@@ -181,7 +181,7 @@ def _refine(
     view, known = _View.of(graph, *seen[:5]), len(seen) > 5
     labels = frozen(seen[5] if known else (), np.int32)
     movable = view.totals.take(view.labels[view.first : view.first + len(rows)]) < 0
-    rule = scale, 0.0 if known else LOYALTY, seed + rows.start
+    rule = scale, LOYALTY, seed + rows.start
     graph, first, parts, totals, _ = view
     n_joined = kernels.refine(graph, first, labels, parts, totals, movable, *rule)
     return view.own, n_joined
