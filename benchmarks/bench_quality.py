@@ -12,17 +12,10 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import real_sets
-from benchmarks.harness import SHARED_DATA, note
+from benchmarks.harness import SHARED_DATA, note, print_means
 from evdist import ECM, FCM
 
 SEEDS = range(5)
-
-
-def _table(rows: list[dict]) -> None:
-    """Print the means over the seeds for each set, and then over the sets."""
-    means = pd.DataFrame(rows).groupby("set", sort=False).mean()
-    means.loc["mean"] = means.mean()
-    print(means.to_string(float_format="{:.3f}".format), flush=True)
 
 
 def bench_cmeans_real() -> None:
@@ -41,7 +34,7 @@ def bench_cmeans_real() -> None:
             row |= {kind: np.mean(status == kind) for kind in ("sure", "outlier")}
             row |= {f"{kind} wrong": wrong[status == kind].mean() for kind in ("sure", "ambiguous")}
             rows.append({"set": name, **row})
-    _table(rows)
+    print_means(rows)
 
 
 def bench_cmeans_boundaries() -> None:
@@ -92,7 +85,7 @@ def bench_cmeans_outliers() -> None:
                     model = ECM(outlier_share=share, random_state=seed).fit(X)
                 scores[f"outlier_share={share}"] = model.partition_.mass_of([])
             rows.append({"set": name} | {k: roc_auc_score(anomaly, v) for k, v in scores.items()})
-    _table(rows)
+    print_means(rows)
 
 
 def bench_cmeans_batches() -> None:
@@ -117,7 +110,7 @@ def bench_cmeans_batches() -> None:
         rows.append(
             {"set": seed} | {k: adjusted_rand_score(y, m.predict(X)) for k, m in row.items()}
         )
-    _table(rows)
+    print_means(rows)
     for n_batches in (40, 400):
         tracemalloc.start()
         model = ECM(10, random_state=0)

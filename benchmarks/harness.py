@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 import dask
+import pandas as pd
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Worker
 
@@ -36,6 +37,14 @@ def compare(what: str, ours: float, peer: str, theirs: float, at_most: float | N
 
 def note(what: str, finding: str) -> None:
     print(f"  {what:<44}{finding}", flush=True)
+
+
+def print_means(rows: list[dict], parts: dict[str, list[str]] | None = None) -> None:
+    """Print the means over the seeds for each set, and then over some parts and all the sets."""
+    means = pd.DataFrame(rows).groupby("set", sort=False).mean()
+    for name, sets in {**(parts or {}), "mean": means.index}.items():
+        means.loc[name] = means.loc[sets].mean()
+    print(means.to_string(float_format="{:.3f}".format), flush=True)
 
 
 @contextmanager

@@ -37,6 +37,8 @@ def assert_holds(path, partition):
             evdist.EVCLUS(3, n_init=1, metric="manhattan", random_state=1),
         ),
         ("--method eknnclus --set n_init=1", evdist.EKNNClus(n_init=1, random_state=0)),
+        ("--method graph", evdist.GraphClustering(random_state=0)),
+        ("--method graph --clusters 5", evdist.GraphClustering(5, random_state=0)),
         ("--method density --set bandwidth=1.5", evdist.DensityClustering(bandwidth=1.5)),
     ],
 )

@@ -23,6 +23,7 @@ def estimators(results):
         "stored-density": (evdist.DensityClustering(store=f"{results}/grids"), "zarr"),
         "evclus": (evdist.EVCLUS(3, **SEEDED), "zarr"),
         "eknnclus": (evdist.EKNNClus(sample_size=300, **SEEDED), "parquet"),
+        "graph": (evdist.GraphClustering(random_state=0), "zarr"),
         "eknn": (evdist.EKNNClassifier(max_iter=20, random_state=0), "zarr"),
         "enn": (evdist.ENNClassifier(3, **SEEDED), "parquet"),
     }

@@ -17,6 +17,7 @@ from evdist import (
     EKNNClassifier,
     EKNNClus,
     ENNClassifier,
+    GraphClustering,
     Masses,
     Standardized,
     plot,
@@ -53,6 +54,15 @@ def test_shepard_is_dissimilarity_against_conflict(blobs, ax):
     delta, kappa = plot.shepard(model, ax=ax).collections[0].get_offsets().T
     assert np.square(kappa - delta).sum() / np.square(delta).sum() == pytest.approx(model.stress_)
     assert "δ" in ax.get_xlabel()
+
+
+def test_levels_marks_the_chosen_one(blobs, ax):
+    X = blobs[0][:600]
+    model = GraphClustering(random_state=0).fit(X).cut(5)
+    curve, mark = plot.levels(model, ax=ax).lines
+    np.testing.assert_array_equal(curve.get_xydata(), model.levels_[["n_clusters", "score"]])
+    assert list(mark.get_xdata()) == [5, 5]
+    plot.partition(model.partition_, X, ax=ax.figure.add_subplot()).figure.draw_without_rendering()
 
 
 def test_nonspecificity_marks_the_suggestion(ax):

@@ -1,9 +1,11 @@
 """Write the sample of a new format: ``python -m tests.storage.make_sample``.
 
 The sample of a released format is never written again, since it shows that old stores still open.
+With a name from ``ADDITIONS``, this writes the sample of what came after the format did.
 """
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -88,15 +90,28 @@ def samples(X, y):
     }
 
 
+def graph_samples(X, y):
+    repeated = evdist.GraphClustering(random_state=0).fit(np.vstack([X, X[:9]]))
+    return {"graph": repeated, "graph-cut": repeated.cut(5)}
+
+
+def graph_checkpointed(X, y, folder):
+    model = evdist.GraphClustering(5).fit(X, checkpoint=f"{folder}/checkpoint-graph")
+    return {"checkpoint-graph": answer(model, X)}
+
+
+ADDITIONS = {"graph": (graph_samples, graph_checkpointed)}
+
 if __name__ == "__main__":
-    archive = Path(__file__).with_name(f"format-{FORMAT}.zip")
+    archive = Path(__file__).with_name("-".join([f"format-{FORMAT}", *sys.argv[1:]]) + ".zip")
     if archive.exists():
         raise SystemExit(f"{archive} exists.")
+    make, resume = ADDITIONS[sys.argv[1]] if sys.argv[1:] else (samples, checkpointed)
     X, y = make_blobs(60, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
-    objects = samples(X, y)
+    objects = make(X, y)
     with tempfile.TemporaryDirectory() as folder:
         for name, stored in objects.items():
             evdist.save(stored, f"{folder}/{name}")
         answers = {name: np.asarray(answer(stored, X)) for name, stored in objects.items()}
-        np.savez(f"{folder}/answers.npz", X=X, y=y, **answers, **checkpointed(X, y, folder))
+        np.savez(f"{folder}/answers.npz", X=X, y=y, **answers, **resume(X, y, folder))
         shutil.make_archive(str(archive.with_suffix("")), "zip", folder)

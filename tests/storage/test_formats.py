@@ -11,23 +11,35 @@ from sklearn.base import BaseEstimator
 
 import evdist
 from evdist.upgrades import FORMAT
-from tests.storage.make_sample import answer, checkpointed
+from tests.storage.make_sample import ADDITIONS, answer, checkpointed
+
+
+def reopened(archive, resume, folder):
+    """Check that all in a sample answers as it did, and give the kinds of objects in it."""
+    shutil.unpack_archive(archive, folder)
+    answers = dict(np.load(folder / "answers.npz"))
+    X, y, kinds = answers.pop("X"), answers.pop("y"), set()
+    # These fits have no seed, so only their checkpoints can give the same answers.
+    for name, found in resume(X, y, folder).items():
+        assert_allclose(found, answers.pop(name), atol=1e-6, err_msg=name)
+    for name, expected in answers.items():
+        stored = evdist.load(folder / name)
+        assert_allclose(answer(stored, X), expected, atol=1e-6, err_msg=name)
+        kinds.add(type(stored))
+    return kinds
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_every_format_opens_and_answers_as_it_did(version, tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name(f"format-{version}.zip"), tmp_path)
-    answers = dict(np.load(tmp_path / "answers.npz"))
-    X, y, kinds = answers.pop("X"), answers.pop("y"), set()
-    # These fits have no seed, so only their checkpoints can give the same answers.
-    for name, found in checkpointed(X, y, tmp_path).items():
-        assert_allclose(found, answers.pop(name), atol=1e-6, err_msg=name)
-    for name, expected in answers.items():
-        stored = evdist.load(tmp_path / name)
-        assert_allclose(answer(stored, X), expected, atol=1e-6, err_msg=name)
-        kinds.add(type(stored))
+    kinds = reopened(Path(__file__).with_name(f"format-{version}.zip"), checkpointed, tmp_path)
     assert len(kinds) >= 12
     assert sum(issubclass(kind, BaseEstimator) for kind in kinds) >= 8
+
+
+@pytest.mark.parametrize("name", ADDITIONS)
+def test_what_was_added_to_a_format_opens_too(name, tmp_path):
+    [archive] = Path(__file__).parent.glob(f"format-*-{name}.zip")
+    assert reopened(archive, ADDITIONS[name][1], tmp_path)
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot unpickle the frames of pandas 3")

@@ -1,0 +1,181 @@
+"""GraphClustering against Leiden, EVoC, UMAP with HDBSCAN and k-means, and at scale."""
+
+import time
+import warnings
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
+
+from benchmarks import real_sets
+from benchmarks.bench_neighbors import blobs, on_cluster, sheet
+from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, print_means, race
+from evdist import GraphClustering
+from evdist.graph.undirected import closeness
+from evdist.neighbors import neighbor_graph
+
+SEEDS = range(3)
+HALVES = {
+    "first half": ["wine", "segment", "penbased", "banking"],
+    "second half": ["digits", "satimage", "letter", "fashion"],
+}
+
+
+def _fit(X, seed=0, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return GraphClustering(random_state=seed, verbose=False, **options).fit(X)
+
+
+def _without_noise(X, labels):
+    """Noise takes the label of its nearest clustered object."""
+    if (noise := labels < 0).all() or not noise.any():
+        return labels
+    nearest = KNeighborsClassifier(1).fit(X[~noise], labels[~noise])
+    return np.where(noise, nearest.predict(X), labels)
+
+
+def _leidenalg(weights, resolution, seed):
+    import igraph
+    import leidenalg
+
+    edges = scipy.sparse.triu(weights).tocoo()
+    graph = igraph.Graph(weights.shape[0], np.column_stack(edges.coords).tolist())
+    kind, options = leidenalg.RBConfigurationVertexPartition, {"resolution_parameter": resolution}
+    found = leidenalg.find_partition(graph, kind, weights=edges.data.tolist(), seed=seed, **options)
+    return np.array(found.membership)
+
+
+def bench_real() -> None:
+    """The ARI on the real sets, the shares of the statuses and their errors; three seeds."""
+    rows = []
+    for name in real_sets.NAMES:
+        X, y = real_sets.labelled(name)
+        for seed in SEEDS:
+            model, given = _fit(X, seed), _fit(X, seed, n_clusters=y.max() + 1)
+            status = model.partition_.to_frame()["status"].to_numpy()
+            wrong = pd.Series(real_sets.wrong(model.labels_, y))
+            row = {"set": name, "clusters": model.n_clusters_}
+            row["ARI"], row["given"] = (adjusted_rand_score(y, m.labels_) for m in (model, given))
+            row |= {kind: np.mean(status == kind) for kind in ("sure", "outlier")}
+            row |= {f"{kind} wrong": wrong[status == kind].mean() for kind in ("sure", "ambiguous")}
+            rows.append(row)
+    print_means(rows, HALVES)
+
+
+def bench_peers() -> None:
+    """The ARI of the peers on the real sets; three seeds."""
+    import evoc
+    import umap
+
+    rows = []
+    for name in real_sets.NAMES:
+        X, y = real_sets.labelled(name)
+        for seed in SEEDS:
+            with warnings.catch_warnings(action="ignore"):
+                mapped = umap.UMAP(n_components=5, min_dist=0, random_state=seed).fit(X)
+                least = max(10, len(X) // 500)
+                found = {
+                    "EVoC": evoc.EVoC(random_state=seed).fit_predict(X.astype(np.float32)),
+                    "Leiden at 1": _leidenalg(mapped.graph_, 1, seed),
+                    "UMAP, HDBSCAN": HDBSCAN(least).fit_predict(mapped.embedding_),
+                    "k-means, given": KMeans(y.max() + 1, random_state=seed).fit_predict(X),
+                }
+            scores = {k: adjusted_rand_score(y, _without_noise(X, v)) for k, v in found.items()}
+            rows.append({"set": name, **scores})
+    print_means(rows, HALVES)
+
+
+def bench_strays() -> None:
+    """Five of banking's intents cut to three queries each, in ten draws; and random vectors."""
+    X, y = real_sets.labelled("banking")
+    areas = []
+    for seed in range(10):
+        draws = np.random.default_rng(seed)
+        kept = ~(rare := np.isin(y, intents := draws.choice(77, 5, replace=False)))
+        for intent in intents:
+            kept[draws.choice(np.flatnonzero(y == intent), 3, replace=False)] = True
+        empty = _fit(X[kept], seed, metric="cosine").partition_.mass_of([])
+        distances = neighbor_graph(X[kept], 15, cell_size=512, random_state=seed).distances
+        areas.append([roc_auc_score(rare[kept], own) for own in (empty, distances.mean(axis=1))])
+    note("area under the curve", "{:.3f}; the mean distance {:.3f}".format(*np.mean(areas, axis=0)))
+    for count in (100, 600, 2000):
+        noise = np.random.default_rng(0).normal(size=(count, X.shape[1])).astype(np.float32)
+        noise /= np.linalg.norm(noise, axis=1, keepdims=True)
+        outliers = _fit(np.vstack([X, noise]), metric="cosine").partition_.outliers()
+        shares = outliers[len(X) :].mean(), outliers[: len(X)].mean()
+        note(
+            f"{count} random unit vectors",
+            "{:.1%} are outliers, and {:.2%} of the rest".format(*shares),
+        )
+
+
+def bench_modularity() -> None:
+    """At resolutions of 0.3, 1 and 8, over that of leidenalg on the same weights."""
+    for name in real_sets.NAMES:
+        graph = neighbor_graph(np.unique(real_sets.labelled(name)[0], axis=0), 15, random_state=0)
+        starts = np.arange(len(graph) + 1) * 15
+        listed = closeness(graph.distances).ravel().astype(float), graph.indices.ravel(), starts
+        weights = scipy.sparse.csr_array(listed, (len(graph),) * 2)
+        weights, ratios = (weights + weights.T).power(2).tocoo(), []
+        for resolution in (0.3, 1, 8):
+            ours = _fit(graph, resolution=resolution).labels_ + 1
+            ours, theirs = (
+                _modularity(weights, own, resolution)
+                for own in (ours, _leidenalg(weights, resolution, 0))
+            )
+            ratios.append(f"{ours / theirs:.4f}")
+        note(name, ", ".join(ratios))
+
+
+def _modularity(weights, labels, resolution):
+    one, other = (labels[end] for end in weights.coords)
+    shares = np.bincount(one, weights.data) / weights.sum()
+    return weights.data[one == other].sum() / weights.sum() - resolution * shares @ shares
+
+
+def bench_speed() -> None:
+    """The whole fit against EVoC's, on banking and on all of fashion."""
+    import evoc
+
+    fashion = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet").drop(columns="label")
+    sets = {"banking": real_sets.labelled("banking")[0], "fashion": fashion.to_numpy().copy()}
+    for name, X in sets.items():
+        ours, theirs = race(partial(_fit, X), partial(evoc.EVoC().fit, X), rounds=5)
+        compare(name, ours, "EVoC", theirs, at_most=0.7)
+
+
+def _timed(X):
+    start = time.perf_counter()
+    model = _fit(X)
+    summary = model.partition_.summary()
+    return time.perf_counter() - start, model, summary
+
+
+def bench_growth() -> None:
+    """10^5 and 10^6 objects of 32 columns, to their summary, on two workers of 2 GiB."""
+    for make in (blobs, sheet):
+        with limited_cluster("2GiB"):
+            small = min(_timed(on_cluster(make, 10**5))[0] for _ in range(2))
+            large, model, _ = _timed(on_cluster(make, 10**6))
+        compare(f"{make.__name__}, {model.n_clusters_} found", large, "10^5", small, at_most=13)
+
+
+def _wide_blobs(n_clusters, chunk):
+    centers = np.random.default_rng(0).uniform(-10, 10, (n_clusters, 64)).astype(np.float32)
+    noise = np.random.default_rng([1, int(chunk[0])]).standard_normal((50_000, 64), np.float32)
+    return noise + centers[np.arange(len(noise)) % n_clusters]
+
+
+def bench_ten_million() -> None:
+    """10^7 × 64 in 5,000 blobs, made block by block, on two workers of 2 GiB."""
+    layout = {"chunks": (50_000, 64), "new_axis": 1, "meta": np.empty((0, 0), np.float32)}
+    X = da.arange(200, chunks=1).map_blocks(partial(_wide_blobs, 5000), **layout)
+    with limited_cluster("2GiB"):
+        taken, model, _ = _timed(X)
+        score = adjusted_rand_score(np.arange(50_000) % 5000, model.labels_[:50_000].compute())
+        note("10^7 × 64", f"{taken:.0f} s, {model.n_clusters_:,} clusters, ARI {score:.4f}")
