@@ -157,8 +157,8 @@ class GraphClustering(Clusterer, NeighborEstimator):
             raise ValueError("Give n_clusters or resolution, not both: each decides the other.")
         least = self.min_cluster_size
         if isinstance(least, str):
-            least = min(max(math.isqrt(n_rows) // 4, 2), self.n_neighbors)
-            least = max(min(least, n_rows // (4 * (count or 1))), 1)
+            least = min(max(min(math.isqrt(n_rows) // 4, self.n_neighbors), 2), n_rows)
+            least = max(min(least, n_rows // (4 * count)), 1) if count else least
         if least * (count or 1) > n_rows:
             given = f"n_clusters={count}" * bool(count), f"min_cluster_size={least}" * (least > 1)
             raise ValueError(
