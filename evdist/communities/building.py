@@ -13,8 +13,8 @@ from evdist.graph.adjacency import Adjacency, numbered, of_members
 
 # So low that moves follow the edges, and split no cluster.
 BORDER_RESOLUTION = 0.5
-# The edges that leave an island weigh less than this share of those of one ordinary object.
-ISLAND_TIES = 0.5
+# The edges that leave an island weigh less than these shares of an ordinary object's and its own.
+ISLAND_TIES, ISLAND_LEAK = 0.5, 0.1
 
 
 def build(
@@ -79,7 +79,8 @@ def _islands(
     for step in chain([groups], steps):
         graph, groups = graph.of_groups(step), step[groups]
         large = np.bincount(groups, sizes) >= least
-        new = (large & (graph.cuts < weak) & (np.bincount(groups, found) == 0))[groups]
+        apart = graph.cuts < np.minimum(weak, ISLAND_LEAK * graph.volumes)
+        new = (large & apart & (np.bincount(groups, found) == 0))[groups]
         found[new] = found.max() + 1 + groups[new]
     return found
 

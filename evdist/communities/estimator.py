@@ -40,7 +40,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
         clusters.
     min_cluster_size : int or "auto"
         The objects of a smaller group are outliers. Repeated rows count once. "auto" is √n / 4,
-        from 2 up to ``n_neighbors``.
+        from 2 up to ``n_neighbors``, or 2 at a given resolution.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
     random_state : int, RandomState, Generator or None
@@ -54,7 +54,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
     partition_ : CredalPartition
         Each object has mass on its cluster, on a pair, on the whole frame and on the empty set.
     resolution_ : float
-        The given one, or that at which modularity gives about these clusters.
+        The given one, or that at which modularity gives about these clusters, if there is any.
     levels_ : DataFrame
         Nested partitions from coarse to fine, with their ``n_clusters``, ``score``, ``resolution``,
         ``modularity`` at resolution 1, ``smallest`` and ``largest`` size, and which is ``chosen``.
@@ -125,14 +125,18 @@ class GraphClustering(Clusterer, NeighborEstimator):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         rows = data.objects.values
-        objects, repeats = self._distinct(data.objects, 1)
+        objects, repeats = self._distinct(data.objects, 0)
         n_rows = repeats.n_distinct if repeats else rows.n_rows
         request = self._request(n_rows)
         if repeats is not None:
             warn_if_mostly_repeats(self, n_rows, rows.n_rows)
+        if n_rows == 1:  # an object needs a neighbour, if only its copy
+            objects, repeats, request = data.objects, None, Request(1, None, 1)
 
-        most = objects.ids.width if isinstance(objects, Edges) else max(n_rows - 1, 1)
-        graph = self._own_graph(objects, min(self.n_neighbors, most), context, quick=True)
+        # Lists that are much longer than the clusters would hide the gaps between them.
+        most = max(min(self.n_neighbors, 2 * n_rows // max(request.n_clusters or 0, 4)), 1)
+        most = min(most, objects.ids.width) if isinstance(objects, Edges) else most
+        graph = self._own_graph(objects, most, context, quick=True)
         graph = graph.persist() if isinstance(objects, Edges) else graph
         sample = self._keep_index(graph.index, rows.n_rows, repeats)
         distances, ids = (
@@ -159,6 +163,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
         if isinstance(least, str):
             least = min(max(min(math.isqrt(n_rows) // 4, self.n_neighbors), 2), n_rows)
             least = max(min(least, n_rows // (4 * count)), 1) if count else least
+            least = min(least, 2) if resolution else least
         if least * (count or 1) > n_rows:
             given = f"n_clusters={count}" * bool(count), f"min_cluster_size={least}" * (least > 1)
             raise ValueError(
@@ -190,8 +195,16 @@ class GraphClustering(Clusterer, NeighborEstimator):
 
     def _read_new(self, X: Any) -> Edges:
         if scipy.sparse.issparse(X) and self._index is None:
-            return edges_of_matrix(X, self._n_neighbors, self._n_fitted)
+            graph = edges_of_matrix(X, self._n_neighbors, self._n_fitted)
+            if graph.among_themselves and not self._was_fitted(graph):
+                graph = edges_of_matrix(X, self._n_neighbors, self._n_fitted, own=False)
+            return graph
         return super()._read_new(X)
+
+    def _was_fitted(self, graph: Edges) -> bool:
+        """A square matrix may be that of as many new objects."""
+        nearest = (own.compute()[:, 0] for own in (graph.ids, self._objects.ids))
+        return np.array_equal(*nearest)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
         if graph.among_themselves and self._places is None:

@@ -62,14 +62,14 @@ class Hierarchy(Stored):
         """The cluster of each leaf. Clusters are numbered from the largest down."""
         if count > self.n_leaves:
             raise ValueError(
-                f"n_clusters={count}, but the finest level has {self.n_leaves:,} clusters. Lower "
-                "n_neighbors or min_cluster_size, or fit with a high resolution."
+                f"n_clusters={count}, but the finest level has {self.n_leaves:,} clusters. Fit "
+                "with this n_clusters and a lower min_cluster_size."
             )
         if 1 < count < self.n_parts:
             raise ValueError(
                 f"n_clusters={count}, but the graph has {self.n_parts:,} parts with no edge "
-                "between them, so nothing says which to join. Ask for that many, or raise "
-                "n_neighbors."
+                "between them, and they can be joined only from rows, up to "
+                f"{MOST_PARTS:,} of them. Ask for that many clusters, or raise n_neighbors."
             )
         if count == 1:
             return np.zeros(self.n_leaves, np.int32)
@@ -86,11 +86,7 @@ class Hierarchy(Stored):
         return replace(self, links=np.vstack([self.links, links]))
 
     def levels(self, profile: Profile, *counts: int) -> pd.DataFrame:
-        """A row for these numbers of clusters, and for others that span the tree.
-
-        A level has the score that the search gave to one like it, less the share that it owes to
-        cutting up homogeneous clouds.
-        """
+        """A row for these numbers of clusters, and for others that span the tree."""
         n_steps = int(LEVELS_AN_OCTAVE * np.log2(self.n_leaves))
         steps = 2 ** (np.arange(-n_steps, n_steps + 1) / LEVELS_AN_OCTAVE)
         spanning = np.round(self.n_found * steps).clip(self.n_parts, self.n_leaves).astype(int)
@@ -100,13 +96,13 @@ class Hierarchy(Stored):
             graph, sizes = self.graph.of_groups(clusters), np.bincount(clusters, self.sizes)
             wholes = np.zeros(count)
             np.maximum.at(wholes, clusters, self.wholes)
-            at, large = profile.nearest(resolution.entropy(graph.volumes)), sizes > 0
-            real, apparent = (resolution.information(graph, large, own) for own in (wholes, None))
+            known = resolution.information(graph, sizes > 0, wholes)
+            score, found_at = profile.judge(resolution.entropy(graph.volumes), known)
             rows.append(
                 {
                     "n_clusters": count,
-                    "score": profile.scores[at] * real / (apparent or 1),
-                    "resolution": profile.resolutions[at],
+                    "score": score,
+                    "resolution": found_at,
                     "modularity": modularity(graph, 1 / (graph.volumes.sum() or 1)),
                     "smallest": int(sizes.min()),
                     "largest": int(sizes.max()),

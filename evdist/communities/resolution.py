@@ -55,6 +55,7 @@ class Profile(NamedTuple):
 
     resolutions: Array
     entropies: Array
+    informations: Array
     scores: Array
 
     @classmethod
@@ -70,12 +71,19 @@ class Profile(NamedTuple):
         finer += PLAIN_GROWTH * np.log(2) * np.maximum(FINER - octaves, 0)
         scores = informations * np.exp((coarser - finer) / 2)
         scores = gaussian_filter1d(scores, SMOOTHING * STEPS_AN_OCTAVE, mode="nearest")
-        return cls(finest * 2**-octaves, entropies, scores)
+        return cls(finest * 2**-octaves, entropies, informations, scores)
 
-    def nearest(self, entropy: float) -> int:
-        """The best step among those with about this entropy."""
+    def judge(self, entropy: float, information: float) -> tuple[float, float]:
+        """The score and the resolution of a partition, from the best step with about its entropy.
+
+        It loses the share of that step's information that it lacks. No resolution joins the
+        separate parts of a graph, so a partition that does has the resolution NaN.
+        """
         gaps = np.abs(self.entropies - entropy)
-        return int(np.argmax(np.where(gaps <= gaps.min() + 0.02, self.scores, -1)))
+        at = np.argmax(np.where(gaps <= gaps.min() + 0.02, self.scores, -1))
+        share = min(information / (self.informations[at] or np.inf), 1)
+        joins_parts = entropy < self.entropies[-1] - 0.02
+        return self.scores[at] * share, np.nan if joins_parts else self.resolutions[at]
 
 
 class Request(NamedTuple):

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.special import expit
 
 from evdist.compiled.jit import Array
-from evdist.graph.undirected import closeness
+from evdist.graph.undirected import closeness, farthest
 from evdist.records import storable
 
 SAMPLE_ROWS = 2**13
 MOST_DIMENSIONS = 100
+NEAR_COPY = 0.02  # of the distance to the last neighbour
 # An outlier's radius is this many deviations above the usual one, on a logarithmic scale, and the
 # density around it is this many times lower. The first decides in many dimensions.
 DEVIATIONS, THINNING = 3, 100
@@ -41,7 +42,10 @@ class Sparseness(NamedTuple):
         if not np.isfinite(found).any():
             return cls(0.0, 0.0, 1.0)
         usual, upper = np.quantile(found[np.isfinite(found)], [0.5, 0.75])
-        listed = (closeness(distances) == 1) & (distances > 0)  # a gap is no sign of a line
+        # Neither a gap nor a near copy is a sign of few dimensions.
+        listed = (closeness(distances) == 1) & (
+            distances > NEAR_COPY * farthest(distances)[:, None]
+        )
         logs = np.log(distances, out=np.full(distances.shape, -np.inf), where=listed)
         rows = listed.any(axis=1)
         gaps = (logs[rows].max(axis=1, keepdims=True) - logs[rows])[listed[rows]]

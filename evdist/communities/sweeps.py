@@ -77,12 +77,12 @@ def condense(
         labels = _moved(graph, labels, MOST_SWEEPS, scale, seed + 1)
         parts = _grown(graph, labels, min(PARTS / n_nodes, 1 / LEAST_SHRINKING), scale, seed)
         numbers, founders, count = _numbered(parts)
-        if count > 0.95 * n_nodes:
+        finer, graph = graph, graph.of_groups(numbers, count)
+        if count > 0.95 * n_nodes and graph.n_edges > max(0.95 * finer.n_edges, MOST_EDGES_AT_ONCE):
             raise ValueError(
                 f"This resolution gives about {count:,} clusters, with more than the limit of "
                 f"{MOST_EDGES_AT_ONCE // 2:,} pairs that touch. Ask for fewer."
             )
-        graph = graph.of_groups(numbers, count)
         labels = _numbered(labels)[0].align(founders.lengths).where(founders).measured()
         labels = labels.align(graph.lengths).persist()
         nodes = numbers if nodes is None else spread(numbers, nodes).persist()

@@ -11,6 +11,7 @@ from evdist.base import Estimator, FitContext, read_like_fit
 from evdist.blocks import Blocks, Kept, RowIndex, Sample, block_rows, cut, warn
 from evdist.blocks.repeats import Repeats, find_repeats, spread
 from evdist.compiled.jit import Array
+from evdist.graph.undirected import farthest
 from evdist.intake import ROWS, Table
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.cells import quick_cell
@@ -162,8 +163,7 @@ def _checked_for_copies(graph: Edges, metric: str) -> Edges:
 
 
 def _count_copies(rounding: float, distances: Array) -> int:
-    farthest = distances.max(axis=1, where=np.isfinite(distances), initial=0)
-    return int(np.count_nonzero(distances[:, 0] <= rounding * farthest))
+    return int(np.count_nonzero(distances[:, 0] <= rounding * farthest(distances)))
 
 
 def working_blocks(graph: Edges) -> tuple[Blocks, Blocks]:

@@ -37,6 +37,11 @@ def closeness(distances: Array) -> Array:
     return np.maximum(ratios * ratios, LEAST_CLOSENESS) * listed
 
 
+def farthest(distances: Array) -> Array:
+    """The distance to each object's last neighbour that is not absent."""
+    return distances.max(axis=1, where=np.isfinite(distances), initial=0)
+
+
 @dataclass(frozen=True)
 class UndirectedGraph:
     """Each of the ``blocks`` is an ``Adjacency``. Their lengths depend on the graph alone."""

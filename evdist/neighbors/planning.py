@@ -11,7 +11,8 @@ from evdist.neighbors.cells import Cells, Plan, Trial
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.search import scan
 
-TRIAL_NEIGHBORS = 2**13
+# The trial finds this many true neighbours, but searches for at most one object in TRIAL_SHARE.
+TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
 # pynndescent compiles for about as long as the exact search takes to compare this many numbers.
 WORTH_COMPILING = 2e12
 
@@ -40,7 +41,7 @@ def plan(
         return distance, Plan(layouts.with_shards(layout, 1, len(layout.sizes)), 1.0, n_rows)
 
     # The end of the sample, to which the centres are not fitted.
-    tried = slice(-max(TRIAL_NEIGHBORS // n_neighbors, 64), None)
+    tried = slice(-max(min(TRIAL_NEIGHBORS // n_neighbors, n_rows // TRIAL_SHARE), 64), None)
     points, own_ids = values.map(distance.points), sample.positions[order][tried]
     truth = scan(points, points.positions(), rows[tried], own_ids, n_neighbors, manhattan).ids
     neighbors = points.take(truth.ravel()).compute().reshape(*truth.shape, n_columns)

@@ -16,10 +16,12 @@ def is_graph(X: Any, metric: str) -> bool:
     return metric == "precomputed" or (X.shape[0] == X.shape[1] and not X.diagonal().any())
 
 
-def edges_of_matrix(matrix: Any, n_neighbors: int, n_fitted: int | None = None) -> Edges:
+def edges_of_matrix(
+    matrix: Any, n_neighbors: int, n_fitted: int | None = None, *, own: bool = True
+) -> Edges:
     """The least stored entries of each row. A short row is filled with infinite distances.
 
-    A square matrix with a zero diagonal is among the objects themselves.
+    A square matrix with a zero diagonal is among the objects themselves, unless ``own`` is false.
     """
     n_rows, n_columns = matrix.shape
     if n_columns != (n_rows if n_fitted is None else n_fitted) or not n_rows:
@@ -43,7 +45,7 @@ def edges_of_matrix(matrix: Any, n_neighbors: int, n_fitted: int | None = None) 
         raise ValueError(
             "X must hold distances, but its diagonal is not zero. Is it a matrix of similarities?"
         )
-    own = n_rows == n_columns and not matrix.diagonal().any()
+    own = own and n_rows == n_columns and not matrix.diagonal().any()
     kept = np.flatnonzero(rows != ids) if own else np.arange(len(rows))
     if own and not len(kept):
         raise ValueError("X has no entry off its diagonal, so no object has a neighbour.")

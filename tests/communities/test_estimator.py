@@ -80,6 +80,47 @@ def test_repeated_rows_give_the_same_clusters(digits):
     assert_array_equal(model.cut(5).labels_, digits.cut(5).labels_[rows])
 
 
+def test_near_copies_do_not_collapse_the_clusters():
+    X = np.repeat(DIGITS, 2, axis=0) + np.random.default_rng(0).normal(0, 1e-3, (3594, 64))
+    assert adjusted_rand_score(np.repeat(DIGIT, 2), fitted(X).labels_) > 0.75
+
+
+@pytest.mark.parametrize(("n", "count"), [(12, 3), (500, 100)])
+def test_a_given_number_of_tiny_clusters(n, count):
+    X, y = make_blobs(n, 10, centers=count, cluster_std=0.05, random_state=0)
+    assert adjusted_rand_score(y, fitted(X, count).labels_) == 1
+
+
+def test_small_groups_beside_a_large_one_are_clusters_but_strays_are_not():
+    X, y = make_blobs([3000] + [12] * 20, 8, cluster_std=0.5, random_state=0)
+    assert adjusted_rand_score(y, fitted(X, min_cluster_size=10).labels_) == 1
+    cloud = np.random.default_rng(0).normal(size=(3000, 20))
+    assert fitted(cloud, min_cluster_size=1).n_clusters_ == 1
+
+
+def test_a_higher_resolution_gives_more_clusters():
+    counts = [fitted(DIGITS, resolution=value).n_clusters_ for value in (1, 10, 30, 50, 100)]
+    assert (np.diff(counts) > 0).all()
+
+
+def test_the_scores_show_a_better_level_than_the_given_one():
+    levels = fitted(BLOBS, 3).levels_.set_index("n_clusters")
+    assert levels["score"].idxmax() == 6
+    assert np.isnan(levels["resolution"][3])
+
+
+def test_rounding_changes_no_prediction():
+    model = fitted(DIGITS / 7)
+    assert_array_equal(model.predict((DIGITS / 7).astype(np.float32)), model.labels_)
+
+
+def test_as_many_new_objects_are_not_the_fitted_ones():
+    model = fitted(graph := kneighbors_graph(BLOBS, 15, mode="distance"))
+    order = np.argsort((BLOB + 1) % 6, kind="stable")[np.argsort(np.argsort(BLOB, kind="stable"))]
+    assert not graph[order].diagonal().any()
+    assert_array_equal(model.predict(graph[order]), model.labels_[order])
+
+
 def test_clusters_of_unlike_size_and_density():
     X, y = make_blobs([3000, 600, 60, 25], 10, cluster_std=[0.1, 1, 0.3, 0.3], random_state=0)
     for model in (fitted(X), fitted(X, 4)):
@@ -247,6 +288,7 @@ def test_fewer_objects_than_neighbours():
         (BLOBS, {"n_clusters": 10, "min_cluster_size": 100}, "needs 1,000 distinct objects"),
         (BLOBS, {"min_cluster_size": 200}, "largest connected group has 150"),
         (BLOBS, {"n_clusters": 8, "min_cluster_size": 100}, "finest level has 6 clusters"),
+        (np.ones((50, 3)), {"n_clusters": 2}, "needs 2 distinct objects"),
         (BLOBS[:1], {}, "n_samples = 1"),
         (scipy.sparse.csr_array((9, 9)), {}, "no object has a neighbour"),
         (scipy.sparse.eye_array(9), {"metric": "precomputed"}, "similarities"),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
 
 from evdist import GraphClustering
 from evdist.blocks import Blocks, gather
@@ -131,6 +132,15 @@ def test_small_clusters_are_not_swallowed_in_blocks(in_blocks):
     model = GraphClustering(min_cluster_size=10, random_state=0).fit(X)
     assert model.n_clusters_ == 21
     assert adjusted_rand_score(y, model.labels_) > 0.999
+
+
+def test_many_isolated_objects_do_not_stall_the_blocks(in_blocks):
+    X, y = make_blobs(600, 8, centers=3, random_state=0)
+    graph = kneighbors_graph(X, 15, mode="distance")
+    model = GraphClustering().fit(
+        scipy.sparse.block_diag([graph, scipy.sparse.csr_array((12_000,) * 2)])
+    )
+    assert adjusted_rand_score(np.append(y, [-1] * 12_000), model.labels_) == 1
 
 
 def test_a_resolution_whose_clusters_do_not_fit_is_refused(in_blocks):
