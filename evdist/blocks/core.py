@@ -240,9 +240,14 @@ class Blocks:
             tasks.append(Task(None, join, List(*pieces)))
         return replace(source, tasks=tuple(tasks), known_lengths=lengths)
 
+    def as_one(self) -> Blocks:
+        """These rows in one block. Its task reads them alone, and not all that they are made of."""
+        made_of_others = len(self.tasks) > 1 and self.graph
+        return (self.pinned("piece") if made_of_others else self).align([self.n_rows])
+
     def whole_for_each(self, like: Blocks) -> Blocks:
         """All these rows, joined once, as the match of every block of ``like``."""
-        whole = self.align([self.n_rows]).pinned("whole")
+        whole = self.as_one().pinned("whole")
         return replace(whole, tasks=whole.tasks * len(like.tasks))
 
     def take(self, rows: range | np.ndarray) -> Blocks:
@@ -251,7 +256,7 @@ class Blocks:
             rows = np.asarray(rows, np.intp)
         if isinstance(rows, np.ndarray) and (rows[1:] < rows[:-1]).any():
             order = np.argsort(rows, kind="stable")
-            in_order = self.take(rows[order]).align([len(rows)])
+            in_order = self.take(rows[order]).as_one()
             return in_order.map(partial(_rows, rows=np.argsort(order)))
         tasks, lengths = [], []
         edges = list(accumulate(self.lengths, initial=0))

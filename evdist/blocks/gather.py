@@ -77,7 +77,7 @@ def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tup
     """
     source, positions = near(source, positions), near(positions, source)
     if source.n_rows * source.width <= SHARED_VALUES:
-        whole = source.align([source.n_rows]).persist() if keep else source
+        whole = source.as_one().persist() if keep else source
         return whole.whole_for_each(positions), positions
     edges = np.cumsum([0, *source.lengths])
     distinct = reused(positions.map(partial(np.unique, return_inverse=True)))

@@ -47,6 +47,7 @@ class UndirectedGraph:
     """Each of the ``blocks`` is an ``Adjacency``. Their lengths depend on the graph alone."""
 
     blocks: Blocks
+    volumes: Blocks  # held apart, so that reading them moves no edges
     n_edges: int  # counted from both ends
     volume: float
 
@@ -69,19 +70,15 @@ class UndirectedGraph:
     def of(cls, blocks: Blocks) -> UndirectedGraph:
         blocks = blocks.persist()
         n_edges, volume = np.sum(blocks.map(_measures).gather(), axis=0)
-        return cls(blocks, int(n_edges), float(volume))
+        return cls(blocks, blocks.field(3).persist(), int(n_edges), float(volume))
 
     @property
     def lengths(self) -> tuple[int, ...]:
         return self.blocks.lengths
 
-    @property
-    def volumes(self) -> Blocks:
-        return self.blocks.field(3)
-
     def singletons(self) -> Blocks:
         """Each node's own number."""
-        return self.blocks.map(_numbers, self.blocks.positions(), width=1)
+        return self.volumes.map(_numbers, self.blocks.positions())
 
     def seen(self, values: Blocks) -> tuple[Blocks, Blocks]:
         """What ``gather_rows`` gives for a block's own nodes and then its targets.
@@ -136,7 +133,7 @@ def _received(volumes: Array, rows: pd.RangeIndex, edges: Parcel) -> Adjacency:
     return Adjacency.of_edges(sources - rows.start, targets, weights, rows.to_numpy(), volumes)
 
 
-def _numbers(graph: Adjacency, rows: pd.RangeIndex) -> Array:
+def _numbers(_: Any, rows: pd.RangeIndex) -> Array:
     return np.arange(rows.start, rows.stop, dtype=np.int32)
 
 

@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -82,3 +83,9 @@ def test_weighted_quantile_is_that_of_repeated_values(counts, share):
     values = np.random.default_rng(0).random(len(counts))
     expected = np.quantile(np.repeat(values, counts), share, method="inverted_cdf")
     assert weighted_quantile(values, np.array(counts, float), share) == expected
+
+
+def test_rows_in_another_order_are_joined_without_their_blocks():
+    source = Blocks.from_dask(da.arange(100, chunks=10))
+    graph, [key] = source.take(np.array([95, 5, 50])).as_graph("taken")
+    assert sorted(map(list, dask.get(graph, list(graph[key].dependencies)))) == [[5], [50], [95]]
