@@ -54,6 +54,13 @@ def with_arguments(layer: Any, indices: tuple[Any, ...]) -> Any:
     return layer
 
 
+def as_tasks(graph: dict[Any, Any]) -> dict[Any, Any]:
+    """A graph whose values are all ``GraphNode``s, and none a tuple or plain data."""
+    from dask._task_spec import convert_legacy_graph
+
+    return convert_legacy_graph(graph)
+
+
 def forget_dask_threads() -> list[Any]:
     """After a fork, drop Dask's thread pools. Return the clients that the parent had."""
     dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from evdist.blocks.folder import Folder
+from evdist.intake import read_table
 from evdist.neighbors import NeighborGraph, NeighborIndex
 from tests import fits
 from tests.fits import ON_ROWS, X, Y
@@ -168,3 +170,20 @@ def test_labels_that_were_computed_apart_draw_a_warning():
         model.fit(frame[["a", "b"]], frame.label.compute())
     frame = frame.persist()
     assert model.fit(frame[["a", "b"]], frame.label.compute()).score(X, Y) > 0.99
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda A, other: A[::2, ::-1],
+        lambda A, other: A[[5, 1, 700]],
+        lambda A, other: A @ np.ones((2, 3)),
+        lambda A, other: A - other,
+        lambda A, other: A.rechunk(300) if isinstance(A, da.Array) else A,
+    ],
+)
+def test_an_array_made_from_zarr_is_read_whatever_was_done_to_it(change, scheduler_address):
+    stored = da.from_zarr(zarr.array(fits.X, chunks=(400, 2)))
+    with Client(scheduler_address):
+        lazy = change(stored, da.from_array(2 * fits.X, 500).persist())
+        assert_allclose(read_table(lazy).values.compute(), change(fits.X, 2 * fits.X))

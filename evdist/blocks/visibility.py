@@ -1,20 +1,20 @@
 """zarr input. An array that was deleted, or that a worker cannot see, would be read as zeros."""
 
 import sys
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.blockwise import Blockwise
-from dask.graph_manipulation import clone
 from dask.highlevelgraph import MaterializedLayer
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, TaskRef
 
 from evdist.blocks.ordering import with_layers
 from evdist.blocks.scheduling import Graph, active_client
 from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
-from evdist.upstream import SOURCE_LAYER, with_arguments
+from evdist.upstream import SOURCE_LAYER, as_tasks, meta_of, with_arguments
 
 
 def guarded(array: Any) -> Any:
@@ -37,7 +37,23 @@ def guarded(array: Any) -> Any:
             layers[name] = with_arguments(layer, indices)
     watched = with_layers(array, layers)
     # New keys, or computing a result together with the user's array might run its unguarded tasks.
-    return array if watched is array else clone(watched)
+    return array if watched is array else _with_new_keys(watched)
+
+
+def _with_new_keys(array: da.Array) -> da.Array:
+    """Dask's ``clone`` renames the keys that a task refers to only in some kinds of layers."""
+    suffix, given = uuid.uuid4().hex, dict(array.dask)
+    futures = {key: value for key, value in given.items() if isinstance(value, TaskRef)}
+    tasks = as_tasks(given)
+    new = {
+        key: (f"{key[0]}-{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}-{suffix}"
+        for key in tasks.keys() - futures.keys()
+    }
+    graph = {
+        name: tasks[key].substitute({own: new.get(own, own) for own in tasks[key].dependencies}, name)
+        for key, name in new.items()
+    }
+    return da.Array(graph | futures, f"{array.name}-{suffix}", array.chunks, meta=meta_of(array))
 
 
 def guarded_graph(graph: Graph) -> Graph:
