@@ -54,18 +54,24 @@ class Cells(NamedTuple):
     def n_shards(self) -> int:
         return len(self.shards) - 1
 
-    def route(self, points: Array, ids: Array, count: int, manhattan: bool) -> Array:
-        """The cells of each point, nearest first, and −1 for none. New objects have the id −1."""
+    def route(self, points: Array, ids: Array, count: int, manhattan: bool) -> tuple[Array, Array]:
+        """The cells of each point, nearest first, and −1 for none. New objects have the id −1.
+
+        Also gives a cost that no object of each cell is below. If those are in their nearest
+        centre's cell alone, they are at least half as far as that centre is farther than the first.
+        """
         dtype = np.min_scalar_type(-self.n_cells)
         if self.n_cells == 1:
-            return np.zeros((len(points), 1), dtype)
+            return np.zeros((len(points), 1), dtype), np.zeros((len(points), 1), points.dtype)
         costs, nearest = exact.search(exact.plant(self.centers), points, count, manhattan)
         routes, parts = self.firsts.astype(dtype).take(nearest), np.diff(self.firsts)[nearest[:, 0]]
         crowd = np.flatnonzero((parts > 1) & (costs[:, 0] == 0) & (ids >= 0))
         scrambled = ids[crowd].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)
         routes[crowd, 0] += (scrambled.astype(np.int64) % parts[crowd]).astype(dtype)
         routes[crowd, 1:] = -1
-        return routes
+        lengths = costs if manhattan else np.sqrt(costs)
+        gaps = np.maximum(0.999 * lengths - lengths[:, :1], 0) * (0.5 if self.copies == 1 else 0)
+        return routes, gaps if manhattan else gaps * gaps
 
     def shard_of(self, cells: Array) -> Array:
         """The shard of each cell, and −1 for none."""

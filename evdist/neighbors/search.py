@@ -149,7 +149,7 @@ def _task_rows(cells: Cells, n_neighbors: int) -> int:
 
 def _to_cells(cells: Cells, manhattan: bool, points: Array, positions: range) -> Parcel:
     ids = np.asarray(positions, np.int64)
-    routes = cells.route(points, ids, cells.copies, manhattan)
+    routes, _ = cells.route(points, ids, cells.copies, manhattan)
     rows, homes = np.nonzero(routes >= 0)[0], routes[routes >= 0]
     return cells.shard_of(homes), points.take(rows, axis=0), ids[rows], homes
 

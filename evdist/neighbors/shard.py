@@ -19,6 +19,7 @@ class Queries(NamedTuple):
     ids: Array  # (q,) −1 for a new object
     routes: Array  # (q, probes) −1 for none
     nearest: Nearest
+    least_costs: Array | float = 0.0  # of an object in each of those cells
 
     @classmethod
     def begin(
@@ -30,15 +31,17 @@ class Queries(NamedTuple):
         ids: Array | None = None,
     ) -> Queries:
         ids = np.full(len(points), -1) if ids is None else ids
-        routes = cells.route(points, ids, cells.probes, manhattan)
-        return cls(points, ids, routes, exact.nothing_found(len(points), n_neighbors, points.dtype))
+        routes, least_costs = cells.route(points, ids, cells.probes, manhattan)
+        nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
+        return cls(points, ids, routes, nearest, least_costs)
 
     def requests(self, cells: Cells) -> tuple[Array, ...]:
         """One for each query and each shard that has any of its cells, with the cost to beat."""
-        shards = np.sort(cells.shard_of(self.routes), axis=1)
+        routes = np.where(self.least_costs <= self.nearest.costs[:, -1:], self.routes, -1)
+        shards = np.sort(cells.shard_of(routes), axis=1)
         new = np.flatnonzero(np.diff(shards, axis=1, prepend=np.int32(-1)) > 0)
         rows = new // shards.shape[1]
-        columns = self.points, self.ids, self.routes, self.nearest.costs[:, -1]
+        columns = self.points, self.ids, routes, self.nearest.costs[:, -1]
         return shards.take(new), rows, *(column.take(rows, axis=0) for column in columns)
 
     def findings(self) -> tuple[Array, Nearest]:
@@ -78,7 +81,7 @@ class Shard(NamedTuple):
         return requests, rows[requests], nearest.costs.take(found), nearest.ids.take(found)
 
     def _visit(self, queries: Queries) -> Array:
-        points, ids, routes, nearest = queries
+        points, ids, routes, nearest, _ = queries
         here = (routes >= self.first) & (routes < self.stop)
         visits = np.flatnonzero(here)
         rows, roots = visits // routes.shape[1], routes.take(visits).astype(np.int64) - self.first
