@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from evdist.cmeans import ECM, FCM
     from evdist.communities import GraphClustering
     from evdist.density import DensityClustering
+    from evdist.description import describe
     from evdist.eknn import EKNNClassifier, EKNNClus
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
+    from evdist.preprocessing.encoder import TableEncoder
+    from evdist.preprocessing.pipeline import make_pipeline
     from evdist.storage import load, save
 
 __version__ = "0.2.0"
@@ -30,8 +33,11 @@ __all__ = [
     "GraphClustering",
     "Masses",
     "Standardized",
+    "TableEncoder",
     "density",
+    "describe",
     "load",
+    "make_pipeline",
     "metrics",
     "neighbors",
     "plot",
@@ -51,7 +57,10 @@ _HOMES = {
     "GraphClustering": "communities",
     "Masses": "belief.masses",
     "Standardized": "base.standardized",
+    "TableEncoder": "preprocessing.encoder",
+    "describe": "description",
     "load": "storage",
+    "make_pipeline": "preprocessing.pipeline",
     "save": "storage",
 }
 

@@ -9,12 +9,14 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import evdist
 from evdist.blocks.fingerprint import fingerprint
 from evdist.compiled.jit import Array
 from evdist.intake import read_table
+from evdist.intake.sparse import NARROW
 from evdist.neighbors import NeighborIndex, neighbor_graph
 
 __all__: list[str] = []  # only the command is public
@@ -74,6 +76,11 @@ def _enn(X: Array, y: Array) -> None:
     _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
 
 
+def _holes_and_sparse_rows(X: Array, y: Array) -> None:
+    evdist.FCM(3, missing="ignore", random_state=0).fit(np.where(X > 7, np.nan, X))
+    evdist.ECM(3, random_state=0).fit(scipy.sparse.csr_array(np.pad(X, [(0, 0), (0, NARROW)])))
+
+
 def _checkpoints(X: Array, y: Array) -> None:
     fingerprint(read_table(X).measured().values)
 
@@ -91,6 +98,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "EKNNClus and EKNNClassifier": _eknn,
     "GraphClustering": _communities,
     "ENNClassifier": _enn,
+    "Holes and sparse rows": _holes_and_sparse_rows,
     "Checkpoints": _checkpoints,
 }
 

@@ -28,3 +28,28 @@ def fit_columns(name, table, values):
     more = {"y": table.label, "sample_weight": table.weight}
     given = {key: column for key, column in more.items() if key in fits.CASES[name][2]}
     return fits.estimator(name).fit(values, **given)
+
+
+def _mixed(n=600):
+    draws = np.random.default_rng(0)
+    pet = draws.integers(3, size=n)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(draws.integers(900, size=n), unit="D")
+    table = pd.DataFrame(
+        {
+            "key": np.arange(n) + 1000,
+            "code": [f"P{row}" for row in draws.permutation(n)],
+            "kg": np.where(draws.random(n) < 0.05, np.nan, draws.normal(10 + 8 * pet)),
+            "pet": np.where(draws.random(n) < 0.02, None, np.array(["hen", "cat", "dog"])[pet]),
+            "indoors": pet == 1,
+            "born": days,
+            "seen": days[::-1].strftime("%Y-%m-%d"),
+            "nap": pd.to_timedelta(draws.integers(60, size=n) + 60 * pet, unit="min"),
+            "planet": "Earth",
+            "note": [f"seen near house {row}" for row in range(n)],
+            "blank": np.nan,
+        }
+    )
+    return table.set_axis(pd.Index(np.arange(n) * 3, name="row"))
+
+
+MIXED = _mixed()

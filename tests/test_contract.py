@@ -9,7 +9,10 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 import zarr
 from distributed import Client
 from hypothesis import given, settings
@@ -77,7 +80,16 @@ def pieces(lengths):
 
 @pytest.mark.parametrize("name", ON_ROWS)
 def test_any_container_chunking_and_scheduler(name, scheduler_address):
-    containers = ["pandas", "zarr", "dask array", "dask frame", *SHUFFLES]
+    containers = [
+        "pandas",
+        "polars",
+        "pyarrow",
+        "xarray",
+        "zarr",
+        "dask array",
+        "dask frame",
+        *SHUFFLES,
+    ]
     schedulers = st.sampled_from(["sync", "threads", "cluster"])
 
     @settings(max_examples=7)
@@ -92,6 +104,9 @@ def test_any_container_chunking_and_scheduler(name, scheduler_address):
             table = SHUFFLES[container]() if container in SHUFFLES else table
             values = {
                 "zarr": zarr.array(X, chunks=(max(lengths), width)),
+                "polars": pl.from_pandas(TABLE[["a", "b"]]),
+                "pyarrow": pa.Table.from_pandas(TABLE[["a", "b"]]),
+                "xarray": xr.DataArray(da.from_array(X.T, (width, lengths)), dims=["band", "site"]),
                 "dask array": da.from_array(X, (lengths, width)),
             }.get(container, table[["a", "b"]])
             found = np.asarray(masses_of(fit_columns(name, table, values), values).plausibility())

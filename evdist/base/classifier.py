@@ -23,6 +23,7 @@ from evdist.belief.frames import Frame, read_frame
 from evdist.blocks import Blocks, RowIndex, warn
 from evdist.compiled.jit import Array
 from evdist.intake import read_column, read_weights
+from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.records import stored
 
 
@@ -42,7 +43,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> Any:
         """The class of highest pignistic probability, of shape (n,); lazy if X is."""
-        return self._predictions(self._predicted(X)).result(self.classes_.dtype)
+        rows = self._predicted(X)
+        return rows.shaped(self._predictions(rows).result(self.classes_.dtype), "label")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the objects whose class is predicted.
@@ -50,6 +52,8 @@ class Classifier(ClassifierMixin, Estimator):
         If y is ``Masses``, it is the share of their mass on sets that hold the predicted class.
         Mass on ∅ or on the whole frame says nothing, and is left out.
         """
+        if isinstance(X := with_features(X, self.feature_dim), Features):
+            y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
         predicted = self._predictions(self._predicted(X).measured())
         weights = read_weights(sample_weight, predicted)
         others = [predicted] if weights is None else [predicted, weights]

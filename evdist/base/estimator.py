@@ -4,7 +4,8 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import dask
 import numpy as np
@@ -14,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 import evdist
 from evdist.base.context import FitContext, Outcome, make_seed
-from evdist.base.parameters import write_init
+from evdist.base.gaps import Gaps, completed, completed_to_fit
+from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
 from evdist.intake import (
@@ -27,6 +29,9 @@ from evdist.intake import (
     require_columns,
     warn_if_dominated,
 )
+from evdist.intake.adapters.xarray_cube import Features, with_features
+from evdist.intake.holes import Completion
+from evdist.intake.sparse import is_sparse, read_dense_or_sparse
 from evdist.records import Stored, storable, stored
 from evdist.upgrades import FORMER_DEFAULTS
 from evdist.upstream import validate_parameters
@@ -41,6 +46,7 @@ class TrainingData(NamedTuple):
     objects: Any
     weights: Weights | None
     labels: MassRows | None
+    gaps: Gaps | None = None
 
     def sample(self, size: int, seed: int) -> Sample:
         """About ``size`` rows of a table, in this process. This pass also checks every value."""
@@ -80,13 +86,21 @@ class StoredEstimator(Stored, BaseEstimator):
 
 
 class Estimator(StoredEstimator, ABC):
+    _: KW_ONLY
+    missing: str = parameter("raise", {"ignore"})
+    feature_dim: Any = parameter(None, None, str)
+
     _stored = stored(
-        "n_features_in_", "feature_names_in_", "n_iter_", "convergence_", numbered="_numbered"
+        *("n_features_in_", "feature_names_in_", "n_iter_", "convergence_"),
+        numbered="_numbered",
+        completion="_completion",
     )
     #: Whether the checkpoint holds blocks, which the workers of a lazy fit must be able to write.
     _checkpoints_rows: ClassVar[bool] = False
+    _takes_sparse: ClassVar[bool] = False
     _numbered = False  # whether the fit was on a dataframe with pandas' default columns
-    verbose: Verbosity = "auto"
+    _completion = cast("Completion | None", None)  # what fills holes, if they are ignored
+    verbose = cast(Verbosity, "auto")
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Any = None
@@ -96,7 +110,8 @@ class Estimator(StoredEstimator, ABC):
         Parameters
         ----------
         X : array or dataframe of shape (n, d)
-            numpy, pandas, Dask or zarr. Each pass reads lazy input again: persist it if it fits.
+            numpy, pandas, polars, pyarrow, xarray, Dask or zarr. Each pass reads lazy input
+            again: persist it if it fits.
         y : array of shape (n,), or Masses
             Only for a classifier: labels of any type. With ``Masses`` the classes are the frame,
             and a vacuous row is left out.
@@ -123,17 +138,30 @@ class Estimator(StoredEstimator, ABC):
 
     def _read(self, X: Any) -> Any:
         """The objects of a fit: anything with a ``Table``'s measured ``values`` and its columns."""
-        return read_objects_to_fit(X)
+        return read_objects_to_fit(self._read_table(X))
 
     def _read_new(self, X: Any) -> Any:
-        return read_like_fit(self, X)
+        return read_like_fit(self, self._read_table(X))
+
+    def _read_table(self, X: Any) -> Table:
+        return read_dense_or_sparse(X) if self._takes_sparse else read_table(X)
 
     def _read_labels(self, y: Any, like: Blocks) -> MassRows | None:
         return None
 
     def _predicted(self, X: Any) -> MassRows:
         check_is_fitted(self)
-        return self._mass_rows(self._read_new(X))
+        X, gaps = self._completed(X)
+        rows = self._mass_rows(self._read_new(X))
+        return gaps.restored(rows, background=isinstance(self, Clusterer)) if gaps else rows
+
+    def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
+        """New objects without their holes, if they may have any."""
+        X = with_features(X, self.feature_dim)
+        cube = X.cube if isinstance(X, Features) else None
+        if cube is None and (self._completion is None or is_sparse(X)):
+            return X, None
+        return completed(read_like_fit(self, X), cube, self._completion)
 
     @contextmanager
     def _fitting(self, url: Any = None) -> Iterator[FitContext]:
@@ -153,10 +181,44 @@ class Estimator(StoredEstimator, ABC):
             self.__dict__ = before
             raise
 
-    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> TrainingData:
+    def _read_training(
+        self, X: Any, y: Any, sample_weight: Any, *, more: bool = False
+    ) -> TrainingData:
+        """With ``more``, these are further objects for a fitted model."""
+        X, cube = with_features(X, self.feature_dim), None
+        if isinstance(X, Features):
+            cube, y, sample_weight = (
+                X.cube,
+                X.beside(y, "y"),
+                X.beside(sample_weight, "sample_weight"),
+            )
         objects = self._read(X)
         labels = self._read_labels(y, objects.values)
-        return TrainingData(objects, read_weights(sample_weight, objects.values), labels)
+        weights, ignore = read_weights(sample_weight, objects.values), self.missing == "ignore"
+        known, self._completion = self._completion if more else None, None
+        if ignore:
+            self._require_columns_of_numbers(objects)
+        elif cube is None:
+            return TrainingData(objects, weights, labels)
+        objects, gaps, self._completion = completed_to_fit(objects, cube, known or ignore)
+        if gaps.counts is not None:
+            labels, weights = labels and labels.select(gaps.kept), weights and gaps.kept(weights)
+        return TrainingData(objects, weights, labels, gaps)
+
+    def _require_columns_of_numbers(self, objects: Any) -> None:
+        metric = getattr(self, "metric", "euclidean")
+        if type(objects) is not Table or metric in ("precomputed", "haversine") or callable(metric):
+            kind = f"metric={metric!r}" if type(objects) is Table else "this input"
+            raise ValueError(
+                f"missing='ignore' fills holes from an object's other columns, which has no "
+                f"meaning with {kind}. Use missing='raise'."
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "ignore"
+        tags.input_tags.sparse = self._takes_sparse
+        return tags
 
     def _remember_columns(self, objects: Any) -> None:
         self.n_features_in_, self._numbered = objects.n_columns, is_numbered(objects.names)
@@ -204,7 +266,10 @@ class Estimator(StoredEstimator, ABC):
 
 
 class Clusterer(ClusterMixin, Estimator):
-    _not_stored: ClassVar[tuple[str, ...]] = ("partition_", "labels_")
+    _not_stored: ClassVar[tuple[str, ...]] = ("partition_", "labels_", "_gaps")
+    _stored = stored(had_holes="_had_holes")
+    _gaps = cast("Gaps | None", None)
+    _had_holes = False
 
     def predict_mass(self, X: Any) -> CredalPartition:
         """The credal partition of new objects; lazy if X is."""
@@ -218,9 +283,14 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         super()._remember(data, result)
+        self._gaps, self._had_holes = data.gaps, bool(data.gaps and data.gaps.unknown)
         self._remember_partition(result.masses or self._mass_rows(data.objects))
 
     def _remember_partition(self, rows: MassRows) -> None:
+        if self._gaps:
+            rows = self._gaps.restored(rows, background=True)
+        elif self._had_holes:  # a loaded model no longer knows where they were
+            return
         self.partition_ = wrapped(CredalPartition, rows.settled())
         self.labels_ = self.partition_.labels()
 
@@ -245,7 +315,7 @@ def read_objects_to_fit(X: Any) -> Table:
 def read_like_fit(model: Estimator, X: Any) -> Table:
     """Take a table with the columns that a model was fitted on, without computing it."""
     check_is_fitted(model)
-    table = X if isinstance(X, Table) else read_table(X)
+    table = read_table(X)
     require_columns(table.names, fitted_names(model), "the fit")
     if table.n_columns != model.n_features_in_:
         raise ValueError(

@@ -19,7 +19,7 @@ from evdist.records import Stored, storable, stored
 class Standardized(Stored):
     """A model that was fitted on (X − mean) / scale, made to predict from X itself.
 
-    Unlike a pipeline, it can be saved. ``evdist cluster --standardize --save`` stores one.
+    ``evdist cluster --standardize --save`` stores one.
 
     Parameters
     ----------
@@ -103,6 +103,9 @@ def scaling_of(table: Table) -> tuple[Array, Array]:
         warn(f"{wild} The scaling leaves such values out.")
         values = values.map(partial(_tame, fences))
     scaler = StandardScaler().fit(values.result(table.dtype, (table.n_columns,)).astype(float))
+    if len(empty := np.flatnonzero(np.isnan(scaler.mean_))):
+        column = table.describe_column(int(empty[0]))
+        raise ValueError(f"X has only missing values in {column}. Leave it out.")
     rounding = scaler.scale_ <= 1e-13 * np.abs(scaler.mean_)
     return scaler.mean_, np.where(rounding, 1.0, scaler.scale_)
 

@@ -45,17 +45,21 @@ def normalize(rows: MassRows) -> MassRows:
 
 
 def discount(rows: MassRows, rate: Any) -> MassRows:
+    if np.ndim(rate) == 0:
+        return discounted(rows, _checked_rate(rate))
+    rows = rows.measured()
+    return discounted(rows, read_column(rate, rows.sources[0], "rate"))
+
+
+def discounted(rows: MassRows, rate: Array | Blocks) -> MassRows:
+    """At one rate, or at those of matching blocks."""
     everything = range(rows.focal.n_elements)
     focal = rows.focal.including(everything)
     step = partial(_discount, whole=focal.find(everything), n_sets=len(focal))
     entries = None if rows.entries is None else rows.entries + 1
-    rates: list[Blocks] = []
-    if np.ndim(rate) == 0:
-        step = partial(step, rate=_checked_rate(rate))
-    else:
-        rows = rows.measured()
-        rates = [read_column(rate, rows.sources[0], "rate")]
-    return rows.then(step, *rates, focal=focal, entries=entries)
+    if isinstance(rate, Blocks):
+        return rows.then(step, rate, focal=focal, entries=entries)
+    return rows.then(partial(step, rate=rate), focal=focal, entries=entries)
 
 
 def _is_single(rows: MassRows) -> bool:

@@ -36,7 +36,7 @@ def masses_html(kind: str, rows: MassRows) -> str:
         if len(rest := largest[MOST_ENTRIES:]):
             more = f"{mass[rest].sum():.2g} on {_counted(len(rest), 'more set')}"
             cells.append(_cell(more, f"{_LEFT};{_MUTED}"))
-        lines.append([f"<th>{_text(name)}</th>", *cells])
+        lines.append([f"<th>{as_text(name)}</th>", *cells])
     body = _table(lines)
     if rows.n_rows > MOST_ROWS:
         body += _note(f"The first {MOST_ROWS} rows, each with its largest masses.")
@@ -73,8 +73,10 @@ def _clusters(table: pd.DataFrame) -> str:
     for name, size, *counts, rival in table.itertuples():
         parts = dict(zip(_COLORS, np.divide(counts, table["size"].max()), strict=True))
         cells = [f"{count:,}" for count in (size, *counts)]
-        cells.append("" if rival is None or rival is pd.NA else _text(rival))
-        lines.append([f"<th>{_text(name)}</th>", *map(_cell, cells), _cell(_bar(parts, 12), _LEFT)])
+        cells.append("" if rival is None or rival is pd.NA else as_text(rival))
+        lines.append(
+            [f"<th>{as_text(name)}</th>", *map(_cell, cells), _cell(_bar(parts, 12), _LEFT)]
+        )
     return _table(lines)
 
 
@@ -85,11 +87,12 @@ def _page(kind: str, rows: MassRows, row: str, element: str, body: str) -> str:
         _counted(len(rows.frame), element) + _names(rows.frame),
         _counted(len(rows.focal), "focal set"),
     ]
+    return as_page(f"<div><strong>{escape(kind)}</strong>: {', '.join(facts)}</div>{body}")
+
+
+def as_page(body: str) -> str:
     # These classes keep MathJax from reading the dollar signs in names as mathematics.
-    return (
-        '<div class="evdist tex2jax_ignore mathjax_ignore">'
-        f"<div><strong>{escape(kind)}</strong>: {', '.join(facts)}</div>{body}</div>"
-    )
+    return f'<div class="evdist tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 def _not_computed(rows: MassRows, call: str) -> str:
@@ -102,19 +105,19 @@ def _not_computed(rows: MassRows, call: str) -> str:
 def _names(frame: Frame) -> str:
     if frame == tuple(range(len(frame))):
         return ""
-    return f" ({', '.join([*map(_text, frame[:8]), *['…'] * (len(frame) > 8)])})"
+    return f" ({', '.join([*map(as_text, frame[:8]), *['…'] * (len(frame) > 8)])})"
 
 
 def _set(rows: MassRows, position: int) -> str:
     members = rows.focal.sets[position]
     if not members or len(members) == len(rows.frame) > 1:
         return "Ω (any)" if members else "∅ (none)"
-    return _text(set_text(members, rows.frame))
+    return as_text(set_text(members, rows.frame))
 
 
-def _text(name: Any) -> str:
+def as_text(name: Any, longest: int | None = LONGEST_TEXT) -> str:
     text = str(name)
-    text = text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 1] + "…"
+    text = text if longest is None or len(text) <= longest else text[: longest - 1] + "…"
     # Each "$" has an element to itself, for front ends that typeset whatever the classes say.
     return escape(text).replace("$", "<span>$</span>")
 

@@ -64,16 +64,20 @@ class CredalPartition(Masses):
     def labels(self) -> Any:
         """The hard partition: the position of a most plausible cluster, of shape (n,).
 
-        Outliers get one too. Only the background of a density has the label −1.
+        Outliers get one too. The label −1 is for an object that no cluster can claim: in the
+        background of a density, cut off in a graph, or with no data.
         """
         rows = self._rows
         if directly := getattr(rows.decode, "labels", None):
-            return rows.sources[0].map(directly, width=1).result(np.int64)
-        return rows.result(partial(reports.labels, measures.BestElement(rows.focal)), np.int64)
+            found = rows.sources[0].map(directly, width=1).result(np.int64)
+        else:
+            found = rows.result(partial(reports.labels, measures.BestElement(rows.focal)), np.int64)
+        return rows.shaped(found, "label")
 
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""
-        return self._rows.result(partial(_of_best_set, self._rows.focal.sizes == 0), bool)
+        found = self._rows.result(partial(_of_best_set, self._rows.focal.sizes == 0), bool)
+        return self._rows.shaped(found, "outlier")
 
     def nonspecificity(self) -> float:
         """The mean of Σ m(A) log |A| / log c, with |∅| = c: 0 if all is sure, 1 if nothing is."""
@@ -157,6 +161,18 @@ class CredalPartition(Masses):
         several (ambiguous) or none (outlier). ``empty_mass`` is the mass of the empty set.
         """
         return reports.to_frame(self._rows)
+
+    def to_xarray(self) -> Any:
+        """For objects from xarray: the numbers of ``to_frame``, as a Dataset on their dimensions.
+
+        ``status`` is 0 for sure, 1 for ambiguous and 2 for an outlier. It is lazy if the input was.
+        """
+        if self._rows.cube is None:
+            raise ValueError(
+                "These objects have no dimensions: they did not come from xarray, or were selected "
+                "or loaded since. Use to_frame(), or predict_mass on the cube."
+            )
+        return reports.to_xarray(self._rows)
 
 
 def _require_rule(rule: str, first: str, second: str) -> None:

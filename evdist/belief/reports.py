@@ -13,7 +13,7 @@ from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
 from evdist.belief.rows import MassBlock, MassRows, largest
-from evdist.blocks import join
+from evdist.blocks import join, reused
 from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
@@ -70,9 +70,57 @@ def to_frame(rows: MassRows) -> Any:
     return rows.index.frame(columns, frame_builder(rows), tuple(none))
 
 
+def to_xarray(rows: MassRows) -> Any:
+    import xarray
+
+    columns = rows.map(partial(verdicts, BestElement(rows.focal)), width=5)
+    columns = reused(columns) if rows.lazy else columns.in_memory()
+    blocks = dict(zip(Verdicts._fields, map(columns.field, range(5)), strict=True))
+    blocks["status"] = blocks.pop("best_set").map(statuses(rows.focal).take)
+    dtypes = {"label": np.int64, "status": np.int8}
+    found = {
+        name: rows.shaped(own.result(dtypes.get(name, float)), name) for name, own in blocks.items()
+    }
+    found["status"].attrs = {"flag_values": [0, 1, 2], "flag_meanings": " ".join(STATUS.categories)}
+    return xarray.Dataset(found)
+
+
+class Ranking(NamedTuple):
+    """What finds an object's most plausible cluster, and what finds its runner-up."""
+
+    best: BestElement
+    rivals: BestElement
+
+    def standings(self, block: MassBlock) -> tuple[Array, Array, Array]:
+        """Each object's label and status, and its runner-up if it is ambiguous, or else −1."""
+        focal, label = self.best.focal, labels(self.best, block)
+        status, other = statuses(focal)[best_sets(block)], np.full(len(block), -1)
+        torn = np.flatnonzero((status == AMBIGUOUS) & (label >= 0))
+        own, (first, _, second) = label[torn], self.rivals.with_runner_up(block[torn])
+        other[torn] = 1 - own if focal.n_elements == 2 else np.where(own == first, second, first)
+        return label, status, other
+
+
+def ranking(rows: MassRows) -> Ranking:
+    return Ranking(
+        BestElement(rows.focal), BestElement(rows.focal, rows.focal.sizes <= MOST_RIVALS)
+    )
+
+
+def counted(c: int, label: Array, status: Array, other: Array) -> tuple[Array, Any]:
+    """Objects by label and status, with −1 last, and ambiguous ones by label and runner-up."""
+    counts = np.bincount(label % (c + 1) * 3 + status, minlength=3 * (c + 1)).reshape(-1, 3)
+    found = np.flatnonzero(other >= 0)
+    return counts, scipy.sparse.csr_array(
+        (np.ones(len(found)), (label[found], other[found])), (c, c)
+    )
+
+
 def summary(rows: MassRows) -> pd.DataFrame:
-    rivals = BestElement(rows.focal, rows.focal.sizes <= MOST_RIVALS)
-    counts, confusions = rows.reduce(partial(_count, BestElement(rows.focal), rivals))
+    return tabulated(rows, *rows.reduce(partial(_count, ranking(rows))))
+
+
+def tabulated(rows: MassRows, counts: Array, confusions: Any) -> pd.DataFrame:
     table = pd.DataFrame(counts, [*rows.frame, -1], ["sure", "ambiguous", "outliers"])
     table.insert(0, "size", counts.sum(axis=1))
     confused = zip(confusions.argmax(axis=1), np.diff(confusions.indptr), strict=True)
@@ -124,19 +172,8 @@ def _build_frame(
     return pd.DataFrame(table, index, copy=False)
 
 
-def _count(
-    best_element: BestElement, rivals: BestElement, block: MassBlock
-) -> tuple[Array, scipy.sparse.csr_array]:
-    """Objects by label and status, with −1 last, and ambiguous ones by label and runner-up."""
-    c, label = best_element.focal.n_elements, labels(best_element, block)
-    status = statuses(best_element.focal)[best_sets(block)]
-    counts = np.bincount(label % (c + 1) * 3 + status, minlength=3 * (c + 1)).reshape(-1, 3)
-    torn = np.flatnonzero((status == AMBIGUOUS) & (label >= 0))
-    label, (first, _, second) = label[torn], rivals.with_runner_up(block[torn])
-    other = 1 - label if c == 2 else np.where(label == first, second, first)
-    found = other >= 0
-    pairs = label[found], other[found]
-    return counts, scipy.sparse.csr_array((np.ones(found.sum()), pairs), (c, c))
+def _count(ranking: Ranking, block: MassBlock) -> tuple[Array, Any]:
+    return counted(ranking.best.focal.n_elements, *ranking.standings(block))
 
 
 def _best(

@@ -15,6 +15,7 @@ from evdist.belief import kernels
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import Frame
 from evdist.blocks import Blocks, RowIndex, add, join, refuse_if_huge
+from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
 from evdist.records import Stored
 
@@ -140,6 +141,8 @@ class MassRows(Stored):
     hold
         How to keep the only source in memory, where it is smaller than the masses and as quick
         to read them from.
+    cube
+        The dimensions of the objects, if they came from xarray.
     """
 
     sources: tuple[Blocks, ...]
@@ -150,6 +153,7 @@ class MassRows(Stored):
     entries: int | None = None
     labelled: bool = False
     hold: Callable[[Blocks], Blocks] | None = None
+    cube: Cube | None = None
 
     @classmethod
     def of_clusters(
@@ -205,6 +209,10 @@ class MassRows(Stored):
         refuse_if_huge(n_rows * width * np.dtype(dtype).itemsize, what, remedy)
         return self.map(function, width=width).result(dtype, shape)
 
+    def shaped(self, values: Any, name: str) -> Any:
+        """One value a row, on the objects' dimensions if they have any."""
+        return values if self.cube is None else self.cube.shaped(values, name)
+
     def then(self, step: Callable[..., MassBlock], *more: Blocks, **changes: Any) -> MassRows:
         """The rows that ``step(block, *more)`` makes of these, with these fields changed."""
         decode = partial(_then, self.decode, len(self.sources), step)
@@ -216,7 +224,7 @@ class MassRows(Stored):
 
     def select(self, choose: Callable[[Blocks], Blocks]) -> MassRows:
         sources = tuple(map(choose, self.sources))
-        return replace(self, sources=sources, index=self.index.select(choose))
+        return replace(self, sources=sources, index=self.index.select(choose), cube=None)
 
     def measured(self) -> MassRows:
         lengths = self.sources[0].lengths

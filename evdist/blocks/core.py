@@ -136,12 +136,12 @@ class Blocks:
         return cls(tasks, {}, lengths, width)
 
     @classmethod
-    def from_dask(cls, array: da.Array) -> Blocks:
+    def from_dask(cls, array: da.Array, side_by_side: Callable[..., Any] = _side_by_side) -> Blocks:
         """Take an array of one or two dimensions, keeping its chunks of rows."""
         keys = array.__dask_keys__()
         graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
         rows = [[TaskRef(key) for key in flatten([row])] for row in keys]
-        tasks = tuple(Task(None, _side_by_side, *row) for row in rows)
+        tasks = tuple(Task(None, side_by_side, *row) for row in rows)
         lengths = None if math.isnan(array.shape[0]) else tuple(map(int, array.chunks[0]))
         return cls(tasks, graph, lengths, math.prod(array.shape[1:]), lazy=True)
 

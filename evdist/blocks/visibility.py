@@ -49,10 +49,7 @@ def _with_new_keys(array: da.Array) -> da.Array:
         key: (f"{key[0]}-{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}-{suffix}"
         for key in tasks.keys() - futures.keys()
     }
-    graph = {
-        name: tasks[key].substitute({own: new.get(own, own) for own in tasks[key].dependencies}, name)
-        for key, name in new.items()
-    }
+    graph = {name: tasks[key].substitute(new, name) for key, name in new.items()}
     return da.Array(graph | futures, f"{array.name}-{suffix}", array.chunks, meta=meta_of(array))
 
 

@@ -15,6 +15,7 @@ _RESCALE = "scale the columns first, for example with dask-ml's StandardScaler"
 _FLAGS = {
     _RESCALE: "scale the columns with --standardize",
     "Leave it out if": "Leave it out with --keep if",
+    "To use an identifier or text as it is, list it in columns.": "--columns uses any of them.",
     "Or use ECM": "Or use --method ecm",
     "raise n_clusters": "raise --clusters",
     "Raise max_iter or tol.": "Raise max_iter or tol, with --set.",

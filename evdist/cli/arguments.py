@@ -17,7 +17,9 @@ METHODS = {
     "graph": "GraphClustering",
     "density": "DensityClustering",
 }
+CLASSIFIERS = {"eknn": "EKNNClassifier", "enn": "ENNClassifier"}
 CSV_FLAGS = ("delimiter", "decimal", "encoding", "skip_lines", "header", "totals")
+_ROWS, _RESULTS = "write a row of results for each, in their order", {"train": "store it"}
 
 
 class UsageError(ValueError):
@@ -37,11 +39,11 @@ def build_parser() -> ArgumentParser:
     parser = _Parser(prog="evdist", description=evdist.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"evdist {evdist.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    cluster, predict = (
+    cluster, train, predict = (
         commands.add_parser(
             name,
             help=job,
-            description=f"{job.capitalize()}, and write a row of results for each, in their order.",
+            description=f"{job.capitalize()}, and {_RESULTS.get(name, _ROWS)}.",
             usage=f"evdist {name} {paths} [flags]",
             prog=f"evdist {name}",
             epilog=f"Example: evdist {name} {example}",
@@ -55,6 +57,12 @@ def build_parser() -> ArgumentParser:
                 "trips.csv groups.csv --clusters 4 --keep id --standardize --save model",
             ),
             (
+                "train",
+                "fit a classifier to the labelled rows of a table",
+                "INPUT MODEL --target COLUMN",
+                "birds.csv model --target species --encode",
+            ),
+            (
                 "predict",
                 "apply a saved model to new rows",
                 "MODEL INPUT OUTPUT",
@@ -62,18 +70,27 @@ def build_parser() -> ArgumentParser:
             ),
         ]
     )
-    _add_fitting(cluster)
+    add = cluster.add_argument_group("method").add_argument
+    add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
+    add("--clusters", type=_count, metavar="N", help="default: 8; graph finds it if not given")
+    add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
+    _add_fitting(add)
+    add = train.add_argument_group("method").add_argument
+    add("--target", type=_path, required=True, metavar="COLUMN", help="the classes; may have holes")
+    add("--method", choices=CLASSIFIERS, type=str.lower, default="eknn", help="default: eknn")
+    _add_fitting(add)
     _add_predicting(predict)
     _add_shared(cluster, "all but those of --keep")
+    _add_shared(train, "all but the target and those of --keep", writes=False)
     _add_shared(predict, "those of the fit, by name")
+    train.set_defaults(output=None, clusters=None)
     return parser
 
 
-def _add_fitting(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("method").add_argument
-    add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
-    add("--clusters", type=_count, metavar="N", help="default: 8; graph finds it if not given")
+def _add_fitting(add: Any) -> None:
     add("--standardize", action="store_true", help="scale each column to mean 0 and variance 1")
+    add("--encode", action="store_true", help="take text, dates and holes too, and scale all")
+    add("--missing", choices=["raise", "ignore"], help="ignore: a row with holes is less sure")
     add("--seed", type=_count, metavar="N", help="for all methods but density (default: 0)")
     add(
         "--set",
@@ -83,7 +100,6 @@ def _add_fitting(parser: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="another parameter of the method, such as beta=1.5 or focal_sets=pairs; repeatable",
     )
-    add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
     add("--checkpoint", type=_path, metavar="URL", help="keep the fit's state, and resume from it")
 
 
@@ -94,15 +110,19 @@ def _add_predicting(parser: ArgumentParser) -> None:
     add("--novelty", type=float, metavar="LOSS", help="that of calling it novel, such as 0.32")
 
 
-def _add_shared(parser: ArgumentParser, default_columns: str) -> None:
+def _add_shared(parser: ArgumentParser, default_columns: str, *, writes: bool = True) -> None:
     add = parser.add_argument
     add("input", type=_path, metavar="INPUT", help="Parquet, zarr, npy or CSV: a path or a URL")
-    add("output", type=_path, metavar="OUTPUT", help="a name ending in .parquet, .zarr or .csv")
+    if writes:
+        add("output", type=_path, metavar="OUTPUT", help="a name ending in .parquet, .zarr or .csv")
+    else:
+        add("save", type=_path, metavar="MODEL", help="where to store it, for evdist predict")
 
     add = parser.add_argument_group("files").add_argument
     listed: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "metavar": "A,B"}
     add("--columns", **listed, help=f"the columns to use (default: {default_columns})")
-    add("--keep", **listed, help="columns to copy to OUTPUT, such as an identifier")
+    kept = "copy to OUTPUT" if writes else "leave out"
+    add("--keep", **listed, help=f"columns to {kept}, such as an identifier")
     add("--input-format", choices=["parquet", "zarr", "npy", "csv"], help="default: by its name")
     add("--overwrite", action="store_true", help="replace earlier results, once all went well")
 

@@ -2,20 +2,15 @@
 
 import csv
 import io
-import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from evdist.blocks import Blocks, warn
 from evdist.intake import ROWS, brief
-
-# Among fewer rows, any counts may all differ.
-FEW_ROWS = 50
+from evdist.intake.kinds import FEW_ROWS, is_identifier
 
 
 class Choice(NamedTuple):
@@ -28,11 +23,18 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Wanted:
-    """``--columns``, ``--keep``, and the names in a model's fit."""
+    """``--columns``, ``--keep``, and the names in a model's fit.
+
+    Columns may have ``holes``. If they are ``mixed`` they may hold anything, and ``numbers`` names
+    those that a model takes as such.
+    """
 
     columns: Sequence[str]
     keep: Sequence[str]
     fitted: Sequence[str] = ()
+    holes: bool = False
+    mixed: bool = False
+    numbers: Sequence[str] | None = None
 
     def among(self, names: Sequence[str], index: Sequence[str] = ()) -> Choice:
         """``index`` holds the columns that are kept unasked."""
@@ -85,20 +87,17 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
     """Advice for columns that hold something else."""
     rest = [name for name in used if name not in wrong]
     others = f"--columns {_as_flag(rest)}" if 0 < len(rest) <= 20 else "--columns"
-    return f"pass {others} to leave that out, or --keep {_as_flag(wrong[:20])} to only copy it."
+    kept = f"--keep {_as_flag(wrong[:20])}"
+    return f"pass {others} to leave that out, or {kept} to only copy it. --encode fits on it too."
 
 
 def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
-    """Whole numbers that are called an id, or that never repeat, and rise or leave few gaps."""
     n_rows = values.n_rows
     if len(names) == 1 or n_rows < FEW_ROWS:
         return
     top = values.take(range(min(values.lengths[0], ROWS))).compute()
-    for position in np.flatnonzero((top == top.round()).all(axis=0)).tolist():
-        name, column = names[position], top[:, position].astype(float)
-        steps = np.diff(np.sort(column))
-        counts = (np.diff(column) > 0).all() or np.ptp(column) <= 2 * n_rows * steps.min()
-        if (steps.min() > 0 and counts) or re.search(r"(\b|_)(?i:id)$|[a-z]I[Dd]$", name):
+    for name, column in zip(names, top.T, strict=True):
+        if is_identifier(name, column.astype(float), n_rows):
             warn(
                 f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
                 f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant."

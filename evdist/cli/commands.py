@@ -1,56 +1,69 @@
-"""``evdist cluster`` and ``evdist predict``: each checks all it can before it reads a row."""
+"""``evdist cluster``, ``train`` and ``predict``: each checks all it can before it reads a row."""
 
 import inspect
 import math
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 import evdist
 from evdist.base import Classifier, Estimator
 from evdist.base.standardized import Standardized, as_input, scaled, scaling_names, scaling_of
 from evdist.belief import rows_of
-from evdist.blocks import warn
+from evdist.blocks import RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
 from evdist.cli import results
-from evdist.cli.arguments import METHODS, UsageError
+from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
+from evdist.cli.inputs import Input
 from evdist.cli.job import Job
-from evdist.cli.summary import summary
+from evdist.cli.summary import encoder_of, estimator_of, summary, training_summary
+from evdist.compiled.jit import Array
+from evdist.intake import read_table
+from evdist.preprocessing.pipeline import Pipeline
 from evdist.upstream import validate_parameters
 
 # Parameters that have a flag of their own.
 _FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--progress"}
+_FLAGS |= {"missing": "--missing"}
+BYTES_A_MIXED_CELL = 32
 
 
 def cluster(options: Namespace) -> str:
     job = Job(options)
     model = _estimator(options, job.verbose)
-    resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
-    if resume and "checkpoint" not in inspect.signature(model.fit).parameters:
-        raise UsageError(
-            f"--checkpoint does not apply to {options.method}, which does not iterate."
-        )
     with job.running():
-        source = job.read(Wanted(options.columns, options.keep))
-        table, scaling = source.table, None
-        if options.method == "density" and table.n_columns > MOST_AXES:
-            raise ValueError(
-                f"--method density takes at most {MOST_AXES} columns. Choose among "
-                f"{listed(source.choice.used)} with --columns."
-            )
-        with job.progress("Reading"):
-            table = replace(table, values=job.held(table))
-            if not options.columns and getattr(model, "metric", None) != "precomputed":
-                warn_of_identifiers(source.choice.used, table.values)
-            if options.standardize:
-                scaling = scaling_of(table)
-                table = replace(table, values=job.held(table, scaled(table.values, *scaling)))
-        model.fit(as_input(table, table.values), **resume)
-        rows = results.of_partition(rows_of(model.partition_), table.values.lengths)
-        report = summary(model, scaling, source, job.write(rows, source), fitted=True)
-        job.publish(Standardized(model, *scaling) if scaling else model)
+        source = job.read(_wanted(options))
+        source, saved = _fit(job, options, model, source)
+        rows = results.of_partition(rows_of(model.partition_), source.values.lengths)
+        report = summary(saved, source, job.write(rows, source), fitted=True)
+        if getattr(model, "metric", None) != "precomputed":
+            with job.progress("Describing"):
+                report += f"\n\n{evdist.describe(model.partition_, source.as_given())}"
+        job.publish(saved)
     return f"{report}\n\n{job.epilogue()}"
+
+
+def train(options: Namespace) -> str:
+    job = Job(options)
+    model = _estimator(options, job.verbose)
+    with job.running():
+        source = job.read(_wanted(options, options.target))
+        [target] = as_spelled([options.target], source.choice.kept)
+        if target in source.choice.used:
+            raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
+        labels = source.kept.map(partial(_labels, target), width=1).persist()
+        unknown = labels.reduce(_count_unknown)
+        y = labels.result(object)
+        source, saved = _fit(
+            job, options, model, source, evdist.Masses.from_labels(y) if unknown else y
+        )
+        job.publish(saved)
+    return f"{training_summary(saved, source, unknown)}\n\n{job.epilogue()}"
 
 
 def predict(options: Namespace) -> str:
@@ -58,34 +71,95 @@ def predict(options: Namespace) -> str:
     reject, novelty = options.reject, options.novelty
     with job.running():
         saved = evdist.load(options.model)
-        model, scaling = _unwrapped(saved)
+        model, encoder = _unwrapped(saved)
         for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
             if loss is not None and not isinstance(model, Classifier):
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
-        names = scaling_names(saved) or getattr(model, "feature_names_in_", ())
-        fitted = tuple(map(str, names))
-        source = job.read(Wanted(options.columns, options.keep, fitted))
-        _require_match(source.choice.used, fitted, model.n_features_in_)
+        first = saved if isinstance(saved, Pipeline) else model
+        fitted = tuple(map(str, scaling_names(saved) or getattr(first, "feature_names_in_", ())))
+        wanted = Wanted(
+            options.columns, options.keep, fitted, bool(encoder) or model.missing == "ignore"
+        )
+        if encoder and fitted:
+            report = encoder.report_[encoder.report_["outputs"] > 0]
+            fitted, numbers = tuple(report.index), tuple(report.index[report["kind"] == "number"])
+            wanted = replace(wanted, fitted=fitted, mixed=True, numbers=numbers)
+        source = job.read(wanted)
+        _require_match(source.choice.used, fitted, len(fitted) or first.n_features_in_)
         if not (fitted or options.columns or all(map(str.isdecimal, source.choice.used))):
             warn(
                 f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
                 "order. Confirm or change it with --columns."
             )
-        table, lengths = replace(source.table, names=None), source.table.values.lengths
-        masses = rows_of(saved.predict_mass(as_input(table, table.values)))
+        if isinstance(source.empty, np.ndarray):
+            names = fitted if fitted and isinstance(saved, Pipeline) else None
+            X = as_input(replace(source.table, names=names), source.values)
+        else:
+            X = source.as_given(fitted)
+        masses, lengths = rows_of(saved.predict_mass(X)), source.values.lengths
         if isinstance(model, Classifier):
             rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
         else:
             rows = results.of_partition(masses, lengths)
-        report = summary(model, scaling, source, job.write(rows, source), fitted=False)
+        report = summary(saved, source, job.write(rows, source), fitted=False)
         job.publish()
     return f"{report}\n\n{job.epilogue()}"
 
 
+def _wanted(options: Namespace, *kept: str) -> Wanted:
+    holes = options.encode or options.missing == "ignore"
+    return Wanted(options.columns, [*kept, *options.keep], holes=holes, mixed=options.encode)
+
+
+def _fit(
+    job: Job, options: Namespace, model: Any, source: Input, y: Any = None
+) -> tuple[Input, Any]:
+    """Gives INPUT as it is now held, and the fitted model with what prepares its columns."""
+    if options.method == "density" and source.values.width > MOST_AXES and not options.encode:
+        raise ValueError(
+            f"--method density takes at most {MOST_AXES} columns. Choose among "
+            f"{listed(source.choice.used)} with --columns."
+        )
+    with job.progress("Reading"):
+        size = getattr(source.empty, "itemsize", 0) if not options.encode else BYTES_A_MIXED_CELL
+        source, scaling, encoder = source._replace(values=job.held(source.values, size)), None, None
+        if options.encode:
+            X, holes = source.as_given(), "keep" if options.missing == "ignore" else "fill"
+            columns = list(getattr(X, "columns", range(X.shape[1]))) if options.columns else None
+            encoder = evdist.TableEncoder(columns, missing=holes).fit(X)
+            table = read_table(encoder.transform(X))
+            values = replace(table.values, known_lengths=source.values.lengths)
+            table = replace(table, values=job.held(values, 8), index=RowIndex.of_positions(values))
+        else:
+            table = source.table
+            if not options.columns and getattr(model, "metric", None) != "precomputed":
+                warn_of_identifiers(source.choice.used, table.values)
+            if options.standardize:
+                scaling = scaling_of(table)
+                table = replace(table, values=job.held(scaled(table.values, *scaling), size))
+    resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
+    model.fit(as_input(table, table.values), y, **resume)
+    if encoder:
+        return source, evdist.make_pipeline(encoder, model)
+    return source, Standardized(model, *scaling) if scaling else model
+
+
+def _labels(target: str, kept: Any) -> Array:
+    """Whole numbers with a hole among them stay whole, and blank text is a hole."""
+    column = kept.arrow[target].to_pandas(integer_object_nulls=True).astype(object)
+    return np.array(
+        [(own.strip() or None) if isinstance(own, str) else own for own in column], object
+    )
+
+
+def _count_unknown(labels: Array) -> int:
+    return int(pd.isna(labels).sum())
+
+
 def _estimator(options: Namespace, verbose: Any) -> Any:
-    model = getattr(evdist, METHODS[options.method])(verbose=verbose)
+    model = getattr(evdist, (METHODS | CLASSIFIERS)[options.method])(verbose=verbose)
     known, chosen = model.get_params(), {}
     if "random_state" in known:
         chosen["random_state"] = 0
@@ -95,17 +169,27 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
             raise UsageError(f"{_FLAGS[name]} does not apply to {options.method}, which {reason}.")
         if value is not None:
             chosen[name] = value
+    if options.missing:
+        chosen["missing"] = options.missing
+    if options.checkpoint and "checkpoint" not in inspect.signature(model.fit).parameters:
+        raise UsageError(
+            f"--checkpoint does not apply to {options.method}, which does not iterate."
+        )
     for name, value in options.set:
         if name not in known:
-            others = listed([other for other in known if other not in _FLAGS])
+            others = listed([other for other in known if other not in (*_FLAGS, "feature_dim")])
             raise UsageError(f"{options.method} has no parameter {name!r}. --set takes {others}.")
         if name in _FLAGS:
             raise UsageError(f"Give {name} as {_FLAGS[name]}, not with --set.")
         if name in chosen:
             raise UsageError(f"--set gives {name} twice.")
         chosen[name] = value
-    if options.standardize and chosen.get("metric") == "precomputed":
-        raise UsageError("--standardize does not apply to precomputed dissimilarities.")
+    if options.standardize and options.encode:
+        raise UsageError("--encode scales the columns itself: leave out --standardize.")
+    scaling = "--standardize" if options.standardize else "--encode" * options.encode
+    if scaling and chosen.get("metric") in ("precomputed", "haversine"):
+        kind = "precomputed dissimilarities" if chosen["metric"] == "precomputed" else "degrees"
+        raise UsageError(f"{scaling} does not apply to {kind}.")
     try:
         validate_parameters(model.set_params(**chosen))
     except ValueError as error:
@@ -117,12 +201,11 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
 
 
 def _unwrapped(saved: Any) -> tuple[Any, Any]:
-    """The estimator, and its columns' means and scales if it has them."""
-    if isinstance(saved, Standardized):
-        return saved.model, (saved.mean, saved.scale)
-    if not isinstance(saved, Estimator) or not hasattr(saved, "n_features_in_"):
+    """The estimator, and the ``TableEncoder`` that reads INPUT for it, if any."""
+    model = estimator_of(saved)
+    if not isinstance(model, Estimator) or not hasattr(model, "n_features_in_"):
         raise ValueError(f"MODEL holds a {type(saved).__name__}, which is not a fitted model.")
-    return saved, None
+    return model, encoder_of(saved)
 
 
 def _require_match(used: list[str], fitted: tuple[str, ...], count: int) -> None:

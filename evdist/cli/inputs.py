@@ -1,4 +1,4 @@
-"""INPUT, in any format, as lazy blocks of finite numbers beside the columns that are kept."""
+"""INPUT, in any format, as lazy blocks of the columns that are used and of those that are kept."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 import zarr
 from fsspec.utils import infer_compression
 
+from evdist.base.standardized import as_input
 from evdist.blocks import Blocks, Progress, RowIndex, block_rows, cut
 from evdist.blocks.folder import Folder
 from evdist.cli.arguments import CSV_FLAGS, UsageError
@@ -29,13 +30,29 @@ _ENDINGS = {"parquet": "parquet pq parq", "zarr": "zarr", "npy": "npy", "csv": "
 
 
 class Input(NamedTuple):
-    """``kept`` has the table's lengths, and blocks that are ``Columns`` of this ``schema``."""
+    """``values`` are blocks of numbers, or pandas frames of mixed columns, like ``empty``.
 
-    table: Table
+    ``kept`` has their lengths, and blocks that are ``Columns`` of this ``schema``.
+    """
+
+    values: Blocks
+    empty: Any
     kept: Blocks
     schema: Any
     choice: Choice
     notes: Sequence[str] = ()
+
+    @property
+    def table(self) -> Table:
+        names = None if self.choice.used == numbers(self.values.width) else tuple(self.choice.used)
+        return Table(self.values, self.empty.dtype, RowIndex.of_positions(self.values), names)
+
+    def as_given(self, names: Sequence[Any] | None = None) -> Any:
+        """A Dask array or dataframe, with these names for mixed columns."""
+        if isinstance(self.empty, np.ndarray):
+            return as_input(self.table, self.values)
+        build = partial(_frame, list(names or self.choice.used))
+        return RowIndex.of_positions(self.values).frame(self.values, build, self.empty)
 
 
 @dataclass(frozen=True)
@@ -69,7 +86,7 @@ def read_input(
         return {"parquet": _read_parquet, "zarr": _read_zarr, "npy": _read_npy}[kind](place, wanted)
     file, copy = CsvFile(place, options), scratch / "input.parquet"
     choice = file.convert(wanted, copy, bar)
-    found = _read_parquet(copy, Wanted(choice.used, choice.kept))
+    found = _read_parquet(copy, replace(wanted, columns=choice.used, keep=choice.kept))
     return found._replace(choice=choice, notes=file.notes())
 
 
@@ -87,30 +104,42 @@ def _format_by_name(place: Folder) -> str:
     )
 
 
-def _input(values: Blocks, dtype: Any, kept: Blocks, schema: Any, choice: Choice) -> Input:
+def _input(
+    values: Blocks, empty: Any, kept: Blocks, schema: Any, choice: Choice, holes: bool
+) -> Input:
     """Cut the rows evenly, whatever their layout in the file, so that all cores get some."""
     if not values.n_rows:
         raise ValueError("INPUT has no rows.")
     lengths = cut(values.n_rows, block_rows(len(choice.used)))
     values = replace(values, width=len(choice.used), lazy=True).align(lengths)
-    values = values.map(partial(_checked, choice.used, dtype), values.positions())
-    names = None if choice.used == numbers(len(choice.used)) else tuple(choice.used)
-    table = Table(values, np.dtype(dtype), RowIndex.of_positions(values), names)
+    if isinstance(empty, np.ndarray):
+        values = values.map(partial(_checked, choice.used, empty.dtype, holes), values.positions())
     kept = kept.align(lengths) if choice.kept else values.positions().map(_no_columns)
-    return Input(table, kept, schema, choice)
+    return Input(values, empty, kept, schema, choice)
+
+
+def _frame(names: list[Any], block: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
+    return block.set_axis(names, axis=1).set_axis(index)
+
+
+def _as_pandas(table: Any) -> pd.DataFrame:
+    plain = pa.schema({field.name: _plain(field.type) for field in table.schema})
+    return table.cast(plain).to_pandas(ignore_metadata=True, use_threads=False)
 
 
 def _no_columns(_: Any) -> Columns:
     return Columns(pa.table({}))
 
 
-def _checked(names: list[str], dtype: Any, block: Array, rows: pd.RangeIndex) -> Array:
-    if not (finite := np.isfinite(block)).all():
+def _checked(names: list[str], dtype: Any, holes: bool, block: Array, rows: pd.RangeIndex) -> Array:
+    if not (finite := ~np.isinf(block) if holes else np.isfinite(block)).all():
         row, column = np.argwhere(~finite)[0]
         found = "a missing value" if np.isnan(block[row, column]) else "infinity"
         raise ValueError(
             f"In row {rows[row]} of INPUT, counting from 0, column {names[column]!r} has {found}. "
             "Fill it in, remove the row, or leave the column out with --columns."
+            + " A fit with --missing ignore takes holes."
+            * bool(np.isnan(block[row, column]))
         )
     return frozen(block, dtype)
 
@@ -118,6 +147,13 @@ def _checked(names: list[str], dtype: Any, block: Array, rows: pd.RangeIndex) ->
 def _read_parquet(place: Folder, wanted: Wanted) -> Input:
     _, schema, index, padded = dataset = open_dataset(place)
     choice = wanted.among(schema.names, index)
+    kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
+    kept = dataset.blocks(partial(_parquet_kept, kept_schema), choice.kept)
+    if wanted.mixed:
+        empty = _as_pandas(schema.empty_table().select(choice.used))
+        return _input(
+            dataset.blocks(_as_pandas, choice.used), empty, kept, kept_schema, choice, True
+        )
     kinds = {name: _plain(schema.field(name).type) for name in choice.used}
     kinds |= {name: pa.int32() for name in padded if name in kinds}
     if wrong := [name for name, kind in kinds.items() if not _is_number(kind)]:
@@ -127,10 +163,8 @@ def _read_parquet(place: Folder, wanted: Wanted) -> Input:
             f"INPUT has columns that are not numbers: {found}; {not_numbers(wrong, choice.used)}"
         )
     dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
-    kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
     values = read_rows(ParquetColumns(dataset, choice.used, np.dtype(dtype)), "INPUT").blocks
-    kept = dataset.blocks(partial(_parquet_kept, kept_schema), choice.kept)
-    return _input(values, dtype, kept, kept_schema, choice)
+    return _input(values, np.empty(0, dtype), kept, kept_schema, choice, wanted.holes)
 
 
 def _plain(kind: Any) -> Any:
@@ -174,7 +208,8 @@ def _read_array(array: Any, wanted: Wanted) -> Input:
     schema = pa.schema(dict.fromkeys(choice.kept, pa.from_numpy_dtype(dtype)))
     kept = rows.map(partial(_array_kept, width, dtype, choice.kept))
     single = dtype.kind == "f" and dtype.itemsize <= 4
-    return _input(values, np.float32 if single else float, kept, schema, choice)
+    empty = np.empty(0, np.float32 if single else float)
+    return _input(values, empty, kept, schema, choice, wanted.holes)
 
 
 def _array_numbers(width: int, columns: list[int], block: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What both commands do around a model: connect, read INPUT, and deliver whole results or none."""
+"""What all commands do around a model: connect, read INPUT, and deliver whole results or none."""
 
 import sys
 import time
@@ -20,7 +20,6 @@ from evdist.cli import outputs, places, results
 from evdist.cli.arguments import UsageError
 from evdist.cli.columns import Wanted
 from evdist.cli.inputs import Input, input_format, read_input
-from evdist.intake import Table
 from evdist.storage.versions import inspect_store
 
 # The share of the memory that INPUT's numbers may take, so as not to be read again at each pass.
@@ -45,15 +44,19 @@ class Job:
         self._client: distributed.Client | None = None
         urls = {name: vars(options).get(key) for key, name in _PLACES.items()}
         self._places = {name: places.locate(url) for name, url in urls.items() if url}
-        self._output_format = outputs.output_format(options.output)
+        self._store = self._places.get("--save")
+        if options.output is None:
+            self._places["MODEL"] = self._places.pop("--save")
+        self._output_format = outputs.output_format(options.output) if options.output else ""
         self._input_format = input_format(self._places["INPUT"], options)
         places.require_apart(self._places)
         self._require_free()
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        beside = self._places.get("OUTPUT") or self._places["MODEL"]
         with ExitStack() as stack:
-            self._scratch = stack.enter_context(places.staging(self._places["OUTPUT"]))
+            self._scratch = stack.enter_context(places.staging(beside))
             if self._options.scheduler:
                 self._client = stack.enter_context(_connect(self._options.scheduler))
                 self._require_shared(self._client)
@@ -66,16 +69,17 @@ class Job:
         place, kind = self._places["INPUT"], self._input_format
         with Progress("Parsing", kind == "csv" and self.verbose) as progress:
             source = read_input(place, kind, self._options, wanted, self._scratch, progress)
-        outputs.require_writable(self._output_format, source.schema)
+        if self._output_format:
+            outputs.require_writable(self._output_format, source.schema)
         return source
 
-    def held(self, table: Table, values: Blocks | None = None) -> Blocks:
-        """The table's values, or others of their size, kept in memory if there is ample room."""
-        values, memory = values or table.values, MEMORY_LIMIT
+    def held(self, values: Blocks, bytes_a_cell: int) -> Blocks:
+        """These blocks, kept in memory if there is ample room."""
+        memory = MEMORY_LIMIT
         if self._client is not None:
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
             memory = sum(worker["memory_limit"] or 0 for worker in workers)
-        size = values.n_rows * table.n_columns * table.dtype.itemsize
+        size = values.n_rows * values.width * bytes_a_cell
         return values.persist() if size <= HELD_SHARE * memory else values
 
     def write(self, rows: Blocks, source: Input) -> pd.Series:
@@ -88,27 +92,30 @@ class Job:
 
     def publish(self, model: Any = None) -> None:
         self._require_free()  # again, since a fit can take hours
-        store = self._places.get("--save")
+        store = self._store
         new = store is not None and not store.exists()
         try:
             if store is not None:
                 evdist.save(model, self._options.save)
-            places.publish(self._finished(), self._places["OUTPUT"])
+            if self._output_format:
+                places.publish(self._finished(), self._places["OUTPUT"])
         except BaseException:
             if store is not None and new:
                 store.remove()
             raise
 
     def epilogue(self) -> str:
-        saved = f" and the model {self._options.save}" if "--save" in self._places else ""
-        return f"Wrote {self._options.output}{saved} in {time.monotonic() - self._start:.1f} s."
+        model = f"the model {self._options.save}" if self._store else ""
+        written = " and ".join(filter(None, (self._options.output, model)))
+        return f"Wrote {written} in {time.monotonic() - self._start:.1f} s."
 
     def _finished(self) -> Folder:
         return self._scratch / f"output.{self._options.output.rstrip('/').split('.')[-1].lower()}"
 
     def _require_free(self) -> None:
-        places.require_free_output(self._places["OUTPUT"], self._options.overwrite)
-        if store := self._places.get("--save"):
+        if self._output_format:
+            places.require_free_output(self._places["OUTPUT"], self._options.overwrite)
+        if store := self._store:
             inspect_store(store)
             places.require_free(store, self._options.overwrite or not store.files())
 
@@ -116,7 +123,10 @@ class Job:
         if not client.nthreads():
             print(f"evdist: waiting for a worker at {self._options.scheduler}", file=sys.stderr)
             client.wait_for_workers(1)
-        needed = {"The folder of OUTPUT": self._scratch / "started"}
+        needed = {
+            f"The folder of {'OUTPUT' if self._output_format else 'MODEL'}": self._scratch
+            / "started"
+        }
         if self._input_format != "csv":
             needed["INPUT"] = self._places["INPUT"]
         for name, place in needed.items():

@@ -5,20 +5,44 @@ from typing import Any
 import pandas as pd
 
 from evdist.base import Classifier
+from evdist.base.standardized import Standardized
 from evdist.belief.reports import STATUS
 from evdist.cli.columns import listed
 from evdist.cli.inputs import Input
 from evdist.cli.results import DECISIONS
 from evdist.density import DensityClustering
+from evdist.preprocessing.encoder import TableEncoder
+from evdist.preprocessing.pipeline import Pipeline
 
 MOST_LABELS, MOST_COORDINATES = 30, 8
 
 
-def summary(model: Any, scaling: Any, source: Input, counts: pd.Series, *, fitted: bool) -> str:
+def estimator_of(saved: Any) -> Any:
+    if isinstance(saved, Pipeline):
+        return saved[-1]
+    return saved.model if isinstance(saved, Standardized) else saved
+
+
+def encoder_of(saved: Any) -> TableEncoder | None:
+    return saved[0] if isinstance(saved, Pipeline) and isinstance(saved[0], TableEncoder) else None
+
+
+def training_summary(saved: Any, source: Input, n_unknown: int) -> str:
+    model, unknown = (
+        estimator_of(saved),
+        f", of which {n_unknown:,} have no label" * bool(n_unknown),
+    )
+    title = f"{type(model).__name__}, {len(model.classes_)} classes, {source.values.n_rows:,} rows"
+    classes = f"Classes: {listed(list(map(str, model.classes_)))}"
+    return "\n".join([title + unknown, classes, *_columns(saved, source, "Not used")])
+
+
+def summary(saved: Any, source: Input, counts: pd.Series, *, fitted: bool) -> str:
     """``counts`` has the number of rows of each label and status.
 
     Prototypes are shown only beside the rows that they were ``fitted`` on, whose means they are.
     """
+    model = estimator_of(saved)
     classifier = isinstance(model, Classifier)
     statuses = DECISIONS if classifier else list(STATUS.categories)
     table = counts.unstack(fill_value=0).reindex(columns=statuses, fill_value=0)
@@ -26,25 +50,39 @@ def summary(model: Any, scaling: Any, source: Input, counts: pd.Series, *, fitte
     total, choice = table["rows"].sum(), source.choice
     shares = ", ".join(f"{table[status].sum() / total:.1%} {status}" for status in statuses)
     found = f"{len(model.classes_)} classes" if classifier else _clusters(model)
-    only_kept = [name for name in choice.kept if name not in choice.used]
-    lines = [
-        f"{type(model).__name__}, {found}, {total:,} rows: {shares}",
-        f"Columns{', standardized' if scaling else ''}: {listed(choice.used)}",
-        *[f"Kept, not used: {listed(only_kept)}"] * bool(only_kept),
-        *[f"Left out: {listed(choice.left_out)}"] * bool(choice.left_out),
-        *source.notes,
-    ]
+    title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
+    lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").sort_index().map("{:,}".format)
-    if fitted and hasattr(model, "cluster_centers_") and len(choice.used) <= MOST_COORDINATES:
-        mean, scale = scaling or (0, 1)
+    plain = fitted and not isinstance(saved, Pipeline) and len(choice.used) <= MOST_COORDINATES
+    if plain and hasattr(model, "cluster_centers_"):
+        mean, scale = (saved.mean, saved.scale) if isinstance(saved, Standardized) else (0, 1)
         centers = pd.DataFrame(mean + scale * model.cluster_centers_, columns=choice.used)
-        shown = pd.concat([shown, centers.loc[shown.index].map("{:.5g}".format)], axis=1)
+        shown = pd.concat(
+            [shown, centers.reindex(shown.index).map("{:.5g}".format, "ignore").fillna("")], axis=1
+        )
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
     if isinstance(model, DensityClustering):
         lines.append("Outliers are on a cluster's fringe, or in the background, whose label is -1.")
     return "\n".join(lines)
+
+
+def _columns(saved: Any, source: Input, kept: str) -> list[str]:
+    choice, unusable = source.choice, []
+    how, used = ", standardized" * isinstance(saved, Standardized), choice.used
+    if (encoder := encoder_of(saved)) and len(encoder.report_) == len(used):
+        found = list(zip(used, encoder.report_["kind"], encoder.report_["outputs"], strict=True))
+        how, used = ", encoded", [name for name, _, count in found if count]
+        unusable = [f"{name!r} ({kind})" for name, kind, count in found if not count]
+    only_kept = [name for name in choice.kept if name not in choice.used]
+    return [
+        f"Columns{how}: {listed(used)}",
+        *[f"Of no use: {', '.join(unusable[:20])}"] * bool(unusable),
+        *[f"{kept}: {listed(only_kept)}"] * bool(only_kept),
+        *[f"Left out: {listed(choice.left_out)}"] * bool(choice.left_out),
+        *source.notes,
+    ]
 
 
 def _clusters(model: Any) -> str:

@@ -23,6 +23,7 @@ from evdist.compiled.jit import Array
 
 BATCH_CELLS = 2**20
 LONGEST_CELL = 2**26
+NEARLY_ALL = 0.95
 
 
 class CsvFile:
@@ -62,7 +63,7 @@ class CsvFile:
         return [f"{title}: {value}" for title, value in found.items() if value]
 
     def convert(self, wanted: Wanted, target: Folder, progress: Progress) -> Choice:
-        """Write the used columns as numbers, and the other kept ones as text."""
+        """Write the used columns as numbers, unless they are mixed, and the others as text."""
         batches = but_the_last_row(self._batches()) if self.totals else self._batches()
         if (top := next(batches, None)) is None:
             below = f" below line {self.skipped}" * bool(self.skipped)
@@ -79,9 +80,18 @@ class CsvFile:
             unnamed.remove(self._n_index)
             self._n_index += 1
         choice = wanted.among([name for name in names if name])
-        kinds = dict.fromkeys(choice.kept, pa.string()) | dict.fromkeys(choice.used, pa.float64())
-        schema, places = pa.schema(kinds), {name: k for k, name in enumerate(names)}
-        sums = ColumnSums(len(choice.used))
+        places, numeric = {name: k for k, name in enumerate(names)}, choice.used
+        if wanted.mixed and wanted.numbers is not None:
+            numeric = [
+                name
+                for name, own in zip(numeric, wanted.fitted, strict=False)
+                if own in wanted.numbers
+            ]
+        elif wanted.mixed:
+            numeric = [name for name in numeric if _holds_numbers(first[places[name]])]
+        kinds = dict.fromkeys([*choice.kept, *choice.used], pa.string())
+        schema = pa.schema(kinds | dict.fromkeys(numeric, pa.float64()))
+        sums = ColumnSums(len(numeric))
         plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
         with (
             target.filesystem.open(target.path, "wb") as file,
@@ -91,10 +101,13 @@ class CsvFile:
                 for position in unnamed:
                     self._require_empty(batch[position], at, position)
                 columns = {name: batch[places[name]] for name in kinds}
-                used = {name: columns[name] for name in choice.used}
+                used = {name: columns[name] for name in numeric}
                 self.decimal = self.decimal or self._decimal_mark(list(used.values()))
-                columns |= {name: self._numbers(name, used, at) for name in used}
-                sums.add([columns[name].to_numpy() for name in used])
+                columns |= {name: self._numbers(name, used, at, wanted.holes) for name in used}
+                columns |= {
+                    name: _with_holes(columns[name]) for name in choice.used if name not in used
+                }
+                sums.add([columns[name].fill_null(0).to_numpy() for name in used])
                 for position, name in enumerate(names):
                     if name not in used:
                         self._require_closed_quotes(batch, position, at)
@@ -102,7 +115,7 @@ class CsvFile:
                 progress.show(f"row {at.max(initial=0):,}")
         if self.totals is None and (summed := sums.column_with_total()) is not None:
             raise ValueError(
-                f"In the last row of INPUT, column {choice.used[summed]!r} holds the sum of the "
+                f"In the last row of INPUT, column {numeric[summed]!r} holds the sum of the "
                 "rows above. Pass --totals to leave that row out, or --no-totals if it is data."
             )
         return choice
@@ -193,15 +206,15 @@ class CsvFile:
                 "columns to use with --columns, or pass --skip-lines if a title is above them."
             )
 
-    def _numbers(self, name: str, used: dict[str, Any], rows: Array) -> Any:
-        cells = pc.utf8_trim_whitespace(used[name])
+    def _numbers(self, name: str, used: dict[str, Any], rows: Array, holes: bool) -> Any:
+        cells = pc.utf8_trim_whitespace(_with_holes(used[name]) if holes else used[name])
         if self.decimal == ",":  # a point would mark thousands, or another convention
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         try:
             values = cells.cast(pa.float64())
-            wrong = ~np.isfinite(values.to_numpy())
+            wrong = ~np.isfinite(values.fill_null(0).to_numpy())
         except pa.ArrowInvalid:
-            wrong = ~_matches(cells, f"^{NUMBER.replace('MARK', '[.]')}$")
+            wrong = ~_matches(cells.fill_null("0"), f"^{NUMBER.replace('MARK', '[.]')}$")
         if wrong.any():
             row = int(wrong.argmax())
             cells = {other: column[row].as_py().strip() for other, column in used.items()}
@@ -214,7 +227,7 @@ class CsvFile:
         if cell.lower() in MISSING:
             return (
                 f"{where} has a missing value. Fill it in, remove the row, or leave the column out "
-                "with --columns."
+                "with --columns. A fit with --missing ignore takes holes."
             )
         if ANY_NUMBER.fullmatch(cell) and set(cell) & {".", ","} - {self.decimal}:
             return f"{found} The file is read with --decimal {self.decimal} as its decimal mark."
@@ -241,6 +254,17 @@ class CsvFile:
                         f"Row {rows[row]} of INPUT opens a quote in column {position + 1}, which "
                         "takes in the rows below. Close or remove it."
                     )
+
+
+def _with_holes(cells: Any) -> Any:
+    plain = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    return pc.if_else(pc.is_in(plain, pa.array(sorted(MISSING))), None, cells)
+
+
+def _holds_numbers(cells: Any) -> bool:
+    """Whether nearly all of the first cells are. Any other is then an error, and no category."""
+    found = _matches(_with_holes(cells).drop_null(), r"^\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*$")
+    return not len(found) or found.mean() >= NEARLY_ALL
 
 
 def _is_index(cells: Any) -> bool:

@@ -15,7 +15,7 @@ class ColumnSums:
         self.last, self.above, self.largest = np.zeros((3, width))
 
     def add(self, columns: list[Array]) -> None:
-        if len(columns[0]):
+        if columns and len(columns[0]):
             with np.errstate(over="ignore", invalid="ignore"):
                 self.above += self.last + [column[:-1].sum() for column in columns]
             sizes = np.array([np.abs(column[:-1]).max(initial=0) for column in columns])

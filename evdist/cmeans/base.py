@@ -23,18 +23,19 @@ from evdist.blocks import (
 )
 from evdist.cmeans import diagnosis
 from evdist.cmeans.driver import Data, refine
-from evdist.cmeans.evaluation import Compiled, Plain, evaluator, is_small
+from evdist.cmeans.evaluation import Evaluator, evaluator, is_small
 from evdist.cmeans.model import Model, ScaledModel, Scaling
 from evdist.cmeans.sample import ScaledSample, scaling_of
 from evdist.cmeans.search import CMeansSettings, search
 from evdist.cmeans.stream import Reservoir, absorb
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_table, read_weights
+from evdist.intake.sparse import SparseTable
 from evdist.pairwise.values import unit_rows
 from evdist.records import stored
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
-BYTES_A_PAIR = 48
+BYTES_A_PAIR, BYTES_A_COORDINATE = 48, 64
 # With n_clusters and metric, the parameters that later batches cannot change.
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
@@ -52,6 +53,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         fitted_metric="_metric",
         fixed_parameters="_shaped_by",
     )
+    _takes_sparse = True
     n_clusters: int
     beta: Any
     delta: Any
@@ -69,7 +71,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
         # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
         context.progress.show("sampling")
-        size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.values.width)
         size = max(size, SAMPLE_ROWS_A_CLUSTER * self.n_clusters)
         drawn = draw_sample(self._points(table.finite()), data.weights, size, settings.seed)
         scaling = scaling_of(drawn.values, drawn.weights)
@@ -80,6 +82,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         # Alternate masses and prototypes over all the objects. From given prototypes, these are
         # the textbook's iterations and nothing else.
         objects = Data.of(self._points(table.values), data.weights, scaling, table.dtype, small)
+        objects = objects._replace(sparse=sample.sparse)
         between = sample if settings.init is None and n_rows > 2 * size else None
         model, criterion, outcome = refine(
             objects, model, between, self.max_iter, settings.tol, context / "passes"
@@ -90,7 +93,9 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         self._remember_model(fit, objects, criterion)
         self._reservoir: dict[str, Any] | None = None
         found = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
-        return FitResult(outcome, drawn, warnings=list(map(ConvergenceWarning, found)))
+        return FitResult(
+            outcome, None if sample.sparse else drawn, warnings=list(map(ConvergenceWarning, found))
+        )
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch of objects, in constant memory.
@@ -108,7 +113,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         sample_weight : array or series of shape (n,), optional
         """
         with self._fitting() as context:
-            data = self._read_training(X, y, sample_weight)
+            data = self._read_training(X, y, sample_weight, more=hasattr(self, "cluster_centers_"))
             result = self._fit_batch(data, context)
             self._remember(data, result)
         self._warn(data, result)
@@ -116,6 +121,10 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _fit_batch(self, data: TrainingData, context: FitContext) -> FitResult:
         settings, table = self._settings(context.seed), data.objects
+        if isinstance(table, SparseTable):
+            raise TypeError(
+                "partial_fit takes no wide sparse batches. Pass them to fit as one Dask array."
+            )
         if hasattr(self, "cluster_centers_"):
             read_like_fit(self, table)
             self._check_unchanged()
@@ -151,7 +160,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def transform(self, X: Any) -> Any:
         """Each object's distance from each prototype, of shape (n, c); lazy if X is."""
-        table, c = self._read_new(X), len(self.cluster_centers_)
+        table, c = self._read_new(self._completed(X)[0]), len(self.cluster_centers_)
         distances = partial(_distances, self._evaluator(table), self._scale)
         remedy = "Pass a Dask array, or fewer rows."
         refuse_if_huge_here(table.values, c * table.dtype.itemsize, "These distances", remedy)
@@ -162,7 +171,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
         Scores compare only at equal α, β and δ, and even then favour more clusters.
         """
-        table = self._read_new(X)
+        table = self._read_new(self._completed(X)[0])
         if sample_weight is not None:
             table = table.measured()
         terms = self._points(table.finite()).map(self._evaluator(table).criterion_terms, width=1)
@@ -207,6 +216,9 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
                 f"X has fewer objects than clusters: n_samples={table.values.n_rows}, and "
                 f"n_clusters={self.n_clusters}."
             )
+        refuse_if_huge(
+            BYTES_A_COORDINATE * math.prod(shape), "The prototypes", "Use fewer columns."
+        )
         if settings.init is not None and settings.init.shape != shape:
             raise ValueError(
                 f"init must have shape {shape}, a prototype for each cluster; got "
@@ -251,14 +263,15 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         """The rows between which distances are Euclidean."""
         return values.map(unit_rows) if self._metric == "cosine" else values
 
-    def _evaluator(self, table: Table) -> Plain | Compiled:
+    def _evaluator(self, table: Table) -> Evaluator:
         model, scaling, _ = self._fitted()
-        return evaluator(model.but(kmeans=False), _is_small(table, model.focal), scaling)
+        small, sparse = _is_small(table, model.focal), isinstance(table, SparseTable)
+        return evaluator(model.but(kmeans=False), small, scaling, sparse=sparse)
 
     def _mass_rows(self, table: Table) -> MassRows:
         decode = self._evaluator(table)
         narrow = table.n_columns * table.dtype.itemsize < 8 * len(decode.focal)
-        hold = partial(own_copy, dtype=table.dtype) if narrow else None
+        hold = partial(own_copy, dtype=table.dtype) if narrow and type(table) is Table else None
         points = self._points(table.finite())
         return MassRows.of_clusters(points, table.index, decode.focal, decode, hold=hold)
 
@@ -272,7 +285,7 @@ def _is_small(table: Table, focal: FocalSets) -> bool:
     return lengths is not None and is_small(sum(lengths), table.n_columns, focal)
 
 
-def _distances(evaluator: Plain | Compiled, scale: float, block: Array) -> Array:
+def _distances(evaluator: Evaluator, scale: float, block: Any) -> Array:
     return (np.sqrt(evaluator.squares(block)) * scale).astype(block.dtype)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from evdist.blocks import weighted_quantile
+from evdist.blocks.sparse import signatures
 from evdist.cmeans.model import Model, ScaledModel
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import CMeansSettings
@@ -23,7 +24,9 @@ def of_fit(
 ) -> list[str]:
     model, (origin, scale), _ = fit
     found = list(problems(model, sample))
-    if model.delta == np.inf and metric != "cosine":  # no object may be an outlier
+    if (
+        model.delta == np.inf and metric != "cosine" and not sample.sparse
+    ):  # no object may be an outlier
         few = sample.thinned(columns.ROWS, 0).values * np.float64(scale) + origin
         fences = columns.Fences.around(few)
         # A distant cluster is no fault: it has many objects, and they differ.
@@ -65,7 +68,7 @@ def separations(model: Model, objects: ScaledSample, nearest: Array) -> tuple[Ar
             result[one] = 1
         elif gaps[one, other] > 1e-7:
             axis = (centers[one] - centers[other]) / gaps[one, other]
-            along = np.abs((objects.values[own] - (centers[one] + centers[other]) / 2) @ axis)
+            along = np.abs(objects.values[own] @ axis - (centers[one] + centers[other]) / 2 @ axis)
             reach = weighted_quantile(along, objects.weights[own], 0.5)
             result[one] = gaps[one, other] / max(2 * reach, gaps[one, other])
     return result, others
@@ -82,7 +85,7 @@ def decisiveness(model: Model, objects: ScaledSample) -> float:
 def problems(model: Model, objects: ScaledSample) -> Iterator[str]:
     """A message for each thing that is wrong with a fit."""
     n_clusters = len(model.centers)
-    distinct = _count_distinct(objects.values, n_clusters)
+    distinct = _count_distinct(signatures(objects.values), n_clusters)
     nearest = objects.nearest(model).first
     # k-means cannot merge its prototypes, nor does an automatic β leave its masses flat.
     apart, others = np.ones(n_clusters), np.arange(n_clusters)

@@ -9,7 +9,7 @@ import numpy as np
 from evdist.base import FitContext, Outcome, iterate
 from evdist.blocks import Blocks, add, draw_sample
 from evdist.cmeans.equations import Sums
-from evdist.cmeans.evaluation import Compiled, Plain, evaluator
+from evdist.cmeans.evaluation import Evaluator, evaluator
 from evdist.cmeans.model import Model, Scaling
 from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
@@ -30,6 +30,7 @@ class Data(NamedTuple):
     scaling: Scaling
     dtype: np.dtype[Any]
     small: bool
+    sparse: bool = False
 
     @classmethod
     def of(
@@ -38,8 +39,8 @@ class Data(NamedTuple):
         total = values.n_rows if weights is None else weights.reduce(np.sum)
         return cls(values.upload(), weights and weights.upload(), total, scaling, dtype, small)
 
-    def evaluator(self, model: Model) -> Plain | Compiled:
-        return evaluator(model, self.small, self.scaling, self.dtype)
+    def evaluator(self, model: Model) -> Evaluator:
+        return evaluator(model, self.small, self.scaling, self.dtype, sparse=self.sparse)
 
     def mean(self, of_block: Callable[..., Any]) -> Any:
         """One pass: the weighted mean over all the objects of what is summed over a block."""

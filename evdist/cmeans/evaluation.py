@@ -14,6 +14,7 @@ from evdist.blocks import join
 from evdist.cmeans import equations, kernels
 from evdist.cmeans.equations import TINY, Sums, TwoNearest
 from evdist.cmeans.model import Model, Scaling, members_of
+from evdist.cmeans.sparse import Sparse
 from evdist.compiled.jit import Array, frozen
 from evdist.compiled.tiles import TILE
 
@@ -30,14 +31,21 @@ def is_small(n_rows: int, n_columns: int, focal: FocalSets) -> bool:
 
 
 def evaluator(
-    model: Model, small: bool, scaling: Scaling | None = None, dtype: Any = np.float64
-) -> Plain | Compiled:
+    model: Model,
+    small: bool,
+    scaling: Scaling | None = None,
+    dtype: Any = np.float64,
+    *,
+    sparse: bool = False,
+) -> Evaluator:
     """For objects in their own units, or in the model's if there is no ``scaling``.
 
     Calling it gives a block's masses. ``dtype`` is that of the blocks of ``sums``, ``criterion``
     and ``nearest``; the other methods need the default. Only ``sums`` and ``nearest`` take a model
     with ``kmeans``.
     """
+    if sparse:
+        return Sparse(model, scaling)
     return Plain(model, scaling) if small else Compiled(model, scaling, np.dtype(dtype))
 
 
@@ -172,6 +180,9 @@ class Compiled:
         delta = self._delta if empty >= 0 else TINY**-0.5
         operands = _frozen(prototypes), _frozen(costs), empty, delta, dense
         return kernels.masses(frozen(block, np.float64), *operands)
+
+
+Evaluator = Plain | Compiled | Sparse
 
 
 def _expansion(model: Model, dtype: Any) -> Array:

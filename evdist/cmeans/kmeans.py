@@ -8,6 +8,7 @@ model's δ.
 
 import numpy as np
 
+from evdist.blocks.sparse import as_dense
 from evdist.cmeans.model import Model, squared_gaps
 from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
@@ -24,7 +25,7 @@ def seeded(objects: ScaledSample, model: Model, seed: int) -> Model:
     """A few of Lloyd's iterations from greedy k-means++ seeds."""
     count, reach = model.focal.n_elements, model.delta * model.delta
     rows = spread_seeds(objects.values, objects.weights, count, seed, min(reach, 1e30))
-    return _descended(objects, model, objects.values[rows])
+    return _descended(objects, model, as_dense(objects.values[rows]))
 
 
 def swapped(objects: ScaledSample, model: Model, seed: int) -> Model:
@@ -39,7 +40,9 @@ def swapped(objects: ScaledSample, model: Model, seed: int) -> Model:
         weights = objects.weights * errors if turn % 2 else objects.weights
         tries = max(4, TRIES // count)
         rows = spread_seeds(objects.values, weights, count, seed + turn, errors, tries)
-        more = _descended(objects, model, np.vstack([model.centers, objects.values[rows]]))
+        more = _descended(
+            objects, model, np.vstack([model.centers, as_dense(objects.values[rows])])
+        )
         trial = _descended(objects, model, _reduced(objects, more, count))
         found = _errors(objects, trial)
         gain = 1 - objects.weights @ found / before

@@ -10,8 +10,9 @@ import numpy as np
 from evdist.base import iterate
 from evdist.belief import SLICE_VALUES
 from evdist.blocks import Blocks, add, cut, join, weighted_quantile
+from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.cmeans.equations import Sums, TwoNearest
-from evdist.cmeans.evaluation import evaluator
+from evdist.cmeans.evaluation import Evaluator, evaluator
 from evdist.cmeans.model import Model, Scaling
 from evdist.compiled.jit import Array
 
@@ -24,12 +25,14 @@ PIECE_PRODUCT = 2**25
 class ScaledSample(NamedTuple):
     """Rows in a model's units, with weights that sum to 1. ``small`` ones need no kernel."""
 
-    values: Array
+    values: Any
     weights: Array
     small: bool
 
     @classmethod
-    def of(cls, values: Array, weights: Array, scaling: Scaling, small: bool) -> ScaledSample:
+    def of(cls, values: Any, weights: Array, scaling: Scaling, small: bool) -> ScaledSample:
+        if isinstance(values, SparseRows):
+            return cls(values.scaled(1 / scaling.scale, np.float64), weights / weights.sum(), False)
         dtype = np.dtype(np.float64) if small else values.dtype
         limit = 1e9 if dtype == np.float32 else 1e75  # as far as the kernels read
         with np.errstate(over="ignore"):
@@ -47,23 +50,23 @@ class ScaledSample(NamedTuple):
         return ScaledSample(self.values[kept], weights / weights.sum(), self.small)
 
     def sums(self, model: Model) -> Sums:
-        work = evaluator(model, self.small, dtype=self.values.dtype).sums
+        work = self._evaluator(model, self.values.dtype).sums
         # Weights of about 1 are safe in float32.
         parts = self._pieces(work, model, self.weights * len(self.values))
         return Sums(*(part / len(self.values) for part in add(parts)))
 
     def nearest(self, model: Model) -> TwoNearest:
-        work = evaluator(model.but(kmeans=True), self.small, dtype=self.values.dtype).nearest
+        work = self._evaluator(model.but(kmeans=True), self.values.dtype).nearest
         return TwoNearest(*join(self._pieces(work, model)))
 
     def least_costs(self, model: Model) -> Array:
         """An object is an outlier if δ² is below this."""
-        work = evaluator(model.but(kmeans=False), self.small).least_costs
+        work = self._evaluator(model.but(kmeans=False)).least_costs
         return join(self._pieces(work, model))
 
     def map_masses(self, model: Model, function: Callable[..., Any]) -> Iterator[Any]:
         """``function(masses, weights)`` for a few rows at a time."""
-        masses = evaluator(model.but(kmeans=False), self.small)
+        masses = self._evaluator(model.but(kmeans=False))
         size = max(1, SLICE_VALUES // len(model.focal))
         slices = (slice(start, start + size) for start in range(0, len(self.values), size))
         return (function(masses(self.values[rows]), self.weights[rows]) for rows in slices)
@@ -80,11 +83,18 @@ class ScaledSample(NamedTuple):
 
     def radius(self, share: float) -> float:
         """How far from the origin all but this share of the objects lie."""
-        return self._beyond(np.einsum("ij,ij->i", self.values, self.values), share)
+        return self._beyond(squared_norms(self.values), share)
 
     def delta_for(self, model: Model, share: float) -> float:
         """The δ that leaves this share of outliers."""
         return self._beyond(self.least_costs(model), share)
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.values, SparseRows)
+
+    def _evaluator(self, model: Model, dtype: Any = np.float64) -> Evaluator:
+        return evaluator(model, self.small, dtype=dtype, sparse=self.sparse)
 
     def _beyond(self, squares: Array, share: float) -> float:
         """A distance with at most this share above it, and none so near that rounding matters."""
@@ -94,14 +104,18 @@ class ScaledSample(NamedTuple):
 
     def _pieces(self, work: Callable[..., Any], model: Model, *others: Array) -> list[Any]:
         lengths = cut(len(self.values), max(1024, PIECE_PRODUCT // model.centers.size))
-        if len(lengths) == 1:
+        if len(lengths) == 1 or self.sparse:
             return [work(self.values, *others)]
         values, *rest = (Blocks.from_memory(rows, lengths) for rows in (self.values, *others))
         return values.map(work, *rest).gather()
 
 
-def scaling_of(rows: Array, all_weights: Array) -> Scaling:
-    """Centre on the median, and scale by the median distance from it."""
+def scaling_of(rows: Any, all_weights: Array) -> Scaling:
+    """Centre on the median, and scale by the median distance from it. Sparse rows stay so."""
+    if isinstance(rows, SparseRows):
+        away = (lengths := np.sqrt(squared_norms(rows))) > 0
+        scale = weighted_quantile(lengths[away], all_weights[away], 0.5) if away.any() else 1.0
+        return Scaling(np.zeros(rows.shape[1]), scale)
     few = slice(None, None, len(all_weights) // 1024 + 1)
     values, weights = rows[few], all_weights[few] / all_weights[few].sum()
     origin = np.array([weighted_quantile(x, weights, 0.5) for x in np.ascontiguousarray(values.T)])

@@ -113,9 +113,9 @@ class Search:
         return Kept.of(as_lazy_as(blocks.persist(), self.ids))
 
 
-def completed(tree: Hierarchy, members: Blocks, index: CellIndex | None) -> Hierarchy:
+def completed(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
     """Join the parts of a disconnected graph by the distances between their means."""
-    if index is None or not 2 < tree.n_parts <= MOST_PARTS:
+    if not isinstance(index, CellIndex) or not 2 < tree.n_parts <= MOST_PARTS:
         return tree
     parts = np.append(tree.clusters(tree.n_parts), tree.n_parts)
     ids = index.ids.align(index.points.lengths)

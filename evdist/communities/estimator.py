@@ -113,6 +113,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
             raise ValueError(f"n_clusters must be a positive integer; got {n_clusters!r}.")
         other = whole_copy(self).set_params(n_clusters=n_clusters, resolution="auto")
         index = rows_of(self.partition_).index if hasattr(self, "partition_") else None
+        index = None if self._gaps and self._gaps.counts else index
         rows = self._objects.distances, self._objects.ids, self._objects.members
         other._choose(int(n_clusters), *rows)  # noqa: SLF001
         other._remember_partition(other._own_masses(index))  # noqa: SLF001

@@ -68,7 +68,7 @@ class Hierarchy(Stored):
         if 1 < count < self.n_parts:
             raise ValueError(
                 f"n_clusters={count}, but the graph has {self.n_parts:,} parts with no edge "
-                "between them, and they can be joined only from rows, up to "
+                "between them, and they can be joined only from dense rows, up to "
                 f"{MOST_PARTS:,} of them. Ask for that many clusters, or raise n_neighbors."
             )
         if count == 1:

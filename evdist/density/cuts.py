@@ -6,6 +6,7 @@ Tables by peak start with an entry for the objects that are off the density.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +43,9 @@ class Cut(NamedTuple):
     least: float
 
     @classmethod
-    def at(cls, peaks: Peaks, threshold: float) -> Cut:
-        """The components of {x : d(x) ≥ t}."""
-        summits = peaks.summits(threshold)
+    def at(cls, peaks: Peaks, threshold: float, summits: Array | None = None) -> Cut:
+        """The components of {x : d(x) ≥ t}, or those with these summits."""
+        summits = peaks.summits(threshold) if summits is None else summits
         if not len(summits):
             raise ValueError(
                 f"The threshold {threshold:.3g} leaves no cluster: the highest density is "
@@ -73,6 +74,23 @@ class Cut(NamedTuple):
         peaks = located[:, 1].astype(int)
         owners, levels = self.owners[peaks], np.minimum(located[:, 0], self.links[peaks])
         return owners, np.minimum(levels / self.thresholds[owners], 1)
+
+
+def count_by_peak(n_entries: int, level: float, located: Array) -> Array:
+    return np.bincount(located[located[:, 0] >= level, 1].astype(int), minlength=n_entries)
+
+
+def without_small(cut: Cut, cut_of: Callable[[Array], Cut], counts: Array, least: int) -> Cut:
+    """Give up the smallest clusters first, since their objects may make others large enough."""
+    while True:
+        sizes = np.bincount(cut.labels + 1, counts, len(cut.summits) + 1)[1:]
+        if not (n_small := np.count_nonzero(sizes < least)):
+            return cut
+        if len(sizes) == 1:
+            raise ValueError(
+                f"min_cluster_size={least} leaves no cluster: the largest has {sizes[0]:.0f}."
+            )
+        cut = cut_of(np.delete(cut.summits, np.argsort(sizes, kind="stable")[: -(-n_small // 4)]))
 
 
 def robust_threshold(peaks: Peaks) -> float:

@@ -1,9 +1,10 @@
 """DensityClustering: parameters, validation and fitted attributes."""
 
 import os
-from dataclasses import KW_ONLY
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import KW_ONLY, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from evdist.density.cuts import Cut, Hierarchy
 from evdist.density.layout import Axis
 from evdist.density.scales import column_scale, grid_floor, rounding_floor
 from evdist.density.significance import Noise, copies, significant
+from evdist.density.sphere import NOISE, Globe
 from evdist.density.tree import MergeTree, PeakTree, build_tree, peak_tree
 from evdist.density.windows import Window
 from evdist.intake import Table, by_name
@@ -46,6 +48,11 @@ class DensityClustering(Clusterer):
     kernel : "gaussian" or callable
         An expert's membership function takes signed offsets of shape (m, D), in bandwidths. It
         returns a degree for each row, or one for each offset, which are multiplied along a row.
+    metric : {"euclidean", "haversine"}
+        With "haversine", X is latitude and longitude in degrees, and ``bandwidth`` one number of
+        kilometres. The grid then has three dimensions, and densities are per cubic kilometre.
+    min_cluster_size : int
+        A cluster of fewer objects joins its neighbour, or the background.
     store : str or path, optional
         A folder or URL under which each fit writes a zarr store of its own.
     verbose : bool or "auto"
@@ -87,6 +94,8 @@ class DensityClustering(Clusterer):
     threshold: float | str = parameter("auto", {"robust", "gradient"}, POSITIVE)
     grid_shape: Any = parameter("auto", COUNT, "array-like")
     kernel: Any = parameter("gaussian", callable)
+    metric: str = parameter("euclidean", {"haversine"})
+    min_cluster_size: int = parameter(1, COUNT)
     store: Any = parameter(None, str, os.PathLike, None)
     verbose: Verbosity = parameter("auto", "verbose")
 
@@ -96,8 +105,10 @@ class DensityClustering(Clusterer):
         gradient="_gradient",
         significance="_significance",
         cut="_cut",
+        globe="_globe",
     )
-    _not_stored = ("partition_", "labels_", "_located", "_index")
+    _globe = cast("Globe | None", None)
+    _not_stored = (*Clusterer._not_stored, "_located", "_index")  # noqa: SLF001
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Cluster X, of shape (n, D) with D from 1 to 4.
@@ -136,7 +147,8 @@ class DensityClustering(Clusterer):
         index = pd.Index(inside, name="peak")
         at = [a.coordinates(c) for a, c in zip(self._axes, peaks.cells[inside].T, strict=True)]
         names = [f"{name}_at" if name in columns else name for name in density_of(self).names]
-        places = pd.DataFrame(np.column_stack(at), index, names)
+        found = np.column_stack(at)
+        places = pd.DataFrame(self._globe.degrees(found) if self._globe else found, index, names)
         return pd.concat([pd.DataFrame(columns, index), places], axis=1)
 
     @property
@@ -150,7 +162,11 @@ class DensityClustering(Clusterer):
         return tuple(axis.coordinates(np.arange(axis.n_cells)) for axis in self._axes)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        table, progress = data.objects, context.progress
+        table, progress, self._globe = data.objects, context.progress, None
+        if self.metric == "haversine":
+            self._globe = self._globe_for(data)
+            table = replace(table, values=_points(self._globe, table), names=None)
+            data = data._replace(objects=table)
         if table.n_columns > MOST_AXES:
             raise ValueError(
                 f"DensityClustering works on a grid of 1 to {MOST_AXES} dimensions, but X has "
@@ -178,12 +194,13 @@ class DensityClustering(Clusterer):
         grid, self._gradient, store = smoothing.estimate_density(
             values, weights, self._axes, bandwidth, window, extent.weight, self.store
         )
-        self.bandwidth_, self.store_ = bandwidth, None if store is None else store.url
+        self.bandwidth_ = bandwidth[: self.n_features_in_]
+        self.store_ = None if store is None else store.url
 
         progress.show("merge tree", 0.6)
         self.tree_ = MergeTree(build_tree(grid))
         steps = np.array([axis.step for axis in self._axes])
-        n_effective = (extent.weight / extent.norm) ** 2 / n_copies
+        n_effective = (extent.weight / extent.norm) ** 2 / n_copies / (NOISE if self._globe else 1)
         noise = Noise.of(n_effective, window.spread * bandwidth, steps)
         self._significance = noise.significance(peak_tree(self.tree_).peaks)
 
@@ -195,6 +212,21 @@ class DensityClustering(Clusterer):
         self._apply_threshold()
         return FitResult(masses=self._rows(self._located, self._index), warnings=self._if_shallow())
 
+    def _globe_for(self, data: TrainingData) -> Globe:
+        if data.objects.n_columns != 2:
+            raise ValueError(
+                "metric='haversine' takes two columns, the latitude and the longitude, but X has "
+                f"{data.objects.n_columns}."
+            )
+        if str((data.objects.names or [""])[0]).lower().startswith(("lon", "lng")):
+            raise ValueError("metric='haversine' takes the latitude first, and then the longitude.")
+        if np.ndim(self.bandwidth) or np.ndim(self.grid_shape) or callable(self.kernel):
+            raise ValueError(
+                "metric='haversine' takes one number as bandwidth and as grid_shape, and the "
+                "Gaussian kernel."
+            )
+        return Globe.suiting(*data.sample(search.SAMPLE_SIZE, seed=0)[:2])
+
     def _search(
         self, table: Table, sample: Sample, window: Window, shape: Any, progress: Progress
     ) -> Array:
@@ -202,6 +234,7 @@ class DensityClustering(Clusterer):
             raise ValueError("A bandwidth cannot be chosen from 1 sample. Give one.")
         columns = sample.values.T
         scales = np.array([column_scale(column, sample.weights) for column in columns])
+        scales = np.full(3, scales.max()) if self._globe else scales
         if not scales.all():
             raise ValueError(
                 f"X is constant in {table.describe_column(int(scales.argmin()))}, so no bandwidth "
@@ -210,10 +243,13 @@ class DensityClustering(Clusterer):
         least = np.array([rounding_floor(column) for column in columns])
         if shape is not None:
             least = np.maximum(least, grid_floor(columns, shape))
-        found = search.search_bandwidth(sample, scales, least, progress)
+        least = np.full(3, least.max()) if self._globe else least
+        found = search.search_bandwidth(
+            sample, scales, least, progress, on_sphere=bool(self._globe)
+        )
         # The search uses a Gaussian, and an expert's window takes over its standard deviation.
         bandwidths = found.bandwidths / window.spread
-        steps = pd.DataFrame(bandwidths).add_prefix("bandwidth_")
+        steps = pd.DataFrame(bandwidths[:, : self.n_features_in_]).add_prefix("bandwidth_")
         self.search_ = steps.assign(
             n_clusters=found.n_clusters, score=found.scores, chosen=steps.index == found.chosen
         )
@@ -222,13 +258,27 @@ class DensityClustering(Clusterer):
     def _apply_threshold(self) -> None:
         peaks = peak_tree(self.tree_).peaks
         if self.threshold == "auto":
-            self._cut = Cut.around(peaks, significant(self._significance))
+            summits = significant(self._significance)
+            self._cut = self._large(partial(Cut.around, peaks), summits, 0)
             self.threshold_: Any = self._cut.thresholds.copy()
         else:
             named = {"robust": cuts.robust_threshold(peaks), "gradient": self._gradient}
-            self.threshold_ = float(named.get(self.threshold, self.threshold))  # type: ignore[arg-type]
-            self._cut = Cut.at(peaks, self.threshold_)
+            self.threshold_ = t = float(named.get(self.threshold, self.threshold))  # type: ignore[arg-type]
+            self._cut = self._large(partial(Cut.at, peaks, t), peaks.summits(t), t)
         self.n_clusters_ = len(self._cut.summits)
+
+    def _large(self, cut_of: Callable[[Array], Cut], summits: Array, level: float) -> Cut:
+        """The cut on those of the summits whose clusters have enough objects above this level."""
+        cut = cut_of(summits)
+        if self.min_cluster_size == 1:
+            return cut
+        if "_located" not in vars(self):
+            raise ValueError(
+                "A loaded model cannot count its objects for min_cluster_size. Set that to 1 for "
+                "this cut, or fit again."
+            )
+        counts = self._located.reduce(partial(cuts.count_by_peak, len(cut.labels), level))
+        return cuts.without_small(cut, cut_of, counts, self.min_cluster_size)
 
     def _recut(self) -> Self:
         self._apply_threshold()
@@ -255,7 +305,7 @@ class DensityClustering(Clusterer):
         return lookup.lookup_of(peak_tree(self.tree_))
 
     def _mass_rows(self, table: Table) -> MassRows:
-        return self._rows(lookup.locate(table.finite(), self._axes, self._lookup), table.index)
+        return self._rows(density_of(self).locate(table), table.index)
 
     def _rows(self, located: Blocks, index: RowIndex) -> MassRows:
         """Two numbers a row stand for masses on as many sets as the hierarchy is deep."""
@@ -285,16 +335,21 @@ class FittedDensity(NamedTuple):
     chunks: ChunkLookup
     names: list[str]
     located: Blocks | None
+    globe: Globe | None
 
     def locate(self, table: Table) -> Blocks:
-        return lookup.locate(table.finite(), self.axes, self.chunks)
+        return lookup.locate(_points(self.globe, table), self.axes, self.chunks)
 
 
 def density_of(model: DensityClustering) -> FittedDensity:
     axes, cut, chunks = model._axes, model._cut, model._lookup  # noqa: SLF001
-    names = getattr(model, "feature_names_in_", [f"x{axis}" for axis in range(len(axes))])
-    located = getattr(model, "_located", None)
-    return FittedDensity(axes, peak_tree(model.tree_), cut, chunks, list(names), located)
+    names = getattr(model, "feature_names_in_", [f"x{k}" for k in range(model.n_features_in_)])
+    located, globe = getattr(model, "_located", None), model._globe  # noqa: SLF001
+    return FittedDensity(axes, peak_tree(model.tree_), cut, chunks, list(names), located, globe)
+
+
+def _points(globe: Globe | None, table: Table) -> Blocks:
+    return table.finite() if globe is None else table.finite().map(globe.points, width=3)
 
 
 def _for_each_axis(value: Any, name: str, table: Table, kind: type) -> Any:

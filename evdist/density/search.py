@@ -14,6 +14,7 @@ from evdist.density.parzen import BINNING_VARIANCE, bin_objects, convolve, gauss
 from evdist.density.peaks import join_peaks
 from evdist.density.scales import balanced, column_scale
 from evdist.density.significance import Noise, copies, significant
+from evdist.density.sphere import NOISE
 
 SAMPLE_SIZE = 2**17
 WIDENING = 2**0.25
@@ -53,7 +54,7 @@ class BandwidthSearch(NamedTuple):
 
 
 def search_bandwidth(
-    sample: Sample, scales: Array, least: Array, progress: Progress
+    sample: Sample, scales: Array, least: Array, progress: Progress, *, on_sphere: bool = False
 ) -> BandwidthSearch:
     """Choose among multiples of the columns' scales, raised where need be to ``least``.
 
@@ -62,9 +63,12 @@ def search_bandwidth(
     """
     values, weights = sample.values, sample.weights / sample.weights.sum()
     size = 1 / np.square(weights).sum() / copies(values)
-    ladder, counts, scores = _climb_ladder(values, weights, size, scales, least, progress)
+    size, units = (size / NOISE, scales) if on_sphere else (size, balanced(values.T, scales))
+    ladder, counts, scores = _climb_ladder(values, weights, size, units, least, progress)
     best = scores.max()
-    if best < FAINT or (best < CONVINCING and _is_one_slanted_blob(values / scales, weights, size)):
+    if best < FAINT or (
+        best < CONVINCING and not on_sphere and _is_one_slanted_blob(values / scales, weights, size)
+    ):
         scores[:] = 0
     if scores.any():
         # Scores level off, so take the middle of the steps that are about as good as the best.
@@ -84,7 +88,7 @@ def _climb_ladder(
 
     ``size`` is the number of independent objects that the sample is worth.
     """
-    n_axes, scales = len(scales), balanced(values.T, scales)
+    n_axes = len(scales)
     narrowest = NARROWEST / size ** (1 / max(n_axes, 2))
     n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
@@ -120,7 +124,14 @@ def _is_one_slanted_blob(values: Array, weights: Array, size: float) -> bool:
         return False
     # A gap along the main axis shows best by itself, where the other axes do not thin the objects.
     return not any(
-        _climb_ladder(turned[:, own], weights, size, scales[own], 0 * scales[own], SILENT)[2].max()
+        _climb_ladder(
+            turned[:, own],
+            weights,
+            size,
+            balanced(turned[:, own].T, scales[own]),
+            0 * scales[own],
+            SILENT,
+        )[2].max()
         > least
         for own, least in ((slice(-1, None), FAINT), (slice(None), 0))
     )

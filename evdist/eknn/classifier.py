@@ -15,8 +15,8 @@ from evdist.compiled.jit import Array
 from evdist.eknn.learning import learn_gamma, tabulate
 from evdist.graph.estimator import METRIC, NeighborEstimator, working_blocks
 from evdist.intake import Table, by_name
-from evdist.neighbors.cell_index import CellIndex, require_enough
-from evdist.neighbors.edges import Edges
+from evdist.neighbors.cell_index import require_enough
+from evdist.neighbors.edges import Edges, Index, build_index
 from evdist.records import stored
 from evdist.upstream import Interval
 
@@ -112,10 +112,10 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             table = table.align(rows.lengths).map(evidence.discounted, repeats.shares)
             table, context = repeats.distinct(table).persist(), context / "distinct"
         # Only learning γ needs the training objects' own neighbours.
-        index: CellIndex | None
+        index: Index | None
         if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
             options = n_neighbors, self.metric, context.random_state
-            index = (context / "index").once(partial(CellIndex.build, objects, *options))
+            index = (context / "index").once(partial(build_index, objects, *options))
         else:
             graph = self._own_graph(objects, n_neighbors, context)
             index = graph.index

@@ -22,6 +22,7 @@ from evdist.eknn.valleys import joined
 from evdist.graph.estimator import METRIC, NeighborEstimator, warn_if_mostly_repeats, working_blocks
 from evdist.graph.sweeps import Solution, WeightedGraph
 from evdist.intake import Table, read_column, read_table
+from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges, build_graph
@@ -127,7 +128,7 @@ class EKNNClus(Clusterer, NeighborEstimator):
         # Find the neighbours, weigh them, and sweep until no label moves.
         graph = self._own_graph(objects, self.n_neighbors_, context)
         weighted, self._decay = self._weighted(graph, context.random_state)
-        if coarse and graph.index is not None:
+        if coarse and isinstance(graph.index, CellIndex):
             start = self._from_sample(graph.index, weighted.ids.lengths[0], context)
         if start is None:
             automatic = isinstance(self.n_neighbors, str) and n_rows <= self.sample_size
@@ -165,9 +166,10 @@ class EKNNClus(Clusterer, NeighborEstimator):
         """K for the graph of all the objects, and whether to start from a sample."""
         init = self.init if isinstance(self.init, str) else "labels"
         graph = objects if isinstance(objects, Edges) else None
-        indexed = self.metric != "precomputed" if graph is None else graph.index is not None
+        dense = self.metric != "precomputed" and not isinstance(objects, SparseTable)
+        indexed = dense if graph is None else isinstance(graph.index, CellIndex)
         if init == "sample" and not indexed:
-            raise ValueError("init='sample' needs the objects' rows, or a graph with its index.")
+            raise ValueError("init='sample' needs dense rows, or a graph with its index.")
         if not isinstance(self.n_neighbors, str):
             return int(self.n_neighbors), init == "sample"
         count = wide = _wide_neighborhood(n_rows)

@@ -136,7 +136,7 @@ class EVCLUS(Clusterer):
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        return super().fit(_Given(X, partners), checkpoint=checkpoint)
+        return super().fit(_given(X, partners), checkpoint=checkpoint)
 
     def predict_mass(self, X: Any, *, partners: Any = None) -> CredalPartition:
         """The credal partition of new objects; lazy if X is.
@@ -145,13 +145,14 @@ class EVCLUS(Clusterer):
         it may also be sparse, or of shape (m, k) beside ``partners``, which number fitted objects.
         Every pair counts here, so a short row is padded by repeating its pairs.
         """
-        return super().predict_mass(_Given(X, partners))
+        return super().predict_mass(_given(X, partners))
 
     def predict(self, X: Any, *, partners: Any = None) -> Any:
         """The label of each object, of shape (n,); lazy if X is. See ``predict_mass``."""
         return self.predict_mass(X, partners=partners).labels()
 
-    def _read(self, given: _Given) -> Table | KnownPairs:
+    def _read(self, X: Any) -> Table | KnownPairs:
+        given = X if isinstance(X, _Given) else _Given(X, None)
         if self._lists_pairs(*given):
             return read_pairs(*given)
         table = self._table(given.X).measured()
@@ -163,7 +164,8 @@ class EVCLUS(Clusterer):
             )
         return table
 
-    def _read_new(self, given: _Given) -> Table | KnownPairs:
+    def _read_new(self, X: Any) -> Table | KnownPairs:
+        given = X if isinstance(X, _Given) else _Given(X, None)
         listed = self._lists_pairs(*given)
         if self._partner_weights is None:
             return read_pairs(*given, self.n_features_in_)
@@ -272,6 +274,10 @@ class EVCLUS(Clusterer):
         given = tags.input_tags
         given.pairwise = given.sparse = given.positive_only = self.metric == "precomputed"
         return tags
+
+
+def _given(X: Any, partners: Any) -> Any:
+    return X if partners is None else _Given(X, partners)
 
 
 def _read_init(init: Any, focal: FocalSets, n_rows: int) -> MassRows:

@@ -5,18 +5,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from evdist.base import Estimator, FitContext, read_like_fit
+from evdist.base.gaps import Gaps
 from evdist.blocks import Blocks, Kept, RowIndex, Sample, block_rows, cut, warn
 from evdist.blocks.repeats import Repeats, find_repeats, spread
+from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import farthest
 from evdist.intake import ROWS, Table
+from evdist.intake.sparse import is_sparse
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.cells import quick_cell
 from evdist.neighbors.distance import METRICS
-from evdist.neighbors.edges import Edges, build_graph
+from evdist.neighbors.edges import Edges, Index, build_graph
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.records import stored
 
@@ -29,7 +31,7 @@ class NeighborEstimator(Estimator):
     """An estimator that answers from the neighbours of an object among the fitted ones."""
 
     _stored = stored(index="_index", n_fitted="_n_fitted", places="_places")
-    _checkpoints_rows = True
+    _checkpoints_rows = _takes_sparse = True
     #: Whether the graph of new objects may list fewer neighbours than are wanted.
     _takes_fewer = False
     metric: str
@@ -38,6 +40,7 @@ class NeighborEstimator(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = self.metric != "precomputed"
         return tags
 
     def _to_store(self) -> dict[str, Any]:
@@ -67,7 +70,7 @@ class NeighborEstimator(Estimator):
             return objects, None
         if self.metric == "precomputed" and objects.values.n_rows != objects.n_columns:
             return objects, None  # for its graph to refuse
-        repeats = find_repeats(objects.finite(), labels)
+        repeats = find_repeats(objects.finite().map(signatures), labels)
         if repeats is None or repeats.n_distinct <= n_neighbors:
             return objects, None
         values = repeats.distinct(objects.values)
@@ -95,13 +98,16 @@ class NeighborEstimator(Estimator):
         return _checked_for_copies(graph, self.metric) if may_repeat else graph
 
     def _keep_index(
-        self, index: CellIndex | None, n_rows: int, repeats: Repeats | None
+        self, index: Index | None, n_rows: int, repeats: Repeats | None
     ) -> Sample | None:
         """Keep what finds the neighbours of new objects, and give a sample of its points."""
         self._index, self._n_fitted = index, n_rows
         # If rows were repeated, only the distinct ones are indexed, and these are their numbers.
         self._places = None if repeats is None else Kept.of(repeats.places)
-        return None if index is None else Sample.of(index.sample(ROWS, seed=0))
+        return Sample.of(index.sample(ROWS, seed=0)) if isinstance(index, CellIndex) else None
+
+    def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
+        return (X, None) if isinstance(X, NeighborGraph) else super()._completed(X)
 
     def _read_new(self, X: Any) -> Edges:
         """The fitted neighbours of new objects; lazy if they are."""
@@ -120,14 +126,14 @@ class NeighborEstimator(Estimator):
                 "objects' graph: NeighborGraph(indices, distances, n_fitted=...)."
             )
         self._refuse_sparse_graph(X)
-        table = read_like_fit(self, X)
+        table = read_like_fit(self, self._read_table(X))
         if self._index is not None:
             return Edges.into(self._index, table, self._n_neighbors)
         table = table if self._places is None else _distinct_columns(table, self._places)
         return Edges.from_dissimilarities(table, self._n_neighbors, own=False)
 
     def _refuse_sparse_graph(self, X: Any) -> None:
-        if self.metric == "precomputed" and scipy.sparse.issparse(X):
+        if self.metric == "precomputed" and is_sparse(X):
             raise TypeError(
                 "X is a sparse graph, and toarray() would put its absent pairs at distance 0. "
                 "Pass NeighborGraph(indices, distances) instead."

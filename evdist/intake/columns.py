@@ -25,8 +25,10 @@ class Fences(NamedTuple):
     @classmethod
     def around(cls, sample: Array, *, by_column: bool = False) -> "Fences":
         """One reach for all the columns, unless their units are yet to be made comparable."""
-        medians = np.median(sample.astype(np.float64), axis=0)
-        away = np.abs(sample - medians)
+        medians = np.median(sample := sample.astype(np.float64), axis=0)
+        if np.isnan(medians).any():  # a hole is never wild
+            medians = np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(0)
+        away = np.nan_to_num(np.abs(sample - medians), posinf=np.inf)
         away = np.sort(away if by_column else away.max(axis=1, keepdims=True), axis=0)
         tail = away[int((1 - WILD_SHARE) * (len(away) - 1)) :]
         # A column that is nearly all one value shows little of how far the others may lie.
@@ -42,7 +44,7 @@ class Fences(NamedTuple):
     def describe_wildest(self, table: Table) -> str | None:
         """A sentence on the wildest value of all, if there is any. One pass."""
         extremes = table.values.reduce(_extremes, merge=lambda parts: _extremes(np.vstack(parts)))
-        excess = np.abs(extremes - self.medians) / self.reach
+        excess = np.nan_to_num(np.abs(extremes - self.medians) / self.reach, posinf=np.inf)
         if not excess.max() > 1:
             return None
         end, column = np.unravel_index(excess.argmax(), excess.shape)
@@ -78,4 +80,4 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
 
 
 def _extremes(block: Array) -> Array:
-    return np.stack([block.min(axis=0), block.max(axis=0)])
+    return np.stack([np.fmin.reduce(block), np.fmax.reduce(block)])

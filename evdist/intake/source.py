@@ -31,8 +31,8 @@ def read_rows(data: Any, name: str) -> Source:
     """Cut any supported container into blocks. A series counts as a frame of one column."""
     if scipy.sparse.issparse(data) or scipy.sparse.issparse(meta_of(data)):
         raise TypeError(
-            f"{name} is sparse, and dense data is required. Convert it with toarray(), or reduce "
-            "it first with TruncatedSVD."
+            f"{name} is sparse, and dense data is required here. Convert it with toarray(), or "
+            "reduce it first with TruncatedSVD."
         )
     return next(adapter for adapter in _adapters() if adapter.accepts(data)).read(data, name)
 

@@ -68,6 +68,8 @@ class Weights(Blocks):
 
 def read_table(X: Any, name: str = "X") -> Table:
     """Take a matrix of real numbers, without computing it."""
+    if isinstance(X, Table):
+        return X
     source = read_rows(X, name)
     if not source.row_shape:
         raise ValueError(
@@ -194,9 +196,11 @@ def _check_finite(block: Array, names: Sequence[Any] | None) -> Array:
     finite = np.isfinite(block)
     if not finite.all():
         position = int(np.argmin(finite.all(axis=0)))
-        found = "NaN (a missing value)" if np.isnan(block[:, position]).any() else "infinity"
+        hole = np.isnan(block[:, position]).any()
         raise ValueError(
-            f"X has {found} in {describe_column(position, names)}. Drop those rows or fill them in."
+            f"X has {'NaN (a missing value)' if hole else 'infinity'} in "
+            f"{describe_column(position, names)}. Drop those rows or fill them in"
+            + (", or fit an estimator with missing='ignore'." if hole else ".")
         )
     return block
 

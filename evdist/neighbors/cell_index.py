@@ -11,7 +11,8 @@ import numpy as np
 from evdist.base import make_seed
 from evdist.blocks import Blocks, Kept, near
 from evdist.compiled.jit import Array
-from evdist.intake import Names, Table, read_table, require_columns
+from evdist.intake import Names, Table, require_columns
+from evdist.intake.sparse import SparseTable, read_dense_or_sparse
 from evdist.neighbors import descent
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
@@ -68,11 +69,15 @@ class CellIndex(Stored):
     def shards(self) -> Shards:
         return Shards(self.cells, self.sizes, self.points, self.ids, self.distance.manhattan)
 
+    @property
+    def n_columns(self) -> int:
+        return self.points.width
+
     def _to_store(self) -> dict[str, Any]:
         return super()._to_store() | {"points": Kept.of(self.points), "ids": Kept.of(self.ids)}
 
     def read(self, X: Any) -> Table:
-        table, width = read_table(X), self.points.width
+        table, width = read_dense_or_sparse(X), self.points.width
         if table.n_columns != width:
             raise ValueError(f"X has {table.n_columns} columns, but the index has {width}.")
         require_columns(table.names, self.names, "the index")
@@ -85,6 +90,7 @@ class CellIndex(Stored):
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         """Blocks of the distances and ids of new objects' neighbours."""
+        table = table.dense() if isinstance(table, SparseTable) else table
         points = near(table.finite(), self.points).map(self.distance.points)
         return self.shards.query(points, n_neighbors).map(partial(_measured, self.distance))
 
@@ -108,7 +114,7 @@ class CellIndex(Stored):
         return float(np.mean(listed.take(rows).compute() <= farthest * (1 + 1e-6)))
 
 
-def cell_index_of(index: Any) -> CellIndex:
+def cell_index_of(index: Any) -> Any:
     """That of a ``NeighborIndex``."""
     return index._cell_index  # noqa: SLF001
 

@@ -12,10 +12,14 @@ import pandas as pd
 from evdist.blocks import Blocks, Kept, Progress, RowIndex, as_lazy_as, computed, reused
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table
+from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex, require_enough
+from evdist.neighbors.sparse_index import SparseIndex
 from evdist.pairwise.values import without_rounding
 from evdist.records import Stored, storable
+
+Index = CellIndex | SparseIndex
 
 
 @storable("neighbors.Edges")
@@ -30,7 +34,7 @@ class Edges(Stored):
     ids: Blocks
     n_fitted: int
     among_themselves: bool
-    index: CellIndex | None = None
+    index: Index | None = None
     origin: tuple[RowIndex, tuple[int, ...] | None] | None = None
 
     @classmethod
@@ -41,11 +45,11 @@ class Edges(Stored):
         return cls(distances, ids, n_fitted, own, index)
 
     @classmethod
-    def within(cls, index: CellIndex, n_neighbors: int) -> Edges:
+    def within(cls, index: Index, n_neighbors: int) -> Edges:
         return cls.of(index.graph(n_neighbors), index.n_rows, index, own=True, keep=True)
 
     @classmethod
-    def into(cls, index: CellIndex, table: Table, n_neighbors: int) -> Edges:
+    def into(cls, index: Index, table: Table, n_neighbors: int) -> Edges:
         found = index.query(table, n_neighbors)
         return cls.of(found, index.n_rows, index, own=False, keep=False).indexed_like(table)
 
@@ -73,7 +77,7 @@ class Edges(Stored):
 
     @property
     def n_columns(self) -> int:
-        return self.index.points.width if self.index else self.n_fitted
+        return self.index.n_columns if self.index else self.n_fitted
 
     @property
     def row_index(self) -> RowIndex:
@@ -108,12 +112,19 @@ class Edges(Stored):
         return super()._to_store() | halves | {"origin": None}
 
 
+def build_index(table: Table, n_neighbors: int, metric: str, *more: Any, **options: Any) -> Index:
+    """The other arguments are those of ``CellIndex.build``."""
+    if isinstance(table, SparseTable):
+        return SparseIndex.build(table, n_neighbors, metric)
+    return CellIndex.build(table, n_neighbors, metric, *more, **options)
+
+
 def build_graph(
     table: Table, n_neighbors: int, metric: str, seed: Any, progress: Progress, **options: Any
 ) -> Edges:
     require_enough(n_neighbors, table.values.n_rows, own=True)
     progress.show("sorting the objects into cells")
-    index = CellIndex.build(table, n_neighbors, metric, seed, **options)
+    index = build_index(table, n_neighbors, metric, seed, **options)
     progress.show("finding neighbours")
     return Edges.within(index, n_neighbors).indexed_like(table)
 

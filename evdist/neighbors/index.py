@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from evdist.base.parameters import COUNT, RANDOM_STATE
 from evdist.blocks import Progress, Verbosity, freed_on_failure
-from evdist.intake import read_table
+from evdist.intake.sparse import read_dense_or_sparse
 from evdist.neighbors.cell_index import RECALL, CellIndex
 from evdist.neighbors.distance import METRICS
-from evdist.neighbors.edges import Edges, build_graph
+from evdist.neighbors.edges import Edges, Index, build_graph, build_index
 from evdist.neighbors.graph import NeighborGraph, graph_of
 from evdist.records import Stored, storable, stored
 from evdist.upstream import Interval, StrOptions, validate_parameter_constraints
@@ -32,7 +32,8 @@ class NeighborIndex(Stored):
 
     Parameters
     ----------
-    X : array or dataframe of shape (n, d)
+    X : array, dataframe or sparse matrix of shape (n, d)
+        Sparse rows of over 256 columns are searched exactly, at quadratic cost.
     n_neighbors : int
         The most neighbours that will be asked for.
     metric : {"euclidean", "cosine", "manhattan"}
@@ -75,7 +76,9 @@ class NeighborIndex(Stored):
     ) -> None:
         _validate(**{name: value for name, value in locals().items() if name in _CONSTRAINTS})
         options = metric, random_state, recall, cell_size, algorithm
-        self._cell_index = CellIndex.build(read_table(X).measured(), int(n_neighbors), *options)
+        self._cell_index = build_index(
+            read_dense_or_sparse(X).measured(), int(n_neighbors), *options
+        )
 
     @property
     def n_neighbors(self) -> int:
@@ -87,15 +90,16 @@ class NeighborIndex(Stored):
 
     @property
     def n_cells(self) -> int:
-        return self._cell_index.cells.n_cells
+        return self._cell_index.cells.n_cells if isinstance(self._cell_index, CellIndex) else 1
 
     def __len__(self) -> int:
         return self._cell_index.n_rows
 
     def __repr__(self) -> str:
+        probes = self._cell_index.cells.probes if isinstance(self._cell_index, CellIndex) else 1
         return (
             f"NeighborIndex: {len(self):,} objects in {self.n_cells:,} cell"
-            f"{'s' * (self.n_cells > 1)}, of which a query visits {self._cell_index.cells.probes}"
+            f"{'s' * (self.n_cells > 1)}, of which a query visits {probes}"
         )
 
     def query(self, X: Any, n_neighbors: int | None = None) -> NeighborGraph:
@@ -146,10 +150,10 @@ def neighbor_graph(
     options = {"recall": recall, "cell_size": cell_size, "algorithm": algorithm}
     _validate(n_neighbors=n_neighbors, metric=metric, random_state=random_state, **options)
     with freed_on_failure(), Progress("neighbor_graph", verbose) as progress:
-        table = read_table(X).measured()
+        table = read_dense_or_sparse(X).measured()
         edges = build_graph(table, int(n_neighbors), metric, random_state, progress, **options)
     index = NeighborIndex.__new__(NeighborIndex)
-    index._cell_index = cast(CellIndex, edges.index)  # noqa: SLF001
+    index._cell_index = cast(Index, edges.index)  # noqa: SLF001
     return graph_of(edges, index)
 
 

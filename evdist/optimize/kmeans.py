@@ -1,15 +1,18 @@
 """Starting prototypes from a sample, whatever the data's units."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 
+from evdist.blocks.sparse import as_dense, squared_norms
 from evdist.compiled.jit import Array
 
 MOST_DISTANCES = 2**22
 
 
 def spread_seeds(
-    centred: Array,
+    centred: Any,
     weights: Array,
     count: int,
     seed: int,
@@ -22,7 +25,7 @@ def spread_seeds(
     and each row's distance from some earlier seeds makes these an addition to them.
     """
     generator = np.random.default_rng(seed)
-    norms = np.einsum("ij,ij->i", centred, centred)
+    norms = squared_norms(centred)
     nearest = np.full(len(centred), reach, centred.dtype)
     n_tries = n_tries or 2 + int(np.log(count))
     chosen: list[int] = []
@@ -35,7 +38,7 @@ def spread_seeds(
         held = np.cumsum(chance if chance.any() else weights)
         draws = generator.random((n_picks, n_tries))
         tries = np.searchsorted(held, draws * held[-1])
-        squares = np.ascontiguousarray((centred @ (-2 * centred[tries.ravel()]).T).T)
+        squares = np.ascontiguousarray((centred @ (-2 * as_dense(centred[tries.ravel()])).T).T)
         for rows, own in zip(tries, np.split(squares, n_picks), strict=True):
             own += norms[rows, None]
             own += norms

@@ -1,11 +1,18 @@
 """Values made fit for use: dissimilarities that a user computed, and rows for the cosine."""
 
+from typing import Any
+
 import numpy as np
 
+from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.compiled.jit import Array, frozen
 
 # A hundred roundings of float32, as in 1 − x·y for long rows.
 ROUNDING = 1e-5
+_ZEROS = (
+    "X has a row of zeros, whose cosine distance is undefined. Drop such rows, or use another "
+    "metric."
+)
 
 
 def without_rounding(values: Array) -> Array:
@@ -33,17 +40,18 @@ def checked(dissimilarities: Array, source: str) -> Array:
     return dissimilarities
 
 
-def unit_rows(block: Array) -> Array:
+def unit_rows(block: Any) -> Any:
     """Finite rows at length 1, where squared distances are twice the cosine distances."""
+    if isinstance(block, SparseRows):
+        if not (squares := squared_norms(block)).all():
+            raise ValueError(_ZEROS)
+        return block.scaled(squares**-0.5)
     with np.errstate(over="ignore"):
         squares = np.einsum("ij,ij->i", block, block)
     if len(extreme := np.flatnonzero((squares < 1e-20) | (squares > 1e20))):
         sizes = np.abs(block[extreme]).max(axis=1, keepdims=True)
         if not sizes.all():
-            raise ValueError(
-                "X has a row of zeros, whose cosine distance is undefined. Drop such rows, or use "
-                "another metric."
-            )
+            raise ValueError(_ZEROS)
         block = block.copy()
         block[extreme] /= sizes
         squares[extreme] = np.einsum("ij,ij->i", block[extreme], block[extreme])

@@ -42,6 +42,8 @@ def density(
     """
     style.require(model, DensityClustering, "density", "a fitted DensityClustering")
     fitted = density_of(model)
+    if fitted.globe:
+        raise ValueError("A density on the sphere has no flat grid to draw. Use plot.partition.")
     names = fitted.names
     shown = _read_columns(columns, names)
     view = view_of(fitted, shown) if limits is None else read_limits(limits)

@@ -53,7 +53,7 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
     {('rain', 'sun'): 1.0}
     """
     if type(obj) not in RECORDS.values() and not isinstance(obj, evdist.Masses):
-        hint = " To keep a model with its scaling, see evdist.Standardized." * hasattr(obj, "steps")
+        hint = " Build a pipeline with evdist.make_pipeline to save it." * hasattr(obj, "steps")
         raise TypeError(
             f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}.{hint}"
         )

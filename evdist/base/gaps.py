@@ -1,0 +1,160 @@
+"""Rows with holes. A method sees them completed, and their masses are then discounted.
+
+A row with no value at all takes no part in a fit, and has all its mass on the whole frame.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from evdist.belief import BestElement, MassBlock, MassRows, combination, reports
+from evdist.blocks import Blocks, RowIndex, add, draw_sample, for_many_passes
+from evdist.blocks.cube import Cube
+from evdist.compiled.jit import Array, frozen
+from evdist.intake import Table
+from evdist.intake.holes import SAMPLE_ROWS, Completion
+
+Rows = TypeVar("Rows", bound=Blocks)
+
+NOTHING = 2.0  # in place of the unknown share of a row with no value
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What gives masses back as their input came.
+
+    Attributes
+    ----------
+    unknown
+        The share of each row that its holes leave unknown, or None if there is no hole.
+    counts
+        The rows of each block that the method was given, if it was not given all.
+    """
+
+    index: RowIndex
+    cube: Cube | None
+    unknown: Blocks | None = None
+    counts: tuple[int, ...] | None = None
+
+    def kept(self, rows: Rows) -> Rows:
+        """Of blocks that match the input's, the rows that the method is given."""
+        if self.unknown is None or self.counts is None:
+            return rows
+        present = self.unknown.map(partial(np.not_equal, NOTHING))
+        kept = rows.where(present)
+        return replace(rows, **{**vars(kept), "known_lengths": self.counts})
+
+    def restored(self, rows: MassRows, *, background: bool) -> MassRows:
+        """With ``background``, a row with no value gets the label −1."""
+        if (unknown := self.unknown) is None:
+            return replace(rows, cube=self.cube)
+        if self.counts is not None:
+            blocks = rows.blocks().measured().align(self.counts)
+            source = unknown.map(_spaced, blocks, width=rows.width)
+            rows = MassRows(
+                (source,),
+                rows.focal,
+                rows.frame,
+                self.index,
+                entries=rows.entries,
+                labelled=rows.labelled,
+            )
+        elif lengths := rows.sources[0].known_lengths:
+            unknown = unknown.align(lengths)
+        best = BestElement(rows.focal) if background else None
+        if best:
+            rows = rows.then(partial(_labelled, best), unknown, labelled=True)
+        rows = combination.discounted(rows, unknown.map(partial(np.minimum, 1)))
+        return replace(rows, cube=self.cube, hold=None)
+
+
+def completed_to_fit(
+    table: Table, cube: Cube | None, ignore: bool | Completion
+) -> tuple[Table, Gaps, Completion | None]:
+    """Takes a measured table, in one pass and a sample.
+
+    Unless ``ignore``, holes stay as they are. It may be the completion to use.
+    """
+    counts, n_holes, n_values, sums = zip(*table.values.map(_census).gather(), strict=True)
+    if not sum(counts):
+        raise ValueError("X has no value at all: every one is missing.")
+    gaps, completion = Gaps(table.index, cube), None if isinstance(ignore, bool) else ignore
+    if sum(counts) < table.values.n_rows:
+        empty = for_many_passes(table.values.map(_emptiness, width=1))
+        gaps = Gaps(table.index, cube, empty, counts)
+    values = gaps.kept(table.values)
+    if ignore is True:
+        if not (n_values := add(n_values)).all():
+            column = table.describe_column(int(n_values.argmin()))
+            raise ValueError(f"X has only missing values in {column}. Leave it out.")
+        sample = draw_sample(values, None, SAMPLE_ROWS, seed=0).values.astype(float)
+        sample[np.isinf(sample)] = np.nan  # which the method refuses
+        unseen = np.isnan(sample).all(axis=0)
+        sample[0, unseen] = np.nan_to_num(add(sums) / n_values, posinf=0, neginf=0)[unseen]
+        completion = Completion.of(sample)
+    if completion is not None and sum(n_holes):
+        both = for_many_passes(table.values.map(partial(_filled, completion)))
+        gaps = replace(gaps, unknown=both.field(1))
+        values = gaps.kept(both.field(0, width=table.n_columns))
+    if gaps.counts is None:
+        return replace(table, values=values), gaps, completion
+    values = for_many_passes(values)
+    return replace(table, values=values, index=RowIndex.of_positions(values)), gaps, completion
+
+
+def completed(table: Table, cube: Cube | None, completion: Completion | None) -> tuple[Table, Gaps]:
+    """For new objects, with nothing computed that is lazy. Rows with no value get any."""
+    both = for_many_passes(table.values.map(partial(_filled, completion)))
+    values = both.field(0, width=table.n_columns)
+    return replace(table, values=values), Gaps(table.index, cube, both.field(1))
+
+
+def _census(block: Array) -> tuple[int, int, Array, Array]:
+    """The rows with a value, the holes in those, and each column's number and sum of values."""
+    if not np.isnan(block.min(initial=0)):
+        return len(block), 0, np.full(block.shape[1], len(block)), block.sum(axis=0, dtype=float)
+    known = ~np.isnan(block)
+    count = int(known.any(axis=1).sum())
+    sums = block.sum(axis=0, dtype=float, where=known)
+    return count, count * block.shape[1] - int(known.sum()), known.sum(axis=0), sums
+
+
+def _emptiness(block: Array) -> Array:
+    return np.where(np.isnan(block).all(axis=1), NOTHING, 0)
+
+
+def _filled(completion: Completion | None, block: Array) -> tuple[Array, Array]:
+    if not np.isnan(block.min(initial=0)):
+        return block, np.zeros(len(block))
+    if np.isinf(block).any():  # for the method to refuse, as the cause
+        return np.where(np.isnan(block), 0, block), np.zeros(len(block))
+    empty = _emptiness(block)
+    block = frozen(np.where(empty[:, None] > 0, 1, block), block.dtype)
+    values, unknown = (block, empty) if completion is None else completion.filled(block)
+    return values, np.maximum(unknown, empty)
+
+
+def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
+    """Put a mass function in for each row that was left out. Which one does not matter."""
+    present = unknown != NOTHING
+
+    def spaced(part: Array) -> Array:
+        whole = np.zeros((len(present), *part.shape[1:]), part.dtype)
+        whole[present] = part
+        return whole
+
+    mass = spaced(block.mass)
+    mass[~present, 0] = 1
+    return MassBlock(
+        mass, *(None if own is None else spaced(own) for own in (block.sets, block.labels))
+    )
+
+
+def _labelled(best: BestElement, block: MassBlock, unknown: Array) -> MassBlock:
+    return MassBlock(
+        block.mass, block.sets, np.where(unknown == NOTHING, -1, reports.labels(best, block))
+    )

@@ -1,0 +1,160 @@
+"""What the columns of a mixed table hold, judged on a sample of its rows."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from evdist.compiled.jit import Array
+from evdist.intake.source import Source, read_rows
+
+NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
+EMPTY, CONSTANT, IDENTIFIER, TEXT = "empty", "constant", "identifier", "free text"
+QUANTITIES = (NUMBER, DATE, DURATION)
+SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 2**23
+# Among fewer rows, any counts may all differ.
+FEW_ROWS = 50
+# Values are categories if there are up to this many, or if most rows share theirs with others.
+FEW_CATEGORIES, SHARED = 10, 4
+_CALLED_AN_ID = re.compile(r"(\b|_)(?i:id)$|[a-z]I[Dd]$")
+_CALLED_A_SERIAL = re.compile(r"(?i)[\s_](number|no\.?|nr\.?|key)$")
+
+
+def read_frames(X: Any) -> Source:
+    """Take a table of any types, in blocks that are pandas frames with its index."""
+    source = read_rows(X, "X")
+    if not source.row_shape:
+        raise ValueError(
+            "X must have two dimensions, objects by columns, but has one. Reshape your data: "
+            "X.reshape(-1, 1) or X.to_frame() makes it a single column."
+        )
+    if source.names is None:
+        return replace(source, blocks=source.blocks.map(_framed, source.index.blocks))
+    if len(twice := pd.Index(source.names)[pd.Index(source.names).duplicated()]):
+        raise ValueError(f"X has several columns called {twice[0]!r}. Rename them.")
+    return source
+
+
+def sample_size(n_columns: int) -> int:
+    return min(SAMPLE_ROWS, max(SAMPLE_VALUES // max(n_columns, 1), 1000))
+
+
+def sample_of(source: Source) -> tuple[pd.DataFrame, int]:
+    """Some of the rows in their order, whatever the blocks; and the number of all."""
+    blocks = source.blocks.measured()
+    size = min(sample_size(blocks.width), blocks.n_rows)
+    rows = np.sort(np.random.default_rng(0).choice(blocks.n_rows, size, replace=False))
+    return blocks.take(rows).compute(), blocks.n_rows
+
+
+def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> str:
+    """``column`` is a sample of this many rows. What is ``wanted`` is no identifier or text."""
+    values = column.dropna()
+    if types.is_complex_dtype(values):
+        raise ValueError(f"Complex data not supported: column {column.name!r} is {column.dtype}.")
+    if (kind := _quantity(values)) is None:
+        values = texts(values).dropna()
+        kind = DATE if len(values) and _are_dates(values) else CATEGORY
+    else:
+        values = pd.Series(quantities(values, kind)).dropna()
+    count = values.nunique()
+    if count < 2:
+        return CONSTANT if count else EMPTY
+    if wanted:
+        return kind
+    if kind == NUMBER and is_identifier(str(column.name), values.to_numpy(), n_rows):
+        return IDENTIFIER
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if kind == CATEGORY and not declared and count > max(FEW_CATEGORIES, len(values) / SHARED):
+        return TEXT if values.str.contains(" ").mean() > 0.5 else IDENTIFIER
+    return kind
+
+
+def is_identifier(name: str, values: Array, n_rows: int) -> bool:
+    """Whole numbers that are called an id, or that never repeat, and rise or leave few gaps."""
+    if (values != values.round()).any():
+        return False
+    if _CALLED_AN_ID.search(name):
+        return True
+    if n_rows < FEW_ROWS:
+        return False
+    steps = np.diff(np.sort(values))
+    counts = (np.diff(values) > 0).all() or np.ptp(values) <= 2 * n_rows * steps.min()
+    serial = _CALLED_A_SERIAL.search(name) and np.count_nonzero(steps) >= FEW_ROWS
+    return bool(serial or (steps.min() > 0 and counts))
+
+
+def quantities(column: pd.Series, kind: str) -> Array:
+    """Floats, with NaN for a hole or an infinity. Dates and durations are in seconds."""
+    try:
+        if kind == DATE:
+            dates = pd.to_datetime(_without_blanks(column), format="ISO8601", utc=True)
+            column = dates - pd.Timestamp(0, tz="UTC")
+        if kind != NUMBER:
+            column = pd.to_timedelta(column).dt.total_seconds()
+        elif column.dtype.kind in "mM":
+            raise TypeError(f"it is {column.dtype}")
+        values = _without_blanks(column).to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0].removesuffix(" You might want to try:").rstrip(".")
+        raise ValueError(f"Column {column.name!r} must hold {kind}s, but: {cause}.") from None
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def as_shown(value: float, kind: str) -> Any:
+    """One of the ``quantities``, in its column's own terms."""
+    if kind == NUMBER:
+        return value
+    unit = "D" if abs(value) > 30 * 86400 and value % 43200 == 0 else "s"
+    return (pd.to_datetime if kind == DATE else pd.to_timedelta)(value, unit="s").floor(unit)
+
+
+def texts(column: pd.Series) -> pd.Series:
+    """Categories as text without outer spaces, so that a change of dtype leaves them the same."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError:  # lists, and their like
+        codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    names = np.array([*map(_text, values), None], object)
+    return pd.Series(names[codes], dtype=object, name=column.name)
+
+
+def category_codes(column: pd.Series, categories: Any) -> Array:
+    """Positions among the categories; −1 for a hole, and their number for any other value."""
+    found = texts(column)
+    codes = pd.Index(categories, dtype=object).get_indexer(found)
+    return np.where((codes < 0) & found.notna(), len(categories), codes)
+
+
+def _text(value: Any) -> str | None:
+    whole = isinstance(value, float) and value.is_integer()
+    return str(int(value) if whole else value).strip() or None
+
+
+def _without_blanks(column: pd.Series) -> pd.Series:
+    if not types.is_string_dtype(column.dtype) or types.infer_dtype(column) != "string":
+        return column
+    return texts(column)
+
+
+def _quantity(values: pd.Series) -> str | None:
+    kind = types.infer_dtype(values)
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal"):
+        return NUMBER
+    if kind in ("datetime64", "datetime", "date"):
+        return DATE
+    return DURATION if kind in ("timedelta64", "timedelta") else None
+
+
+def _are_dates(values: pd.Series) -> bool:
+    """Only as year-month-day: any other order is ambiguous."""
+    read = partial(pd.to_datetime, format="ISO8601", utc=True, errors="coerce")
+    return bool(values.str.match(r"\d{4}-\d\d-\d\d").all() and read(values).notna().all())
+
+
+def _framed(block: Array, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(block, index, copy=False)

@@ -1,0 +1,140 @@
+"""Exact neighbours among wide sparse rows: every block of queries meets every block of objects."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from evdist.blocks import Blocks, Kept, as_lazy_as, cut, near, reused
+from evdist.blocks.grid import constants
+from evdist.blocks.sparse import SparseRows, squared_norms
+from evdist.compiled.jit import Array
+from evdist.intake import Table
+from evdist.intake.sparse import read_dense_or_sparse
+from evdist.neighbors import exact
+from evdist.neighbors.cell_index import require_enough
+from evdist.neighbors.distance import Distance
+from evdist.neighbors.kernels import Nearest
+from evdist.pairwise.values import unit_rows
+from evdist.records import Stored, storable
+
+BLOCK_ROWS, TILE_PAIRS = 2**13, 2**20
+MOST_ROWS = 2**20
+
+
+@storable("neighbors.SparseIndex")
+@dataclass(frozen=True, eq=False, repr=False)
+class SparseIndex(Stored):
+    """It answers like a ``CellIndex``.
+
+    ``entries`` has the row, the column and the value of each entry, as a store can hold them, and
+    ``counts`` says how many each block of objects has.
+    """
+
+    distance: Distance
+    entries: Blocks
+    counts: tuple[int, ...]
+    n_rows: int
+    n_columns: int
+    n_neighbors: int
+    block_rows: int
+    names = None
+
+    @classmethod
+    def build(cls, table: Table, n_neighbors: int, metric: str) -> SparseIndex:
+        n_rows = table.values.n_rows
+        require_enough(n_neighbors, n_rows, own=False)
+        if metric == "manhattan" or n_rows > MOST_ROWS:
+            raise ValueError(
+                f"Wide sparse rows are searched under the Euclidean or the cosine distance, and at "
+                f"most {MOST_ROWS:,} of them, as the cost is quadratic. Reduce X with TruncatedSVD."
+            )
+        points = table.finite().align(cut(n_rows, BLOCK_ROWS)).map(partial(_points, metric))
+        entries = replace(points.map(_entries, width=3).persist(), known_lengths=None).measured()
+        sizes = entries.lengths, n_rows, table.n_columns, n_neighbors, BLOCK_ROWS
+        return cls(Distance(metric, "float64"), Kept.of(entries), *sizes)
+
+    def _to_store(self) -> dict[str, Any]:
+        return super()._to_store() | {"entries": Kept.of(self.entries)}
+
+    def read(self, X: Any) -> Table:
+        if (table := read_dense_or_sparse(X)).n_columns != self.n_columns:
+            raise ValueError(
+                f"X has {table.n_columns} columns, but the index has {self.n_columns}."
+            )
+        return table
+
+    def query(self, table: Table, n_neighbors: int) -> Blocks:
+        points = near(table.finite(), self.entries).map(partial(_points, self.distance.metric))
+        return as_lazy_as(self._search(points, n_neighbors), table.values)
+
+    def graph(self, n_neighbors: int) -> Blocks:
+        require_enough(n_neighbors, self.n_rows, own=True)
+        points = self._blocks(self.entries)
+        return self._search(points, n_neighbors, points.positions())
+
+    def _blocks(self, meeting: Blocks) -> Blocks:
+        lengths = cut(self.n_rows, self.block_rows)
+        shapes = constants([(length, self.n_columns) for length in lengths])
+        blocks = near(self.entries, meeting).align(self.counts).map(_rows, shapes)
+        return replace(blocks, known_lengths=lengths)
+
+    def _search(self, queries: Blocks, n_neighbors: int, *own_ids: Blocks) -> Blocks:
+        queries, objects = reused(queries), reused(self._blocks(queries))
+        found = queries.map(partial(_nothing_found, n_neighbors), width=n_neighbors)
+        for task, start in zip(objects.tasks, accumulate(objects.lengths, initial=0), strict=False):
+            one = replace(objects, tasks=(task,) * len(queries.tasks))
+            found = reused(found.map(partial(_improved, start), queries, one, *own_ids))
+        return found.map(partial(_measured, self.distance))
+
+
+def _points(metric: str, block: Any) -> SparseRows:
+    rows = SparseRows.of(getattr(block, "matrix", block), np.float64)
+    return unit_rows(rows) if metric == "cosine" else rows
+
+
+def _entries(rows: SparseRows) -> Array:
+    entries = rows.matrix.tocoo()
+    return np.column_stack([*entries.coords, entries.data])
+
+
+def _rows(entries: Array, shape: tuple[int, int]) -> SparseRows:
+    return SparseRows(
+        scipy.sparse.csr_array((entries[:, 2], entries[:, :2].T.astype(np.int32)), shape)
+    )
+
+
+def _nothing_found(n_neighbors: int, queries: SparseRows) -> Nearest:
+    return exact.nothing_found(len(queries), n_neighbors, np.float64)
+
+
+def _improved(
+    start: int,
+    found: Nearest,
+    queries: SparseRows,
+    objects: SparseRows,
+    own: pd.Index | None = None,
+) -> Nearest:
+    found, ids = Nearest(*(array.copy() for array in found)), start + np.arange(len(objects))
+    columns, norms = (-2 * objects.matrix).T.tocsr(), squared_norms(objects)
+    size = max(TILE_PAIRS // len(objects), 1)
+    listed = np.tile(ids, (min(size, len(queries)), 1))
+    for first in range(0, len(queries), size):
+        tile = queries[first : first + size]
+        rows, costs = first + np.arange(len(tile)), (tile.matrix @ columns).toarray()
+        costs += norms
+        costs += squared_norms(tile)[:, None]
+        if own is not None and own[0] == start:
+            costs[np.arange(len(tile)), rows] = np.inf
+        exact.merge_into(found, rows, np.maximum(costs, 0, out=costs), listed, repeats=False)
+    return found
+
+
+def _measured(distance: Distance, nearest: Nearest) -> tuple[Array, Array]:
+    return distance.distances(nearest.costs), nearest.ids

@@ -1,0 +1,239 @@
+"""TableEncoder: a mixed table as comparable numbers."""
+
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.base import StoredEstimator
+from evdist.base.parameters import parameter
+from evdist.blocks import refuse_if_huge_here
+from evdist.compiled.jit import Array
+from evdist.intake import Fences, brief, kinds
+from evdist.intake.source import Source
+from evdist.records import storable, stored
+from evdist.upstream import validate_parameters
+
+# The mean and the deviation are those of the values with this share at each end pulled in.
+TAIL = 0.01
+# Beyond this many deviations a number grows only as its logarithm.
+ORDINARY = 4
+MOST_CATEGORIES = 50
+# A column in which nearly all rows agree is not blown up to the variance of the others.
+LEAST_VARIANCE = 0.2
+
+
+@storable("TableEncoder.Quantity")
+class Quantity(NamedTuple):
+    """A column of numbers, dates or durations."""
+
+    kind: str
+    center: float
+    scale: float
+
+    @classmethod
+    def of(cls, column: pd.Series, kind: str) -> "Quantity":
+        values = kinds.quantities(column, kind)
+        values = values[~np.isnan(values), None]
+        tame = values[~Fences.around(values).are_wild(values)]
+        unit = np.abs(tame).max() or np.abs(values).max()  # which keeps the squares in range
+        trimmed = np.clip(tame, *np.quantile(tame, [TAIL, 1 - TAIL])) / unit
+        spreads = (np.ptp(own) and own.std() for own in (trimmed, tame / unit, values / unit))
+        return cls(kind, float(unit * trimmed.mean()), float(unit * next(filter(None, spreads))))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [""]
+
+    def encode(self, column: pd.Series) -> Array:
+        with np.errstate(over="ignore"):
+            z = (kinds.quantities(column, self.kind)[:, None] - self.center) / self.scale
+        excess = np.clip(np.abs(z) - ORDINARY, 0, 1e300)
+        return np.clip(z, -ORDINARY, ORDINARY) + np.sign(z) * np.log1p(excess)
+
+    def __str__(self) -> str:
+        if self.kind == kinds.NUMBER:
+            return f"centred on {self.center:.4g}, in units of {self.scale:.3g}"
+        unit = kinds.as_shown(self.scale, kinds.DURATION)
+        return f"centred on {kinds.as_shown(self.center, self.kind)}, in units of {unit}"
+
+
+@storable("TableEncoder.Category")
+class Category(NamedTuple):
+    """``table`` has a row for each of the categories, one for any other, and one for a hole."""
+
+    categories: list[str]
+    table: Array
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Category":
+        shares = kinds.texts(column).value_counts(normalize=True).sort_index()
+        shares = shares.nlargest(MOST_CATEGORIES).sort_index()
+        count, p = len(shares), shares.to_numpy()
+        table = np.eye(count + 2, count) - p
+        if count == 2:  # one column says it all, and another value is like neither
+            table, p = table[:, 1:], p[1:]
+            table[-2] = 0
+        table[-1] = np.nan
+        least = LEAST_VARIANCE / (2 if count == 2 else 1)
+        return cls(list(shares.index), table / np.sqrt(max(p @ (1 - p), least)))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [f"={name}" for name in self.categories[-self.table.shape[1] :]]
+
+    def encode(self, column: pd.Series) -> Array:
+        return self.table.take(kinds.category_codes(column, self.categories), axis=0)
+
+    def __str__(self) -> str:
+        return f"one-hot for {brief(self.categories)}"
+
+
+class TableEncoder(TransformerMixin, StoredEstimator):
+    """Turn a mixed table into numbers, so that each of its columns counts about as much.
+
+    Numbers, dates and durations are centred and scaled in a way that wild values cannot upset.
+    Categories and booleans are one-hot encoded. Identifiers, constants, free text and empty columns
+    are left out. All that is decided on a sample of up to 100,000 rows.
+
+    Parameters
+    ----------
+    columns : list of names, optional
+        Use exactly these, even if they look like identifiers or text. For an array, positions.
+    missing : {"fill", "keep"}
+        A hole or an infinity becomes its column's mean, or is NaN in the result.
+
+    Attributes
+    ----------
+    report_ : DataFrame
+        For each column of X: its ``kind``, its number of ``outputs``, its share of ``holes``, and
+        its ``treatment``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"id": [7, 8, 9], "kg": [3, None, 5], "pet": ["cat", "dog", "cat"]})
+    >>> TableEncoder().fit_transform(table).round(1)
+        kg  pet=dog
+    0 -1.0     -0.7
+    1  0.0      1.4
+    2  1.0     -0.7
+    """
+
+    columns: Any = parameter(None, None, "array-like")
+    _: KW_ONLY
+    missing: str = parameter("fill", {"keep"})
+
+    _stored = stored("n_features_in_", "feature_names_in_", "report_", codings="_codings")
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Decide what to do with each column.
+
+        Parameters
+        ----------
+        X : dataframe or array of shape (n, d)
+            pandas, polars, pyarrow, numpy, Dask or zarr.
+        """
+        validate_parameters(self)
+        source = kinds.read_frames(X)
+        sample, n_rows = kinds.sample_of(source)
+        if not sample.size:
+            raise ValueError(
+                f"X is empty: found {n_rows} sample(s) and {sample.shape[1]} feature(s) (shape="
+                f"{(n_rows, sample.shape[1])}) while a minimum of 1 is required."
+            )
+        wanted = list(sample.columns if self.columns is None else self.columns)
+        if absent := [name for name in wanted if name not in sample.columns]:
+            raise ValueError(f"X lacks {brief(absent)}. It has {brief(list(sample.columns))}.")
+        given = self.columns is not None
+        found = {name: kinds.kind_of(sample[name], n_rows, wanted=given) for name in wanted}
+        codings = {
+            name: Category.of(sample[name])
+            if kind == kinds.CATEGORY
+            else Quantity.of(sample[name], kind)
+            for name, kind in found.items()
+            if kind in (*kinds.QUANTITIES, kinds.CATEGORY)
+        }
+        if not codings or (given and len(codings) < len(found)):
+            useless = [f"{name!r} ({kind})" for name, kind in found.items() if name not in codings]
+            fault = "Some of the columns are of no use" if codings else "No column of X is of use"
+            raise ValueError(
+                f"{fault}, with n_samples = {n_rows}: {', '.join(useless[:20])}. To use an "
+                "identifier or text as it is, list it in columns."
+            )
+        self._remember(source, sample, found, codings)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The numbers: a dataframe with X's index if X is one, and else an array; lazy if X is.
+
+        Columns are matched by name. A category that is new is like none of the others.
+        """
+        check_is_fitted(self)
+        source, names = kinds.read_frames(X), self.get_feature_names_out()
+        remedy = "Pass a Dask dataframe, or fewer columns."
+        refuse_if_huge_here(source.blocks, 8 * len(names), "The encoded table", remedy)
+        codings = list(zip(self._positions(source), self._codings.values(), strict=True))
+        values = source.blocks.map(partial(_encoded, codings, self.missing), width=len(names))
+        if source.names is None:
+            return values.result(float, (len(names),))
+        return source.index.frame(values, partial(_frame, names), np.empty((0, len(names))))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the result's columns, such as "weight" and "species=cat"."""
+        check_is_fitted(self)
+        own = [name if isinstance(name, str) else f"x{name}" for name in self.report_.index]
+        given = own if input_features is None else list(input_features)
+        if len(given) != len(own) or (hasattr(self, "feature_names_in_") and given != own):
+            raise ValueError(f"input_features is not equal to feature_names_in_, {brief(own)}.")
+        names = dict(zip(self.report_.index, given, strict=True))
+        found = [f"{names[key]}{end}" for key, own in self._codings.items() for end in own.suffixes]
+        return np.array(found, object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+    def _remember(self, source: Source, sample: pd.DataFrame, found: Any, codings: Any) -> None:
+        names, self._codings = list(sample.columns), codings
+        self.n_features_in_ = len(names)
+        self.__dict__.pop("feature_names_in_", None)
+        if source.names and all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, object)
+        report = {
+            "kind": [found.get(name, "not listed") for name in names],
+            "outputs": [len(codings[name].suffixes) if name in codings else 0 for name in names],
+            "holes": sample.isna().mean().to_numpy(),
+            "treatment": [str(codings.get(name, "left out")) for name in names],
+        }
+        self.report_ = pd.DataFrame(report, sample.columns.to_numpy())
+
+    def _positions(self, source: Source) -> list[int]:
+        """Where the columns that are used stand in new data."""
+        fitted = list(self.report_.index)
+        if source.names is not None and fitted != list(range(len(fitted))):
+            fitted = list(source.names)
+            if absent := [name for name in self._codings if name not in fitted]:
+                raise ValueError(f"X lacks the columns {brief(absent)}, which the fit had.")
+        elif source.row_shape != (len(fitted),):
+            raise ValueError(
+                f"X has {source.row_shape[0]} features, but TableEncoder is expecting "
+                f"{len(fitted)} features as input."
+            )
+        elif source.names is not None and set(source.names) == set(fitted):
+            fitted = list(source.names)
+        return [fitted.index(name) for name in self._codings]
+
+
+def _encoded(codings: list[tuple[int, Any]], missing: str, frame: pd.DataFrame) -> Array:
+    values = np.hstack([coding.encode(frame.iloc[:, at]) for at, coding in codings])
+    return values if missing == "keep" else np.nan_to_num(values, copy=False)
+
+
+def _frame(names: Array, values: Array, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(values, index, list(names), copy=False)

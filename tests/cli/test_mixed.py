@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import evdist
+from benchmarks.harness import SHARED_DATA
+from tests.tables import MIXED
+
+TABLE = MIXED.drop(columns="nap").reset_index(drop=True)
+
+
+def assert_holds(path, masses):
+    found, expected = pd.read_parquet(path), masses.to_frame()
+    assert_array_equal(found["label"], expected["label"])
+    assert_allclose(found["belief"], expected["belief"], atol=1e-6)
+
+
+@pytest.mark.parametrize("missing", ["raise", "ignore"])
+@pytest.mark.parametrize("name", ["in.csv", "semicolons.csv", "in.parquet"])
+def test_a_mixed_table_gives_the_result_of_the_pipeline(name, missing, run, small_blocks):
+    TABLE.to_csv("in.csv", index=False, na_rep="NA")
+    TABLE.to_csv("semicolons.csv", index=False, sep=";", decimal=",")
+    TABLE.to_parquet("in.parquet")
+    printed = run(
+        f"cluster {name} a.parquet --clusters 3 --encode --missing {missing} --save model"
+    )
+    encoder = evdist.TableEncoder(missing="keep" if missing == "ignore" else "fill")
+    expected = evdist.make_pipeline(encoder, evdist.ECM(3, missing=missing, random_state=0)).fit(
+        TABLE
+    )
+    assert_holds("a.parquet", expected.partition_)
+    assert "Of no use: 'key' (identifier), 'code' (identifier), 'planet' (constant)" in printed.out
+    assert "pet is hen in " in printed.out
+    TABLE[["seen", "born", "indoors", "pet", "kg"]][:9].to_csv("new.csv", index=False)
+    run("predict model new.csv b.parquet")
+    assert_holds("b.parquet", expected.predict_mass(TABLE[:9]))
+
+
+@pytest.mark.parametrize("flags", ["", "--standardize", "--method graph", "--method density"])
+def test_holes_by_flag(flags, run, refused, frame):
+    table = frame.assign(
+        x=frame["x"].where(frame.index % 9 > 0), y=frame["y"].where(frame.index > 0)
+    )
+    table.to_csv("in.csv", index=False)
+    assert "--missing ignore" in refused(f"cluster in.csv a.parquet --keep name {flags}")
+    run(f"cluster in.csv a.parquet --keep name --missing ignore --save model {flags}")
+    run("predict model in.csv b.parquet")
+    for path in ("a.parquet", "b.parquet"):
+        found = pd.read_parquet(path)
+        assert found["label"][0] == -1
+        assert found["belief"][9::9].mean() < found["belief"][1::9].mean()
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
+@pytest.mark.parametrize("method", ["eknn", "enn"])
+def test_a_classifier_is_trained_and_applied(method, name, run):
+    TABLE.to_csv("in.csv", index=False)
+    TABLE.to_parquet("in.parquet")
+    printed = run(f"train {name} model --target Pet --method {method} --encode --keep born").out
+    assert f"3 classes, 600 rows, of which {TABLE['pet'].isna().sum()} have no label" in printed
+    run(f"predict model {name} out.parquet")
+    assert np.mean(pd.read_parquet("out.parquet")["label"] == TABLE["pet"]) > 0.95
+
+
+def test_training_on_numbers_is_the_librarys(run, frame):
+    table = frame[["x", "y"]].assign(side=1 * (frame["x"] > 4))
+    table.to_parquet("in.parquet")
+    run("train in.parquet model --target side --set n_neighbors=5")
+    expected = evdist.EKNNClassifier(5, random_state=0).fit(table[["x", "y"]], table["side"])
+    assert_allclose(evdist.load("model").gamma_, expected.gamma_)
+    assert evdist.load("model").classes_.tolist() == [0, 1]
+
+
+def test_a_pipeline_from_python_is_applied(run, data):
+    from sklearn.preprocessing import StandardScaler
+
+    pipeline = evdist.make_pipeline(StandardScaler(), evdist.ECM(3, random_state=0)).fit(data)
+    evdist.save(pipeline, "model")
+    run("predict model named.parquet out.parquet")
+    assert_holds("out.parquet", pipeline.partition_)
+
+
+def test_mistakes(run, refused, frame):
+    frame.assign(x=frame["x"].astype(str).where(frame.index != 7, "1.5 kg")).to_csv(
+        "in.csv", index=False
+    )
+    assert "row 9 of INPUT, column 'x' holds '1.5 kg'" in refused("cluster in.csv o.csv --encode")
+    assert "leave out --standardize" in refused("cluster in.csv o.csv --encode --standardize", 2)
+    assert "INPUT lacks 'z'" in refused("train in.csv model --target z")
+    assert "names the target" in refused("train in.csv model --target y --columns y", 2)
+    assert "--target" in refused("train in.csv model", 2)
+    run("train in.csv model --target name --columns y --set gamma=1")
+    assert "--overwrite" in refused("train in.csv model --target name --columns y")
+
+
+@pytest.mark.skipif(not SHARED_DATA.exists(), reason="the real sets are absent")
+def test_penguins_as_they_were_recorded(run):
+    printed = run(f"cluster {SHARED_DATA / 'penguins_raw.csv'} out.csv --clusters 3 --encode").out
+    assert all(f"Species is {name}" in printed for name in ("Adelie", "Gentoo", "Chinstrap"))

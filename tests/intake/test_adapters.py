@@ -1,0 +1,111 @@
+import dask.array as da
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from evdist import ECM, EKNNClassifier
+from tests import fits
+from tests.fits import X, Y, answer, estimator, fit
+from tests.helpers import nothing_computed
+from tests.tables import TABLE
+
+pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
+COORDS = {"band": ["a", "b"], "y": np.arange(30) * 0.5, "x": np.arange(50) + 100, "crs": 4326}
+CUBE = xr.DataArray(X.T.reshape(2, 30, 50), COORDS, ["band", "y", "x"])
+INSIDE = (CUBE.y > 5) & (CUBE.x < 145)
+
+
+@pytest.mark.parametrize(
+    "convert", [pl.from_pandas, pa.Table.from_pandas, pa.RecordBatch.from_pandas]
+)
+def test_the_names_of_arrow_tables_are_checked(convert):
+    model = fit("ECM", X=convert(TABLE[["a", "b"]]))
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    assert_array_equal(model.labels_, fit("ECM").labels_)
+    with pytest.raises(ValueError, match="another order"):
+        model.predict(convert(TABLE[["b", "a"]]))
+    with pytest.raises(ValueError, match="column 'name' holds text"):
+        ECM().fit(convert(TABLE.assign(name="x")))
+
+
+def test_a_series_of_polars_and_its_lazy_frame():
+    table = pl.from_pandas(TABLE).with_columns(pl.col("label").cast(pl.String))
+    model = EKNNClassifier(gamma=1).fit(table["a", "b"], table["label"])
+    assert model.score(table["a", "b"], table["label"]) > 0.99
+    with pytest.raises(TypeError, match=r"LazyFrame.*collect\(\).*sink_parquet"):
+        ECM().fit(table.lazy())
+
+
+@pytest.mark.parametrize(
+    ("cube", "dim"),
+    [
+        (CUBE, None),
+        (CUBE.transpose("y", "band", "x").chunk(y=7, x=20, band=1), None),
+        (CUBE.rename(band="time"), "time"),
+        (CUBE.to_dataset("band").assign(projection=0).chunk(y=9), None),
+    ],
+)
+def test_results_come_back_on_the_dimensions_of_a_cube(cube, dim):
+    expected, model = fit("ECM"), estimator("ECM", feature_dim=dim).fit(cube)
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    with nothing_computed():
+        verdicts = model.partition_.to_xarray()
+        images = model.labels_, model.predict(cube), verdicts["label"]
+    for image in images:
+        assert isinstance(image.data, da.Array) == bool(cube.chunks)
+        xr.testing.assert_equal(
+            image, CUBE.isel(band=0, drop=True).copy(data=expected.labels_.reshape(30, 50))
+        )
+    table = expected.partition_.to_frame()
+    assert_array_equal(verdicts["status"].values.ravel(), table["status"].cat.codes)
+    assert_allclose(verdicts["belief"].values.ravel(), table["belief"], atol=1e-6)
+    assert model.partition_.outliers().dims == ("y", "x")
+
+
+@pytest.mark.parametrize("name", fits.ON_ROWS)
+def test_a_pixel_with_no_data_takes_no_part(name):
+    masked, inside = CUBE.where(INSIDE).chunk(y=5), INSIDE.values.ravel()
+    given = {key: value for key, value in fits.CASES[name][2].items() if key != "X"}
+    expected = fit(name, X=X[inside], **{key: value[inside] for key, value in given.items()})
+    on_dims = {
+        key: xr.DataArray(value.reshape(30, 50).T, dims=["x", "y"]) for key, value in given.items()
+    }
+    model = fit(name, X=masked, **on_dims)
+    labels = model.predict(masked).values.ravel()
+    assert_array_equal(labels[inside], expected.predict(X[inside]))
+    if hasattr(model, "labels_"):
+        assert_allclose(answer(model)[inside], answer(expected), atol=1e-6)
+        assert (labels[~inside] == -1).all()
+        assert (model.labels_.values.ravel()[~inside] == -1).all()
+    else:
+        assert model.score(CUBE, on_dims["y"]) == np.mean(model.predict(X) == Y)
+
+
+def test_a_plain_matrix_in_xarray_is_one():
+    assert_array_equal(fit("ECM", X=xr.DataArray(X)).labels_, fit("ECM").labels_)
+
+
+@pytest.mark.parametrize(
+    ("cube", "dim", "message"),
+    [
+        (CUBE.rename(band="time"), None, r"unclear which of the dimensions \['time', 'y', 'x'\]"),
+        (CUBE.rename(y="channel"), None, "unclear which"),
+        (CUBE, "time", "feature_dim='time' must be one of"),
+        (CUBE.to_dataset("band").assign(c=CUBE.y), None, r"same dimensions.*'c' has \('y',\)"),
+        (CUBE.where((CUBE.band == "a") | INSIDE), None, "NaN.*column 'b'.*missing='ignore'"),
+    ],
+)
+def test_errors_name_the_cause(cube, dim, message):
+    with pytest.raises(ValueError, match=message):
+        ECM(3, feature_dim=dim).fit(cube)
+
+
+def test_bands_in_another_order_and_rows_with_no_dimensions_are_refused():
+    model = fit("ECM", X=CUBE)
+    with pytest.raises(ValueError, match="another order"):
+        model.predict(CUBE.isel(band=[1, 0]))
+    with pytest.raises(ValueError, match="no dimensions"):
+        model.partition_[:5].to_xarray()

@@ -1,0 +1,94 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from benchmarks.harness import SHARED_DATA
+from evdist import ECM, CredalPartition, TableEncoder, describe, make_pipeline
+from tests.tables import MIXED
+
+
+@pytest.fixture(scope="module")
+def partition():
+    return make_pipeline(TableEncoder(), ECM(3, random_state=0)).fit(MIXED).partition_
+
+
+def test_the_tables_are_those_of_pandas(partition):
+    found, verdicts = describe(partition, MIXED), partition.to_frame()
+    groups = MIXED.groupby(verdicts["label"])
+    assert found.clusters["size"].tolist() == groups.size().tolist()
+    sure = (verdicts["status"] == "sure").groupby(verdicts["label"]).mean()
+    assert_allclose(found.clusters["sure"], sure)
+    assert found.clusters["confused_with"].equals(partition.summary()["confused_with"])
+    assert {"kg", "pet"} <= set(found.traits["column"]) <= set(MIXED) - {"key", "code", "note"}
+    for cluster, column, category, inside, overall, effect in found.traits.itertuples():
+        values = MIXED[column] if pd.isna(category) else MIXED[column].astype(str) == category
+        if values.dtype.kind in "bf":
+            assert inside == pytest.approx(values[verdicts["label"] == cluster].mean())
+            assert overall == pytest.approx(values.mean())
+            assert effect == pytest.approx((inside - overall) / values.std(ddof=0))
+    for cluster, rows in verdicts.groupby("label"):
+        assert found.typical.loc[cluster].equals(MIXED.loc[rows["belief"].nlargest(3).index])
+
+
+def test_lazy_input_is_read_twice(partition):
+    reads = []
+
+    def read(rows):
+        reads.append(rows[0])
+        return MIXED.iloc[rows]
+
+    pieces = np.array_split(np.arange(len(MIXED)), 4)
+    found = describe(partition, dd.from_map(read, pieces, meta=MIXED[:0]))
+    assert len(reads) == 2 * len(pieces)
+    assert repr(found) == repr(describe(partition, MIXED))
+
+
+def test_wild_values_are_not_counted():
+    values = np.append(np.tile([1.0, 3.0, 11.0, 13.0], 25), -9999)[:, None]
+    labels = CredalPartition.from_labels([0, 0, 1, 1] * 25 + [0])
+    found = describe(labels, values, feature_names=["depth"])
+    assert found.traits["inside"].to_dict() == {0: 2, 1: 12}
+    assert "depth averages 2 (overall 7)" in repr(found)
+
+
+def test_objects_in_no_cluster_are_described_too():
+    X = np.vstack([np.random.default_rng(0).normal(size=(200, 2)), [[np.nan] * 2] * 5])
+    found = describe(ECM(2, missing="ignore").fit(X).partition_, np.arange(205)[:, None] // 200)
+    assert found.traits["inside"].to_dict() == {-1: 1}
+    assert "No cluster: 5 objects" in repr(found)
+
+
+def test_text_stays_text():
+    name = "<img src=x>$a$\x1b[2J\n"
+    table = pd.DataFrame({name: [name, name, "b", "b"]}, [name] * 4)
+    found = describe(CredalPartition.from_labels([name, name, "b", "b"]), table)
+    assert "<img" not in found._repr_html_()
+    assert "$a$" not in found._repr_html_()
+    assert "\x1b" not in repr(found)
+
+
+def test_many_clusters_are_cut_short_and_nothing_to_say_is_no_error():
+    found = describe(CredalPartition.from_labels(np.arange(80) // 2), np.ones((80, 2)))
+    assert len(found.clusters) == 40
+    assert found.traits.empty
+    assert repr(found).endswith("and 10 smaller clusters, which are in the tables")
+
+
+def test_errors_name_the_cause(partition):
+    with pytest.raises(TypeError, match=r"model\.partition_"):
+        describe(ECM(), MIXED)
+    with pytest.raises(ValueError, match="has 600 rows, where 9"):
+        describe(partition, MIXED[:9])
+    with pytest.raises(ValueError, match="1 feature_names for 11 columns"):
+        describe(partition, MIXED, feature_names=["a"])
+
+
+@pytest.mark.skipif(not SHARED_DATA.exists(), reason="the real sets are absent")
+def test_penguins_as_they_were_recorded():
+    table = pd.read_csv(SHARED_DATA / "penguins_raw.csv")
+    pipeline = make_pipeline(TableEncoder(), ECM(3, random_state=0)).fit(table)
+    traits = describe(pipeline.partition_, table).traits
+    marked = traits[traits["column"].isin(["Species", "Island", "Sex"])]
+    assert set(marked.index[marked["inside"].astype(float) > 0.9]) == {0, 1, 2}
