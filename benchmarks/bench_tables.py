@@ -117,7 +117,7 @@ def bench_cube() -> None:
     import xarray
 
     noise = da.random.default_rng(0).standard_normal(
-        (6, 4000, 4000), np.float32, chunks=(6, 1000, 1000)
+        (6, 4000, 4000), dtype=np.float32, chunks=(6, 1000, 1000)
     )
     cube = xarray.DataArray(noise, {"y": range(4000), "x": range(4000)}, ["band", "y", "x"])
     inside = (abs(cube.x - 2000) < 1900).chunk(1000) & (abs(cube.y - 2000) < 1900).chunk(1000)

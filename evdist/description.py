@@ -134,7 +134,7 @@ def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = No
 
     names = np.fromiter([*rows.frame, -1], object)
     traits = [column.traits(own) for column, own in zip(columns, sums, strict=True) if column]
-    table = pd.concat([_Column("", kinds.NUMBER).traits(np.zeros((0, 3))), *traits])
+    table = pd.concat([_Column("", kinds.NUMBER).traits(np.zeros((0, 6))), *traits])
     table = table.iloc[np.lexsort((-table["effect"].abs().to_numpy(float), table.index))]
     table = table.groupby(level=0).head(MOST_TRAITS)
     labels, _, frame = typical
@@ -165,7 +165,10 @@ class _Column(NamedTuple):
         return cls(sample.name, kind, Fences.around(values[~np.isnan(values), None]))
 
     def sums(self, members: Any, column: pd.Series) -> Array:
-        """By cluster: the count, sum and sum of squares; or the counts of holes and categories."""
+        """By cluster: the counts of holes and categories.
+
+        Or the count, sum and sum of squares of the tame values, and then of the wild ones.
+        """
         if self.fences is None:
             codes = kinds.category_codes(column, self.categories) + 1
             shape = len(codes), len(self.categories) + 2
@@ -174,9 +177,13 @@ class _Column(NamedTuple):
             )
             return (members @ ones).toarray()
         values = kinds.quantities(column, self.kind)
-        known = ~np.isnan(values) & ~self.fences.are_wild(values)
-        values = np.where(known, values - self.fences.medians, 0)
-        return members @ np.column_stack([known, values, values**2])
+        values = np.clip(values - self.fences.medians, -1e150, 1e150)
+        wild = np.abs(values) > self.fences.reach
+        parts = (~np.isnan(values) & ~wild, wild)
+        powers = [
+            np.where(known, values, 0) ** power * known for known in parts for power in range(3)
+        ]
+        return members @ np.column_stack(powers)
 
     def traits(self, sums: Array) -> pd.DataFrame:
         """A row for each cluster that this column sets apart, by the cluster's position."""
@@ -190,13 +197,17 @@ class _Column(NamedTuple):
                 inside, effect = (own[np.arange(len(best)), best] for own in (shares, effects))
                 category, overall = np.array(self.categories, object)[best], usual[best]
             else:
+                # Values that make up most of a cluster are what it is, however far out.
+                sums = sums[:, :3] + sums[:, 3:] * (sums[:, 3:4] > sums[:, :1])
                 count, total, squares = sums.sum(axis=0)
                 inside, mean = sums[:, 1] / sums[:, 0], total / count
                 effect = (inside - mean) / np.sqrt(squares / count - mean**2)
                 origin = self.fences.medians[0] if self.fences else 0
                 category, inside, overall = None, inside + origin, mean + origin
         columns = {"category": category, "inside": inside, "overall": overall, "effect": effect}
-        table = pd.DataFrame({"column": [self.name] * len(sums), **columns})
+        table = pd.DataFrame(
+            {"column": pd.Series([self.name] * len(sums), dtype=object), **columns}
+        )
         table = table[table["effect"].abs() >= LEAST_EFFECT]
         if self.kind in (kinds.DATE, kinds.DURATION):
             shown = table[["inside", "overall"]].map(partial(kinds.as_shown, kind=self.kind))
@@ -246,14 +257,19 @@ def _most_typical(labels: Array, belief: Array, frame: pd.DataFrame) -> tuple[An
 def _sentence(column: Any, category: Any, inside: Any, overall: Any, effect: float) -> str:
     name = _plain(column) if isinstance(column, str) else f"column {column}"
     if pd.isna(category):
-        return f"{name} averages {_plain(inside)} (overall {_plain(overall)})"
+        digits = next((k for k in range(4, 12) if _plain(inside, k) != _plain(overall, k)), 4)
+        return f"{name} averages {_plain(inside, digits)} (overall {_plain(overall, digits)})"
     return f"{name} is {_plain(category)} in {inside:.0%} (overall {overall:.0%})"
 
 
-def _plain(value: Any) -> str:
+def _plain(value: Any, digits: int = 4) -> str:
     """On one line, and with nothing that a terminal would obey."""
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+        return (
+            f"{value:,.0f}"
+            if 10 ** (digits - 1) <= abs(float(value)) < 1e15
+            else f"{value:.{digits}g}"
+        )
     return "".join(own if own.isprintable() else " " for own in str(value))
 
 

@@ -56,9 +56,7 @@ def with_arguments(layer: Any, indices: tuple[Any, ...]) -> Any:
 
 def as_tasks(graph: dict[Any, Any]) -> dict[Any, Any]:
     """A graph whose values are all ``GraphNode``s, and none a tuple or plain data."""
-    from dask._task_spec import convert_legacy_graph
-
-    return convert_legacy_graph(graph)
+    return import_module("dask._task_spec").convert_legacy_graph(graph)
 
 
 def forget_dask_threads() -> list[Any]:

@@ -98,9 +98,9 @@ ADVICE = {
         lambda: fit(ECM, FRAME.assign(c=1)),
     ),
     "toarray.*TruncatedSVD": (
-        lambda: fit(ECM, scipy.sparse.csr_array(WIDE)),
-        lambda: fit(ECM, scipy.sparse.csr_array(WIDE).toarray()),
-        lambda: fit(ECM, TruncatedSVD(5).fit_transform(scipy.sparse.csr_array(WIDE))),
+        lambda: fit(EVCLUS, scipy.sparse.csr_array(WIDE)),
+        lambda: fit(EVCLUS, scipy.sparse.csr_array(WIDE).toarray()),
+        lambda: fit(EVCLUS, TruncatedSVD(5).fit_transform(scipy.sparse.csr_array(WIDE))),
     ),
     r"reshape\(-1, 1\) or X.to_frame": (
         lambda: fit(ECM, FRAME.a),

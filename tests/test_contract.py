@@ -37,6 +37,10 @@ ON_ROWS, ITERATIVE = (["Toy", *names] for names in (fits.ON_ROWS, fits.ITERATIVE
 RANDOM_START = {
     "check_sample_weight_equivalence_on_dense_data": "A start is drawn among rows, as in KMeans."
 }
+NO_CLASSIFIER = dict.fromkeys(
+    ["check_estimator_sparse_array", "check_estimator_sparse_matrix"],
+    "They take whatever has predict_proba for a classifier.",
+)
 
 
 def new_objects(name):
@@ -51,8 +55,8 @@ def test_the_toy_is_short():
 @pytest.mark.parametrize(
     ("model", "failures"),
     [
-        (evdist.ECM(3, n_init=2), RANDOM_START),
-        (evdist.FCM(3, n_init=2), RANDOM_START),
+        (evdist.ECM(3, n_init=2), RANDOM_START | NO_CLASSIFIER),
+        (evdist.FCM(3, n_init=2), RANDOM_START | NO_CLASSIFIER),
         (evdist.EVCLUS(3, n_init=2), {}),
         (evdist.EKNNClus(n_init=2), {}),
         (evdist.GraphClustering(), {}),

@@ -53,6 +53,13 @@ def test_wild_values_are_not_counted():
     assert "depth averages 2 (overall 7)" in repr(found)
 
 
+def test_a_small_distant_cluster_is_not_wild():
+    far = np.arange(1000) < 30
+    amounts = np.random.default_rng(0).normal(np.where(far, 5000, 50))[:, None]
+    traits = describe(CredalPartition.from_labels(1 * far), amounts).traits
+    assert traits["inside"][1] == pytest.approx(amounts[far].mean())
+
+
 def test_objects_in_no_cluster_are_described_too():
     X = np.vstack([np.random.default_rng(0).normal(size=(200, 2)), [[np.nan] * 2] * 5])
     found = describe(ECM(2, missing="ignore").fit(X).partition_, np.arange(205)[:, None] // 200)

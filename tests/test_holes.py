@@ -97,14 +97,15 @@ def test_a_cut_keeps_the_holes(name, level, tmp_path):
 def test_later_batches_may_lack_a_column():
     model = ECM(3, missing="ignore", random_state=0).partial_fit(HOLES[:500])
     assert model.partial_fit(HOLES[PARTLY]).partition_.mass_of(...).min() > 0.2
-    assert np.isfinite(model.transform(HOLES)).all()
+    assert_array_equal(np.isnan(model.transform(HOLES)).any(axis=1), EMPTY)
+    assert model.score(HOLES) == pytest.approx(model.score(HOLES[~EMPTY]))
 
 
 def test_digits_with_holes():
     full, y = load_digits(return_X_y=True)
-    holes = np.where(np.random.default_rng(0).random(full.shape) < 0.3, np.nan, full)
     scores, sure = [], []
-    for seed in range(3):
+    for seed in range(12):  # one start's ARI varies by more than the two methods differ
+        holes = np.where(np.random.default_rng(seed).random(full.shape) < 0.3, np.nan, full)
         ours = [ECM(10, missing="ignore", random_state=seed).fit(own) for own in (holes, full)]
         filled = KMeans(10, random_state=seed).fit(SimpleImputer().fit_transform(holes))
         scores.append([adjusted_rand_score(y, model.labels_) for model in (*ours, filled)])

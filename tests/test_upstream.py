@@ -87,6 +87,12 @@ def test_numba_can_leave_arrays_uncounted():
         numba.njit(**upstream.UNCOUNTED)(lambda: np.ones(2))()
 
 
+def test_dask_turns_tuples_and_data_into_tasks():
+    tasks = upstream.as_tasks({"a": 1, "b": (abs, "a")})
+    assert tasks["b"].substitute({"a": "c"}, "d")({"c": -2}) == 2
+    assert tasks["a"]({}) == 1
+
+
 def test_no_other_module_imports_a_private_name():
     private = re.compile(
         r"^\s*(from \S*\._|import \S*\._|from \S+ import .*\b_[a-z])", re.MULTILINE

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import dask
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import BaseEstimator, ClusterMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -31,7 +31,7 @@ from evdist.intake import (
 )
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.holes import Completion
-from evdist.intake.sparse import is_sparse, read_dense_or_sparse
+from evdist.intake.sparse import read_dense_or_sparse
 from evdist.records import Stored, storable, stored
 from evdist.upgrades import FORMER_DEFAULTS
 from evdist.upstream import validate_parameters
@@ -159,9 +159,10 @@ class Estimator(StoredEstimator, ABC):
         """New objects without their holes, if they may have any."""
         X = with_features(X, self.feature_dim)
         cube = X.cube if isinstance(X, Features) else None
-        if cube is None and (self._completion is None or is_sparse(X)):
+        if cube is None and self._completion is None:
             return X, None
-        return completed(read_like_fit(self, X), cube, self._completion)
+        table = read_like_fit(self, self._read_table(X))
+        return completed(table, cube, self._completion) if type(table) is Table else (X, None)
 
     @contextmanager
     def _fitting(self, url: Any = None) -> Iterator[FitContext]:
@@ -192,18 +193,16 @@ class Estimator(StoredEstimator, ABC):
                 X.beside(y, "y"),
                 X.beside(sample_weight, "sample_weight"),
             )
-        objects = self._read(X)
-        labels = self._read_labels(y, objects.values)
-        weights, ignore = read_weights(sample_weight, objects.values), self.missing == "ignore"
+        objects, gaps, ignore = self._read(X), None, self.missing == "ignore"
         known, self._completion = self._completion if more else None, None
         if ignore:
             self._require_columns_of_numbers(objects)
-        elif cube is None:
-            return TrainingData(objects, weights, labels)
-        objects, gaps, self._completion = completed_to_fit(objects, cube, known or ignore)
-        if gaps.counts is not None:
-            labels, weights = labels and labels.select(gaps.kept), weights and gaps.kept(weights)
-        return TrainingData(objects, weights, labels, gaps)
+        if ignore or cube is not None:
+            objects, gaps, self._completion = completed_to_fit(objects, cube, known or ignore)
+            y = gaps.kept_values(y, "y") if is_classifier(self) else None
+            sample_weight = gaps.kept_values(sample_weight, "sample_weight")
+        labels = self._read_labels(y, objects.values)
+        return TrainingData(objects, read_weights(sample_weight, objects.values), labels, gaps)
 
     def _require_columns_of_numbers(self, objects: Any) -> None:
         metric = getattr(self, "metric", "euclidean")

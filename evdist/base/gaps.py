@@ -7,18 +7,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
-from evdist.belief import BestElement, MassBlock, MassRows, combination, reports
+from evdist.belief import (
+    BestElement,
+    MassBlock,
+    Masses,
+    MassRows,
+    combination,
+    reports,
+    rows_of,
+    wrapped,
+)
 from evdist.blocks import Blocks, RowIndex, add, draw_sample, for_many_passes
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
-from evdist.intake import Table
+from evdist.intake import Table, read_column
 from evdist.intake.holes import SAMPLE_ROWS, Completion
-
-Rows = TypeVar("Rows", bound=Blocks)
 
 NOTHING = 2.0  # in place of the unknown share of a row with no value
 
@@ -40,13 +47,25 @@ class Gaps:
     unknown: Blocks | None = None
     counts: tuple[int, ...] | None = None
 
-    def kept(self, rows: Rows) -> Rows:
+    def kept(self, rows: Blocks) -> Blocks:
         """Of blocks that match the input's, the rows that the method is given."""
         if self.unknown is None or self.counts is None:
             return rows
         present = self.unknown.map(partial(np.not_equal, NOTHING))
-        kept = rows.where(present)
-        return replace(rows, **{**vars(kept), "known_lengths": self.counts})
+        return replace(rows.where(present), known_lengths=self.counts)
+
+    def kept_values(self, values: Any, name: str) -> Any:
+        """The same for labels or weights as given, which may be anything in the other rows."""
+        if values is None or self.unknown is None or self.counts is None:
+            return values
+        if isinstance(values, Masses):
+            return wrapped(Masses, rows_of(values).aligned(self.unknown, name).select(self.kept))
+        column = self.kept(read_column(values, self.unknown, name))
+        return column.result(column.take(range(1)).compute().dtype)
+
+    def blanked(self, rows: Blocks, value: float) -> Blocks:
+        """With this value in the rows that had none."""
+        return rows if self.unknown is None else rows.map(partial(_blanked, value), self.unknown)
 
     def restored(self, rows: MassRows, *, background: bool) -> MassRows:
         """With ``background``, a row with no value gets the label −1."""
@@ -152,6 +171,10 @@ def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
     return MassBlock(
         mass, *(None if own is None else spaced(own) for own in (block.sets, block.labels))
     )
+
+
+def _blanked(value: float, block: Array, unknown: Array) -> Array:
+    return np.where(unknown == NOTHING, block.dtype.type(value), block.T).T
 
 
 def _labelled(best: BestElement, block: MassBlock, unknown: Array) -> MassBlock:

@@ -10,8 +10,9 @@ class Cube(NamedTuple):
     shape: tuple[int, ...]
     coords: Any
 
-    def shaped(self, values: Any, name: str) -> Any:
-        """A DataArray of one value for each object, as lazy as they are."""
+    def shaped(self, values: Any, name: str | None, *more_dims: str) -> Any:
+        """A DataArray of a value, or a row of them, for each object; as lazy as they are."""
         import xarray
 
-        return xarray.DataArray(values.reshape(self.shape), self.coords, self.dims, name=name)
+        values = values.reshape(self.shape + values.shape[1:])
+        return xarray.DataArray(values, self.coords, self.dims + more_dims, name=name)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from evdist.blocks import Blocks, warn
 from evdist.intake import ROWS, brief
 from evdist.intake.kinds import FEW_ROWS, is_identifier
@@ -32,6 +34,7 @@ class Wanted:
     columns: Sequence[str]
     keep: Sequence[str]
     fitted: Sequence[str] = ()
+    target: bool = False  # whether the first of ``keep`` is that of --target
     holes: bool = False
     mixed: bool = False
     numbers: Sequence[str] | None = None
@@ -50,6 +53,7 @@ class Wanted:
         for flag, given in (("--keep", kept), ("--columns", used)):
             if missing := [name for name in given if name not in counts]:
                 fitted = flag == "--columns" and not self.columns
+                flag = "--target" if self.target and missing[0] == self.keep[0] else flag
                 asker = "the model was fitted on" if fitted else f"{flag} names"
                 remedy = " If they have other names here, list them with --columns." * fitted
                 raise ValueError(
@@ -97,7 +101,8 @@ def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
         return
     top = values.take(range(min(values.lengths[0], ROWS))).compute()
     for name, column in zip(names, top.T, strict=True):
-        if is_identifier(name, column.astype(float), n_rows):
+        rising = (np.diff(column) > 0).all() and (column == column.round()).all()
+        if rising or is_identifier(name, column.astype(float), n_rows):
             warn(
                 f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
                 f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant."

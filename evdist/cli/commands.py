@@ -19,6 +19,7 @@ from evdist.blocks.grid import MOST_AXES
 from evdist.cli import results
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
+from evdist.cli.dialect import MISSING
 from evdist.cli.inputs import Input
 from evdist.cli.job import Job
 from evdist.cli.summary import encoder_of, estimator_of, summary, training_summary
@@ -31,6 +32,7 @@ from evdist.upstream import validate_parameters
 _FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--progress"}
 _FLAGS |= {"missing": "--missing"}
 BYTES_A_MIXED_CELL = 32
+_NO_LABEL = MISSING - {"none"}  # which may well be a class
 
 
 def cluster(options: Namespace) -> str:
@@ -56,8 +58,13 @@ def train(options: Namespace) -> str:
         [target] = as_spelled([options.target], source.choice.kept)
         if target in source.choice.used:
             raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
-        labels = source.kept.map(partial(_labels, target), width=1).persist()
+        from_csv = job.input_format == "csv"
+        labels = source.kept.map(partial(_labels, target, from_csv), width=1).persist()
         unknown = labels.reduce(_count_unknown)
+        if unknown == labels.n_rows:
+            raise ValueError(f"The target, {target!r}, is empty in every row.")
+        if from_csv and not labels.reduce(_count_words):
+            labels = labels.map(_as_numbers)
         y = labels.result(object)
         source, saved = _fit(
             job, options, model, source, evdist.Masses.from_labels(y) if unknown else y
@@ -80,7 +87,7 @@ def predict(options: Namespace) -> str:
         first = saved if isinstance(saved, Pipeline) else model
         fitted = tuple(map(str, scaling_names(saved) or getattr(first, "feature_names_in_", ())))
         wanted = Wanted(
-            options.columns, options.keep, fitted, bool(encoder) or model.missing == "ignore"
+            options.columns, options.keep, fitted, holes=bool(encoder) or model.missing == "ignore"
         )
         if encoder and fitted:
             report = encoder.report_[encoder.report_["outputs"] > 0]
@@ -110,7 +117,13 @@ def predict(options: Namespace) -> str:
 
 def _wanted(options: Namespace, *kept: str) -> Wanted:
     holes = options.encode or options.missing == "ignore"
-    return Wanted(options.columns, [*kept, *options.keep], holes=holes, mixed=options.encode)
+    return Wanted(
+        options.columns,
+        [*kept, *options.keep],
+        target=bool(kept),
+        holes=holes,
+        mixed=options.encode,
+    )
 
 
 def _fit(
@@ -146,12 +159,25 @@ def _fit(
     return source, Standardized(model, *scaling) if scaling else model
 
 
-def _labels(target: str, kept: Any) -> Array:
-    """Whole numbers with a hole among them stay whole, and blank text is a hole."""
-    column = kept.arrow[target].to_pandas(integer_object_nulls=True).astype(object)
+def _labels(target: str, from_csv: bool, kept: Any) -> Array:
+    """Whole numbers with a hole among them stay whole."""
+    labels = kept.arrow[target].to_pandas(integer_object_nulls=True).to_numpy(object)
+    if not from_csv:
+        return labels
     return np.array(
-        [(own.strip() or None) if isinstance(own, str) else own for own in column], object
+        [None if own.strip().lower() in _NO_LABEL else own.strip() for own in labels], object
     )
+
+
+def _count_words(labels: Array) -> int:
+    return _count_unknown(pd.to_numeric(labels, errors="coerce")) - _count_unknown(labels)
+
+
+def _as_numbers(labels: Array) -> Array:
+    values = pd.to_numeric(labels).astype(float)
+    if (np.nan_to_num(values % 1) != 0).any():
+        raise ValueError("The target has fractions, and a classifier needs classes.")
+    return np.array([None if np.isnan(own) else int(own) for own in values], object)
 
 
 def _count_unknown(labels: Array) -> int:

@@ -48,7 +48,7 @@ class Job:
         if options.output is None:
             self._places["MODEL"] = self._places.pop("--save")
         self._output_format = outputs.output_format(options.output) if options.output else ""
-        self._input_format = input_format(self._places["INPUT"], options)
+        self.input_format = input_format(self._places["INPUT"], options)
         places.require_apart(self._places)
         self._require_free()
 
@@ -66,7 +66,7 @@ class Job:
         return Progress(title, self.verbose)
 
     def read(self, wanted: Wanted) -> Input:
-        place, kind = self._places["INPUT"], self._input_format
+        place, kind = self._places["INPUT"], self.input_format
         with Progress("Parsing", kind == "csv" and self.verbose) as progress:
             source = read_input(place, kind, self._options, wanted, self._scratch, progress)
         if self._output_format:
@@ -127,7 +127,7 @@ class Job:
             f"The folder of {'OUTPUT' if self._output_format else 'MODEL'}": self._scratch
             / "started"
         }
-        if self._input_format != "csv":
+        if self.input_format != "csv":
             needed["INPUT"] = self._places["INPUT"]
         for name, place in needed.items():
             require_visible(client, place.filesystem, place.path, name)

@@ -23,7 +23,6 @@ from evdist.compiled.jit import Array
 
 BATCH_CELLS = 2**20
 LONGEST_CELL = 2**26
-NEARLY_ALL = 0.95
 
 
 class CsvFile:
@@ -81,13 +80,10 @@ class CsvFile:
             self._n_index += 1
         choice = wanted.among([name for name in names if name])
         places, numeric = {name: k for k, name in enumerate(names)}, choice.used
-        if wanted.mixed and wanted.numbers is not None:
-            numeric = [
-                name
-                for name, own in zip(numeric, wanted.fitted, strict=False)
-                if own in wanted.numbers
-            ]
-        elif wanted.mixed:
+        if wanted.numbers is not None:
+            pairs = zip(numeric, wanted.fitted, strict=False)
+            numeric = [name for name, own in pairs if own in wanted.numbers]
+        if wanted.mixed:
             numeric = [name for name in numeric if _holds_numbers(first[places[name]])]
         kinds = dict.fromkeys([*choice.kept, *choice.used], pa.string())
         schema = pa.schema(kinds | dict.fromkeys(numeric, pa.float64()))
@@ -104,9 +100,6 @@ class CsvFile:
                 used = {name: columns[name] for name in numeric}
                 self.decimal = self.decimal or self._decimal_mark(list(used.values()))
                 columns |= {name: self._numbers(name, used, at, wanted.holes) for name in used}
-                columns |= {
-                    name: _with_holes(columns[name]) for name in choice.used if name not in used
-                }
                 sums.add([columns[name].fill_null(0).to_numpy() for name in used])
                 for position, name in enumerate(names):
                     if name not in used:
@@ -262,9 +255,9 @@ def _with_holes(cells: Any) -> Any:
 
 
 def _holds_numbers(cells: Any) -> bool:
-    """Whether nearly all of the first cells are. Any other is then an error, and no category."""
-    found = _matches(_with_holes(cells).drop_null(), r"^\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*$")
-    return not len(found) or found.mean() >= NEARLY_ALL
+    """Otherwise ``TableEncoder`` gets the text, and judges it."""
+    filled = pc.utf8_trim_whitespace(_with_holes(cells).drop_null())
+    return bool(_matches(filled, f"^{ANY_NUMBER.pattern}$").all())
 
 
 def _is_index(cells: Any) -> bool:

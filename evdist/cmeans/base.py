@@ -160,21 +160,25 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def transform(self, X: Any) -> Any:
         """Each object's distance from each prototype, of shape (n, c); lazy if X is."""
-        table, c = self._read_new(self._completed(X)[0]), len(self.cluster_centers_)
+        X, gaps = self._completed(X)
+        table, c = self._read_new(X), len(self.cluster_centers_)
         distances = partial(_distances, self._evaluator(table), self._scale)
         remedy = "Pass a Dask array, or fewer rows."
         refuse_if_huge_here(table.values, c * table.dtype.itemsize, "These distances", remedy)
-        return self._points(table.finite()).map(distances, width=c).result(table.dtype, (c,))
+        found = self._points(table.finite()).map(distances, width=c)
+        return (gaps.blanked(found, np.nan) if gaps else found).result(table.dtype, (c,))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """−J for these objects, so that higher is better; a Dask scalar if X is lazy.
 
         Scores compare only at equal α, β and δ, and even then favour more clusters.
         """
-        table = self._read_new(self._completed(X)[0])
+        X, gaps = self._completed(X)
+        table = self._read_new(X)
         if sample_weight is not None:
             table = table.measured()
         terms = self._points(table.finite()).map(self._evaluator(table).criterion_terms, width=1)
+        terms = gaps.blanked(terms, 0) if gaps else terms
         if weights := read_weights(sample_weight, table.values):
             terms = terms.map(np.multiply, weights)
         total = total_of(as_lazy_as(terms, table.values))

@@ -1,6 +1,7 @@
 """DensityClustering: parameters, validation and fitted attributes."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
 from functools import cached_property, partial
@@ -218,7 +219,9 @@ class DensityClustering(Clusterer):
                 "metric='haversine' takes two columns, the latitude and the longitude, but X has "
                 f"{data.objects.n_columns}."
             )
-        if str((data.objects.names or [""])[0]).lower().startswith(("lon", "lng")):
+        if re.search(
+            r"longitude|(\b|_)(lon|long|lng)\b", str((data.objects.names or [""])[0]).lower()
+        ):
             raise ValueError("metric='haversine' takes the latitude first, and then the longitude.")
         if np.ndim(self.bandwidth) or np.ndim(self.grid_shape) or callable(self.kernel):
             raise ValueError(
@@ -344,7 +347,8 @@ class FittedDensity(NamedTuple):
 def density_of(model: DensityClustering) -> FittedDensity:
     axes, cut, chunks = model._axes, model._cut, model._lookup  # noqa: SLF001
     names = getattr(model, "feature_names_in_", [f"x{k}" for k in range(model.n_features_in_)])
-    located, globe = getattr(model, "_located", None), model._globe  # noqa: SLF001
+    whole, globe = not model._had_holes, model._globe  # noqa: SLF001
+    located = getattr(model, "_located", None) if whole else None
     return FittedDensity(axes, peak_tree(model.tree_), cut, chunks, list(names), located, globe)
 
 

@@ -14,29 +14,32 @@ from evdist.intake.source import Source, read_rows
 
 NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
 EMPTY, CONSTANT, IDENTIFIER, TEXT = "empty", "constant", "identifier", "free text"
+UNREAD = "numbers or dates in an unknown form"
 QUANTITIES = (NUMBER, DATE, DURATION)
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 2**23
 # Among fewer rows, any counts may all differ.
 FEW_ROWS = 50
 # Values are categories if there are up to this many, or if most rows share theirs with others.
 FEW_CATEGORIES, SHARED = 10, 4
+# Text is a quantity if this share of it reads as one. The rest, such as "?", is then holes.
+MOSTLY = 0.8
 _CALLED_AN_ID = re.compile(r"(\b|_)(?i:id)$|[a-z]I[Dd]$")
 _CALLED_A_SERIAL = re.compile(r"(?i)[\s_](number|no\.?|nr\.?|key)$")
 
 
 def read_frames(X: Any) -> Source:
     """Take a table of any types, in blocks that are pandas frames with its index."""
-    source = read_rows(X, "X")
+    source = read_rows(np.array(X, object) if isinstance(X, list) else X, "X")
     if not source.row_shape:
         raise ValueError(
             "X must have two dimensions, objects by columns, but has one. Reshape your data: "
             "X.reshape(-1, 1) or X.to_frame() makes it a single column."
         )
-    if source.names is None:
-        return replace(source, blocks=source.blocks.map(_framed, source.index.blocks))
-    if len(twice := pd.Index(source.names)[pd.Index(source.names).duplicated()]):
+    if len(twice := (names := pd.Index(source.names or ()))[names.duplicated()]):
         raise ValueError(f"X has several columns called {twice[0]!r}. Rename them.")
-    return source
+    return replace(
+        source, blocks=source.blocks.map(partial(_framed, source.names), source.index.blocks)
+    )
 
 
 def sample_size(n_columns: int) -> int:
@@ -53,13 +56,13 @@ def sample_of(source: Source) -> tuple[pd.DataFrame, int]:
 
 def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> str:
     """``column`` is a sample of this many rows. What is ``wanted`` is no identifier or text."""
-    values = column.dropna()
+    values, declared = column.dropna(), isinstance(column.dtype, pd.CategoricalDtype)
     if types.is_complex_dtype(values):
         raise ValueError(f"Complex data not supported: column {column.name!r} is {column.dtype}.")
     if (kind := _quantity(values)) is None:
         values = texts(values).dropna()
-        kind = DATE if len(values) and _are_dates(values) else CATEGORY
-    else:
+        kind = CATEGORY if declared else _written_quantity(values) or CATEGORY
+    if kind != CATEGORY:
         values = pd.Series(quantities(values, kind)).dropna()
     count = values.nunique()
     if count < 2:
@@ -68,14 +71,15 @@ def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> str:
         return kind
     if kind == NUMBER and is_identifier(str(column.name), values.to_numpy(), n_rows):
         return IDENTIFIER
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
     if kind == CATEGORY and not declared and count > max(FEW_CATEGORIES, len(values) / SHARED):
+        if values.str.fullmatch(r"\W?\d+([.,/:'-]\d+)+\W?").mean() >= MOSTLY:
+            return UNREAD
         return TEXT if values.str.contains(" ").mean() > 0.5 else IDENTIFIER
     return kind
 
 
 def is_identifier(name: str, values: Array, n_rows: int) -> bool:
-    """Whole numbers that are called an id, or that never repeat, and rise or leave few gaps."""
+    """Whole numbers that are called an id, or leave few gaps and never repeat or are a serial."""
     if (values != values.round()).any():
         return False
     if _CALLED_AN_ID.search(name):
@@ -83,26 +87,36 @@ def is_identifier(name: str, values: Array, n_rows: int) -> bool:
     if n_rows < FEW_ROWS:
         return False
     steps = np.diff(np.sort(values))
-    counts = (np.diff(values) > 0).all() or np.ptp(values) <= 2 * n_rows * steps.min()
-    serial = _CALLED_A_SERIAL.search(name) and np.count_nonzero(steps) >= FEW_ROWS
-    return bool(serial or (steps.min() > 0 and counts))
+    count = np.count_nonzero(steps) + 1
+    serial = _CALLED_A_SERIAL.search(name) and count >= max(FEW_ROWS, np.ptp(values) / 2)
+    return bool(serial or np.ptp(values) <= 2 * n_rows * steps.min())
 
 
 def quantities(column: pd.Series, kind: str) -> Array:
     """Floats, with NaN for a hole or an infinity. Dates and durations are in seconds."""
-    try:
-        if kind == DATE:
-            dates = pd.to_datetime(_without_blanks(column), format="ISO8601", utc=True)
-            column = dates - pd.Timestamp(0, tz="UTC")
-        if kind != NUMBER:
-            column = pd.to_timedelta(column).dt.total_seconds()
-        elif column.dtype.kind in "mM":
-            raise TypeError(f"it is {column.dtype}")
-        values = _without_blanks(column).to_numpy(float, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        cause = str(error).splitlines()[0].removesuffix(" You might want to try:").rstrip(".")
-        raise ValueError(f"Column {column.name!r} must hold {kind}s, but: {cause}.") from None
+    values = _read(column, kind)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def _read(column: pd.Series, kind: str) -> Array:
+    """NaN for whatever is not of this kind."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if kind == DATE:
+        dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+        column = dates - pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
+    if kind != NUMBER:
+        column = pd.to_timedelta(column, errors="coerce").dt.total_seconds()
+    elif column.dtype.kind in "mM":
+        return np.full(len(column), np.nan)
+    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+
+
+def n_unread(column: pd.Series, kind: str) -> int:
+    """How many values of a quantity are taken as holes, though they are something."""
+    if column.dtype.kind in "biufmM":
+        return 0
+    return int(np.sum(texts(column).notna().to_numpy() & np.isnan(_read(column, kind))))
 
 
 def as_shown(value: float, kind: str) -> Any:
@@ -126,35 +140,38 @@ def texts(column: pd.Series) -> pd.Series:
 def category_codes(column: pd.Series, categories: Any) -> Array:
     """Positions among the categories; −1 for a hole, and their number for any other value."""
     found = texts(column)
+    if list(categories) == ["False", "True"]:
+        found = found.replace({"0": "False", "1": "True"})
     codes = pd.Index(categories, dtype=object).get_indexer(found)
     return np.where((codes < 0) & found.notna(), len(categories), codes)
 
 
 def _text(value: Any) -> str | None:
     whole = isinstance(value, float) and value.is_integer()
-    return str(int(value) if whole else value).strip() or None
-
-
-def _without_blanks(column: pd.Series) -> pd.Series:
-    if not types.is_string_dtype(column.dtype) or types.infer_dtype(column) != "string":
-        return column
-    return texts(column)
+    text = str(int(value) if whole else value).strip()
+    return text.title() if text.lower() in ("true", "false") else text or None
 
 
 def _quantity(values: pd.Series) -> str | None:
     kind = types.infer_dtype(values)
     if kind in ("floating", "integer", "mixed-integer-float", "decimal"):
         return NUMBER
-    if kind in ("datetime64", "datetime", "date"):
+    if kind in ("datetime64", "datetime", "date", "period"):
         return DATE
     return DURATION if kind in ("timedelta64", "timedelta") else None
 
 
-def _are_dates(values: pd.Series) -> bool:
-    """Only as year-month-day: any other order is ambiguous."""
-    read = partial(pd.to_datetime, format="ISO8601", utc=True, errors="coerce")
-    return bool(values.str.match(r"\d{4}-\d\d-\d\d").all() and read(values).notna().all())
+def _written_quantity(values: pd.Series) -> str | None:
+    """Dates only as year-month-day, since any other order is ambiguous."""
+    if not len(values):
+        return None
+    if values.str.match(r"\d{4}-\d\d-\d\d").mean() >= MOSTLY:
+        return DATE
+    codes = values.str.match(r"0\d").any() or values.nunique() <= FEW_CATEGORIES
+    return NUMBER if not codes and np.isfinite(_read(values, NUMBER)).mean() >= MOSTLY else None
 
 
-def _framed(block: Array, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(block, index, copy=False)
+def _framed(names: Any, block: Any, index: pd.Index) -> pd.DataFrame:
+    if isinstance(block, pd.DataFrame):
+        return block
+    return pd.DataFrame(block, index, None if names is None else list(names), copy=False)

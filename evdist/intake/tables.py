@@ -200,7 +200,7 @@ def _check_finite(block: Array, names: Sequence[Any] | None) -> Array:
         raise ValueError(
             f"X has {'NaN (a missing value)' if hole else 'infinity'} in "
             f"{describe_column(position, names)}. Drop those rows or fill them in"
-            + (", or fit an estimator with missing='ignore'." if hole else ".")
+            + (". Estimators take holes with missing='ignore'." if hole else ".")
         )
     return block
 

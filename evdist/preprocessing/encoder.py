@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import StoredEstimator
 from evdist.base.parameters import parameter
-from evdist.blocks import refuse_if_huge_here
+from evdist.blocks import refuse_if_huge_here, warn
 from evdist.compiled.jit import Array
 from evdist.intake import Fences, brief, kinds
 from evdist.intake.source import Source
@@ -50,6 +50,11 @@ class Quantity(NamedTuple):
         return [""]
 
     def encode(self, column: pd.Series) -> Array:
+        if count := kinds.n_unread(column, self.kind):
+            warn(
+                f"Column {column.name!r} must hold {self.kind}s. {count:,} other values are taken "
+                "as holes."
+            )
         with np.errstate(over="ignore"):
             z = (kinds.quantities(column, self.kind)[:, None] - self.center) / self.scale
         excess = np.clip(np.abs(z) - ORDINARY, 0, 1e300)
@@ -165,6 +170,8 @@ class TableEncoder(TransformerMixin, StoredEstimator):
                 f"{fault}, with n_samples = {n_rows}: {', '.join(useless[:20])}. To use an "
                 "identifier or text as it is, list it in columns."
             )
+        if unread := [name for name, kind in found.items() if kind == kinds.UNREAD]:
+            warn(f"{brief(unread)} hold {kinds.UNREAD}, and are left out. Convert them first.")
         self._remember(source, sample, found, codings)
         return self
 

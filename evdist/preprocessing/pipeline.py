@@ -13,7 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Estimator, StoredEstimator
 from evdist.blocks import warn
+from evdist.compiled.jit import Array
 from evdist.intake import kinds, read_rows
+from evdist.intake.adapters.xarray_cube import Features, with_features
+from evdist.preprocessing.encoder import TableEncoder
 from evdist.records import Stored, storable, stored
 
 _SCALERS = ("StandardScaler", "RobustScaler", "MinMaxScaler")
@@ -31,7 +34,8 @@ def make_pipeline(*steps: Any) -> "Pipeline":
 
     The pipeline also has ``predict_mass``, ``partition_`` and ``labels_``, with the index of X, and
     lazy input stays lazy. ``evdist.save`` stores it if its transformers are ``TableEncoder``, or
-    scalers, PCA or truncated SVD of scikit-learn or dask-ml.
+    scalers, PCA or truncated SVD of scikit-learn or dask-ml. Before an estimator that ignores
+    holes, a ``TableEncoder`` is set to keep them.
 
     Examples
     --------
@@ -45,6 +49,9 @@ def make_pipeline(*steps: Any) -> "Pipeline":
     if not steps or not isinstance(steps[-1], Estimator):
         last = type(steps[-1]).__name__ if steps else "no step"
         raise TypeError(f"The last step must be an evdist estimator; got {last}.")
+    if steps[-1].missing == "ignore":
+        for encoder in (step for step in steps if isinstance(step, TableEncoder)):
+            encoder.set_params(missing="keep")
     return Pipeline(sklearn.pipeline.make_pipeline(*steps).steps)
 
 
@@ -72,15 +79,25 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
             if step and step not in given:
                 raise ValueError(f"{key} names no step. The steps are {list(given)}.")
             given[step or self.steps[-1][0]][option] = value
-        for name, step in _active(self.steps[:-1]):
-            X = _through(_fitted(step, X, y, given[name]), X)
-        name, last = self.steps[-1]
-        if isinstance(last, Estimator):
-            last.fit(X, y, **given[name])
-        else:  # a slice of a pipeline
-            for _, step in _active(self.steps[-1:]):
-                _fitted(step, X, y, given[name])
+        before = [(step, dict(vars(step))) for _, step in _active(self.steps)]
+        try:
+            self._fit_steps(self._as_cube(X), y, given)
+        except BaseException:
+            for step, state in before:
+                step.__dict__ = state
+            raise
         return self
+
+    def _fit_steps(self, X: Any, y: Any, options: dict[str, dict[str, Any]]) -> None:
+        for name, step in _active(self.steps[:-1]):
+            X = _through(_fitted(step, X, y, **options[name]), X)
+        for name, last in _active(self.steps[-1:]):
+            # A slice of a pipeline ends with a transformer.
+            fit = last.fit if isinstance(last, Estimator) else partial(_fitted, last)
+            fit(X, y, **options[name])
+
+    def _as_cube(self, X: Any) -> Any:
+        return with_features(X, getattr(self.steps[-1][1], "feature_dim", None))
 
     @property
     def partition_(self) -> Any:
@@ -120,6 +137,7 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
 
     def _prepared(self, X: Any) -> Any:
         check_is_fitted(self)
+        X = self._as_cube(X)
         for _, step in _active(self.steps[:-1]):
             X = _through(step, X)
         return X
@@ -170,8 +188,11 @@ def _table(X: Any) -> Any:
     return read_rows(X, "X") if plain else None
 
 
-def _fitted(step: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
-    """A transformer that needs its data in memory is fitted on a sample of lazy input."""
+def _fitted(step: Any, X: Any, y: Any, **options: Any) -> Any:
+    """A transformer that needs its data in memory is fitted on a sample of lazy input or a cube."""
+    if isinstance(X, Features):
+        sample = kinds.sample_of(kinds.read_frames(X))[0].dropna(how="all")
+        return step.fit(sample.to_numpy(), **options)
     source = None if _takes_lazy(step) else _table(X)
     if source is None or not source.blocks.lazy:
         return step.fit(X, y, **options)
@@ -188,6 +209,14 @@ def _fitted(step: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
 
 def _through(step: Any, X: Any) -> Any:
     """Transform, and keep the index and the laziness of a table."""
+    if isinstance(X, Features) and not isinstance(step, Estimator):
+        width, cube = len(step.get_feature_names_out()), X.cube
+        values = read_rows(X, "X").blocks.map(
+            partial(_transformed_pixels, step, width), width=width
+        )
+        return Features(
+            cube.shaped(values.result(float, (width,)), None, "evdist-feature"), "evdist-feature"
+        )
     source = None if isinstance(step, StoredEstimator) else _table(X)
     if source is None:
         return step.transform(X)
@@ -205,6 +234,13 @@ def _through(step: Any, X: Any) -> Any:
     if source.names is None:
         return values.result(float, (width,))
     return source.index.frame(values, pd.DataFrame, np.empty((0, width)))
+
+
+def _transformed_pixels(step: Any, width: int, block: Array) -> Array:
+    """A pixel with no data keeps none."""
+    found, present = np.full((len(block), width), np.nan), ~pd.isna(block).all(axis=1)
+    found[present] = _transformed(step, width, block[present])
+    return found
 
 
 def _transformed(step: Any, width: int, block: Any) -> Any:

@@ -19,7 +19,7 @@ def assert_holds(path, masses):
 @pytest.mark.parametrize("missing", ["raise", "ignore"])
 @pytest.mark.parametrize("name", ["in.csv", "semicolons.csv", "in.parquet"])
 def test_a_mixed_table_gives_the_result_of_the_pipeline(name, missing, run, small_blocks):
-    TABLE.to_csv("in.csv", index=False, na_rep="NA")
+    TABLE.to_csv("in.csv", index=False)
     TABLE.to_csv("semicolons.csv", index=False, sep=";", decimal=",")
     TABLE.to_parquet("in.parquet")
     printed = run(
@@ -42,7 +42,7 @@ def test_holes_by_flag(flags, run, refused, frame):
     table = frame.assign(
         x=frame["x"].where(frame.index % 9 > 0), y=frame["y"].where(frame.index > 0)
     )
-    table.to_csv("in.csv", index=False)
+    table.to_csv("in.csv", index=False, na_rep="NA")
     assert "--missing ignore" in refused(f"cluster in.csv a.parquet --keep name {flags}")
     run(f"cluster in.csv a.parquet --keep name --missing ignore --save model {flags}")
     run("predict model in.csv b.parquet")
@@ -72,6 +72,14 @@ def test_training_on_numbers_is_the_librarys(run, frame):
     assert evdist.load("model").classes_.tolist() == [0, 1]
 
 
+def test_a_target_in_a_csv_file_is_numbers_and_holes(run, refused, frame):
+    side = np.where(frame.index % 7, np.where(frame["x"] > 4, "1.0", "0"), "NA")
+    frame[["x", "y"]].assign(side=side).to_csv("in.csv", index=False)
+    run("train in.csv model --target side")
+    assert evdist.load("model").classes_.tolist() == [0, 1]
+    assert "has fractions" in refused("train in.csv other --target x --columns y")
+
+
 def test_a_pipeline_from_python_is_applied(run, data):
     from sklearn.preprocessing import StandardScaler
 
@@ -85,9 +93,9 @@ def test_mistakes(run, refused, frame):
     frame.assign(x=frame["x"].astype(str).where(frame.index != 7, "1.5 kg")).to_csv(
         "in.csv", index=False
     )
-    assert "row 9 of INPUT, column 'x' holds '1.5 kg'" in refused("cluster in.csv o.csv --encode")
+    assert "'x' must hold numbers. 1 other" in run("cluster in.csv a.csv --encode").err
     assert "leave out --standardize" in refused("cluster in.csv o.csv --encode --standardize", 2)
-    assert "INPUT lacks 'z'" in refused("train in.csv model --target z")
+    assert "'z', which --target names" in refused("train in.csv model --target z")
     assert "names the target" in refused("train in.csv model --target y --columns y", 2)
     assert "--target" in refused("train in.csv model", 2)
     run("train in.csv model --target name --columns y --set gamma=1")

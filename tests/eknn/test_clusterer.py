@@ -204,7 +204,7 @@ def test_saving_and_pickling(tmp_path):
         ({"n_neighbors": 1200}, "needs 1201 objects"),
         ({"init": Y[:-1]}, "init has 1199 rows"),
         ({"init": np.where(Y, Y, np.nan)}, "missing label"),
-        ({"init": "sample", "metric": "precomputed"}, "needs the objects' rows"),
+        ({"init": "sample", "metric": "precomputed"}, "needs dense rows"),
     ],
 )
 def test_bad_input_is_named(options, message):

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import StandardScaler
 
-from evdist import ECM, EKNNClassifier
+from evdist import ECM, EKNNClassifier, TableEncoder, describe, make_pipeline
 from tests import fits
 from tests.fits import X, Y, answer, estimator, fit
 from tests.helpers import nothing_computed
@@ -82,6 +83,21 @@ def test_a_pixel_with_no_data_takes_no_part(name):
         assert (model.labels_.values.ravel()[~inside] == -1).all()
     else:
         assert model.score(CUBE, on_dims["y"]) == np.mean(model.predict(X) == Y)
+
+
+@pytest.mark.parametrize("step", [StandardScaler(), TableEncoder()])
+def test_a_masked_cube_in_a_pipeline_and_described(step):
+    masked = CUBE.where(INSIDE).chunk(y=5)
+    pipeline = make_pipeline(step, ECM(3, random_state=0)).fit(masked)
+    assert pipeline.labels_.chunks
+    xr.testing.assert_equal(pipeline.predict(masked) >= 0, INSIDE)
+    assert set(describe(pipeline.partition_, masked).traits["column"]) == {"a", "b"}
+
+
+def test_labels_may_be_masked_like_the_cube():
+    labels = CUBE.isel(band=0, drop=True).copy(data=Y.reshape(30, 50)).where(INSIDE)
+    model = EKNNClassifier(gamma=1).fit(CUBE.where(INSIDE), labels)
+    assert model.classes_.tolist() == [0, 1, 2]
 
 
 def test_a_plain_matrix_in_xarray_is_one():

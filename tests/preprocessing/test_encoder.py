@@ -70,7 +70,7 @@ def test_new_data_is_matched_by_name_and_may_hold_new_values():
     assert found["indoors=True"][1] == 0 < found["indoors=True"][0]
     with pytest.raises(ValueError, match=r"lacks the columns \['pet'\]"):
         encoder.transform(new.drop(columns="pet"))
-    with pytest.raises(ValueError, match="'kg' must hold numbers"):
+    with pytest.warns(UserWarning, match="'kg' must hold numbers. 2 other values"):
         encoder.transform(new.assign(kg="heavy"))
 
 
@@ -84,6 +84,30 @@ def test_every_container_gives_the_same_numbers(tmp_path):
         found = encoder.transform(lazy)
     pd.testing.assert_frame_equal(found.compute(), expected)
     pd.testing.assert_frame_equal(evdist.load(tmp_path).transform(MIXED), expected)
+
+
+def test_quantities_as_people_write_them():
+    ages = np.random.default_rng(0).integers(18, 90, 200)
+    days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(ages, unit="D"))
+    table = pd.DataFrame(
+        {
+            "age": ["?", *map(str, ages[1:])],
+            "until": ["9999-12-31", *days[1:].dt.strftime("%Y-%m-%d")],
+            "price": [f"${age}.{row}" for row, age in enumerate(ages)],
+            "people": np.cumsum(ages),
+        }
+    )
+    with pytest.warns(UserWarning, match="'age' must hold numbers|'price'.*unknown form") as caught:
+        found = TableEncoder().fit_transform(table)
+    assert len(caught) == 2
+    assert list(found) == ["age", "until", "people"]
+    assert_allclose(found[["age", "until"]][1:].corrwith(pd.Series(ages)), 1)
+
+
+def test_booleans_in_any_spelling():
+    encoder = TableEncoder().fit(table := pd.DataFrame({"on": [True, False, True]}))
+    for other in (table.astype(int), table.map(lambda value: str(value).upper())):
+        assert encoder.transform(other).equals(encoder.transform(table))
 
 
 def test_dates_in_any_form():

@@ -93,6 +93,18 @@ def test_options_reach_their_steps(tmp_path):
     assert_allclose(pipeline[:-1].transform(XY), pipeline[0].transform(XY))
 
 
+def test_a_failed_fit_changes_nothing():
+    pipeline = make_pipeline(TableEncoder(), ecm()).fit(XY)
+    with pytest.raises(ValueError, match="sample_weight"):
+        pipeline.fit(XY * 5 + 20, sample_weight=[1])
+    assert_array_equal(pipeline.predict(XY), pipeline.labels_)
+
+
+def test_holes_reach_an_estimator_that_ignores_them():
+    pipeline = make_pipeline(TableEncoder(), ecm().set_params(missing="ignore"))
+    assert pipeline.fit_predict(XY.reindex([1, *XY.index]))[0] == -1
+
+
 def test_texts_go_through_their_own_transformers():
     texts = ["red apple pie", "apple pie crust", "fast race car", "race car engine"] * 5
     steps = TfidfVectorizer(), TruncatedSVD(2, random_state=0), ECM(2, random_state=0)
