@@ -98,7 +98,8 @@ class CsvFile:
                     self._require_empty(batch[position], at, position)
                 columns = {name: batch[places[name]] for name in kinds}
                 used = {name: columns[name] for name in numeric}
-                self.decimal = self.decimal or self._decimal_mark(list(used.values()))
+                if used and not self.decimal:
+                    self.decimal = self._decimal_mark(list(used.values()))
                 columns |= {name: self._numbers(name, used, at, wanted.holes) for name in used}
                 sums.add([columns[name].fill_null(0).to_numpy() for name in used])
                 for position, name in enumerate(names):

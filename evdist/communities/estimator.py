@@ -40,7 +40,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
         clusters.
     min_cluster_size : int or "auto"
         The objects of a smaller group are outliers. Repeated rows count once. "auto" is √n / 4,
-        from 2 up to ``n_neighbors``, or 2 at a given resolution.
+        from 2 up to ``n_neighbors``, or 1 at a given resolution.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
     random_state : int, RandomState, Generator or None
@@ -164,7 +164,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
         if isinstance(least, str):
             least = min(max(min(math.isqrt(n_rows) // 4, self.n_neighbors), 2), n_rows)
             least = max(min(least, n_rows // (4 * count)), 1) if count else least
-            least = min(least, 2) if resolution else least
+            least = 1 if resolution else least
         if least * (count or 1) > n_rows:
             given = f"n_clusters={count}" * bool(count), f"min_cluster_size={least}" * (least > 1)
             raise ValueError(

@@ -23,6 +23,7 @@ FEW_ROWS = 50
 FEW_CATEGORIES, SHARED = 10, 4
 # Text is a quantity if this share of it reads as one. The rest, such as "?", is then holes.
 MOSTLY = 0.8
+_NUMBER_OR_DATE = r"\W?\d+([.,/:'\s-]\d+)+\W?|(\d\d?\W\w{3,9}|\w{3,9} \d\d?,)\W\d{2,4}"
 _CALLED_AN_ID = re.compile(r"(\b|_)(?i:id)$|[a-z]I[Dd]$")
 _CALLED_A_SERIAL = re.compile(r"(?i)[\s_](number|no\.?|nr\.?|key)$")
 
@@ -72,7 +73,7 @@ def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> str:
     if kind == NUMBER and is_identifier(str(column.name), values.to_numpy(), n_rows):
         return IDENTIFIER
     if kind == CATEGORY and not declared and count > max(FEW_CATEGORIES, len(values) / SHARED):
-        if values.str.fullmatch(r"\W?\d+([.,/:'-]\d+)+\W?").mean() >= MOSTLY:
+        if values.str.fullmatch(_NUMBER_OR_DATE).mean() >= MOSTLY:
             return UNREAD
         return TEXT if values.str.contains(" ").mean() > 0.5 else IDENTIFIER
     return kind

@@ -89,6 +89,14 @@ def test_a_pipeline_from_python_is_applied(run, data):
     assert_holds("out.parquet", pipeline.partition_)
 
 
+def test_a_row_of_units_and_numbers_in_another_form(run, frame):
+    table = frame.assign(name=[f"1 {row:03}" for row in range(300)]).astype(str)
+    pd.concat([pd.DataFrame({"x": ["cm"], "y": ["kg"]}), table]).to_csv("in.csv", index=False)
+    printed = run("cluster in.csv out.csv --encode")
+    assert "'x' must hold numbers. 1 other" in printed.err
+    assert "['name'] hold numbers or dates in an unknown form" in printed.err
+
+
 def test_mistakes(run, refused, frame):
     frame.assign(x=frame["x"].astype(str).where(frame.index != 7, "1.5 kg")).to_csv(
         "in.csv", index=False
