@@ -12,7 +12,10 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.datasets import make_blobs
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
 
 import evdist
 from evdist.upgrades import FORMAT
@@ -33,7 +36,17 @@ def answer(stored, X):
     if getattr(stored, "metric", None) == "precomputed":
         partners = np.arange(len(X) * 20).reshape(len(X), 20) % 60
         return stored.predict_mass(np.abs(X[:, :1] - partners / 10), partners=partners).mass
-    return stored.predict_mass(X).mass
+    if getattr(stored, "missing", None) == "ignore":
+        X = np.where(np.eye(*X.shape), np.nan, X)
+    return stored.predict_mass(X if stored_width(stored) == 2 else wide(X)).mass
+
+
+def stored_width(stored):
+    return getattr(stored, "n_features_in_", 2)
+
+
+def wide(X):
+    return np.pad(X, [(0, 0), (0, 300)])
 
 
 def checkpointed(X, y, folder):
@@ -100,7 +113,20 @@ def graph_checkpointed(X, y, folder):
     return {"checkpoint-graph": answer(model, X)}
 
 
-ADDITIONS = {"graph": (graph_samples, graph_checkpointed)}
+def table_samples(X, y):
+    seed, holes = {"random_state": 0}, np.where(np.eye(60, 2, -3), np.nan, X)
+    steps = evdist.TableEncoder(), StandardScaler(), PCA(2), evdist.ECM(3, **seed)
+    mixed = pd.DataFrame({0: X[:, 0], 1: np.round(X[:, 1] / 9) + 0.0}).astype({1: "category"})
+    widened = evdist.GraphClustering(**seed).fit(scipy.sparse.csr_array(wide(X)))
+    return {
+        "pipeline": evdist.make_pipeline(*steps).fit(mixed),
+        "holes": evdist.ECM(3, missing="ignore", **seed).fit(holes),
+        "sparse": widened,
+        "sphere": evdist.DensityClustering(metric="haversine", bandwidth=200, grid_shape=24).fit(X),
+    }
+
+
+ADDITIONS = {"graph": (graph_samples, graph_checkpointed), "tables": (table_samples, lambda *_: {})}
 
 if __name__ == "__main__":
     archive = Path(__file__).with_name("-".join([f"format-{FORMAT}", *sys.argv[1:]]) + ".zip")
