@@ -23,9 +23,10 @@ def test_a_method_does_not_ask_where_its_data_lives(method):
 @pytest.mark.parametrize(
     ("program", "absent"),
     [
-        ("import evdist", "numpy dask numba sklearn"),
+        ("import evdist", "numpy dask numba sklearn polars xarray"),
         ("from evdist import Masses; Masses.bayesian([1.0])", "sklearn zarr"),
         ("from evdist import FCM; FCM(1).fit([[1.0]])", "zarr pyarrow.dataset evdist.neighbors"),
+        ("from evdist import FCM; FCM(1).fit([[1.0]])", "polars"),
     ],
 )
 def test_only_what_is_used_is_imported(program, absent):

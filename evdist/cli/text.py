@@ -252,7 +252,9 @@ class CsvFile:
 
 def _with_holes(cells: Any) -> Any:
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    return pc.if_else(pc.is_in(plain, pa.array(sorted(MISSING))), None, cells)
+    holes = pc.is_in(plain, pa.array(sorted(MISSING))).to_numpy(zero_copy_only=False)
+    # Not if_else, which in pyarrow 19 garbles a slice of text.
+    return cells.take(pa.array(np.arange(len(cells)), mask=holes))
 
 
 def _holds_numbers(cells: Any) -> bool:

@@ -99,7 +99,7 @@ def test_quantities_as_people_write_them():
     )
     with pytest.warns(UserWarning, match="'age' must hold numbers|'price'.*unknown form") as caught:
         found = TableEncoder().fit_transform(table)
-    assert len(caught) == 2
+    assert sum("'until'" not in str(own.message) for own in caught) == 2  # too late for pandas 2
     assert list(found) == ["age", "until", "people"]
     assert_allclose(found[["age", "until"]][1:].corrwith(pd.Series(ages)), 1)
 
