@@ -25,7 +25,7 @@ from evdist.blocks import Blocks, RowIndex, add, draw_sample, for_many_passes
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import Table, read_column
-from evdist.intake.holes import SAMPLE_ROWS, Completion
+from evdist.intake.holes import SAMPLE_ROWS, Completion, has_holes, require_values
 
 NOTHING = 2.0  # in place of the unknown share of a row with no value
 
@@ -107,9 +107,8 @@ def completed_to_fit(
         gaps = Gaps(table.index, cube, empty, counts)
     values = gaps.kept(table.values)
     if ignore is True:
-        if not (n_values := add(n_values)).all():
-            column = table.describe_column(int(n_values.argmin()))
-            raise ValueError(f"X has only missing values in {column}. Leave it out.")
+        n_values = add(n_values)
+        require_values(table, n_values == 0)
         sample = draw_sample(values, None, SAMPLE_ROWS, seed=0).values.astype(float)
         sample[np.isinf(sample)] = np.nan  # which the method refuses
         unseen = np.isnan(sample).all(axis=0)
@@ -134,7 +133,7 @@ def completed(table: Table, cube: Cube | None, completion: Completion | None) ->
 
 def _census(block: Array) -> tuple[int, int, Array, Array]:
     """The rows with a value, the holes in those, and each column's number and sum of values."""
-    if not np.isnan(block.min(initial=0)):
+    if not has_holes(block):
         return len(block), 0, np.full(block.shape[1], len(block)), block.sum(axis=0, dtype=float)
     known = ~np.isnan(block)
     count = int(known.any(axis=1).sum())
@@ -147,7 +146,7 @@ def _emptiness(block: Array) -> Array:
 
 
 def _filled(completion: Completion | None, block: Array) -> tuple[Array, Array]:
-    if not np.isnan(block.min(initial=0)):
+    if not has_holes(block):
         return block, np.zeros(len(block))
     if np.isinf(block).any():  # for the method to refuse, as the cause
         return np.where(np.isnan(block), 0, block), np.zeros(len(block))

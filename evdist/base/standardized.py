@@ -12,6 +12,7 @@ from evdist.belief import Masses
 from evdist.blocks import Blocks, draw_sample, warn
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import ROWS, Fences, Names, Table, by_name, is_numbered, require_columns
+from evdist.intake.holes import require_values
 from evdist.records import Stored, storable, stored
 
 
@@ -103,9 +104,7 @@ def scaling_of(table: Table) -> tuple[Array, Array]:
         warn(f"{wild} The scaling leaves such values out.")
         values = values.map(partial(_tame, fences))
     scaler = StandardScaler().fit(values.result(table.dtype, (table.n_columns,)).astype(float))
-    if len(empty := np.flatnonzero(np.isnan(scaler.mean_))):
-        column = table.describe_column(int(empty[0]))
-        raise ValueError(f"X has only missing values in {column}. Leave it out.")
+    require_values(table, np.isnan(scaler.mean_))
     rounding = scaler.scale_ <= 1e-13 * np.abs(scaler.mean_)
     return scaler.mean_, np.where(rounding, 1.0, scaler.scale_)
 

@@ -136,7 +136,7 @@ def _fit(
             f"{listed(source.choice.used)} with --columns."
         )
     with job.progress("Reading"):
-        size = getattr(source.empty, "itemsize", 0) if not options.encode else BYTES_A_MIXED_CELL
+        size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
         source, scaling, encoder = source._replace(values=job.held(source.values, size)), None, None
         if options.encode:
             X, holes = source.as_given(), "keep" if options.missing == "ignore" else "fill"

@@ -46,7 +46,12 @@ def costs(X: Array, centers: Array, sets: Array, alpha: float, delta: float) -> 
     """|A|^α ‖x − v̄_A‖², with v̄_A the mean of A's prototypes, and δ² for ∅. Of shape (n, f)."""
     sizes = sets.sum(axis=1)
     barycenters = sets @ centers / np.maximum(sizes, 1)[:, None]
-    cost = penalties(sizes, alpha) * cdist(X, barycenters, "sqeuclidean")
+    return costs_of_squares(cdist(X, barycenters, "sqeuclidean"), sizes, alpha, delta)
+
+
+def costs_of_squares(squares: Array, sizes: Array, alpha: float, delta: float) -> Array:
+    """The same, from the ‖x − v̄_A‖²."""
+    cost = penalties(sizes, alpha) * squares
     cost[:, sizes == 0] = min(delta, TINY**-0.5) ** 2
     return np.clip(cost, TINY, 1 / TINY)
 

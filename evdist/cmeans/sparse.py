@@ -11,7 +11,7 @@ from evdist.belief import SLICE_VALUES, BestElement, MassBlock
 from evdist.blocks import add, join
 from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.cmeans import equations
-from evdist.cmeans.equations import TINY, Sums, TwoNearest
+from evdist.cmeans.equations import Sums, TwoNearest
 from evdist.cmeans.model import Model, Scaling, members_of, squared_gaps
 from evdist.compiled.jit import Array, frozen, kernel
 
@@ -29,7 +29,7 @@ class Sparse:
             self._sets, sizes = model.focal.matrix(), np.maximum(model.focal.sizes, 1)
             self._means = members_of(model.focal) / sizes[:, None]
             spreads = np.sum(self._means @ squared_gaps(model.centers) * self._sets, axis=1) / sizes
-            self._spreads, self._penalties = spreads / 2, equations.penalties(sizes, model.alpha)
+            self._spreads = spreads / 2
 
     def sums(self, block: SparseRows, weights: Array | None = None) -> Sums:
         model, rows = self._model, self._read(block)
@@ -86,9 +86,8 @@ class Sparse:
         return np.maximum(squares, 0)
 
     def _costs(self, rows: SparseRows) -> Array:
-        cost = self._penalties * (self._squares(rows) @ self._means.T - self._spreads)
-        cost[:, self.focal.sizes == 0] = min(self._model.delta, TINY**-0.5) ** 2
-        return np.clip(cost, TINY, 1 / TINY)
+        model, squares = self._model, self._squares(rows) @ self._means.T - self._spreads
+        return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
 
     def _soft_sums(self, rows: SparseRows, weights: Array) -> Sums:
         shape = self._sets, self._model.alpha, self._model.beta

@@ -163,4 +163,5 @@ def _paired(a: Array, b: Array, n_nodes: int) -> tuple[Array, Array]:
     """The groups once each ``b`` has joined its ``a``, and the node that stands for each group."""
     names = np.arange(n_nodes)
     names[b] = a
-    return numbered(names), of_members(numbered(names), names)
+    groups = numbered(names)
+    return groups, of_members(groups, names)

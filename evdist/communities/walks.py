@@ -30,8 +30,9 @@ def packed(labels: Array, rivals: Array | int, stays: Array | float) -> Array:
 
 
 def stepped(states: Array, distances: Array, table: Array, places: Array) -> Array:
-    stays, rivals, _ = step(labels_of(states), distances, table, places)
-    return packed(labels_of(states), rivals, stays)
+    own = labels_of(states)
+    stays, rivals, _ = step(own, distances, table, places)
+    return packed(own, rivals, stays)
 
 
 def step(own: Array, distances: Array, table: Array, places: Array) -> tuple[Array, ...]:

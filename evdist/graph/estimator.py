@@ -14,7 +14,7 @@ from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import farthest
 from evdist.intake import ROWS, Table
-from evdist.intake.sparse import is_sparse
+from evdist.intake.source import is_sparse
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.cells import quick_cell
 from evdist.neighbors.distance import METRICS

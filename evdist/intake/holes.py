@@ -6,6 +6,7 @@ import numpy as np
 
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.intake.columns import Fences
+from evdist.intake.tables import Table
 from evdist.records import storable
 
 SAMPLE_ROWS = 4096
@@ -14,6 +15,18 @@ MOST_COLUMNS = 1024
 ROUNDS = 4
 # Correlations are shrunk by at least this, and more where there are few rows for each column.
 SHRINKAGE = 0.02
+
+
+def has_holes(block: Array) -> bool:
+    """Without a mask of the block's size."""
+    return bool(np.isnan(block.min(initial=0)))
+
+
+def require_values(table: Table, empty: Array) -> None:
+    """``empty`` marks the columns that are all holes."""
+    if empty.any():
+        column = table.describe_column(int(empty.argmax()))
+        raise ValueError(f"X has only missing values in {column}. Leave it out.")
 
 
 @storable("Completion")
@@ -52,7 +65,7 @@ class Completion(NamedTuple):
 
     def filled(self, block: Array) -> tuple[Array, Array]:
         """The rows without holes, and the share of each that is unknown."""
-        if not np.isnan(block.min(initial=0)):
+        if not has_holes(block):
             return block, np.zeros(len(block))
         values, unknown = _filled(frozen(block, np.float64), *map(frozen, self))
         return frozen(values, block.dtype), unknown

@@ -27,9 +27,13 @@ class Source:
     names: tuple[Any, ...] | None = None
 
 
+def is_sparse(data: Any) -> bool:
+    return scipy.sparse.issparse(data) or scipy.sparse.issparse(meta_of(data))
+
+
 def read_rows(data: Any, name: str) -> Source:
     """Cut any supported container into blocks. A series counts as a frame of one column."""
-    if scipy.sparse.issparse(data) or scipy.sparse.issparse(meta_of(data)):
+    if is_sparse(data):
         raise TypeError(
             f"{name} is sparse, and dense data is required here. Convert it with toarray(), or "
             "reduce it first with TruncatedSVD."

@@ -10,8 +10,8 @@ import scipy.sparse
 from evdist.blocks import Blocks, RowIndex, block_rows, cut
 from evdist.blocks.sparse import SparseRows, as_dense, signatures
 from evdist.compiled.jit import Array, frozen
+from evdist.intake.source import is_sparse
 from evdist.intake.tables import Table, read_table
-from evdist.upstream import meta_of
 
 # Up to this many columns, the kernels for dense rows are faster, and get a block at a time.
 NARROW = 256
@@ -42,10 +42,6 @@ class SparseTable(Table):
         ]
         values = self.values.align(lengths).map(_dense, width=self.width)
         return Table(values, self.dtype, self.index.following(values), None)
-
-
-def is_sparse(X: Any) -> bool:
-    return scipy.sparse.issparse(X) or scipy.sparse.issparse(meta_of(X))
 
 
 def read_dense_or_sparse(X: Any) -> Table:

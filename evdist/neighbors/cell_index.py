@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,13 +72,19 @@ class CellIndex(Stored):
     def n_columns(self) -> int:
         return self.points.width
 
+    @property
+    def n_cells(self) -> int:
+        return self.cells.n_cells
+
+    @property
+    def probes(self) -> int:
+        return self.cells.probes
+
     def _to_store(self) -> dict[str, Any]:
         return super()._to_store() | {"points": Kept.of(self.points), "ids": Kept.of(self.ids)}
 
     def read(self, X: Any) -> Table:
-        table, width = read_dense_or_sparse(X), self.points.width
-        if table.n_columns != width:
-            raise ValueError(f"X has {table.n_columns} columns, but the index has {width}.")
+        table = read_queries(X, self.n_columns)
         require_columns(table.names, self.names, "the index")
         return table
 
@@ -92,13 +97,13 @@ class CellIndex(Stored):
         """Blocks of the distances and ids of new objects' neighbours."""
         table = table.dense() if isinstance(table, SparseTable) else table
         points = near(table.finite(), self.points).map(self.distance.points)
-        return self.shards.query(points, n_neighbors).map(partial(_measured, self.distance))
+        return self.shards.query(points, n_neighbors).map(self.distance.of_nearest)
 
     def graph(self, n_neighbors: int) -> Blocks:
         """The same for the indexed objects."""
         require_enough(n_neighbors, self.n_rows, own=True)
         found = self.shards.graph(self.n_rows, n_neighbors, self.seed, self.forced)
-        return found.map(partial(_measured, self.distance))
+        return found.map(self.distance.of_nearest)
 
     def recall(self, X: Any, listed: Blocks, own: bool, n_samples: int, seed: int) -> float:
         """The share of the true neighbours within the ``listed`` distances, for some rows of X."""
@@ -114,6 +119,12 @@ class CellIndex(Stored):
         return float(np.mean(listed.take(rows).compute() <= farthest * (1 + 1e-6)))
 
 
+def read_queries(X: Any, n_columns: int) -> Table:
+    if (table := read_dense_or_sparse(X)).n_columns != n_columns:
+        raise ValueError(f"X has {table.n_columns} columns, but the index has {n_columns}.")
+    return table
+
+
 def cell_index_of(index: Any) -> Any:
     """That of a ``NeighborIndex``."""
     return index._cell_index  # noqa: SLF001
@@ -125,7 +136,3 @@ def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:
             f"n_neighbors={n_neighbors} needs {n_neighbors + own} objects or more"
             f"{', since none is its own neighbour' * own}, but n_samples = {n_fitted}."
         )
-
-
-def _measured(distance: Distance, nearest: tuple[Array, Array]) -> tuple[Array, Array]:
-    return distance.distances(nearest[0]), nearest[1]

@@ -42,6 +42,10 @@ class Distance(NamedTuple):
             )
         return frozen(block, self.dtype)
 
+    def of_nearest(self, nearest: tuple[Array, Array]) -> tuple[Array, Array]:
+        """From the costs and ids of neighbours, their distances and ids."""
+        return self.distances(nearest[0]), nearest[1]
+
     def distances(self, costs: Array) -> Array:
         if self.metric == "euclidean":
             return np.sqrt(costs)

@@ -16,7 +16,6 @@ from evdist.compiled.jit import Array
 from evdist.intake import read_rows, read_table
 from evdist.neighbors.cell_index import cell_index_of
 from evdist.neighbors.edges import Edges
-from evdist.neighbors.sparse_index import SparseIndex
 from evdist.pairwise.values import without_rounding
 from evdist.records import Stored, storable, stored
 from evdist.upstream import validate_parameter_constraints
@@ -115,8 +114,6 @@ class NeighborGraph(Stored):
         given = {"n_samples": n_samples, "random_state": random_state}
         constraints = {"n_samples": [COUNT], "random_state": list(RANDOM_STATE)}
         validate_parameter_constraints(constraints, given, "NeighborGraph")
-        if isinstance(cell_index_of(self.index), SparseIndex):
-            return 1.0  # its search is exact
         listed, own = self._edges.distances, self._edges.among_themselves
         return cell_index_of(self.index).recall(X, listed, own, n_samples, make_seed(random_state))
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 from evdist.base.parameters import COUNT, RANDOM_STATE
 from evdist.blocks import Progress, Verbosity, freed_on_failure
 from evdist.intake.sparse import read_dense_or_sparse
-from evdist.neighbors.cell_index import RECALL, CellIndex
+from evdist.neighbors.cell_index import RECALL
 from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, Index, build_graph, build_index
 from evdist.neighbors.graph import NeighborGraph, graph_of
@@ -90,16 +90,15 @@ class NeighborIndex(Stored):
 
     @property
     def n_cells(self) -> int:
-        return self._cell_index.cells.n_cells if isinstance(self._cell_index, CellIndex) else 1
+        return self._cell_index.n_cells
 
     def __len__(self) -> int:
         return self._cell_index.n_rows
 
     def __repr__(self) -> str:
-        probes = self._cell_index.cells.probes if isinstance(self._cell_index, CellIndex) else 1
         return (
             f"NeighborIndex: {len(self):,} objects in {self.n_cells:,} cell"
-            f"{'s' * (self.n_cells > 1)}, of which a query visits {probes}"
+            f"{'s' * (self.n_cells > 1)}, of which a query visits {self._cell_index.probes}"
         )
 
     def query(self, X: Any, n_neighbors: int | None = None) -> NeighborGraph:

@@ -41,11 +41,12 @@ def edges_of_matrix(
             f"Negative values in data, or NaN or inf: row {rows[faults.argmax()]} of X has the "
             f"distance {distances[faults.argmax()]}."
         )
-    if n_fitted is None and matrix.diagonal().any():
+    hollow = not matrix.diagonal().any()
+    if n_fitted is None and not hollow:
         raise ValueError(
             "X must hold distances, but its diagonal is not zero. Is it a matrix of similarities?"
         )
-    own = own and n_rows == n_columns and not matrix.diagonal().any()
+    own = own and n_rows == n_columns and hollow
     kept = np.flatnonzero(rows != ids) if own else np.arange(len(rows))
     if own and not len(kept):
         raise ValueError("X has no entry off its diagonal, so no object has a neighbour.")

@@ -16,9 +16,8 @@ from evdist.blocks.grid import constants
 from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.compiled.jit import Array
 from evdist.intake import Table
-from evdist.intake.sparse import read_dense_or_sparse
 from evdist.neighbors import exact
-from evdist.neighbors.cell_index import require_enough
+from evdist.neighbors.cell_index import read_queries, require_enough
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.kernels import Nearest
 from evdist.pairwise.values import unit_rows
@@ -45,6 +44,7 @@ class SparseIndex(Stored):
     n_neighbors: int
     block_rows: int
     names = None
+    n_cells = probes = 1
 
     @classmethod
     def build(cls, table: Table, n_neighbors: int, metric: str) -> SparseIndex:
@@ -64,11 +64,7 @@ class SparseIndex(Stored):
         return super()._to_store() | {"entries": Kept.of(self.entries)}
 
     def read(self, X: Any) -> Table:
-        if (table := read_dense_or_sparse(X)).n_columns != self.n_columns:
-            raise ValueError(
-                f"X has {table.n_columns} columns, but the index has {self.n_columns}."
-            )
-        return table
+        return read_queries(X, self.n_columns)
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         points = near(table.finite(), self.entries).map(partial(_points, self.distance.metric))
@@ -78,6 +74,10 @@ class SparseIndex(Stored):
         require_enough(n_neighbors, self.n_rows, own=True)
         points = self._blocks(self.entries)
         return self._search(points, n_neighbors, points.positions())
+
+    def recall(self, *_: Any) -> float:
+        """The search is exact."""
+        return 1.0
 
     def _blocks(self, meeting: Blocks) -> Blocks:
         lengths = cut(self.n_rows, self.block_rows)
@@ -91,7 +91,7 @@ class SparseIndex(Stored):
         for task, start in zip(objects.tasks, accumulate(objects.lengths, initial=0), strict=False):
             one = replace(objects, tasks=(task,) * len(queries.tasks))
             found = reused(found.map(partial(_improved, start), queries, one, *own_ids))
-        return found.map(partial(_measured, self.distance))
+        return found.map(self.distance.of_nearest)
 
 
 def _points(metric: str, block: Any) -> SparseRows:
@@ -134,7 +134,3 @@ def _improved(
             costs[np.arange(len(tile)), rows] = np.inf
         exact.merge_into(found, rows, np.maximum(costs, 0, out=costs), listed, repeats=False)
     return found
-
-
-def _measured(distance: Distance, nearest: Nearest) -> tuple[Array, Array]:
-    return distance.distances(nearest.costs), nearest.ids
