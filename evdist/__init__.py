@@ -8,6 +8,7 @@ from evdist import upgrades  # noqa: F401 (old pickles need it)
 if TYPE_CHECKING:
     from evdist.base.standardized import Standardized
     from evdist.belief import CredalPartition, Masses
+    from evdist.calibration import Calibrated
     from evdist.cmeans import ECM, FCM
     from evdist.communities import GraphClustering
     from evdist.density import DensityClustering
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from evdist.evclus import EVCLUS
     from evdist.preprocessing.encoder import TableEncoder
     from evdist.preprocessing.pipeline import make_pipeline
+    from evdist.spreading import GraphClassifier
     from evdist.storage import load, save
 
 __version__ = "0.2.0"
@@ -25,11 +27,13 @@ __all__ = [
     "ECM",
     "EVCLUS",
     "FCM",
+    "Calibrated",
     "CredalPartition",
     "DensityClustering",
     "EKNNClassifier",
     "EKNNClus",
     "ENNClassifier",
+    "GraphClassifier",
     "GraphClustering",
     "Masses",
     "Standardized",
@@ -46,6 +50,7 @@ __all__ = [
 
 # Names are imported on first use, so that a worker loads only the method that it runs.
 _HOMES = {
+    "Calibrated": "calibration",
     "CredalPartition": "belief.partition",
     "DensityClustering": "density",
     "ECM": "cmeans",
@@ -54,6 +59,7 @@ _HOMES = {
     "ENNClassifier": "enn",
     "EVCLUS": "evclus",
     "FCM": "cmeans",
+    "GraphClassifier": "spreading",
     "GraphClustering": "communities",
     "Masses": "belief.masses",
     "Standardized": "base.standardized",

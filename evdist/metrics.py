@@ -1,4 +1,4 @@
-"""Comparing credal partitions, and choosing the number of clusters."""
+"""Comparing credal partitions, checking labels, and choosing the number of clusters."""
 
 import warnings
 from collections.abc import Iterable
@@ -16,10 +16,11 @@ from evdist.base import make_seed
 from evdist.belief import CredalPartition, Masses, MassRows, pairwise, rows_of
 from evdist.blocks import Progress, Verbosity, draw_sample, refuse_if_huge
 from evdist.cmeans import ECM
+from evdist.eknn.audit import Auditor
 from evdist.evclus import EVCLUS
 from evdist.intake import read_table
 
-__all__ = ["credal_rand_index", "sweep_n_clusters"]
+__all__ = ["credal_rand_index", "label_issues", "sweep_n_clusters"]
 
 # Nonspecificity flattens past the true number of clusters; this much above its minimum is flat.
 FLAT = 0.03
@@ -84,6 +85,41 @@ def credal_rand_index(
         right = (left + generator.integers(1, n, size=n_pairs)) % n
     masses = (pairwise.pair_masses(rows, left, right) for rows in (one, two))
     return float(1 - pairwise.jousselme(*masses).mean())
+
+
+def label_issues(
+    X: Any, y: Any, *, n_neighbors: int = 10, metric: str = "euclidean", random_state: Any = 0
+) -> Any:
+    """Rank the labelled objects by how far their neighbours contradict their labels.
+
+    Each object's neighbours are combined as in ``EKNNClassifier``, without it or its copies.
+
+    Parameters
+    ----------
+    X : array or dataframe of shape (n, d), or NeighborGraph
+    y : array of shape (n,), or Masses
+        Objects whose label is −1, None, NaN or vacuous are left out.
+    n_neighbors, metric, random_state
+        As in ``EKNNClassifier``.
+
+    Returns
+    -------
+    DataFrame
+        On the index of X, from the largest ``conflict`` down, and lazy if X is. ``label`` is the
+        given class, ``likelier`` the one that the neighbours support most, and ``conflict`` their
+        mass on what the label rules out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(200, centers=[[0, 0], [9, 0]], random_state=0)
+    >>> y[7] = 1 - y[7]
+    >>> label_issues(X, y).head(1).round(1)
+       label  likelier  conflict
+    7      0         1       1.0
+    """
+    options = {"metric": metric, "random_state": random_state}
+    return Auditor(n_neighbors, **options).fit(X, y).issues_
 
 
 class Sweep(NamedTuple):

@@ -72,6 +72,12 @@ def _communities(X: Array, y: Array) -> None:
     _report(model.partition_)
 
 
+def _spreading(X: Array, y: Array) -> None:
+    model = evdist.GraphClassifier(random_state=0).fit(X, np.where(np.arange(len(y)) < 9, y, -1))
+    model.suggest(3)
+    evdist.Calibrated(model, random_state=0).fit(X, y).predict_mass(X).to_frame()
+
+
 def _enn(X: Array, y: Array) -> None:
     _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
 
@@ -97,6 +103,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "Neighbours": _neighbors,
     "EKNNClus and EKNNClassifier": _eknn,
     "GraphClustering": _communities,
+    "GraphClassifier and Calibrated": _spreading,
     "ENNClassifier": _enn,
     "Holes and sparse rows": _holes_and_sparse_rows,
     "Checkpoints": _checkpoints,

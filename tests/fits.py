@@ -31,6 +31,7 @@ FITS = {
     "EKNNClus": ("EKNNClus", {"n_neighbors": 30, **FEW}, {"X": X}),
     "EKNNClassifier": ("EKNNClassifier", {"max_iter": 8, "tol": 0}, {"X": X, "y": Y}),
     "ENNClassifier": ("ENNClassifier", {"n_prototypes": 4, **FEW}, {"X": X, "y": Y}),
+    "GraphClassifier": ("GraphClassifier", {}, {"X": X, "y": Y}),
     "GraphClustering": ("GraphClustering", {}, {"X": X}),
     "DensityClustering": ("DensityClustering", {}, {"X": X}),
 }
@@ -49,7 +50,7 @@ def toy():
 
 Toy, TOY_LINES = toy()
 CASES = {"Toy": (Toy, {}, {"X": X, "sample_weight": 1.0 + Y}), **FITS}
-ITERATIVE = list(FITS)[:-2]
+ITERATIVE = list(FITS)[:-3]
 ON_ROWS = [name for name in FITS if name != "EVCLUS-pairs"]
 UNCONVERGED = "ignore::sklearn.exceptions.ConvergenceWarning"
 

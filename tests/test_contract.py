@@ -37,6 +37,7 @@ ON_ROWS, ITERATIVE = (["Toy", *names] for names in (fits.ON_ROWS, fits.ITERATIVE
 RANDOM_START = {
     "check_sample_weight_equivalence_on_dense_data": "A start is drawn among rows, as in KMeans."
 }
+UNLABELLED = {"check_classifiers_classes": "It takes −1 for a class."}
 NO_CLASSIFIER = dict.fromkeys(
     ["check_estimator_sparse_array", "check_estimator_sparse_matrix"],
     "They take whatever has predict_proba for a classifier.",
@@ -60,6 +61,7 @@ def test_the_toy_is_short():
         (evdist.EVCLUS(3, n_init=2), {}),
         (evdist.EKNNClus(n_init=2), {}),
         (evdist.GraphClustering(), {}),
+        (evdist.GraphClassifier(), UNLABELLED),
         (evdist.EKNNClassifier(3), {}),  # some checks have only ten objects
         (
             evdist.EKNNClassifier(3, metric="precomputed"),

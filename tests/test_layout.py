@@ -12,7 +12,9 @@ import evdist
 PACKAGE = Path(evdist.__file__).parent
 
 
-@pytest.mark.parametrize("method", ["cmeans", "communities", "density", "eknn", "enn", "evclus"])
+@pytest.mark.parametrize(
+    "method", ["cmeans", "communities", "density", "eknn", "enn", "evclus", "spreading"]
+)
 def test_a_method_does_not_ask_where_its_data_lives(method):
     asks = re.compile(r"\.(lazy|uploaded)\b|\b(lazy|uploaded|settle)=")
     sources = list((PACKAGE / method).glob("*.py"))

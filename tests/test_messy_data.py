@@ -41,7 +41,7 @@ def test_repeats_are_those_that_pandas_finds(numbers, lengths):
     table = pd.DataFrame(np.reshape(numbers, (20, 3)))
     values, labels = (Blocks.from_memory(table[own].to_numpy(), lengths) for own in ([0, 1], [2]))
     repeats, copies = find_repeats(values, labels), table.groupby([0, 1, 2], sort=False)
-    assert_array_equal(repeats.distinct(values).compute(), table.drop_duplicates()[[0, 1]])
+    assert_array_equal(repeats.of(values).compute(), table.drop_duplicates()[[0, 1]])
     assert_array_equal(repeats.places.compute(), copies.ngroup())
     counts = copies[0].transform("size")
     most = counts.groupby([table[0], table[1]]).transform("max")

@@ -1,7 +1,7 @@
 """The frame of a classifier: its labels, its predictions from masses, and its score."""
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     classes_: Array
     _stored = stored("classes_")
+    #: Whether −1, None and NaN in a plain y mark objects without a label.
+    _takes_unlabelled: ClassVar[bool] = False
 
     def predict_mass(self, X: Any) -> Masses:
         """A mass function on ``classes_`` for each object; lazy if X is."""
@@ -43,8 +45,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> Any:
         """The class of highest pignistic probability, of shape (n,); lazy if X is."""
-        rows = self._predicted(X)
-        return rows.shaped(self._predictions(rows).result(self.classes_.dtype), "label")
+        return self._classes_of(self._predicted(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the objects whose class is predicted.
@@ -52,20 +53,11 @@ class Classifier(ClassifierMixin, Estimator):
         If y is ``Masses``, it is the share of their mass on sets that hold the predicted class.
         Mass on ∅ or on the whole frame says nothing, and is left out.
         """
-        if isinstance(X := with_features(X, self.feature_dim), Features):
-            y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
-        predicted = self._predictions(self._predicted(X).measured())
-        weights = read_weights(sample_weight, predicted)
-        others = [predicted] if weights is None else [predicted, weights]
-        if isinstance(y, Masses):
-            rows = rows_of(y).aligned(predicted, "y")
-            hits = partial(_soft_hits, rows.focal, rows.frame)
-            right, total = rows.reduce(hits, *others, width=len(rows.frame))
-        else:
-            right, total = read_column(y, predicted, "y").reduce(_hits, *others)
-        if not total:
-            raise ValueError("There is nothing to score: no object has a label and a weight.")
-        return float(right / total)
+        X = with_features(X, self.feature_dim)
+        return accuracy(self._predictions(self._predicted(X).measured()), X, y, sample_weight)
+
+    def _classes_of(self, rows: MassRows) -> Any:
+        return rows.shaped(self._predictions(rows).result(self.classes_.dtype), "label")
 
     def _predictions(self, rows: MassRows) -> Blocks:
         risks = decisions.Risks.of(rows.focal, None, decisions.Attitude(mean=1), False)
@@ -87,7 +79,17 @@ class Classifier(ClassifierMixin, Estimator):
                 message = "A column-vector y was passed when a 1d array was expected."
                 warn(DataConversionWarning(message))
             labels = read_column(y, like, "y")
-            classes = _classes(labels)
+            if self._takes_unlabelled:
+                classes = classes_in(labels.where(labels.map(_is_labelled)))
+                labels = labels.map(_none_if_unlabelled)
+                if len(classes) < 2:
+                    raise ValueError(
+                        f"{name} needs labels of two classes or more, but y has "
+                        f"{'only one class' if len(classes) else 'no label'}: −1, None and NaN "
+                        "mark objects without one."
+                    )
+            else:
+                classes = classes_in(labels)
             rows = construction.on_labels(labels, RowIndex.of_positions(labels), frame_of(classes))
         if len(classes) < 2:
             raise ValueError(f"{name} needs two classes or more, but y has only one class.")
@@ -99,18 +101,53 @@ def frame_of(classes: Array) -> tuple[Any, ...]:
     return read_frame(pd.Index(classes, tupleize_cols=False))
 
 
-def _classes(labels: Blocks) -> Array:
+def accuracy(predicted: Blocks, X: Any, y: Any, sample_weight: Any) -> float:
+    """Takes measured blocks of the classes that were predicted for X."""
+    if isinstance(X, Features):
+        y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
+    weights = read_weights(sample_weight, predicted)
+    others = [predicted] if weights is None else [predicted, weights]
+    if isinstance(y, Masses):
+        rows = rows_of(y).aligned(predicted, "y")
+        hits = partial(_soft_hits, rows.focal, rows.frame)
+        right, total = rows.reduce(hits, *others, width=len(rows.frame))
+    else:
+        right, total = read_column(y, predicted, "y").reduce(_hits, *others)
+    if not total:
+        raise ValueError("There is nothing to score: no object has a label and a weight.")
+    return float(right / total)
+
+
+def classes_in(
+    labels: Blocks, if_missing: str = "To train with unknown labels, pass Masses.from_labels(y)."
+) -> Array:
     classes = construction.distinct_labels(labels)
     if pd.isna(classes).any():
-        raise ValueError(
-            "Input y contains NaN, a missing label. To train with unknown labels, pass "
-            "Masses.from_labels(y)."
-        )
+        raise ValueError(f"Input y contains NaN, a missing label. {if_missing}")
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         raise ValueError("Input y contains infinity.")
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise ValueError("Unknown label type: y is continuous, and a classifier needs classes.")
     return classes
+
+
+def _is_labelled(labels: Array) -> Array:
+    """Among texts, numpy has made "-1" of −1."""
+    codes, found = pd.factorize(labels)
+    return np.array([*(own not in (-1, "-1") for own in found.tolist()), False])[codes]
+
+
+def _none_if_unlabelled(labels: Array) -> Array:
+    return pd.Series(labels).astype(object).where(_is_labelled(labels), None).to_numpy()
+
+
+def require_some_label(labels: MassRows) -> None:
+    if not labels.reduce(partial(_count_telling, labels.focal)):
+        raise ValueError("No label in y says anything: all mass is on the whole frame or on none.")
+
+
+def _count_telling(focal: FocalSets, block: MassBlock) -> int:
+    return int(np.count_nonzero(block.times(focal.telling)))
 
 
 def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:
@@ -130,7 +167,7 @@ def _hits(truth: Array, predicted: Array, weights: Array | None = None) -> tuple
 def _soft_hits(
     focal: FocalSets, frame: Frame, truth: MassBlock, predicted: Array, weights: Any = 1.0
 ) -> tuple[float, float]:
-    telling = 1.0 * ((focal.sizes > 0) & (focal.sizes < focal.n_elements))
+    telling = 1.0 * focal.telling
     chosen = construction.label_codes(frame, predicted)[:, None] == np.arange(len(frame))
     right = (truth.times(focal.incidence(telling)) * chosen).sum(axis=1)
     return (weights * right).sum(), (weights * truth.times(telling)).sum()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,6 +53,10 @@ class Gaps:
             return rows
         present = self.unknown.map(partial(np.not_equal, NOTHING))
         return replace(rows.where(present), known_lengths=self.counts)
+
+    def rows_given(self) -> Blocks:
+        """The input's row number of each row that the method is given."""
+        return self.kept(cast(Blocks, self.unknown).positions().map(np.asarray, width=1))
 
     def kept_values(self, values: Any, name: str) -> Any:
         """The same for labels or weights as given, which may be anything in the other rows."""

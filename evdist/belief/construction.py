@@ -101,17 +101,31 @@ def from_beliefs(belief: Any, subsets: Any, frame: Any) -> MassRows:
 
 
 def consonant(possibility: Any, frame: Any) -> MassRows:
-    """Put mass on each row's level sets. Finding which sets occur takes a pass."""
     table = read_values(possibility, "possibility")
-    c = table.n_columns
-    frame = _frame_of(table, frame, c)
+    return nested(
+        table.values.map(MassBlock), _frame_of(table, frame, table.n_columns), table.index
+    )
+
+
+def nested(
+    possibilities: Blocks, frame: Frame, index: RowIndex, *, every: bool = False, level: Any = None
+) -> MassRows:
+    """Put mass on each row's level sets. The blocks are ``MassBlock``s of possibilities.
+
+    Finding which sets occur takes a pass, unless ``every`` subset is to be a focal set. With a
+    ``level``, the blocks have labels, and each row's verdict is the set of what is above it.
+    """
+    c = len(frame)
     refuse_if_huge(c * c, "The level sets of one row", "Use Masses.from_dict.")
-    # Until the focal sets are known, the rows are just slices of possibilities.
-    raw = MassRows((table.values,), FocalSets.of([], c), frame, table.index, MassBlock, c)
-    keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c * c // 8)
-    bits = np.unpackbits(keys.view(np.uint8).reshape(len(keys), -1), axis=1, count=c)
-    focal = FocalSets.of(map(np.flatnonzero, bits), c)
-    return raw.then(partial(_on_level_sets, keys), focal=focal, entries=min(c + 1, len(keys)))
+    raw = MassRows((possibilities,), FocalSets.of([], c), frame, index, entries=c)
+    if every:
+        keys = np.unique(_keys_of(FocalSets.power_set(c).matrix()))
+    else:
+        keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c * c // 8)
+    bits = np.unpackbits(keys.view(np.uint8).reshape(len(keys), keys.itemsize), axis=1, count=c)
+    focal, entries = FocalSets.of(map(np.flatnonzero, bits), c), min(c + 1, len(keys))
+    step, decided = partial(_on_level_sets, keys, level=level), level is not None
+    return raw.then(step, focal=focal, entries=entries, labelled=decided, decided=decided)
 
 
 def from_labels(labels: Any, frame: Any, *, outlier: Any = None) -> MassRows:
@@ -232,8 +246,12 @@ def _level_sets(possibility: Array) -> tuple[Array, Array]:
     levels = np.sort(np.column_stack([possibility, np.ones(len(possibility))]), axis=1)
     mass = np.diff(levels, axis=1, prepend=0)
     rows, entries = np.nonzero(mass)
-    bits = np.packbits(possibility[rows] >= levels[rows, entries, None], axis=1)
-    return mass, bits.view(f"V{bits.shape[1]}")[:, 0]
+    return mass, _keys_of(possibility[rows] >= levels[rows, entries, None])
+
+
+def _keys_of(sets: Array) -> Array:
+    bits = np.packbits(sets, axis=1)
+    return bits.view(f"V{bits.shape[1]}")[:, 0]
 
 
 def _level_keys(block: MassBlock) -> Array:
@@ -245,18 +263,20 @@ def _union_of_keys(parts: Sequence[Array]) -> Array:
     if len(keys) > MOST_LEVEL_SETS or len(keys) * keys.itemsize > 2**25:
         raise ValueError(
             f"These rows have too many distinct level sets: the limit is {MOST_LEVEL_SETS:,}, "
-            "less on frames of over 256 elements. Set small possibilities to zero."
+            "less on frames of over 256 elements. Set small possibilities to zero, or take "
+            "fewer rows at a time."
         )
     return keys
 
 
-def _on_level_sets(keys: Array, block: MassBlock) -> MassBlock:
+def _on_level_sets(keys: Array, block: MassBlock, level: float | None = None) -> MassBlock:
     mass, found = _level_sets(block.mass)
     counts = np.count_nonzero(mass, axis=1)
     held = np.arange(counts.max(initial=1)) < counts[:, None]
     result, sets = np.zeros(held.shape), np.zeros(held.shape, np.int32)
     result[held], sets[held] = mass[mass != 0], np.searchsorted(keys, found)
-    return MassBlock(result, sets)
+    verdicts = None if level is None else np.searchsorted(keys, _keys_of(block.mass > level))
+    return MassBlock(result, sets, block.labels, verdicts)
 
 
 def _on_label(frame: Frame, labels: Array, *, whole: int, outlier: Any, empty: int) -> MassBlock:

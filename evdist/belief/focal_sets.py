@@ -111,6 +111,15 @@ class FocalSets(Stored):
         shape = (len(self), self.n_elements)
         return scipy.sparse.csr_array((values, self.members, self.starts), shape, copy=True)
 
+    @property
+    def telling(self) -> Array:
+        """Which sets say something of the class: all but ∅ and Ω."""
+        return (self.sizes > 0) & (self.sizes < self.n_elements)
+
+    def votes(self) -> scipy.sparse.csr_array:
+        """The sparse f × c matrix that shares each telling set's mass among its members."""
+        return self.incidence(self.telling / np.maximum(self.sizes, 1))
+
     def matrix(self) -> Array:
         """The dense f × c matrix of booleans."""
         refuse_if_huge(len(self) * self.n_elements, "The matrix of focal sets", "Use to_frame().")

@@ -37,7 +37,9 @@ def labels(best_element: BestElement, block: MassBlock) -> Array:
 
 
 def best_sets(block: MassBlock) -> Array:
-    """Each row's set of largest mass, the first among equals."""
+    """Each row's set of largest mass, the first among equals, unless it has a verdict."""
+    if block.verdicts is not None:
+        return block.verdicts
     if block.sets is None:
         return largest(block.mass, block.mass.shape[1])[0]
     top = block.mass == block.mass.max(axis=1, keepdims=True)

@@ -38,28 +38,34 @@ class MassBlock:
         padding, with any valid position.
     labels
         (n,) a method's own labels, which break ties in plausibility; −1 is background.
+    verdicts
+        (n,) the set that reports name for each row, if that is not the one of largest mass.
     """
 
     mass: Array
     sets: Array | None = None
     labels: Array | None = None
+    verdicts: Array | None = None
 
     def __len__(self) -> int:
         return len(self.mass)
 
+    @property
+    def _parts(self) -> tuple[Any, ...]:
+        return self.mass, self.sets, self.labels, self.verdicts
+
     def __getitem__(self, rows: Any) -> MassBlock:
-        sets, labels = (None if part is None else part[rows] for part in (self.sets, self.labels))
-        return MassBlock(self.mass[rows], sets, labels)
+        others = (None if part is None else part[rows] for part in self._parts[1:])
+        return MassBlock(self.mass[rows], *others)
 
     def __sizeof__(self) -> int:
         """Dask's workers spill by this."""
-        return sum(part.nbytes for part in (self.mass, self.sets, self.labels) if part is not None)
+        return sum(part.nbytes for part in self._parts if part is not None)
 
     @staticmethod
     def join_rows(parts: Sequence[MassBlock]) -> MassBlock:
         width = max(part.mass.shape[1] for part in parts)
-        padded = [part.widened(width) for part in parts]
-        return MassBlock(*join([(part.mass, part.sets, part.labels) for part in padded]))
+        return MassBlock(*join([part.widened(width)._parts for part in parts]))  # noqa: SLF001
 
     def widened(self, width: int) -> MassBlock:
         """The same rows, padded with zeros to this many columns or entries."""
@@ -67,7 +73,7 @@ class MassBlock:
             return self
         padding = ((0, 0), (0, width - self.mass.shape[1]))
         sets = None if self.sets is None else np.pad(self.sets, padding)
-        return MassBlock(np.pad(self.mass, padding), sets, self.labels)
+        return replace(self, mass=np.pad(self.mass, padding), sets=sets)
 
     @property
     def arrays(self) -> tuple[Array, Array]:
@@ -136,8 +142,8 @@ class MassRows(Stored):
     ----------
     entries
         The most entries that a row can have, or None if rows have a column for each set.
-    labelled
-        Whether the blocks carry their own labels.
+    labelled, decided
+        Whether the blocks carry their own labels, and their own verdicts.
     hold
         How to keep the only source in memory, where it is smaller than the masses and as quick
         to read them from.
@@ -154,6 +160,7 @@ class MassRows(Stored):
     labelled: bool = False
     hold: Callable[[Blocks], Blocks] | None = None
     cube: Cube | None = None
+    decided: bool = False
 
     @classmethod
     def of_clusters(
@@ -216,6 +223,7 @@ class MassRows(Stored):
     def then(self, step: Callable[..., MassBlock], *more: Blocks, **changes: Any) -> MassRows:
         """The rows that ``step(block, *more)`` makes of these, with these fields changed."""
         decode = partial(_then, self.decode, len(self.sources), step)
+        changes.setdefault("decided", False)
         return replace(self, sources=(*self.sources, *more), decode=decode, **changes)
 
     def beside(self, other: MassRows, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -274,6 +274,10 @@ class Blocks:
             tasks, lengths = [Task(None, _rows, self.tasks[0], slice(0))], [0]
         return replace(self, tasks=tuple(tasks), known_lengths=tuple(lengths))
 
+    def followed_by(self, block: Any) -> Blocks:
+        tasks = *self.tasks, DataNode(None, block)
+        return replace(self, tasks=tasks, known_lengths=(*self.lengths, len(block)))
+
     def where(self, mask: Blocks) -> Blocks:
         """Keep the rows where the matching blocks of ``mask`` are true."""
         return replace(self.map(_rows, mask), known_lengths=None)

@@ -1,8 +1,9 @@
-"""Rows that occur more than once, found by a shuffle of their hashes."""
+"""Rows that stand for others, such as those that repeat, which a shuffle of hashes finds."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,34 +15,58 @@ from evdist.blocks.sampling import mix
 from evdist.compiled.jit import Array, frozen, kernel
 
 
-class Repeats(NamedTuple):
-    """Blocks with a value for each row. Copies are rows that are equal, and equally labelled.
+@dataclass(frozen=True)
+class Selection:
+    """Some rows that stand for all.
 
     Attributes
     ----------
-    is_first
-        Whether no copy comes before it.
+    is_kept
+        For each row, whether it is one of them.
     places
-        The number of its first copy among the distinct rows.
-    shares
-        How many copies it has, over the most that these values have under any label.
+        For each row, the number among them of the one that stands for it, or −1.
+    counts
+        How many are kept in each block.
     """
 
-    is_first: Blocks
+    is_kept: Blocks
     places: Blocks
-    shares: Blocks
-    counts: tuple[int, ...]  # of the distinct rows in each block
+    counts: tuple[int, ...]
+
+    @classmethod
+    def where(cls, is_kept: Blocks) -> Selection:
+        """Takes measured blocks of booleans. A row that is kept stands for itself alone."""
+        counts = tuple(map(int, is_kept.map(np.count_nonzero).gather()))
+        edges = np.cumsum([0, *is_kept.lengths])
+        offsets = dict(zip(edges, np.cumsum([0, *counts]), strict=True))
+        return cls(is_kept, is_kept.map(partial(_ranks, offsets), is_kept.positions()), counts)
 
     @property
-    def n_distinct(self) -> int:
+    def count(self) -> int:
         return sum(self.counts)
 
-    def distinct(self, rows: Blocks) -> Blocks:
-        """Keep the first of each row's copies."""
-        kept = rows.align(self.is_first.lengths).where(self.is_first)
+    def of(self, rows: Blocks) -> Blocks:
+        kept = rows.align(self.is_kept.lengths).where(self.is_kept)
         kept = replace(kept, known_lengths=self.counts)
-        kept = kept.align(cut(self.n_distinct, block_rows(rows.width)))
+        kept = kept.align(cut(self.count, block_rows(rows.width)))
         return kept if kept.lazy or kept.uploaded else kept.in_memory()
+
+    def then(self, among_these: Selection) -> Selection:
+        """What a selection among the kept rows leaves of all."""
+        places = self.places.map(partial(np.maximum, 0))
+        is_kept, found = (spread(own, places) for own in (among_these.is_kept, among_these.places))
+        both = Selection.where(self.is_kept.map(np.logical_and, is_kept))
+        return replace(both, places=self.places.map(_unless_left_out, found))
+
+
+@dataclass(frozen=True)
+class Repeats(Selection):
+    """The first of each row's copies, which are equal to it and equally labelled.
+
+    ``shares`` has how many copies each row has, over the most that its values have under any label.
+    """
+
+    shares: Blocks
 
 
 def spread(rows: Blocks, places: Blocks) -> Blocks:
@@ -61,14 +86,13 @@ def find_repeats(values: Blocks, labels: Blocks | None = None) -> Repeats | None
         return None
     firsts = values.positions().map(_firsts, shuffle(found, count)).persist()
     is_first = firsts.field(0).map(np.equal, values.positions().map(np.asarray))
-    counts = tuple(map(int, is_first.map(np.count_nonzero).gather()))
-    offsets = dict(zip(edges, np.cumsum([0, *counts]), strict=True))
-    ranks = reused(is_first.map(partial(_ranks, offsets), values.positions()))
-    return Repeats(is_first, spread(ranks, firsts.field(0)).persist(), firsts.field(1), counts)
+    kept = Selection.where(is_first)
+    places = spread(reused(kept.places), firsts.field(0)).persist()
+    return Repeats(is_first, places, kept.counts, firsts.field(1))
 
 
 @kernel
-def _hashes(block: Array) -> Array:
+def row_hashes(block: Array) -> Array:
     """Two hashes of each row."""
     found = np.empty((len(block), 2), np.uint64)
     for row in range(len(block)):
@@ -84,8 +108,8 @@ def _hashes(block: Array) -> Array:
 
 
 def _hashed(count: int, block: Array, rows: pd.RangeIndex, labels: Array | None = None) -> Parcel:
-    one, other = _hashes(frozen(block)).T
-    label = np.zeros(len(block), np.uint8) if labels is None else _hashes(frozen(labels))[:, 0]
+    one, other = row_hashes(frozen(block)).T
+    label = np.zeros(len(block), np.uint8) if labels is None else row_hashes(frozen(labels))[:, 0]
     return (other % np.uint64(count)).astype(np.int64), rows.to_numpy(), one, other, label
 
 
@@ -110,8 +134,12 @@ def _firsts(rows: pd.RangeIndex, copies: Parcel) -> tuple[Array, Array]:
     return firsts, shares
 
 
-def _ranks(offsets: dict[int, int], is_first: Array, rows: pd.RangeIndex) -> Array:
-    return offsets[rows.start] + np.cumsum(is_first) - 1
+def _ranks(offsets: dict[int, int], is_kept: Array, rows: pd.RangeIndex) -> Array:
+    return np.where(is_kept, offsets[rows.start] + np.cumsum(is_kept) - 1, -1)
+
+
+def _unless_left_out(places: Array, values: Array) -> Array:
+    return np.where(places < 0, -1, values)
 
 
 def _rows_at(places: Array, table: Array) -> Array:

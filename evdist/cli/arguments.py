@@ -17,7 +17,7 @@ METHODS = {
     "graph": "GraphClustering",
     "density": "DensityClustering",
 }
-CLASSIFIERS = {"eknn": "EKNNClassifier", "enn": "ENNClassifier"}
+CLASSIFIERS = {"eknn": "EKNNClassifier", "enn": "ENNClassifier", "graph": "GraphClassifier"}
 CSV_FLAGS = ("delimiter", "decimal", "encoding", "skip_lines", "header", "totals")
 _ROWS, _RESULTS = "write a row of results for each, in their order", {"train": "store it"}
 

@@ -16,16 +16,19 @@ from evdist.base.standardized import Standardized, as_input, scaled, scaling_nam
 from evdist.belief import rows_of
 from evdist.blocks import RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
+from evdist.calibration.estimator import Calibrated, calibration_of
+from evdist.calibration.evidence import Evidence
 from evdist.cli import results
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
 from evdist.cli.dialect import MISSING
 from evdist.cli.inputs import Input
 from evdist.cli.job import Job
-from evdist.cli.summary import encoder_of, estimator_of, summary, training_summary
+from evdist.cli.summary import encoder_of, summary, training_summary
 from evdist.compiled.jit import Array
 from evdist.intake import read_table
 from evdist.preprocessing.pipeline import Pipeline
+from evdist.preprocessing.wrappers import estimator_of
 from evdist.upstream import validate_parameters
 
 # Parameters that have a flag of their own.
@@ -78,8 +81,12 @@ def predict(options: Namespace) -> str:
     reject, novelty = options.reject, options.novelty
     with job.running():
         saved = evdist.load(options.model)
+        calibrated = saved if isinstance(saved, Calibrated) else None
+        saved = calibration_of(calibrated).model if calibrated else saved
         model, encoder = _unwrapped(saved)
         for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
+            if loss is not None and calibrated:
+                raise UsageError(f"{flag} does not apply to a calibrated model, which gives sets.")
             if loss is not None and not isinstance(model, Classifier):
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
@@ -105,12 +112,17 @@ def predict(options: Namespace) -> str:
             X = as_input(replace(source.table, names=names), source.values)
         else:
             X = source.as_given(fitted)
-        masses, lengths = rows_of(saved.predict_mass(X)), source.values.lengths
-        if isinstance(model, Classifier):
+        lengths = source.values.lengths
+        if calibrated:
+            p_values = calibration_of(calibrated).p_values(Evidence.of(saved, X))
+            rows = results.of_sets(p_values, calibrated.classes_, calibrated.error, lengths)
+        elif isinstance(model, Classifier):
+            masses = rows_of(saved.predict_mass(X))
             rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
         else:
-            rows = results.of_partition(masses, lengths)
-        report = summary(saved, source, job.write(rows, source), fitted=False)
+            rows = results.of_partition(rows_of(saved.predict_mass(X)), lengths)
+        counts = job.write(rows, source)
+        report = summary(saved, source, counts, fitted=False, calibrated=calibrated)
         job.publish()
     return f"{report}\n\n{job.epilogue()}"
 
@@ -185,7 +197,8 @@ def _count_unknown(labels: Array) -> int:
 
 
 def _estimator(options: Namespace, verbose: Any) -> Any:
-    model = getattr(evdist, (METHODS | CLASSIFIERS)[options.method])(verbose=verbose)
+    methods = CLASSIFIERS if options.command == "train" else METHODS
+    model = getattr(evdist, methods[options.method])(verbose=verbose)
     known, chosen = model.get_params(), {}
     if "random_state" in known:
         chosen["random_state"] = 0

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.feather
 
 from evdist.belief import BestElement, MassBlock, MassRows, decisions, reports
+from evdist.belief.frames import set_text
 from evdist.blocks import Blocks
 from evdist.blocks.folder import Folder
 from evdist.cli.inputs import Columns, Input
@@ -36,15 +37,23 @@ def of_classes(
     )
     decide = partial(decisions.least_risky, wider, reject, novelty)
     columns = rows.map(partial(_classify, known, BestElement(rows.focal), decide), width=6)
+    return _framed(columns, partial(_class_frame, _storable(classes)), lengths)
+
+
+def of_sets(p_values: Blocks, classes: Array, error: float, lengths: tuple[int, ...]) -> Blocks:
+    """Likewise, for a calibrated model."""
+    return _framed(p_values, partial(_set_frame, _storable(classes), error), lengths)
+
+
+def _storable(classes: Array) -> Array:
     one_type = pd.api.types.infer_dtype(classes) in ("integer", "floating", "boolean", "datetime64")
     names = np.array(classes.tolist()) if classes.dtype == object else classes
-    names = names if one_type else np.array(list(map(str, classes)), object)
-    return _framed(columns, partial(_class_frame, names), lengths)
+    return names if one_type else np.array(list(map(str, classes)), object)
 
 
 def write_parts(results: Blocks, source: Input, folder: Folder) -> tuple[list[Folder], pd.Series]:
     """Return the files in order, and the number of rows of each label and status."""
-    write = partial(_write_part, folder, _kept_names(source.schema.names))
+    write = partial(_write_part, folder, source.schema.names)
     parts = results.map(write, source.kept).gather()
     counts = sum((Counter(counts) for _, counts in parts), Counter[Any]())
     return [folder / name for name, _ in parts], pd.Series(counts)
@@ -74,12 +83,23 @@ def _class_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(table | dict(zip(names, measures, strict=True)), index)
 
 
-def _kept_names(names: list[str]) -> list[str]:
+def _set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) -> pd.DataFrame:
+    label, p_value, sets = found.labels, found.mass.max(axis=1), found.mass > error
+    distinct, codes = np.unique(sets, axis=0, return_inverse=True)
+    texts = np.array([set_text(np.flatnonzero(own), tuple(classes)) for own in distinct], object)
+    sizes = sets.sum(axis=1)
+    status = np.select([sizes == 1, sizes > 1], [reports.SURE, reports.AMBIGUOUS], reports.OUTLIER)
+    table = {"label": classes[label], "classes": texts[codes.ravel()], "n_classes": sizes}
+    table |= {"status": pd.Categorical.from_codes(status, dtype=reports.STATUS), "p_value": p_value}
+    return pd.DataFrame(table, index)
+
+
+def _kept_names(names: list[str], own: set[str]) -> list[str]:
     """Names in OUTPUT. pandas and Dask store an unnamed index under a name that is no use."""
-    taken, renamed = {*_OWN, *names}, []
+    taken, renamed = {*own, *names}, []
     for name in names:
         new = "index" if name in ("__index_level_0__", "__null_dask_index__") else name
-        while new in _OWN or (new != name and new in taken):
+        while new in own or (new != name and new in taken):
             new = f"input_{new}"
         taken.add(new)
         renamed.append(new)
@@ -88,11 +108,12 @@ def _kept_names(names: list[str]) -> list[str]:
 
 def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Columns) -> Any:
     own = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+    names = _kept_names(names, {*_OWN, *own.column_names})
     columns = {
         "row": frame.index.to_numpy(np.int64),
         **dict(zip(names, kept.arrow.columns, strict=True)),
         **{
-            name: column.cast(pa.string()) if name in ("clusters", "status") else column
+            name: column.cast(pa.string()) if name in ("clusters", "classes", "status") else column
             for name, column in zip(own.column_names, own.columns, strict=True)
         },
     }

@@ -13,14 +13,9 @@ from evdist.cli.results import DECISIONS
 from evdist.density import DensityClustering
 from evdist.preprocessing.encoder import TableEncoder
 from evdist.preprocessing.pipeline import Pipeline
+from evdist.preprocessing.wrappers import estimator_of
 
 MOST_LABELS, MOST_COORDINATES = 30, 8
-
-
-def estimator_of(saved: Any) -> Any:
-    if isinstance(saved, Pipeline):
-        return saved[-1]
-    return saved.model if isinstance(saved, Standardized) else saved
 
 
 def encoder_of(saved: Any) -> TableEncoder | None:
@@ -37,19 +32,23 @@ def training_summary(saved: Any, source: Input, n_unknown: int) -> str:
     return "\n".join([title + unknown, classes, *_columns(saved, source, "Not used")])
 
 
-def summary(saved: Any, source: Input, counts: pd.Series, *, fitted: bool) -> str:
+def summary(
+    saved: Any, source: Input, counts: pd.Series, *, fitted: bool, calibrated: Any = None
+) -> str:
     """``counts`` has the number of rows of each label and status.
 
     Prototypes are shown only beside the rows that they were ``fitted`` on, whose means they are.
     """
     model = estimator_of(saved)
     classifier = isinstance(model, Classifier)
-    statuses = DECISIONS if classifier else list(STATUS.categories)
+    statuses = DECISIONS if classifier and not calibrated else list(STATUS.categories)
     table = counts.unstack(fill_value=0).reindex(columns=statuses, fill_value=0)
     table.insert(0, "rows", table.sum(axis=1))
     total, choice = table["rows"].sum(), source.choice
     shares = ", ".join(f"{table[status].sum() / total:.1%} {status}" for status in statuses)
     found = f"{len(model.classes_)} classes" if classifier else _clusters(model)
+    if calibrated:
+        found = f"calibrated at error {calibrated.error:g}, {len(calibrated.classes_)} classes"
     title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").sort_index().map("{:,}".format)
@@ -63,7 +62,9 @@ def summary(saved: Any, source: Input, counts: pd.Series, *, fitted: bool) -> st
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
-    if isinstance(model, DensityClustering):
+    if calibrated:
+        lines.append("A sure row has one class in its set, an ambiguous one more, an outlier none.")
+    elif isinstance(model, DensityClustering):
         lines.append("Outliers are on a cluster's fringe, or in the background, whose label is -1.")
     return "\n".join(lines)
 

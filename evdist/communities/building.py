@@ -5,11 +5,11 @@ from itertools import chain
 import numpy as np
 
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.leiden import coarsened, leiden, moved
 from evdist.communities.merging import absorbed, connected, linked, merge_order
 from evdist.communities.resolution import Request
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency, numbered, of_members
+from evdist.graph.leiden import coarsened, leiden, moved
 
 # So low that moves follow the edges, and split no cluster.
 BORDER_RESOLUTION = 0.5

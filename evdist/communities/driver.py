@@ -14,13 +14,13 @@ from evdist.blocks.repeats import spread
 from evdist.communities import resolution
 from evdist.communities.building import build
 from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
-from evdist.communities.leiden import leiden, modularity
 from evdist.communities.merging import Pieces, clouds
 from evdist.communities.resolution import Choice, Profile, Request
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
-from evdist.communities.sweeps import Condensed, coarsen, condense
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
+from evdist.graph.coarsening import Condensed, coarsen, condense
+from evdist.graph.leiden import leiden, modularity
 from evdist.graph.undirected import UndirectedGraph
 from evdist.neighbors.cell_index import CellIndex
 

@@ -127,7 +127,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         rows = data.objects.values
         objects, repeats = self._distinct(data.objects, 0)
-        n_rows = repeats.n_distinct if repeats else rows.n_rows
+        n_rows = repeats.count if repeats else rows.n_rows
         request = self._request(n_rows)
         if repeats is not None:
             warn_if_mostly_repeats(self, n_rows, rows.n_rows)
@@ -217,8 +217,3 @@ class GraphClustering(Clusterer, NeighborEstimator):
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
         focal = self._objects.level.focal
         return MassRows.of_clusters(masses, index, focal, entries=ENTRIES, labelled=True)
-
-    def _as_lengths(self, graph: Edges) -> Blocks:
-        """The distances, with a cosine's as the length of the chord."""
-        metric = self.metric if self._index is None else self._index.distance.metric
-        return graph.distances.map(np.sqrt) if metric == "cosine" else graph.distances

@@ -15,7 +15,7 @@ from evdist.communities import walks
 from evdist.communities.hierarchy import Hierarchy
 from evdist.communities.sparseness import Sparseness
 from evdist.compiled.jit import Array
-from evdist.graph.undirected import farthest
+from evdist.graph.undirected import is_fitted_object
 from evdist.records import Stored, storable
 
 # The mass on a cluster is the chance that all of these walks stay in it.
@@ -24,7 +24,6 @@ PAIRS_A_CLUSTER = 16
 ENTRIES = 4  # ∅, the cluster, a pair and Ω
 # A cluster that keeps this share of its edges is real, however sparse. Noise keeps less.
 COHESIVE = 0.8
-ROUNDING = 1e-3  # of the distance to the last neighbour
 
 
 @storable("GraphClustering.Level")
@@ -153,7 +152,7 @@ def _of_new(
     level: Level, width: int, distances: Array, table: Array, places: Array, nearest: Array
 ) -> MassBlock:
     """A new object at distance 0 from a fitted one, to rounding, is taken to be that one."""
-    same = distances[:, 0] <= ROUNDING * farthest(distances)
+    same = is_fitted_object(distances)
     own = walks.labels_of(table.take(places[:, 0]))
     distances = np.pad(distances, [(0, 0), (0, 1)], constant_values=np.inf)
     columns = same[:, None] + np.arange(min(width, places.shape[1]))

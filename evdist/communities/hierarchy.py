@@ -11,11 +11,11 @@ import pandas as pd
 from scipy.cluster.hierarchy import linkage
 
 from evdist.communities import resolution
-from evdist.communities.leiden import modularity
 from evdist.communities.merging import linked
 from evdist.communities.resolution import Profile
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency, of_members
+from evdist.graph.leiden import modularity
 from evdist.records import Stored, storable
 
 LEVELS_AN_OCTAVE = 2

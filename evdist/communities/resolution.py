@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from evdist.communities.leiden import coarsened, leiden
 from evdist.communities.merging import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
+from evdist.graph.leiden import coarsened, leiden
 from evdist.records import storable
 
 STEPS_AN_OCTAVE = 4

@@ -1,6 +1,6 @@
 """EKNNClassifier: the evidential k-nearest-neighbour rule."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self, cast
@@ -9,8 +9,9 @@ import numpy as np
 
 from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
-from evdist.belief import MassBlock, MassRows
+from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Kept, Verbosity, gather_rows
+from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
 from evdist.eknn.learning import learn_gamma, tabulate
 from evdist.graph.estimator import METRIC, NeighborEstimator, working_blocks
@@ -95,7 +96,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         ----------
         X : array or dataframe of shape (n, d), or NeighborGraph
         y : array of shape (n,), or Masses
-            Labels of any type. ``Masses`` may be soft, set-valued or vacuous.
+            Labels of any type. ``Masses`` may be soft or set-valued, and a vacuous row is left out.
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
@@ -105,12 +106,17 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         n_neighbors, rows, classes = int(self.n_neighbors), data.objects.values, self.classes_
         require_enough(n_neighbors, rows.n_rows, own=True)
         gamma = self._given_gamma(classes)
+        evidence, table = tabulate(labels := cast(MassRows, data.labels))
+        objects, labelled, warnings = self._labelled(data.objects, labels)
+        if labelled is not None:
+            n_neighbors = min(n_neighbors, labelled.count - 1)
+            table, context = labelled.of(table), context / "labelled"
         # Each distinct object is one piece of evidence.
-        evidence, table = tabulate(cast(MassRows, data.labels))
-        objects, repeats = self._distinct(data.objects, n_neighbors, table)
+        objects, repeats = self._distinct(objects, n_neighbors, table)
         if repeats is not None:
-            table = table.align(rows.lengths).map(evidence.discounted, repeats.shares)
-            table, context = repeats.distinct(table).persist(), context / "distinct"
+            table = table.align(repeats.shares.lengths).map(evidence.discounted, repeats.shares)
+            table, context = repeats.of(table).persist(), context / "distinct"
+        kept = labelled.then(repeats) if labelled and repeats else labelled or repeats
         # Only learning γ needs the training objects' own neighbours.
         index: Index | None
         if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
@@ -134,9 +140,34 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         else:
             self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
             self.gamma_, self.loss_, outcome = gamma, np.nan, Outcome(None, [], 0)
+        # Only a given graph lists the objects that were left out. They share one more row.
+        table = table.followed_by(evidence.vacuous()) if labelled else table
         self._table, self._evidence = Kept.of(table), evidence
         self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
-        return FitResult(outcome, self._keep_index(index, rows.n_rows, repeats))
+        sample = self._keep_index(index, rows.n_rows, kept)
+        masses = self._left_out(graph, data.objects) if gamma is None else None
+        return FitResult(outcome, sample, masses, warnings)
+
+    def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows | None:
+        """For a subclass that wants each training object's masses from the others."""
+        return None
+
+    def _labelled(
+        self, objects: Table | Edges, labels: MassRows
+    ) -> tuple[Table | Edges, Selection | None, list[Warning]]:
+        """Leave out the objects whose labels say nothing, which would take a neighbour's place."""
+        kept = Selection.where(labels.map(partial(_says_something, labels.focal)).persist())
+        n_rows = objects.values.n_rows
+        square = self.metric != "precomputed" or n_rows == objects.n_columns
+        if kept.count in (1, n_rows) or not square:  # which its graph refuses
+            return objects, None, []
+        if isinstance(objects, Table):
+            return self._only(replace(objects, values=objects.finite()), kept), kept, []
+        message = (
+            f"{n_rows - kept.count:,} objects have no label, and in a given graph they take the "
+            "places of neighbours that have one. Pass X itself, or use GraphClassifier."
+        )
+        return objects, None, [UserWarning(message)]
 
     def _given_gamma(self, classes: Array) -> Array | None:
         if isinstance(self.gamma, str):
@@ -152,7 +183,10 @@ class EKNNClassifier(Classifier, NeighborEstimator):
 
     def _mass_rows(self, graph: Edges) -> MassRows:
         combine = partial(self._evidence.masses, self._alpha, self.gamma_)
-        source = graph.as_given(graph.distances.map(combine, *gather_rows(self._table, graph.ids)))
+        ids = graph.ids
+        if self._places is not None:
+            ids = ids.map(partial(_from_the_end, self._table.n_rows))
+        source = graph.as_given(graph.distances.map(combine, *gather_rows(self._table, ids)))
         focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
         frame = frame_of(self.classes_)
         return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)
@@ -160,6 +194,14 @@ class EKNNClassifier(Classifier, NeighborEstimator):
     def _predictions(self, rows: MassRows) -> Blocks:
         # Far from the training objects the probabilities round to a tie, which the labels break.
         return rows.map(partial(_labelled_class, self.classes_))
+
+
+def _says_something(focal: FocalSets, block: MassBlock) -> Array:
+    return block.times(focal.telling) > 0
+
+
+def _from_the_end(count: int, ids: Array) -> Array:
+    return np.where(ids < 0, count + ids, ids)
 
 
 def _labelled_class(classes: Array, block: MassBlock) -> Array:

@@ -116,9 +116,9 @@ class EKNNClus(Clusterer, NeighborEstimator):
         start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
         least = FINE_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
         objects, repeats = self._distinct(data.objects, least)
-        n_rows = repeats.n_distinct if repeats else rows.n_rows
+        n_rows = repeats.count if repeats else rows.n_rows
         if repeats is not None:
-            start, context = start and repeats.distinct(start), context / "distinct"
+            start, context = start and repeats.of(start), context / "distinct"
             warn_if_mostly_repeats(self, n_rows, rows.n_rows)
         self.n_neighbors_, coarse = self._strategy(objects, n_rows)
         counts_runs = start is None and self.n_init == "auto"

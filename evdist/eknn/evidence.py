@@ -62,6 +62,9 @@ class SimpleEvidence(Stored):
         classes = np.broadcast_to(block.of_sets(elements), held.shape)
         return np.column_stack([classes[np.arange(len(held)), held.argmax(1)], held.sum(1)])
 
+    def vacuous(self) -> Array:
+        return np.zeros((1, self.width))
+
     def discounted(self, table: Array, trust: Array) -> Array:
         return np.column_stack([table[:, 0], table[:, 1] * trust])
 
@@ -154,6 +157,9 @@ class SoftEvidence(Stored):
         inside = given.overlaps(self.focal)
         inside.data = (inside.data == self.focal.sizes[inside.indices]).astype(float)
         return block.times(inside)
+
+    def vacuous(self) -> Array:
+        return np.ones((1, self.width))
 
     def discounted(self, table: Array, trust: Array) -> Array:
         return table * trust[:, None] + (1 - trust[:, None])

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
+from evdist.base.classifier import require_some_label
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, gather_rows, near
 from evdist.compiled.jit import Array
@@ -19,10 +20,9 @@ MOST_TRIMMINGS = 5
 def tabulate(labels: MassRows) -> tuple[Evidence, Blocks]:
     """The cheapest kind of evidence that holds these labels, and its table."""
     given, n_classes = labels.focal, len(labels.frame)
+    require_some_label(labels)
     uses, n_mixed = labels.reduce(partial(_usage, given))
     used = np.flatnonzero(uses * (given.sizes < n_classes))
-    if not given.sizes[used].any():
-        raise ValueError("No label in y says anything: all mass is on the whole frame or on none.")
     evidence: Evidence = SimpleEvidence(n_classes)
     if n_mixed or (given.sizes[used] != 1).any():
         evidence = SoftEvidence.closing([given.sets[k] for k in used], n_classes)

@@ -71,7 +71,7 @@ class Examples:
         The objects of a rare class have the better chance, so that no class is missed.
         """
         rarity = np.divide(1, self.shares, out=np.zeros_like(self.shares), where=self.shares > 0)
-        importance = partial(MassBlock.times, weights=_class_shares(self.focal) @ rarity)
+        importance = partial(MassBlock.times, weights=self.focal.votes() @ rarity)
         drawn = draw_sample(self.labels, self.labels.map(importance), size, seed)
         labels = cast(MassBlock, drawn.values)
         labels = _weighted(labels, coarse(drawn.weights / importance(labels)))
@@ -86,7 +86,7 @@ class Examples:
 
     def class_weights(self) -> Array:
         """The n × c weights, with that of a set shared among its classes."""
-        return self.labels.compute().times(_class_shares(self.focal))
+        return self.labels.compute().times(self.focal.votes())
 
     def error(self, network: Network) -> tuple[float, Array]:
         """The mean error, and its gradient as ``kernels.gradient_sums`` lays it out. One pass."""
@@ -110,17 +110,12 @@ def coarse(values: Array) -> Array:
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
-def _class_shares(focal: FocalSets) -> Any:
-    """The sparse f × c matrix that shares each set's mass among its classes; none of Ω's."""
-    return focal.incidence((focal.sizes < focal.n_elements) / np.maximum(focal.sizes, 1))
-
-
 def _weighted(labels: MassBlock, weights: Array | float) -> MassBlock:
     return MassBlock(labels.mass * np.reshape(weights, (-1, 1)), labels.sets)
 
 
 def _count_and_totals(focal: FocalSets, _: Array, labels: MassBlock) -> tuple[int, Array]:
-    shares = _class_shares(focal)
+    shares = focal.votes()
     count = int(np.count_nonzero(labels.times(shares.sum(axis=1))))
     return count, labels.matrix(len(focal)).sum(axis=0) @ shares
 

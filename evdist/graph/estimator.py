@@ -9,7 +9,7 @@ import numpy as np
 from evdist.base import Estimator, FitContext, read_like_fit
 from evdist.base.gaps import Gaps
 from evdist.blocks import Blocks, Kept, RowIndex, Sample, block_rows, cut, warn
-from evdist.blocks.repeats import Repeats, find_repeats, spread
+from evdist.blocks.repeats import Repeats, Selection, find_repeats, spread
 from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import farthest
@@ -71,13 +71,14 @@ class NeighborEstimator(Estimator):
         if self.metric == "precomputed" and objects.values.n_rows != objects.n_columns:
             return objects, None  # for its graph to refuse
         repeats = find_repeats(objects.finite().map(signatures), labels)
-        if repeats is None or repeats.n_distinct <= n_neighbors:
+        if repeats is None or repeats.count <= n_neighbors:
             return objects, None
-        values = repeats.distinct(objects.values)
+        return self._only(objects, repeats), repeats
+
+    def _only(self, objects: Table, kept: Selection) -> Table:
+        values = kept.of(objects.values)
         table = replace(objects, values=values, index=RowIndex.of_positions(values))
-        if self.metric == "precomputed":
-            table = _distinct_columns(table, repeats.places)
-        return table, repeats
+        return _kept_columns(table, kept.places) if self.metric == "precomputed" else table
 
     def _own_graph(
         self, objects: Table | Edges, n_neighbors: int, context: FitContext, *, quick: bool = False
@@ -98,12 +99,12 @@ class NeighborEstimator(Estimator):
         return _checked_for_copies(graph, self.metric) if may_repeat else graph
 
     def _keep_index(
-        self, index: Index | None, n_rows: int, repeats: Repeats | None
+        self, index: Index | None, n_rows: int, kept: Selection | None
     ) -> Sample | None:
         """Keep what finds the neighbours of new objects, and give a sample of its points."""
         self._index, self._n_fitted = index, n_rows
-        # If rows were repeated, only the distinct ones are indexed, and these are their numbers.
-        self._places = None if repeats is None else Kept.of(repeats.places)
+        # If only some rows are indexed, these are every row's number among them.
+        self._places = None if kept is None else Kept.of(kept.places)
         return Sample.of(index.sample(ROWS, seed=0)) if isinstance(index, CellIndex) else None
 
     def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
@@ -118,8 +119,9 @@ class NeighborEstimator(Estimator):
                     f"fitted on {self._n_fitted}."
                 )
             count = min(self._n_neighbors, graph.ids.width if self._takes_fewer else np.inf)
-            graph, places = graph.nearest(int(count)), self._places
-            return graph if places is None else replace(graph, ids=spread(places, graph.ids))
+            if self._places is not None:
+                graph = graph.renumbered(spread(self._places, graph.ids))
+            return graph.nearest(int(count))
         if self.metric != "precomputed" and self._index is None:
             raise ValueError(
                 "This model was fitted on a graph that has no index, so X must be the new "
@@ -129,8 +131,13 @@ class NeighborEstimator(Estimator):
         table = read_like_fit(self, self._read_table(X))
         if self._index is not None:
             return Edges.into(self._index, table, self._n_neighbors)
-        table = table if self._places is None else _distinct_columns(table, self._places)
+        table = table if self._places is None else _kept_columns(table, self._places)
         return Edges.from_dissimilarities(table, self._n_neighbors, own=False)
+
+    def _as_lengths(self, graph: Edges) -> Blocks:
+        """The distances, with a cosine's as the length of the chord."""
+        metric = self.metric if self._index is None else self._index.distance.metric
+        return graph.distances.map(np.sqrt) if metric == "cosine" else graph.distances
 
     def _refuse_sparse_graph(self, X: Any) -> None:
         if self.metric == "precomputed" and is_sparse(X):
@@ -149,9 +156,10 @@ def warn_if_mostly_repeats(model: Estimator, n_distinct: int, n_rows: int) -> No
         )
 
 
-def _distinct_columns(table: Table, places: Blocks) -> Table:
-    """Of dissimilarities to the fitted objects, those to the first of their copies."""
-    first = np.unique(places.compute(), return_index=True)[1]
+def _kept_columns(table: Table, places: Blocks) -> Table:
+    """Of dissimilarities to the fitted objects, those to the first at each place."""
+    numbers, first = np.unique(places.compute(), return_index=True)
+    first = first[numbers >= 0]
     values = table.finite().map(partial(np.take, indices=first, axis=1), width=len(first))
     return replace(table, values=values, names=None)
 

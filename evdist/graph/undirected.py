@@ -16,11 +16,14 @@ from evdist.blocks.gather import Parcel, totals_by
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 
+Weigh = Callable[[Array], Array]
+
 MOST_NODES = 2**31 - 1
 BLOCK_EDGES = 2**22
 # A neighbour counts for less beyond this many times the distance that a third of them are within.
 REACH = 2
 LEAST_CLOSENESS = 1e-3
+ROUNDING = 1e-3  # of the distance to the last neighbour
 
 
 def closeness(distances: Array) -> Array:
@@ -42,6 +45,11 @@ def farthest(distances: Array) -> Array:
     return distances.max(axis=1, where=np.isfinite(distances), initial=0)
 
 
+def is_fitted_object(distances: Array) -> Array:
+    """Which new objects are at distance 0 from their nearest neighbour, to rounding."""
+    return distances[:, 0] <= ROUNDING * farthest(distances)
+
+
 @dataclass(frozen=True)
 class UndirectedGraph:
     """Each of the ``blocks`` is an ``Adjacency``. Their lengths depend on the graph alone."""
@@ -52,19 +60,21 @@ class UndirectedGraph:
     volume: float
 
     @classmethod
-    def of_neighbors(cls, distances: Blocks, ids: Blocks) -> UndirectedGraph:
-        """An edge weighs (a + b)², with a and b the closeness of each end to the other.
+    def of_neighbors(
+        cls, distances: Blocks, ids: Blocks, weigh: Weigh = closeness, power: int = 2
+    ) -> UndirectedGraph:
+        """An edge weighs (a + b) ** power, with a and b what each end weighs for the other.
 
-        So two objects that list each other are tied four times as strongly as a stray, or an
+        So two objects that list each other are tied far more strongly than a stray, or an
         object at the edge of a denser cluster, is to those that do not list it.
         """
         if ids.n_rows > MOST_NODES:
             raise ValueError(f"A graph takes up to {MOST_NODES:,} objects; got {ids.n_rows:,}.")
         lengths = cut(ids.n_rows, max(BLOCK_EDGES // (2 * ids.width), 1))
         distances, ids = (own.upload().align(lengths) for own in (distances, ids))
-        rows = ids.positions()
-        listing = ids.map(partial(_reversed, lengths[0]), distances, rows)
-        return cls.of(ids.map(_both_ways, distances, rows, shuffle(listing, len(lengths))))
+        rows, weights = ids.positions(), distances.map(weigh)
+        arrived = shuffle(ids.map(partial(_reversed, lengths[0]), weights, rows), len(lengths))
+        return cls.of(ids.map(partial(_both_ways, power), weights, rows, arrived))
 
     @classmethod
     def of(cls, blocks: Blocks) -> UndirectedGraph:
@@ -103,22 +113,24 @@ class UndirectedGraph:
         return whole.map(function, *(own.align([n_nodes]) for own in columns), width=1).persist()
 
 
-def _listed(ids: Array, distances: Array, rows: pd.RangeIndex) -> tuple[Array, Array, Array]:
-    weights = closeness(distances).ravel()
+def _listed(ids: Array, weights: Array, rows: pd.RangeIndex) -> tuple[Array, Array, Array]:
+    weights = weights.ravel()
     sources = np.repeat(np.arange(rows.start, rows.stop, dtype=np.int32), ids.shape[1])
     kept = slice(None) if weights.all() else weights > 0
     return sources[kept], ids.astype(np.int32).ravel()[kept], weights[kept]
 
 
-def _reversed(size: int, ids: Array, distances: Array, rows: pd.RangeIndex) -> Parcel:
-    sources, targets, weights = _listed(ids, distances, rows)
+def _reversed(size: int, ids: Array, weights: Array, rows: pd.RangeIndex) -> Parcel:
+    sources, targets, weights = _listed(ids, weights, rows)
     return targets // size, targets, sources, weights
 
 
-def _both_ways(ids: Array, distances: Array, rows: pd.RangeIndex, arrived: Parcel) -> Adjacency:
-    edges = zip(_listed(ids, distances, rows), arrived, strict=True)
+def _both_ways(
+    power: int, ids: Array, weights: Array, rows: pd.RangeIndex, arrived: Parcel
+) -> Adjacency:
+    edges = zip(_listed(ids, weights, rows), arrived, strict=True)
     graph = _received(np.empty(0), rows, tuple(map(np.concatenate, edges)))
-    graph = graph._replace(weights=np.square(graph.weights))
+    graph = graph._replace(weights=graph.weights**power)
     return graph._replace(volumes=graph.cuts)
 
 

@@ -101,6 +101,12 @@ class Edges(Stored):
         distances, ids = (own.map(first, width=count) for own in (self.distances, self.ids))
         return replace(self, distances=distances, ids=ids)
 
+    def renumbered(self, ids: Blocks) -> Edges:
+        """With other numbers for the same neighbours. Those that get −1 go last."""
+        both = reused(self.distances.map(_absent_last, ids))
+        distances, ids = (both.field(k, width=ids.width) for k in range(2))
+        return replace(self, distances=distances, ids=ids)
+
     def persist(self) -> Edges:
         found = self.distances.map(_pair, self.ids)
         kept = Edges.of(found, self.n_fitted, self.index, own=self.among_themselves, keep=True)
@@ -140,6 +146,13 @@ def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tupl
     ids = np.broadcast_to(np.arange(block.shape[1]), block.shape)
     exact.merge_into(nearest, local, block, ids, repeats=False)
     return nearest
+
+
+def _absent_last(distances: Array, ids: Array) -> tuple[Array, Array]:
+    if ids.min(initial=0) >= 0:
+        return distances, ids
+    order = np.argsort(ids < 0, axis=1, kind="stable")
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
 
 
 def _pair(distances: Array, ids: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from evdist.plot.fits import bandwidth_search, convergence, levels, nonspecificity, shepard
     from evdist.plot.objects import approximations, partition
     from evdist.plot.peaks import density, merge_tree
+    from evdist.plot.promises import reliability
     from evdist.plot.regions import decision_regions, mass_regions
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "merge_tree",
     "nonspecificity",
     "partition",
+    "reliability",
     "shepard",
 ]
 
@@ -34,6 +36,7 @@ _NAMES = {
     "fits": ["bandwidth_search", "convergence", "levels", "nonspecificity", "shepard"],
     "regions": ["decision_regions", "mass_regions"],
     "peaks": ["density", "merge_tree"],
+    "promises": ["reliability"],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 

@@ -30,9 +30,9 @@ def nonspecificity(sweep: Sweep, *, ax: Axes | None = None) -> Axes:
     table = sweep.table
     ax = style.axes_for(ax, "Number of clusters", "Nonspecificity")
     ax.plot(table.index, table["nonspecificity"], "o-", color=style.BLUE)
-    second = _second_curve(ax, table.index, table["stability"], "Stability between seeds")
+    second = style.second_curve(ax, table.index, table["stability"], "Stability between seeds")
     second.set_ylim(min(table["stability"].min(), 0), 1.05)
-    _mark(ax, sweep.suggested, f"suggested: {sweep.suggested}")
+    style.mark(ax, sweep.suggested, f"suggested: {sweep.suggested}")
     _count_along(ax.xaxis)
     return ax
 
@@ -68,7 +68,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     else:
         ax.set_yscale("log")
     if isinstance(model, EVCLUS):
-        _second_curve(ax, steps, model.stress_history_, "Stress").set_ylim(bottom=0)
+        style.second_curve(ax, steps, model.stress_history_, "Stress").set_ylim(bottom=0)
     _count_along(ax.xaxis)
     return ax
 
@@ -119,9 +119,9 @@ def bandwidth_search(model: DensityClustering, *, ax: Axes | None = None) -> Axe
     else:
         ax.set_ylim(bottom=0)
         _count_along(ax.yaxis)
-    _second_curve(ax, widths, steps["score"], "Score").set_ylim(bottom=0)
+    style.second_curve(ax, widths, steps["score"], "Score").set_ylim(bottom=0)
     chosen = widths[steps["chosen"]].item()
-    _mark(ax, chosen, f"chosen: {chosen:.3g}")
+    style.mark(ax, chosen, f"chosen: {chosen:.3g}")
     return ax
 
 
@@ -139,25 +139,9 @@ def levels(model: GraphClustering, *, ax: Axes | None = None) -> Axes:
     ax.semilogx(table["n_clusters"], table["score"], "o-", color=style.BLUE, markersize=4)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter("{x:g}" if table["n_clusters"].max() < 10 else "")
-    _second_curve(ax, table["n_clusters"], table["modularity"], "Modularity")
-    _mark(ax, model.n_clusters_, f"chosen: {model.n_clusters_:,}")
+    style.second_curve(ax, table["n_clusters"], table["modularity"], "Modularity")
+    style.mark(ax, model.n_clusters_, f"chosen: {model.n_clusters_:,}")
     return ax
-
-
-def _second_curve(ax: Axes, x: Any, y: Any, title: str) -> Axes:
-    """Draw against an axis on the right. Each axis's title takes the colour of its curve."""
-    twin: Any = ax.twinx()
-    twin.plot(x, y, "--", color=style.ORANGE, linewidth=1.2)
-    twin.set_ylabel(f"{title} (dashed)", color=style.ORANGE)
-    twin.grid(False)
-    ax.yaxis.label.set_color(style.BLUE)
-    return twin
-
-
-def _mark(ax: Axes, x: float, text: str) -> None:
-    ax.axvline(x, color=style.GREY, linestyle=":")
-    look = {"rotation": 90, "ha": "center", "va": "center", **style.halo(ax)}
-    ax.text(x, 0.5, text, transform=ax.get_xaxis_transform(), **look)
 
 
 def _count_along(axis: Any) -> None:

@@ -14,10 +14,12 @@ from evdist.base.standardized import Standardized, scaled_input
 from evdist.belief import CredalPartition, Masses, rows_of, wrapped
 from evdist.belief.construction import label_codes
 from evdist.belief.frames import Subsets, require_same, set_text
+from evdist.calibration import Calibrated
 from evdist.compiled.jit import Array
 from evdist.intake import brief, read_column, read_table
 from evdist.plot import style
 from evdist.plot.plane import Plane, read_plane, some_rows
+from evdist.preprocessing.wrappers import estimator_of
 
 SIDE, MOST_MARKERS = 200, 1500
 # Wide enough to show what happens far from the objects.
@@ -142,9 +144,9 @@ def decision_regions(
 
 
 def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene:
-    classifier = model[-1] if isinstance(model, Pipeline) else model
-    classifier = model.model if isinstance(model, Standardized) else classifier
-    style.require(classifier, Classifier, function, "a fitted EKNNClassifier or ENNClassifier")
+    classifier = model[-1] if isinstance(model, Pipeline) else estimator_of(model)
+    wanted = "a fitted EKNNClassifier, ENNClassifier, GraphClassifier or Calibrated"
+    style.require(classifier, Classifier | Calibrated, function, wanted)
     table = read_table(X)
     if table.n_columns != 2:
         raise ValueError(

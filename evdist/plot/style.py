@@ -110,6 +110,22 @@ def halo(ax: Axes) -> dict[str, Any]:
     return {"path_effects": [withStroke(linewidth=2.5, foreground=ax.get_facecolor())], **PLAIN}
 
 
+def second_curve(ax: Axes, x: Any, y: Any, title: str) -> Axes:
+    """Draw against an axis on the right. Each axis's title takes the colour of its curve."""
+    twin: Any = ax.twinx()
+    twin.plot(x, y, "--", color=ORANGE, linewidth=1.2)
+    twin.set_ylabel(f"{title} (dashed)", color=ORANGE)
+    twin.grid(False)
+    ax.yaxis.label.set_color(BLUE)
+    return twin
+
+
+def mark(ax: Axes, x: float, text: str) -> None:
+    ax.axvline(x, color=GREY, linestyle=":")
+    look = {"rotation": 90, "ha": "center", "va": "center", **halo(ax)}
+    ax.text(x, 0.5, text, transform=ax.get_xaxis_transform(), **look)
+
+
 def write_names(ax: Axes, names: Sequence[Any], places: Array) -> None:
     """Write names at their places, but for any that would cover an earlier one or be off view."""
     look = {"weight": "bold"} if len(names) <= len(PALETTE) else {"fontsize": "x-small"}
@@ -139,7 +155,7 @@ def name_groups(
     write_names(ax, [frame[k] for k in largest], np.array(places))
 
 
-def require(value: Any, kind: type, function: str, wanted: str) -> None:
+def require(value: Any, kind: Any, function: str, wanted: str) -> None:
     """Refuse anything but an instance of ``kind``, which must be fitted if it is an estimator."""
     if not isinstance(value, kind):
         hint = {

@@ -81,7 +81,7 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
             given[step or self.steps[-1][0]][option] = value
         before = [(step, dict(vars(step))) for _, step in _active(self.steps)]
         try:
-            self._fit_steps(self._as_cube(X), y, given)
+            self._fit_steps(_as_cube(self, X), y, given)
         except BaseException:
             for step, state in before:
                 step.__dict__ = state
@@ -95,9 +95,6 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
             # A slice of a pipeline ends with a transformer.
             fit = last.fit if isinstance(last, Estimator) else partial(_fitted, last)
             fit(X, y, **options[name])
-
-    def _as_cube(self, X: Any) -> Any:
-        return with_features(X, getattr(self.steps[-1][1], "feature_dim", None))
 
     @property
     def partition_(self) -> Any:
@@ -117,30 +114,23 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
 
     @_last_has("predict")
     def predict(self, X: Any, **options: Any) -> Any:
-        return self.steps[-1][1].predict(self._prepared(X), **options)
+        return self.steps[-1][1].predict(last_input(self, X), **options)
 
     @_last_has("predict_mass")
     def predict_mass(self, X: Any, **options: Any) -> Any:
-        return self.steps[-1][1].predict_mass(self._prepared(X), **options)
+        return self.steps[-1][1].predict_mass(last_input(self, X), **options)
 
     @_last_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
-        return self.steps[-1][1].predict_proba(self._prepared(X))
+        return self.steps[-1][1].predict_proba(last_input(self, X))
 
     @_last_has("transform")
     def transform(self, X: Any) -> Any:
-        return _through(self.steps[-1][1], self._prepared(X))
+        return _through(self.steps[-1][1], last_input(self, X))
 
     @_last_has("score")
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return self.steps[-1][1].score(self._prepared(X), y, sample_weight)
-
-    def _prepared(self, X: Any) -> Any:
-        check_is_fitted(self)
-        X = self._as_cube(X)
-        for _, step in _active(self.steps[:-1]):
-            X = _through(step, X)
-        return X
+        return self.steps[-1][1].score(last_input(self, X), y, sample_weight)
 
     def _to_store(self) -> dict[str, Any]:
         return super()._to_store() | {"steps": [(name, _Step.of(own)) for name, own in self.steps]}
@@ -150,6 +140,19 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
         self.steps = [
             (name, own.built() if type(own) is _Step else own) for name, own in self.steps
         ]
+
+
+def last_input(pipeline: Pipeline, X: Any) -> Any:
+    """X as the last step gets it."""
+    check_is_fitted(pipeline)
+    X = _as_cube(pipeline, X)
+    for _, step in _active(pipeline.steps[:-1]):
+        X = _through(step, X)
+    return X
+
+
+def _as_cube(pipeline: Pipeline, X: Any) -> Any:
+    return with_features(X, getattr(pipeline.steps[-1][1], "feature_dim", None))
 
 
 @storable("make_pipeline.Step")

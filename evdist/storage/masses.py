@@ -1,4 +1,4 @@
-"""The rows of a ``Masses`` in a store: up to three arrays, and the index as Parquet."""
+"""The rows of a ``Masses`` in a store: up to four arrays, and the index as Parquet."""
 
 import copy
 import json
@@ -39,6 +39,8 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         layout["sets"] = ((rows.width,), np.int32)
     if rows.labelled:
         layout["labels"] = ((), np.int64)
+    if rows.decided:
+        layout["verdicts"] = ((), np.int32)
     arrays = {
         name: create_rows(folder / name, n_rows, shape, dtype, chunk)
         for name, (shape, dtype) in layout.items()
@@ -74,7 +76,8 @@ def read_masses(
         indexes = Blocks.from_ranges(read, lengths, width=1, lazy=lazy)
         index = RowIndex(indexes if lazy else indexes.in_memory(), read(0, 0)[:0])
     entries = width if "sets" in arrays else None
-    return MassRows((blocks,), focal, frame, index, entries=entries, labelled="labels" in arrays)
+    carried: Any = {"labelled": "labels" in arrays, "decided": "verdicts" in arrays}
+    return MassRows((blocks,), focal, frame, index, entries=entries, **carried)
 
 
 def _index_file(start: int) -> str:
@@ -169,7 +172,7 @@ def _read(arrays: dict[str, Any], start: int, stop: int) -> MassBlock:
     if block.sets is None:
         return block
     used = 1 + np.flatnonzero(block.mass.any(axis=0)).max(initial=0)
-    return MassBlock(block.mass[:, :used].copy(), block.sets[:, :used].copy(), block.labels)
+    return replace(block, mass=block.mass[:, :used].copy(), sets=block.sets[:, :used].copy())
 
 
 def _read_index(folder: Folder, names: list[Any], start: int, stop: int) -> pd.Index:

@@ -25,7 +25,7 @@ _DATA = r"data-[0-9a-f]{32}"
 # zarr writes a local file under a name that ends in ".partial", and renames it.
 _ARRAY_FILE = r"(zarr\.json|c(\.\d+)*|(zarr|c(\.\d+)*)\.[0-9a-f]{32}\.partial)"
 _OWN_FILE = re.compile(
-    rf"({_DATA}/(\d+/((mass|sets|labels)/)?)?)?{_ARRAY_FILE}|{_DATA}/\d+/index/\d+\.parquet"
+    rf"({_DATA}/(\d+/((mass|sets|labels|verdicts)/)?)?)?{_ARRAY_FILE}|{_DATA}/\d+/index/\d+\.parquet"
 )
 # Desktops and NFS leave these in any folder, and object stores mark folders with a slash.
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*|\.nfs[0-9a-f]+)|.*/")

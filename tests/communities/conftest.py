@@ -1,14 +1,13 @@
 import pytest
 
 from evdist.blocks import gather
-from evdist.communities import sweeps
-from evdist.graph import undirected
+from evdist.graph import coarsening, undirected
 
 
 @pytest.fixture
 def in_blocks(monkeypatch):
     """Make a few thousand objects take the path that millions do."""
-    monkeypatch.setattr(sweeps, "MOST_EDGES_AT_ONCE", 2**12)
-    monkeypatch.setattr(sweeps, "PARTS", 2**6)
+    monkeypatch.setattr(coarsening, "MOST_EDGES_AT_ONCE", 2**12)
+    monkeypatch.setattr(coarsening, "PARTS", 2**6)
     monkeypatch.setattr(undirected, "BLOCK_EDGES", 2**14)
     monkeypatch.setattr(gather, "KEYED_ROWS", 900)

@@ -14,7 +14,8 @@ from sklearn.neighbors import kneighbors_graph
 
 from evdist import GraphClustering
 from evdist.blocks import Blocks, gather
-from evdist.communities import leiden, merging, sweeps
+from evdist.communities import merging
+from evdist.graph import coarsening, leiden
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import UndirectedGraph
 from evdist.neighbors import NeighborGraph, neighbor_graph
@@ -144,5 +145,5 @@ def test_many_isolated_objects_do_not_stall_the_blocks(in_blocks):
 
 
 def test_a_resolution_whose_clusters_do_not_fit_is_refused(in_blocks):
-    with pytest.raises(ValueError, match=f"limit of {sweeps.MOST_EDGES_AT_ONCE // 2:,} pairs"):
+    with pytest.raises(ValueError, match=f"limit of {coarsening.MOST_EDGES_AT_ONCE // 2:,} pairs"):
         GraphClustering(resolution=1e4).fit(DIGITS)

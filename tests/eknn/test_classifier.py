@@ -65,7 +65,7 @@ def test_masses_are_dempsters_combination(kind, k, alpha, seed):
     model = EKNNClassifier(k, alpha=alpha, gamma=0.005).fit(X[:20], Masses.from_dict(labels, 3))
     masses, predicted = model.predict_mass(NEW[:4]), model.predict(NEW[:4])
     for row, squares in enumerate(cdist(NEW[:4], X[:20], "sqeuclidean")):
-        near = np.argsort(squares)[:k]
+        near = [j for j in np.argsort(squares) if labels[j] != {WHOLE: 1.0}][:k]
         expected = dempster([labels[j] for j in near], alpha * np.exp(-0.005 * squares[near]))
         found = masses[row].to_dict()
         for subset, mass in expected.items():

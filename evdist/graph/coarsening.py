@@ -11,8 +11,8 @@ from evdist.blocks import Blocks, gather_rows, uniforms
 from evdist.blocks.gather import totals_by
 from evdist.blocks.grid import constants
 from evdist.blocks.repeats import spread
-from evdist.communities import kernels
 from evdist.compiled.jit import Array, frozen
+from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import UndirectedGraph
 
@@ -46,22 +46,24 @@ class Condensed(NamedTuple):
         return values.align(like.lengths) if self.nodes is None else spread(values, self.nodes)
 
 
-def coarsen(graph: UndirectedGraph, scale: float, context: FitContext) -> Condensed:
+def coarsen(
+    graph: UndirectedGraph, scale: float, context: FitContext, most_nodes: float = np.inf
+) -> Condensed:
     """Find small communities and aggregate them, while the graph is too large.
 
     From singletons, nodes that move at once would chase each other's labels. So the moves start
-    from small parts. If the graph stops shrinking, the scale is lowered.
+    from small parts. If the graph stops shrinking, the scale is lowered, and
+    ``most_nodes`` is given up.
     """
     nodes, seed = None, context.seed
-    while graph.n_edges > MOST_EDGES_AT_ONCE:
+    while graph.n_edges > MOST_EDGES_AT_ONCE or (graph.n_edges and sum(graph.lengths) > most_nodes):
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"small communities among {n_nodes:,} nodes")
         parts = _grown(graph, None, 1 / LEAST_SHRINKING, scale, seed)
         numbers, _, count = _numbered(_moved(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
-        graph, scale = (
-            graph.of_groups(numbers, count),
-            scale / (4 if count > STALLED * n_nodes else 1),
-        )
+        graph = graph.of_groups(numbers, count)
+        if count > STALLED * n_nodes:
+            scale, most_nodes = scale / 4, np.inf
         nodes = numbers if nodes is None else spread(numbers, nodes).persist()
     return Condensed(graph, graph.singletons(), nodes, scale)
 
@@ -165,7 +167,7 @@ def _move(
 ) -> tuple[Array, int]:
     view, movable = _View.of(graph, *seen), uniforms(seed, rows.start, len(rows)) < MOVING_SHARE
     before = view.own
-    kernels.move(*view[:4], movable, scale, seed + rows.start)
+    moves.move(*view[:4], movable, scale, seed + rows.start)
     return view.own, int(np.count_nonzero(view.own != before))
 
 
@@ -183,7 +185,7 @@ def _refine(
     movable = view.totals.take(view.labels[view.first : view.first + len(rows)]) < 0
     rule = scale, LOYALTY, seed + rows.start
     graph, first, parts, totals, _ = view
-    n_joined = kernels.refine(graph, first, labels, parts, totals, movable, *rule)
+    n_joined = moves.refine(graph, first, labels, parts, totals, movable, *rule)
     return view.own, n_joined
 
 

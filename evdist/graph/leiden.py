@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evdist.communities import kernels
 from evdist.compiled.jit import Array, frozen
+from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency, numbered, of_members
 
 # A graph with more edges is coarsened only once for each halving of the resolution.
@@ -20,7 +20,7 @@ def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None
         labels = moved(graph, labels, scale, seed)
         movable, parts = np.ones(graph.n_nodes, bool), np.arange(graph.n_nodes, dtype=np.int32)
         totals = graph.volumes.copy()
-        if not kernels.refine(graph, 0, frozen(labels), parts, totals, movable, scale, 0.0, ~seed):
+        if not moves.refine(graph, 0, frozen(labels), parts, totals, movable, scale, 0.0, ~seed):
             return nodes
         parts = numbered(parts)
         graph, nodes = graph.of_groups(parts), parts.take(nodes)
@@ -31,7 +31,7 @@ def moved(graph: Adjacency, labels: Array, scale: float, seed: int) -> Array:
     """The labels once no node can gain by a move."""
     labels = numbered(labels)
     totals = np.bincount(labels, graph.volumes, graph.n_nodes)
-    kernels.move(graph, 0, labels, totals, np.ones(graph.n_nodes, bool), scale, seed)
+    moves.move(graph, 0, labels, totals, np.ones(graph.n_nodes, bool), scale, seed)
     return labels
 
 

@@ -1,0 +1,5 @@
+"""Sets of classes with a promised error rate."""
+
+from evdist.calibration.estimator import Calibrated
+
+__all__ = ["Calibrated"]

@@ -1,0 +1,139 @@
+"""Split conformal prediction on one block (Vovk, Gammerman and Shafer 2005).
+
+A *score* says how well the model supports a class for an object. Equal scores are ordered by a
+*draw* in [0, 1) that each object has. A score and its draw are one complex *key*, since numpy
+orders those by their real part first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from evdist.belief import FocalSets, MassBlock
+from evdist.belief.measures import per_element
+from evdist.compiled.jit import Array
+from evdist.records import Stored, storable
+
+# Gives the draws of the rows with these numbers. They are costly, and seldom needed.
+Draws = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """The pignistic probability of each class, times the mass that says the object is known.
+
+    A clusterer puts the mass of an object that is like nothing seen on ∅, and a classifier on Ω.
+    """
+
+    weights: Any  # (f, classes)
+    known: Array | None  # (f,)
+
+    @classmethod
+    def of(cls, focal: FocalSets, mixes: Array | None) -> Scorer:
+        """``mixes`` has the shares of the classes in each cluster, or is None for a classifier."""
+        shares = per_element(focal, 1 / np.maximum(focal.sizes, 1))
+        return cls(shares, 1.0 * focal.telling) if mixes is None else cls(shares @ mixes, None)
+
+    def __call__(self, block: MassBlock) -> Array:
+        scores = block.times(self.weights)
+        if self.known is not None:
+            scores *= block.times(self.known)[:, None]
+        return scores
+
+
+def class_mixes(clusters: Array, classes: Array, n_clusters: int, n_classes: int) -> Array:
+    """Each cluster counts one more object, shared as all are, so that no class is impossible."""
+    counts = np.zeros((n_clusters + 1, n_classes))  # the last row is for the label −1
+    np.add.at(counts, (clusters, classes), 1)
+    counts = counts[:-1] + (counts.sum(axis=0) + 1) / (len(classes) + n_classes)
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+def fewest_objects(error: float) -> int:
+    """The least m for which a p-value of 1 / (m + 1) is not above the error."""
+    guess = max(int(1 / error) - 2, 1)
+    return next(count for count in range(guess, guess + 4) if 1 / (count + 1) <= error)
+
+
+@storable("Calibrated.Ranking")
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking(Stored):
+    """The calibration objects' scores for their true classes, in rising order within each group.
+
+    There is one group for all classes, or one for each. A score that occurs once has the draw −1:
+    a new object that equals it then needs no draw, and gets the benefit of the doubt.
+    """
+
+    scores: Array
+    draws: Array
+    starts: Array
+
+    @classmethod
+    def of(cls, scores: Array, draws: Array, groups: Array, n_groups: int) -> Ranking:
+        order = np.lexsort((draws, scores, groups))
+        scores, draws, groups = scores[order], draws[order], groups[order]
+        same = (np.diff(scores) == 0) & (np.diff(groups) == 0)
+        tied = np.append(same, False) | np.append(False, same)
+        return cls(
+            scores, np.where(tied, draws, -1.0), np.searchsorted(groups, range(n_groups + 1))
+        )
+
+    @cached_property
+    def _keys(self) -> list[Array]:
+        keys = self.scores + 1j * self.draws
+        return [keys[start:stop] for start, stop in pairwise(self.starts)]
+
+    @property
+    def most_objects(self) -> int:
+        """Those of the largest group."""
+        return int(np.diff(self.starts).max())
+
+    @property
+    def most_copies(self) -> int:
+        """The longest run of objects that neither their scores nor their draws tell apart."""
+        return max(int(np.unique(own, return_counts=True)[1].max(initial=0)) for own in self._keys)
+
+    def p_values(self, keys: Array) -> Array:
+        """(1 + the number of keys that are no higher) / (m + 1), for each object and class."""
+        found = np.empty(keys.shape)
+        for group, own in enumerate(self._keys):
+            columns = slice(None) if len(self._keys) == 1 else group
+            found[:, columns] = (1 + own.searchsorted(keys[:, columns], "right")) / (len(own) + 1)
+        return found
+
+    def thresholds(self, error: float) -> Array:
+        """For each group, the least key whose p-value is above the error."""
+        found = np.full(len(self._keys), complex(-np.inf, -1))
+        for group, own in enumerate(self._keys):
+            if rank := np.count_nonzero(np.arange(1, len(own) + 2) / (len(own) + 1) <= error):
+                found[group] = own[rank - 1]
+        return found
+
+
+def p_values(ranking: Ranking, scores: Array, draws: Draws | None) -> MassBlock:
+    """Its labels are the classes of highest p-value, and among those of highest score."""
+    found = ranking.p_values(scores + 1j * (draws(np.arange(len(scores)))[:, None] if draws else 0))
+    highest = found == found.max(axis=1, keepdims=True)
+    return MassBlock(found, None, np.where(highest, scores, -1).argmax(axis=1))
+
+
+def merged_below(level: float, block: MassBlock) -> MassBlock:
+    """Raise each row's p-values up to the level to the largest of them, which keeps them valid."""
+    largest = block.mass.max(axis=1, where=block.mass <= level, initial=0, keepdims=True)
+    return replace(block, mass=np.maximum(block.mass, largest))
+
+
+def sets(thresholds: Array, scores: Array, draws: Draws | None) -> Array:
+    """The classes whose keys reach the thresholds. Without ``draws``, equal scores do."""
+    if draws is None:
+        return scores >= thresholds.real
+    found, tied = scores > thresholds.real, scores == thresholds.real
+    rows = np.flatnonzero(tied.any(axis=1))
+    found[rows] |= tied[rows] & (draws(rows)[:, None] >= thresholds.imag)
+    return found

@@ -1,0 +1,126 @@
+"""Score the checked objects under a model, and rank new objects among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evdist.belief import BestElement, MassBlock, MassRows, reports
+from evdist.blocks import Blocks
+from evdist.calibration import conformal
+from evdist.calibration.conformal import Ranking, Scorer
+from evdist.calibration.evidence import Evidence, draws_of
+from evdist.compiled.jit import Array
+from evdist.records import Stored, storable
+
+# A score is kept for each calibration object. More would change the error by under 0.1%.
+MOST_OBJECTS = 2**20
+# Copies of a row get one answer, unless a row makes up more than this share of the objects.
+MANY_COPIES = 0.005
+
+
+@storable("Calibrated.Calibration")
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Stored):
+    """What turns a model's masses into p-values.
+
+    Attributes
+    ----------
+    mixes
+        For a clusterer, the shares of the classes in each cluster.
+    by_index
+        Whether a row's index enters its draw. Where a few rows make up the data, the promise can
+        be met closely only if some of their copies get a larger set than the others.
+    """
+
+    model: Any
+    mixes: Array | None
+    ranking: Ranking
+    counts: Array
+    seed: int
+    by_index: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        evidence: Evidence,
+        truth: Blocks,
+        n_classes: int,
+        per_class: bool,
+        seed: int,
+    ) -> Calibration:
+        """``truth`` has the position of each object's class, in measured blocks."""
+        rows, generator, mixes = evidence.rows, np.random.default_rng(seed), None
+        chosen = np.sort(generator.choice(truth.n_rows, min(truth.n_rows, MOST_OBJECTS), False))
+        classes = truth.take(chosen).compute()
+        groups = classes * per_class
+        if evidence.of_clusters:
+            rows, learns = rows.persist(), _random_half(groups, generator)
+            label = partial(reports.labels, BestElement(rows.focal))
+            clusters = _taken(rows, chosen[learns]).map(label).compute()
+            mixes = conformal.class_mixes(clusters, classes[learns], len(rows.frame), n_classes)
+            chosen, classes, groups = chosen[~learns], classes[~learns], groups[~learns]
+
+        others = (own.take(chosen) for own in (truth, *evidence.identities))
+        keys = partial(_keys, Scorer.of(rows.focal, mixes), seed)
+        scores, *draws = _taken(rows, chosen).map(keys, *others, width=n_classes).compute()
+        rank = partial(Ranking.of, scores, groups=groups, n_groups=n_classes if per_class else 1)
+        by_index = rank(draws[0]).most_copies > max(MANY_COPIES * len(chosen), 1)
+        counts = np.bincount(classes, minlength=n_classes)
+        return cls(model, mixes, rank(draws[by_index]), counts, seed, by_index)
+
+    def sets(self, evidence: Evidence, error: float) -> Blocks:
+        thresholds = self.ranking.thresholds(error)
+        step = partial(conformal.sets, thresholds)
+        return self._mapped(evidence, step, draws=(thresholds.imag >= 0).any())
+
+    def p_values(self, evidence: Evidence) -> Blocks:
+        """Each block is a ``MassBlock`` of them, whose labels are the classes with the highest."""
+        step = partial(conformal.p_values, self.ranking)
+        return self._mapped(evidence, step, draws=self.ranking.draws.max() >= 0)
+
+    def best_classes(self, evidence: Evidence) -> Blocks:
+        if len(self.ranking.starts) == 2:  # p-values are then in the order of the scores
+            return self._mapped(evidence, _highest_score, draws=False)
+        return self.p_values(evidence).map(_labels, width=1)
+
+    def _mapped(self, evidence: Evidence, step: Callable[..., Any], *, draws: Any) -> Blocks:
+        """``step(scores, draws)`` for each block. Only if draws may count is X read for them."""
+        scorer, rows = Scorer.of(evidence.rows.focal, self.mixes), evidence.rows
+        per_block = partial(_stepped, scorer, step, partial(draws_of, self.seed, self.by_index))
+        return rows.map(per_block, *evidence.identities if draws else (), width=len(self.counts))
+
+
+def _random_half(groups: Array, generator: np.random.Generator) -> Array:
+    """The smaller half of each group."""
+    shuffled = pd.Series(groups).iloc[generator.permutation(len(groups))]
+    return shuffled.groupby(shuffled).cumcount().sort_index().to_numpy() % 2 == 1
+
+
+def _taken(rows: MassRows, positions: Array) -> MassRows:
+    return rows.select(lambda blocks: blocks.take(positions))
+
+
+def _keys(scorer: Scorer, seed: int, block: MassBlock, truth: Array, *identities: Any) -> Any:
+    """The true classes' scores, and the draws without the index and with it."""
+    rows = np.arange(len(block))
+    draws = (draws_of(seed, by_index, *identities)(rows) for by_index in (False, True))
+    return scorer(block)[rows, truth], *draws
+
+
+def _stepped(scorer: Scorer, step: Any, draws: Any, block: MassBlock, *identities: Any) -> Any:
+    return step(scorer(block), draws(*identities) if identities else None)
+
+
+def _highest_score(scores: Array, _: Any) -> Array:
+    return scores.argmax(axis=1)
+
+
+def _labels(block: MassBlock) -> Any:
+    return block.labels

@@ -1,0 +1,80 @@
+"""A wrapped model's masses for some objects, beside what tells those objects apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from evdist.base.classifier import classes_in
+from evdist.belief import Masses, MassRows, rows_of
+from evdist.belief.construction import label_codes
+from evdist.blocks import Blocks
+from evdist.blocks.repeats import row_hashes
+from evdist.blocks.sparse import signatures
+from evdist.compiled.jit import Array, frozen
+from evdist.intake import brief, read_column
+from evdist.intake.adapters.xarray_cube import Features, with_features
+from evdist.intake.sparse import read_dense_or_sparse
+from evdist.neighbors.graph import NeighborGraph, edges_of
+from evdist.preprocessing.wrappers import estimator_of, prepared
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """``objects`` are as the estimator takes them."""
+
+    rows: MassRows
+    objects: Any
+    of_clusters: bool
+
+    @classmethod
+    def of(cls, model: Any, X: Any, *, measured: bool = False) -> Evidence:
+        estimator, objects = estimator_of(model), prepared(model, X)
+        rows = rows_of(estimator.predict_mass(objects))
+        objects = with_features(objects, estimator.feature_dim)
+        return cls(rows.measured() if measured else rows, objects, not is_classifier(estimator))
+
+    def truth(self, y: Any, classes: Array | None) -> tuple[Array, Blocks]:
+        """The classes, which are by default those in y, and the position of each object's."""
+        if y is None or isinstance(y, Masses):
+            raise ValueError(f"y must hold the true class of each object; got {type(y).__name__}.")
+        y = self.objects.beside(y, "y") if isinstance(self.objects, Features) else y
+        labels = read_column(y, self.rows.sources[0], "y")
+        found = classes_in(labels, "Give only the objects whose class was checked.")
+        classes = found if classes is None else classes
+        if unknown := found[label_codes(classes, found) < 0].tolist():
+            raise ValueError(
+                f"y has {brief(unknown)}, which the model never predicts: its classes are "
+                f"{brief(classes.tolist())}."
+            )
+        if len(classes) < 2:
+            raise ValueError("Calibrated needs two classes or more, but y has only one class.")
+        return classes, labels.map(partial(label_codes, classes))
+
+    @cached_property
+    def identities(self) -> tuple[Blocks, Blocks]:
+        """The objects' values and their index, cut like the masses."""
+        if isinstance(self.objects, NeighborGraph):
+            values = (graph := edges_of(self.objects)).as_given(graph.distances)
+        else:
+            values = read_dense_or_sparse(self.objects).values
+        both, lengths = (values, self.rows.index.blocks), self.rows.sources[0].known_lengths
+        return both if lengths is None else (both[0].align(lengths), both[1].align(lengths))
+
+
+def draws_of(seed: int, by_index: bool, values: Any, index: pd.Index) -> Callable[[Array], Array]:
+    return partial(_draws, seed, by_index, values, index)
+
+
+def _draws(seed: int, by_index: bool, values: Any, index: pd.Index, rows: Array) -> Array:
+    """They follow from an object's values, so it gets one answer wherever and whenever it comes."""
+    hashes = row_hashes(frozen(signatures(values[rows])))[:, 0] + np.uint64(seed)
+    if by_index:
+        hashes += pd.util.hash_pandas_object(index[rows]).to_numpy()
+    return (pd.util.hash_array(hashes) >> np.uint64(11)) * 2.0**-53

@@ -1,0 +1,57 @@
+"""Labels that conflict with the evidence of their objects' neighbours."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from evdist.base import FitResult, TrainingData
+from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.blocks.repeats import spread
+from evdist.compiled.jit import Array
+from evdist.eknn.classifier import EKNNClassifier
+from evdist.intake import Table
+from evdist.neighbors.edges import Edges
+
+
+class Auditor(EKNNClassifier):
+    """Its fit leaves ``issues_``. Plain labels may be missing."""
+
+    _takes_unlabelled = True
+
+    def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows:
+        if self._places is not None:  # an object that has no place gets any neighbours
+            places = self._places.map(partial(np.maximum, 0))
+            distances, ids = (spread(own, places) for own in (graph.distances, graph.ids))
+            graph = replace(graph, distances=distances, ids=ids)
+        return self._mass_rows(graph.indexed_like(objects) if isinstance(objects, Table) else graph)
+
+    def _remember(self, data: TrainingData, result: FitResult) -> None:
+        labels, masses = cast(tuple[MassRows, MassRows], (data.labels, result.masses))
+        self.issues_ = _table(labels, masses, self.classes_)
+
+
+def _table(labels: MassRows, left_out: MassRows, classes: Array) -> Any:
+    """``left_out`` has what the other objects say of each. Objects without a label are dropped."""
+    compare = partial(_compared, labels.focal, labels.focal.overlaps(left_out.focal).sign())
+    labels = labels.aligned(left_out.sources[0], "y")
+    columns = left_out.map(left_out.beside(labels, compare), *labels.sources, width=len(classes))
+    none = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
+    table = left_out.index.frame(columns, partial(_frame, classes), none)
+    return table.sort_values("conflict", ascending=False)
+
+
+def _compared(focal: FocalSets, meets: Any, others: MassBlock, own: MassBlock) -> tuple[Any, ...]:
+    """The given class or −1, the neighbours' class, and the conflict κ between the two."""
+    votes = own.times(focal.votes())
+    agreement = (own.times(meets) * others.dense(meets.shape[1])).sum(axis=1)
+    given = np.where(votes.any(axis=1), votes.argmax(axis=1), -1)
+    return given, others.labels, np.clip(1 - agreement, 0, 1)
+
+
+def _frame(classes: Array, columns: tuple[Array, ...], index: pd.Index) -> pd.DataFrame:
+    given, likelier, conflict = columns
+    table = {"label": classes[given], "likelier": classes[likelier], "conflict": conflict}
+    return pd.DataFrame(table, index)[given >= 0]

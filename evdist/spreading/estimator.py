@@ -1,0 +1,162 @@
+"""GraphClassifier: a few labels, spread over the neighbour graph."""
+
+from dataclasses import KW_ONLY
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.validation import check_is_fitted
+
+from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_of
+from evdist.base.classifier import require_some_label
+from evdist.base.parameters import COUNT, RANDOM_STATE, parameter
+from evdist.belief import FocalSets, MassBlock, Masses, MassRows, wrapped
+from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as, gather_rows, near
+from evdist.blocks.repeats import spread
+from evdist.compiled.jit import Array
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.estimator import METRIC, NeighborEstimator
+from evdist.graph.undirected import farthest, is_fitted_object
+from evdist.neighbors.edges import Edges
+from evdist.records import stored
+from evdist.spreading import driver, kernels
+
+
+class GraphClassifier(Classifier, NeighborEstimator):
+    """Label all objects from a few, along the graph of nearest neighbours.
+
+    Objects that are tied by many short paths get the same class, so the unlabelled objects show
+    where the classes end. One that no path leads to has all its mass on the whole frame.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        Fewer are used if the data or a given graph has no more.
+    metric : {"euclidean", "cosine", "manhattan", "precomputed"}
+        With "precomputed", X holds dissimilarities to the fitted objects.
+    random_state : int, RandomState, Generator or None
+    verbose : bool or "auto"
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    transduction_ : array of shape (n,)
+        The class of each fitted object. One with a sure label keeps it.
+    masses_ : Masses
+        Those of the fitted objects: on their seven likeliest classes, and on the whole frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, truth = make_moons(1000, noise=0.05, random_state=0)
+    >>> y = np.where(np.arange(1000) < 4, truth, -1)
+    >>> model = GraphClassifier(random_state=0).fit(X, y)
+    >>> float(np.mean(model.transduction_ == truth))
+    1.0
+    """
+
+    n_neighbors: int = parameter(15, COUNT)
+    _: KW_ONLY
+    metric: str = parameter("euclidean", METRIC)
+    random_state: Any = parameter(None, *RANDOM_STATE)
+    verbose: Verbosity = parameter("auto", "verbose")
+
+    _stored = stored(table="_table", survey="_survey", fitted_n_neighbors="_n_neighbors")
+    _not_stored: ClassVar[tuple[str, ...]] = ("masses_", "transduction_")
+    _takes_fewer = _takes_unlabelled = True
+
+    def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
+        """Spread the labels.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d), or NeighborGraph
+        y : array of shape (n,), or Masses
+            Labels of any type, with −1, None or NaN where there is none. ``Masses`` may be soft,
+            set-valued or vacuous.
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its graph. The same call goes on from there.
+        """
+        return super().fit(X, y, checkpoint=checkpoint)
+
+    def suggest(self, n: int = 10) -> Array:
+        """The row numbers of the n fitted objects whose labels would help most, the best first.
+
+        Each is typical of a region of its own, which is large and has much doubt and few labels.
+        """
+        check_is_fitted(self)
+        if not isinstance(n, Integral) or isinstance(n, bool) or n < 1:
+            raise ValueError(f"n must be a positive integer; got {n!r}.")
+        return self._survey.suggest(int(n))
+
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        labels, values = cast(MassRows, data.labels), data.objects.values
+        require_some_label(labels)
+        places = values.positions().map(np.asarray, width=1)
+        rows = data.gaps.rows_given() if data.gaps and data.gaps.counts else places
+        objects, repeats = self._distinct(data.objects, 1)
+        if repeats is not None:
+            places, rows = repeats.places, repeats.of(rows)
+        count = min(self.n_neighbors, max(rows.n_rows - 1, 1))
+        count = min(count, objects.ids.width) if isinstance(objects, Edges) else count
+        graph = self._own_graph(objects, int(count), context)
+        graph = graph.persist() if isinstance(objects, Edges) else graph
+        sample = self._keep_index(graph.index, values.n_rows, repeats)
+
+        distances = self._as_lengths(graph)
+        found = driver.spread_labels(distances, graph.ids, labels, places, rows, context)
+        radii = near(distances, found.states).map(farthest).align(found.states.lengths)
+        table = found.states.map(_with_radii, radii, width=found.states.width + 1)
+        self._table, self._survey = Kept.of(as_lazy_as(table.persist(), values)), found.survey
+        self._n_neighbors = int(count)
+
+        own = self._table if repeats is None else spread(self._table, repeats.places)
+        own = own.align(values.lengths).map(partial(_of_fitted, len(self.classes_)))
+        index = data.objects.row_index if isinstance(data.objects, Edges) else data.objects.index
+        unreached = UserWarning(
+            f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass is "
+            "on the whole frame, and their predicted class means nothing. suggest() names some to "
+            "label."
+        )
+        masses = self._as_rows(as_lazy_as(own, values), index)
+        return FitResult(None, sample, masses, [unreached] * bool(found.n_unreached))
+
+    def _remember(self, data: TrainingData, result: FitResult) -> None:
+        rows = cast(MassRows, result.masses)
+        rows = (data.gaps.restored(rows, background=False) if data.gaps else rows).settled()
+        self.masses_, self.transduction_ = wrapped(Masses, rows), self._classes_of(rows)
+
+    def _mass_rows(self, graph: Edges) -> MassRows:
+        of_new = partial(_of_new, len(self.classes_))
+        masses = self._as_lengths(graph).map(of_new, *gather_rows(self._table, graph.ids))
+        return self._as_rows(graph.as_given(masses), graph.row_index)
+
+    def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
+        frame, entries = frame_of(self.classes_), self._table.width // 2 + 1
+        focal = FocalSets.singletons(len(frame), whole=True)
+        return MassRows((masses,), focal, frame, index, entries=entries)
+
+
+def _with_radii(states: Array, radii: Array) -> Array:
+    return np.column_stack([states, np.minimum(radii, np.finfo(np.float32).max).astype(np.float32)])
+
+
+def _of_fitted(n_classes: int, table: Array) -> MassBlock:
+    return kernels.masses(n_classes, table[:, :-1])
+
+
+def _of_new(n_classes: int, distances: Array, table: Array, places: Array) -> MassBlock:
+    """One step more, trusted less where the object is farther than its neighbours' own are."""
+    n_rows, width = places.shape
+    weights = driver.weights(distances) ** driver.POWER
+    weights[is_fitted_object(distances), 1:] = 0
+    rows = table.take(places.ravel(), axis=0)
+    starts = width * np.arange(n_rows + 1)
+    graph = Adjacency.of(starts, np.arange(places.size), weights.ravel(), ())
+    states = kernels.stepped(graph, scipy.sparse.csr_array((n_rows, n_classes)), rows[:, :-1])
+    radii = np.average(rows[:, -1].reshape(places.shape), axis=1, weights=weights + 1e-30)
+    nearest = distances[:, 0].astype(float)
+    ratios = np.divide(radii, nearest, out=np.ones(n_rows), where=nearest > radii)
+    return kernels.masses(n_classes, states, np.square(ratios)[:, None])

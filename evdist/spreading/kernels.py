@@ -1,0 +1,103 @@
+"""One step of the labels along the edges of a block.
+
+An object's *state* is a row of its likeliest classes, and then of their shares, which fall along
+the row. What the shares lack of 1 is ignorance. So a step costs the same for any number of classes.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from evdist.belief import MassBlock
+from evdist.compiled.jit import Array, frozen, inlined_loop, kernel
+from evdist.graph.adjacency import Adjacency
+
+MOST_ENTRIES = 7
+# A class that an object's label allows keeps this share, whatever its neighbours say.
+LEAST_SHARE = 1e-6
+ROUNDING, NEGLIGIBLE = 1e-6, 1e-9
+
+
+def states_of(shares: Array) -> Array:
+    """From a column for each class."""
+    classes = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_ENTRIES]
+    return np.hstack([classes, np.take_along_axis(shares, classes, 1)], dtype=np.float32)
+
+
+def shares_of(states: Array) -> Array:
+    return states[:, states.shape[1] // 2 :]
+
+
+def masses(n_classes: int, states: Array, trust: Array | float = 1.0) -> MassBlock:
+    """On the singletons and then Ω, which gets all that is not trusted."""
+    shares = shares_of(states).astype(float)
+    total = shares.sum(axis=1, keepdims=True)
+    rest = np.where(total < 1 - ROUNDING, 1 - total, 0)
+    shares *= trust / (total + rest)
+    sets = np.column_stack([states[:, : shares.shape[1]], np.full(len(states), n_classes)])
+    return MassBlock(np.hstack([shares, 1 - trust * (1 - rest)]), sets.astype(np.int32))
+
+
+def stepped(graph: Adjacency, votes: scipy.sparse.csr_array, table: Array) -> Array:
+    """The weighted mean of the states ``table[graph.targets]``, under each object's own ``votes``.
+
+    As far as a label is trusted, it keeps the classes that it allows, in proportion to its votes
+    and to that mean. So a sure label stays, and the neighbours choose within a set of classes.
+    """
+    given = (
+        frozen(votes.indptr, np.int64),
+        frozen(votes.indices, np.int64),
+        frozen(votes.data, float),
+    )
+    return _step(Adjacency.of(*graph), *given, votes.shape[1], frozen(table, np.float32))
+
+
+@kernel
+def _step(
+    graph: Adjacency, firsts: Array, allowed: Array, votes: Array, n_classes: int, table: Array
+) -> Array:
+    starts, targets, weights, _ = graph
+    n_entries = table.shape[1] // 2
+    states = np.zeros((len(starts) - 1, table.shape[1]), np.float32)
+    totals, met = np.zeros(n_classes), np.empty(n_classes + 1, np.uint32)
+    for row in range(len(states)):
+        volume, count = 0.0, 0
+        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            target, weight = np.uintp(targets[edge]), np.float64(weights[edge])
+            volume += weight
+            for entry in range(n_entries):
+                share = weight * table[target, n_entries + entry]
+                if share == 0:
+                    break
+                label = np.uint32(table[target, entry])
+                met[count] = label
+                count += totals[label] == 0
+                totals[label] += share
+        volume = volume if volume > 0 else 1.0
+
+        trust = agreed = 0.0
+        for at in range(firsts[row], firsts[row + 1]):
+            trust += votes[at]
+            agreed += votes[at] * (totals[allowed[at]] + LEAST_SHARE * volume)
+        kept = max(1 - trust, 0.0) / volume
+        for at in range(firsts[row], firsts[row + 1]):
+            label = np.uint32(allowed[at])
+            own = min(trust, 1.0) * votes[at] * (totals[label] + LEAST_SHARE * volume) / agreed
+            _insert(states[row], label, own + kept * totals[label])
+            totals[label] = 0
+        for label in met[:count]:
+            _insert(states[row], label, kept * totals[label])
+            totals[label] = 0
+    return states
+
+
+@inlined_loop
+def _insert(state: Array, label: Any, share: float) -> None:
+    n_entries = len(state) // 2
+    at = n_entries - 1
+    if share > max(state[n_entries + at], NEGLIGIBLE):
+        while at and share > state[n_entries + at - 1]:
+            state[at], state[n_entries + at] = state[at - 1], state[n_entries + at - 1]
+            at -= 1
+        state[at], state[n_entries + at] = label, share
