@@ -37,7 +37,7 @@ def some_of_each(classes, count, generator):
 
 
 def only(classes, rows):
-    return np.where(np.isin(np.arange(len(classes)), rows), classes, -1)
+    return np.where(np.isin(np.arange(len(classes)), rows), classes.astype(int), -1)
 
 
 def accuracy(model, X, classes, rows):
@@ -109,7 +109,7 @@ def bench_issues():
 
 def _fashion():
     frame = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet")
-    return frame.drop(columns="label").to_numpy(), frame["label"].to_numpy()
+    return frame.drop(columns="label").to_numpy(), frame["label"].to_numpy(int)
 
 
 def _coverage(model, X, y, seed):
@@ -165,5 +165,11 @@ def bench_overhead():
         model = kind(**QUIET).fit(X[:20_000], y[:20_000])
         calibrated = Calibrated(model, random_state=0).fit(X[20_000:25_000], y[20_000:25_000])
         jobs = partial(calibrated.predict_set, queries), partial(model.predict_mass, queries)
-        sets, masses = race(*jobs, rounds=7)
+        sets, masses, read = race(*jobs, partial(_probabilities, model, queries), rounds=5)
         compare(type(model).__name__, sets, "predict_mass", masses, at_most=1.2)
+        compare("", sets, "that and its pignistic()", read)
+
+
+def _probabilities(model, X):
+    """ECM's ``predict_mass`` leaves most of its work until the masses are read."""
+    return model.predict_mass(X).pignistic()

@@ -12,6 +12,8 @@ from moto.moto_api._internal import moto_api_backend
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
+from evdist.blocks import gather
+from evdist.graph import coarsening, undirected
 from tests import fits
 from tests.helpers import Cluster, Steps
 
@@ -98,6 +100,15 @@ def s3(monkeypatch):
 def steps(monkeypatch):
     fits.shrink_blocks(monkeypatch)
     return Steps(monkeypatch)
+
+
+@pytest.fixture
+def in_blocks(monkeypatch):
+    """Make a few thousand objects take the path that millions do."""
+    monkeypatch.setattr(coarsening, "MOST_EDGES_AT_ONCE", 2**12)
+    monkeypatch.setattr(coarsening, "PARTS", 2**6)
+    monkeypatch.setattr(undirected, "BLOCK_EDGES", 2**14)
+    monkeypatch.setattr(gather, "KEYED_ROWS", 900)
 
 
 def pytest_collection_modifyitems(items):

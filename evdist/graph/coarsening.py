@@ -47,7 +47,12 @@ class Condensed(NamedTuple):
 
 
 def coarsen(
-    graph: UndirectedGraph, scale: float, context: FitContext, most_nodes: float = np.inf
+    graph: UndirectedGraph,
+    scale: float,
+    context: FitContext,
+    *,
+    most_nodes: float = np.inf,
+    loyalty: float = LOYALTY,
 ) -> Condensed:
     """Find small communities and aggregate them, while the graph is too large.
 
@@ -59,7 +64,7 @@ def coarsen(
     while graph.n_edges > MOST_EDGES_AT_ONCE or (graph.n_edges and sum(graph.lengths) > most_nodes):
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"small communities among {n_nodes:,} nodes")
-        parts = _grown(graph, None, 1 / LEAST_SHRINKING, scale, seed)
+        parts = _grown(graph, None, 1 / LEAST_SHRINKING, scale, seed, loyalty)
         numbers, _, count = _numbered(_moved(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
         graph = graph.of_groups(numbers, count)
         if count > STALLED * n_nodes:
@@ -106,7 +111,12 @@ def _sweep(
 
 
 def _grown(
-    graph: UndirectedGraph, labels: Blocks | None, share: float, scale: float, seed: int
+    graph: UndirectedGraph,
+    labels: Blocks | None,
+    share: float,
+    scale: float,
+    seed: int,
+    loyalty: float = LOYALTY,
 ) -> Blocks:
     """Each node's part of its community, named after the node that founded it.
 
@@ -120,7 +130,7 @@ def _grown(
         totals = totals_by(parts, graph.volumes, parts.n_rows).align(graph.lengths)
         totals = totals.map(partial(_marked, share, seed), graph.volumes, parts.positions())
         seen = *_seen(graph, parts, totals), *communities
-        found = graph.blocks.map(partial(_refine, scale, seed), *seen).persist()
+        found = graph.blocks.map(partial(_refine, scale, loyalty, seed), *seen).persist()
         parts, n_parts, share = found.field(0), n_parts - sum(found.field(1).gather()), 2 * share
     return parts
 
@@ -178,12 +188,12 @@ def _marked(share: float, seed: int, totals: Array, volumes: Array, rows: pd.Ran
 
 
 def _refine(
-    scale: float, seed: int, graph: Adjacency, rows: pd.RangeIndex, *seen: Any
+    scale: float, loyalty: float, seed: int, graph: Adjacency, rows: pd.RangeIndex, *seen: Any
 ) -> tuple[Array, int]:
     view, known = _View.of(graph, *seen[:5]), len(seen) > 5
     labels = frozen(seen[5] if known else (), np.int32)
     movable = view.totals.take(view.labels[view.first : view.first + len(rows)]) < 0
-    rule = scale, LOYALTY, seed + rows.start
+    rule = scale, loyalty, seed + rows.start
     graph, first, parts, totals, _ = view
     n_joined = moves.refine(graph, first, labels, parts, totals, movable, *rule)
     return view.own, n_joined

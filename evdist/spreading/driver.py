@@ -25,6 +25,9 @@ from evdist.spreading.survey import Survey
 POWER = 3
 # With more nodes than this for each label, walks of affordable length would not meet.
 NODES_A_LABEL, FEWEST_NODES = 400, 2**14
+# For the groups that stand for the objects of a large graph. Cubed weights differ widely, so an
+# object may join a group over an edge that is much lighter than its heaviest.
+RESOLUTION, LOYALTY = 512, 0.1
 STEPS = 6
 
 
@@ -54,7 +57,9 @@ def spread_labels(
     votes = _votes(labels, places, graph)
     n_labels = sum(votes.map(scipy.sparse.csr_array.sum).gather())
     most_nodes = max(NODES_A_LABEL * n_labels, FEWEST_NODES)
-    small = coarsen(graph, most_nodes / 16 / (graph.volume or 1), context, most_nodes)
+    small = coarsen(
+        graph, RESOLUTION / (graph.volume or 1), context, most_nodes=most_nodes, loyalty=LOYALTY
+    )
     groups = graph.singletons() if small.nodes is None else small.nodes.align(graph.lengths)
 
     context.progress.show("spreading the labels", 0.7)

@@ -11,9 +11,11 @@ import scipy.sparse
 
 from evdist.belief import MassBlock
 from evdist.compiled.jit import Array, frozen, inlined_loop, kernel
+from evdist.compiled.packs import prefetch
 from evdist.graph.adjacency import Adjacency
 
 MOST_ENTRIES = 7
+AHEAD = 24  # edges, whose targets are fetched meanwhile
 # A class that an object's label allows keeps this share, whatever its neighbours say.
 LEAST_SHARE = 1e-6
 ROUNDING, NEGLIGIBLE = 1e-6, 1e-9
@@ -65,6 +67,9 @@ def _step(
         volume, count = 0.0, 0
         for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
             target, weight = np.uintp(targets[edge]), np.float64(weights[edge])
+            ahead = np.intp(targets[min(np.intp(edge) + AHEAD, len(targets) - 1)]) * 2 * n_entries
+            prefetch(table, ahead)
+            prefetch(table, ahead + 2 * n_entries - 1)
             volume += weight
             for entry in range(n_entries):
                 share = weight * table[target, n_entries + entry]
