@@ -88,7 +88,13 @@ def credal_rand_index(
 
 
 def label_issues(
-    X: Any, y: Any, *, n_neighbors: int = 10, metric: str = "euclidean", random_state: Any = 0
+    X: Any,
+    y: Any,
+    *,
+    n_neighbors: int = 10,
+    metric: str = "euclidean",
+    missing: str = "raise",
+    random_state: Any = 0,
 ) -> Any:
     """Rank the labelled objects by how far their neighbours contradict their labels.
 
@@ -99,7 +105,7 @@ def label_issues(
     X : array or dataframe of shape (n, d), or NeighborGraph
     y : array of shape (n,), or Masses
         Objects whose label is −1, None, NaN or vacuous are left out.
-    n_neighbors, metric, random_state
+    n_neighbors, metric, missing, random_state
         As in ``EKNNClassifier``.
 
     Returns
@@ -118,7 +124,7 @@ def label_issues(
        label  likelier  conflict
     7      0         1       1.0
     """
-    options = {"metric": metric, "random_state": random_state}
+    options = {"metric": metric, "missing": missing, "random_state": random_state}
     return Auditor(n_neighbors, **options).fit(X, y).issues_
 
 

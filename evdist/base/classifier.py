@@ -1,5 +1,6 @@
 """The frame of a classifier: its labels, its predictions from masses, and its score."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -54,7 +55,8 @@ class Classifier(ClassifierMixin, Estimator):
         Mass on ∅ or on the whole frame says nothing, and is left out.
         """
         X = with_features(X, self.feature_dim)
-        return accuracy(self._predictions(self._predicted(X).measured()), X, y, sample_weight)
+        predicted = self._predictions(self._predicted(X).measured())
+        return accuracy(predicted, X, y, sample_weight, skips=self._takes_unlabelled)
 
     def _classes_of(self, rows: MassRows) -> Any:
         return rows.shaped(self._predictions(rows).result(self.classes_.dtype), "label")
@@ -80,19 +82,15 @@ class Classifier(ClassifierMixin, Estimator):
                 warn(DataConversionWarning(message))
             labels = read_column(y, like, "y")
             if self._takes_unlabelled:
-                classes = classes_in(labels.where(labels.map(_is_labelled)))
+                classes = _classes_among_unlabelled(labels)
                 labels = labels.map(_none_if_unlabelled)
-                if len(classes) < 2:
-                    raise ValueError(
-                        f"{name} needs labels of two classes or more, but y has "
-                        f"{'only one class' if len(classes) else 'no label'}: −1, None and NaN "
-                        "mark objects without one."
-                    )
             else:
                 classes = classes_in(labels)
             rows = construction.on_labels(labels, RowIndex.of_positions(labels), frame_of(classes))
         if len(classes) < 2:
             raise ValueError(f"{name} needs two classes or more, but y has only one class.")
+        alone = rows.focal.incidence(rows.focal.sizes == 1)
+        warn_if_marked(classes, lambda k: rows.reduce(partial(_total_on, alone[:, [k]])), like)
         self.classes_ = classes
         return rows
 
@@ -101,8 +99,10 @@ def frame_of(classes: Array) -> tuple[Any, ...]:
     return read_frame(pd.Index(classes, tupleize_cols=False))
 
 
-def accuracy(predicted: Blocks, X: Any, y: Any, sample_weight: Any) -> float:
-    """Takes measured blocks of the classes that were predicted for X."""
+def accuracy(
+    predicted: Blocks, X: Any, y: Any, sample_weight: Any, *, skips: bool = False
+) -> float:
+    """Takes measured blocks of the classes predicted for X. ``skips`` leaves out the unlabelled."""
     if isinstance(X, Features):
         y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
     weights = read_weights(sample_weight, predicted)
@@ -112,7 +112,7 @@ def accuracy(predicted: Blocks, X: Any, y: Any, sample_weight: Any) -> float:
         hits = partial(_soft_hits, rows.focal, rows.frame)
         right, total = rows.reduce(hits, *others, width=len(rows.frame))
     else:
-        right, total = read_column(y, predicted, "y").reduce(_hits, *others)
+        right, total = read_column(y, predicted, "y").reduce(partial(_hits, skips), *others)
     if not total:
         raise ValueError("There is nothing to score: no object has a label and a weight.")
     return float(right / total)
@@ -131,10 +131,39 @@ def classes_in(
     return classes
 
 
+def warn_if_marked(classes: Array, count_of: Callable[[int], float], like: Blocks) -> None:
+    """Most objects in the class −1, or in what an unsigned type makes of it, are hardly a class."""
+    for position, name in enumerate(classes.tolist() if len(classes) > 2 else ()):
+        if name in (-1, 2**8 - 1, 2**16 - 1) and count_of(position) > like.n_rows / 2:
+            warn(
+                f"Most of y is {name}, which is taken as a class here. If those objects have no "
+                "label, leave them out, or mark them with None and pass Masses.from_labels(y)."
+            )
+
+
+def _total_on(sets: Any, block: MassBlock) -> float:
+    return float(block.times(sets).sum())
+
+
+def _classes_among_unlabelled(labels: Blocks) -> Array:
+    classes = classes_in(labels.where(labels.map(_is_labelled)))
+    if len(classes) < 2:
+        raise ValueError(
+            f"Two classes or more are needed, but y has "
+            f"{'only one class' if len(classes) else 'no label'}: −1, None and NaN mark objects "
+            "without one."
+        )
+    if classes.dtype.kind == "f" and np.abs(classes).max() > 2**53:
+        raise ValueError(
+            "y has whole numbers too large to tell apart beside NaN. Give them as text."
+        )
+    return classes.astype(np.int64) if classes.dtype.kind == "f" else classes
+
+
 def _is_labelled(labels: Array) -> Array:
-    """Among texts, numpy has made "-1" of −1."""
+    """Among texts, numpy has made "-1" of −1, and "nan" of NaN."""
     codes, found = pd.factorize(labels)
-    return np.array([*(own not in (-1, "-1") for own in found.tolist()), False])[codes]
+    return np.array([*(own not in (-1, "-1", "nan") for own in found.tolist()), False])[codes]
 
 
 def _none_if_unlabelled(labels: Array) -> Array:
@@ -142,19 +171,22 @@ def _none_if_unlabelled(labels: Array) -> Array:
 
 
 def require_some_label(labels: MassRows) -> None:
-    if not labels.reduce(partial(_count_telling, labels.focal)):
+    if not labels.reduce(partial(_total_on, labels.focal.telling)):
         raise ValueError("No label in y says anything: all mass is on the whole frame or on none.")
-
-
-def _count_telling(focal: FocalSets, block: MassBlock) -> int:
-    return int(np.count_nonzero(block.times(focal.telling)))
 
 
 def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:
     return classes[risks.best_act(block)[0]]
 
 
-def _hits(truth: Array, predicted: Array, weights: Array | None = None) -> tuple[float, float]:
+def _hits(skips: bool, truth: Array, predicted: Array, weights: Any = None) -> tuple[float, float]:
+    if skips:
+        kept = _is_labelled(truth)
+        truth, predicted, weights = (
+            truth[kept],
+            predicted[kept],
+            weights if weights is None else weights[kept],
+        )
     if pd.isna(truth).any():
         raise ValueError(
             "Input y contains NaN, a missing label. To score the other objects, pass "

@@ -1,7 +1,7 @@
 """Split conformal prediction on one block (Vovk, Gammerman and Shafer 2005).
 
 A *score* says how well the model supports a class for an object. Equal scores are ordered by a
-*draw* in [0, 1) that each object has. A score and its draw are one complex *key*, since numpy
+*draw* from 0 to 1 that each object has. A score and its draw are one complex *key*, since numpy
 orders those by their real part first.
 """
 
@@ -90,6 +90,10 @@ class Ranking(Stored):
         return [keys[start:stop] for start, stop in pairwise(self.starts)]
 
     @property
+    def per_class(self) -> bool:
+        return len(self._keys) > 1
+
+    @property
     def most_objects(self) -> int:
         """Those of the largest group."""
         return int(np.diff(self.starts).max())
@@ -103,7 +107,7 @@ class Ranking(Stored):
         """(1 + the number of keys that are no higher) / (m + 1), for each object and class."""
         found = np.empty(keys.shape)
         for group, own in enumerate(self._keys):
-            columns = slice(None) if len(self._keys) == 1 else group
+            columns = group if self.per_class else slice(None)
             found[:, columns] = (1 + own.searchsorted(keys[:, columns], "right")) / (len(own) + 1)
         return found
 

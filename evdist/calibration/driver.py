@@ -86,7 +86,7 @@ class Calibration(Stored):
         return self._mapped(evidence, step, draws=self.ranking.draws.max() >= 0)
 
     def best_classes(self, evidence: Evidence) -> Blocks:
-        if len(self.ranking.starts) == 2:  # p-values are then in the order of the scores
+        if not self.ranking.per_class:  # p-values are then in the order of the scores
             return self._mapped(evidence, _highest_score, draws=False)
         return self.p_values(evidence).map(_labels, width=1)
 

@@ -174,7 +174,11 @@ def calibration_of(calibrated: Calibrated) -> Calibration:
     check_is_fitted(calibrated)
     validate_parameters(calibrated)
     calibration = calibrated._calibration  # noqa: SLF001
+    if calibration.ranking.per_class != calibrated.per_class:
+        raise ValueError("per_class has changed since the fit. Fit again.")
     calibrated._require_enough(calibration.ranking.most_objects)  # noqa: SLF001
+    if calibrated.per_class:
+        calibrated._warn_of_scarce_classes(calibrated.classes_, calibration.counts)  # noqa: SLF001
     return calibration
 
 

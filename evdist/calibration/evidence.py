@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from evdist.base.classifier import classes_in
+from evdist.base.classifier import classes_in, warn_if_marked
 from evdist.belief import Masses, MassRows, rows_of
 from evdist.belief.construction import label_codes
 from evdist.blocks import Blocks
@@ -23,6 +23,8 @@ from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.preprocessing.wrappers import estimator_of, prepared
+
+GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,9 @@ class Evidence:
             )
         if len(classes) < 2:
             raise ValueError("Calibrated needs two classes or more, but y has only one class.")
-        return classes, labels.map(partial(label_codes, classes))
+        codes = labels.map(partial(label_codes, classes))
+        warn_if_marked(classes, lambda k: codes.map(partial(np.equal, k)).reduce(np.sum), codes)
+        return classes, codes
 
     @cached_property
     def identities(self) -> tuple[Blocks, Blocks]:
@@ -74,6 +78,9 @@ def draws_of(seed: int, by_index: bool, values: Any, index: pd.Index) -> Callabl
 
 def _draws(seed: int, by_index: bool, values: Any, index: pd.Index, rows: Array) -> Array:
     """They follow from an object's values, so it gets one answer wherever and whenever it comes."""
+    if by_index and index.dtype.kind in "iu":
+        # Even along any run of rows, and highest for row 0, so that a lone query keeps its ties.
+        return 1 - np.asarray(index[rows], np.int64) % 2**32 * GOLDEN % 1
     hashes = row_hashes(frozen(signatures(values[rows])))[:, 0] + np.uint64(seed)
     if by_index:
         hashes += pd.util.hash_pandas_object(index[rows]).to_numpy()

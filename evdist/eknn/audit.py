@@ -30,6 +30,9 @@ class Auditor(EKNNClassifier):
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         labels, masses = cast(tuple[MassRows, MassRows], (data.labels, result.masses))
+        if data.gaps and data.gaps.counts:
+            index = data.gaps.index.select(data.gaps.kept).following(masses.sources[0])
+            masses = replace(masses, index=index)
         self.issues_ = _table(labels, masses, self.classes_)
 
 

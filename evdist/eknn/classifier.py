@@ -10,7 +10,7 @@ import numpy as np
 from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks import Blocks, Kept, Verbosity, gather_rows
+from evdist.blocks import Blocks, Kept, Verbosity, gather_rows, warn
 from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
 from evdist.eknn.learning import learn_gamma, tabulate
@@ -18,6 +18,7 @@ from evdist.graph.estimator import METRIC, NeighborEstimator, working_blocks
 from evdist.intake import Table, by_name
 from evdist.neighbors.cell_index import require_enough
 from evdist.neighbors.edges import Edges, Index, build_index
+from evdist.neighbors.graph import NeighborGraph
 from evdist.records import stored
 from evdist.upstream import Interval
 
@@ -87,7 +88,9 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         evidence="_evidence",
         fitted_n_neighbors="_n_neighbors",
         alpha_="_alpha",
+        n_unlabelled="_n_unlabelled",
     )
+    _n_unlabelled = 0  # of those that were left out
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Index the training objects, and learn gamma.
@@ -143,6 +146,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         # Only a given graph lists the objects that were left out. They share one more row.
         table = table.followed_by(evidence.vacuous()) if labelled else table
         self._table, self._evidence = Kept.of(table), evidence
+        self._n_unlabelled = rows.n_rows - labelled.count if labelled else 0
         self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
         sample = self._keep_index(index, rows.n_rows, kept)
         masses = self._left_out(graph, data.objects) if gamma is None else None
@@ -159,15 +163,17 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         kept = Selection.where(labels.map(partial(_says_something, labels.focal)).persist())
         n_rows = objects.values.n_rows
         square = self.metric != "precomputed" or n_rows == objects.n_columns
-        if kept.count in (1, n_rows) or not square:  # which its graph refuses
+        # A lone labelled object would have no neighbour, and the graph refuses what is not square.
+        if kept.count in (1, n_rows) or not square:
             return objects, None, []
         if isinstance(objects, Table):
             return self._only(replace(objects, values=objects.finite()), kept), kept, []
-        message = (
-            f"{n_rows - kept.count:,} objects have no label, and in a given graph they take the "
-            "places of neighbours that have one. Pass X itself, or use GraphClassifier."
-        )
-        return objects, None, [UserWarning(message)]
+        return objects, None, [_crowded(n_rows - kept.count)]
+
+    def _read_new(self, X: Any) -> Edges:
+        if self._n_unlabelled and isinstance(X, NeighborGraph):
+            warn(_crowded(self._n_unlabelled))
+        return super()._read_new(X)
 
     def _given_gamma(self, classes: Array) -> Array | None:
         if isinstance(self.gamma, str):
@@ -184,7 +190,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
     def _mass_rows(self, graph: Edges) -> MassRows:
         combine = partial(self._evidence.masses, self._alpha, self.gamma_)
         ids = graph.ids
-        if self._places is not None:
+        if self._n_unlabelled:
             ids = ids.map(partial(_from_the_end, self._table.n_rows))
         source = graph.as_given(graph.distances.map(combine, *gather_rows(self._table, ids)))
         focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
@@ -194,6 +200,13 @@ class EKNNClassifier(Classifier, NeighborEstimator):
     def _predictions(self, rows: MassRows) -> Blocks:
         # Far from the training objects the probabilities round to a tie, which the labels break.
         return rows.map(partial(_labelled_class, self.classes_))
+
+
+def _crowded(n_unlabelled: int) -> Warning:
+    return UserWarning(
+        f"{n_unlabelled:,} objects have no label, and in a given graph they take the places of "
+        "neighbours that have one. Pass X itself, or use GraphClassifier."
+    )
 
 
 def _says_something(focal: FocalSets, block: MassBlock) -> Array:

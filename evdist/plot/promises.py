@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from evdist.belief import MassBlock
 from evdist.calibration.estimator import Calibrated, calibration_of
@@ -46,13 +47,17 @@ def reliability(model: Calibrated, X: Any, y: Any, *, ax: Axes | None = None) ->
     band = ax.fill_between(errors, errors - margin, errors + margin, color=style.PALE, linewidth=0)
     ax.set(xscale="log", yscale="log", ylim=(least / 2, 1))
     for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter("")
     sizes = len(model.classes_) - dropped
     style.second_curve(ax, errors, sizes, "Classes in a set").set_ylim(bottom=0)
     at = errors.searchsorted(model.error)
-    style.mark(ax, model.error, f"{observed[at]:.1%} wrong, {sizes[at]:.2f} classes")
-    style.legend(ax, [(curve, "observed"), (line, "promised"), (band, "chance")], outside=False)
+    [dot] = ax.plot(model.error, observed[at], "o", color=style.BLUE)
+    chosen = f"at {model.error:g}: {observed[at]:.1%} wrong, {sizes[at]:.2f} classes"
+    keys = [(curve, "observed"), (line, "promised"), (band, "chance"), (dot, chosen)]
+    style.legend(ax, keys, outside=False)
+    ax.get_legend().set_loc("upper center")  # type: ignore[union-attr]
     return ax
 
 

@@ -104,6 +104,18 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
     def labels_(self) -> Any:
         return self.steps[-1][1].labels_
 
+    @property
+    def masses_(self) -> Any:
+        return self.steps[-1][1].masses_
+
+    @property
+    def transduction_(self) -> Any:
+        return self.steps[-1][1].transduction_
+
+    @_last_has("suggest")
+    def suggest(self, n: int = 10) -> Any:
+        return self.steps[-1][1].suggest(n)
+
     @_last_has("fit_predict")
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Any:
         return self.fit(X, y, **options).labels_

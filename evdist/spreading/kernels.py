@@ -67,7 +67,7 @@ def _step(
         volume, count = 0.0, 0
         for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
             target, weight = np.uintp(targets[edge]), np.float64(weights[edge])
-            ahead = np.intp(targets[min(np.intp(edge) + AHEAD, len(targets) - 1)]) * 2 * n_entries
+            ahead = np.intp(targets[min(int(edge) + AHEAD, len(targets) - 1)]) * 2 * n_entries
             prefetch(table, ahead)
             prefetch(table, ahead + 2 * n_entries - 1)
             volume += weight

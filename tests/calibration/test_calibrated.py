@@ -83,6 +83,11 @@ def test_it_is_tight_for_a_few_distinct_rows():
     rows = (X / 3).round()[1000:]
     found = [holds.mean(axis=0) for holds, _ in coverages(fitted("enn"), rows, Y[1000:], 40)]
     assert_allclose(np.mean(found, axis=0), [0.99, 0.95, 0.8], atol=0.007)
+    distinct, copies = np.unique(rows, axis=0, return_inverse=True)
+    for error in (0.05, 0.1, 0.2):
+        model = Calibrated(fitted("enn"), error=error).fit(rows, Y[1000:])
+        singly = np.vstack([model.predict_set(row[None]) for row in distinct])[copies.ravel()]
+        assert (singly >= model.predict_set(rows)).all()
 
 
 @pytest.mark.filterwarnings("ignore:error=")

@@ -28,6 +28,7 @@ def test_unlabelled_rows_change_nothing(kind):
     assert model.score(X, Y) == pytest.approx(alone.score(X, Y), abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.* have no label")
 @pytest.mark.parametrize("copies", [1, 2])
 def test_nor_with_dissimilarities_graphs_or_copies(copies, tmp_path):
     rows, y = np.tile(X[:400], (copies, 1)), np.where(np.arange(400 * copies) % 400 < 60, 1, np.nan)
@@ -51,6 +52,29 @@ def test_fewer_labels_than_neighbours_and_a_given_graph():
     assert_array_equal(EKNNClassifier().fit(X[:100], y).predict(X[:3]), [0, 1, 2])
     with pytest.warns(UserWarning, match="97 objects have no label"):
         EKNNClassifier().fit(neighbor_graph(X[:100], 10), y)
+    with pytest.warns(UserWarning, match="97 objects have no label"):
+        EKNNClassifier().fit(X[:100], y).predict(neighbor_graph(X[:100], 10))
+
+
+def test_a_mark_that_is_taken_as_a_class_warns():
+    marked = np.where(np.arange(len(Y)) < 100, Y, -1)
+    for model, y in [
+        (EKNNClassifier(), marked),
+        (evdist.GraphClassifier(), marked.astype(np.uint8)),
+        (evdist.GraphClassifier(), Masses.from_labels(marked)),
+        (evdist.Calibrated(evdist.ECM(10).fit(X)), marked),
+    ]:
+        with pytest.warns(UserWarning, match="Most of y is (-1|255)"):
+            model.fit(X, y)
+    assert evdist.GraphClassifier().fit(X, marked).score(X, marked) == 1
+
+
+def test_label_issues_take_holes():
+    rows = np.where(np.eye(*X.shape), np.nan, X)
+    rows[3] = np.nan
+    found = label_issues(pd.DataFrame(rows, 2 * np.arange(len(X))), Y, missing="ignore")
+    assert_array_equal(found["label"].sort_index(), np.delete(Y, 3))
+    assert 6 not in found.index
 
 
 def flipped(seed):

@@ -126,7 +126,25 @@ def table_samples(X, y):
     }
 
 
-ADDITIONS = {"graph": (graph_samples, graph_checkpointed), "tables": (table_samples, lambda *_: {})}
+def label_samples(X, y):
+    few, seed = np.where(np.arange(60) < 20, y, -1), {"random_state": 0}
+    spreading = evdist.GraphClassifier(**seed).fit(X, few)
+    partly = evdist.Masses.from_labels(np.where(few < 0, None, few))
+    sets = evdist.Calibrated(evdist.ECM(3, **seed).fit(X), error=0.2, **seed).fit(X, y)
+    return {
+        "spreading": spreading,
+        "eknn-unlabelled": evdist.EKNNClassifier(5, **seed).fit(X, partly),
+        "calibrated": evdist.Calibrated(spreading, per_class=True, **seed).fit(X + 1, y),
+        "calibrated-clusters": sets,
+        "calibrated-masses": sets.predict_mass(X),
+    }
+
+
+ADDITIONS = {
+    "graph": (graph_samples, graph_checkpointed),
+    "tables": (table_samples, lambda *_: {}),
+    "labels": (label_samples, lambda *_: {}),
+}
 
 if __name__ == "__main__":
     archive = Path(__file__).with_name("-".join([f"format-{FORMAT}", *sys.argv[1:]]) + ".zip")
