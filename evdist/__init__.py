@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from evdist.spreading import GraphClassifier
     from evdist.storage import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ECM",

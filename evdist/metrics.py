@@ -1,7 +1,7 @@
 """Comparing credal partitions, checking labels, and choosing the number of clusters."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import adjusted_rand_score
 
 from evdist.base import make_seed
 from evdist.belief import CredalPartition, Masses, MassRows, pairwise, rows_of
-from evdist.blocks import Progress, Verbosity, draw_sample, refuse_if_huge
+from evdist.belief.pairwise import adjusted_rand
+from evdist.blocks import Progress, Verbosity, draw_sample, refuse_if_huge, warn
 from evdist.cmeans import ECM
+from evdist.cmeans.descent import Solution, solutions
 from evdist.eknn.audit import Auditor
 from evdist.evclus import EVCLUS
 from evdist.intake import read_table
@@ -134,7 +135,8 @@ class Sweep(NamedTuple):
     Attributes
     ----------
     suggested : int
-        The least number of clusters whose nonspecificity is within 3% of the minimum.
+        The number of clusters with the least nonspecificity over the square of its stability. With
+        an ``estimator``, it is the least whose nonspecificity is within 3% of the minimum.
     table : DataFrame
         By ``n_clusters``: the ``nonspecificity`` of the best fit, and the ``stability``, which is
         the mean adjusted Rand index between the labels of the fits from different seeds.
@@ -163,10 +165,11 @@ def sweep_n_clusters(
     n_clusters : iterable of int
         The numbers to try, each at least 2.
     estimator : ECM or EVCLUS, optional
-        By default ECM with all pairs and α = 2, under which nonspecificity flattens past the true
-        number; with fewer focal sets it just keeps falling. So that the fits can be compared,
-        an automatic δ is that of a single cluster, and an automatic β the largest, up to 2, that
-        keeps the fewest clusters apart.
+        By default the prototypes are those of k-means, and each object has mass on the pair of its
+        two nearest as far as it lies near their border. That is quick for hundreds of clusters.
+        The published way is ``ECM(focal_sets="pairs", alpha=2)``, under which nonspecificity
+        flattens past the true number. So that such fits can be compared, an automatic δ is that of
+        a single cluster, and an automatic β the largest, up to 2, that keeps the fewest apart.
     n_seeds : int
         At least 2.
     sample_size : int
@@ -191,13 +194,12 @@ def sweep_n_clusters(
     for name, value, least in (("n_seeds", n_seeds, 2), ("sample_size", sample_size, counts[-1])):
         if not _is_count(value, least):
             raise ValueError(f"{name} must be an integer, at least {least}; got {value!r}.")
-    template = ECM(focal_sets="pairs", alpha=2, n_init=3) if estimator is None else estimator
-    if not isinstance(template, ECM | EVCLUS):
+    if not isinstance(estimator, ECM | EVCLUS | None):
         raise ValueError(
             "The sweep compares nonspecificity, so estimator must be an ECM or an EVCLUS; got "
-            f"{template!r}."
+            f"{estimator!r}."
         )
-    if getattr(template, "metric", None) == "precomputed":
+    if getattr(estimator, "metric", None) == "precomputed":
         raise ValueError("The sweep samples the rows of X, so its metric cannot be 'precomputed'.")
     seed, table = make_seed(random_state), read_table(X).measured()
     if table.values.n_rows < counts[-1]:
@@ -205,27 +207,48 @@ def sweep_n_clusters(
     sample = draw_sample(table.finite(), None, sample_size, seed).values
     seeds = np.random.default_rng(seed).integers(2**31, size=n_seeds).tolist()
 
-    def fit(count: int, seed: int) -> Any:
-        options = {"n_clusters": count, "random_state": seed, "verbose": False}
-        return clone(template).set_params(**options).fit(sample)
-
     found = []
     with Progress("sweep", verbose) as progress:
-        if isinstance(template, ECM):
-            template = _with_shared_parameters(template, sample, counts[0])
-        for done, count in enumerate(counts):
-            progress.show(f"{count} clusters", done / len(counts))
-            # Past the true number, prototypes are expected to merge or to wander.
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                fits = [fit(count, seed) for seed in seeds]
-            best = min(fits, key=lambda m: m.criterion_ if hasattr(m, "criterion_") else m.stress_)
-            pairs = combinations(fits, 2)
-            agreement = [adjusted_rand_score(a.labels_, b.labels_) for a, b in pairs]
-            found.append((best.partition_.nonspecificity(), np.mean(agreement)))
+        if estimator is None:
+            each = _descended(sample, counts[::-1], seeds)
+        else:
+            each = _fitted(estimator, sample, counts[::-1], seeds)
+        for done, fits in enumerate(each):
+            progress.show(f"{counts[-1 - done]} clusters", (done + 1) / len(counts))
+            agreement = [adjusted_rand(a.labels, b.labels) for a, b in combinations(fits, 2)]
+            found.append((min(fits, key=lambda fit: fit.misfit).nonspecificity, np.mean(agreement)))
     index = pd.Index(counts, name="n_clusters")
-    result = pd.DataFrame(found, index, ["nonspecificity", "stability"])
-    flat = result["nonspecificity"] <= (1 + FLAT) * result["nonspecificity"].min()
-    return Sweep(int(flat.idxmax()), result)
+    result = pd.DataFrame(found[::-1], index, ["nonspecificity", "stability"])
+    scores = result["nonspecificity"]
+    if estimator is None:  # where clusters overlap, it drifts down, and only true ones are stable
+        suggested = int((result["stability"].clip(lower=1e-3) ** 2 / scores).idxmax())
+    else:
+        suggested = int((scores <= (1 + FLAT) * scores.min()).idxmax())
+    if suggested == counts[-1] > counts[0]:
+        warn(f"The most clusters that were tried, {suggested}, are the best. Try more n_clusters.")
+    return Sweep(suggested, result)
+
+
+def _descended(sample: Any, counts: list[int], seeds: list[int]) -> Iterator[Sequence[Solution]]:
+    values = sample - np.median(sample, axis=0).astype(float)
+    values /= np.abs(values).max() or 1
+    return zip(*(solutions(values, counts, seed) for seed in seeds), strict=True)
+
+
+def _fitted(
+    template: Any, sample: Any, counts: list[int], seeds: list[int]
+) -> Iterator[Sequence[Solution]]:
+    def fit(count: int, seed: int) -> Solution:
+        model = clone(template).set_params(n_clusters=count, random_state=seed, verbose=False)
+        # Past the true number, prototypes are expected to merge or to wander.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(sample)
+        misfit = model.criterion_ if isinstance(model, ECM) else model.stress_
+        return Solution(model.labels_, misfit, model.partition_.nonspecificity())
+
+    if isinstance(template, ECM):
+        template = _with_shared_parameters(template, sample, min(counts))
+    return ([fit(count, seed) for seed in seeds] for count in counts)
 
 
 def _with_shared_parameters(template: ECM, sample: Any, fewest: int) -> ECM:

@@ -1,4 +1,4 @@
-"""What evdist 0.1 stored or pickled, in today's terms. No other module knows the former names.
+"""What earlier releases stored or pickled, in today's terms. No other module knows former names.
 
 ``import evdist`` imports this, so it imports the rest only when an old object needs it.
 """
@@ -19,7 +19,13 @@ RECORD_NAMES = {
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "ECM": {"metric": "euclidean", "alpha": 1, "outlier_share": 0.01, "tol": 1e-4},
     "FCM": {"metric": "euclidean"},
+    "EVCLUS": {"focal_sets": "simple"},
+    "EKNNClus": {"sample_size": 5000},
 }
+# The releases whose checkpoints were made with those defaults. 0.1 did not record its version.
+_FORMER_UNTIL = {"ECM": (None,), "FCM": (None,)} | dict.fromkeys(
+    ("EVCLUS", "EKNNClus"), (None, "0.2.0")
+)
 # Format 1 held attributes by their own names. The others of them only lose their underscore.
 _FIELDS = {"family": "focal", "_family": "focal", "_panel": "partner_weights", "_space": "distance"}
 _FIELDS |= {"_alpha": "alpha_", "_n_neighbors": "fitted_n_neighbors"}
@@ -43,6 +49,11 @@ _MODULES = {
 }
 _CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}
 _CLASSES |= {"Layout": "Operands"}
+
+
+def former_defaults(estimator: str, version: str | None) -> dict[str, Any]:
+    """The defaults of this release that have changed since."""
+    return FORMER_DEFAULTS[estimator] if version in _FORMER_UNTIL.get(estimator, ()) else {}
 
 
 def renamed(fields: dict[str, Any]) -> dict[str, Any]:

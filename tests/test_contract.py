@@ -189,6 +189,46 @@ def test_an_interrupted_fit_goes_on_where_it_stopped(name, steps, tmp_path):
     assert resumed.n_iter_ == len(resumed.convergence_)
 
 
+@pytest.mark.parametrize("name", fits.ITERATIVE)
+def test_a_fit_that_ran_out_of_steps_goes_on_with_more(name, steps, tmp_path):
+    def run(folder, **limits):
+        model = fits.estimator(name, **limits)
+        return steps.of(lambda: fit(name, model=model, checkpoint=tmp_path / folder))
+
+    short, n_first = run("twice", max_iter=2)
+    (longer, n_second), (whole, n_whole) = run("twice", max_iter=12), run("once", max_iter=12)
+    assert short.n_iter_ == 2 < longer.n_iter_
+    assert n_second < n_whole <= n_first + n_second
+    # ECM's and FCM's starts on the sample stay as they were.
+    assert_allclose(answer(longer), answer(whole), atol=0.01 if name[1:] == "CM" else 1e-6)
+    with pytest.raises(ValueError, match="was made with max_iter=12"):
+        run("once", max_iter=2)
+    if hasattr(whole, "tol"):
+        loose, _ = run("tol", max_iter=12, tol=0.3)
+        assert run("tol", max_iter=12, tol=1e-9)[0].n_iter_ > loose.n_iter_
+        with pytest.raises(ValueError, match=r"was made with tol=0\.3"):
+            run("tol", max_iter=12, tol=0.5)
+
+
+def test_a_density_goes_on_from_each_stage(tmp_path, monkeypatch):
+    expected = fit("DensityClustering")
+    for stage in ("smoothing.measure", "lookup.locate"):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"evdist.density.{stage}", lambda *_: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                fit("DensityClustering", lazy=True, checkpoint=tmp_path)
+        monkeypatch.delattr("evdist.density.search.search_bandwidth", raising=False)
+    monkeypatch.delattr("evdist.density.smoothing.measure")
+    for lazy in (False, True):
+        model = fit("DensityClustering", lazy, checkpoint=tmp_path)
+        assert isinstance(model.density_, da.Array) == lazy
+        assert_allclose(answer(model), answer(expected), atol=1e-6)
+        assert_allclose(model.density_, expected.density_, rtol=1e-6)
+        pd.testing.assert_frame_equal(model.search_, expected.search_)
+    with pytest.raises(ValueError, match="from other data"):
+        fit("DensityClustering", X=X + 1, checkpoint=tmp_path)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_saved_or_pickled_model_is_the_same(name, tmp_path):
     model = fit(name, lazy=True)

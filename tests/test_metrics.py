@@ -74,6 +74,31 @@ def test_the_sweep_finds_separate_blobs(c, d):
     assert sweep.table.stability[c] == 1
 
 
+@pytest.mark.parametrize(("side", "n_rows", "most"), [(3, 900, 15), (10, 20_000, 120)])
+def test_the_sweep_counts_a_grid_of_blobs(side, n_rows, most):
+    data = make_blobs(n_rows, centers=6 * np.array(list(np.ndindex(side, side))), random_state=0)[0]
+    sweep = sweep_n_clusters(data, range(2, most), random_state=0)
+    assert sweep.suggested == side**2 == sweep.table.nonspecificity.idxmin()
+    assert sweep.table.index.tolist() == list(range(2, most))
+    moved = sweep_n_clusters(1e-30 * (data + 1e4), [side**2, 2 * side**2], random_state=0)
+    assert moved.table.nonspecificity.iloc[0] == pytest.approx(
+        sweep.table.nonspecificity.min(), 0.05
+    )
+
+
+def test_the_sweep_on_s2(shared):
+    assert sweep_n_clusters(shared("data/s2.csv"), range(2, 41), random_state=0).suggested == 15
+    with pytest.warns(UserWarning, match="Try more n_clusters"):
+        sweep_n_clusters(shared("data/s2.csv"), range(10, 16), random_state=0)
+
+
+@pytest.mark.filterwarnings("ignore:The most")
+def test_the_sweep_takes_more_clusters_than_distinct_rows():
+    sweep = sweep_n_clusters(np.repeat(np.eye(4), 30, axis=0), random_state=0)
+    assert np.isfinite(sweep.table.to_numpy()).all()
+    assert sweep.suggested == 4
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [

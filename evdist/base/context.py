@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -36,6 +36,11 @@ class FitContext:
         """The seed, as scikit-learn takes one."""
         return self.seed % 2**32
 
+    @property
+    def is_former(self) -> bool:
+        """Whether a release with other defaults began this fit, which must end as it would have."""
+        return bool(self.checkpoint and self.checkpoint.former_defaults)
+
     def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
         """Name what the fit reads, X first, before any stage or loop.
 
@@ -43,6 +48,12 @@ class FitContext:
         """
         if self.checkpoint:
             self.checkpoint.bind(notes_rows=notes_rows, **data)
+
+    def after(self, name: str, outcomes: Sequence[Outcome[Any]]) -> FitContext:
+        """For a loop that starts where others ended. It starts anew if those have gone further."""
+        n_steps = sum(len(outcome.changes) for outcome in outcomes)
+        first = (self / f"{name}.start").once(lambda: n_steps)
+        return self / (name if first == n_steps else f"{name}{n_steps}")
 
     def once(self, compute: Callable[[], Value]) -> Value:
         """The result of a stage, which ``evdist.save`` must be able to store."""

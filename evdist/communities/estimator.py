@@ -1,6 +1,5 @@
 """GraphClustering: communities of the neighbour graph, as a credal partition."""
 
-import math
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, Self
@@ -9,22 +8,23 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import Clusterer, FitContext, FitResult, TrainingData, whole_copy
+from evdist.base import FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
-from evdist.belief import MassRows, rows_of
-from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as
-from evdist.communities.driver import Search, completed
-from evdist.communities.evidence import ENTRIES, FittedObjects, Level
-from evdist.communities.resolution import Request
-from evdist.communities.walks import MOST_CLUSTERS
-from evdist.graph.estimator import METRIC, NeighborEstimator, warn_if_mostly_repeats
+from evdist.belief import rows_of
+from evdist.blocks import Blocks, Verbosity
+from evdist.graph.communities.driver import Search, completed
+from evdist.graph.communities.estimator import WalkClusterer
+from evdist.graph.communities.evidence import FittedObjects, Level
+from evdist.graph.communities.resolution import Request
+from evdist.graph.communities.walks import MOST_CLUSTERS
+from evdist.graph.estimator import METRIC, warn_if_mostly_repeats
 from evdist.intake import Table
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.records import stored
 
 
-class GraphClustering(Clusterer, NeighborEstimator):
+class GraphClustering(WalkClusterer):
     """Find clusters, and their number, as communities of the graph of nearest neighbours.
 
     It suits embeddings and wide tables. The Leiden method finds nested communities at every
@@ -85,7 +85,6 @@ class GraphClustering(Clusterer, NeighborEstimator):
         profile="_profile",
         excess="_excess",
         sparseness="_sparseness",
-        objects="_objects",
     )
     _takes_fewer = True
 
@@ -140,9 +139,7 @@ class GraphClustering(Clusterer, NeighborEstimator):
         graph = self._own_graph(objects, most, context, quick=True)
         graph = graph.persist() if isinstance(objects, Edges) else graph
         sample = self._keep_index(graph.index, rows.n_rows, repeats)
-        distances, ids = (
-            Kept.of(as_lazy_as(own, rows)) for own in (self._as_lengths(graph), graph.ids)
-        )
+        distances, ids = self._kept_lists(graph, rows)
         search = Search(distances, ids, request, context)
         members, tree, self._excess, self._profile = search.run()
         self._tree, self._sparseness = completed(tree, members, graph.index), search.sparseness
@@ -160,18 +157,8 @@ class GraphClustering(Clusterer, NeighborEstimator):
         resolution = None if isinstance(self.resolution, str) else float(self.resolution)
         if count and resolution:
             raise ValueError("Give n_clusters or resolution, not both: each decides the other.")
-        least = self.min_cluster_size
-        if isinstance(least, str):
-            least = min(max(min(math.isqrt(n_rows) // 4, self.n_neighbors), 2), n_rows)
-            least = max(min(least, n_rows // (4 * count)), 1) if count else least
-            least = 1 if resolution else least
-        if least * (count or 1) > n_rows:
-            given = f"n_clusters={count}" * bool(count), f"min_cluster_size={least}" * (least > 1)
-            raise ValueError(
-                f"{' with '.join(filter(None, given))} needs {least * (count or 1):,} distinct "
-                f"objects or more, but n_samples = {n_rows}."
-            )
-        return Request(count, resolution, int(least))
+        least = None if isinstance(self.min_cluster_size, str) else int(self.min_cluster_size)
+        return Request.of(n_rows, self.n_neighbors, count, resolution, least)
 
     def _choose(self, count: int, *rows: Blocks) -> None:
         """Take the level with this many clusters."""
@@ -183,16 +170,6 @@ class GraphClustering(Clusterer, NeighborEstimator):
             raise ValueError(f"There are {count:,} clusters, and the limit is {MOST_CLUSTERS:,}.")
         level = Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
         self._objects = FittedObjects.at(level, *rows)
-
-    def _own_masses(self, index: RowIndex | None) -> MassRows:
-        masses = self._objects.masses(self._places)
-        index = index or RowIndex.of_positions(masses)
-        return self._as_rows(masses.align(index.blocks.lengths), index)
-
-    @property
-    def _n_neighbors(self) -> int:  # type: ignore[override]
-        """One more than in the fit, since a new object may be a fitted one."""
-        return min(self._objects.ids.width + 1, self._objects.ids.n_rows)
 
     def _read_new(self, X: Any) -> Edges:
         if scipy.sparse.issparse(X) and self._index is None:
@@ -206,14 +183,3 @@ class GraphClustering(Clusterer, NeighborEstimator):
         """A square matrix may be that of as many new objects."""
         nearest = (own.compute()[:, 0] for own in (graph.ids, self._objects.ids))
         return np.array_equal(*nearest)
-
-    def _mass_rows(self, graph: Edges) -> MassRows:
-        if graph.among_themselves and self._places is None:
-            masses = self._objects.masses(None).align(graph.ids.lengths)
-        else:
-            masses = self._objects.masses_near(self._as_lengths(graph), graph.ids)
-        return self._as_rows(graph.as_given(masses), graph.row_index)
-
-    def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
-        focal = self._objects.level.focal
-        return MassRows.of_clusters(masses, index, focal, entries=ENTRIES, labelled=True)

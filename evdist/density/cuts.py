@@ -18,7 +18,9 @@ from evdist.density.peaks import Peaks
 from evdist.records import storable
 
 # Under "auto", a hill is background if even its top has a lower degree than this.
-BACKGROUND_DEGREE = 0.25
+BACKGROUND_DEGREE = 0.1
+# So is any object with a lower degree than this, as is one in 400 of a normal blob in the plane.
+FAINT_DEGREE = 0.01
 
 
 @storable("density.Cut")
@@ -33,6 +35,8 @@ class Cut(NamedTuple):
         The first cluster that each peak joins (or −1), and the level at which it does.
     labels : (1 + m,)
         The label of the objects in each peak's basin, unless their density is below ``least``.
+    floors : (1 + m,) or None
+        If given, that density for each peak, and the objects below it are just the outliers.
     """
 
     summits: Array
@@ -41,6 +45,7 @@ class Cut(NamedTuple):
     links: Array
     labels: Array
     least: float
+    floors: Array | None = None
 
     @classmethod
     def at(cls, peaks: Peaks, threshold: float, summits: Array | None = None) -> Cut:
@@ -64,10 +69,13 @@ class Cut(NamedTuple):
         np.maximum.at(passes, pairs, levels[:, None])
         thresholds = _halfway(passes, peaks.heights[summits])
         labels = np.where(links >= BACKGROUND_DEGREE * thresholds[owners], owners, -1)
-        return cls(summits, thresholds, owners, links, labels, 0.0)
+        floors = np.where(labels < 0, BACKGROUND_DEGREE, FAINT_DEGREE) * thresholds[owners]
+        return cls(summits, thresholds, owners, links, labels, 0.0, floors)
 
     def label(self, located: Array) -> Array:
-        return np.where(located[:, 0] >= self.least, self.labels[located[:, 1].astype(int)], -1)
+        peaks = located[:, 1].astype(int)
+        least = self.least if self.floors is None else self.floors[peaks]
+        return np.where(located[:, 0] >= least, self.labels[peaks], -1)
 
     def grade(self, located: Array) -> tuple[Array, Array]:
         """Each object's most plausible cluster (or −1), and its degree there: min(1, s / t)."""
@@ -130,11 +138,18 @@ class Hierarchy(NamedTuple):
 
 
 def masses(cut: Cut, hierarchy: Hierarchy, located: Array) -> MassBlock:
-    """The consonant masses whose plausibilities are the degrees."""
+    """The consonant masses whose plausibilities are the degrees, or with floors in their ratios."""
     owners, degrees = cut.grade(located)
     thresholds, ups, levels = map(frozen, (cut.thresholds, hierarchy.ups, hierarchy.levels))
     mass, sets, used = _nest(owners, degrees, thresholds, ups, levels, hierarchy.entries)
-    return MassBlock(mass[:, :used].copy(), sets[:, :used].copy(), cut.label(located))
+    mass = mass[:, :used].copy()
+    if cut.floors is not None:
+        # Scale the mass of ∅ so that it equals the largest other one at the floor.
+        floors = cut.floors[located[:, 1].astype(int)] / cut.thresholds[owners]
+        shares = mass[:, 1:].max(axis=1, initial=0) / np.where(degrees > 0, degrees, 1)
+        mass[:, 0] *= np.where(degrees > 0, shares * floors / (1 - floors), 1)
+        mass /= mass.sum(axis=1, keepdims=True)
+    return MassBlock(mass, sets[:, :used].copy(), cut.label(located))
 
 
 def _halfway(low: Array, high: Array) -> Array:

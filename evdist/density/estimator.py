@@ -17,9 +17,10 @@ from evdist.belief import CredalPartition, MassBlock, MassRows, wrapped
 from evdist.blocks import Blocks, Progress, RowIndex, Sample, Verbosity, computed
 from evdist.blocks.grid import MOST_AXES
 from evdist.blocks.lookup import ChunkLookup
-from evdist.blocks.stores import keep_rows, require_reachable
+from evdist.blocks.stores import Store, keep_rows, require_reachable
 from evdist.compiled.jit import Array
 from evdist.density import cuts, lookup, search, smoothing
+from evdist.density.adaptive import REACH, WIDEST, Pilot, Widening
 from evdist.density.cuts import Cut, Hierarchy
 from evdist.density.layout import Axis
 from evdist.density.scales import column_scale, grid_floor, rounding_floor
@@ -54,6 +55,10 @@ class DensityClustering(Clusterer):
         kilometres. The grid then has three dimensions, and densities are per cubic kilometre.
     min_cluster_size : int
         A cluster of fewer objects joins its neighbour, or the background.
+    adaptive : bool or "auto"
+        Widen the window of an object that has few others within it, so that thin and wide clusters
+        are found together. It needs the Gaussian kernel, the Euclidean metric and up to three
+        columns. "auto" does so where it can, unless ``bandwidth`` or ``grid_shape`` is given.
     store : str or path, optional
         A folder or URL under which each fit writes a zarr store of its own.
     verbose : bool or "auto"
@@ -64,9 +69,12 @@ class DensityClustering(Clusterer):
     labels_ : array of shape (n,)
         Clusters count from the highest peak down, and −1 is background.
     partition_ : CredalPartition
-        Its plausibilities are the degrees of membership.
+        Its plausibilities are the degrees of membership. Under ``threshold="auto"`` they are scaled
+        up, so that the outliers are just the background.
     n_clusters_ : int
     bandwidth_ : array of shape (D,)
+    widening_ : float
+        How many times wider than that the widest window is.
     threshold_ : float, or array of shape (n_clusters_,) under "auto"
     density_ : array of D dimensions
         The density, which integrates to 1. A Dask array if X is lazy or the grid is large.
@@ -78,6 +86,10 @@ class DensityClustering(Clusterer):
         ``score`` and ``chosen``.
     store_ : str or None
         The URL of this fit's zarr group, whose array "density" is ``density_``.
+
+    Notes
+    -----
+    X has 1 to 4 columns. ``sample_weight`` is the chance that an object is of the kind studied.
 
     Examples
     --------
@@ -97,11 +109,12 @@ class DensityClustering(Clusterer):
     kernel: Any = parameter("gaussian", callable)
     metric: str = parameter("euclidean", {"haversine"})
     min_cluster_size: int = parameter(1, COUNT)
+    adaptive: bool | str = parameter("auto", "boolean")
     store: Any = parameter(None, str, os.PathLike, None)
     verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored(
-        *("bandwidth_", "threshold_", "n_clusters_", "tree_", "search_", "store_"),
+        *("bandwidth_", "threshold_", "n_clusters_", "tree_", "search_", "store_", "widening_"),
         axes="_axes",
         gradient="_gradient",
         significance="_significance",
@@ -109,14 +122,8 @@ class DensityClustering(Clusterer):
         globe="_globe",
     )
     _globe = cast("Globe | None", None)
+    _checkpoints_rows = True
     _not_stored = (*Clusterer._not_stored, "_located", "_index")  # noqa: SLF001
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        """Cluster X, of shape (n, D) with D from 1 to 4.
-
-        ``sample_weight`` is the probability that each object is of the kind studied.
-        """
-        return super().fit(X, sample_weight=sample_weight)
 
     def cut(self, threshold: float | str) -> Self:
         """A fitted copy of this model with another ``threshold``. The data is not read again."""
@@ -183,27 +190,17 @@ class DensityClustering(Clusterer):
 
         progress.show("sampling")
         sample = data.sample(search.SAMPLE_SIZE, seed=0)
-        # A sample holds only its share of an object's other copies.
-        n_copies = 1 + (copies(sample.values) - 1) * max(values.n_rows / search.SAMPLE_SIZE, 1)
+        pilot = self._pilot(sample, bandwidth, table.n_columns)
         self.search_: pd.DataFrame | None = None
         if bandwidth is None:
-            bandwidth = self._search(table, sample, window, shape, progress)
-        progress.show("density")
-        weights = data.weights or values.positions().map(_ones, width=1)
-        extent = smoothing.measure(values, weights, window.reach * bandwidth)
-        self._axes = smoothing.lay_out(extent, bandwidth, window, shape, self.search_ is not None)
-        grid, self._gradient, store = smoothing.estimate_density(
-            values, weights, self._axes, bandwidth, window, extent.weight, self.store
-        )
+            searched = partial(self._search, table, sample, window, shape, pilot, progress)
+            bandwidth, self.search_ = (context / "bandwidth").once(searched)
         self.bandwidth_ = bandwidth[: self.n_features_in_]
-        self.store_ = None if store is None else store.url
-
-        progress.show("merge tree", 0.6)
-        self.tree_ = MergeTree(build_tree(grid))
-        steps = np.array([axis.step for axis in self._axes])
-        n_effective = (extent.weight / extent.norm) ** 2 / n_copies / (NOISE if self._globe else 1)
-        noise = Noise.of(n_effective, window.spread * bandwidth, steps)
-        self._significance = noise.significance(peak_tree(self.tree_).peaks)
+        estimate = partial(self._estimate, data, sample, bandwidth, window, shape, pilot, progress)
+        store = None if self.store is None else Store.under(self.store, "density")
+        found = (context / "density").once(partial(estimate, store))
+        self._axes, tree, self._gradient, self._significance, self.widening_, self.store_ = found
+        self.tree_ = MergeTree(tree)
 
         progress.show("labels", 0.8)
         self.__dict__.pop("_lookup", None)
@@ -212,6 +209,60 @@ class DensityClustering(Clusterer):
         self._located, self._index = keep_rows(located, "objects", store), table.index
         self._apply_threshold()
         return FitResult(masses=self._rows(self._located, self._index), warnings=self._if_shallow())
+
+    def _pilot(self, sample: Sample, bandwidth: Array | None, n_axes: int) -> Pilot | None:
+        possible = n_axes in WIDEST and not (self._globe or callable(self.kernel))
+        if self.adaptive != "auto" and self.adaptive and not possible:
+            raise ValueError(
+                f"adaptive=True takes up to {max(WIDEST)} columns, the Gaussian kernel and "
+                "metric='euclidean'."
+            )
+        automatic = possible and bandwidth is None and isinstance(self.grid_shape, str)
+        if not (automatic if self.adaptive == "auto" else self.adaptive):
+            return None
+        scales = np.array([column_scale(column, sample.weights) for column in sample.values.T])
+        if bandwidth is not None:
+            scales = np.maximum(scales, bandwidth)
+        return Pilot.of(sample, search.worth(sample), scales) if scales.all() else None
+
+    def _estimate(
+        self,
+        data: TrainingData,
+        sample: Sample,
+        bandwidth: Array,
+        window: Window,
+        shape: Any,
+        pilot: Pilot | None,
+        progress: Progress,
+        store: Store | None,
+    ) -> tuple[Any, ...]:
+        """The axes, the tree of the density, and what else follows from the whole data."""
+        progress.show("density")
+        values = data.objects.finite()
+        weights = data.weights or values.positions().map(_ones, width=1)
+        extent = smoothing.measure(values, weights, window.reach * bandwidth)
+        # A sample holds only its share of an object's other copies.
+        n_copies = 1 + (copies(sample.values) - 1) * max(values.n_rows / search.SAMPLE_SIZE, 1)
+        size = (extent.weight / extent.norm) ** 2 / n_copies / (NOISE if self._globe else 1)
+        widening = Widening.of(pilot, size, bandwidth)
+        window = window._replace(
+            reach=np.maximum(window.reach, (REACH * widening.most) * bool(pilot))
+        )
+        axes = smoothing.lay_out(extent, bandwidth, window, shape, self.search_ is not None)
+        grid, gradient = smoothing.estimate_density(
+            values, weights, axes, bandwidth, window, extent.weight, store, pilot, widening
+        )
+        progress.show("merge tree", 0.6)
+        tree, steps = build_tree(grid), np.array([axis.step for axis in axes])
+        noise = Noise.of(size, window.spread * bandwidth, steps, widening.most)
+        return (
+            axes,
+            tree,
+            gradient,
+            noise.significance(tree.peaks),
+            widening.most,
+            store and store.url,
+        )
 
     def _globe_for(self, data: TrainingData) -> Globe:
         if data.objects.n_columns != 2:
@@ -231,8 +282,14 @@ class DensityClustering(Clusterer):
         return Globe.suiting(*data.sample(search.SAMPLE_SIZE, seed=0)[:2])
 
     def _search(
-        self, table: Table, sample: Sample, window: Window, shape: Any, progress: Progress
-    ) -> Array:
+        self,
+        table: Table,
+        sample: Sample,
+        window: Window,
+        shape: Any,
+        pilot: Pilot | None,
+        progress: Progress,
+    ) -> tuple[Array, pd.DataFrame]:
         if len(sample.values) == 1:
             raise ValueError("A bandwidth cannot be chosen from 1 sample. Give one.")
         columns = sample.values.T
@@ -248,15 +305,15 @@ class DensityClustering(Clusterer):
             least = np.maximum(least, grid_floor(columns, shape))
         least = np.full(3, least.max()) if self._globe else least
         found = search.search_bandwidth(
-            sample, scales, least, progress, on_sphere=bool(self._globe)
+            sample, scales, least, progress, on_sphere=bool(self._globe), pilot=pilot
         )
         # The search uses a Gaussian, and an expert's window takes over its standard deviation.
         bandwidths = found.bandwidths / window.spread
         steps = pd.DataFrame(bandwidths[:, : self.n_features_in_]).add_prefix("bandwidth_")
-        self.search_ = steps.assign(
+        steps = steps.assign(
             n_clusters=found.n_clusters, score=found.scores, chosen=steps.index == found.chosen
         )
-        return bandwidths[found.chosen]
+        return bandwidths[found.chosen], steps
 
     def _apply_threshold(self) -> None:
         peaks = peak_tree(self.tree_).peaks

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evdist.belief.pairwise import adjusted_rand
 from evdist.blocks import SILENT, Progress, Sample, uniforms
 from evdist.compiled.jit import Array
+from evdist.density.adaptive import Pilot, Widening, binned
 from evdist.density.basins import climb, find_saddles
 from evdist.density.layout import Axis, Runs, positions
 from evdist.density.parzen import BINNING_VARIANCE, bin_objects, convolve, gaussian_taps
@@ -30,6 +32,9 @@ STEPS_A_GRID = {1: 4, 2: 4, 3: 2, 4: 2}
 MOST_CELLS = {1: 2**16, 2: 2**20, 3: 2**20, 4: 2**21}
 STRAY_SHARE = 0.01
 N_WITNESSES, NEAR_STEPS, AS_GOOD = 1000, 2, 0.95
+# A widened window is the same at the next step, so its object agrees for no reason. A step loses
+# this share of its score if all are, and little if half are. Few widened ones count as none.
+SAME, FEW_WIDENED = 0.6, 0.05
 # Normal samples reach scores of about 0.1, once in fifty.
 FAINT = 0.12
 # A score that chance gaps do not reach, and a ratio of principal variances that may cause them.
@@ -42,6 +47,7 @@ class Step(NamedTuple):
     n_clusters: int
     evidence: float
     labels: Array
+    widened: float
 
 
 class BandwidthSearch(NamedTuple):
@@ -54,7 +60,13 @@ class BandwidthSearch(NamedTuple):
 
 
 def search_bandwidth(
-    sample: Sample, scales: Array, least: Array, progress: Progress, *, on_sphere: bool = False
+    sample: Sample,
+    scales: Array,
+    least: Array,
+    progress: Progress,
+    *,
+    on_sphere: bool = False,
+    pilot: Pilot | None = None,
 ) -> BandwidthSearch:
     """Choose among multiples of the columns' scales, raised where need be to ``least``.
 
@@ -62,9 +74,11 @@ def search_bandwidth(
     around it agree with it on the objects. Chance splits are weak, and shift from step to step.
     """
     values, weights = sample.values, sample.weights / sample.weights.sum()
-    size = 1 / np.square(weights).sum() / copies(values)
+    size = worth(sample)
     size, units = (size / NOISE, scales) if on_sphere else (size, balanced(values.T, scales))
-    ladder, counts, scores = _climb_ladder(values, weights, size, units, least, progress)
+    ladder, counts, scores, widened = _climb_ladder(
+        values, weights, size, units, least, progress, pilot
+    )
     best = scores.max()
     if best < FAINT or (
         best < CONVINCING and not on_sphere and _is_one_slanted_blob(values / scales, weights, size)
@@ -73,6 +87,7 @@ def search_bandwidth(
     if scores.any():
         # Scores level off, so take the middle of the steps that are about as good as the best.
         alike = (counts == counts[scores.argmax()]) & (scores >= AS_GOOD * scores.max())
+        alike &= widened <= max(widened[alike].min(), FEW_WIDENED)
         chosen = np.flatnonzero(alike)[alike.sum() // 2]
     else:
         best_for_normal = scales / size ** (1 / (len(scales) + 4))
@@ -81,10 +96,21 @@ def search_bandwidth(
     return BandwidthSearch(ladder, counts, scores, int(chosen))
 
 
+def worth(sample: Sample) -> float:
+    """The number of independent objects that a sample is worth."""
+    return 1 / np.square(sample.weights / sample.weights.sum()).sum() / copies(sample.values)
+
+
 def _climb_ladder(
-    values: Array, weights: Array, size: float, scales: Array, least: Array, progress: Progress
-) -> tuple[Array, Array, Array]:
-    """The bandwidths from the narrowest that the grid allows, their counts and their scores.
+    values: Array,
+    weights: Array,
+    size: float,
+    scales: Array,
+    least: Array,
+    progress: Progress,
+    pilot: Pilot | None = None,
+) -> tuple[Array, ...]:
+    """The bandwidths that the grid allows, their counts, scores and shares of widened windows.
 
     ``size`` is the number of independent objects that the sample is worth.
     """
@@ -97,16 +123,23 @@ def _climb_ladder(
     runs = [Runs.of(column, gap) for column, gap in zip(values.T, ladder[0], strict=True)]
     stride = STEPS_A_GRID[n_axes]
     most = min(MOST_CELLS[n_axes], max(2**18, 2000 * len(weights)))
-    while len(ladder) > 1 and math.prod(a.n_cells for a in _axes(runs, ladder[:stride])) > most:
-        ladder = ladder[1:]
+    widenings = [Widening.of(pilot, size, bandwidth) for bandwidth in ladder]
+
+    def axes_from(start: int) -> list[Axis]:
+        return _axes(runs, ladder[start : start + stride], widenings[start].most)
+
+    while len(ladder) > 1 and math.prod(axis.n_cells for axis in axes_from(0)) > most:
+        ladder, widenings = ladder[1:], widenings[1:]
+    rough = pilot.at(values) if pilot and widenings[0].most > 1 else np.zeros(len(values))
 
     steps: list[Step] = []
     for start in range(0, len(ladder), stride):
         progress.show("bandwidth search", start / len(ladder) / 2)
-        bandwidths = ladder[start : start + stride]
-        steps += _widen(values, weights, size, _axes(runs, bandwidths), bandwidths)
-    scores = np.array([_score(steps, at) for at in range(len(steps))])
-    return ladder, np.array([step.n_clusters for step in steps]), scores
+        own = slice(start, start + stride)
+        steps += _widen(values, weights, size, axes_from(start), ladder[own], widenings[own], rough)
+    widened = np.array([step.widened for step in steps])
+    scores = np.array([_score(steps, at) for at in range(len(steps))]) * (1 - SAME * widened**3)
+    return ladder, np.array([step.n_clusters for step in steps]), scores, widened
 
 
 def _is_one_slanted_blob(values: Array, weights: Array, size: float) -> bool:
@@ -137,40 +170,60 @@ def _is_one_slanted_blob(values: Array, weights: Array, size: float) -> bool:
     )
 
 
-def _axes(runs: list[Runs], bandwidths: Array) -> list[Axis]:
+def _axes(runs: list[Runs], bandwidths: Array, widening: float) -> list[Axis]:
+    """The rim of a widened window may be cut off, as long as a gap between two stays a gap."""
     resolution, reach = RESOLUTION[len(runs)], REACH[len(runs)]
     return [
-        Axis.over(own, widths[0] / resolution, reach * widths[-1], STRAY_SHARE)
+        Axis.over(
+            own, widths[0] / resolution, max(reach * widths[-1], widening * widths[0]), STRAY_SHARE
+        )
         for own, widths in zip(runs, bandwidths.T, strict=True)
     ]
 
 
 def _widen(
-    values: Array, weights: Array, size: float, axes: list[Axis], bandwidths: Array
+    values: Array,
+    weights: Array,
+    size: float,
+    axes: list[Axis],
+    bandwidths: Array,
+    widenings: list[Widening],
+    rough: Array,
 ) -> Iterator[Step]:
+    """``rough`` is the pilot's log density at each object."""
     shape, sides = np.array([a.n_cells for a in axes]), np.array([a.step for a in axes])
     placed = positions(axes, values)
-    shares = bin_objects(placed, weights, np.zeros_like(shape), shape)[0]
     # Witnesses are drawn at random, since the rows' order may have a pattern.
     witnesses = placed[uniforms(1, 0, len(placed)) < N_WITNESSES / len(placed)]
     # Strays count as lying on the grid's edge.
     witnesses = (np.nan_to_num(witnesses) + 0.5).astype(np.intp)
-    reached = np.full(len(axes), BINNING_VARIANCE)
-    for bandwidth in bandwidths:
+    widened = 0.0
+    corner, whole = np.zeros_like(shape), [*map(range, shape)]
+    shares, reached = bin_objects(placed, weights, corner, shape)[0], np.array(BINNING_VARIANCE)
+    for bandwidth, widening in zip(bandwidths, widenings, strict=True):
         widths = bandwidth / sides
-        further, reached = np.maximum(widths**2 - reached, 0), widths**2
-        taps = [gaussian_taps(variance, math.ceil(4 * variance**0.5)) for variance in further]
-        shares = convolve(taps, shares, [*map(range, shape)])
+        # Unless windows widen, each step is a small further convolution of the last.
+        if widenings[0].most > 1:
+            factors = widening.factors(rough)
+            shares, _, windows = binned(placed, weights, factors, widths, corner, shape)
+            widened = float(weights @ (factors > 1))
+            shares = convolve(_taps(widths**2 - BINNING_VARIANCE), shares, whole) + windows
+        else:
+            shares, reached = convolve(_taps(widths**2 - reached), shares, whole), widths**2
 
         # Single precision halves the work, and a change of units rarely shows in it.
         climbed = climb(shares.astype(np.float32), 0.0)
         peaks, numbers = join_peaks(*climbed.summits(), find_saddles(*climbed[:2]), 0.0)
-        significance = Noise.of(size, widths, np.ones(len(axes))).significance(peaks)
+        significance = Noise.of(size, widths, np.ones(len(axes)), widening.most).significance(peaks)
         summits = significant(significance)
         owners = np.append(peaks.flood(summits)[0][numbers], -1)
         labels = owners[climbed.inside()[1][*witnesses.T]]
         evidence = (1 - significance[summits[1:]] ** -2.0).sum()
-        yield Step(len(summits), evidence, labels)
+        yield Step(len(summits), evidence, labels, widened)
+
+
+def _taps(variances: Array) -> list[Array]:
+    return [gaussian_taps(own, math.ceil(4 * own**0.5)) for own in np.maximum(variances, 0)]
 
 
 def _score(steps: list[Step], at: int) -> float:
@@ -179,16 +232,5 @@ def _score(steps: list[Step], at: int) -> float:
     if own.n_clusters == 1 or not others:
         return 0.0
     # Moving one chance cut along a ridge leaves an index near 0.8, which must count for little.
-    support = 1 + sum(_agreement(own.labels, step.labels) ** 6 for step in others)
+    support = 1 + sum(max(adjusted_rand(own.labels, step.labels), 0) ** 6 for step in others)
     return math.sqrt(own.evidence) * support / (2 * NEAR_STEPS + 1)
-
-
-def _agreement(first: Array, second: Array) -> float:
-    """The adjusted Rand index, or 0 if that is negative. scikit-learn's takes ten times as long."""
-    both, one, other = (
-        (np.unique(labels, return_counts=True)[1] ** 2).sum() - len(labels)
-        for labels in ((first << 32) + second, first, second)
-    )
-    expected = one * other / (len(first) * (len(first) - 1))
-    room = (one + other) / 2 - expected
-    return max((both - expected) / room, 0.0) if room else 1.0

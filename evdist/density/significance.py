@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.compiled.jit import Array, frozen, kernel
+from evdist.density.adaptive import HELD
 from evdist.density.peaks import Peaks
 
 # A peak needs a + b √(2 ln k) standard errors. The lenient (a, b) keeps normal and uniform samples
@@ -33,18 +34,36 @@ class Noise(NamedTuple):
         The density that one object has at its own place.
     ripple
         The ratio by which a smooth ridge can rise and fall just by running askew of the cells.
+    widest
+        The most that a window's volume is multiplied by, where objects are sparse.
     """
 
     unit: float
     single: float
     ripple: float
+    widest: float
 
     @classmethod
-    def of(cls, n_effective: float, spreads: Array, steps: Array) -> Noise:
+    def of(cls, n_effective: float, spreads: Array, steps: Array, widening: float = 1.0) -> Noise:
         """For a Gaussian window with these standard deviations, on cells with these sides."""
         unit = 1 / (n_effective * np.prod(2 * np.sqrt(np.pi) * spreads))
         ripple = np.exp(np.sort((steps / spreads) ** 2 / 8)[1:].sum())
-        return cls(float(unit), float(unit * 2 ** (len(spreads) / 2)), float(ripple))
+        return cls(
+            float(unit),
+            float(unit * 2 ** (len(spreads) / 2)),
+            float(ripple),
+            widening ** len(spreads),
+        )
+
+    def _steadied(self, levels: Array) -> Array:
+        """√d in units of twice its standard error, which falls as windows widen."""
+        counts = levels / self.unit
+        volumes = HELD / np.clip(counts, HELD / self.widest, HELD)
+        counts = counts + STEADYING * self.single / self.unit / volumes
+        # A widened window holds a fixed number of objects, so there it is log d that is steady.
+        low, middle = np.minimum(counts, HELD / self.widest), counts.clip(HELD / self.widest, HELD)
+        widened = np.sqrt(HELD) / 2 * np.log(middle * self.widest / HELD)
+        return np.sqrt(low * self.widest) + widened + np.sqrt(np.maximum(counts, HELD)) - HELD**0.5
 
     def significance(self, peaks: Peaks) -> Array:
         """Each peak's rise above its saddle, as a multiple of what noise could give.
@@ -54,10 +73,7 @@ class Noise(NamedTuple):
         peaks on the two sides of the saddle. Two small blobs are thus told apart at a depth at
         which a long ridge is not yet cut.
         """
-        top, bottom = (
-            np.sqrt((level + STEADYING * self.single) / self.unit)
-            for level in (peaks.heights, peaks.saddles)
-        )
+        top, bottom = self._steadied(peaks.heights), self._steadied(peaks.saddles)
         rises = 2 * (top - bottom) * (peaks.heights > self.ripple * peaks.saddles)
         falling = np.argsort(-peaks.saddles, kind="stable")
         chance = np.sqrt(2 * np.log(_rivals(frozen(peaks.parents), falling, rises)))

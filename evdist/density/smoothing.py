@@ -22,10 +22,11 @@ from evdist.blocks.core import FAN_IN, fused
 from evdist.blocks.grid import SMALL_CELLS, Grid, constants, even_chunks, near_grid
 from evdist.blocks.stores import Region, Store
 from evdist.compiled.jit import Array
-from evdist.density import layout, search
+from evdist.density import adaptive, layout, search
+from evdist.density.adaptive import Pilot, Widening
 from evdist.density.layout import Axis, Runs
 from evdist.density.parzen import bin_objects, steepest_ratio
-from evdist.density.windows import Smoother, Window
+from evdist.density.windows import GAUSSIAN_REACH, Smoother, Window
 
 # Objects are routed and binned about this many at a time.
 BATCH_ROWS = 2**20
@@ -84,11 +85,20 @@ class _Plan:
     sides: Array
     widths: Array
     weight: float
+    pilot: Pilot | None
+    widening: Widening
 
     @property
     def halos(self) -> Array:
         """From a chunk to the furthest objects that shape it and the ring of cells around it."""
         return np.array([axis.margin for axis in self.axes])
+
+    def objects(self, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """Their places in cells, their weights, and the factors that widen their windows."""
+        factors = (
+            self.widening.factors(self.pilot.at(rows)) if self.pilot else np.ones(len(rows), "f4")
+        )
+        return layout.positions(self.axes, rows), weights, factors
 
     def box(self, region: Region, halos: Any) -> tuple[Array, Array]:
         """The corner and the shape of a region, widened as far as the grid allows."""
@@ -103,16 +113,21 @@ def estimate_density(
     bandwidth: Array,
     window: Window,
     weight: float,
-    parent: Any,
-) -> tuple[Grid, float, Store | None]:
-    """The density, the threshold of the gradient formula, and the child of ``parent`` if any."""
+    store: Store | None,
+    pilot: Pilot | None,
+    widening: Widening,
+) -> tuple[Grid, float]:
+    """The density, and the threshold of the gradient formula."""
     shape, steps = tuple(axis.n_cells for axis in axes), np.array([axis.step for axis in axes])
     volume = math.prod(steps.tolist())
     if not 1e-250 < volume < 1e250:
         raise ValueError(f"A density overflows on cells with sides {steps}. Rescale the columns.")
     chunks = even_chunks(shape) if math.prod(shape) < 2**62 else _refuse_cells(shape, 2**62)
     sides = np.array([lengths[0] for lengths in chunks])
-    plan = _Plan(axes, np.array(shape), sides, window.spread * bandwidth / steps, weight)
+    adaptation = pilot if widening.most > 1 else None, widening
+    plan = _Plan(
+        axes, np.array(shape), sides, window.spread * bandwidth / steps, weight, *adaptation
+    )
     padded = math.prod(np.minimum(sides + 2 * plan.halos + 2, shape).tolist())
     refuse_if_huge(256 * padded, "Smoothing one chunk and its halo", REMEDY)
 
@@ -125,11 +140,13 @@ def estimate_density(
     else:
         places, binned = _bin_by_chunk(values, weights, plan, chunks)
     regions = Grid(chunks, places, binned, "float64").regions
-    smoother = window.smoother(bandwidth / steps, (plan.halos - layout.SPARE_CELLS).tolist())
+    # The window's own reach, if its halo is that of the widened ones.
+    reaches = plan.halos - layout.SPARE_CELLS
+    reaches = np.ceil(GAUSSIAN_REACH * plan.widths).astype(int) if plan.pilot else reaches
+    smoother = window.smoother(bandwidth / steps, reaches.tolist())
     results = binned.map(partial(_smooth, plan, smoother, volume), constants(regions))
-    store = None if parent is None else Store.under(parent, "density")
     grid, ratios = Grid.of(chunks, places, results, "float64").kept("density", given, store)
-    return grid, max(ratios) / volume, store
+    return grid, max(ratios) / volume
 
 
 def _bin_by_chunk(
@@ -198,29 +215,32 @@ def _merge(gaps: Array, parts: Sequence[Extent]) -> Extent:
     return Extent(runs, sum(weights), math.hypot(*norms))
 
 
-def _reached(plan: _Plan, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
-    placed = layout.positions(plan.axes, rows)
+def _reached(plan: _Plan, placed: Array, weights: Array) -> tuple[Array, Array]:
     placed[weights == 0] = np.nan
-    return placed, *layout.chunks_in_reach(placed, plan.shape, plan.sides, plan.halos)
+    return layout.chunks_in_reach(placed, plan.shape, plan.sides, plan.halos)
 
 
 def _census(plan: _Plan, rows: Array, weights: Array) -> Array:
-    return np.column_stack(np.unique(_reached(plan, rows, weights)[2], return_counts=True))
+    chunks = _reached(plan, layout.positions(plan.axes, rows), weights)[1]
+    return np.column_stack(np.unique(chunks, return_counts=True))
 
 
-def _route(plan: _Plan, rows: Array, weights: Array) -> dict[int, tuple[Array, Array]]:
-    placed, sent, chunks = _reached(plan, rows, weights)
-    groups = layout.rows_by_chunk(chunks)
-    return {number: (placed[sent[own]], weights[sent[own]]) for number, own in groups.items()}
+def _route(plan: _Plan, rows: Array, weights: Array) -> dict[int, tuple[Array, ...]]:
+    objects = plan.objects(rows, weights)
+    sent, chunks = _reached(plan, objects[0], weights)
+    groups = layout.rows_by_chunk(chunks).items()
+    return {number: tuple(part[sent[own]] for part in objects) for number, own in groups}
 
 
-def _bin_pieces(plan: _Plan, region: Region, pieces: list[tuple[Array, Array]]) -> Array:
-    placed, weights = join(pieces)
-    return bin_objects(placed, weights, *plan.box(region, plan.halos + 1))
+def _bin_pieces(plan: _Plan, region: Region, pieces: list[tuple[Array, ...]]) -> Array:
+    (placed, weights, factors), box = join(pieces), plan.box(region, plan.halos + 1)
+    if plan.pilot:
+        return adaptive.binned(placed, weights, factors, plan.widths, *box)
+    return bin_objects(placed, weights, *box)
 
 
 def _bin_rows(plan: _Plan, region: Region, rows: Array, weights: Array) -> Array:
-    return _bin_pieces(plan, region, [(layout.positions(plan.axes, rows), weights)])
+    return _bin_pieces(plan, region, [plan.objects(rows, weights)])
 
 
 def _smooth(
@@ -230,7 +250,10 @@ def _smooth(
     origin = plan.box(region, plan.halos + 1)[0]
     corner, shape = plan.box(region, np.ones_like(origin))
     wanted = [range(at, at + length) for at, length in zip(corner - origin, shape, strict=True)]
-    shares = smoother(binned[0], wanted) / plan.weight
+    shares = smoother(binned[0], wanted)
+    if plan.pilot:
+        shares += binned[2][*(slice(own.start, own.stop) for own in wanted)]
+    shares = shares / plan.weight
 
     def within(start: Array) -> Region:
         return tuple(slice(p.start - at, p.stop - at) for p, at in zip(region, start, strict=True))

@@ -1,64 +1,68 @@
 """EKNNClus: clustering by the evidential k-nearest-neighbour rule."""
 
 import math
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from evdist.base import Clusterer, FitContext, FitResult, TrainingData
+from evdist.base import FitContext, FitResult, TrainingData
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.blocks import SILENT, Blocks, Kept, Verbosity, as_lazy_as, gather_rows, refuse_if_huge
+from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, gather_rows, refuse_if_huge
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.eknn.decay import Decay
 from evdist.eknn.evidence import pooled
+from evdist.eknn.start import NEIGHBORS, communities, few_neighbors, from_sample
 from evdist.eknn.valleys import joined
-from evdist.graph.estimator import METRIC, NeighborEstimator, warn_if_mostly_repeats, working_blocks
+from evdist.graph.communities.estimator import WalkClusterer
+from evdist.graph.communities.evidence import FittedObjects, Level
+from evdist.graph.communities.walks import MOST_CLUSTERS
+from evdist.graph.estimator import METRIC, warn_if_mostly_repeats, working_blocks
 from evdist.graph.sweeps import Solution, WeightedGraph
-from evdist.intake import Table, read_column, read_table
+from evdist.intake import Table, read_column
 from evdist.intake.sparse import SparseTable
-from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
-from evdist.neighbors.edges import Edges, build_graph
+from evdist.neighbors.edges import Edges
 from evdist.records import stored
 from evdist.upstream import HasMethods, Interval
 
-FINE_NEIGHBORS = 15
-RESTARTS = 10
+# Up to so many objects, runs from singletons are cheap, and their graph fits in one process.
+RESTARTS, FEW_OBJECTS = 10, 5000
 BYTES_AN_EDGE = 32
 
 
-class EKNNClus(Clusterer, NeighborEstimator):
+class EKNNClus(WalkClusterer):
     """Find clusters, and their number, by giving each object the label its neighbours support.
 
-    Every object starts in a cluster of its own, and the evidential k-nearest-neighbour rule is
-    applied to one after another until none moves (Denœux, Kanjanatarakul and Sriboonchitta 2015).
-    That takes a K near 3√n. So on large data it is done on a sample, whose labels are then spread
-    to all the objects and refined with a small K.
+    The evidential k-nearest-neighbour rule is applied to one object after another until none moves
+    (Denœux, Kanjanatarakul and Sriboonchitta 2015). From singletons that takes a K near the size of
+    the clusters. So by default it starts from the communities that ``GraphClustering`` finds.
 
     Parameters
     ----------
     n_neighbors : int or "auto"
-        K; fewer neighbours give more clusters. "auto" is 3√n, after which clusters with no valley
-        between them are joined, or 15 to refine labels on more than ``sample_size`` objects.
+        A number is the K of the published method, with its masses; fewer give more clusters.
+        "auto" is 15, or with ``init="singletons"`` 3√n, after which clusters with no valley between
+        them are joined.
     quantile, power : float
         A neighbour at distance d gives its cluster the mass exp(−d^power / Q), where Q is this
         quantile of all neighbours' d^power.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
     init : {"auto", "singletons", "sample"} or labels of shape (n,)
-        "auto" starts from a sample where K is automatic and less than 3√n.
+        "auto" starts from singletons if K is given, and else from communities: those of a sample
+        where there are more objects than ``sample_size``, or with "sample".
     sample_size : int
-        Clusters with less than about 2 / √sample_size of the objects join their neighbours.
+        A cluster needs about 20 objects in the sample.
     n_init : int or "auto"
-        Runs, of which the best with the most frequent number of clusters is kept. They are made on
-        the sample if there is one. "auto" is 10, or 1 from given labels or on large data.
+        Runs, of which the best with the most frequent number of clusters is kept. "auto" is 10 from
+        singletons on up to 5,000 objects, and else 1.
     max_iter : int
         The most sweeps in a run.
     random_state : int, RandomState, Generator or None
@@ -68,8 +72,10 @@ class EKNNClus(Clusterer, NeighborEstimator):
     ----------
     n_clusters_ : int
     labels_ : array of shape (n,)
+        −1 marks an object with no path to any community.
     partition_ : CredalPartition
-        Masses on the clusters and on the whole frame.
+        Masses as in ``GraphClustering``: on a cluster, a pair, the whole frame and the empty set.
+        The published ones are on the clusters and the whole frame.
     criterion_ : float
         Half the total weight of the neighbours that share their object's label.
     n_neighbors_, n_iter_ : int
@@ -90,13 +96,14 @@ class EKNNClus(Clusterer, NeighborEstimator):
     power: float = parameter(1, POSITIVE)
     metric: str = parameter("euclidean", METRIC)
     init: Any = parameter("auto", {"singletons", "sample"}, "array-like", HasMethods("compute"))
-    sample_size: int = parameter(5000, Interval(Integral, 2, None, closed="left"))
+    sample_size: int = parameter(2**16, Interval(Integral, 2, None, closed="left"))
     n_init: int | str = parameter("auto", COUNT)
     max_iter: int = parameter(300, COUNT)
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored("n_clusters_", "criterion_", "n_neighbors_", labels="_labels", decay="_decay")
+    _objects = cast(FittedObjects, None)  # unless the masses are those of walks
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the clusters.
@@ -112,47 +119,73 @@ class EKNNClus(Clusterer, NeighborEstimator):
         return super().fit(X, checkpoint=checkpoint)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        rows = data.objects.values
+        rows, automatic = data.objects.values, isinstance(self.n_neighbors, str)
         start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
-        least = FINE_NEIGHBORS if isinstance(self.n_neighbors, str) else self.n_neighbors
-        objects, repeats = self._distinct(data.objects, least)
+        objects, repeats = self._distinct(
+            data.objects, NEIGHBORS if automatic else int(self.n_neighbors)
+        )
         n_rows = repeats.count if repeats else rows.n_rows
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
             warn_if_mostly_repeats(self, n_rows, rows.n_rows)
-        self.n_neighbors_, coarse = self._strategy(objects, n_rows)
-        counts_runs = start is None and self.n_init == "auto"
-        if not (coarse or counts_runs or self.n_neighbors == "auto"):
+        self.n_neighbors_, origin = self._strategy(objects, n_rows, context)
+        if origin not in ("sample", "communities"):
             self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
         # Find the neighbours, weigh them, and sweep until no label moves.
         graph = self._own_graph(objects, self.n_neighbors_, context)
-        weighted, self._decay = self._weighted(graph, context.random_state)
-        if coarse and isinstance(graph.index, CellIndex):
-            start = self._from_sample(graph.index, weighted.ids.lengths[0], context)
-        if start is None:
-            automatic = isinstance(self.n_neighbors, str) and n_rows <= self.sample_size
-            solution = self._from_singletons(weighted, graph, automatic, context)
-        else:
-            n_init = 1 if coarse else self._restarts(cheap=False)
-            solution = weighted.solve(start, n_init, self.max_iter, context)
-        labels, self.n_clusters_ = solution.numbered(), len(solution.names)
-        self._labels, self.criterion_ = Kept.of(as_lazy_as(labels, rows)), solution.criterion
+        sample = self._keep_index(graph.index, rows.n_rows, repeats)
+        distances, ids = working_blocks(graph)
+        graph, strays = replace(graph, distances=distances, ids=ids), None
+        self._decay = Decay.at_quantile(
+            distances, self.quantile, float(self.power), context.random_state
+        )
+        weighted = WeightedGraph(ids, distances.map(self._decay.weights).persist())
+        if origin == "sample":
+            start = from_sample(
+                cast(CellIndex, graph.index), self.sample_size, ids.lengths[0], context
+            )
+        elif origin == "communities":
+            start, strays = communities(self._as_lengths(graph), ids, context)
+        solution = self._solved(weighted, graph, start, context)
+        cut_off = int(solution.names[0] < 0)
+        labels = solution.numbered().map(partial(np.add, -cut_off))
+        self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
+        self._labels = Kept.of(as_lazy_as(labels, rows))
 
-        # Pool the evidence of each object's neighbours.
-        weights, ids, own = weighted.weights, weighted.ids, labels
+        index = data.objects.row_index if isinstance(data.objects, Edges) else data.objects.index
+        if automatic and origin != "singletons":
+            self._walk(graph, labels, strays, rows)
+            return FitResult(solution.outcome, sample, self._own_masses(index))
+        self.__dict__.pop("_objects", None)
+        weights, own = weighted.weights, labels
         if repeats is not None:
             weights, ids, own = (spread(part, repeats.places) for part in (weights, ids, own))
-            graph = graph.indexed_like(data.objects)
-        masses = self._pooled(graph, weights, *gather_rows(labels, ids), own)
-        sample = self._keep_index(graph.index, rows.n_rows, repeats)
-        return FitResult(solution.outcome, sample, masses)
+        graph = replace(graph, ids=as_lazy_as(ids, rows), origin=(index, rows.lengths))
+        return FitResult(
+            solution.outcome, sample, self._pooled(graph, weights, *gather_rows(labels, ids), own)
+        )
+
+    def _walk(self, graph: Edges, labels: Blocks, strays: Blocks | None, like: Blocks) -> None:
+        if self.n_clusters_ > MOST_CLUSTERS:
+            raise ValueError(f"init leaves over {MOST_CLUSTERS:,} clusters. Give n_neighbors.")
+        distances, ids = self._kept_lists(graph, like)
+        strays = labels.map(np.zeros_like) if strays is None else strays.align(labels.lengths)
+        members = Kept.of(as_lazy_as(labels.map(_side_by_side, strays, width=2).persist(), like))
+        level = Level.of_labels(self._labels.align(ids.lengths), self.n_clusters_, distances, ids)
+        self._objects = FittedObjects.at(level, distances, ids, members)
+
+    @property
+    def _takes_fewer(self) -> bool:  # type: ignore[override]
+        return self._objects is not None
 
     @property
     def _n_neighbors(self) -> int:  # type: ignore[override]
-        return self.n_neighbors_
+        return super()._n_neighbors if self._objects else self.n_neighbors_
 
     def _mass_rows(self, graph: Edges) -> MassRows:
+        if self._objects:
+            return super()._mass_rows(graph)
         weights = graph.distances.map(self._decay.weights)
         return self._pooled(graph, weights, *gather_rows(self._labels, graph.ids))
 
@@ -162,59 +195,42 @@ class EKNNClus(Clusterer, NeighborEstimator):
         entries = min(graph.ids.width, self.n_clusters_) + 1
         return MassRows.of_clusters(masses, graph.row_index, focal, entries=entries, labelled=True)
 
-    def _strategy(self, objects: Table | Edges, n_rows: int) -> tuple[int, bool]:
-        """K for the graph of all the objects, and whether to start from a sample."""
-        init = self.init if isinstance(self.init, str) else "labels"
+    def _strategy(
+        self, objects: Table | Edges, n_rows: int, context: FitContext
+    ) -> tuple[int, str]:
+        """K, and what the sweeps start from."""
+        origin = self.init if isinstance(self.init, str) else "labels"
         graph = objects if isinstance(objects, Edges) else None
         dense = self.metric != "precomputed" and not isinstance(objects, SparseTable)
         indexed = dense if graph is None else isinstance(graph.index, CellIndex)
-        if init == "sample" and not indexed:
+        if origin == "sample" and not indexed:
             raise ValueError("init='sample' needs dense rows, or a graph with its index.")
         if not isinstance(self.n_neighbors, str):
-            return int(self.n_neighbors), init == "sample"
-        count = wide = _wide_neighborhood(n_rows)
-        if indexed and init != "singletons" and n_rows > self.sample_size:
-            count = min(count, FINE_NEIGHBORS)
-        if graph is not None:
-            count = min(count, graph.ids.width)
-        n_bytes = BYTES_AN_EDGE * n_rows * count * (count > FINE_NEIGHBORS)
-        remedy = "Give a small n_neighbors" + ", or use init='auto'" * indexed
-        refuse_if_huge(n_bytes, "3√n neighbours", f"{remedy}.")
-        return count, init == "sample" or (init == "auto" and indexed and count < wide)
+            return int(self.n_neighbors), "singletons" if origin == "auto" else origin
+        if origin == "auto" and context.is_former and (n_rows <= FEW_OBJECTS or not indexed):
+            origin = "singletons"
+        elif origin == "auto":
+            origin = "sample" if indexed and n_rows > self.sample_size else "communities"
+        count = _wide_neighborhood(n_rows) if origin == "singletons" else few_neighbors(n_rows)
+        count = count if graph is None else min(count, graph.ids.width)
+        n_bytes = BYTES_AN_EDGE * n_rows * count * (count > NEIGHBORS)
+        refuse_if_huge(n_bytes, "3√n neighbours", "Give a small n_neighbors, or use init='auto'.")
+        return count, origin
 
-    def _weighted(self, graph: Edges, seed: int) -> tuple[WeightedGraph, Decay]:
-        distances, ids = working_blocks(graph)
-        decay = Decay.at_quantile(distances, self.quantile, float(self.power), seed)
-        return WeightedGraph(ids, distances.map(decay.weights).persist()), decay
-
-    def _restarts(self, cheap: bool) -> int:
-        return (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
-
-    def _from_singletons(
-        self, weighted: WeightedGraph, graph: Edges, automatic: bool, context: FitContext
+    def _solved(
+        self, weighted: WeightedGraph, graph: Edges, start: Blocks | None, context: FitContext
     ) -> Solution:
-        """``automatic`` says that K was chosen for no more objects than a sample has."""
-        n_init = self._restarts(cheap=graph.ids.n_rows <= self.sample_size)
-        solution = weighted.solve(weighted.singletons(), n_init, self.max_iter, context)
-        if automatic:
+        """From singletons, if there is no ``start``."""
+        cheap = start is None and graph.ids.n_rows <= FEW_OBJECTS
+        n_init = (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
+        solution = weighted.solve(start or weighted.singletons(), n_init, self.max_iter, context)
+        if cheap and isinstance(self.n_neighbors, str):
             labels = solution.numbered().compute()
             merged = joined(labels, graph.distances.compute(), graph.ids.compute())
             if (merged != labels).any():
-                start = Blocks.from_memory(merged)
-                return weighted.solve(start, 1, self.max_iter, context / "joined")
+                own = context.after("joined", [solution.outcome])
+                return weighted.solve(Blocks.from_memory(merged), 1, self.max_iter, own)
         return solution
-
-    def _from_sample(self, index: CellIndex, block_size: int, context: FitContext) -> Blocks:
-        """Cluster a sample with a wide K, and give each object the label of its nearest member."""
-        context.progress.show("clustering a sample")
-        seed, shards = context.random_state, index.shards
-        points = index.sample(self.sample_size, seed)
-        count = _wide_neighborhood(len(points))
-        graph = build_graph(read_table(points), count, index.distance.metric, seed, SILENT)
-        weighted, _ = self._weighted(graph, seed)
-        solution = self._from_singletons(weighted, graph, True, FitContext(seed, context.progress))
-        nearest = partial(_nearest_label, points, solution.numbered().compute(), shards.manhattan)
-        return shards.apply(nearest, index.n_rows, block_size)
 
 
 def _wide_neighborhood(n_rows: int) -> int:
@@ -230,8 +246,8 @@ def _given_labels(init: Any, rows: Blocks) -> Blocks:
     return labels.map(partial(label_codes, names))
 
 
-def _nearest_label(sample: Array, labels: Array, manhattan: bool, points: Array) -> Array:
-    return labels[exact.search(exact.plant(sample), points, 1, manhattan).ids[:, 0]]
+def _side_by_side(labels: Array, strays: Array) -> Array:
+    return np.column_stack([labels, strays]).astype(np.int32)
 
 
 def _masses(

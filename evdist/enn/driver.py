@@ -8,10 +8,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from evdist.base import FitContext, Outcome, iterate
-from evdist.blocks import refuse_if_huge
+from evdist.blocks import join, refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
+from evdist.enn.support import Support
 from evdist.intake import Fences
 from evdist.optimize import lbfgs
 from evdist.optimize.kmeans import nearest_centers, sample_kmeans
@@ -21,9 +22,12 @@ SAMPLE_VALUES = 2**23
 KMEANS_ROWS = 4096
 ROWS_A_PROTOTYPE = 50
 # Up to this many objects × prototypes a start is cheap, and local minima matter most.
-RESTARTS, CHEAP_PAIRS = 5, 2**16
+RESTARTS, CHEAP_PAIRS = 5, 2**17
 # No prototype is wider than this many times the objects' root-mean-square distance to their mean.
 WIDEST = 2.0
+# The automatic network is pulled back to its start, by this much of one object's error for each
+# squared unit that a coordinate moves. That matters where there are few objects for each prototype.
+PULL = 0.03
 
 
 class EnnSettings(NamedTuple):
@@ -41,6 +45,7 @@ class TrainedNetwork(NamedTuple):
     beats_guessing: bool
     outcome: Outcome[lbfgs.Iterate]
     sample: Array
+    support: Support | None
 
 
 def train(examples: Examples, settings: EnnSettings, context: FitContext) -> TrainedNetwork:
@@ -53,38 +58,48 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
 
     context.progress.show("sampling")
     sample = examples.sample(size, settings.seed, n_prototypes)
+    chosen = isinstance(settings.n_prototypes, str)
+    pull, context = PULL * chosen, context / "by_class" if chosen else context
     attempts: list[tuple[Chart, Outcome[lbfgs.Iterate]]] = []
     for seed in range(settings.seed + 1, settings.seed + 1 + n_init):
         context.progress.show("k-means")
         few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
-        chart = start(few.values.compute(), few.class_weights(), n_prototypes, seed)
-        loss = partial(relative_loss, sample, chart, settings.mu)
+        values, class_weights = few.values.compute(), few.class_weights()
+        chart = start(values, class_weights, n_prototypes, seed, by_class=chosen)
+        loss = partial(relative_loss, sample, chart, settings.mu, pull=pull)
         first, own = lbfgs.begin(loss, chart.zeros()), context / f"sample{len(attempts)}"
         attempts.append((chart, run(partial(lbfgs.step, loss), first, context=own)))
+    support = Support.of(chart.start.prototypes, values, class_weights.sum(axis=1))
     chart, outcome = min(attempts, key=lambda attempt: attempt[1].state.loss)
 
     if examples.count > size:
         context.progress.show("all objects")
-        loss = partial(relative_loss, examples, chart, settings.mu)
-        first = lbfgs.carry_over(loss, outcome.state)
-        outcome = run(partial(lbfgs.step, loss), first, context=context / "passes")
+        loss = partial(relative_loss, examples, chart, settings.mu, pull=pull)
+        first, runs = lbfgs.carry_over(loss, outcome.state), [attempt[1] for attempt in attempts]
+        outcome = run(partial(lbfgs.step, loss), first, context=context.after("passes", runs))
     network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
-    loss_reached = outcome.state.loss * guessing
+    pulled = pull * np.square(outcome.state.point).sum() / examples.count
+    loss_reached = (outcome.state.loss - pulled) * guessing
     error = loss_reached - settings.mu * network.alpha.sum()
     beats_guessing = error < 0.999 * guessing
-    return TrainedNetwork(network, loss_reached, beats_guessing, outcome, few.values.compute())
+    return TrainedNetwork(network, loss_reached, beats_guessing, outcome, values, support)
 
 
-def relative_loss(examples: Examples, chart: Chart, mu: float, point: Array) -> tuple[float, Array]:
-    """The mean error plus μ Σ α, and its gradient, over the error of guessing."""
+def relative_loss(
+    examples: Examples, chart: Chart, mu: float, point: Array, pull: float = 0.0
+) -> tuple[float, Array]:
+    """The mean error plus μ Σ α, and its gradient, over the error of guessing; and the pull."""
     network, unit = chart.network_at(point), _guessing_error(examples)
     error, gradient = examples.error(network)
     gradient[:, network.prototypes.shape[1]] += mu * network.alpha  # the column of log α
     loss = error + mu * network.alpha.sum()
-    return loss / unit, chart.gradient_at(point, network, gradient) / unit
+    gradient, pull = chart.gradient_at(point, network, gradient), pull / examples.count
+    return loss / unit + pull * np.square(point).sum(), gradient / unit + 2 * pull * point
 
 
-def start(values: Array, class_weights: Array, n_prototypes: int, seed: int) -> Chart:
+def start(
+    values: Array, class_weights: Array, n_prototypes: int, seed: int, *, by_class: bool = False
+) -> Chart:
     """Put a prototype at each k-means centre, with about the classes and the width of its cell."""
     origin = np.median(values.astype(np.float64), axis=0)
     values, weights = values - origin, class_weights.sum(axis=1)
@@ -97,7 +112,9 @@ def start(values: Array, class_weights: Array, n_prototypes: int, seed: int) -> 
     deviations = values - np.average(values, axis=0, weights=tame)
     variance = np.average((deviations**2).sum(axis=1), weights=tame) or 1.0
 
-    centers, held, squares = _cells(values, class_weights, n_prototypes, seed)
+    centers, held, squares = (_class_cells if by_class else _cells)(
+        values, class_weights, n_prototypes, seed
+    )
     total = held.sum(axis=1)
     filled = total > 0
     spread = squares / np.where(filled, total, 1)
@@ -140,11 +157,30 @@ def _cells(values: Array, class_weights: Array, count: int, seed: int) -> tuple[
     return centers, held, coarse(squares)
 
 
+def _class_cells(values: Array, class_weights: Array, count: int, seed: int) -> tuple[Array, ...]:
+    """The same, with each class cut on its own into a share of the cells that grows as √size."""
+    roots = np.sqrt(np.count_nonzero(class_weights, axis=0))
+    counts = np.zeros(len(roots), int)
+    for _ in range(count):
+        counts[np.argmax(roots / (counts + 1e-9))] += 1
+    found = []
+    for q in np.flatnonzero(counts):
+        own = class_weights[:, q] > 0
+        rows, weights = values[own], class_weights[own, q]
+        centers = coarse(sample_kmeans(rows, weights, counts[q], seed))
+        cells, held = nearest_centers(rows, centers), np.zeros((counts[q], len(roots)))
+        held[:, q] = np.bincount(cells, weights, counts[q])
+        squares = np.bincount(
+            cells, weights * ((rows - centers[cells]) ** 2).sum(axis=1), counts[q]
+        )
+        found.append((centers, held, coarse(squares)))
+    return join(found)
+
+
 def _count_prototypes(examples: Examples, wanted: int | str) -> int:
     n_classes = len(examples.shares)
     if isinstance(wanted, str):
-        # With one prototype a class, k-means joins some classes, and one of them is then lost.
-        usual = min(math.isqrt(examples.count), 10 * n_classes)
+        usual = min(4 * math.isqrt(examples.count), 10 * n_classes, examples.count // 2)
         wanted = min(max(usual, 2 * n_classes), examples.count)
     wanted = int(wanted)
     if wanted > examples.count:

@@ -14,6 +14,7 @@ from evdist.compiled.jit import Array
 from evdist.enn import driver
 from evdist.enn.examples import Examples, even_work
 from evdist.enn.network import Network
+from evdist.enn.support import Support
 from evdist.intake import Table
 from evdist.records import stored
 
@@ -29,12 +30,16 @@ class ENNClassifier(Classifier):
     Parameters
     ----------
     n_prototypes : int or "auto", default "auto"
-        "auto" is √n, but at least two and at most ten for each class.
+        "auto" is 4√n, but from two to ten for each class, and at most n / 2. They start within
+        each class, and are pulled back to there, which keeps so many from overfitting.
     mu : float, default 0
         The weight μ of the penalty Σ α, which switches off prototypes that explain little.
+    discount : bool or "auto", default "auto"
+        Move mass to the whole frame as an object lies farther from the training objects, which
+        changes no prediction. "auto" does so unless ``n_prototypes`` is given.
     n_init : int or "auto", default "auto"
         Starts to train on the sample. The one of least loss is kept. "auto" is 5 if
-        n × n_prototypes is at most 65,536, and else 1.
+        n × n_prototypes is at most 131,072, and else 1.
     max_iter : int, default 500
         The most steps on the sample, and again on all objects. A step takes about one pass.
     tol : float, default 2e-5
@@ -75,13 +80,15 @@ class ENNClassifier(Classifier):
     n_prototypes: int | str = parameter("auto", COUNT)
     _: KW_ONLY
     mu: float = parameter(0.0, NOT_NEGATIVE)
+    discount: bool | str = parameter("auto", "boolean")
     n_init: int | str = parameter("auto", COUNT)
     max_iter: int = parameter(500, COUNT)
     tol: float = parameter(2e-5, NOT_NEGATIVE)
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
-    _stored = stored("prototypes_", "alpha_", "gamma_", "memberships_", "loss_")
+    _stored = stored("prototypes_", "alpha_", "gamma_", "memberships_", "loss_", support="_support")
+    _support = cast("Support | None", None)
 
     def _read(self, X: Any) -> Table:
         table = super()._read(X)
@@ -92,10 +99,12 @@ class ENNClassifier(Classifier):
         settings = driver.EnnSettings(
             self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, context.seed
         )
-        network, self.loss_, beats_guessing, outcome, few = driver.train(
+        network, self.loss_, beats_guessing, outcome, few, support = driver.train(
             examples, settings, context
         )
         self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network
+        discounts = self.n_prototypes == "auto" if self.discount == "auto" else self.discount
+        self._support = support if discounts else None
         guesses = ConvergenceWarning(
             "ENNClassifier's probabilities are no better than the classes' shares. "
             f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
@@ -110,8 +119,11 @@ class ENNClassifier(Classifier):
         if (values := for_threads(table.values, work)) is not table.values:
             table = replace(table, values=values, index=table.index.following(values))
         focal, frame = FocalSets.singletons(len(self.classes_), whole=True), frame_of(self.classes_)
-        return MassRows((table.finite(),), focal, frame, table.index, partial(_mass, network))
+        return MassRows(
+            (table.finite(),), focal, frame, table.index, partial(_mass, network, self._support)
+        )
 
 
-def _mass(network: Network, block: Array) -> MassBlock:
-    return MassBlock(network.masses(block))
+def _mass(network: Network, support: Support | None, block: Array) -> MassBlock:
+    mass = network.masses(block)
+    return MassBlock(mass if support is None else support.discounted(mass, block))

@@ -4,21 +4,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.belief import FocalSets
+from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.compiled.jit import Array
+from evdist.evclus.sharing import Sharing
 
 MANY_OUTLIERS = 0.1
-FEW_OUTLIERS = 0.05
-# Times the factor that would leave the median object no mass on ∅. An object with under a quarter
+FEW_OUTLIERS = 0.01
+# Times the factor that would leave the median object no mass on ∅. An object with under an eighth
 # of the median's mass in clusters then stays an outlier, however many such there are.
-MOST_LIFT = 2.0
+MOST_LIFT = 4.0
 
 
 class Scale(NamedTuple):
-    """The d₀ of δ, and the gain by which the fitted masses are then ``lifted``."""
+    """The d₀ of δ, the gain by which the fitted masses are ``lifted``, and what pairs then get."""
 
     d0: float
     gain: float = 1.0
+    sharing: Sharing | None = None
+
+    def fitted_to(self, mass: Array, focal: FocalSets, *, lifts: bool, shares: bool) -> "Scale":
+        """With the gain and the pairs that these masses of some objects call for."""
+        sharing = Sharing.seen_in(mass) if shares and focal.n_elements > 1 else None
+        seen = sharing(MassBlock(mass)).mass if sharing else mass
+        return Scale(self.d0, choose_gain(seen, focal.find(())) if lifts else 1.0, sharing)
+
+    def returned(self, mass: Array, focal: FocalSets) -> tuple[MassBlock, FocalSets]:
+        """What the user gets of fitted masses, and on which sets."""
+        block = MassBlock(lifted(mass, focal, self.gain))
+        return (self.sharing(block), self.sharing.focal) if self.sharing else (block, focal)
+
+    def of_rows(self, lifted_rows: MassRows) -> MassRows:
+        return self.sharing.of_rows(lifted_rows) if self.sharing else lifted_rows
 
 
 def choose_d0(dissimilarities: Array, n_clusters: int, given: float | None) -> float:
@@ -44,16 +60,14 @@ def outlier_share(mass: Array, focal: FocalSets) -> float:
     return float(np.mean(mass.argmax(axis=1) == focal.find(())))
 
 
-def choose_gain(mass: Array, focal: FocalSets) -> float:
-    """1, unless many objects are outliers: then the least gain that leaves few, within a limit.
+def choose_gain(mass: Array, empty: int) -> float:
+    """The least gain that leaves few outliers, within a limit. ``empty`` is the column of ∅.
 
     In high dimension even the objects of one cluster are far apart, and only mass on ∅ explains
     that. A larger d₀ would blur the clusters. Moving mass from ∅ to all other sets in proportion
     does not.
     """
-    if outlier_share(mass, focal) <= MANY_OUTLIERS:
-        return 1.0
-    inside = mass[:, focal.sizes > 0]
+    inside = np.delete(mass, empty, axis=1)
     held = inside.sum(axis=1)
     # With a lift t, an object is an outlier while t · largest < 1 − t · held.
     enough = np.quantile(held + inside.max(axis=1), FEW_OUTLIERS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,7 @@ from evdist.evclus.general import fit_general, solved_against
 from evdist.evclus.known_pairs import KnownPairs, read_pairs
 from evdist.evclus.pool import PARTNERS_A_CLUSTER, PartnerWeights, fit_pool, placed, pool_size
 from evdist.evclus.search import EvclusSettings
+from evdist.evclus.sharing import Sharing
 from evdist.intake import Table, read_table
 from evdist.pairwise.objects import METRICS, Matrix, dissimilarities_of, read_objects
 from evdist.records import stored
@@ -48,7 +49,9 @@ class EVCLUS(Clusterer):
     d0 : float or "auto"
         The dissimilarity from which two objects are surely in different clusters. ``"auto"`` is
         the min(0.9, 2 / n_clusters) quantile, and also allows a ``gain_``.
-    focal_sets : {"simple", "informative", "pairs", "full"}, boolean matrix or list of pairs
+    focal_sets : {"auto", "simple", "informative", "pairs", "full"}, boolean matrix or list of pairs
+        ``"auto"`` fits the simple sets. Unless ``d0`` is given, an object between two clusters then
+        has part of its mass on them moved to their pair, which changes no label.
         ``"informative"`` fits the simple sets, adds the pairs of clusters that are most often
         confused, and fits again.
     init : Masses or array of shape (n, f), optional
@@ -73,11 +76,11 @@ class EVCLUS(Clusterer):
     d0_ : float
         The scale of δ.
     gain_ : float
-        1, unless ``d0="auto"`` left many outliers. The masses of non-empty sets were then
+        1, unless ``d0="auto"`` left over 1% outliers. The masses of non-empty sets were then
         multiplied by its square root after the fit, as far as the mass of ∅ allowed.
     stress_ : float
         Σ (κ − δ)² / Σ δ² for the masses of ``partition_``: over the given pairs, or else over all
-        pairs of the objects in ``pool_``. With a gain, this is well above the least stress.
+        pairs of the objects in ``pool_``. A gain and moved mass raise it.
     stress_history_ : array of shape (n_iter_,)
         The stress at each sweep of the run that was kept, before any gain.
     shepard_ : array of shape (p, 2)
@@ -105,7 +108,7 @@ class EVCLUS(Clusterer):
         "euclidean", {*METRICS, "precomputed"}, callable
     )
     d0: float | str = parameter("auto", POSITIVE)
-    focal_sets: Any = parameter("simple", {"informative", "pairs", "full"}, "array-like")
+    focal_sets: Any = parameter("auto", {"simple", "informative", "pairs", "full"}, "array-like")
     init: Any = parameter(None, None, Masses, "array-like")
     n_init: int | str = parameter("auto", COUNT)
     max_iter: int = parameter(500, COUNT)
@@ -118,7 +121,11 @@ class EVCLUS(Clusterer):
         focal="_focal",
         partner_weights="_partner_weights",
         mass="_mass",
+        pairs="_pairs",
+        signatures="_signatures",
     )
+    _signatures = cast("Blocks | None", None)  # of the fitted rows, which keep their masses
+    _pairs = cast("Array | None", None)  # those that mass is moved to, if any is
 
     def fit(self, X: Any, y: Any = None, *, partners: Any = None, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the credal partition.
@@ -195,13 +202,15 @@ class EVCLUS(Clusterer):
         self._partner_weights: PartnerWeights | None = None
         self._mass: Blocks | Array | None = None
         self.pool_: Array | None = None
+        self._signatures = None
         if isinstance(objects, KnownPairs):
             if self.n_partners != objects.count / max(n_rows, 1):
                 self._warn_if_set("n_partners", unused_since="X lists the pairs")
             n_init = 5 if objects.count <= 10**7 else 1
             settings = self._settings(n_rows, context, auto_n_init=n_init, auto_tol=1e-4)
             self._warn_if_few(objects.count / n_rows, n_rows, per_cluster=4)
-            fit, mass = fit_general(objects, settings)
+            fit, mass, known = fit_general(objects, settings)
+            self._signatures = known and Kept.of(as_lazy_as(known, objects.values))
             self._mass = Kept.of(as_lazy_as(mass, objects.values))
         else:
             n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
@@ -211,8 +220,15 @@ class EVCLUS(Clusterer):
             self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
             found = fit_pool(dissimilarities_of(objects, self.metric), size, n_partners, settings)
             fit, self._partner_weights, self.pool_ = found
-        self._focal, self.focal_sets_ = fit.rows.focal, fit.rows.focal.matrix()
-        (self.d0_, self.gain_), self.stress_, self.shepard_ = fit.scale, fit.stress, fit.shepard
+        (self.d0_, self.gain_, sharing), self.stress_, self.shepard_ = (
+            fit.scale,
+            fit.stress,
+            fit.shepard,
+        )
+        self._focal, self._pairs = (
+            (settings.focal, sharing.pairs) if sharing else (fit.rows.focal, None)
+        )
+        self.focal_sets_ = fit.rows.focal.matrix()
         self.stress_history_ = np.array(fit.outcome.state.stresses)
         remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
         outliers = ConvergenceWarning(
@@ -223,9 +239,10 @@ class EVCLUS(Clusterer):
         return FitResult(fit.outcome, fit.sample, fit.rows, [outliers] if many else [])
 
     def _mass_rows(self, objects: Any) -> MassRows:
-        fitted = self._focal, Scale(self.d0_, self.gain_)
+        sharing = None if self._pairs is None else Sharing(self._pairs, self._focal.n_elements)
+        fitted = self._focal, Scale(self.d0_, self.gain_, sharing)
         if self._partner_weights is None:
-            return solved_against(objects, self._mass, *fitted)
+            return solved_against(objects, self._mass, self._signatures, *fitted)
         return placed(dissimilarities_of(objects, self.metric), self._partner_weights, *fitted)
 
     def _warn_if_few(self, n_partners: float, n_rows: int, per_cluster: float) -> None:
@@ -252,11 +269,13 @@ class EVCLUS(Clusterer):
                 f"EVCLUS takes at most {MOST_SETS:,} focal sets, and these are {len(focal):,}. "
                 "Use fewer clusters, or focal_sets='informative' or 'simple'."
             )
+        named = self.focal_sets if isinstance(self.focal_sets, str) else None
         return EvclusSettings(
             focal,
-            isinstance(self.focal_sets, str) and self.focal_sets == "informative",
+            named == "informative",
+            named == self.d0 == "auto" and not context.is_former,
             None if self.d0 == "auto" else float(self.d0),
-            None if self.init is None else _read_init(self.init, focal, n_rows),
+            None if self.init is None else _read_init(self.init, focal, n_rows, named == "auto"),
             auto_n_init if self.n_init == "auto" else int(self.n_init),
             self.max_iter,
             auto_tol if self.tol == "auto" else float(self.tol),
@@ -280,9 +299,13 @@ def _given(X: Any, partners: Any) -> Any:
     return X if partners is None else _Given(X, partners)
 
 
-def _read_init(init: Any, focal: FocalSets, n_rows: int) -> MassRows:
+def _read_init(init: Any, focal: FocalSets, n_rows: int, shared: bool) -> MassRows:
     if not isinstance(init, Masses):
-        if (shape := np.shape(init))[1:] != (len(focal),):
+        shape, c = np.shape(init), focal.n_elements
+        if shared and len(shape) == 2 and 0 < shape[1] - len(focal) <= c * (c - 1) // 2:
+            # The default's own result, whose pairs are not known here. Their mass goes to Ω.
+            init = init @ np.eye(c + 2)[np.minimum(np.arange(shape[1]), c + 1)]
+        elif shape[1:] != (len(focal),):
             raise ValueError(
                 f"init must have a column for each of the {len(focal)} focal sets, but has shape "
                 f"{shape}. For labels, pass CredalPartition.from_labels(labels)."

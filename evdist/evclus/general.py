@@ -13,11 +13,21 @@ import numpy as np
 import pandas as pd
 
 from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks import Blocks, add, beside, near, refuse_if_huge, refuse_if_huge_here, uniforms
+from evdist.blocks import (
+    Blocks,
+    add,
+    as_lazy_as,
+    beside,
+    near,
+    refuse_if_huge,
+    refuse_if_huge_here,
+    uniforms,
+)
+from evdist.blocks.repeats import row_hashes
 from evdist.compiled.jit import Array, frozen
-from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
+from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, narrowest_sets, shepard, widest_set
-from evdist.evclus.kernels import Pairs, damped, similarities, solve_pairs
+from evdist.evclus.kernels import Pairs, damped, similarities, solve_pairs, stress_sums
 from evdist.evclus.known_pairs import KnownPairs
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, search
 
@@ -60,10 +70,13 @@ class GivenPairs:
         change = float(step**2 * (before - after) / total)
         return MassState(moved.field(0, width=len(focal)), stresses), change
 
-    def stress(self, mass: Blocks, focal: FocalSets) -> float:
-        moved = self.against(mass, focal, partial(_move, 1.0), mass)
-        before, _, total = add(moved.field(1).gather())
-        return float(before / total)
+    def stress(self, solved: Blocks, scale: Scale, focal: FocalSets, meets: Array) -> float:
+        """That of the masses that are returned for these."""
+        entries = solved.map(partial(_entries, scale, focal))
+        shared = beside(entries, self.pairs).whole_for_each(self.pairs)
+        sums = self.pairs.map(partial(_stress_sums, self.d0, meets), shared, self.pairs.positions())
+        errors, total = add(sums.gather())
+        return float(errors / total)
 
     def against(
         self, fitted: Blocks, focal: FocalSets, work: Callable[..., Any], *others: Blocks
@@ -75,8 +88,14 @@ class GivenPairs:
         return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(focal))
 
 
-def fit_general(known: KnownPairs, settings: EvclusSettings) -> tuple[EvclusFit, Blocks]:
-    """Also give the masses that new objects are to be solved against."""
+def fit_general(
+    known: KnownPairs, settings: EvclusSettings
+) -> tuple[EvclusFit, Blocks, Blocks | None]:
+    """Also give the masses that new objects are to be solved against.
+
+    If other rows have informed a row, its own pairs no longer give its masses. So each row's
+    signature is given too, by which it is known again.
+    """
     pairs = known.values
     settings.context.bind(X=pairs.map(_listed), notes_rows=True)
     settings.context.progress.show("sampling the pairs")
@@ -85,41 +104,89 @@ def fit_general(known: KnownPairs, settings: EvclusSettings) -> tuple[EvclusFit,
     if not len(sample[0]):
         raise ValueError("X has no dissimilarity between two different objects.")
     d0 = choose_d0(sample[2], settings.focal.n_elements, settings.d0)
-    problem = GivenPairs(pairs, d0)
+    both = None if settings.context.is_former else known.both_ways()
+    problem = GivenPairs(both or pairs, d0)
     outcome, focal = search(problem, settings)
 
     settings.context.progress.show("placing the objects")
     fitted = outcome.state.mass
     solved = problem.against(fitted, focal, partial(_solve, True)).persist()
+    if both:
+        fitted = problem.hold(solved)
+        solved = as_lazy_as(fitted.map(_normalized), solved)
     shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
     objects, ends = np.unique([sample[0][shown], sample[1][shown]], return_inverse=True)
     mass = solved.take(objects).compute()
-    scale = Scale(d0, choose_gain(mass, focal) if settings.d0 is None else 1.0)
-    mass = lifted(mass, focal, scale.gain)
-    returned = solved.map(partial(lifted, focal=focal, gain=scale.gain))
-    stress = problem.stress(returned, focal)
+    scale = Scale(d0).fitted_to(mass, focal, lifts=settings.d0 is None, shares=settings.shares)
+    block, returned = scale.returned(mass, focal)
+    mass = block.dense(len(returned))
+    stress = GivenPairs(pairs, d0).stress(solved, scale, focal, meeting(returned))
     similarity = similarities(frozen(sample[2][None, shown]), d0)[0]
-    diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], focal)
+    diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], returned)
     rows = _rows(known, solved, focal, scale)
-    return EvclusFit(rows, outcome, scale, stress, diagram, outlier_share(mass, focal)), fitted
+    fit = EvclusFit(rows, outcome, scale, stress, diagram, outlier_share(mass, returned))
+    return fit, fitted, both and pairs.map(_signatures, width=1).persist()
 
 
-def solved_against(known: KnownPairs, fitted: Any, focal: FocalSets, scale: Scale) -> MassRows:
+def solved_against(
+    known: KnownPairs, fitted: Any, signatures: Blocks | None, focal: FocalSets, scale: Scale
+) -> MassRows:
     """The masses of new objects, not yet computed. ``fitted`` masses are blocks or an array."""
     fitted = near(
         fitted if isinstance(fitted, Blocks) else Blocks.from_memory(fitted), known.values
     )
     problem = GivenPairs(known.values, scale.d0)
-    return _rows(known, problem.against(fitted, focal, partial(_solve, False)), focal, scale)
+    solved = problem.against(fitted, focal, partial(_solve, False))
+    if signatures is not None:
+        tables = (beside(near(own, known.values), known.values) for own in (signatures, fitted))
+        whole = (own.whole_for_each(known.values) for own in tables)
+        solved = solved.map(_recalled, known.values, known.values.positions(), *whole)
+    return _rows(known, solved, focal, scale)
+
+
+def _signatures(pairs: Pairs) -> Array:
+    hashes = row_hashes(frozen(np.column_stack([pairs.partners, pairs.dissimilarities])))[:, 0]
+    return np.diff(np.append(np.uint64(0), np.cumsum(hashes))[pairs.starts])
+
+
+def _normalized(mass: Array) -> Array:
+    return mass / mass.sum(axis=1, keepdims=True, dtype=float)
+
+
+def _recalled(
+    solved: Array, pairs: Pairs, rows: pd.RangeIndex, signatures: Array, fitted: Array
+) -> Array:
+    """A row with the place and the pairs of a fitted one is that object."""
+    known = signatures[rows.start : rows.stop]
+    same = np.flatnonzero(_signatures(pairs)[: len(known)] == known)
+    solved[same] = _normalized(fitted[rows.start + same])
+    return solved
 
 
 def _rows(known: KnownPairs, solved: Blocks, focal: FocalSets, scale: Scale) -> MassRows:
     index = known.index.following(solved)
-    return MassRows.of_clusters(solved, index, focal, partial(_decode, focal, scale.gain))
+    return scale.of_rows(
+        MassRows.of_clusters(solved, index, focal, partial(_decode, focal, scale.gain))
+    )
 
 
 def _decode(focal: FocalSets, gain: float, mass: Array) -> MassBlock:
     return MassBlock(lifted(mass, focal, gain))
+
+
+def _entries(scale: Scale, focal: FocalSets, mass: Array) -> tuple[Array, Array]:
+    """The returned masses, and their sets unless there is a column for each."""
+    block = scale.returned(mass, focal)[0]
+    sets = np.empty((len(mass), 0), np.int16) if block.sets is None else block.sets.astype(np.int16)
+    return block.mass.astype(np.float32), sets
+
+
+def _stress_sums(
+    d0: float, meets: Array, pairs: Pairs, entries: tuple[Array, Array], rows: pd.RangeIndex
+) -> Array:
+    return stress_sums(
+        _frozen(pairs), rows.start, frozen(entries[0]), frozen(entries[1]), frozen(meets), d0
+    )
 
 
 def _listed(pairs: Pairs) -> tuple[Array, ...]:

@@ -192,6 +192,47 @@ def solve_pairs(
 
 
 @kernel
+def interleaved(own: Pairs, starts: Array, partners: Array, values: Array) -> tuple[Array, ...]:
+    """For each row its own pairs, and then those that start at ``starts``."""
+    count, to = len(own.partners) + len(partners), 0
+    all_partners, all_values = np.empty(count, np.intp), np.empty(count)
+    for row in range(len(starts) - 1):
+        for at in range(own.starts[row], own.starts[row + 1]):
+            all_partners[to], all_values[to] = own.partners[at], own.dissimilarities[at]
+            to += 1
+        for at in range(starts[row], starts[row + 1]):
+            all_partners[to], all_values[to] = partners[at], values[at]
+            to += 1
+    return own.starts + starts, all_partners, all_values
+
+
+@kernel
+def stress_sums(
+    pairs: Pairs, first: int, mass: Array, sets: Array, meets: Array, d0: float
+) -> Array:
+    """Σ (κ − δ)² and Σ δ², for all the objects' masses on these ``sets``, if it has any column."""
+    plausibility, errors, total = np.empty(len(meets)), 0.0, 0.0
+    for row in range(len(pairs.starts) - 1):
+        own, plausibility[:] = first + row, 0.0
+        for k in range(mass.shape[1]):
+            if mass[own, k]:
+                meeting = meets[sets[own, k] if sets.shape[1] else k]
+                for other in range(len(meets)):
+                    plausibility[other] += mass[own, k] * meeting[other]
+        for at in range(pairs.starts[row], pairs.starts[row + 1]):
+            partner, agreement = pairs.partners[at], 0.0
+            for k in range(mass.shape[1]):
+                agreement += (
+                    mass[partner, k] * plausibility[sets[partner, k] if sets.shape[1] else k]
+                )
+            if partner != own:
+                similarity = 2.0 ** ((pairs.dissimilarities[at] / d0) ** 2 * LOG2_AT_D0)
+                errors += (similarity - agreement) ** 2
+                total += (1 - similarity) ** 2
+    return np.array([errors, total])
+
+
+@kernel
 def damped(old: Array, new: Array, step: float) -> Array:
     """Move masses this share of the way to their solutions, as float32."""
     mass = np.empty(new.shape, np.float32)

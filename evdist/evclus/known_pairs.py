@@ -5,13 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
-from evdist.blocks import BLOCK_VALUES, Blocks, RowIndex, near
+from evdist.blocks import BLOCK_VALUES, Blocks, RowIndex, near, shuffle
+from evdist.blocks.gather import Parcel
 from evdist.compiled.jit import Array, frozen
-from evdist.evclus.kernels import Pairs
+from evdist.evclus.kernels import Pairs, interleaved
 from evdist.intake import read_rows, read_table
 from evdist.pairwise.values import checked
+
+# Each is held with its second object, in 12 bytes.
+MOST_REVERSED = 2**27
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,16 @@ class KnownPairs:
     values: Blocks
     index: RowIndex
     count: int
+    one_way: bool = False  # whether a pair is listed for one of its objects alone
     names = None
+
+    def both_ways(self) -> Blocks | None:
+        """Let each pair inform both of its objects, if there is room to hold it for the second."""
+        if not self.one_way or self.count > MOST_REVERSED:
+            return None
+        rows, edges = self.values.positions(), np.cumsum(self.values.lengths)
+        arrived = shuffle(self.values.map(partial(_reversed, edges), rows), len(edges))
+        return self.values.map(_together, rows.map(_by_row, arrived).persist())
 
     @property
     def n_columns(self) -> int:
@@ -51,7 +65,25 @@ def read_pairs(X: Any, partners: Any, n_fitted: int | None = None) -> KnownPairs
     values = values.upload() if n_fitted is None else near(values, numbers)
     numbers = near(numbers, values)
     blocks = values.map(convert, numbers.align(values.lengths))
-    return KnownPairs(blocks, table.index, shape[0] * shape[1])
+    return KnownPairs(blocks, table.index, shape[0] * shape[1], one_way=True)
+
+
+def _reversed(edges: Array, pairs: Pairs, rows: pd.RangeIndex) -> Parcel:
+    owners = np.repeat(np.arange(rows.start, rows.stop, dtype=np.int32), np.diff(pairs.starts))
+    blocks = np.searchsorted(edges, pairs.partners, "right").astype(np.int32)
+    return blocks, pairs.partners.astype(np.int32), owners, pairs.dissimilarities
+
+
+def _by_row(rows: pd.RangeIndex, arrived: Parcel) -> Parcel:
+    """Where each row's pairs start, and their partners and values, which keep their order."""
+    objects, partners, values = arrived
+    places = (objects - rows.start, np.arange(len(objects), dtype=np.int32))
+    order = scipy.sparse.csr_array((values, places), (len(rows), len(objects)))
+    return order.indptr, partners.take(order.indices), order.data
+
+
+def _together(own: Pairs, others: Parcel) -> Pairs:
+    return _pairs(*interleaved(_pairs(*own), *map(frozen, others)))
 
 
 def _require_columns(shape: tuple[int, ...], n_objects: int) -> None:

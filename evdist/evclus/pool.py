@@ -5,7 +5,6 @@ the similarities to a few partners, so each object is measured against those alo
 """
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Sample, array_limit, join, refuse_if_huge
 from evdist.compiled.jit import Array, frozen
-from evdist.evclus.calibration import Scale, choose_d0, choose_gain, lifted, outlier_share
+from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import (
     SHEPARD_PAIRS,
     meeting,
@@ -118,9 +117,9 @@ def fit_pool(
         chosen = np.sort(problem.representatives(n_partners, settings.seed))
     partner_weights = _partner_weights(problem, outcome.state.mass, focal, chosen, members[chosen])
     mass = _place(partner_weights, BestElement(focal), scale, between[:, chosen]).mass
-    if settings.d0 is None:
-        scale = Scale(scale.d0, choose_gain(mass, focal))
-    mass, similarity = lifted(mass, focal, scale.gain), problem.given
+    scale = scale.fitted_to(mass, focal, lifts=settings.d0 is None, shares=settings.shares)
+    (block, returned), similarity = scale.returned(mass, focal), problem.given
+    mass = block.dense(len(returned))
 
     settings.context.progress.show("placing the objects")
     rows = placed(objects, partner_weights, focal, scale)
@@ -130,8 +129,8 @@ def fit_pool(
     n_pairs = size * (size - 1)
     pairs = generator.choice(n_pairs, min(n_pairs, SHEPARD_PAIRS), replace=False)
     first, second = pairs % size, (pairs + 1 + pairs // size) % size
-    diagram = shepard(similarity[first, second], mass[first], mass[second], focal)
-    true_stress, share = stress(similarity, mass, focal), outlier_share(mass, focal)
+    diagram = shepard(similarity[first, second], mass[first], mass[second], returned)
+    true_stress, share = stress(similarity, mass, returned), outlier_share(mass, returned)
     sample = Sample.of(members) if metric in BY_UNITS else None
     fit = EvclusFit(rows, outcome, scale, true_stress, diagram, share, sample)
     return fit, partner_weights, positions
@@ -143,7 +142,9 @@ def placed(
     """The masses of any objects, not yet computed."""
     source, measure = objects.against(partner_weights.partners)
     decode = partial(_decode, measure, partner_weights._replace(partners=None), focal, scale)
-    return replace(MassRows.of_clusters(source, objects.table.index, focal, decode), labelled=True)
+    return scale.of_rows(
+        MassRows.of_clusters(source, objects.table.index, focal, decode, labelled=True)
+    )
 
 
 def pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> int:

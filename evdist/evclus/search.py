@@ -20,6 +20,7 @@ NEGLIGIBLE_STRESS = 1e-5
 class EvclusSettings(NamedTuple):
     focal: FocalSets
     informative: bool
+    shares: bool
     d0: float | None
     init: MassRows | None
     n_init: int
@@ -71,23 +72,28 @@ class EvclusFit(NamedTuple):
 
 def search(problem: Problem, settings: EvclusSettings) -> tuple[Outcome[MassState], FocalSets]:
     """The run of least stress, continued with informative pairs if those are wanted."""
-    focal = settings.focal
+    focal, context = settings.focal, settings.context
     if settings.init is None:
         starts = (problem.random_start(focal, settings.seed + k) for k in range(settings.n_init))
-        runs = (_run(problem, mass, focal, settings, f"run{k}") for k, mass in enumerate(starts))
+        runs = (
+            _run(problem, mass, focal, settings, context / f"run{k}")
+            for k, mass in enumerate(starts)
+        )
         best = min(runs, key=lambda run: run.state.stresses[-1])
     else:
-        best = _run_from(problem, problem.own_rows(settings.init), focal, settings, "init")
+        best = _run_from(
+            problem, problem.own_rows(settings.init), focal, settings, context / "init"
+        )
     if settings.informative:
         blocks = problem.blocks(best.state.mass)
         rows = MassRows.of_clusters(blocks, RowIndex.of_positions(blocks), focal, MassBlock)
         focal = FocalSets.with_pairs(focal.n_elements, mutual_pairs(ambiguity(rows)))
-        best = _run_from(problem, rows, focal, settings, "pairs")
+        best = _run_from(problem, rows, focal, settings, context.after("pairs", [best]))
     return best, focal
 
 
 def _run(
-    problem: Problem, mass: Any, focal: FocalSets, settings: EvclusSettings, name: str
+    problem: Problem, mass: Any, focal: FocalSets, settings: EvclusSettings, context: FitContext
 ) -> Outcome[MassState]:
     def step(state: MassState) -> tuple[MassState, float]:
         state, fall = problem.sweep(state, focal)
@@ -98,15 +104,19 @@ def _run(
         MassState(mass),
         max_iter=settings.max_iter,
         tol=settings.tol,
-        context=settings.context / name,
+        context=context,
     )
 
 
 def _run_from(
-    problem: Problem, rows: MassRows, focal: FocalSets, settings: EvclusSettings, name: str
+    problem: Problem,
+    rows: MassRows,
+    focal: FocalSets,
+    settings: EvclusSettings,
+    context: FitContext,
 ) -> Outcome[MassState]:
     """Start from masses on other focal sets. Those of a set that these lack go to their widest."""
     places = np.array([focal.find(members) for members in rows.focal.sets])
     moves = np.eye(len(focal))[np.where(places < 0, widest_set(focal), places)]
     mass = rows.map(partial(MassBlock.times, weights=moves), width=len(focal))
-    return _run(problem, problem.hold(mass), focal, settings, name)
+    return _run(problem, problem.hold(mass), focal, settings, context)

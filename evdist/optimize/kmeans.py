@@ -55,16 +55,22 @@ def sample_kmeans(
     """The float64 centres of a short k-means run. With too few distinct rows, some repeat."""
     # Not scikit-learn's, whose OpenMP threads hang in a forked process.
     origin = np.median(values := np.asarray(values, np.float64), axis=0)
-    values, rows = values - origin, np.arange(len(values))
-    centers, cells = values[spread_seeds(values, weights, count, seed)], None
+    values = values - origin
+    centers = values[spread_seeds(values, weights, count, seed)]
+    return origin + lloyd(values, weights, centers, max_iter)[0]
+
+
+def lloyd(centred: Array, weights: Array, centers: Array, max_iter: int) -> tuple[Array, Any]:
+    """Move centres to the means of their cells, which are given too."""
+    centers, cells, rows = centers.copy(), None, np.arange(len(centred))
     for _ in range(max_iter):
-        before, cells = cells, nearest_centers(values, centers)
+        before, cells = cells, nearest_centers(centred, centers)
         if before is not None and (before == cells).all():
             break
-        members = csr_array((weights, (cells, rows)), (count, len(rows)))
+        members = csr_array((weights, (cells, rows)), (len(centers), len(rows)))
         totals = members.sum(axis=1)[:, None]
-        np.divide(members @ values, totals, out=centers, where=totals > 0)
-    return origin + centers
+        np.divide(members @ centred, totals, out=centers, where=totals > 0)
+    return centers, cells
 
 
 def nearest_centers(centred: Array, centers: Array) -> Array:

@@ -21,7 +21,7 @@ from evdist.blocks.fingerprint import fingerprint
 from evdist.blocks.folder import Folder
 from evdist.intake import read_rows
 from evdist.storage import versions
-from evdist.upgrades import FORMER_DEFAULTS, upgraded_stage
+from evdist.upgrades import former_defaults, upgraded_stage
 
 Value = TypeVar("Value")
 
@@ -55,6 +55,11 @@ class Checkpoint:
             self._require_same({"estimator": method}, self._fit)
             self._require_same(parameters, self._upgraded(estimator, parameters))
         self.seed: int = self._fit["seed"]
+
+    @property
+    def former_defaults(self) -> dict[str, Any]:
+        """Those of the release that began this fit, where they are not today's."""
+        return former_defaults(self._fit["estimator"], self._fit.get("version"))
 
     def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
         self._lazy = next(iter(data.values())).lazy
@@ -120,18 +125,17 @@ class Checkpoint:
     def _upgraded(self, estimator: Any, given: dict[str, str]) -> dict[str, str]:
         """The stored parameters. A call that left one at its default is still the same call."""
         stored = dict(self._fit["parameters"])
-        if "version" not in self._fit:  # evdist 0.1
-            defaults = type(estimator)().get_params(deep=False)
-            for name, former in FORMER_DEFAULTS.get(self._fit["estimator"], {}).items():
-                was_default = stored.setdefault(name, _summary(former)) == _summary(former)
-                if was_default and given[name] == _summary(defaults[name]):
-                    stored[name] = given[name]
+        defaults = type(estimator)().get_params(deep=False) if self.former_defaults else {}
+        for name, former in self.former_defaults.items():
+            was_default = stored.setdefault(name, _summary(former)) == _summary(former)
+            if was_default and given[name] == _summary(defaults[name]):
+                stored[name] = given[name]
         return stored
 
     def _require_same(self, given: dict[str, Any], stored: dict[str, Any]) -> None:
         # A parameter that is newer than the checkpoint is not compared.
         for name, value in given.items():
-            if stored.get(name, value) != value:
+            if stored.get(name, value) != value and not _goes_further(name, stored[name], value):
                 raise self._refusal(f"with {name}={stored[name]}, and this fit has {name}={value}")
 
     def _refusal(self, cause: str) -> ValueError:
@@ -150,6 +154,13 @@ def _finished_entries(root: Folder) -> dict[str, int]:
         if entry and inside == "zarr.json":
             steps[entry[1]] = max(steps.get(entry[1], 0), int(entry[2]))
     return steps
+
+
+def _goes_further(name: str, stored: str, given: str) -> bool:
+    """Whether this parameter only lets the loops run longer. An automatic tol might."""
+    if name not in ("max_iter", "tol") or repr("auto") in (stored, given):
+        return name == "tol"
+    return float(given) > float(stored) if name == "max_iter" else float(given) < float(stored)
 
 
 def _placed(value: Any, like: Any) -> Any:

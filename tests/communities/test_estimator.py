@@ -18,7 +18,7 @@ import evdist
 from benchmarks import real_sets
 from benchmarks.harness import SHARED_DATA
 from evdist import GraphClustering
-from evdist.communities import driver
+from evdist.graph.communities import driver
 from evdist.neighbors import NeighborGraph, neighbor_graph
 from tests.communities import naive
 from tests.helpers import nothing_computed

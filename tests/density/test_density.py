@@ -116,8 +116,13 @@ def test_degrees_equal_a_search_over_levels(threshold, seed, large, make_large):
     scales = np.broadcast_to(model.threshold_, model.n_clusters_)[owners]
     degrees = np.minimum(joined / scales[:, None], 1)
     assert model.n_clusters_ > 1
+    empty, highest = partition.to_frame()["empty_mass"].to_numpy(), degrees.max(axis=1)
+    if threshold == "auto":  # which scales each object's degrees up
+        np.testing.assert_array_equal(partition.outliers(), labels < 0)
+        np.testing.assert_array_equal(empty == 0, highest == 1)
+        degrees *= ((1 - empty) / np.maximum(highest, 1e-300))[:, None]
     np.testing.assert_allclose(partition.plausibility(), degrees, atol=1e-12)
-    np.testing.assert_allclose(partition.to_frame()["empty_mass"], 1 - degrees.max(1), atol=1e-12)
+    np.testing.assert_allclose(empty, 1 - degrees.max(1), atol=1e-12)
     np.testing.assert_array_equal(partition.labels(), labels)
     inside = labels >= 0
     np.testing.assert_array_equal(degrees[inside, labels[inside]], degrees[inside].max(axis=1))

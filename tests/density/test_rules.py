@@ -7,6 +7,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import evdist
 from evdist import DensityClustering
 from evdist.density import ClusterRules
+from evdist.density.estimator import density_of
+from evdist.intake import read_table
 from tests.helpers import nothing_computed
 
 
@@ -56,7 +58,9 @@ def test_new_situations(cases):
     found = model.decide(new)
     assert found["cluster"].to_dict() == {"w": 1, "x": 1, "y": 2, "z": -1}
     assert found["decision"].cat.add_categories("").fillna("").tolist() == ["act", "act", "", ""]
-    degrees = model.clusterer_.predict_mass(new).plausibility().max(axis=1)
+    clusterer = model.clusterer_
+    levels = density_of(clusterer).locate(read_table(new)).compute()[:, 0]
+    degrees = np.minimum(levels / clusterer.threshold_[found["cluster"]], 1)
     np.testing.assert_allclose(found["degree"], degrees)
     assert 0 < found["degree"]["x"] < 1
     assert model.predict(new).tolist() == ["act", "act", "wait", "wait"]

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 import evdist
+from benchmarks import real_sets
 from evdist import EKNNClus
 from evdist.blocks import core, gather
 from evdist.neighbors import NeighborGraph, neighbor_graph
@@ -210,3 +211,28 @@ def test_saving_and_pickling(tmp_path):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         EKNNClus(**options).fit(X)
+
+
+def test_a_hundred_clusters_and_a_rare_one():
+    centers = [*(6 * np.array(list(np.ndindex(10, 10)))), (70, 70)]
+    rows, truth = make_blobs([300] * 100 + [60], centers=centers, random_state=0)
+    for size in (2**16, 15_000):
+        model = EKNNClus(sample_size=size, random_state=0).fit(rows)
+        assert model.n_clusters_ == 101
+        assert adjusted_rand_score(truth, model.labels_) > 0.97
+
+
+def test_the_default_masses_say_who_is_between_and_who_is_outside():
+    rows, truth = make_blobs(3000, centers=[[0, 0], [5, 0], [0, 5]], random_state=0)
+    model = EKNNClus(random_state=0).fit(np.vstack([rows, [[30, 30]]]))
+    status, wrong = (
+        model.partition_.to_frame()["status"],
+        real_sets.wrong(model.labels_[:-1], truth),
+    )
+    assert status.iloc[-1] == "outlier"
+    assert wrong[status[:-1] == "ambiguous"].mean() > 10 * wrong[status[:-1] == "sure"].mean()
+    np.testing.assert_allclose(model.predict_mass(rows).mass, model.partition_.mass[:-1], atol=1e-6)
+    assert model.predict_mass([[2.5, 0], [-20, 0]]).to_frame()["status"].tolist() == [
+        "ambiguous",
+        "outlier",
+    ]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import make_blobs, make_moons
+from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import recall_score
 from sklearn.model_selection import KFold, cross_val_score
@@ -329,3 +329,24 @@ def test_soft_labels_can_be_cross_validated():
     assert cross_val_score(model, X, labels, cv=KFold(3), error_score="raise").min() > 0.9
     with pytest.raises(TypeError, match="cv=KFold"):
         cross_val_score(model, X, labels)
+
+
+def test_the_default_on_half_of_the_digits():
+    rows, classes = load_digits(return_X_y=True)
+    first, second = np.array_split(np.random.default_rng(0).permutation(len(rows)), 2)
+    model = ENNClassifier(random_state=0).fit(rows[first], classes[first])
+    assert model.score(rows[second], classes[second]) >= 0.96
+
+
+def test_the_discount_grows_away_from_the_data_and_changes_no_class():
+    model, plain = (
+        ENNClassifier(discount=own, random_state=0).fit(X, Y) for own in ("auto", False)
+    )
+    new = X.mean(axis=0) + (X - X.mean(axis=0)) * np.linspace(0.5, 3, len(X))[:, None]
+    squares = np.square(new[:, None] - model._support.centers).sum(axis=2).min(axis=1)
+    odds = (squares / model._support.reach**2) ** 3
+    expected = plain.predict_mass(new).discount(odds / (1 + odds))
+    np.testing.assert_allclose(model.predict_mass(new).mass, expected.mass, atol=1e-9)
+    np.testing.assert_array_equal(model.predict(new), plain.predict(new))
+    assert np.mean(model.predict_mass(X).mass_of(...) > 0.5) < 0.02
+    assert ENNClassifier(6, random_state=0).fit(X, Y)._support is None

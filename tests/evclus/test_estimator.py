@@ -58,6 +58,10 @@ def test_given_starting_masses(fit, blobs):
     with pytest.raises(ValueError, match="n_init=2 needs random starts"):
         fit(init=CredalPartition.from_labels(labels), n_init=2)
     fit = partial(fit, n_init="auto")
+    np.testing.assert_array_equal(
+        fit(init=(default := fit()).partition_.mass).labels_, default.labels_
+    )
+    fit = partial(fit, focal_sets="simple")
     model = fit(init=CredalPartition.from_labels(labels))
     np.testing.assert_array_equal(model.labels_, labels)
     for init in (model.partition_.mass, da.from_array(model.partition_.mass, (100, 5))):

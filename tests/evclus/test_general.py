@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score as ari
@@ -25,7 +25,9 @@ def test_sampled_pairs(blobs, sampled, naive_stress):
     assert ari(labels, model.labels_) == 1
     assert model.d0_ == pytest.approx(np.quantile(D, 2 / 3))
     assert model.stress_ == pytest.approx(naive_stress(model, D, J), rel=1e-6)
-    assert model.stress_history_[-1] == pytest.approx(model.stress_, rel=0.01)
+    plain = fit(D, J, d0=model.d0_)
+    assert plain.stress_ == pytest.approx(naive_stress(plain, D, J), rel=1e-6)
+    assert plain.stress_history_[-1] == pytest.approx(plain.stress_, rel=0.01)
     delta, kappa = model.shepard_.T
     assert ((kappa - delta) ** 2).sum() / (delta**2).sum() == pytest.approx(model.stress_, rel=0.1)
     np.testing.assert_array_equal(model.predict_mass(D, partners=J).mass, model.partition_.mass)
@@ -47,17 +49,20 @@ def test_both_paths_reach_one_stress_on_fresh_pairs(blobs, sampled, naive_stress
     assert naive_stress(pool, *fresh) == pytest.approx(naive_stress(general, *fresh), rel=0.03)
 
 
-def test_a_sparse_matrix_uses_each_pair_at_both_ends(blobs, sampled, naive_stress):
+def test_each_pair_informs_both_its_objects(blobs, sampled, naive_stress, monkeypatch):
     X, _ = blobs(1000)
     (D, J), every = sampled(X, 30), cdist(X, X)
     pairs = scipy.sparse.coo_array((D.ravel(), (np.arange(1000).repeat(30), J.ravel())))
     least = EVCLUS(3, n_partners="all", d0=9, n_init=1, random_state=0).fit(X).stress_
-    one, both = (naive_stress(m, every) - least for m in (fit(D, J, d0=9), fit(pairs, d0=9)))
-    assert 0 < both < 0.6 * one
+    listed, sparse = (naive_stress(m, every) - least for m in (fit(D, J, d0=9), fit(pairs, d0=9)))
+    assert listed == pytest.approx(sparse, rel=0.01)
+    monkeypatch.setattr("evdist.evclus.known_pairs.MOST_REVERSED", 0)
+    assert 0 < listed < 0.6 * (naive_stress(fit(D, J, d0=9), every) - least)
 
 
 @settings(max_examples=6)
 @given(chunks=chunkings(150), other_chunks=chunkings(150))
+@example(chunks=(0, 70, 0, 80, 0), other_chunks=(150,))
 def test_chunks_change_nothing(chunks, other_chunks, blobs, sampled):
     D, J = sampled(blobs(150)[0], 20)
     lazy_D, lazy_J = da.from_array(D, (chunks, 20)), da.from_array(J, (other_chunks, 7))
@@ -86,8 +91,9 @@ def test_short_rows_are_padded_with_their_own_number(blobs, sampled, naive_stres
     X, labels = blobs(300)
     D, J = sampled(X, 40)
     J[:100, 15:], J[0] = np.arange(100)[:, None], 0
+    J = np.where(J == 0, np.arange(300)[:, None], J)
     model = fit(D, J)
-    assert model.partition_.mass[0].tolist() == [0, 0, 0, 0, 1]
+    assert model.partition_[0].is_vacuous().all()
     assert ari(labels[1:], model.labels_[1:]) > 0.97
     assert model.stress_ == pytest.approx(naive_stress(model, D, J), rel=1e-6)
 

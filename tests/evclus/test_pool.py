@@ -69,6 +69,21 @@ def test_the_gain_cures_outliers_and_changes_no_label(naive_stress):
     np.testing.assert_array_equal(model.shepard_[:, 0], textbook.shepard_[:, 0])
 
 
+@pytest.mark.parametrize("c", [2, 3, 10])
+def test_what_two_clusters_share_goes_to_their_pair(c):
+    X = load_digits().data[:500]
+    model, simple = fit(X, c), fit(X, c, focal_sets="simple")
+    simple.gain_ = model.gain_
+    before, after = simple.predict_mass(X), model.partition_
+    np.testing.assert_array_equal(after.labels(), before.labels())
+    np.testing.assert_allclose(after.pignistic(), before.pignistic(), atol=1e-12)
+    second, first = np.sort(before.belief(), axis=1)[:, -2:].T
+    status = after.to_frame()["status"]
+    plain = (status != "outlier") & (before.mass_of(...) < 0.01)
+    np.testing.assert_array_equal((status == "ambiguous")[plain], (second > first / 2)[plain])
+    assert 0.1 < np.mean(status == "ambiguous") < 0.6
+
+
 def test_true_noise_stays_outlying_with_a_warning(blobs):
     X, _ = blobs(400)
     X[:60] = np.random.default_rng(0).uniform(-1000, 1000, (60, 3))
@@ -99,7 +114,8 @@ def test_stress_and_diagram_describe_the_returned_masses(n_rows, n_partners, blo
     history, (delta, kappa) = model.stress_history_, model.shepard_.T
     assert len(history) == model.n_iter_
     assert (np.diff(history) <= 1e-12).all()
-    assert history[-1] == pytest.approx(model.stress_, rel=0.05)
+    plain = fit(X, n_partners=n_partners, n_init=1, d0=model.d0_)
+    assert history[-1] == pytest.approx(plain.stress_, rel=0.05)
     assert ((kappa - delta) ** 2).sum() / (delta**2).sum() == pytest.approx(model.stress_, rel=0.1)
 
 

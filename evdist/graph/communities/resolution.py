@@ -1,13 +1,14 @@
 """Nested communities at every resolution, and the score that chooses among them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from evdist.communities.merging import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
+from evdist.graph.communities.merging import cut_of_union
 from evdist.graph.leiden import coarsened, leiden
 from evdist.records import storable
 
@@ -92,6 +93,28 @@ class Request(NamedTuple):
     n_clusters: int | None
     resolution: float | None
     min_size: int
+
+    @classmethod
+    def of(
+        cls,
+        n_rows: int,
+        n_neighbors: int,
+        count: int | None = None,
+        resolution: float | None = None,
+        least: int | None = None,
+    ) -> "Request":
+        """What is not given is automatic."""
+        if least is None:
+            least = min(max(min(math.isqrt(n_rows) // 4, n_neighbors), 2), n_rows)
+            least = max(min(least, n_rows // (4 * count)), 1) if count else least
+            least = 1 if resolution else least
+        if least * (count or 1) > n_rows:
+            given = f"n_clusters={count}" * bool(count), f"min_cluster_size={least}" * (least > 1)
+            raise ValueError(
+                f"{' with '.join(filter(None, given))} needs {least * (count or 1):,} distinct "
+                f"objects or more, but n_samples = {n_rows}."
+            )
+        return cls(count, resolution, int(least))
 
     def finest_resolution(self, n_objects: int, n_neighbors: int) -> float:
         """That whose communities are about half a neighbourhood, unless the data is large."""

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import Blocks, Kept, as_lazy_as, gather_rows
+from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows
 from evdist.blocks.repeats import spread
-from evdist.communities import walks
-from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.sparseness import Sparseness
 from evdist.compiled.jit import Array
-from evdist.graph.undirected import is_fitted_object
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.communities import walks
+from evdist.graph.communities.hierarchy import Hierarchy
+from evdist.graph.communities.sparseness import SAMPLE_ROWS, Sparseness
+from evdist.graph.undirected import closeness, is_fitted_object
 from evdist.records import Stored, storable
 
 # The mass on a cluster is the chance that all of these walks stay in it.
@@ -50,12 +52,27 @@ class Level(Stored):
     def of(cls, tree: Hierarchy, count: int, excess: Array, sparseness: Sparseness) -> Level:
         """``excess`` is the mean excess radius of each leaf's objects."""
         clusters = tree.clusters(count)
-        graph = tree.graph.of_groups(clusters)
+        means = np.bincount(clusters, excess * tree.sizes) / np.bincount(clusters, tree.sizes)
+        return cls._on(clusters, tree.graph.of_groups(clusters), means, sparseness)
+
+    @classmethod
+    def of_labels(cls, labels: Blocks, count: int, distances: Blocks, ids: Blocks) -> Level:
+        """For clusters that come from no tree, and are thus their own leaves. One pass."""
+        sparseness = Sparseness.of(draw_sample(distances, None, SAMPLE_ROWS, 0).values)
+        parts = distances.map(partial(_ties, count, sparseness), labels, *gather_rows(labels, ids))
+        ties, excess, sizes = replace(parts, known_lengths=None).reduce(tuple)
+        ties, names = (ties + ties.T).tocoo(), np.arange(count)
+        graph = Adjacency.of_edges(ties.row, ties.col, ties.data, names, ties.sum(axis=1))
+        return cls._on(names, graph, excess / sizes, sparseness)
+
+    @classmethod
+    def _on(cls, clusters: Array, graph: Adjacency, means: Array, sparseness: Sparseness) -> Level:
+        """``graph`` is that of the clusters, and ``means`` are their excess radii."""
+        count = graph.n_nodes
         sources = graph.at_edges(np.arange(count))
         order = np.lexsort((-graph.weights, sources))
         strong = order[np.arange(len(order)) - graph.starts[sources] < PAIRS_A_CLUSTER]
         pairs = np.sort(np.column_stack([sources[strong], graph.targets[strong]]), axis=1)
-        means = np.bincount(clusters, excess * tree.sizes) / np.bincount(clusters, tree.sizes)
         cohesive = graph.cuts < (1 - COHESIVE) * graph.volumes
         allowances = np.maximum(means - sparseness.reach / 2, 0) * cohesive
         pairs = np.unique(pairs, axis=0) if count > 2 else pairs[:0]
@@ -136,6 +153,22 @@ class FittedObjects(Stored):
     def _to_store(self) -> dict[str, Any]:
         state = super()._to_store().items()
         return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
+
+
+def _ties(
+    count: int, sparseness: Sparseness, distances: Array, own: Array, table: Array, places: Array
+) -> tuple[Any, Array, Array]:
+    """The weight between each two clusters, and each one's excess radius and size in this block."""
+    others, owners = table.take(places), np.broadcast_to(own[:, None], places.shape)
+    weights, apart = closeness(distances) * (others >= 0) * (owners >= 0), others != owners
+    apart &= weights > 0
+    ties = scipy.sparse.csr_array((weights[apart], (owners[apart], others[apart])), (count, count))
+    inner = weights.sum(axis=1, where=~apart)
+    inner, *rest = (
+        np.bincount(own + 1, values, count + 1)[1:]
+        for values in (inner, sparseness.excess(distances), None)
+    )
+    return ties + scipy.sparse.diags_array(inner), rest[0], rest[1]
 
 
 def _begun(clusters: Array, members: Array) -> Array:

@@ -1,0 +1,80 @@
+"""Prototypes for every number of clusters, from the most down, and how ambiguous each leaves.
+
+Each solution starts from the last with its two closest clusters joined. That is cheap, and avoids
+the local minima that a fresh start on dozens of clusters falls into.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from evdist.compiled.jit import Array
+from evdist.optimize.kmeans import lloyd, sample_kmeans
+
+# The first solution has so many more prototypes than the most that are asked for.
+SURPLUS, STEPS = 1.5, 2
+# An object's mass on its two nearest prototypes falls from 1 at the border between them to the
+# least, this share of the way to its own. The least makes the finest of crisp partitions the best.
+BORDER, LEAST_DOUBT = 0.25, 0.04
+
+
+class Solution(NamedTuple):
+    labels: Array
+    misfit: float  # which compares fits of one number of clusters
+    nonspecificity: float
+
+
+def solutions(values: Array, counts: Sequence[int], seed: int) -> Iterator[Solution]:
+    """One for each of these counts, which fall. ``values`` are around the origin."""
+    weights = np.ones(len(values))
+    centers = sample_kmeans(
+        values, weights, min(int(SURPLUS * counts[0]) + 2, len(values)), seed, 1
+    )
+    centers, cells = lloyd(values, weights, centers, STEPS)
+    for count in counts:
+        # Many joins at once call for more steps.
+        steps = STEPS * min(1 + (len(centers) - count) // 2, 3)
+        centers = _joined(centers, np.bincount(cells, minlength=len(centers)), count)
+        centers, cells = lloyd(values, weights, centers, steps)
+        yield (found := _judged(values, centers))
+        cells = found.labels
+
+
+def _joined(centers: Array, sizes: Array, count: int) -> Array:
+    """Ward's rule: join the two that add least to the inertia."""
+    sizes = sizes + 1e-9
+    while len(centers) > count:
+        costs = cdist(centers, centers, "sqeuclidean") / (1 / sizes + 1 / sizes[:, None])
+        np.fill_diagonal(costs, np.inf)
+        pair = list(np.unravel_index(costs.argmin(), costs.shape))
+        mean, size = np.average(centers[pair], axis=0, weights=sizes[pair]), sizes[pair].sum()
+        centers, sizes = (
+            np.vstack([np.delete(centers, pair, 0), mean]),
+            np.append(np.delete(sizes, pair), size),
+        )
+    return centers
+
+
+def _judged(values: Array, centers: Array) -> Solution:
+    """Only an object's place along the line through two prototypes counts, in any dimension."""
+    rows, halves = np.arange(len(values)), np.square(centers).sum(axis=1) / 2
+    costs = values @ -centers.T
+    costs += halves
+    first = costs.argmin(axis=1)
+    least, costs[rows, first] = costs[rows, first], np.inf
+    second = costs.argmin(axis=1)
+    gaps = cdist(centers, centers, "sqeuclidean")[first, second]
+    # Without the object itself, its own prototype would be farther from it.
+    sizes, squares = np.bincount(first)[first], 2 * least + np.einsum("ij,ij->i", values, values)
+    leads = 2 * (costs[rows, second] - least) - squares * (
+        np.square(sizes / (sizes - 1 + 1e-6)) - 1
+    )
+    ways = np.divide(leads * (sizes > 1), gaps, np.zeros(len(rows)), where=gaps > 0)
+    doubt = LEAST_DOUBT + (1 - LEAST_DOUBT) * np.clip(1 - ways / BORDER, 0, 1).mean()
+    return Solution(
+        first,
+        float(least.sum()),
+        float(doubt / np.log2(max(np.count_nonzero(np.bincount(first)), 2))),
+    )

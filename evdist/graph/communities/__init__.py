@@ -1,0 +1,1 @@
+"""Communities of the neighbour graph at a chosen resolution, and masses from short walks."""
