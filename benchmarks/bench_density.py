@@ -32,7 +32,7 @@ def bench_blobs():
     theirs.fit(X[:20_000])  # compiles
     [our_time] = race(lambda: ours.fit(X))
     [their_time] = race(lambda: theirs.fit(X), rounds=2, warm_up=False)
-    compare("fit with labels", our_time, "fast_hdbscan", their_time, at_most=1 / 20)
+    compare("fit with labels", our_time, "fast_hdbscan", their_time, at_most=1 / 40)
     for name, labels in (("evdist", ours.labels_), ("fast_hdbscan", theirs.labels_)):
         note(name, f"{labels.max() + 1} clusters, ARI {adjusted_rand_score(truth, labels):.3f}")
 
@@ -48,8 +48,12 @@ def bench_shapes():
         return max(adjusted_rand_score(own[own > 0], labels[own > 0]) for own in truths)
 
     peers = [HDBSCAN(min_cluster_size=size, copy=True) for size in (5, 15, 30)]
-    for model in [DensityClustering(), *peers]:
-        note(repr(model), f"{np.mean([score(model, name) for name in names]):.3f}")
+    for model in [DensityClustering(), DensityClustering(adaptive=False), *peers]:
+        scores = np.array([score(model, name) for name in names])
+        halves = (
+            f"first, third and so on {scores[::2].mean():.3f}, others {scores[1::2].mean():.3f}"
+        )
+        note(repr(model), f"{scores.mean():.3f}; {halves}")
 
 
 def bench_maps():

@@ -1,13 +1,15 @@
 """EKNNClassifier against voting, and EKNNClus against fast_hdbscan."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import KNeighborsClassifier
 
-from benchmarks.harness import SHARED_DATA, compare, note, race, seconds
+from benchmarks import real_sets
+from benchmarks.harness import SHARED_DATA, compare, note, print_means, race, seconds
 from evdist import EKNNClassifier, EKNNClus
 
 
@@ -33,6 +35,15 @@ def bench_fashion():
     note("fit, learning gamma", f"{fit:8.3f} s")
     compare("predict", predict, "KNeighborsClassifier", votes)
     note("accuracy", f"{ours.score(*test):.4f}; exact voting {voting.score(*test):.4f}")
+
+
+def bench_real():
+    """Default fits of EKNNClus on the real sets, over three seeds."""
+    rows = []
+    for name, seed in product(real_sets.NAMES, range(3)):
+        scores = real_sets.judged(EKNNClus(random_state=seed), *real_sets.labelled(name))
+        rows.append({"set": name, **scores})
+    print_means(rows)
 
 
 def bench_clusters():

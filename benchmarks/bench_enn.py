@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
+from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
@@ -75,6 +76,23 @@ def bench_glass():
     note("test error", f"{np.median(errors):.3f}, from {min(errors):.3f} to {max(errors):.3f}")
 
 
+def bench_default():
+    """The default's accuracy on half of the digits and on glass, over ten seeds, and on Fashion."""
+    digits, classes = load_digits(return_X_y=True)
+    glass = pd.read_csv(SHARED_DATA / "glass.csv")
+    kinds, scores = glass.pop("label"), []
+    for seed in range(10):
+        model = ENNClassifier(random_state=seed, verbose=False)
+        first, second = np.array_split(np.random.default_rng(seed).permutation(len(digits)), 2)
+        half = model.fit(digits[first], classes[first]).score(digits[second], classes[second])
+        scores.append((half, model.fit(glass[:89], kinds[:89]).score(glass[89:], kinds[89:])))
+    for name, own in zip(("digits", "glass"), np.transpose(scores), strict=True):
+        note(name, f"{own.mean():.3f}, from {own.min():.3f} to {own.max():.3f}")
+    X, y, new, truth = fashion()
+    time = seconds(partial(model.fit, X, y))
+    note("Fashion", f"{model.score(new, truth):.4f}, fitted in {time:.1f} s")
+
+
 def bench_mu():
     """Cross-validation of mu on ionosphere, with 20 prototypes."""
     X = pd.read_csv(SHARED_DATA / "ionosphere.csv")
@@ -104,7 +122,7 @@ def bench_novelty():
     areas = []
     for held_out, name in enumerate(GARMENTS.split()):
         known = y != held_out
-        model = ENNClassifier(100, random_state=0, verbose=False).fit(X[known], y[known])
+        model = ENNClassifier(random_state=0, verbose=False).fit(X[known], y[known])
         ignorance, unseen = model.predict_mass(new).mass_of(...), truth == held_out
         areas.append(roc_auc_score(unseen, ignorance))
         caught = np.mean(ignorance[unseen] > np.quantile(ignorance[~unseen], 0.95))

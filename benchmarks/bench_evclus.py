@@ -6,13 +6,21 @@ from functools import partial
 import dask.array as da
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from dask_ml.cluster import KMeans as DaskKMeans
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score as ari
 
-from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
+from benchmarks import real_sets
+from benchmarks.harness import (
+    SHARED_DATA,
+    compare,
+    limited_cluster,
+    note,
+    print_means,
+    race,
+    seconds,
+)
 from evdist import EVCLUS
 
 CHUNK = 125_000
@@ -143,6 +151,17 @@ def bench_quality():
         note("", f"outliers {cured:.1%} at gain {model.gain_:.1f}, {uncured:.1%} without")
 
 
+def bench_real():
+    """Default fits on the real sets, given the number of classes."""
+    rows = []
+    for name in real_sets.NAMES:
+        X, classes = real_sets.labelled(name)
+        with warnings.catch_warnings(action="ignore"):
+            model = EVCLUS(classes.max() + 1, random_state=0)
+            rows.append({"set": name, **real_sets.judged(model, X, classes)})
+    print_means(rows)
+
+
 def bench_protein():
     """R evclust's example, where its best stress is 0.002360: all partners, c = 4, five seeds."""
     if not SHARED_DATA.exists():
@@ -181,6 +200,3 @@ def bench_paths():
         first, second = stress_on(pool, *fresh), stress_on(general, *fresh)
         note(f"k = {k}", f"pool {first:.5f}, general {second:.5f} ({second / first - 1:+.1%})")
         note("  their own stress_", f"pool {pool.stress_:.5f}, general {general.stress_:.5f}")
-        ends = np.arange(len(X)).repeat(k), partners.ravel()
-        both = stress_on(fit_pairs(scipy.sparse.coo_array((D.ravel(), ends)), None, d0=d0), *fresh)
-        note("  as a sparse matrix", f"{both:.5f} ({both / first - 1:+.1%})")

@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,9 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import real_sets
-from benchmarks.harness import SHARED_DATA, note, print_means
+from benchmarks.harness import SHARED_DATA, compare, note, print_means, seconds
 from evdist import ECM, FCM
+from evdist.metrics import sweep_n_clusters
 
 SEEDS = range(5)
 
@@ -121,3 +123,20 @@ def bench_cmeans_batches() -> None:
             format_bytes(tracemalloc.get_traced_memory()[1]),
         )
         tracemalloc.stop()
+
+
+def bench_sweep():
+    """What ``sweep_n_clusters`` suggests, and its time against a default ECM for each candidate."""
+    for side, n_rows, most in ((3, 900, 15), (10, 10**5, 200)):
+        X = make_blobs(n_rows, centers=6 * np.array(list(np.ndindex(side, side))), random_state=0)[
+            0
+        ]
+        _sweep(f"a grid of {side**2} blobs", X, range(2, most + 1))
+    _sweep("s2", pd.read_csv(SHARED_DATA / "s2.csv"), range(2, 31))
+
+
+def _sweep(name, X, counts):
+    found, fits = [], [partial(ECM(count, random_state=0).fit, X) for count in counts]
+    fits[0]()
+    ours = seconds(lambda: found.append(sweep_n_clusters(X, counts, random_state=0).suggested))
+    compare(f"{name}: {found[0]}", ours, "the fits", sum(map(seconds, fits)), at_most=1)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.harness import SHARED_DATA
 
@@ -35,3 +36,17 @@ def wrong(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Which objects are not of the commonest class in their cluster."""
     commonest = pd.crosstab(labels, classes).idxmax(axis=1)
     return commonest.loc[labels].to_numpy() != classes
+
+
+def judged(model, X: np.ndarray, classes: np.ndarray) -> dict[str, float]:
+    """Fit a clusterer, and score its labels and its statuses."""
+    table = model.fit(X).partition_.to_frame()
+    shares, errors = table["status"].value_counts(normalize=True), wrong(model.labels_, classes)
+    wrongs = {
+        f"{own} wrong": errors[table["status"] == own].mean() for own in ("sure", "ambiguous")
+    }
+    found = {
+        "ARI": adjusted_rand_score(classes, model.labels_),
+        "clusters": table["label"].nunique(),
+    }
+    return found | {"sure": shares["sure"], "outliers": shares["outlier"]} | wrongs

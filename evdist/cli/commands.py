@@ -1,6 +1,5 @@
 """``evdist cluster``, ``train`` and ``predict``: each checks all it can before it reads a row."""
 
-import inspect
 import math
 from argparse import Namespace
 from dataclasses import replace
@@ -210,10 +209,6 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
             chosen[name] = value
     if options.missing:
         chosen["missing"] = options.missing
-    if options.checkpoint and "checkpoint" not in inspect.signature(model.fit).parameters:
-        raise UsageError(
-            f"--checkpoint does not apply to {options.method}, which does not iterate."
-        )
     for name, value in options.set:
         if name not in known:
             others = listed([other for other in known if other not in (*_FLAGS, "feature_dim")])

@@ -22,7 +22,7 @@ SAMPLE_VALUES = 2**23
 KMEANS_ROWS = 4096
 ROWS_A_PROTOTYPE = 50
 # Up to this many objects × prototypes a start is cheap, and local minima matter most.
-RESTARTS, CHEAP_PAIRS = 5, 2**17
+RESTARTS, CHEAP_PAIRS = 5, 2**16
 # No prototype is wider than this many times the objects' root-mean-square distance to their mean.
 WIDEST = 2.0
 # The automatic network is pulled back to its start, by this much of one object's error for each

@@ -39,7 +39,7 @@ class ENNClassifier(Classifier):
         changes no prediction. "auto" does so unless ``n_prototypes`` is given.
     n_init : int or "auto", default "auto"
         Starts to train on the sample. The one of least loss is kept. "auto" is 5 if
-        n × n_prototypes is at most 131,072, and else 1.
+        n × n_prototypes is at most 65,536, and else 1.
     max_iter : int, default 500
         The most steps on the sample, and again on all objects. A step takes about one pass.
     tol : float, default 2e-5

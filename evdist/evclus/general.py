@@ -72,7 +72,7 @@ class GivenPairs:
 
     def stress(self, solved: Blocks, scale: Scale, focal: FocalSets, meets: Array) -> float:
         """That of the masses that are returned for these."""
-        entries = solved.map(partial(_entries, scale, focal))
+        entries = solved.map(partial(_returned, scale, focal))
         shared = beside(entries, self.pairs).whole_for_each(self.pairs)
         sums = self.pairs.map(partial(_stress_sums, self.d0, meets), shared, self.pairs.positions())
         errors, total = add(sums.gather())
@@ -174,19 +174,18 @@ def _decode(focal: FocalSets, gain: float, mass: Array) -> MassBlock:
     return MassBlock(lifted(mass, focal, gain))
 
 
-def _entries(scale: Scale, focal: FocalSets, mass: Array) -> tuple[Array, Array]:
-    """The returned masses, and their sets unless there is a column for each."""
+def _returned(scale: Scale, focal: FocalSets, mass: Array) -> MassBlock:
+    """In half the room, since every worker gets them all."""
     block = scale.returned(mass, focal)[0]
-    sets = np.empty((len(mass), 0), np.int16) if block.sets is None else block.sets.astype(np.int16)
-    return block.mass.astype(np.float32), sets
+    sets = np.empty((len(mass), 0)) if block.sets is None else block.sets
+    return MassBlock(block.mass.astype(np.float32), sets.astype(np.int16))
 
 
 def _stress_sums(
-    d0: float, meets: Array, pairs: Pairs, entries: tuple[Array, Array], rows: pd.RangeIndex
+    d0: float, meets: Array, pairs: Pairs, every: MassBlock, rows: pd.RangeIndex
 ) -> Array:
-    return stress_sums(
-        _frozen(pairs), rows.start, frozen(entries[0]), frozen(entries[1]), frozen(meets), d0
-    )
+    mass, sets = frozen(every.mass), frozen(every.sets)
+    return stress_sums(_frozen(pairs), rows.start, mass, sets, frozen(meets), d0)
 
 
 def _listed(pairs: Pairs) -> tuple[Array, ...]:

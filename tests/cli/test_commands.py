@@ -121,7 +121,6 @@ def test_predict_matches_columns(run, refused, data):
         ("--method density --clusters 3", "--clusters does not apply"),
         ("--method eknnclus --clusters 0", "--clusters does not apply"),
         ("--method density --seed 0", "--seed does not apply"),
-        ("--method density --checkpoint state", "--checkpoint does not apply"),
         ("--method fcm --set alpha=2", "fcm has no parameter 'alpha'"),
         ("--method evclus --set metric=precomputed --standardize", "--standardize does not apply"),
         ("--method kmeans", "invalid choice"),

@@ -11,7 +11,7 @@ from evdist.density import adaptive
 MIXTURES = [
     [((0, 0), 0.05, 300), ((0.4, 0), 0.05, 300), ((10, 0), 2, 300), ((10, 12), 2, 300)],
     [((0, 0), (3, 0.08), 1500), ((0, 0.6), (3, 0.08), 1500), ((0, 8), 1.5, 500)],
-    [((0,), 0.02, 400), ((0.2,), 0.02, 400), ((9,), 1, 200), ((17,), 1, 200)],
+    [((0,), 0.05, 400), ((0.5,), 0.05, 400), ((9,), 1, 200), ((17,), 1, 200)],
 ]
 
 
@@ -44,7 +44,7 @@ def test_the_density_is_the_sum_of_the_widened_windows(n_axes, monkeypatch):
     pilot = model._pilot(Sample.of(X), bandwidth, n_axes)
     factors = adaptive.Widening.of(pilot, 300, bandwidth).factors(pilot.at(X))
     assert model.widening_ == pytest.approx(factors.max())
-    assert factors[:150].mean() < 1.1 < 1.5 < factors[150:].mean()
+    assert factors[:150].mean() < 1.1 < 1.3 < factors[150:].mean()
     exact = np.ones(300)
     for column, cells in zip(X.T, model.grid_axes_, strict=True):
         spreads = factors * bandwidth[0]

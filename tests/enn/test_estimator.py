@@ -140,7 +140,9 @@ def test_one_hot_labels_are_not_called_a_column():
         fit(y=np.eye(3)[y])
 
 
-@pytest.mark.parametrize(("n", "c", "count"), [(600, 2, 20), (100, 3, 10), (20, 6, 12), (8, 6, 8)])
+@pytest.mark.parametrize(
+    ("n", "c", "count"), [(600, 2, 20), (100, 3, 30), (100, 9, 40), (20, 6, 12), (8, 6, 8)]
+)
 def test_automatic_number_of_prototypes(n, c, count):
     model = fit(X[:n], np.arange(n) % c, n_prototypes="auto", tol=1e-2)
     assert model.prototypes_.shape == (count, 2)
@@ -340,7 +342,7 @@ def test_the_default_on_half_of_the_digits():
 
 def test_the_discount_grows_away_from_the_data_and_changes_no_class():
     model, plain = (
-        ENNClassifier(discount=own, random_state=0).fit(X, Y) for own in ("auto", False)
+        ENNClassifier(discount=own, random_state=0).fit(X, y) for own in ("auto", False)
     )
     new = X.mean(axis=0) + (X - X.mean(axis=0)) * np.linspace(0.5, 3, len(X))[:, None]
     squares = np.square(new[:, None] - model._support.centers).sum(axis=2).min(axis=1)
@@ -349,4 +351,4 @@ def test_the_discount_grows_away_from_the_data_and_changes_no_class():
     np.testing.assert_allclose(model.predict_mass(new).mass, expected.mass, atol=1e-9)
     np.testing.assert_array_equal(model.predict(new), plain.predict(new))
     assert np.mean(model.predict_mass(X).mass_of(...) > 0.5) < 0.02
-    assert ENNClassifier(6, random_state=0).fit(X, Y)._support is None
+    assert ENNClassifier(6, random_state=0).fit(X, y)._support is None
