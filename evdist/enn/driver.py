@@ -180,7 +180,7 @@ def _class_cells(values: Array, class_weights: Array, count: int, seed: int) -> 
 def _count_prototypes(examples: Examples, wanted: int | str) -> int:
     n_classes = len(examples.shares)
     if isinstance(wanted, str):
-        usual = min(4 * math.isqrt(examples.count), 10 * n_classes, examples.count // 2)
+        usual = min(4 * math.isqrt(examples.count), 16 * n_classes, examples.count // 2)
         wanted = min(max(usual, 2 * n_classes), examples.count)
     wanted = int(wanted)
     if wanted > examples.count:

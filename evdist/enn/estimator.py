@@ -30,13 +30,13 @@ class ENNClassifier(Classifier):
     Parameters
     ----------
     n_prototypes : int or "auto", default "auto"
-        "auto" is 4√n, but from two to ten for each class, and at most n / 2. They start within
+        "auto" is 4√n, but from 2 to 16 for each class, and at most n / 2. They start within
         each class, and are pulled back to there, which keeps so many from overfitting.
     mu : float, default 0
         The weight μ of the penalty Σ α, which switches off prototypes that explain little.
     discount : bool or "auto", default "auto"
         Move mass to the whole frame as an object lies farther from the training objects, which
-        changes no prediction. "auto" does so unless ``n_prototypes`` is given.
+        keeps the order of the classes. "auto" does so unless ``n_prototypes`` is given.
     n_init : int or "auto", default "auto"
         Starts to train on the sample. The one of least loss is kept. "auto" is 5 if
         n × n_prototypes is at most 65,536, and else 1.

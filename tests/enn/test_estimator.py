@@ -141,7 +141,8 @@ def test_one_hot_labels_are_not_called_a_column():
 
 
 @pytest.mark.parametrize(
-    ("n", "c", "count"), [(600, 2, 20), (100, 3, 30), (100, 9, 40), (20, 6, 12), (8, 6, 8)]
+    ("n", "c", "count"),
+    [(600, 2, 32), (100, 3, 40), (60, 9, 28), (30, 3, 15), (20, 6, 12), (8, 6, 8)],
 )
 def test_automatic_number_of_prototypes(n, c, count):
     model = fit(X[:n], np.arange(n) % c, n_prototypes="auto", tol=1e-2)
@@ -349,6 +350,7 @@ def test_the_discount_grows_away_from_the_data_and_changes_no_class():
     odds = (squares / model._support.reach**2) ** 3
     expected = plain.predict_mass(new).discount(odds / (1 + odds))
     np.testing.assert_allclose(model.predict_mass(new).mass, expected.mass, atol=1e-9)
-    np.testing.assert_array_equal(model.predict(new), plain.predict(new))
+    said = expected.mass_of(...) < 1 - 1e-9
+    np.testing.assert_array_equal(model.predict(new)[said], plain.predict(new)[said])
     assert np.mean(model.predict_mass(X).mass_of(...) > 0.5) < 0.02
     assert ENNClassifier(6, random_state=0).fit(X, y)._support is None
