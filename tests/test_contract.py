@@ -273,6 +273,13 @@ def test_a_failed_fit_changes_nothing(name):
     assert model.n_features_in_ == 2
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_parameters_may_be_numpy_numbers(name):
+    given = fits.estimator(name).get_params().items()
+    numbers = {key: np.array(own)[()] for key, own in given if isinstance(own, int | float)}
+    assert_array_equal(answer(fit(name, model=fits.estimator(name, **numbers))), answer(fit(name)))
+
+
 def test_dask_tells_two_fits_apart():
     one, other = (fit("FCM", X=X + shift) for shift in (0, 1))
     assert dask.base.tokenize(one) != dask.base.tokenize(other)

@@ -137,7 +137,7 @@ class Calibrated(ClassifierMixin, StoredEstimator):
             reason = ", since half of them tell what the clusters hold" * halved
             raise ValueError(
                 f"error={self.error:g} needs {needed:,} calibration objects or more"
-                f"{' of a class' * self.per_class}{reason}, but there are {count:,}. Check more "
+                f"{' of a class' * bool(self.per_class)}{reason}, but there are {count:,}. Check more "
                 "objects, or raise error."
             )
 

@@ -215,7 +215,7 @@ class EVCLUS(Clusterer):
         else:
             n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
             n_partners = n_rows if n_partners >= n_rows - 1 else n_partners
-            size = pool_size(n_rows, n_partners, self.n_clusters, callable(self.metric))
+            size = pool_size(n_rows, n_partners, int(self.n_clusters), callable(self.metric))
             settings = self._settings(n_rows, context, auto_n_init=5, auto_tol=1e-6)
             self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
             found = fit_pool(dissimilarities_of(objects, self.metric), size, n_partners, settings)

@@ -140,7 +140,28 @@ def label_samples(X, y):
     }
 
 
+def default_samples(X, y):
+    seed, partners = {"random_state": 0}, (np.arange(60)[:, None] + np.arange(1, 21)) % 60
+    pairs = evdist.EVCLUS(3, metric="precomputed", **seed)
+    return {
+        "evclus": evdist.EVCLUS(3, **seed).fit(X),
+        "evclus-pairs": pairs.fit(np.abs(X[:, :1] - X[partners, 0]), partners=partners),
+        "eknnclus": evdist.EKNNClus(**seed).fit(X),
+        "enn": evdist.ENNClassifier(**seed).fit(X, y),
+        "density": evdist.DensityClustering(bandwidth=0.9, adaptive=True).fit(X),
+    }
+
+
+def default_checkpointed(X, y, folder):
+    models = {"density": evdist.DensityClustering(), "eknnclus": evdist.EKNNClus()}
+    return {
+        f"checkpoint-{name}": answer(model.fit(X, checkpoint=f"{folder}/checkpoint-{name}"), X)
+        for name, model in models.items()
+    }
+
+
 ADDITIONS = {
+    "defaults": (default_samples, default_checkpointed),
     "graph": (graph_samples, graph_checkpointed),
     "tables": (table_samples, lambda *_: {}),
     "labels": (label_samples, lambda *_: {}),
