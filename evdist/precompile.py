@@ -44,6 +44,7 @@ def _cmeans(X: Array, y: Array) -> None:
 
 def _density(X: Array, y: Array) -> None:
     _report(evdist.DensityClustering().fit(X).partition_)
+    evdist.DensityClustering(bandwidth=0.1, adaptive=True).fit(X)
 
 
 def _evclus(X: Array, y: Array) -> None:
@@ -62,7 +63,8 @@ def _neighbors(X: Array, y: Array) -> None:
 
 
 def _eknn(X: Array, y: Array) -> None:
-    _report(evdist.EKNNClus(n_init=1, random_state=0).fit(X).partition_)
+    for n_neighbors in ("auto", 20):
+        _report(evdist.EKNNClus(n_neighbors, n_init=1, random_state=0).fit(X).partition_)
     _read(evdist.EKNNClassifier(max_iter=3, random_state=0).fit(X, y).predict_mass(X))
 
 

@@ -134,11 +134,11 @@ class Calibrated(ClassifierMixin, StoredEstimator):
     def _require_enough(self, count: int, *, halved: bool = False) -> None:
         needed = fewest_objects(self.error)
         if count < (needed := 2 * needed - 1 if halved else needed):
-            reason = ", since half of them tell what the clusters hold" * halved
+            reason = " of a class" * bool(self.per_class)
+            reason += ", since half of them tell what the clusters hold" * halved
             raise ValueError(
-                f"error={self.error:g} needs {needed:,} calibration objects or more"
-                f"{' of a class' * bool(self.per_class)}{reason}, but there are {count:,}. Check more "
-                "objects, or raise error."
+                f"error={self.error:g} needs {needed:,} calibration objects or more{reason}, but "
+                f"there are {count:,}. Check more objects, or raise error."
             )
 
     def _warn_of_scarce_classes(self, classes: Array, counts: Array) -> None:

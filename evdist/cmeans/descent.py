@@ -73,8 +73,9 @@ def _judged(values: Array, centers: Array) -> Solution:
     )
     ways = np.divide(leads * (sizes > 1), gaps, np.zeros(len(rows)), where=gaps > 0)
     doubt = LEAST_DOUBT + (1 - LEAST_DOUBT) * np.clip(1 - ways / BORDER, 0, 1).mean()
+    n_used = max(int(np.count_nonzero(np.bincount(first))), 2)
     return Solution(
         first,
         float(least.sum()),
-        float(doubt / np.log2(max(np.count_nonzero(np.bincount(first)), 2))),
+        float(doubt / np.log2(n_used)),
     )
