@@ -16,7 +16,7 @@ from evdist.belief import CredalPartition, Masses, MassRows, pairwise, rows_of
 from evdist.belief.pairwise import adjusted_rand
 from evdist.blocks import Progress, Verbosity, draw_sample, refuse_if_huge, warn
 from evdist.cmeans import ECM
-from evdist.cmeans.descent import Solution, solutions
+from evdist.cmeans.descent import Solution, solutions, without_strays
 from evdist.eknn.audit import Auditor
 from evdist.evclus import EVCLUS
 from evdist.intake import read_table
@@ -232,6 +232,8 @@ def sweep_n_clusters(
 def _descended(sample: Any, counts: list[int], seeds: list[int]) -> Iterator[Sequence[Solution]]:
     values = sample - np.median(sample, axis=0).astype(float)
     values /= np.abs(values).max() or 1
+    tame = without_strays(values, seeds[0])
+    values = tame if len(tame) >= counts[0] else values
     return zip(*(solutions(values, counts, seed) for seed in seeds), strict=True)
 
 

@@ -86,6 +86,14 @@ def test_the_sweep_counts_a_grid_of_blobs(side, n_rows, most):
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_neither_wild_rows_nor_tiny_cells_are_clusters(seed):
+    data = make_blobs(600, centers=[[0, 0], [7, 0], [0, 7]], random_state=0)[0]
+    wild = np.vstack([data, 200 * np.random.default_rng(seed).normal(size=(1 + 4 * seed, 2))])
+    assert sweep_n_clusters(wild, range(2, 12), random_state=seed).suggested == 3
+    assert sweep_n_clusters(data, range(2, 200), random_state=seed).suggested == 3
+
+
 def test_the_sweep_on_s2(shared):
     assert sweep_n_clusters(shared("data/s2.csv"), range(2, 41), random_state=0).suggested == 15
     with pytest.warns(UserWarning, match="Try more n_clusters"):

@@ -4,6 +4,7 @@ Each solution starts from the last with its two closest clusters joined. That is
 the local minima that a fresh start on dozens of clusters falls into.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,13 +12,17 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from evdist.compiled.jit import Array
-from evdist.optimize.kmeans import lloyd, sample_kmeans
+from evdist.optimize.kmeans import lloyd, nearest_centers, sample_kmeans
 
 # The first solution has so many more prototypes than the most that are asked for.
 SURPLUS, STEPS = 1.5, 2
 # An object's mass on its two nearest prototypes falls from 1 at the border between them to the
 # least, this share of the way to its own. The least makes the finest of crisp partitions the best.
 BORDER, LEAST_DOUBT = 0.25, 0.04
+# The objects of a smaller cell are outliers, since a handful always looks crisp.
+FEWEST_OBJECTS = 10
+# A stray is this many times farther from a crowd than nine objects in ten are.
+STRAY = 10
 
 
 class Solution(NamedTuple):
@@ -40,6 +45,16 @@ def solutions(values: Array, counts: Sequence[int], seed: int) -> Iterator[Solut
         centers, cells = lloyd(values, weights, centers, steps)
         yield (found := _judged(values, centers))
         cells = found.labels
+
+
+def without_strays(values: Array, seed: int) -> Array:
+    """Leave out the objects that are far from every crowd, since each would take a prototype."""
+    centers = sample_kmeans(values, np.ones(len(values)), math.isqrt(len(values)), seed, STEPS)
+    sizes = np.bincount(nearest_centers(values, centers), minlength=len(centers))
+    crowds = centers[sizes >= min(FEWEST_OBJECTS, sizes.max())]
+    distances = np.linalg.norm(values - crowds[nearest_centers(values, crowds)], axis=1)
+    reach = STRAY * np.quantile(distances, 0.9)
+    return values[distances <= reach] if reach else values
 
 
 def _joined(centers: Array, sizes: Array, count: int) -> Array:
@@ -72,10 +87,12 @@ def _judged(values: Array, centers: Array) -> Solution:
         np.square(sizes / (sizes - 1 + 1e-6)) - 1
     )
     ways = np.divide(leads * (sizes > 1), gaps, np.zeros(len(rows)), where=gaps > 0)
-    doubt = LEAST_DOUBT + (1 - LEAST_DOUBT) * np.clip(1 - ways / BORDER, 0, 1).mean()
-    n_used = max(int(np.count_nonzero(np.bincount(first))), 2)
+    doubts = LEAST_DOUBT + (1 - LEAST_DOUBT) * np.clip(1 - ways / BORDER, 0, 1)
+    enough = min(FEWEST_OBJECTS, len(values) // FEWEST_OBJECTS)
+    n_used = max(int(np.count_nonzero(np.bincount(first) >= max(enough, 1))), 2)
+    nonspecificity = np.where(sizes >= enough, doubts / np.log2(n_used), 1).mean()
     return Solution(
         first,
         float(least.sum()),
-        float(doubt / np.log2(n_used)),
+        float(nonspecificity),
     )

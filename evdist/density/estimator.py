@@ -198,7 +198,8 @@ class DensityClustering(Clusterer):
         self.bandwidth_ = bandwidth[: self.n_features_in_]
         estimate = partial(self._estimate, data, sample, bandwidth, window, shape, pilot, progress)
         store = None if self.store is None else Store.under(self.store, "density")
-        found = (context / "density").once(partial(estimate, store))
+        # A store goes with a fit that fails, so its density is made again.
+        found = estimate(store) if store else (context / "density").once(partial(estimate, None))
         self._axes, tree, self._gradient, self._significance, self.widening_, self.store_ = found
         self.tree_ = MergeTree(tree)
 

@@ -35,6 +35,8 @@ N_WITNESSES, NEAR_STEPS, AS_GOOD = 1000, 2, 0.95
 # A widened window is the same at the next step, so its object agrees for no reason. A step loses
 # this share of its score if all are, and little if half are. Few widened ones count as none.
 SAME, FEW_WIDENED = 0.6, 0.05
+# Widened windows follow chance clumps, which then last through the steps and score up to this.
+CHANCE = 0.4
 # Normal samples reach scores of about 0.1, once in fifty.
 FAINT = 0.12
 # A score that chance gaps do not reach, and a ratio of principal variances that may cause them.
@@ -139,6 +141,7 @@ def _climb_ladder(
         steps += _widen(values, weights, size, axes_from(start), ladder[own], widenings[own], rough)
     widened = np.array([step.widened for step in steps])
     scores = np.array([_score(steps, at) for at in range(len(steps))]) * (1 - SAME * widened**3)
+    scores[scores < CHANCE * widened] = 0
     return ladder, np.array([step.n_clusters for step in steps]), scores, widened
 
 

@@ -45,7 +45,7 @@ class TrainedNetwork(NamedTuple):
     beats_guessing: bool
     outcome: Outcome[lbfgs.Iterate]
     sample: Array
-    support: Support | None
+    support: Support
 
 
 def train(examples: Examples, settings: EnnSettings, context: FitContext) -> TrainedNetwork:
@@ -69,7 +69,7 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
         loss = partial(relative_loss, sample, chart, settings.mu, pull=pull)
         first, own = lbfgs.begin(loss, chart.zeros()), context / f"sample{len(attempts)}"
         attempts.append((chart, run(partial(lbfgs.step, loss), first, context=own)))
-    support = Support.of(chart.start.prototypes, values, class_weights.sum(axis=1))
+    support = Support.of(chart.start, values, class_weights)
     chart, outcome = min(attempts, key=lambda attempt: attempt[1].state.loss)
 
     if examples.count > size:

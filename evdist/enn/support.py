@@ -12,45 +12,59 @@ import numpy as np
 
 from evdist.blocks import weighted_quantile
 from evdist.compiled.jit import Array
+from evdist.enn.network import Network
 from evdist.records import storable
 
 # An object is half discounted where it is farther than this share of the training objects.
 INSIDE = 0.99
 # The odds of the discount grow with this power of the squared distance.
 STEEPNESS = 3
+# A class whose own reach is this many times that of all the objects keeps it. A smaller difference
+# is left out, since it hid new classes among the wider known ones.
+WIDER = 2
 TILE_VALUES = 2**16
 
 
 @storable("ENNClassifier.Support")
 class Support(NamedTuple):
-    """``reach`` is the distance to the nearest centre at which half of the mass is discounted."""
+    """At its ``reaches`` from the nearest centre, half of an object's mass is discounted."""
 
     centers: Array
-    reach: float
+    reaches: Array
 
     @classmethod
-    def of(cls, centers: Array, values: Array, weights: Array) -> Support | None:
-        """From the objects that the centres were fitted to. None if each has one to itself."""
+    def of(cls, start: Network, values: Array, class_weights: Array) -> Support:
+        """From the objects that the centres were fitted to."""
+        centers, owners = start.prototypes, start.memberships.argmax(axis=1)
         unit = float(np.ptp(centers, axis=0).max()) or 1.0
-        squares = cls(centers, unit).squares(values)
-        if (
-            len(values) <= len(centers)
-            or (far := weighted_quantile(squares, weights, INSIDE)) < 1e-12
-        ):
-            return None
-        # An object drew its centre towards itself, which a new one does not.
-        return cls(centers, unit * far**0.5 * len(values) / (len(values) - len(centers)))
+        squares = cls(centers, np.full(len(centers), unit)).squares(values)
+
+        def reach(weights: Array, n_centers: int) -> float:
+            # An object drew its centre towards itself, which a new one does not.
+            count, far = np.count_nonzero(weights), weighted_quantile(squares, weights, INSIDE)
+            return unit * far**0.5 * count / max(count - n_centers, 1) * (far > 1e-12)
+
+        # Where every object is a centre, only their spread says how far is far.
+        usual = reach(class_weights.sum(axis=1), len(centers)) or unit / 2
+        reaches = np.full(len(centers), usual)
+        for q in np.flatnonzero(class_weights.any(axis=0)):
+            if (own := reach(class_weights[:, q], np.count_nonzero(owners == q))) > WIDER * usual:
+                reaches[owners == q] = own
+        return cls(centers, reaches)
 
     def squares(self, block: Array) -> Array:
-        """The squared distances to the nearest centre, in reaches."""
-        origin, found = np.median(self.centers, axis=0), np.empty(len(block))
-        centers = (self.centers - origin) / self.reach
+        """The least squared distance to a centre, in its reach."""
+        origin, unit = np.median(self.centers, axis=0), self.reaches.min()
+        centers, scales = (self.centers - origin) / unit, np.square(unit / self.reaches)[:, None]
         norms, step = np.square(centers).sum(axis=1)[:, None], TILE_VALUES // len(centers) + 1
+        found = np.empty(len(block))
         for start in range(0, len(block), step):
             with np.errstate(over="ignore"):
-                rows = np.clip((block[start : start + step] - origin) / self.reach, -1e20, 1e20)
-            nearest = (-2 * centers @ rows.T + norms).min(axis=0)
-            found[start : start + step] = nearest + np.einsum("ij,ij->i", rows, rows)
+                rows = np.clip((block[start : start + step] - origin) / unit, -1e20, 1e20)
+            squares = -2 * centers @ rows.T + norms
+            squares += np.einsum("ij,ij->i", rows, rows)
+            squares *= scales
+            found[start : start + step] = squares.min(axis=0)
         return np.maximum(found, 0)
 
     def discounted(self, mass: Array, block: Array) -> Array:

@@ -9,10 +9,10 @@ from evdist.compiled.jit import Array
 from evdist.evclus.sharing import Sharing
 
 MANY_OUTLIERS = 0.1
-FEW_OUTLIERS = 0.01
-# Times the factor that would leave the median object no mass on ∅. An object with under an eighth
-# of the median's mass in clusters then stays an outlier, however many such there are.
-MOST_LIFT = 4.0
+# The share of outliers that a gain aims at, and its limit: so many times the factor that would leave
+# the median object no mass on ∅. An object with under an eighth of the median's mass in clusters
+# then stays an outlier, however many such there are. Given focal sets keep closer to the fit.
+AUTOMATIC_LIFT, MILD_LIFT = (0.01, 4.0), (0.05, 2.0)
 
 
 class Scale(NamedTuple):
@@ -26,7 +26,8 @@ class Scale(NamedTuple):
         """With the gain and the pairs that these masses of some objects call for."""
         sharing = Sharing.seen_in(mass) if shares and focal.n_elements > 1 else None
         seen = sharing(MassBlock(mass)).mass if sharing else mass
-        return Scale(self.d0, choose_gain(seen, focal.find(())) if lifts else 1.0, sharing)
+        gain = choose_gain(seen, focal.find(()), *(AUTOMATIC_LIFT if shares else MILD_LIFT))
+        return Scale(self.d0, gain if lifts else 1.0, sharing)
 
     def returned(self, mass: Array, focal: FocalSets) -> tuple[MassBlock, FocalSets]:
         """What the user gets of fitted masses, and on which sets."""
@@ -60,19 +61,21 @@ def outlier_share(mass: Array, focal: FocalSets) -> float:
     return float(np.mean(mass.argmax(axis=1) == focal.find(())))
 
 
-def choose_gain(mass: Array, empty: int) -> float:
-    """The least gain that leaves few outliers, within a limit. ``empty`` is the column of ∅.
+def choose_gain(mass: Array, empty: int, few: float, most_lift: float) -> float:
+    """1, unless many objects are outliers: then the least gain that leaves few, within a limit.
 
     In high dimension even the objects of one cluster are far apart, and only mass on ∅ explains
     that. A larger d₀ would blur the clusters. Moving mass from ∅ to all other sets in proportion
     does not.
     """
+    if np.mean(mass.argmax(axis=1) == empty) <= MANY_OUTLIERS:
+        return 1.0
     inside = np.delete(mass, empty, axis=1)
     held = inside.sum(axis=1)
     # With a lift t, an object is an outlier while t · largest < 1 − t · held.
-    enough = np.quantile(held + inside.max(axis=1), FEW_OUTLIERS)
+    enough = np.quantile(held + inside.max(axis=1), few)
     typical = np.median(held)
-    return float(min(max(enough, typical / MOST_LIFT), 1.0) ** -2) if typical > 0 else 1.0
+    return float(min(max(enough, typical / most_lift), 1.0) ** -2) if typical > 0 else 1.0
 
 
 def lifted(mass: Array, focal: FocalSets, gain: float) -> Array:

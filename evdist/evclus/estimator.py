@@ -76,7 +76,7 @@ class EVCLUS(Clusterer):
     d0_ : float
         The scale of δ.
     gain_ : float
-        1, unless ``d0="auto"`` left over 1% outliers. The masses of non-empty sets were then
+        1, unless ``d0="auto"`` left many outliers. The masses of non-empty sets were then
         multiplied by its square root after the fit, as far as the mass of ∅ allowed.
     stress_ : float
         Σ (κ − δ)² / Σ δ² for the masses of ``partition_``: over the given pairs, or else over all

@@ -27,6 +27,7 @@ Value = TypeVar("Value")
 
 # A step is not written until this many times the last write's duration has passed.
 RESPITE = 9
+LOOSEST_AUTO_TOL = 1e-4
 
 _AFRESH = "To start afresh, give another checkpoint or delete that one."
 _ENTRY = re.compile(r"([^/]*)-(\d+)/")
@@ -157,9 +158,11 @@ def _finished_entries(root: Folder) -> dict[str, int]:
 
 
 def _goes_further(name: str, stored: str, given: str) -> bool:
-    """Whether this parameter only lets the loops run longer. An automatic tol might."""
-    if name not in ("max_iter", "tol") or repr("auto") in (stored, given):
-        return name == "tol"
+    """Whether this parameter only lets the loops run longer."""
+    if name not in ("max_iter", "tol") or given == repr("auto"):
+        return False
+    if stored == repr("auto"):
+        return float(given) < LOOSEST_AUTO_TOL
     return float(given) > float(stored) if name == "max_iter" else float(given) < float(stored)
 
 

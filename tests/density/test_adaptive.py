@@ -79,3 +79,9 @@ def test_label_and_status_agree_for_the_stars(shared):
         DensityClustering().fit(shared("data/stars.parquet").iloc[::10, :2]).partition_.to_frame()
     )
     assert_array_equal(table["label"] == -1, table["status"] == "outlier")
+
+
+@pytest.mark.parametrize("seed", [2, 15, 32])
+def test_chance_clumps_of_one_blob_are_no_clusters(seed):
+    X = np.random.default_rng(seed).normal(size=(1000, 2))
+    assert DensityClustering().fit(X).n_clusters_ == 1

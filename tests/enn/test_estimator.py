@@ -346,11 +346,23 @@ def test_the_discount_grows_away_from_the_data_and_changes_no_class():
         ENNClassifier(discount=own, random_state=0).fit(X, y) for own in ("auto", False)
     )
     new = X.mean(axis=0) + (X - X.mean(axis=0)) * np.linspace(0.5, 3, len(X))[:, None]
-    squares = np.square(new[:, None] - model._support.centers).sum(axis=2).min(axis=1)
-    odds = (squares / model._support.reach**2) ** 3
+    squares = np.square(new[:, None] - model._support.centers).sum(axis=2)
+    odds = (squares / model._support.reaches**2).min(axis=1) ** 3
     expected = plain.predict_mass(new).discount(odds / (1 + odds))
     np.testing.assert_allclose(model.predict_mass(new).mass, expected.mass, atol=1e-9)
     said = expected.mass_of(...) < 1 - 1e-9
     np.testing.assert_array_equal(model.predict(new)[said], plain.predict(new)[said])
     assert np.mean(model.predict_mass(X).mass_of(...) > 0.5) < 0.02
     assert ENNClassifier(6, random_state=0).fit(X, y)._support is None
+
+
+def test_a_rare_wide_class_is_not_novel_and_few_distinct_rows_have_a_reach():
+    draws = np.random.default_rng(0)
+    rows = np.vstack([draws.normal(0, 0.3, (5000, 2)), draws.normal([20, 0], 3, (30, 2))])
+    model = ENNClassifier(random_state=0).fit(rows, np.arange(5030) >= 5000)
+    assert np.median(model.predict_mass(rows[5000:]).mass_of(...)) < 0.5
+    bits = draws.integers(2, size=(400, 3)) * 1.0
+    ignorance = (
+        ENNClassifier(random_state=0).fit(bits, bits[:, 0]).predict_mass([[1, 1, 1], [3, 1, 1]])
+    )
+    assert ignorance.mass_of(...).round().tolist() == [0, 1]

@@ -92,6 +92,12 @@ def test_true_noise_stays_outlying_with_a_warning(blobs):
     np.testing.assert_array_equal(model.partition_.outliers(), np.arange(400) < 60)
 
 
+def test_a_few_outliers_call_for_no_gain(blobs):
+    X, _ = blobs(400)
+    X[:20] = np.random.default_rng(0).uniform(-20, 30, (20, 3))
+    assert fit(X).gain_ == 1
+
+
 def test_a_d0_that_is_far_too_small_draws_a_warning(blobs):
     with pytest.warns(UserWarning, match="outliers.*use d0='auto'"):
         fit(blobs(100)[0], d0=0.01)
