@@ -39,7 +39,7 @@ class Support(NamedTuple):
         unit = float(np.ptp(centers, axis=0).max()) or 1.0
         squares = cls(centers, np.full(len(centers), unit)).squares(values)
 
-        def reach(weights: Array, n_centers: int) -> float:
+        def reach(weights: Array, n_centers: int | np.integer) -> float:
             # An object drew its centre towards itself, which a new one does not.
             count, far = np.count_nonzero(weights), weighted_quantile(squares, weights, INSIDE)
             return unit * far**0.5 * count / max(count - n_centers, 1) * (far > 1e-12)

@@ -9,7 +9,7 @@ from evdist.compiled.jit import Array
 from evdist.evclus.sharing import Sharing
 
 MANY_OUTLIERS = 0.1
-# The share of outliers that a gain aims at, and its limit: so many times the factor that would leave
+# The share of outliers that a gain aims at, and its limit: these times the factor that would leave
 # the median object no mass on ∅. An object with under an eighth of the median's mass in clusters
 # then stays an outlier, however many such there are. Given focal sets keep closer to the fit.
 AUTOMATIC_LIFT, MILD_LIFT = (0.01, 4.0), (0.05, 2.0)
