@@ -81,7 +81,8 @@ def predict(options: Namespace) -> str:
     with job.running():
         saved = evdist.load(options.model)
         calibrated = saved if isinstance(saved, Calibrated) else None
-        saved = calibration_of(calibrated).model if calibrated else saved
+        calibration = calibration_of(calibrated) if calibrated else None
+        saved = calibration.model if calibration else saved
         model, encoder = _unwrapped(saved)
         for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
             if loss is not None and calibrated:
@@ -112,8 +113,8 @@ def predict(options: Namespace) -> str:
         else:
             X = source.as_given(fitted)
         lengths = source.values.lengths
-        if calibrated:
-            p_values = calibration_of(calibrated).p_values(Evidence.of(saved, X))
+        if calibrated and calibration:
+            p_values = calibration.p_values(Evidence.of(saved, X))
             rows = results.of_sets(p_values, calibrated.classes_, calibrated.error, lengths)
         elif isinstance(model, Classifier):
             masses = rows_of(saved.predict_mass(X))

@@ -202,11 +202,12 @@ def _widen(
     witnesses = (np.nan_to_num(witnesses) + 0.5).astype(np.intp)
     widened = 0.0
     corner, whole = np.zeros_like(shape), [*map(range, shape)]
-    shares, reached = bin_objects(placed, weights, corner, shape)[0], np.array(BINNING_VARIANCE)
+    widens, reached = widenings[0].most > 1, np.array(BINNING_VARIANCE)
+    shares = np.empty(0) if widens else bin_objects(placed, weights, corner, shape)[0]
     for bandwidth, widening in zip(bandwidths, widenings, strict=True):
         widths = bandwidth / sides
         # Unless windows widen, each step is a small further convolution of the last.
-        if widenings[0].most > 1:
+        if widens:
             factors = widening.factors(rough)
             shares, _, windows = binned(placed, weights, factors, widths, corner, shape)
             widened = float(weights @ (factors > 1))

@@ -23,7 +23,7 @@ from evdist.eknn.valleys import joined
 from evdist.graph.communities.estimator import WalkClusterer
 from evdist.graph.communities.evidence import FittedObjects, Level
 from evdist.graph.communities.walks import MOST_CLUSTERS
-from evdist.graph.estimator import METRIC, warn_if_mostly_repeats, working_blocks
+from evdist.graph.estimator import METRIC, row_index_of, warn_if_mostly_repeats, working_blocks
 from evdist.graph.sweeps import Solution, WeightedGraph
 from evdist.intake import Table, read_column
 from evdist.intake.sparse import SparseTable
@@ -153,7 +153,7 @@ class EKNNClus(WalkClusterer):
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
         self._labels = Kept.of(as_lazy_as(labels, rows))
 
-        index = data.objects.row_index if isinstance(data.objects, Edges) else data.objects.index
+        index = row_index_of(data.objects)
         if automatic and origin != "singletons":
             self._walk(graph, labels, strays, rows)
             return FitResult(solution.outcome, sample, self._own_masses(index))

@@ -25,9 +25,11 @@ class Scale(NamedTuple):
     def fitted_to(self, mass: Array, focal: FocalSets, *, lifts: bool, shares: bool) -> "Scale":
         """With the gain and the pairs that these masses of some objects call for."""
         sharing = Sharing.seen_in(mass) if shares and focal.n_elements > 1 else None
+        if not lifts:
+            return Scale(self.d0, sharing=sharing)
         seen = sharing(MassBlock(mass)).mass if sharing else mass
         gain = choose_gain(seen, focal.find(()), *(AUTOMATIC_LIFT if shares else MILD_LIFT))
-        return Scale(self.d0, gain if lifts else 1.0, sharing)
+        return Scale(self.d0, gain, sharing)
 
     def returned(self, mass: Array, focal: FocalSets) -> tuple[MassBlock, FocalSets]:
         """What the user gets of fitted masses, and on which sets."""

@@ -17,7 +17,7 @@ from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as, gather_
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.estimator import METRIC, NeighborEstimator
+from evdist.graph.estimator import METRIC, NeighborEstimator, row_index_of
 from evdist.graph.undirected import farthest, is_fitted_object
 from evdist.neighbors.edges import Edges
 from evdist.records import stored
@@ -114,7 +114,7 @@ class GraphClassifier(Classifier, NeighborEstimator):
 
         own = self._table if repeats is None else spread(self._table, repeats.places)
         own = own.align(values.lengths).map(partial(_of_fitted, len(self.classes_)))
-        index = data.objects.row_index if isinstance(data.objects, Edges) else data.objects.index
+        index = row_index_of(data.objects)
         unreached = UserWarning(
             f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass is "
             "on the whole frame, and their predicted class means nothing. suggest() names some to "

@@ -164,11 +164,11 @@ def _ties(
     apart &= weights > 0
     ties = scipy.sparse.csr_array((weights[apart], (owners[apart], others[apart])), (count, count))
     inner = weights.sum(axis=1, where=~apart)
-    inner, *rest = (
+    inner, excess, sizes = (
         np.bincount(own + 1, values, count + 1)[1:]
         for values in (inner, sparseness.excess(distances), None)
     )
-    return ties + scipy.sparse.diags_array(inner), rest[0], rest[1]
+    return ties + scipy.sparse.diags_array(inner), excess, sizes
 
 
 def _begun(clusters: Array, members: Array) -> Array:
