@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from evdist.eknn import EKNNClassifier, EKNNClus
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
+    from evdist.mixture import EvidentialMixture
     from evdist.preprocessing.encoder import TableEncoder
     from evdist.preprocessing.pipeline import make_pipeline
     from evdist.spreading import GraphClassifier
@@ -33,6 +34,7 @@ __all__ = [
     "EKNNClassifier",
     "EKNNClus",
     "ENNClassifier",
+    "EvidentialMixture",
     "GraphClassifier",
     "GraphClustering",
     "Masses",
@@ -58,6 +60,7 @@ _HOMES = {
     "EKNNClus": "eknn",
     "ENNClassifier": "enn",
     "EVCLUS": "evclus",
+    "EvidentialMixture": "mixture",
     "FCM": "cmeans",
     "GraphClassifier": "spreading",
     "GraphClustering": "communities",

@@ -1,0 +1,117 @@
+"""Where EM starts, and how many clusters there are. Both are decided on a sample, in memory."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.blocks import Progress
+from evdist.compiled.jit import Array
+from evdist.mixture.model import NO_SEEDS, Family, Mixtures, bic, block_sums, posteriors
+from evdist.optimize.kmeans import lloyd, nearest_centers, spread_seeds
+
+# Fits on the sample need only rank the candidates and save passes, whatever the user's limits.
+MAX_ITER, TOL = 100, 1e-3
+KMEANS_ITER = 30
+# The numbers of clusters that are tried first grow by this factor, until so many gain nothing.
+GROWTH, PATIENCE = 1.5, 3
+MERGES_TRIED = 3
+# A smaller difference in BIC is no evidence for either side.
+LEAST_GAIN = 2.0
+
+
+class Candidate(NamedTuple):
+    bic: float
+    mixture: Mixtures
+
+
+class Search(NamedTuple):
+    """Some rows, with weights that sum to the number of observations that they count for."""
+
+    values: Array
+    weights: Array
+    family: Family
+
+    def from_means(self, means: Array) -> Mixtures:
+        """The mixture of the cells around some means. One with no rows stays where it is."""
+        origin = np.median(self.values, axis=0)
+        cells = nearest_centers(self.values - origin, means - origin)
+        mixture = self._of_cells(cells, len(means))
+        empty = np.bincount(cells, minlength=len(means)) == 0
+        return mixture._replace(means=np.where(empty[:, None], means, mixture.means))
+
+    def best_start(self, c: int, n_init: int, seed: int) -> Candidate:
+        """EM from the best of some k-means runs."""
+        centred, runs = self.values - np.median(self.values, axis=0), []
+        for run in range(n_init if c > 1 else 1):
+            seeds = centred[spread_seeds(centred, self.weights, c, seed + run)]
+            centers, cells = lloyd(centred, self.weights, seeds, KMEANS_ITER)
+            errors = centred - centers[cells]
+            runs.append((np.einsum("i,ij,ij->", self.weights, errors, errors), cells))
+        return self.converged(self._of_cells(min(runs, key=lambda run: run[0])[1], c))
+
+    def by_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Mixtures:
+        """The mixture of lowest BIC that is found with up to ``most`` clusters."""
+        best, c, misses = self.best_start(1, 1, seed), 1, 0
+        while c < most and misses < PATIENCE:
+            c = min(math.ceil(GROWTH * c), most)
+            progress.show(f"trying {c} clusters")
+            found = self.best_start(c, n_init, seed)
+            best, misses = (found, 0) if found.bic < best.bic else (best, misses + 1)
+        # Splits and merges reach the numbers in between, and mend what k-means got wrong.
+        while True:
+            progress.show(f"revising {best.mixture.n_clusters} clusters")
+            tried = map(self.converged, self._revisions(best.mixture, most, seed))
+            better = next((own for own in tried if own.bic < best.bic - LEAST_GAIN), None)
+            if better is None:
+                return best.mixture
+            best = better
+
+    def converged(self, mixture: Mixtures) -> Candidate:
+        before, rows = -np.inf, range(len(self.values))
+        for _ in range(MAX_ITER):
+            sums = block_sums(mixture.terms(), NO_SEEDS, self.values, rows, self.weights)
+            mixture, likelihood = self.family.updated(mixture.means, sums), sums.mean_likelihoods[0]
+            if likelihood - before <= TOL:
+                break
+            before = likelihood
+        # The likelihood of a cluster too small for its covariance measures the floors alone.
+        needs = {"full": self.values.shape[1], "tied": 0}.get(self.family.covariance, 1) + 0.5
+        if mixture.n_clusters > 1 and sums.counts.min() < needs * self.weights.mean():
+            return Candidate(np.inf, mixture)
+        return Candidate(bic(mixture, likelihood, self.weights.sum()), mixture)
+
+    def _of_cells(self, cells: Array, c: int) -> Mixtures:
+        return self.family.of_shares(self.values, np.eye(c)[cells] * self.weights[:, None])
+
+    def _revisions(self, mixture: Mixtures, most: int, seed: int) -> Iterator[Mixtures]:
+        """Starts with the most alike clusters merged, or with the least Gaussian ones split."""
+        shares, c = posteriors(mixture.terms(), self.values)[0][0], mixture.n_clusters
+        cells, pulls = shares.argmax(axis=1), shares * self.weights[:, None]
+        overlaps = pulls.T @ shares
+        # The share of the smaller cluster that the other one takes, which is high for a fragment.
+        sizes = overlaps.sum(axis=1) + 1e-300
+        first, second = np.triu_indices(c, 1)
+        alike = overlaps[first, second] / np.minimum(sizes[first], sizes[second])
+        for pair in np.argsort(-alike, kind="stable")[:MERGES_TRIED]:
+            merged = pulls.copy()
+            merged[:, first[pair]] += merged[:, second[pair]]
+            yield self.family.of_shares(self.values, np.delete(merged, second[pair], axis=1))
+
+        splits = [(*self._split(np.flatnonzero(cells == k), seed), k) for k in range(c)]
+        splits = sorted((own for own in splits if own[0] > 0), key=lambda own: -own[0])[: most - c]
+        for chosen in [splits] * (len(splits) > 1) + [[own] for own in splits]:
+            divided = np.pad(pulls, [(0, 0), (0, len(chosen))])
+            for new, (_, rows, k) in enumerate(chosen, c):
+                divided[rows, new], divided[rows, k] = divided[rows, k], 0
+            yield self.family.of_shares(self.values, divided)
+
+    def _split(self, rows: Array, seed: int) -> tuple[float, Array]:
+        """What BIC gains on these rows alone by two clusters, and the rows of the second."""
+        if len(rows) < 2:
+            return 0.0, rows
+        own = Search(self.values[rows], self.weights[rows], self.family)
+        one, two = (own.best_start(c, 2, seed) for c in (1, 2))
+        second = posteriors(two.mixture.terms(), own.values)[0][0, :, 1] > 0.5
+        return one.bic - two.bic, rows[second]
