@@ -84,6 +84,10 @@ def _enn(X: Array, y: Array) -> None:
     _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
 
 
+def _mixture(X: Array, y: Array) -> None:
+    _report(evdist.EvidentialMixture(3, n_bootstrap=2, random_state=0).fit(X).partition_)
+
+
 def _holes_and_sparse_rows(X: Array, y: Array) -> None:
     evdist.FCM(3, missing="ignore", random_state=0).fit(np.where(X > 7, np.nan, X))
     evdist.ECM(3, random_state=0).fit(scipy.sparse.csr_array(np.pad(X, [(0, 0), (0, NARROW)])))
@@ -107,6 +111,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "GraphClustering": _communities,
     "GraphClassifier and Calibrated": _spreading,
     "ENNClassifier": _enn,
+    "EvidentialMixture": _mixture,
     "Holes and sparse rows": _holes_and_sparse_rows,
     "Checkpoints": _checkpoints,
 }

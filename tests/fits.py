@@ -31,6 +31,11 @@ FITS = {
     "EKNNClus": ("EKNNClus", {"n_neighbors": 30, **FEW}, {"X": X}),
     "EKNNClassifier": ("EKNNClassifier", {"max_iter": 8, "tol": 0}, {"X": X, "y": Y}),
     "ENNClassifier": ("ENNClassifier", {"n_prototypes": 4, **FEW}, {"X": X, "y": Y}),
+    "EvidentialMixture": (
+        "EvidentialMixture",
+        {"n_clusters": 3, "n_bootstrap": 8, "tol": 1e-8},
+        {"X": X, "sample_weight": 1.0 + Y},
+    ),
     "GraphClassifier": ("GraphClassifier", {}, {"X": X, "y": Y}),
     "GraphClustering": ("GraphClustering", {}, {"X": X}),
     "DensityClustering": ("DensityClustering", {}, {"X": X}),

@@ -60,6 +60,7 @@ def test_the_toy_is_short():
         (evdist.FCM(3, n_init=2), RANDOM_START | NO_CLASSIFIER),
         (evdist.EVCLUS(3, n_init=2), {}),
         (evdist.EKNNClus(n_init=2), {}),
+        (evdist.EvidentialMixture(3, n_bootstrap=5), RANDOM_START),
         (evdist.GraphClustering(), {}),
         (evdist.GraphClassifier(), UNLABELLED),
         (evdist.EKNNClassifier(3), {}),  # some checks have only ten objects

@@ -83,7 +83,7 @@ def fit_mixtures(
 def bootstrap(
     objects: Objects, family: Family, fit: Mixtures, count: int, context: FitContext, **limits: Any
 ) -> Outcome[State]:
-    """Refit on ``count`` bootstrap samples. Starting from the fit, the clusters keep their order."""
+    """Refit on ``count`` bootstrap samples. From the fit as start, clusters keep their order."""
     seeds = np.random.default_rng(context.seed).integers(2**62, size=count)
     copies = fit.take(np.zeros(count, int))
     return fit_mixtures(objects, family, copies, seeds, context=context, **limits)
@@ -96,7 +96,7 @@ def are_wild(fences: Fences | None, block: Array) -> Array:
     lowest, highest = fences.medians - fences.reach, fences.medians + fences.reach
     if lowest.max() <= block.min() and block.max() <= highest.min():  # the usual case, and quick
         return np.zeros(len(block), bool)
-    return fences.are_wild(block).any(axis=1)
+    return np.asarray(fences.are_wild(block).any(axis=1))
 
 
 def _sums(

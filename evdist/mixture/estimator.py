@@ -24,8 +24,8 @@ from evdist.records import stored
 from evdist.upstream import Interval
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER = 20_000, 100
-# Every pair of clusters is a focal set.
-MOST_CLUSTERS = 1000
+# Every pair of clusters is a focal set, and a fit has at most 2¹⁶ of those.
+MOST_CLUSTERS = 360
 # A pass holds about so many copies of the replicates' covariances, as sums, factors and updates.
 COPIES = 8
 # Beyond these, squares of the values are not floats.
@@ -41,7 +41,8 @@ class EvidentialMixture(Clusterer):
     Parameters
     ----------
     n_clusters : int or "auto"
-        With "auto", the number of lowest BIC on a sample, up to ``max_clusters``.
+        At most 360. "auto" takes the mixture of lowest BIC on a sample, among those in which each
+        cluster is a peak of the density.
     covariance : {"full", "tied", "diag", "spherical"}
         A matrix for each cluster, one matrix for all, a variance for each cluster and column, or
         one variance for each cluster.
@@ -150,7 +151,7 @@ class EvidentialMixture(Clusterer):
         values, c = self._read_new(X).finite(), self.n_clusters_
         refuse_if_huge_here(values, 8 * c, "These probabilities", "Pass a Dask array.")
         found = values.map(partial(_probabilities, self._mixture().terms()), width=c)
-        return (gaps.blanked(found, self.weights_) if gaps else found).result(float, (c,))
+        return (gaps.blanked(found, 1 / c) if gaps else found).result(float, (c,))
 
     def score_samples(self, X: Any) -> Any:
         """The log of the mixture's density at each object, of shape (n,); lazy if X is."""
@@ -252,7 +253,7 @@ class EvidentialMixture(Clusterer):
             most = min(self.max_clusters, len(search.values))
             return tuple(search.by_bic(most, n_init, context.seed, context.progress))
         context.progress.show("starting")
-        return tuple(search.best_start(self.n_clusters, n_init, context.seed).mixture)
+        return tuple(search.with_clusters(self.n_clusters, n_init, context.seed))
 
     def _remember_mixture(self, fit: Mixtures) -> None:
         self.weights_, self.means_, spread = fit.take(0)
@@ -312,6 +313,6 @@ def _empty_clusters(weights: Array) -> list[Warning]:
 def _unconverged(moving: Array, max_iter: int) -> list[Warning]:
     message = (
         f"{moving.sum()} of the {len(moving)} replicates have not converged after "
-        f"max_iter={max_iter} iterations, so the intervals may be too narrow. Raise max_iter or tol."
+        f"max_iter={max_iter} iterations, so intervals may be too narrow. Raise max_iter or tol."
     )
     return [ConvergenceWarning(message)]

@@ -2,8 +2,8 @@
 
 Denœux fits Bel and Pl of "in one cluster" to percentile intervals, for pairs of objects. Here each
 object's partners are c ideal ones, each surely in one cluster. With the partner of cluster k the
-probability is p(k | x), its belief is m({k}), and its plausibility is pl(k). So the lower bounds are
-the singletons' masses, and the rest goes to larger sets so that pl is nearest to the upper bounds.
+probability is p(k | x), its belief is m({k}), and its plausibility is pl(k). So the lower bounds
+are the singletons' masses. The rest goes to larger sets, so that pl is nearest to the upper bounds.
 """
 
 from __future__ import annotations

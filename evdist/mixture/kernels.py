@@ -1,6 +1,6 @@
 """The E-step of several mixtures on one block, and what is made of it: sums, or intervals.
 
-Mixtures come as ``Mixtures.terms``: means, whitening factors and offsets, each with a first axis for
+Mixtures come as ``Mixtures.terms``: means, whitening factors and offsets, with a first axis for
 the mixtures, and with columns padded by zeros to whole packs. A factor is the lower triangular W
 with WᵀW = Σ⁻¹, or has one row if it is diagonal. Differences from a mean are taken before any
 product, so nothing cancels however far the clusters lie from the origin.

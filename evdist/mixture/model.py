@@ -136,7 +136,7 @@ class Family(NamedTuple):
         return self.covariance in ("full", "tied")
 
     def updated(self, means: Array, sums: Sums) -> Mixtures:
-        """The M-step, from sums about these means. An empty cluster stays, with next to no weight."""
+        """The M-step, from sums about these means. An empty cluster stays, with a tiny weight."""
         d, totals = means.shape[2], sums.counts.sum(axis=1, keepdims=True)
         counts = sums.counts + 1e-18 * np.where(totals > 0, totals, 1)
         weights = counts / counts.sum(axis=1, keepdims=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,25 @@ from evdist.optimize.kmeans import lloyd, nearest_centers, spread_seeds
 MAX_ITER, TOL = 100, 1e-3
 KMEANS_ITER = 30
 # The numbers of clusters that are tried first grow by this factor, until so many gain nothing.
-GROWTH, PATIENCE = 1.5, 3
-MERGES_TRIED = 3
+GROWTH, PATIENCE = 1.5, 4
+MERGES_TRIED, LINE_POINTS = 3, 17
 # A smaller difference in BIC is no evidence for either side.
 LEAST_GAIN = 2.0
 
 
 class Candidate(NamedTuple):
-    bic: float
+    """It is ``sound`` if every cluster has enough rows, and is a peak of the density."""
+
     mixture: Mixtures
+    bic: float
+    sound: bool
+
+    @property
+    def n_clusters(self) -> int:
+        return self.mixture.n_clusters
+
+    def beats(self, other: "Candidate") -> bool:
+        return self.sound and self.bic < other.bic - LEAST_GAIN
 
 
 class Search(NamedTuple):
@@ -41,29 +52,50 @@ class Search(NamedTuple):
         empty = np.bincount(cells, minlength=len(means)) == 0
         return mixture._replace(means=np.where(empty[:, None], means, mixture.means))
 
+    def with_clusters(self, c: int, n_init: int, seed: int) -> Mixtures:
+        """The likelier of EM from k-means, and for full covariances of EM by way of a tied one.
+
+        A full matrix fits the cell that it is given so well that few objects ever leave it. One
+        shared matrix first lets the cells follow the correlations of the columns.
+        """
+        start = self._of_kmeans(c, n_init, seed)
+        found = [self.converged(start)]
+        if self.family.covariance == "full" and c > 1:
+            tied = self._replace(family=self.family._replace(covariance="tied"))
+            pooled = np.einsum("bk,bkij->bij", start.weights, start.covariances)[:, None]
+            between = tied.converged(start._replace(covariances=pooled)).mixture
+            found.append(self.converged(between))
+        return min(found, key=lambda own: own.bic).mixture
+
     def best_start(self, c: int, n_init: int, seed: int) -> Candidate:
-        """EM from the best of some k-means runs."""
+        return self.converged(self._of_kmeans(c, n_init, seed))
+
+    def _of_kmeans(self, c: int, n_init: int, seed: int) -> Mixtures:
+        """The mixture of the cells of the best of some k-means runs."""
         centred, runs = self.values - np.median(self.values, axis=0), []
         for run in range(n_init if c > 1 else 1):
             seeds = centred[spread_seeds(centred, self.weights, c, seed + run)]
             centers, cells = lloyd(centred, self.weights, seeds, KMEANS_ITER)
             errors = centred - centers[cells]
             runs.append((np.einsum("i,ij,ij->", self.weights, errors, errors), cells))
-        return self.converged(self._of_cells(min(runs, key=lambda run: run[0])[1], c))
+        return self._of_cells(min(runs, key=lambda run: run[0])[1], c)
 
     def by_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Mixtures:
-        """The mixture of lowest BIC that is found with up to ``most`` clusters."""
+        """The sound mixture of lowest BIC that is found with up to ``most`` clusters."""
         best, c, misses = self.best_start(1, 1, seed), 1, 0
         while c < most and misses < PATIENCE:
             c = min(math.ceil(GROWTH * c), most)
             progress.show(f"trying {c} clusters")
             found = self.best_start(c, n_init, seed)
-            best, misses = (found, 0) if found.bic < best.bic else (best, misses + 1)
+            # A mixture with too many clusters may hold the right one, as far back as the last try.
+            while not found.sound and found.bic < best.bic and GROWTH * found.n_clusters > c:
+                found = self.converged(next(self._merged(found.mixture)))
+            best, misses = (found, 0) if found.beats(best) else (best, misses + 1)
         # Splits and merges reach the numbers in between, and mend what k-means got wrong.
         while True:
-            progress.show(f"revising {best.mixture.n_clusters} clusters")
-            tried = map(self.converged, self._revisions(best.mixture, most, seed))
-            better = next((own for own in tried if own.bic < best.bic - LEAST_GAIN), None)
+            progress.show(f"revising {best.n_clusters} clusters")
+            starts = chain(self._merged(best.mixture), self._divided(best.mixture, most, seed))
+            better = next((own for own in map(self.converged, starts) if own.beats(best)), None)
             if better is None:
                 return best.mixture
             best = better
@@ -78,27 +110,31 @@ class Search(NamedTuple):
             before = likelihood
         # The likelihood of a cluster too small for its covariance measures the floors alone.
         needs = {"full": self.values.shape[1], "tied": 0}.get(self.family.covariance, 1) + 0.5
-        if mixture.n_clusters > 1 and sums.counts.min() < needs * self.weights.mean():
-            return Candidate(np.inf, mixture)
-        return Candidate(bic(mixture, likelihood, self.weights.sum()), mixture)
+        too_small = mixture.n_clusters > 1 and sums.counts.min() < needs * self.weights.mean()
+        sound = not too_small and are_peaks(mixture)
+        return Candidate(mixture, bic(mixture, likelihood, self.weights.sum()), sound)
 
     def _of_cells(self, cells: Array, c: int) -> Mixtures:
         return self.family.of_shares(self.values, np.eye(c)[cells] * self.weights[:, None])
 
-    def _revisions(self, mixture: Mixtures, most: int, seed: int) -> Iterator[Mixtures]:
-        """Starts with the most alike clusters merged, or with the least Gaussian ones split."""
-        shares, c = posteriors(mixture.terms(), self.values)[0][0], mixture.n_clusters
-        cells, pulls = shares.argmax(axis=1), shares * self.weights[:, None]
+    def _merged(self, mixture: Mixtures) -> Iterator[Mixtures]:
+        """Starts in which two clusters are one, the most alike first."""
+        shares = posteriors(mixture.terms(), self.values)[0][0]
+        pulls = shares * self.weights[:, None]
         overlaps = pulls.T @ shares
         # The share of the smaller cluster that the other one takes, which is high for a fragment.
         sizes = overlaps.sum(axis=1) + 1e-300
-        first, second = np.triu_indices(c, 1)
+        first, second = np.triu_indices(mixture.n_clusters, 1)
         alike = overlaps[first, second] / np.minimum(sizes[first], sizes[second])
         for pair in np.argsort(-alike, kind="stable")[:MERGES_TRIED]:
             merged = pulls.copy()
             merged[:, first[pair]] += merged[:, second[pair]]
             yield self.family.of_shares(self.values, np.delete(merged, second[pair], axis=1))
 
+    def _divided(self, mixture: Mixtures, most: int, seed: int) -> Iterator[Mixtures]:
+        """Starts in which the clusters that are better as two are split: all, and then each."""
+        shares, c = posteriors(mixture.terms(), self.values)[0][0], mixture.n_clusters
+        cells, pulls = shares.argmax(axis=1), shares * self.weights[:, None]
         splits = [(*self._split(np.flatnonzero(cells == k), seed), k) for k in range(c)]
         splits = sorted((own for own in splits if own[0] > 0), key=lambda own: -own[0])[: most - c]
         for chosen in [splits] * (len(splits) > 1) + [[own] for own in splits]:
@@ -114,4 +150,22 @@ class Search(NamedTuple):
         own = Search(self.values[rows], self.weights[rows], self.family)
         one, two = (own.best_start(c, 2, seed) for c in (1, 2))
         second = posteriors(two.mixture.terms(), own.values)[0][0, :, 1] > 0.5
-        return one.bic - two.bic, rows[second]
+        return one.bic - two.bic if two.beats(one) else 0.0, rows[second]
+
+
+def are_peaks(mixture: Mixtures) -> bool:
+    """Whether the density dips on the line between any two means.
+
+    Real clusters are never quite Gaussian, so with enough rows BIC alone prefers several Gaussians
+    for each, such as a core and a halo.
+    """
+    means, terms = mixture.means[0], mixture.terms()
+    way = np.linspace(0, 1, LINE_POINTS)[:, None]
+    for k, mean in enumerate(means[:-1]):
+        lines = mean + way * (means[k + 1 :, None] - mean)
+        heights = posteriors(terms, lines.reshape(-1, len(mean)))[1].reshape(len(lines), -1)
+        before = np.maximum.accumulate(heights, axis=1)
+        after = np.maximum.accumulate(heights[:, ::-1], axis=1)[:, ::-1]
+        if not (heights < np.minimum(before, after)).any(axis=1).all():
+            return False
+    return True
