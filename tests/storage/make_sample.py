@@ -160,7 +160,26 @@ def default_checkpointed(X, y, folder):
     }
 
 
+def mixture_samples(X, y):
+    # Four clusters in three blobs leave some objects ambiguous.
+    models = {
+        f"mixture-{kind}": evdist.EvidentialMixture(
+            4, covariance=kind, n_bootstrap=5, random_state=0
+        ).fit(X)
+        for kind in ("full", "tied", "diag", "spherical")
+    }
+    plain = evdist.EvidentialMixture(3, n_bootstrap=0, init=[[0, 0], [9, 0], [0, 9]]).fit(X)
+    return models | {"mixture-plain": plain, "partition": models["mixture-full"].partition_}
+
+
+def mixture_checkpointed(X, y, folder):
+    model = evdist.EvidentialMixture(4, n_bootstrap=5)
+    model.fit(X, checkpoint=f"{folder}/checkpoint-mixture")
+    return {"checkpoint-mixture": answer(model, X)}
+
+
 ADDITIONS = {
+    "mixture": (mixture_samples, mixture_checkpointed),
     "defaults": (default_samples, default_checkpointed),
     "graph": (graph_samples, graph_checkpointed),
     "tables": (table_samples, lambda *_: {}),
