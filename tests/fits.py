@@ -33,7 +33,7 @@ FITS = {
     "ENNClassifier": ("ENNClassifier", {"n_prototypes": 4, **FEW}, {"X": X, "y": Y}),
     "EvidentialMixture": (
         "EvidentialMixture",
-        {"n_clusters": 4, "n_bootstrap": 8, "tol": 2e-5},
+        {"n_clusters": 4, "n_bootstrap": 8, "max_iter": 4, "tol": 2e-5},
         {"X": X, "sample_weight": 1.0 + Y},
     ),
     "GraphClassifier": ("GraphClassifier", {}, {"X": X, "y": Y}),
