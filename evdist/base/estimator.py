@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 import evdist
 from evdist.base.context import FitContext, Outcome, make_seed
 from evdist.base.gaps import Gaps, completed, completed_to_fit
+from evdist.base.hints import Hints, read_hints
 from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
@@ -47,6 +48,12 @@ class TrainingData(NamedTuple):
     weights: Weights | None
     labels: MassRows | None
     gaps: Gaps | None = None
+    hints: Hints | None = None
+
+    def besides(self) -> dict[str, Any]:
+        """What a checkpoint knows the fit by, apart from its objects."""
+        hints = self.hints and self.hints.contents()
+        return {"y": self.labels, "sample_weight": self.weights, "hints": hints}
 
     def sample(self, size: int, seed: int) -> Sample:
         """About ``size`` rows of a table, in this process. This pass also checks every value."""
@@ -119,8 +126,22 @@ class Estimator(StoredEstimator, ABC):
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
+        return self._fit_with(X, y, sample_weight, checkpoint)
+
+    def _fit_with(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        checkpoint: Any,
+        must_link: Any = None,
+        cannot_link: Any = None,
+    ) -> Self:
         with self._fitting(checkpoint) as context:
             data = self._read_training(X, y, sample_weight)
+            if must_link is not None or cannot_link is not None:
+                hints = read_hints(must_link, cannot_link, data.objects.values, data.gaps)
+                data = data._replace(hints=hints)
             self._remember_columns(data.objects)
             self._bind(data, context)
             result = self._fit(data, context)
@@ -226,8 +247,7 @@ class Estimator(StoredEstimator, ABC):
             self.feature_names_in_ = np.array(list(map(str, objects.names)), object)
 
     def _bind(self, data: TrainingData, context: FitContext) -> None:
-        more = {"y": data.labels, "sample_weight": data.weights}
-        context.bind(**data.objects.contents(), **more, notes_rows=self._checkpoints_rows)
+        context.bind(**data.objects.contents(), **data.besides(), notes_rows=self._checkpoints_rows)
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         if result.outcome:

@@ -85,13 +85,16 @@ class Gaps:
                 self.index,
                 entries=rows.entries,
                 labelled=rows.labelled,
+                decided=rows.decided,
             )
         elif lengths := rows.sources[0].known_lengths:
             unknown = unknown.align(lengths)
         best = BestElement(rows.focal) if background else None
         if best:
-            rows = rows.then(partial(_labelled, best), unknown, labelled=True)
-        rows = combination.discounted(rows, unknown.map(partial(np.minimum, 1)))
+            rows = rows.then(partial(_labelled, best), unknown, labelled=True, decided=rows.decided)
+        rows = combination.discounted(
+            rows, unknown.map(partial(np.minimum, 1)), decided=rows.decided
+        )
         return replace(rows, cube=self.cube, hold=None)
 
 
@@ -172,7 +175,11 @@ def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
     mass = spaced(block.mass)
     mass[~present, 0] = 1
     return MassBlock(
-        mass, *(None if own is None else spaced(own) for own in (block.sets, block.labels))
+        mass,
+        *(
+            None if own is None else spaced(own)
+            for own in (block.sets, block.labels, block.verdicts)
+        ),
     )
 
 
@@ -181,6 +188,4 @@ def _blanked(value: float, block: Array, unknown: Array) -> Array:
 
 
 def _labelled(best: BestElement, block: MassBlock, unknown: Array) -> MassBlock:
-    return MassBlock(
-        block.mass, block.sets, np.where(unknown == NOTHING, -1, reports.labels(best, block))
-    )
+    return replace(block, labels=np.where(unknown == NOTHING, -1, reports.labels(best, block)))

@@ -1,5 +1,6 @@
 """Dempster's rule and its relatives."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from evdist.belief import kernels
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import require_same
+from evdist.belief.reports import best_sets
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks import Blocks
 from evdist.compiled.jit import Array, frozen
@@ -51,15 +53,17 @@ def discount(rows: MassRows, rate: Any) -> MassRows:
     return discounted(rows, read_column(rate, rows.sources[0], "rate"))
 
 
-def discounted(rows: MassRows, rate: Array | Blocks) -> MassRows:
-    """At one rate, or at those of matching blocks."""
+def discounted(rows: MassRows, rate: Array | Blocks, *, decided: bool = False) -> MassRows:
+    """At one rate, or at those of matching blocks. ``decided`` rows keep their verdicts."""
     everything = range(rows.focal.n_elements)
     focal = rows.focal.including(everything)
-    step = partial(_discount, whole=focal.find(everything), n_sets=len(focal))
+    step = partial(
+        _discount_decided if decided else _discount, whole=focal.find(everything), n_sets=len(focal)
+    )
     entries = None if rows.entries is None else rows.entries + 1
     if isinstance(rate, Blocks):
-        return rows.then(step, rate, focal=focal, entries=entries)
-    return rows.then(partial(step, rate=rate), focal=focal, entries=entries)
+        return rows.then(step, rate, focal=focal, entries=entries, decided=decided)
+    return rows.then(partial(step, rate=rate), focal=focal, entries=entries, decided=decided)
 
 
 def _is_single(rows: MassRows) -> bool:
@@ -127,6 +131,13 @@ def _checked_rate(rate: Any) -> Array:
     if wrong.any():
         raise ValueError(f"rate must lie between 0 and 1; got {rate[wrong].flat[0]}.")
     return rate
+
+
+def _discount_decided(block: MassBlock, rate: Any, *, whole: int, n_sets: int) -> MassBlock:
+    """A verdict stands unless the discount leaves most mass on the whole frame."""
+    found = _discount(block, rate, whole=whole, n_sets=n_sets)
+    vague = (best_sets(found) == whole) & (rate > 0)
+    return replace(found, verdicts=np.where(vague, whole, best_sets(block)))
 
 
 def _discount(block: MassBlock, rate: Any, *, whole: int, n_sets: int) -> MassBlock:

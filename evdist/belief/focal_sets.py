@@ -116,6 +116,11 @@ class FocalSets(Stored):
         """Which sets say something of the class: all but ∅ and Ω."""
         return (self.sizes > 0) & (self.sizes < self.n_elements)
 
+    @property
+    def narrowest(self) -> Array:
+        """For each element, the smallest set that holds it."""
+        return np.where(self.matrix(), self.sizes[:, None], np.inf).argmin(axis=0)
+
     def votes(self) -> scipy.sparse.csr_array:
         """The sparse f × c matrix that shares each telling set's mass among its members."""
         return self.incidence(self.telling / np.maximum(self.sizes, 1))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from evdist.belief import construction, decisions, display, measures, reports
+from evdist.belief import construction, decisions, display, measures, questions, reports
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
 from evdist.belief.masses import Masses
 from evdist.belief.rows import MassBlock
@@ -69,7 +69,7 @@ class CredalPartition(Masses):
         """
         rows = self._rows
         if directly := getattr(rows.decode, "labels", None):
-            found = rows.sources[0].map(directly, width=1).result(np.int64)
+            found = rows.sources[0].map(directly, *rows.sources[1:], width=1).result(np.int64)
         else:
             found = rows.result(partial(reports.labels, measures.BestElement(rows.focal)), np.int64)
         return rows.shaped(found, "label")
@@ -144,6 +144,14 @@ class CredalPartition(Masses):
     def most_outlying(self, n: int = 10) -> pd.DataFrame:
         """The ``to_frame`` rows with most mass on the empty set, which is ``score``."""
         return reports.extremes(self._rows, self._rows.focal.sizes == 0, n)
+
+    def suggest_pairs(self, n: int = 10) -> Array:
+        """Up to n pairs of row numbers, of shape (n, 2), that are most worth asking about.
+
+        Each has an object that is torn between two clusters, and then a typical member of its own.
+        Give the answers to ``fit`` of ``ECM`` or ``EVCLUS`` as ``must_link`` and ``cannot_link``.
+        """
+        return questions.suggest_pairs(self._rows, n)
 
     def summary(self) -> pd.DataFrame:
         """A row for each cluster, in memory.

@@ -188,17 +188,17 @@ def _best(
 ) -> Any:
     score = block.times(sets.astype(float))
     rows = np.flatnonzero(sets[best_sets(block)]) if strict else np.arange(len(block))
-    rows = rows[_largest(score[rows], count)]
+    rows = rows[highest(score[rows], count)]
     return score[rows], index[rows], tuple(verdicts(best_element, block[rows]))
 
 
 def _merge_best(count: int, parts: Sequence[Any]) -> Any:
     score, index, columns = join(parts)
-    rows = _largest(score, count)
+    rows = highest(score, count)
     return score[rows], index[rows], tuple(column[rows] for column in columns)
 
 
-def _largest(score: Array, count: int) -> Array:
+def highest(score: Array, count: int) -> Array:
     """The positions of the largest scores, in order; the earlier row wins a tie."""
     least = np.partition(score, -count)[-count] if len(score) > count else -np.inf
     rows = np.flatnonzero(score >= least)

@@ -145,7 +145,7 @@ class MassRows(Stored):
     labelled, decided
         Whether the blocks carry their own labels, and their own verdicts.
     hold
-        How to keep the only source in memory, where it is smaller than the masses and as quick
+        How to keep the first source in memory, where it is smaller than the masses and as quick
         to read them from.
     cube
         The dimensions of the objects, if they came from xarray.
@@ -264,7 +264,7 @@ class MassRows(Stored):
     def settled(self) -> MassRows:
         """Lazy rows as they are; the others computed, so that they no longer need their input."""
         if self.hold and not self.lazy:
-            return replace(self, sources=(self.hold(self.sources[0]),), hold=None)
+            return replace(self, sources=(self.hold(self.sources[0]), *self.sources[1:]), hold=None)
         return replace(self, hold=None) if self.lazy else self.in_memory()
 
     def _slicer(self, function: Callable[..., Any], width: int) -> Callable[..., Iterator[Any]]:

@@ -12,6 +12,7 @@ import evdist
 METHODS = {
     "ecm": "ECM",
     "fcm": "FCM",
+    "mixture": "EvidentialMixture",
     "evclus": "EVCLUS",
     "eknnclus": "EKNNClus",
     "graph": "GraphClustering",
@@ -72,7 +73,14 @@ def build_parser() -> ArgumentParser:
     )
     add = cluster.add_argument_group("method").add_argument
     add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
-    add("--clusters", type=_count, metavar="N", help="default: 8; graph finds it if not given")
+    add("--clusters", type=_clusters, metavar="N", help="or auto (default: 8; for graph, auto)")
+    add(
+        "--must-link",
+        type=_path,
+        metavar="FILE",
+        help="for ecm and evclus: a table of pairs of row numbers, from 0, that belong together",
+    )
+    add("--cannot-link", type=_path, metavar="FILE", help="the same for pairs that belong apart")
     add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
     _add_fitting(add)
     add = train.add_argument_group("method").add_argument
@@ -83,7 +91,7 @@ def build_parser() -> ArgumentParser:
     _add_shared(cluster, "all but those of --keep")
     _add_shared(train, "all but the target and those of --keep", writes=False)
     _add_shared(predict, "those of the fit, by name")
-    train.set_defaults(output=None, clusters=None)
+    train.set_defaults(output=None, clusters=None, must_link=None, cannot_link=None)
     return parser
 
 
@@ -150,6 +158,10 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)
+
+
+def _clusters(text: str) -> int | str:
+    return "auto" if text.lower() == "auto" else _count(text)
 
 
 def _names(text: str) -> list[str]:

@@ -53,15 +53,18 @@ def summary(
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").sort_index().map("{:,}".format)
     plain = fitted and not isinstance(saved, Pipeline) and len(choice.used) <= MOST_COORDINATES
-    if plain and hasattr(model, "cluster_centers_"):
+    means = getattr(model, "cluster_centers_", getattr(model, "means_", None))
+    if plain and means is not None and getattr(model, "metric", None) != "precomputed":
         mean, scale = (saved.mean, saved.scale) if isinstance(saved, Standardized) else (0, 1)
-        centers = pd.DataFrame(mean + scale * model.cluster_centers_, columns=choice.used)
+        centers = pd.DataFrame(mean + scale * means, columns=choice.used)
         shown = pd.concat(
             [shown, centers.reindex(shown.index).map("{:.5g}".format, "ignore").fillna("")], axis=1
         )
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
+    if fitted and len(broken := getattr(model, "violated_", ())):
+        lines.append(f"Hints that do not hold: {len(broken):,}, such as rows {broken[0].tolist()}.")
     if calibrated:
         lines.append("A sure row has one class in its set, an ambiguous one more, an outlier none.")
     elif isinstance(model, DensityClustering):

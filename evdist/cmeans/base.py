@@ -1,14 +1,18 @@
 """What ECM and FCM share: fitting, the fitted attributes, and answers for new objects."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Clusterer, FitContext, FitResult, Outcome, TrainingData, read_like_fit
+from evdist.base.hints import Hints, violated
+from evdist.base.pinned import Pinned
 from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
 from evdist.blocks import (
     Blocks,
@@ -21,21 +25,24 @@ from evdist.blocks import (
     refuse_if_huge_here,
     total_of,
 )
-from evdist.cmeans import diagnosis
+from evdist.cmeans import diagnosis, options, peaks
 from evdist.cmeans.driver import Data, refine
 from evdist.cmeans.evaluation import Evaluator, evaluator, is_small
+from evdist.cmeans.hinted import Hinted, follow_hints
 from evdist.cmeans.model import Model, ScaledModel, Scaling
+from evdist.cmeans.relational import Embedding, embedded
 from evdist.cmeans.sample import ScaledSample, scaling_of
 from evdist.cmeans.search import CMeansSettings, search
 from evdist.cmeans.stream import Reservoir, absorb
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_table, read_weights
 from evdist.intake.sparse import SparseTable
+from evdist.pairwise.objects import Matrix, read_matrix
 from evdist.pairwise.values import unit_rows
 from evdist.records import stored
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
-BYTES_A_PAIR, BYTES_A_COORDINATE = 48, 64
+BYTES_A_PAIR, BYTES_A_COORDINATE, BYTES_A_SHAPE_ENTRY = 48, 64, 256
 # With n_clusters and metric, the parameters that later batches cannot change.
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
@@ -45,6 +52,10 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     _stored = stored(
         *("cluster_centers_", "focal_sets_", "alpha_", "beta_", "delta_", "criterion_"),
+        *("decision_graph_", "violated_"),
+        shapes="_shapes",
+        embedding="_embedding",
+        pinned="_pinned",
         origin="_origin",
         scale="_scale",
         kmeans="_kmeans",
@@ -54,7 +65,13 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         fixed_parameters="_shaped_by",
     )
     _takes_sparse = True
-    n_clusters: int
+    #: Whether, with a given β, prototypes stay on their belief peaks.
+    _keeps_peaks: ClassVar[bool] = False
+    _shapes = cast("Array | None", None)
+    _embedding = cast("Embedding | None", None)
+    _pinned = cast("Pinned | None", None)
+    n_clusters: int | str
+    n_neighbors: int | str
     beta: Any
     delta: Any
     init: Any
@@ -64,38 +81,110 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     random_state: Any
     metric: str
 
+    @property
+    def n_clusters_(self) -> int:
+        return len(self.cluster_centers_)
+
+    @property
+    def shapes_(self) -> Array:
+        if self._shapes is None:
+            raise AttributeError("shapes_ needs a fit with metric='mahalanobis'.")
+        return self._shapes
+
+    @property
+    def _given_count(self) -> int | None:
+        return None if self.n_clusters == "auto" else int(self.n_clusters)
+
+    def _read_table(self, X: Any) -> Table:
+        return read_matrix(X) if self.metric == "precomputed" else super()._read_table(X)
+
+    def _read_new(self, X: Any) -> Table:
+        check_is_fitted(self)
+        if self._embedding is None:
+            return super()._read_new(X)
+        return self._embedding.placed(read_matrix(X).with_columns(self.n_features_in_))
+
+    def _bind(self, data: TrainingData, context: FitContext) -> None:
+        if not isinstance(data.objects, Matrix):  # which is known by the part that is read
+            super()._bind(data, context)
+
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        settings, table, self._metric = self._settings(context.seed), data.objects, self.metric
+        self._metric, self._embedding, self._pinned = self.metric, None, None
+        self.__dict__.pop("decision_graph_", None)
+        table = data.objects
+        options.require_compatible(self, table)
+        if self._given_count:
+            self._warn_if_set("n_neighbors", unused_since="n_clusters is given")
+        settings = self._settings(context.seed, self._given_count or 1)
         self._check_sizes(table, settings)
-        n_rows, small = table.values.n_rows, _is_small(table, settings.focal)
+        if isinstance(table, Matrix):
+            count = settings.focal.n_elements
+            self._embedding, table = embedded(table, count, context, **data.besides())
+        points = self._points(table.finite())
+        if self._given_count is None:
+            settings = self._from_peaks(points, data.weights, context)
+        if self.metric == "mahalanobis":
+            settings = replace(settings, n_shaped=points.n_rows)
+        small = _is_small(table, settings.focal)
 
         # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
         context.progress.show("sampling")
-        size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.values.width)
-        size = max(size, SAMPLE_ROWS_A_CLUSTER * self.n_clusters)
-        drawn = draw_sample(self._points(table.finite()), data.weights, size, settings.seed)
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // points.width)
+        size = max(size, SAMPLE_ROWS_A_CLUSTER * settings.focal.n_elements)
+        drawn = draw_sample(points, data.weights, size, settings.seed)
         scaling = scaling_of(drawn.values, drawn.weights)
         sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small)
-        start = partial(search, sample, settings.within(scaling), context.progress)
-        model = Model(**(context / "start").once(lambda: vars(start())))
+        objects = Data.of(self._points(table.values), data.weights, scaling, table.dtype, small)
+        objects = objects._replace(sparse=sample.sparse)
+        scaled = settings.within(scaling)
+        start = partial(search, sample, scaled, context.progress)
+        model, hinted = Model(**(context / "start").once(lambda: vars(start()))), None
+        if data.hints and (weight := getattr(self, "constraint_weight", 0)):
+            context.progress.show("following the hints")
+            found = Hinted.of(data.hints, objects)
+            model, hinted = follow_hints(found, sample, model, scaled, weight)
+            objects = objects._replace(correction=hinted.correction)
 
         # Alternate masses and prototypes over all the objects. From given prototypes, these are
         # the textbook's iterations and nothing else.
-        objects = Data.of(self._points(table.values), data.weights, scaling, table.dtype, small)
-        objects = objects._replace(sparse=sample.sparse)
-        between = sample if settings.init is None and n_rows > 2 * size else None
+        between = sample._replace(correction=objects.correction)
+        shortcut = between if isinstance(self.init, str) and points.n_rows > 2 * size else None
         model, criterion, outcome = refine(
-            objects, model, between, self.max_iter, settings.tol, context / "passes"
+            objects, model, shortcut, self.max_iter, settings.tol, context / "passes"
         )
 
         context.progress.show("labelling", 1.0)
         fit = ScaledModel(model, scaling, model.counts(sample.sums(model)) * objects.total_weight)
         self._remember_model(fit, objects, criterion)
         self._reservoir: dict[str, Any] | None = None
-        found = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
-        return FitResult(
-            outcome, None if sample.sparse else drawn, warnings=list(map(ConvergenceWarning, found))
-        )
+        masses = self._with_hints(table, data.hints, hinted.pinned(model) if hinted else None)
+        problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
+        problems += self._embedding.problems() if self._embedding else []
+        by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
+        warnings = list(map(ConvergenceWarning, problems))
+        return FitResult(outcome, drawn if by_units else None, masses, warnings)
+
+    def _from_peaks(self, points: Blocks, weights: Any, context: FitContext) -> CMeansSettings:
+        """The settings of a fit that starts with a prototype on each belief peak."""
+        context.progress.show("finding belief peaks")
+        drawn = draw_sample(points, weights, peaks.PEAK_ROWS, context.seed)
+        count = None if self.n_neighbors == "auto" else int(self.n_neighbors)
+        find = partial(peaks.decision_graph, drawn, count, context.seed)
+        self.decision_graph_ = (context / "peaks").once(find)
+        init = drawn.values[self.decision_graph_["peak"].to_numpy()].astype(float)
+        settings = self._settings(context.seed, len(init))
+        fixed = settings.beta is not None and self._keeps_peaks
+        return replace(settings, init=init, fixed=fixed)
+
+    def _with_hints(self, table: Table, hints: Hints | None, pinned: Pinned | None) -> MassRows:
+        """The masses of the fitted objects. Also note the hints that those break."""
+        rows = self._mass_rows(table)
+        if hints and pinned:
+            self._pinned = pinned
+            rows = pinned._replace(rows=hints.places).over(rows, self._evaluator(table).squares)
+        if hasattr(self, "constraint_weight"):
+            self.violated_ = violated(hints, rows, pinned and pinned.labels)
+        return rows
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one more batch of objects, in constant memory.
@@ -120,11 +209,10 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         return self
 
     def _fit_batch(self, data: TrainingData, context: FitContext) -> FitResult:
-        settings, table = self._settings(context.seed), data.objects
-        if isinstance(table, SparseTable):
-            raise TypeError(
-                "partial_fit takes no wide sparse batches. Pass them to fit as one Dask array."
-            )
+        table, fitted = data.objects, getattr(self, "n_clusters_", 0)
+        options.require_streamable(self, table)
+        settings = self._settings(context.seed, self._given_count or fitted)
+        self._pinned = None
         if hasattr(self, "cluster_centers_"):
             read_like_fit(self, table)
             self._check_unchanged()
@@ -152,7 +240,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             found = diagnosis.of_batch(following.model, objects.sample(settings.seed))
         self._remember_model(following, objects, objects.criterion(following.model))
         outcome = Outcome(following, [following.distance_to(fit or following)], math.inf)
-        return FitResult(outcome, sample, warnings=list(map(ConvergenceWarning, found)))
+        masses = self._with_hints(table, None, None)
+        return FitResult(outcome, sample, masses, list(map(ConvergenceWarning, found)))
 
     def predict_proba(self, X: Any) -> Any:
         """Each cluster's plausibility, scaled to sum to 1, of shape (n, c); lazy if X is."""
@@ -187,19 +276,22 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        if self.metric in ("mahalanobis", "precomputed") or self.n_clusters == "auto":
+            tags.input_tags.sparse = False
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self, n_clusters: int) -> dict[str, Any]:
         """The settings in which the two methods differ."""
         raise NotImplementedError
 
-    def _settings(self, seed: int) -> CMeansSettings:
+    def _settings(self, seed: int, n_clusters: int) -> CMeansSettings:
         remedy = f"Use at most {math.isqrt(array_limit() // BYTES_A_PAIR)}."
-        refuse_if_huge(BYTES_A_PAIR * self.n_clusters**2, "All pairs of the clusters", remedy)
+        refuse_if_huge(BYTES_A_PAIR * n_clusters**2, "All pairs of the clusters", remedy)
         init = None if isinstance(self.init, str) else _read_init(self.init, self.metric)
         if init is not None and self.n_init not in ("auto", 1):
             raise ValueError(f"n_init={self.n_init} needs random starts, but init gives one.")
@@ -210,12 +302,12 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             max_iter=self.max_iter,
             tol=number_or_none(self.tol),
             seed=seed,
-            **self._options(),
+            **self._options(n_clusters),
         )
 
     def _check_sizes(self, table: Table, settings: CMeansSettings) -> None:
-        shape = (self.n_clusters, table.n_columns)
-        if table.values.n_rows < self.n_clusters:
+        shape = (settings.focal.n_elements, table.n_columns)
+        if table.values.n_rows < shape[0]:
             raise ValueError(
                 f"X has fewer objects than clusters: n_samples={table.values.n_rows}, and "
                 f"n_clusters={self.n_clusters}."
@@ -223,6 +315,9 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         refuse_if_huge(
             BYTES_A_COORDINATE * math.prod(shape), "The prototypes", "Use fewer columns."
         )
+        if self.metric == "mahalanobis":
+            size = BYTES_A_SHAPE_ENTRY * math.prod(shape) * table.n_columns
+            refuse_if_huge(size, "The shapes", "Use fewer columns, such as principal components.")
         if settings.init is not None and settings.init.shape != shape:
             raise ValueError(
                 f"init must have shape {shape}, a prototype for each cluster; got "
@@ -233,7 +328,10 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             raise ValueError("init has the columns of X in another order: pass init[X.columns].")
 
     def _check_unchanged(self) -> None:
-        fitted = {"n_clusters": len(self.cluster_centers_), "metric": self._metric}
+        fitted = {
+            "n_clusters": (self._given_count and self.n_clusters_) or "auto",
+            "metric": self._metric,
+        }
         for name, value in {**fitted, **self._shaped_by}.items():
             if np.asarray(getattr(self, name)).tolist() != value:
                 raise ValueError(
@@ -245,7 +343,7 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
         self.focal_sets_ = model.focal.matrix()
-        self.beta_ = model.beta
+        self.beta_, self._shapes = model.beta, model.shapes
         shaping = (name for name in _SHAPING if hasattr(self, name))
         self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
         given = self.delta != "auto"
@@ -260,7 +358,9 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             FocalSets.from_matrix(self.focal_sets_),
             (self.delta_ or np.inf) / self._scale,
         )
-        model = Model(centers, focal, self.alpha_, self.beta_, delta, self._kmeans)
+        model = Model(
+            centers, focal, self.alpha_, self.beta_, delta, self._kmeans, shapes=self._shapes
+        )
         return ScaledModel(model, Scaling(self._origin, self._scale), self._counts)
 
     def _points(self, values: Blocks) -> Blocks:
@@ -277,7 +377,8 @@ class CMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         narrow = table.n_columns * table.dtype.itemsize < 8 * len(decode.focal)
         hold = partial(own_copy, dtype=table.dtype) if narrow and type(table) is Table else None
         points = self._points(table.finite())
-        return MassRows.of_clusters(points, table.index, decode.focal, decode, hold=hold)
+        rows = MassRows.of_clusters(points, table.index, decode.focal, decode, hold=hold)
+        return self._pinned.over(rows, decode.squares) if self._pinned else rows
 
 
 def number_or_none(parameter: Any) -> float | None:

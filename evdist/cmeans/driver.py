@@ -31,6 +31,7 @@ class Data(NamedTuple):
     dtype: np.dtype[Any]
     small: bool
     sparse: bool = False
+    correction: Callable[[Model], Sums] | None = None
 
     @classmethod
     def of(
@@ -53,17 +54,21 @@ class Data(NamedTuple):
             Sums(*(part / n_rows for part in found)) if isinstance(found, tuple) else found / n_rows
         )
 
+    def sums(self, model: Model) -> Sums:
+        found = self.mean(self.evaluator(model).sums)
+        return Sums(*add([found, self.correction(model)])) if self.correction else found
+
     def sample(self, seed: int) -> ScaledSample:
         drawn = draw_sample(self.values, self.weights, 1024, seed)
         return ScaledSample.of(drawn.values, drawn.weights, self.scaling, self.small)
 
     def criterion(self, model: Model) -> float:
-        """J, and not that of k-means."""
+        """J without any hints, and not that of k-means."""
         return self.mean(self.evaluator(model.but(kmeans=False)).criterion)
 
 
 class PrototypeState(NamedTuple):
-    """The prototypes for the next pass; those of the last, its criterion and its plain update."""
+    """The ``Model.state`` for the next pass; the last one, its criterion and its plain update."""
 
     centers: Array
     last: Array
@@ -88,12 +93,12 @@ def refine(
     tol = (LEAST_GAIN if by_gain else TOL) if tol is None else tol
 
     def step(state: PrototypeState) -> tuple[PrototypeState, float]:
-        current = model.but(centers=state.centers)
-        sums = data.mean(data.evaluator(current).sums)
+        current = model.at(state.centers)
+        sums = data.sums(current)
         went_further = not np.array_equal(state.centers, state.update)
         if went_further and not sums.criterion <= state.criterion * (1 + 1e-6):
             # Go back to the plain update, whose move is the last that counts.
-            change = model.but(centers=state.update).distance_to(model.but(centers=state.last))
+            change = model.at(state.update).distance_to(model.at(state.last))
             return state._replace(centers=state.update), change
         following = update = current.updated(sums)
         change = current.gain(update, sums) if by_gain else update.distance_to(current)
@@ -103,15 +108,13 @@ def refine(
             following = _iterate_on_sample(
                 sample, current, sums, update, budget, max(change / 100, tol / 4)
             )
-        return PrototypeState(
-            following.centers, state.centers, sums.criterion, update.centers
-        ), change
+        return PrototypeState(following.state, state.centers, sums.criterion, update.state), change
 
-    start = PrototypeState(model.centers, model.centers, np.inf, model.centers)
+    start = PrototypeState(model.state, model.state, np.inf, model.state)
     outcome = iterate(step, start, max_iter=max_iter, tol=tol, context=context)
-    if outcome.converged and not model.kmeans:
-        return model.but(centers=outcome.state.last), outcome.state.criterion, outcome
-    model = model.but(centers=outcome.state.update)
+    if outcome.converged and not model.kmeans and not data.correction:
+        return model.at(outcome.state.last), outcome.state.criterion, outcome
+    model = model.at(outcome.state.update)
     return model, data.criterion(model), outcome
 
 

@@ -70,13 +70,17 @@ def criterion_terms(cost: Array, mass: Array, beta: float) -> Array:
     return cost.min(axis=1) * mass.max(axis=1) ** (beta - 1)
 
 
+def powers(weights: Array, cost: Array, sets: Array, beta: float) -> tuple[float, Array]:
+    """J, and each wᵢ mᵢ(A)^β."""
+    mass = masses(cost, sets, beta)
+    return float(weights @ criterion_terms(cost, mass, beta)), weights[:, None] * mass**beta
+
+
 def sums(X: Array, weights: Array, cost: Array, sets: Array, alpha: float, beta: float) -> Sums:
     """B_l = Σᵢ wᵢ xᵢ Σ_{A ∋ l} |A|^(α−1) mᵢ(A)^β, with J and the totals that H is made of."""
-    sizes, mass = sets.sum(axis=1), masses(cost, sets, beta)
-    powers = weights[:, None] * mass**beta
-    pulls = powers * (penalties(sizes, alpha) / np.maximum(sizes, 1)) @ sets
-    criterion = float(weights @ criterion_terms(cost, mass, beta))
-    return Sums(criterion, powers.sum(axis=0), pulls.T @ X)
+    sizes, (criterion, held) = sets.sum(axis=1), powers(weights, cost, sets, beta)
+    pulls = held * (penalties(sizes, alpha) / np.maximum(sizes, 1)) @ sets
+    return Sums(criterion, held.sum(axis=0), pulls.T @ X)
 
 
 def normal_matrix(totals: Array, sets: Any, alpha: float) -> Array:
@@ -100,10 +104,14 @@ def nearest(squares: Array) -> TwoNearest:
     return TwoNearest(first, second, least, squares[rows, second])
 
 
-def kmeans_sums(X: Array, weights: Array, squares: Array, delta: float) -> Sums:
-    """``sums`` for single clusters as β → 1: an object is in its nearest cluster, or beyond δ."""
-    rows, first, ceiling = np.arange(len(X)), squares.argmin(axis=1), delta * delta
+def kmeans_powers(weights: Array, squares: Array, delta: float) -> tuple[float, Array]:
+    """``powers`` for single clusters as β → 1: an object is in its nearest cluster, or beyond δ."""
+    rows, first, ceiling = np.arange(len(squares)), squares.argmin(axis=1), delta * delta
     least, pulls = squares[rows, first], np.zeros(squares.shape)
-    pulls[rows, first] = inside = weights * (least <= ceiling)
-    totals = np.bincount(first, inside, squares.shape[1])
-    return Sums(weights @ np.minimum(least, ceiling), totals, pulls.T @ X)
+    pulls[rows, first] = weights * (least <= ceiling)
+    return weights @ np.minimum(least, ceiling), pulls
+
+
+def kmeans_sums(X: Array, weights: Array, squares: Array, delta: float) -> Sums:
+    criterion, pulls = kmeans_powers(weights, squares, delta)
+    return Sums(criterion, pulls.sum(axis=0), pulls.T @ X)

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +21,9 @@ class ECM(CMeans):
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int or "auto"
+        "auto" starts a prototype on each belief peak (BPEC), and with a given ``beta`` keeps it
+        there.
     focal_sets : {"neighbors", "simple", "informative", "pairs", "full"} or array
         The sets that can have mass. All hold the empty set, the single clusters and the whole
         frame. "neighbors" adds pairs of adjacent clusters, "informative" the pairs that a simple
@@ -40,8 +42,15 @@ class ECM(CMeans):
     outlier_share : float or "auto"
         The share of outliers that an automatic ``delta`` aims at. With "auto", they are the objects
         that lie far out even for a wide cluster, however many those are.
-    metric : {"euclidean", "cosine"}
+    metric : {"euclidean", "cosine", "mahalanobis", "precomputed"}
         The cosine scales each row to length 1. Prototypes, δ and distances are then in those units.
+        "mahalanobis" gives each cluster a shape of its own. With "precomputed" (RECM), X holds the
+        distances, not squared, to the fitted objects.
+    constraint_weight : float
+        What breaking a hint costs, as a multiple of what a cluster picked at random costs an
+        object. Lower it to about 0.5 if some hints may be wrong.
+    n_neighbors : int or "auto"
+        K of the belief peaks, for ``n_clusters="auto"``. "auto" is 1.5 √n, and at most 150.
     init : "k-means++" or array of shape (n_clusters, d)
     n_init : int or "auto"
         The number of starts, which are compared on a sample. "auto" is one, as each start is
@@ -62,9 +71,18 @@ class ECM(CMeans):
     labels_ : array of shape (n,)
         Both are lazy if X is.
     cluster_centers_ : array of shape (n_clusters, d)
+        Under "precomputed", in coordinates that reproduce the distances.
+    n_clusters_ : int
+    shapes_ : array of shape (n_clusters, d, d)
+        Under "mahalanobis", the matrix S of each cluster's squared distance (x − v)ᵀ S (x − v).
+    decision_graph_ : dataframe
+        For ``n_clusters="auto"``: the ``belief`` and ``separation`` of up to about 10,000 objects,
+        and whether each is a ``peak``, by row number.
+    violated_ : array of shape (v, 2)
+        The hints that ``labels_`` breaks.
     focal_sets_ : boolean array of shape (f, n_clusters)
     criterion_ : float
-        J, at the returned prototypes.
+        J without any hints, at the returned prototypes.
     alpha_, beta_, delta_ : float
     n_iter_ : int
     convergence_ : array of shape (n_iter_,)
@@ -78,7 +96,7 @@ class ECM(CMeans):
     ['sure', 'ambiguous', 'outlier']
     """
 
-    n_clusters: int = parameter(8, COUNT)
+    n_clusters: int | str = parameter(8, COUNT, {"auto"})
     _: KW_ONLY
     focal_sets: Any = parameter(
         "neighbors", {"simple", "informative", "pairs", "full"}, "array-like"
@@ -87,7 +105,9 @@ class ECM(CMeans):
     beta: float | str = parameter("auto", Interval(Real, 1, None, closed="neither"))
     delta: float | str = parameter("auto", POSITIVE)
     outlier_share: float | str = parameter("auto", Interval(Real, 0, 1, closed="left"))
-    metric: str = parameter("euclidean", {"cosine"})
+    metric: str = parameter("euclidean", {"cosine", "mahalanobis", "precomputed"})
+    constraint_weight: float = parameter(10.0, NOT_NEGATIVE)
+    n_neighbors: int | str = parameter("auto", COUNT)
     init: Any = parameter("k-means++", "array-like")
     n_init: int | str = parameter("auto", COUNT)
     max_iter: int = parameter(300, COUNT)
@@ -95,7 +115,36 @@ class ECM(CMeans):
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
-    def _options(self) -> dict[str, Any]:
+    _keeps_peaks = True
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        checkpoint: Any = None,
+    ) -> Self:
+        """Find the prototypes and the credal partition.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d)
+            numpy, pandas, polars, pyarrow, xarray, sparse, Dask or zarr. Each pass reads lazy input
+            again: persist it if it fits.
+        y : None
+            Not used; pipelines pass it.
+        sample_weight : array or series of shape (n,), optional
+        must_link, cannot_link : integer arrays of shape (p, 2), optional
+            Hints: pairs of row numbers, by position, that belong together or apart.
+        checkpoint : str or path, optional
+            A folder or URL in which the fit keeps its progress. The same call goes on from there.
+        """
+        return self._fit_with(X, y, sample_weight, checkpoint, must_link, cannot_link)
+
+    def _options(self, n_clusters: int) -> dict[str, Any]:
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
         if self.delta != "auto":
             self._warn_if_set("outlier_share", unused_since="delta is given")
@@ -103,8 +152,8 @@ class ECM(CMeans):
         if alpha is None and self.beta != "auto":
             alpha = 1.0
         return {
-            "focal": fitted_sets(self.focal_sets, self.n_clusters),
-            "pairs": name if name in ("neighbors", "informative") and self.n_clusters > 2 else None,
+            "focal": fitted_sets(self.focal_sets, n_clusters),
+            "pairs": name if name in ("neighbors", "informative") and n_clusters > 2 else None,
             "alpha": alpha,
             "delta": number_or_none(self.delta),
             "outlier_share": number_or_none(self.outlier_share) if self.delta == "auto" else None,
@@ -115,11 +164,12 @@ class FCM(CMeans):
     """Fuzzy c-means, with noise clustering if ``delta`` is given.
 
     The memberships are ``partition_.fuzzy()``. The other parameters and the attributes are those
-    of ``ECM``.
+    of ``ECM``, but for its hints. With ``metric="mahalanobis"`` it is the method of Gustafson and
+    Kessel.
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int or "auto"
     beta : float or "auto"
         The fuzzifier, β > 1.
     delta : float, optional
@@ -132,11 +182,12 @@ class FCM(CMeans):
     array([[0.8, 0.2]])
     """
 
-    n_clusters: int = parameter(8, COUNT)
+    n_clusters: int | str = parameter(8, COUNT, {"auto"})
     _: KW_ONLY
     beta: float | str = parameter("auto", Interval(Real, 1, None, closed="neither"))
     delta: float | None = parameter(None, None, POSITIVE)
-    metric: str = parameter("euclidean", {"cosine"})
+    metric: str = parameter("euclidean", {"cosine", "mahalanobis", "precomputed"})
+    n_neighbors: int | str = parameter("auto", COUNT)
     init: Any = parameter("k-means++", "array-like")
     n_init: int | str = parameter("auto", COUNT)
     max_iter: int = parameter(300, COUNT)
@@ -144,9 +195,9 @@ class FCM(CMeans):
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self, n_clusters: int) -> dict[str, Any]:
         return {
-            "focal": FocalSets.singletons(self.n_clusters, empty=self.delta is not None),
+            "focal": FocalSets.singletons(n_clusters, empty=self.delta is not None),
             "pairs": None,
             "alpha": 0.0,
             "delta": float(self.delta or np.inf),

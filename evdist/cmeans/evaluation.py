@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,11 +11,11 @@ from scipy.spatial.distance import cdist, pdist
 
 from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock
 from evdist.belief.rows import FEW_MASSES
-from evdist.blocks import join
-from evdist.cmeans import equations, kernels
+from evdist.blocks import add, join
+from evdist.cmeans import equations, kernels, shapes
 from evdist.cmeans.equations import TINY, Sums, TwoNearest
 from evdist.cmeans.model import Model, Scaling, members_of
-from evdist.cmeans.sparse import Sparse
+from evdist.cmeans.sparse import Sparse, by_slices
 from evdist.compiled.jit import Array, frozen
 from evdist.compiled.tiles import TILE
 
@@ -46,6 +47,8 @@ def evaluator(
     """
     if sparse:
         return Sparse(model, scaling)
+    if model.shapes is not None:
+        return Shaped(model, scaling)
     return Plain(model, scaling) if small else Compiled(model, scaling, np.dtype(dtype))
 
 
@@ -55,11 +58,18 @@ class Plain:
         self._sets = np.empty((0, 0)) if model.kmeans else _matrix(model.focal)
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
+        weights = np.ones(len(block)) if weights is None else weights
+        return self.sums_at(block, weights, self.costs(block))
+
+    def costs(self, block: Array) -> Array:
+        """Those of the focal sets, or for k-means of the clusters."""
+        return (self._squares if self._model.kmeans else self._costs)(self._read(block))
+
+    def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
         model, X = self._model, self._read(block)
-        weights = np.ones(len(X)) if weights is None else weights
         if model.kmeans:
-            return equations.kmeans_sums(X, weights, self._squares(X), model.delta)
-        return equations.sums(X, weights, self._costs(X), self._sets, model.alpha, model.beta)
+            return equations.kmeans_sums(X, weights, costs, model.delta)
+        return equations.sums(X, weights, costs, self._sets, model.alpha, model.beta)
 
     def criterion(self, block: Array, weights: Array | None = None) -> float:
         return self.sums(block, weights).criterion
@@ -103,6 +113,52 @@ class Plain:
         squares += terms[:, -1]
         squares += np.einsum("ij,ij->i", X, X)[:, None]
         return np.maximum(squares, 0, out=squares)
+
+
+class Shaped(Plain):
+    """For clusters with shapes. Matrix products do most of the work, on a slice at a time."""
+
+    def __init__(self, model: Model, scaling: Scaling | None) -> None:
+        super().__init__(model, scaling)
+        self._means, self._penalties = model.averaging()
+
+    def sums(self, block: Array, weights: Array | None = None) -> Sums:
+        weights = np.ones(len(block)) if weights is None else weights
+        return Sums(*add(self._by_slices(super().sums, block, weights)))
+
+    def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
+        model = self._model
+        if model.kmeans:
+            criterion, powers = equations.kmeans_powers(weights, costs, model.delta)
+        else:
+            criterion, powers = equations.powers(weights, costs, self._sets, model.beta)
+        pulls = powers * self._penalties @ self._means
+        return Sums(criterion, powers.sum(axis=0), shapes.moments(self._read(block), powers, pulls))
+
+    def squares(self, block: Array) -> Array:
+        return self._squares(self._read(block))
+
+    def labels(self, block: Array) -> Array:
+        return join(self._by_slices(super().labels, block))
+
+    def least_costs(self, block: Array) -> Array:
+        return join(self._by_slices(super().least_costs, block))
+
+    def criterion_terms(self, block: Array) -> Array:
+        return join(self._by_slices(super().criterion_terms, block))
+
+    def _costs(self, X: Array) -> Array:
+        model = self._model
+        squares = shapes.squares(X, self._means @ model.centers, model.shapes, self._means)
+        return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
+
+    def _squares(self, X: Array) -> Array:
+        centers = self._model.centers
+        return shapes.squares(X, centers, self._model.shapes, np.eye(len(centers)))
+
+    def _by_slices(self, work: Callable[..., Any], *columns: Array) -> list[Any]:
+        size = max(1024, SLICE_VALUES // 4 // max(len(self._means), columns[0].shape[1]))
+        return by_slices(work, size, *columns)
 
 
 class Compiled:

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from evdist.blocks import weighted_quantile
 from evdist.cmeans.equations import TwoNearest
-from evdist.cmeans.model import squared_gaps
+from evdist.cmeans.model import Model
 from evdist.cmeans.sample import LEAST_DELTA
 from evdist.compiled.jit import Array
 
@@ -36,9 +36,9 @@ class PairPositions(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, nearest: TwoNearest, weights: Array, centers: Array, delta: float) -> PairPositions:
+    def of(cls, nearest: TwoNearest, weights: Array, model: Model) -> PairPositions:
         """Outliers are left out, and so are objects whose two prototypes coincide."""
-        squares = squared_gaps(centers)[nearest.first, nearest.second]
+        squares, delta = model.gaps()[nearest.first, nearest.second], model.delta
         kept = (nearest.first_square <= delta * delta) & (squares > 1e-12)
         first, second, near, far = (part[kept] for part in nearest)
         gap = np.sqrt(squares[kept])
@@ -78,14 +78,15 @@ def automatic_beta(positions: PairPositions, n_columns: int) -> float:
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 
 
-def automatic_delta(nearest: TwoNearest, weights: Array, centers: Array) -> float:
+def automatic_delta(nearest: TwoNearest, weights: Array, model: Model) -> float:
     """The distance from its prototype at which an object is far out even for a wide cluster."""
+    centers = model.centers
     labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest
     order = np.argsort(nearest.first_square)
     order = order[np.argsort(labels[order], kind="stable")]
     distances, held = np.sqrt(nearest.first_square[order]), np.cumsum(weights[order])
     sizes = np.bincount(nearest.first, weights, len(centers))
-    gaps = np.sqrt((squared_gaps(centers) + np.diag(np.full(len(centers), np.inf))).min(axis=1))
+    gaps = np.sqrt((model.gaps() + np.diag(np.full(len(centers), np.inf))).min(axis=1))
     gaps, sizes = gaps[sizes > 1e-9], sizes[sizes > 1e-9]
     levels = np.cumsum(sizes) - np.outer([0.75, 0.25], sizes) - 1e-9 * sizes
     lower, upper = distances[np.minimum(np.searchsorted(held, levels), len(held) - 1)]
@@ -99,12 +100,13 @@ def automatic_delta(nearest: TwoNearest, weights: Array, centers: Array) -> floa
     return max(usual, fences[apart].max(initial=0), LEAST_DELTA)
 
 
-def adjacent_pairs(centers: Array, positions: PairPositions | None = None) -> list[tuple[int, int]]:
+def adjacent_pairs(model: Model, positions: PairPositions | None = None) -> list[tuple[int, int]]:
     """Pairs with no other prototype nearer to their midpoint: the closest, a few a cluster.
 
     With ``positions``, as many again may be added, of those with most objects between them.
     """
-    squares = cdist(centers, centers, "sqeuclidean")
+    centers = model.centers
+    squares = cdist(centers, centers, "sqeuclidean") if model.shapes is None else model.gaps()
 
     def adjacent(a: int, b: int) -> bool:
         return a != b and (squares[a] + squares[b] >= squares[a, b]).all()

@@ -23,11 +23,15 @@ PIECE_PRODUCT = 2**25
 
 
 class ScaledSample(NamedTuple):
-    """Rows in a model's units, with weights that sum to 1. ``small`` ones need no kernel."""
+    """Rows in a model's units, with weights that sum to 1. ``small`` ones need no kernel.
+
+    A ``correction`` gives what hints add to the sums.
+    """
 
     values: Any
     weights: Array
     small: bool
+    correction: Callable[[Model], Sums] | None = None
 
     @classmethod
     def of(cls, values: Any, weights: Array, scaling: Scaling, small: bool) -> ScaledSample:
@@ -47,13 +51,14 @@ class ScaledSample(NamedTuple):
         chance = np.minimum(size / 2 * (self.weights + 1 / len(self.values)), 1)
         kept = np.random.default_rng(seed).random(len(chance)) < chance
         weights = self.weights[kept] / chance[kept]
-        return ScaledSample(self.values[kept], weights / weights.sum(), self.small)
+        return self._replace(values=self.values[kept], weights=weights / weights.sum())
 
     def sums(self, model: Model) -> Sums:
         work = self._evaluator(model, self.values.dtype).sums
         # Weights of about 1 are safe in float32.
         parts = self._pieces(work, model, self.weights * len(self.values))
-        return Sums(*(part / len(self.values) for part in add(parts)))
+        found = Sums(*(part / len(self.values) for part in add(parts)))
+        return Sums(*add([found, self.correction(model)])) if self.correction else found
 
     def nearest(self, model: Model) -> TwoNearest:
         work = self._evaluator(model.but(kmeans=True), self.values.dtype).nearest

@@ -15,6 +15,7 @@ from evdist.blocks import Progress
 from evdist.cmeans import geometry, kmeans
 from evdist.cmeans.model import Model, Scaling, members_of
 from evdist.cmeans.sample import ScaledSample
+from evdist.cmeans.stretching import stretched
 from evdist.compiled.jit import Array
 
 TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER = 8192, 40
@@ -34,7 +35,8 @@ class CMeansSettings:
     """An estimator's parameters, with None where the choice is automatic.
 
     ``pairs`` names the way to add pairs to ``focal``, if there is one. An automatic α comes with
-    an automatic β, and with the prototypes of k-means.
+    an automatic β, and with the prototypes of k-means. ``n_shaped`` is the number of objects if
+    the clusters have shapes, and ``fixed`` keeps the prototypes at ``init``.
     """
 
     focal: FocalSets
@@ -48,6 +50,8 @@ class CMeansSettings:
     max_iter: int
     tol: float | None
     seed: int
+    n_shaped: int = 0
+    fixed: bool = False
 
     def within(self, scaling: Scaling) -> CMeansSettings:
         """With ``init`` and ``delta`` in a model's units, as ``search`` takes them."""
@@ -71,13 +75,16 @@ def search(
     centers = np.empty((0, 0)) if settings.init is None else settings.init
     model = Model(centers, settings.focal, 1.0, settings.beta or 2.0, reach, kmeans=True)
     if settings.init is not None and settings.beta is not None:
+        model = _with_shapes(trial, model, settings, 0)
         model = model.but(alpha=settings.alpha, kmeans=False)
+        if settings.fixed:
+            model = model.but(centers=centers, fixed=True)
     else:
         progress.show("placing prototypes")
         n_init = settings.n_init or (RESTARTS if settings.beta and sample.small else 1)
         model = _best(sample, [_start(trial, model, settings, turn) for turn in range(n_init)])
         if settings.init is None:
-            model = _renumbered(trial, model, earlier)
+            model = renumbered(trial, model, earlier)
 
     progress.show("choosing parameters")
     if model.kmeans:
@@ -103,14 +110,19 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
         model = trial.descend(
             model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL
         )
+    model = _with_shapes(trial, model, settings, seed + 2)
     model = model.but(delta=_delta(trial, model, settings))
     if settings.alpha is None:
         return model
-    positions = geometry.PairPositions.of(
-        trial.nearest(model), trial.weights, model.centers, model.delta
-    )
+    positions = geometry.PairPositions.of(trial.nearest(model), trial.weights, model)
     beta = settings.beta or geometry.automatic_beta(positions, model.centers.shape[1])
     return _with_delta(trial, model.but(alpha=settings.alpha, beta=beta, kmeans=False), settings)
+
+
+def _with_shapes(trial: ScaledSample, model: Model, settings: CMeansSettings, seed: int) -> Model:
+    if not settings.n_shaped:
+        return model
+    return stretched(trial, model, settings.n_shaped, seed, search=settings.init is None)
 
 
 def _best(sample: ScaledSample, fits: list[Model]) -> Model:
@@ -123,22 +135,20 @@ def _best(sample: ScaledSample, fits: list[Model]) -> Model:
     return fits[np.argmin([float(f"{criterion:.7g}") for criterion in criteria])]
 
 
-def _renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
+def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
     if earlier is not None:
         order = linear_sum_assignment(cdist(earlier, model.centers, "sqeuclidean"))[1]
     else:
         sizes = np.bincount(trial.nearest(model).first, trial.weights, len(model.centers))
         order = np.argsort(-sizes.round(9), kind="stable")
-    return model.but(centers=model.centers[order])
+    return model.ordered(order)
 
 
 def _with_geometry(sample: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
     """Finish k-means, and read the rest off its clusters."""
     model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
     model = model.but(delta=_delta(sample, model, settings))
-    positions = geometry.PairPositions.of(
-        sample.nearest(model), sample.weights, model.centers, model.delta
-    )
+    positions = geometry.PairPositions.of(sample.nearest(model), sample.weights, model)
     model = model.but(
         alpha=geometry.automatic_alpha(positions),
         beta=geometry.automatic_beta(positions, model.centers.shape[1]),
@@ -153,7 +163,7 @@ def _delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> flo
         return settings.delta
     if settings.outlier_share is not None:
         return objects.delta_for(model, settings.outlier_share)
-    return geometry.automatic_delta(objects.nearest(model), objects.weights, model.centers)
+    return geometry.automatic_delta(objects.nearest(model), objects.weights, model)
 
 
 def _with_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
@@ -175,7 +185,7 @@ def _with_pairs(
     positions: geometry.PairPositions | None = None,
 ) -> Model:
     if settings.pairs == "neighbors":
-        pairs = geometry.adjacent_pairs(model.centers, positions)
+        pairs = geometry.adjacent_pairs(model, positions)
     else:
         shared = partial(shared_plausibility, members_of(model.focal))
         pairs = mutual_pairs(reduce(np.add, sample.map_masses(model, shared))).tolist()

@@ -42,6 +42,15 @@ class Sparse:
         criterion = np.einsum("i,i", weights, np.minimum(least, model.delta * model.delta))
         return Sums(criterion, np.bincount(first, inside, len(moments)), moments)
 
+    def costs(self, block: SparseRows) -> Array:
+        return (self._squares if self._model.kmeans else self._costs)(self._read(block))
+
+    def sums_at(self, block: SparseRows, weights: Array, costs: Array) -> Sums:
+        model, X = self._model, self._read(block).matrix
+        if model.kmeans:
+            return equations.kmeans_sums(X, weights, costs, model.delta)
+        return equations.sums(X, weights, costs, self._sets, model.alpha, model.beta)
+
     def criterion(self, block: SparseRows, weights: Array | None = None) -> float:
         terms = self.criterion_terms(block)
         return float(terms.sum() if weights is None else np.einsum("i,i", weights, terms))
@@ -94,9 +103,12 @@ class Sparse:
         return equations.sums(rows.matrix, weights, self._costs(rows), *shape)
 
     def _by_slices(self, work: Callable[..., Any], *columns: Any, size: int = 1) -> list[Any]:
-        size = max(size, SLICE_VALUES // len(self.focal))
-        starts = range(0, max(len(columns[0]), 1), size)
-        return [work(*(own[start : start + size] for own in columns)) for start in starts]
+        return by_slices(work, max(size, SLICE_VALUES // len(self.focal)), *columns)
+
+
+def by_slices(work: Callable[..., Any], size: int, *columns: Any) -> list[Any]:
+    starts = range(0, max(len(columns[0]), 1), size)
+    return [work(*(own[start : start + size] for own in columns)) for start in starts]
 
 
 def _parts(rows: SparseRows) -> tuple[Array, Array, Array]:

@@ -62,7 +62,7 @@ class Reservoir(NamedTuple):
         """Take in the batch that has just joined. Also give the objects of a search, if any."""
         if fit is not None:
             data = batch(fit.scaling)
-            sums = data.mean(data.evaluator(fit.model).sums)
+            sums = data.sums(fit.model)
             is_due, fit = self._is_due(fit, sums.criterion), absorb(fit, sums, data.total_weight)
             if not is_due:
                 return fit, self, None

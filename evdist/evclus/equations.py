@@ -13,11 +13,6 @@ def meeting(focal: FocalSets) -> Array:
     return frozen(focal.overlaps(focal).toarray() > 0, np.float64)
 
 
-def narrowest_sets(focal: FocalSets) -> Array:
-    """For each cluster, the smallest set that holds it."""
-    return np.where(focal.matrix(), focal.sizes[:, None], np.inf).argmin(axis=0)
-
-
 def widest_set(focal: FocalSets) -> int:
     return int(focal.sizes.argmax())
 

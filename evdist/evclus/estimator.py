@@ -9,7 +9,9 @@ import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData, read_like_fit
+from evdist.base.hints import Hints, violated
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
+from evdist.base.pinned import Pinned
 from evdist.belief import CredalPartition, FocalSets, Masses, MassRows, fitted_sets, rows_of
 from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, warn
 from evdist.compiled.jit import Array
@@ -20,7 +22,7 @@ from evdist.evclus.pool import PARTNERS_A_CLUSTER, PartnerWeights, fit_pool, pla
 from evdist.evclus.search import EvclusSettings
 from evdist.evclus.sharing import Sharing
 from evdist.intake import Table, read_table
-from evdist.pairwise.objects import METRICS, Matrix, dissimilarities_of, read_objects
+from evdist.pairwise.objects import METRICS, dissimilarities_of, read_matrix, read_objects
 from evdist.records import stored
 
 # An object's solve costs at least the square of this.
@@ -54,6 +56,9 @@ class EVCLUS(Clusterer):
         has part of its mass on them moved to their pair, which changes no label.
         ``"informative"`` fits the simple sets, adds the pairs of clusters that are most often
         confused, and fits again.
+    constraint_weight : float
+        What breaking a hint costs, as a multiple of what a cluster picked at random costs an
+        object. Lower it to about 0.5 if some hints may be wrong.
     init : Masses or array of shape (n, f), optional
         Starting masses, for a single run. ``Masses`` may have other focal sets.
     n_init : int or "auto"
@@ -73,6 +78,8 @@ class EVCLUS(Clusterer):
     partition_ : CredalPartition
     labels_ : array of shape (n,)
     focal_sets_ : boolean array of shape (f, n_clusters)
+    violated_ : array of shape (v, 2)
+        The hints that ``labels_`` breaks.
     d0_ : float
         The scale of δ.
     gain_ : float
@@ -109,6 +116,7 @@ class EVCLUS(Clusterer):
     )
     d0: float | str = parameter("auto", POSITIVE)
     focal_sets: Any = parameter("auto", {"simple", "informative", "pairs", "full"}, "array-like")
+    constraint_weight: float = parameter(10.0, NOT_NEGATIVE)
     init: Any = parameter(None, None, Masses, "array-like")
     n_init: int | str = parameter("auto", COUNT)
     max_iter: int = parameter(500, COUNT)
@@ -118,6 +126,8 @@ class EVCLUS(Clusterer):
 
     _stored = stored(
         *("focal_sets_", "d0_", "gain_", "stress_", "stress_history_", "shepard_", "pool_"),
+        "violated_",
+        pinned="_pinned",
         focal="_focal",
         partner_weights="_partner_weights",
         mass="_mass",
@@ -125,9 +135,19 @@ class EVCLUS(Clusterer):
         signatures="_signatures",
     )
     _signatures = cast("Blocks | None", None)  # of the fitted rows, which keep their masses
+    _pinned = cast("Pinned | None", None)
     _pairs = cast("Array | None", None)  # those that mass is moved to, if any is
 
-    def fit(self, X: Any, y: Any = None, *, partners: Any = None, checkpoint: Any = None) -> Self:  # type: ignore[override]
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        partners: Any = None,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        checkpoint: Any = None,
+    ) -> Self:
         """Find the credal partition.
 
         Parameters
@@ -140,10 +160,12 @@ class EVCLUS(Clusterer):
         partners : integer array of shape (n, k), optional
             ``X[i, j]`` is the dissimilarity of objects ``i`` and ``partners[i, j]``. A row with
             fewer pairs is padded with its own number.
+        must_link, cannot_link : integer arrays of shape (p, 2), optional
+            Hints: pairs of row numbers, by position, that belong together or apart.
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """
-        return super().fit(_given(X, partners), checkpoint=checkpoint)
+        return self._fit_with(_given(X, partners), None, None, checkpoint, must_link, cannot_link)
 
     def predict_mass(self, X: Any, *, partners: Any = None) -> CredalPartition:
         """The credal partition of new objects; lazy if X is.
@@ -190,7 +212,7 @@ class EVCLUS(Clusterer):
 
     def _table(self, X: Any) -> Table:
         if self.metric == "precomputed":
-            return Matrix(**vars(read_table(X)), given=X)
+            return read_matrix(X)
         return read_objects(X) if callable(self.metric) else read_table(X)
 
     def _bind(self, data: TrainingData, context: FitContext) -> None:
@@ -202,12 +224,13 @@ class EVCLUS(Clusterer):
         self._partner_weights: PartnerWeights | None = None
         self._mass: Blocks | Array | None = None
         self.pool_: Array | None = None
-        self._signatures = None
+        self._signatures = self._pinned = None
+        hints = data.hints if self.constraint_weight else None
         if isinstance(objects, KnownPairs):
             if self.n_partners != objects.count / max(n_rows, 1):
                 self._warn_if_set("n_partners", unused_since="X lists the pairs")
             n_init = 5 if objects.count <= 10**7 else 1
-            settings = self._settings(n_rows, context, auto_n_init=n_init, auto_tol=1e-4)
+            settings = self._settings(n_rows, context, hints, auto_n_init=n_init, auto_tol=1e-4)
             self._warn_if_few(objects.count / n_rows, n_rows, per_cluster=4)
             fit, mass, known = fit_general(objects, settings)
             self._signatures = known and Kept.of(as_lazy_as(known, objects.values))
@@ -216,10 +239,10 @@ class EVCLUS(Clusterer):
             n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
             n_partners = n_rows if n_partners >= n_rows - 1 else n_partners
             size = pool_size(n_rows, n_partners, int(self.n_clusters), callable(self.metric))
-            settings = self._settings(n_rows, context, auto_n_init=5, auto_tol=1e-6)
+            settings = self._settings(n_rows, context, hints, auto_n_init=5, auto_tol=1e-6)
             self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
             found = fit_pool(dissimilarities_of(objects, self.metric), size, n_partners, settings)
-            fit, self._partner_weights, self.pool_ = found
+            fit, self._partner_weights, self.pool_, self._pinned = found
         (self.d0_, self.gain_, sharing), self.stress_, self.shepard_ = (
             fit.scale,
             fit.stress,
@@ -229,6 +252,7 @@ class EVCLUS(Clusterer):
             (settings.focal, sharing.pairs) if sharing else (fit.rows.focal, None)
         )
         self.focal_sets_ = fit.rows.focal.matrix()
+        self.violated_ = violated(data.hints, fit.rows, self._pinned and self._pinned.labels)
         self.stress_history_ = np.array(fit.outcome.state.stresses)
         remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
         outliers = ConvergenceWarning(
@@ -243,7 +267,9 @@ class EVCLUS(Clusterer):
         fitted = self._focal, Scale(self.d0_, self.gain_, sharing)
         if self._partner_weights is None:
             return solved_against(objects, self._mass, self._signatures, *fitted)
-        return placed(dissimilarities_of(objects, self.metric), self._partner_weights, *fitted)
+        return placed(
+            dissimilarities_of(objects, self.metric), self._partner_weights, *fitted, self._pinned
+        )
 
     def _warn_if_few(self, n_partners: float, n_rows: int, per_cluster: float) -> None:
         if n_partners < (needed := min(int(per_cluster * self.n_clusters), n_rows - 1)):
@@ -254,7 +280,13 @@ class EVCLUS(Clusterer):
             warn(ConvergenceWarning(message))
 
     def _settings(
-        self, n_rows: int, context: FitContext, *, auto_n_init: int, auto_tol: float
+        self,
+        n_rows: int,
+        context: FitContext,
+        hints: Hints | None,
+        *,
+        auto_n_init: int,
+        auto_tol: float,
     ) -> EvclusSettings:
         if n_rows < max(self.n_clusters, 2):
             raise ValueError(
@@ -280,6 +312,8 @@ class EVCLUS(Clusterer):
             self.max_iter,
             auto_tol if self.tol == "auto" else float(self.tol),
             context,
+            hints,
+            self.constraint_weight,
         )
 
     def _to_store(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ does not depend on the chunks, and a sweep measures the true stress of the masse
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -26,10 +26,10 @@ from evdist.blocks import (
 from evdist.blocks.repeats import row_hashes
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
-from evdist.evclus.equations import SHEPARD_PAIRS, meeting, narrowest_sets, shepard, widest_set
-from evdist.evclus.kernels import Pairs, damped, similarities, solve_pairs, stress_sums
+from evdist.evclus.equations import SHEPARD_PAIRS, meeting, shepard, widest_set
+from evdist.evclus.kernels import Bars, Pairs, damped, similarities, solve_pairs, stress_sums
 from evdist.evclus.known_pairs import KnownPairs
-from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, search
+from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
 
 SAMPLED_PAIRS = 200_000
 SAMPLED_ROWS = 500
@@ -41,9 +41,11 @@ class GivenPairs:
 
     pairs: Blocks
     d0: float
+    hinted: Any = None  # the row numbers of any hinted objects
+    bars: Bars = field(default_factory=Bars.none)
 
     def random_start(self, focal: FocalSets, seed: int) -> Blocks:
-        sets = np.unique([focal.find(()), *narrowest_sets(focal)])
+        sets = np.unique([focal.find(()), *focal.narrowest])
         draw = partial(_random_masses, seed, sets, len(focal))
         return self.hold(self.pairs.positions().map(draw, width=len(focal)))
 
@@ -67,8 +69,14 @@ class GivenPairs:
         moved = self.against(state.mass, focal, partial(_move, step), state.mass).persist()
         before, after, total = add(moved.field(1).gather())
         stresses = (*state.stresses, float(before / total))
-        change = float(step**2 * (before - after) / total)
+        change = float(step**2 * abs(before - after) / total)
         return MassState(moved.field(0, width=len(focal)), stresses), change
+
+    def label_costs(self, mass: Blocks, focal: FocalSets) -> Array:
+        return self.against(mass, focal, partial(_label_costs, self.hinted, focal)).compute()
+
+    def barred(self, bars: Bars) -> "GivenPairs":
+        return replace(self, bars=bars)
 
     def stress(self, solved: Blocks, scale: Scale, focal: FocalSets, meets: Array) -> float:
         """That of the masses that are returned for these."""
@@ -84,7 +92,7 @@ class GivenPairs:
         """Map ``work`` over the blocks, each with the plausibilities of all fitted objects."""
         plausibility = fitted.map(partial(_plausibility, meeting(focal)))
         shared = beside(plausibility, self.pairs).whole_for_each(self.pairs)
-        function = partial(work, self.d0, widest_set(focal))
+        function = partial(work, self.d0, widest_set(focal), self.bars)
         return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(focal))
 
 
@@ -97,7 +105,9 @@ def fit_general(
     signature is given too, by which it is known again.
     """
     pairs = known.values
-    settings.context.bind(X=pairs.map(_listed), notes_rows=True)
+    settings.context.bind(
+        X=pairs.map(_listed), hints=settings.hints and settings.hints.contents(), notes_rows=True
+    )
     settings.context.progress.show("sampling the pairs")
     share = max(SAMPLED_PAIRS / max(known.count, 1), SAMPLED_ROWS / pairs.n_rows)
     sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()
@@ -105,13 +115,17 @@ def fit_general(
         raise ValueError("X has no dissimilarity between two different objects.")
     d0 = choose_d0(sample[2], settings.focal.n_elements, settings.d0)
     both = None if settings.context.is_former else known.both_ways()
-    problem = GivenPairs(both or pairs, d0)
+    problem = GivenPairs(both or pairs, d0, settings.hints and settings.hints.places)
     outcome, focal = search(problem, settings)
+    if settings.hints:
+        outcome, bars, _ = follow_hints(problem, outcome, focal, settings)
+        problem = problem.barred(bars)
+    informed = both or settings.hints
 
     settings.context.progress.show("placing the objects")
     fitted = outcome.state.mass
     solved = problem.against(fitted, focal, partial(_solve, True)).persist()
-    if both:
+    if informed:
         fitted = problem.hold(solved)
         solved = as_lazy_as(fitted.map(_normalized), solved)
     shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
@@ -125,7 +139,7 @@ def fit_general(
     diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], returned)
     rows = _rows(known, solved, focal, scale)
     fit = EvclusFit(rows, outcome, scale, stress, diagram, outlier_share(mass, returned))
-    return fit, fitted, both and pairs.map(_signatures, width=1).persist()
+    return fit, fitted, pairs.map(_signatures, width=1).persist() if informed else None
 
 
 def solved_against(
@@ -216,22 +230,52 @@ def _move(
     step: float,
     d0: float,
     vacuous: int,
+    bars: Bars,
     pairs: Pairs,
     table: Array,
     rows: pd.RangeIndex,
     mass: Array,
 ) -> tuple[Array, Array]:
     mass = frozen(mass, np.float64)
-    solved, sums = solve_pairs(_frozen(pairs), rows.start, mass, frozen(table), d0, vacuous)
+    solved, sums = solve_pairs(
+        _frozen(pairs), rows.start, mass, frozen(table), d0, vacuous, bars.frozen()
+    )
     return damped(mass, solved, step), sums
 
 
 def _solve(
-    are_fitted: bool, d0: float, vacuous: int, pairs: Pairs, table: Array, rows: pd.RangeIndex
+    are_fitted: bool,
+    d0: float,
+    vacuous: int,
+    bars: Bars,
+    pairs: Pairs,
+    table: Array,
+    rows: pd.RangeIndex,
 ) -> Array:
     cold, first = frozen(np.zeros((len(rows), table.shape[1]))), rows.start
     first = first if are_fitted else len(table)  # new objects are nobody's partners
-    return solve_pairs(_frozen(pairs), first, cold, frozen(table), d0, vacuous)[0]
+    return solve_pairs(_frozen(pairs), first, cold, frozen(table), d0, vacuous, bars.frozen())[0]
+
+
+def _label_costs(
+    hinted: Array,
+    focal: FocalSets,
+    d0: float,
+    vacuous: int,
+    bars: Bars,
+    pairs: Pairs,
+    table: Array,
+    rows: pd.RangeIndex,
+) -> Array:
+    own = hinted[slice(*np.searchsorted(hinted, [rows.start, rows.stop]))]
+    costs, sets = np.zeros((len(own), focal.n_elements)), focal.narrowest
+    for cost, row in zip(costs, own, strict=True):
+        listed = slice(*pairs.starts[row - rows.start :][:2])
+        others = pairs.partners[listed] != row
+        similarity = similarities(frozen(pairs.dissimilarities[listed][None, others]), d0).T
+        errors = table[pairs.partners[listed][others]][:, sets] - similarity
+        cost += np.square(errors).sum(axis=0) / max(len(errors), 1)
+    return costs
 
 
 def _frozen(pairs: Pairs) -> Pairs:

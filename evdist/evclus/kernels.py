@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
+from evdist.compiled.jit import Array, frozen, inlined, inlined_loop, kernel
 from evdist.compiled.packs import (
     aligned_zeros,
     exp2,
@@ -24,6 +24,7 @@ from evdist.compiled.packs import (
 from evdist.optimize.simplex import minimize, objective, workspace
 
 LANES = 8  # of float64 in a pack
+BAR = 4.0  # twice the steepest slope of a pair's squared error
 LOG2_AT_D0 = math.log2(0.05)
 
 
@@ -33,6 +34,29 @@ class Pairs(NamedTuple):
     starts: Array
     partners: Array
     dissimilarities: Array
+
+
+class Bars(NamedTuple):
+    """For some rows, in rising order, the sets on which hints allow them no mass."""
+
+    rows: Array
+    sets: Array
+
+    @classmethod
+    def none(cls) -> "Bars":
+        return cls(np.empty(0, np.int64), np.empty((0, 0), bool))
+
+    def frozen(self) -> "Bars":
+        return Bars(frozen(self.rows, np.int64), frozen(self.sets, bool))
+
+
+@inlined_loop
+def _bar(target: Array, bars: Bars, row: int, n_partners: int) -> None:
+    """Make mass on a row's barred sets cost more than any fit to its partners could gain."""
+    at = np.searchsorted(bars.rows, row)
+    if at < len(bars.rows) and bars.rows[at] == row:
+        for k in range(bars.sets.shape[1]):
+            target[k] -= BAR * n_partners * bars.sets[at, k]
 
 
 @inlined
@@ -89,7 +113,7 @@ def _overshoot(old: Array, mass: Array, beyond: float) -> None:
 
 @kernel
 def sweep_all_pairs(
-    similarity: Array, start: Array, meets: Array, step: float
+    similarity: Array, start: Array, meets: Array, step: float, bars: Bars
 ) -> tuple[Array, float]:
     """Solve each object in turn against all others: the new masses, and the fall in Σ (κ − δ)².
 
@@ -120,6 +144,7 @@ def sweep_all_pairs(
                 target[k] += similarity[row, other] * columns[k, other]
         own = mass[row]
         _add_outer(gram, columns, row, -1.0)
+        _bar(target, bars, row, n_rows)
         before = objective(gram, target, own)
         minimize(gram, target, own, work)
         _overshoot(start[row], own, step - 1)
@@ -146,7 +171,7 @@ def _gram_of_rows(rows: Array, count: int, gram: Array) -> None:
 
 @kernel
 def solve_pairs(
-    pairs: Pairs, first: int, start: Array, plausibility: Array, d0: float, vacuous: int
+    pairs: Pairs, first: int, start: Array, plausibility: Array, d0: float, vacuous: int, bars: Bars
 ) -> tuple[Array, Array]:
     """Solve each row against its own partners, whose ``plausibility`` is held fixed.
 
@@ -160,7 +185,7 @@ def solve_pairs(
         longest = max(longest, pairs.starts[row + 1] - pairs.starts[row])
     similarity, residuals = np.zeros(_padded(longest)), aligned_zeros(longest * width, mass)
     gram, zeros, work = np.zeros((width, width)), np.zeros(n_sets), workspace(n_sets)
-    partners, last = pairs.partners, len(pairs.partners) - 1
+    partners, last, target = pairs.partners, len(pairs.partners) - 1, np.zeros(n_sets)
     before = after = total = 0.0
     for row in range(n_rows):
         begin, length = pairs.starts[row], pairs.starts[row + 1] - pairs.starts[row]
@@ -186,7 +211,9 @@ def solve_pairs(
             continue
         _gram_of_rows(residuals, count, gram)
         before += objective(gram, zeros, own)
-        minimize(gram, zeros, own, work)
+        target[:] = 0
+        _bar(target, bars, first + row, count)
+        minimize(gram, target, own, work)
         after += objective(gram, zeros, own)
     return mass, np.array([before, after, total])
 

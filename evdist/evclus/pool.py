@@ -4,26 +4,21 @@ Against the pool, an object's problem needs only b = Σⱼ sⱼ A mⱼ. The pool
 the similarities to a few partners, so each object is measured against those alone.
 """
 
+import copy
 import math
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Sample, array_limit, join, refuse_if_huge
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
-from evdist.evclus.equations import (
-    SHEPARD_PAIRS,
-    meeting,
-    narrowest_sets,
-    off_diagonal_squares,
-    shepard,
-    stress,
-)
-from evdist.evclus.kernels import similarities, sweep_all_pairs
-from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, search
+from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares, shepard, stress
+from evdist.evclus.kernels import BAR, Bars, similarities, sweep_all_pairs
+from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
 from evdist.optimize.simplex import minimize_each
 from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed
 from evdist.records import storable
@@ -33,6 +28,8 @@ SMALLEST_POOL = 500
 POOL_A_PARTNER, POOL_A_CLUSTER, PARTNERS_A_CLUSTER = 3, 20, 1.5
 BYTES_A_PAIR = 48
 CANDIDATES = 8
+# The most of a pool that hinted objects fill. They may be untypical, and the rest are not.
+HINTED_SHARE = 0.25
 TILE_VALUES = 2**16
 
 
@@ -48,10 +45,14 @@ class PartnerWeights(NamedTuple):
 
 
 class AllPairs:
-    """The ``Problem`` of the pool, in this process."""
+    """The ``Problem`` of the pool, in this process.
 
-    def __init__(self, similarity: Array, positions: Array) -> None:
-        self.given, self.positions = similarity, positions
+    ``hinted`` are the similarities of all the hinted objects to the pool's.
+    """
+
+    def __init__(self, similarity: Array, positions: Array, hinted: Any = None) -> None:
+        self.given, self.positions, self.hinted = similarity, positions, hinted
+        self.bars = Bars.none()
         # κ is symmetric, so the mean of the two directions has the same best masses.
         mean = (similarity + similarity.T) / 2
         np.fill_diagonal(mean, 0)
@@ -60,7 +61,7 @@ class AllPairs:
 
     def random_start(self, focal: FocalSets, seed: int) -> Array:
         centres = self.representatives(focal.n_elements, seed)
-        return np.eye(len(focal))[narrowest_sets(focal)[self.given[:, centres].argmax(axis=1)]]
+        return np.eye(len(focal))[focal.narrowest[self.given[:, centres].argmax(axis=1)]]
 
     def own_rows(self, init: MassRows) -> MassRows:
         return init.select(lambda blocks: blocks.take(self.positions))
@@ -75,9 +76,20 @@ class AllPairs:
         before = state.stresses[-1] if state.stresses else stress(self.given, state.mass, focal)
         # Once the clusters are found, the masses turn along a nearly flat valley of the stress.
         step = 2 - 10 / (10 + len(state.stresses))
-        mass, fall = sweep_all_pairs(self.symmetric, frozen(state.mass), meeting(focal), step)
+        mass, fall = sweep_all_pairs(
+            self.symmetric, frozen(state.mass), meeting(focal), step, self.bars.frozen()
+        )
         fall /= self.total
         return MassState(mass, (*state.stresses, max(before - fall, 0.0))), fall
+
+    def label_costs(self, mass: Array, focal: FocalSets) -> Array:
+        plausibility = mass @ meeting(focal)[:, focal.narrowest]
+        return (np.square(plausibility).sum(axis=0) - 2 * self.hinted @ plausibility) / len(mass)
+
+    def barred(self, bars: Bars) -> "AllPairs":
+        other, held = copy.copy(self), np.isin(bars.rows, self.positions)
+        other.bars = Bars(np.searchsorted(self.positions, bars.rows[held]), bars.sets[held])
+        return other
 
     def representatives(self, count: int, seed: int) -> Array:
         """Objects such that all are similar to one of them: greedy k-means++ on δ."""
@@ -95,22 +107,34 @@ class AllPairs:
 
 def fit_pool(
     objects: Measured | Precomputed, size: int, n_partners: int, settings: EvclusSettings
-) -> tuple[EvclusFit, PartnerWeights, Array]:
-    """Also give the pool's row numbers."""
+) -> tuple[EvclusFit, PartnerWeights, Array, Pinned | None]:
+    """Also give the pool's row numbers, and the masses of any hinted objects."""
     n_rows, n_clusters = objects.table.values.n_rows, settings.focal.n_elements
     metric = getattr(objects, "metric", "precomputed")
     generator = np.random.default_rng(settings.seed)
-    positions = np.sort(generator.choice(n_rows, size, replace=False))
+    positions, hints = generator.choice(n_rows, size, replace=False), settings.hints
+    if hints:
+        some = generator.permutation(hints.places)[: int(HINTED_SHARE * size)]
+        positions = np.concatenate([some, positions[~np.isin(positions, some)]])[:size]
+    positions = np.sort(positions)
 
     settings.context.progress.show("measuring the pool")
     members, between = objects.sample(positions)
     between = frozen(between, np.float64)
     # A function is known by what it returns for the pool.
     known_by = between.astype(np.float32) if callable(metric) else None
-    settings.context.bind(X=objects.against(members)[0], metric=known_by)
+    settings.context.bind(
+        X=objects.against(members)[0], metric=known_by, hints=hints and hints.contents()
+    )
     scale = Scale(choose_d0(between[~np.eye(size, dtype=bool)], n_clusters, settings.d0))
     problem = AllPairs(similarities(between, scale.d0), positions)
     outcome, focal = search(problem, settings)
+    if hints:
+        refuse_if_huge(24 * len(hints) * size, "The hinted objects' pairs", "Use fewer hints.")
+        source, measure = objects.against(members)
+        to_pool = frozen(source.take(hints.places).map(measure).compute(), np.float64)
+        problem.hinted = similarities(to_pool, scale.d0)
+        outcome, bars, labels = follow_hints(problem, outcome, focal, settings)
 
     chosen = np.arange(size)
     if n_partners < size:
@@ -118,11 +142,21 @@ def fit_pool(
     partner_weights = _partner_weights(problem, outcome.state.mass, focal, chosen, members[chosen])
     mass = _place(partner_weights, BestElement(focal), scale, between[:, chosen]).mass
     scale = scale.fitted_to(mass, focal, lifts=settings.d0 is None, shares=settings.shares)
+    pinned = None
+    if hints:
+        unlifted = _hinted_masses(problem, outcome.state.mass, focal, bars)
+        own, inside = lifted(unlifted, focal, scale.gain), np.isin(hints.places, positions)
+        mass[np.searchsorted(positions, hints.places[inside])] = unlifted[inside]
+        labels = np.where(
+            own[:, focal.sizes > 0].any(axis=1), BestElement(focal)(MassBlock(own))[0], labels
+        )
+        pinned = Pinned(hints.rows, signature(problem.hinted[:, chosen]), labels, own)
     (block, returned), similarity = scale.returned(mass, focal), problem.given
     mass = block.dense(len(returned))
 
     settings.context.progress.show("placing the objects")
-    rows = placed(objects, partner_weights, focal, scale)
+    here = pinned and hints and pinned._replace(rows=hints.places)
+    rows = placed(objects, partner_weights, focal, scale, here or None)
     if callable(metric) or metric == "precomputed":
         rows = rows.settled().persist()  # or each later use would repeat the costly part
         rows.reduce(len)  # a bad dissimilarity is to fail the fit
@@ -133,18 +167,23 @@ def fit_pool(
     true_stress, share = stress(similarity, mass, returned), outlier_share(mass, returned)
     sample = Sample.of(members) if metric in BY_UNITS else None
     fit = EvclusFit(rows, outcome, scale, true_stress, diagram, share, sample)
-    return fit, partner_weights, positions
+    return fit, partner_weights, positions, pinned
 
 
 def placed(
-    objects: Measured | Precomputed, partner_weights: PartnerWeights, focal: FocalSets, scale: Scale
+    objects: Measured | Precomputed,
+    partner_weights: PartnerWeights,
+    focal: FocalSets,
+    scale: Scale,
+    pinned: Pinned | None,
 ) -> MassRows:
     """The masses of any objects, not yet computed."""
     source, measure = objects.against(partner_weights.partners)
     decode = partial(_decode, measure, partner_weights._replace(partners=None), focal, scale)
-    return scale.of_rows(
-        MassRows.of_clusters(source, objects.table.index, focal, decode, labelled=True)
-    )
+    rows = MassRows.of_clusters(source, objects.table.index, focal, decode, labelled=True)
+    if pinned:
+        rows = pinned.over(rows, partial(_similarities, measure, scale.d0))
+    return scale.of_rows(rows)
 
 
 def pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> int:
@@ -176,6 +215,16 @@ def _partner_weights(
     normal = seen.T @ seen
     normal += 1e-6 * np.trace(normal) / len(chosen) * np.eye(len(chosen))
     return PartnerWeights(partners, labels, np.linalg.solve(normal, seen.T @ targets), gram, None)
+
+
+def _hinted_masses(problem: AllPairs, mass: Array, focal: FocalSets, bars: Bars) -> Array:
+    plausibility = mass @ meeting(focal)
+    targets = problem.hinted @ plausibility - BAR * len(mass) * bars.sets
+    return minimize_each(frozen(plausibility.T @ plausibility), frozen(targets))
+
+
+def _similarities(measure: Measure, d0: float, block: Array) -> Array:
+    return similarities(frozen(measure(block), np.float64), d0)
 
 
 def _place(

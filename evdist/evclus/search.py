@@ -1,20 +1,24 @@
 """What the two ways to fit share: restarts, given starts, informative pairs and the result."""
 
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
+from evdist.base.hints import Hints
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.ambiguity import ambiguity, mutual_pairs
 from evdist.blocks import Blocks, RowIndex, Sample
 from evdist.compiled.jit import Array
 from evdist.evclus.calibration import Scale
 from evdist.evclus.equations import widest_set
+from evdist.evclus.kernels import Bars
+from evdist.optimize.assignment import Assignment
 
 # A stress below this counts as a perfect fit: its relative change would never settle.
 NEGLIGIBLE_STRESS = 1e-5
+HINT_ROUNDS = 2
 
 
 class EvclusSettings(NamedTuple):
@@ -27,6 +31,8 @@ class EvclusSettings(NamedTuple):
     max_iter: int
     tol: float
     context: FitContext
+    hints: Hints | None = None
+    constraint_weight: float = 0.0
 
     @property
     def seed(self) -> int:
@@ -56,6 +62,12 @@ class Problem(Protocol):
 
     def sweep(self, state: MassState, focal: FocalSets) -> tuple[MassState, float]:
         """Solve every object once. Also give the size of that move, as a fall in stress."""
+
+    def label_costs(self, mass: Any, focal: FocalSets) -> Array:
+        """The mean squared error of each hinted object's pairs, were it surely in each cluster."""
+
+    def barred(self, bars: Bars) -> "Problem":
+        """The same problem, in which the hinted objects keep off these sets."""
 
 
 class EvclusFit(NamedTuple):
@@ -90,6 +102,29 @@ def search(problem: Problem, settings: EvclusSettings) -> tuple[Outcome[MassStat
         focal = FocalSets.with_pairs(focal.n_elements, mutual_pairs(ambiguity(rows)))
         best = _run_from(problem, rows, focal, settings, context.after("pairs", [best]))
     return best, focal
+
+
+def follow_hints(
+    problem: Problem, outcome: Outcome[MassState], focal: FocalSets, settings: EvclusSettings
+) -> tuple[Outcome[MassState], Bars, Array]:
+    """Go on from a fit without hints (k-CEVCLUS; Li, Li and Denœux 2018).
+
+    The hinted objects get labels that keep the hints, and are barred from the sets that would break
+    one, while all masses are fitted again. Also gives the bars and labels for their final masses.
+    """
+    hints, context = cast(Hints, settings.hints), settings.context
+    costs = problem.label_costs(outcome.state.mass, focal)
+    assignment = Assignment.of(hints, costs, settings.constraint_weight)
+    labels = assignment.labels(costs)
+    for turn in range(HINT_ROUNDS):
+        # In many dimensions every object needs mass on ∅, and one without would bend the others.
+        bars = Bars(hints.places, ~hints.allowed(labels, focal, outliers=True))
+        own = context.after(f"hints{turn}.", [outcome])
+        outcome = _run(problem.barred(bars), outcome.state.mass, focal, settings, own)
+        before, labels = labels, assignment.labels(problem.label_costs(outcome.state.mass, focal))
+        if (before == labels).all():
+            break
+    return outcome, Bars(hints.places, ~hints.allowed(labels, focal, outliers=False)), labels
 
 
 def _run(

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
@@ -14,7 +15,7 @@ from evdist.blocks import Blocks, cut, unmasked
 from evdist.blocks.ordering import ordered_array
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
-from evdist.intake import Table, read_rows
+from evdist.intake import Table, read_rows, read_table
 from evdist.pairwise.values import checked
 
 Measure = Callable[[Array], Array]
@@ -41,6 +42,14 @@ class Matrix(Table):
     """Dissimilarities, with the container that they were ``given`` in."""
 
     given: Any
+
+    def with_columns(self, n_fitted: int) -> Self:
+        if self.n_columns != n_fitted:
+            raise ValueError(
+                f"Under metric='precomputed', X needs a column for each of the {n_fitted} fitted "
+                f"objects, but has {self.n_columns} features."
+            )
+        return self
 
 
 @dataclass(frozen=True)
@@ -105,6 +114,15 @@ class Precomputed:
 
 def dissimilarities_of(table: Table, metric: Any) -> Measured | Precomputed:
     return Precomputed(table) if isinstance(table, Matrix) else Measured(table, metric)
+
+
+def read_matrix(X: Any) -> Matrix:
+    if scipy.sparse.issparse(X):
+        raise TypeError(
+            "Under metric='precomputed' this method needs every distance, and X is sparse. EVCLUS "
+            "takes some pairs only."
+        )
+    return X if isinstance(X, Matrix) else Matrix(**vars(read_table(X)), given=X)
 
 
 def read_objects(X: Any) -> Table:

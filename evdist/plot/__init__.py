@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evdist.plot.evidence import ambiguity, masses
-    from evdist.plot.fits import bandwidth_search, convergence, levels, nonspecificity, shepard
+    from evdist.plot.fits import (
+        bandwidth_search,
+        belief_peaks,
+        convergence,
+        levels,
+        nonspecificity,
+        shepard,
+    )
     from evdist.plot.objects import approximations, partition
     from evdist.plot.peaks import density, merge_tree
     from evdist.plot.promises import reliability
@@ -16,6 +23,7 @@ __all__ = [
     "ambiguity",
     "approximations",
     "bandwidth_search",
+    "belief_peaks",
     "convergence",
     "decision_regions",
     "density",
@@ -33,7 +41,14 @@ __all__ = [
 _NAMES = {
     "evidence": ["ambiguity", "masses"],
     "objects": ["approximations", "partition"],
-    "fits": ["bandwidth_search", "convergence", "levels", "nonspecificity", "shepard"],
+    "fits": [
+        "bandwidth_search",
+        "belief_peaks",
+        "convergence",
+        "levels",
+        "nonspecificity",
+        "shepard",
+    ],
     "regions": ["decision_regions", "mass_regions"],
     "peaks": ["density", "merge_tree"],
     "promises": ["reliability"],

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from evdist.base import Estimator
+from evdist.cmeans import ECM, FCM
 from evdist.communities import GraphClustering
 from evdist.density import DensityClustering
 from evdist.density.estimator import density_of
@@ -122,6 +123,31 @@ def bandwidth_search(model: DensityClustering, *, ax: Axes | None = None) -> Axe
     style.second_curve(ax, widths, steps["score"], "Score").set_ylim(bottom=0)
     chosen = widths[steps["chosen"]].item()
     style.mark(ax, chosen, f"chosen: {chosen:.3g}")
+    return ax
+
+
+def belief_peaks(model: ECM | FCM, *, ax: Axes | None = None) -> Axes:
+    """The decision graph: each object's separation against its belief, with the peaks marked.
+
+    Clear clusters have peaks that stand far above all other objects.
+
+    Parameters
+    ----------
+    model : an ECM or FCM fitted with ``n_clusters="auto"``
+    ax : matplotlib Axes, optional
+    """
+    style.require(model, ECM | FCM, "belief_peaks", "a fitted ECM or FCM")
+    if not hasattr(model, "decision_graph_"):
+        raise ValueError("This model has no belief peaks: fit it with n_clusters='auto'.")
+    graph = model.decision_graph_
+    ax = style.axes_for(ax, "Belief in being a centre", "Distance to a higher belief")
+    others, peaks = (
+        graph[graph["peak"] == kind].to_numpy(float)[:, :2].T for kind in (False, True)
+    )
+    ax.scatter(*others, 8, color=style.GREY, linewidths=0, rasterized=True)
+    ax.scatter(*peaks, 40, color=style.BLUE, marker="^", linewidths=0)
+    keys = [(style.marker("^", style.BLUE), f"peaks: {model.n_clusters_:,}")]
+    style.legend(ax, [*keys, (style.marker(".", style.GREY), "other objects")], outside=False)
     return ax
 
 

@@ -7,7 +7,7 @@ from scipy.optimize import minimize, nnls
 from evdist.belief.focal_sets import fitted_sets
 from evdist.compiled.jit import frozen
 from evdist.evclus.equations import meeting
-from evdist.evclus.kernels import Pairs, similarities, solve_pairs, sweep_all_pairs
+from evdist.evclus.kernels import Bars, Pairs, similarities, solve_pairs, sweep_all_pairs
 from evdist.optimize.simplex import minimize_each
 
 
@@ -87,7 +87,9 @@ def test_a_sweep_of_all_pairs_solves_each_object_in_turn(focal_sets):
     expected = start.copy()
     for row, others in enumerate(~np.eye(43, dtype=bool)):
         expected[row] = by_nnls(expected[others] @ meets, similarity[row, others])
-    mass, fall = sweep_all_pairs(frozen(similarity), frozen(start), meets, 1.0)
+    mass, fall = sweep_all_pairs(
+        frozen(similarity), frozen(start), meets, 1.0, Bars.none().frozen()
+    )
     np.testing.assert_allclose(mass, expected, atol=1e-6)
     before, after = (
         2 * (np.triu(m @ meets @ m.T - similarity, 1) ** 2).sum() for m in (start, mass)
@@ -103,7 +105,9 @@ def test_ragged_rows_are_solved_from_any_start(seed, c):
     starts = np.cumsum([0, *generator.integers(30, size=12)])
     partners, d = generator.integers(12, size=starts[-1]), generator.random(starts[-1])
     pairs = Pairs(*map(frozen, (starts, partners, d)))
-    mass, sums = solve_pairs(pairs, 0, frozen(start), frozen(table), 0.7, len(meets) - 1)
+    mass, sums = solve_pairs(
+        pairs, 0, frozen(start), frozen(table), 0.7, len(meets) - 1, Bars.none().frozen()
+    )
     assert_on_simplex(mass)
     expected = np.zeros(3)
     for row in range(12):

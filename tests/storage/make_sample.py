@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
@@ -33,6 +34,8 @@ def answer(stored, X):
         return stored.query(X).distances
     if isinstance(stored, evdist.neighbors.NeighborGraph):
         return stored.distances
+    if isinstance(stored, evdist.ECM) and stored.metric == "precomputed":
+        return stored.predict_mass(cdist(X, X)).mass
     if getattr(stored, "metric", None) == "precomputed":
         partners = np.arange(len(X) * 20).reshape(len(X), 20) % 60
         return stored.predict_mass(np.abs(X[:, :1] - partners / 10), partners=partners).mass
@@ -178,7 +181,36 @@ def mixture_checkpointed(X, y, folder):
     return {"checkpoint-mixture": answer(model, X)}
 
 
+HINTS = {"must_link": [[0, 1], [2, 3]], "cannot_link": [[4, 5], [6, 7], [8, 9]]}
+
+
+def option_samples(X, y):
+    seed = {"random_state": 0}
+    return {
+        "ecm-hints": evdist.ECM(3, **seed).fit(X, **HINTS),
+        "evclus-hints": evdist.EVCLUS(3, **seed).fit(X, **HINTS),
+        "peaks": evdist.ECM("auto", **seed).fit(X),
+        "shapes": evdist.FCM(3, metric="mahalanobis", **seed).fit(X),
+        "relational": evdist.ECM(3, metric="precomputed", **seed).fit(cdist(X, X)),
+    }
+
+
+def option_checkpointed(X, y, folder):
+    fits = {
+        "peaks": (evdist.ECM("auto", metric="mahalanobis"), X),
+        "relational": (evdist.ECM(3, metric="precomputed"), cdist(X, X)),
+        "evclus": (evdist.EVCLUS(3, n_init=1), X),
+    }
+    return {
+        f"checkpoint-{name}": answer(
+            model.fit(given, **HINTS, checkpoint=f"{folder}/checkpoint-{name}"), X
+        )
+        for name, (model, given) in fits.items()
+    }
+
+
 ADDITIONS = {
+    "options": (option_samples, option_checkpointed),
     "mixture": (mixture_samples, mixture_checkpointed),
     "defaults": (default_samples, default_checkpointed),
     "graph": (graph_samples, graph_checkpointed),

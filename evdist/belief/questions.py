@@ -1,0 +1,69 @@
+"""The pairs of objects whose relation is most worth asking a person about.
+
+Each pairs an object that is torn between two clusters with a typical member of its own. "Together"
+then confirms its label, and "apart" sends it to the runner-up, so either answer settles it.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evdist.belief import reports
+from evdist.belief.measures import per_element
+from evdist.belief.rows import MassBlock, MassRows
+from evdist.blocks import join
+from evdist.compiled.jit import Array
+
+Candidates = tuple[Array, Array, Array]  # row numbers, labels and scores
+
+
+def suggest_pairs(rows: MassRows, count: int) -> Array:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"The number of pairs must be a positive integer; got {count!r}.")
+    rows = rows.measured()
+    # Ω adds alike to every plausibility, and would hide which two clusters compete.
+    support = per_element(rows.focal, rows.focal.telling | (rows.focal.n_elements == 1))
+    pick = partial(_candidates, reports.ranking(rows), support, count)
+    (torn, labels, _), (typical, homes, _) = rows.reduce(
+        pick, rows.sources[0].positions(), merge=partial(_merged, count), width=len(rows.frame)
+    )
+    partners = np.full(len(torn), -1)
+    for label in np.unique(labels):
+        # Several partners, lest one that is itself in the wrong cluster spoil every answer.
+        own, members = np.flatnonzero(labels == label), typical[homes == label]
+        others = members[~np.isin(members, torn)]
+        others = others if len(others) else members[:1]
+        partners[own] = np.resize(others, len(own))
+    return np.column_stack([torn, partners])[partners != torn]
+
+
+def _candidates(
+    ranking: reports.Ranking, support: Any, count: int, block: MassBlock, rows: pd.Index
+) -> tuple[Candidates, Candidates]:
+    labels, best_sets = reports.labels(ranking.best, block), reports.best_sets(block)
+    plausibility, local = np.array(block.times(support)), np.arange(len(block))
+    own = plausibility[local, labels]
+    plausibility[local, labels] = 0
+    rival = plausibility.max(axis=1)
+    doubt = np.divide(rival, own, out=np.zeros(len(block)), where=own > 0)
+    inside = (labels >= 0) & (ranking.best.focal.sizes[best_sets] > 0)
+    found = np.asarray(rows), labels
+    torn = tuple(part[inside & (doubt > 0)] for part in (*found, doubt))
+    typical = tuple(part[inside] for part in (*found, own - rival))
+    return _merged(count, [(torn, typical)])
+
+
+def _merged(count: int, parts: Sequence[Any]) -> tuple[Candidates, Candidates]:
+    """The ``count`` most torn of all, and the ``count`` most typical of each cluster."""
+    torn, typical = join(parts)
+    first = reports.highest(torn[2], count)
+    order = np.lexsort((-typical[2], typical[1]))
+    labels = typical[1][order]
+    best = order[np.arange(len(order)) - np.searchsorted(labels, labels) < count]
+    return (
+        (torn[0][first], torn[1][first], torn[2][first]),
+        (typical[0][best], typical[1][best], typical[2][best]),
+    )

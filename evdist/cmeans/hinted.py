@@ -1,0 +1,140 @@
+"""Constrained ECM (Antoine et al. 2012): how hints change the masses and the prototypes.
+
+The hinted objects get labels that keep the hints, and may then have mass only where it breaks none.
+That changes their part in the sums of a pass, which is worked out here, in this process. The passes
+themselves are those of a fit without hints.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evdist.base.hints import Hints
+from evdist.base.pinned import Pinned, signature
+from evdist.belief import BestElement, MassBlock
+from evdist.blocks import add
+from evdist.cmeans import equations, kmeans
+from evdist.cmeans.driver import Data
+from evdist.cmeans.equations import TINY, Sums
+from evdist.cmeans.evaluation import evaluator
+from evdist.cmeans.model import Model
+from evdist.cmeans.sample import ScaledSample
+from evdist.cmeans.search import CMeansSettings, renumbered
+from evdist.compiled.jit import Array
+from evdist.optimize.assignment import Assignment
+
+ROUNDS, ITERATIONS, TOL = 5, 30, 1e-3
+# Hinted objects stand for the others as a sample would, to which so many for each cluster are
+# added that agree with the fit. A few hints then cannot drag a prototype away.
+PRIOR_OBJECTS = 10
+# Other starts are tried while the hints cost an object this share of what its distance does.
+RESTARTS, NOTICEABLE = 8, 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Hinted:
+    """The hinted objects, whose ``weights`` are their shares of all the objects' weight.
+
+    Attributes
+    ----------
+    labels
+        Their clusters, which keep the hints as far as those are worth their price.
+    boosts
+        How many objects each stands for when the prototypes are placed.
+    """
+
+    hints: Hints
+    objects: ScaledSample
+    labels: Array
+    boosts: Array
+
+    @classmethod
+    def of(cls, hints: Hints, data: Data) -> Hinted:
+        """Bring the hinted objects here, as yet without labels. Blocks with none are not read."""
+        values, weights = data.values.take(hints.places).compute(), np.ones(len(hints))
+        objects = ScaledSample.of(values, weights, data.scaling, small=True)
+        if data.weights:
+            weights = data.weights.take(hints.places).compute()
+        objects = objects._replace(weights=weights / data.total_weight)
+        return cls(hints, objects, np.empty(0, np.int64), np.ones(len(hints)))
+
+    def correction(self, model: Model) -> Sums:
+        """What the hints change in the sums over all the objects."""
+        values, weights, _, _ = self.objects
+        own = self._evaluator(model)
+        costs = own.costs(values)
+        if model.kmeans:  # where most objects are in their nearest cluster, and change nothing
+            rows = np.flatnonzero((costs.argmin(axis=1) != self.labels) | (self.boosts != 1))
+            allowed = self.labels[rows, None] == np.arange(costs.shape[1])
+        else:
+            rows, allowed = np.arange(len(costs)), self._allowed(model)
+        values, weights, costs = values[rows], weights[rows], costs[rows]
+        held = own.sums_at(values, weights * self.boosts[rows], np.where(allowed, costs, 1 / TINY))
+        return Sums(*add([held, own.sums_at(values, -weights, costs)]))
+
+    def pinned(self, model: Model) -> Pinned:
+        """Their labels and masses."""
+        own, values = self._evaluator(model.but(kmeans=False)), self.objects.values
+        costs = np.where(self._allowed(model), own.costs(values), 1 / TINY)
+        mass = equations.masses(costs, model.focal.matrix(), model.beta)
+        labels = BestElement(model.focal)(MassBlock(mass))[0]
+        return Pinned(self.hints.rows, signature(own.squares(values)), labels, mass)
+
+    def squares(self, model: Model) -> Array:
+        return self._evaluator(model.but(kmeans=True)).costs(self.objects.values)
+
+    def _evaluator(self, model: Model) -> Any:
+        return evaluator(model, small=True, sparse=self.objects.sparse)
+
+    def _allowed(self, model: Model) -> Array:
+        return self.hints.allowed(self.labels, model.focal, outliers=True)
+
+
+class _Trial(NamedTuple):
+    """A model, with what its distances and its hints cost an object."""
+
+    model: Model
+    hinted: Hinted
+    criterion: float
+    misfit: float
+
+
+def follow_hints(
+    hinted: Hinted, sample: ScaledSample, model: Model, settings: CMeansSettings, weight: float
+) -> tuple[Model, Hinted]:
+    """From a fit of the sample without hints, one with them."""
+    objects, trial = hinted.objects, sample.thinned(settings.trial_rows, settings.seed + 1)
+    assignment = Assignment.of(hinted.hints, hinted.squares(model), weight)
+    count = len(objects.values) + PRIOR_OBJECTS * len(model.centers)
+    boost = 1 / np.clip(objects.weights.mean() * count, 1e-12, 1)
+    best = _settled(hinted, assignment, trial, model, boost)
+    # k-means has many optima of about one criterion, and the hints can tell them apart.
+    for turn in range(RESTARTS * (settings.init is None and model.shapes is None)):
+        if best.misfit <= NOTICEABLE * best.criterion:
+            break
+        start = kmeans.seeded(trial, model.but(kmeans=True), settings.seed + 7 + turn)
+        start = renumbered(trial, start, model.centers).but(kmeans=model.kmeans)
+        found = _settled(hinted, assignment, trial, start, boost)
+        best = min(best, found, key=lambda own: float(f"{own.criterion + own.misfit:.7g}"))
+    return best.model, best.hinted
+
+
+def _settled(
+    hinted: Hinted, assignment: Assignment, trial: ScaledSample, model: Model, boost: float
+) -> _Trial:
+    """Alternate labels and prototypes. The objects that the hints move at first get the boost."""
+    squares = hinted.squares(model)
+    labels = assignment.labels(squares)
+    boosts = np.where(labels != squares.argmin(axis=1), boost, 1)
+    hinted = replace(hinted, labels=labels, boosts=boosts)
+    for _ in range(ROUNDS):
+        model = trial._replace(correction=hinted.correction).descend(model, ITERATIONS, TOL)
+        squares = hinted.squares(model)
+        before, hinted = hinted, replace(hinted, labels=assignment.labels(squares))
+        if np.mean(before.labels != hinted.labels) < 10 * TOL:
+            break
+    misfit = assignment.total(squares, hinted.labels) / len(labels)
+    return _Trial(model, hinted, trial.sums(model.but(kmeans=True)).criterion, misfit)

@@ -1,0 +1,148 @@
+"""Belief peaks (Su and Denœux 2019): the objects that are the centres of clusters.
+
+The paper has the reader pick them by eye, as those high in both belief and separation. Here the
+highest are candidates, each with a cell of the objects around it. A candidate is dropped while no
+valley in the data parts its cell from that of a higher one.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+
+from evdist.blocks import Sample
+from evdist.cmeans.sample import scaling_of
+from evdist.compiled.jit import Array
+from evdist.optimize.kmeans import lloyd
+
+PEAK_ROWS = 10_000
+QUANTILE = 0.9
+# The candidates are doubled until they are this many times the peaks, or their cells are too small.
+FIRST_CELLS, SURPLUS, OBJECTS_A_CELL = 64, 3, 10
+# Lloyd's steps between two rounds, the cells that one is compared with, and the share that may go.
+STEPS, RIVALS, AT_ONCE = 3, 3, 0.1
+# A valley holds this many standard errors fewer objects than the lower of its two sides. So few
+# suffice because a cut through one cluster shows a hump, and not level ground.
+SIGNIFICANCE = 1.5
+# Added to the variance of that count: Lloyd's steps find the chance gaps among a few objects.
+LEAST_VARIANCE = 8
+# Where objects are counted on the way between two centres, and over how much of that way.
+STRETCHES, SPREAD = np.array([0, 1 / 3, 1 / 2, 2 / 3, 1]), 1 / 7
+# A third cell's object counts if its own centre is nearer by less than this share of the gap.
+REACH = 0.4
+MOST_DISTANCES = 2**22
+
+
+def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.DataFrame:
+    """Each object's ``belief`` and ``separation``, and whether it is a ``peak``, by row number."""
+    from evdist.neighbors import neighbor_graph  # which no other fit of ECM loads
+
+    n_rows, scaling = len(sample.values), scaling_of(sample.values, sample.weights)
+    with np.errstate(over="ignore"):
+        points = np.clip((sample.values - scaling.origin) / scaling.scale, -1e15, 1e15)
+    if n_neighbors is not None and n_neighbors >= n_rows:
+        raise ValueError(f"n_neighbors={n_neighbors} needs more than the {n_rows} sampled objects.")
+    table = {"belief": np.zeros(n_rows), "separation": np.zeros(n_rows), "peak": np.ones(1, bool)}
+    if n_rows > 1:
+        count = n_neighbors or min(round(1.5 * math.sqrt(n_rows)), n_rows - 1)
+        graph = neighbor_graph(points, count, random_state=seed % 2**32, verbose=False)
+        distances, ids = graph.distances, graph.indices
+        belief = beliefs(distances, ids)
+        separation = separations(points, belief, distances, ids)
+        peak = np.isin(np.arange(n_rows), _peaks(points, belief * separation))
+        table = {"belief": belief, "separation": separation * scaling.scale, "peak": peak}
+    return pd.DataFrame(table, sample.positions)
+
+
+def beliefs(distances: Array, ids: Array) -> Array:
+    """1 − Π (1 − exp(−dᵢⱼ² / qⱼ²) / K), with qⱼ a quantile of neighbour j's own distances."""
+    reach = np.maximum(np.quantile(distances, QUANTILE, axis=1), 1e-100)
+    return 1 - np.prod(1 - np.exp(-np.square(distances / reach[ids])) / ids.shape[1], axis=1)
+
+
+def separations(points: Array, belief: Array, distances: Array, ids: Array) -> Array:
+    """The distance to the nearest object of higher belief, or an earlier one of equal belief."""
+    ranks = np.argsort(np.argsort(-belief, kind="stable"))
+    found = np.where(ranks[ids] < ranks[:, None], distances, np.inf).min(axis=1)
+    tops, norms = np.flatnonzero(np.isinf(found) & (ranks > 0)), np.square(points).sum(axis=1)
+    for rows in np.array_split(tops, len(tops) * len(points) // MOST_DISTANCES + 1):
+        squares = np.where(ranks < ranks[rows, None], norms - 2 * points[rows] @ points.T, np.inf)
+        found[rows] = np.linalg.norm(points[rows] - points[squares.argmin(axis=1)], axis=1)
+    found[ranks == 0] = found[ranks > 0].max()
+    return found
+
+
+def _peaks(points: Array, scores: Array) -> Array:
+    """The object of highest score in each of the cells that valleys part from their neighbours."""
+    order, weights = np.argsort(-scores, kind="stable"), np.ones(len(points))
+    most = max(min(len(points) // OBJECTS_A_CELL, int(np.count_nonzero(scores))), 1)
+    n_cells = min(FIRST_CELLS, most)
+    while True:
+        centers, spare = points[order[:n_cells]], [0]
+        while spare:
+            centers, cells = lloyd(points, weights, centers, STEPS)
+            # From the lowest peak up, so that the true ones are judged last, with whole clusters.
+            held, first = np.unique(cells[order], return_index=True)
+            held, peaks = held[np.argsort(-first)], order[np.sort(first)[::-1]]
+            spare = _Cells(points, centers[held]).spare()
+            centers = np.delete(centers[held], spare, axis=0)
+        if n_cells == most or SURPLUS * len(peaks) <= n_cells:
+            return peaks
+        n_cells = min(2 * n_cells, most)
+
+
+class _Cells:
+    """Objects around some centres."""
+
+    def __init__(self, points: Array, centers: Array) -> None:
+        self._gaps = cdist(centers, centers, "sqeuclidean")
+        squares = np.square(centers).sum(axis=1)[:, None] - 2 * centers @ points.T
+        squares += np.einsum("ij,ij->i", points, points)
+        self._homes, self._least = squares.argmin(axis=0), squares.min(axis=0)
+        # With an object in its own cell's mean, any two cells would look apart in many dimensions.
+        self._sizes = np.bincount(self._homes, minlength=len(centers))
+        without = np.square(self._sizes / np.maximum(self._sizes - 1, 1))
+        squares[self._homes, np.arange(len(points))] *= without[self._homes]
+        self._squares = squares
+
+    def spare(self) -> list[int]:
+        """The first few that no valley parts from a near, later one."""
+        count, spare = len(self._gaps), list[int]()
+        near = self._gaps <= np.sort(self._gaps, axis=1)[:, [min(RIVALS, count - 1)]]
+        near = np.triu(near | near.T, 1)
+        for cell in range(count):
+            # A neighbour of one that goes is judged later, with its share of those objects.
+            rivals = () if near[spare, cell].any() else np.flatnonzero(near[cell]).tolist()
+            if any(self._depth(cell, rival) < SIGNIFICANCE for rival in rivals):
+                spare.append(cell)
+            if len(spare) > AT_ONCE * count:
+                break
+        return spare
+
+    def _depth(self, one: int, other: int) -> float:
+        """How far the objects thin out on the line between two centres, in standard errors.
+
+        They are counted in equal, soft-edged stretches of it. Within one cluster, no stretch
+        between two others is expected to hold fewer than both.
+        """
+        if self._sizes[[one, other]].min() < 2 or not (gap := self._gaps[one, other]):
+            return 0.0
+        first, second = self._squares[one], self._squares[other]
+        close = np.flatnonzero(np.minimum(first, second) - self._least <= gap * REACH)
+        first, second, homes = first[close], second[close], self._homes[close]
+        along, members = (first - second + gap) / (2 * gap), (homes == one) | (homes == other)
+        if not ((homes == one).any() and (homes == other).any()):
+            return 0.0
+        start, stop = (np.median(along[homes == cell]) for cell in (one, other))
+        # Other cells take objects from near the line, which would leave a valley in any cluster.
+        aside = first - along**2 * gap
+        along = along[members | (aside <= np.median(aside[members]))]
+        along = (along - start) / max(stop - start, 1e-9)
+        shares = np.exp(-np.square((along - STRETCHES[:, None]) / SPREAD) / 2)
+        drops = min(shares[0], shares[-1], key=np.sum) - shares[1:-1]
+        return float(
+            (drops.sum(axis=1) / np.sqrt(np.square(drops).sum(axis=1) + LEAST_VARIANCE)).max()
+        )

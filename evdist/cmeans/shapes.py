@@ -1,0 +1,107 @@
+"""Clusters with shapes (Gustafson and Kessel 1979; Antoine et al. 2012), in plain numpy.
+
+Cluster l measures distances by S_l = det(Σ_l)^(1/d) Σ_l⁻¹, and a set by the mean of its clusters'.
+The ``moments`` of a pass are Σ w m(A)^β x for each set, and then each cluster's Σ pull · x xᵀ.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from evdist.compiled.jit import Array
+
+# No variance falls below this share of a cluster's mean one, with the columns in like units.
+LEAST_VARIANCE = 1e-4
+# A cluster with fewer objects than this for each column is drawn towards a round shape.
+OBJECTS_A_COLUMN = 5
+
+
+def squares(X: Array, barycenters: Array, shapes: Any, means: Array) -> Array:
+    """(x − v̄_A)ᵀ S̄_A (x − v̄_A), of shape (n, f). ``means`` averages clusters into sets."""
+    own = np.column_stack([np.einsum("ij,ij->i", X @ shape, X) for shape in shapes])
+    pulled = _shaped(shapes, means, barycenters)
+    found = own @ means.T
+    found -= X @ (2 * pulled.T)
+    found += np.einsum("ij,ij->i", pulled, barycenters)
+    return np.maximum(found, 0, out=found)
+
+
+def moments(X: Array, powers: Array, pulls: Array) -> Array:
+    """From w m(A)^β for each set, and its sum Σ_{A ∋ l} |A|^(α−1) w m(A)^β for each cluster."""
+    found = [powers.T @ X]
+    for pull in pulls.T:
+        held = pull != 0
+        own, pull = (X, pull) if held.all() else (X[held], pull[held])
+        found.append((own.T * pull) @ own)
+    return np.concatenate(found)
+
+
+def prototypes(
+    totals: Array, firsts: Array, means: Any, penalties: Array, centers: Array, shapes: Array
+) -> Array:
+    """The least J for these shapes, where Σ_{A ∋ l} |A|^(α−1) S̄_A Σᵢ wᵢ mᵢ(A)^β (xᵢ − v̄_A) = 0.
+
+    With sets of several clusters that couples all c·d coordinates, hence conjugate gradients.
+    """
+
+    def pull(offsets: Array) -> Array:
+        return (means.T @ (penalties[:, None] * _shaped(shapes, means, offsets))).ravel()
+
+    def curvature(moves: Array) -> Array:
+        return pull(totals[:, None] * (means @ moves.reshape(centers.shape)))
+
+    def guess(pulls: Array) -> Array:
+        return np.einsum("lij,lj->li", inverses, pulls.reshape(centers.shape)).ravel()
+
+    weights = (means * means).T @ (penalties * totals)
+    inverses = np.linalg.inv(shapes) / (weights + 1e-12 * weights.max() + 1e-300)[:, None, None]
+    size = centers.size, centers.size
+    system, hint = (LinearOperator(size, work, dtype=float) for work in (curvature, guess))
+    wanted = pull(firsts - totals[:, None] * (means @ centers))
+    return centers + cg(system, wanted, rtol=1e-8, maxiter=100, M=hint)[0].reshape(centers.shape)
+
+
+def scatters(
+    totals: Array, firsts: Array, seconds: Array, means: Any, penalties: Array, centers: Array
+) -> Array:
+    """Σ_l = Σᵢ Σ_{A ∋ l} |A|^(α−1) wᵢ mᵢ(A)^β (xᵢ − v̄_A)(xᵢ − v̄_A)ᵀ."""
+    barycenters, found = means @ centers, seconds.copy()
+    offsets = firsts - totals[:, None] * barycenters / 2
+    for cluster, shares in enumerate(means.T * penalties):
+        held = shares != 0
+        cross = (offsets[held].T * shares[held]) @ barycenters[held]
+        found[cluster] -= cross + cross.T
+    return found
+
+
+def of_scatters(scatter: Array, counts: Array, units: Array) -> Array:
+    """S_l, for clusters of so many objects. ``units`` are the columns', with a product of 1."""
+    variances, axes = spectra(scatter / np.outer(units, units), counts, vectors=True)
+    stretches = np.exp(np.log(variances).mean(axis=1, keepdims=True)) / variances
+    return (axes * stretches[:, None]) @ axes.swapaxes(1, 2) / np.outer(units, units)
+
+
+def spectra(scatter: Array, counts: Array, *, vectors: bool = False) -> tuple[Array, Any]:
+    """The regularised eigenvalues. Those of an ample cluster that is not flat are its own."""
+    values, axes = np.linalg.eigh(scatter) if vectors else (np.linalg.eigvalsh(scatter), None)
+    values = np.maximum(values, 0)
+    mean = values.mean(axis=1, keepdims=True)
+    trust = np.clip(counts / (OBJECTS_A_COLUMN * scatter.shape[1]), 0, 1)[:, None]
+    return np.maximum(trust * values + (1 - trust) * mean, LEAST_VARIANCE * mean + 1e-20), axes
+
+
+def gaps(centers: Array, shapes: Array) -> Array:
+    """The c × c squared distances between prototypes, under the mean of their two shapes."""
+    offsets = centers[:, None] - centers
+    own = np.einsum("lkj,lkj->lk", offsets @ shapes, offsets)
+    return np.maximum(own + own.T, 0) / 2
+
+
+def _shaped(shapes: Array, means: Array, vectors: Array) -> Array:
+    """S̄_A times each set's vector."""
+    found = np.zeros(vectors.shape)
+    for shape, shares in zip(shapes, means.T, strict=True):
+        held = shares != 0
+        found[held] += shares[held, None] * (vectors[held] @ shape)
+    return found

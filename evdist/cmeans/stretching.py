@@ -1,0 +1,114 @@
+"""Where clusters with shapes start.
+
+k-means cuts long clusters across, and the shapes would then keep those cuts. So other starts
+compete with it: k-means after the whole data has been made round, and many small cells that are
+joined while they continue each other (Banfield and Raftery 1993).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from evdist.cmeans import geometry, shapes
+from evdist.cmeans.model import Model
+from evdist.cmeans.sample import ScaledSample
+from evdist.compiled.jit import Array
+from evdist.optimize.kmeans import lloyd, spread_seeds
+
+CELLS_A_CLUSTER = 10
+# Joining k cells of d columns takes about k² d³ operations, and is left out beyond this many.
+MOST_JOINING = 2**29
+ITERATIONS, GAIN = 30, 1e-3
+
+
+def stretched(
+    objects: ScaledSample, model: Model, n_objects: int, seed: int, *, search: bool
+) -> Model:
+    """Give round k-means clusters their shapes. With ``search``, other starts may replace them."""
+    values, weights = np.asarray(objects.values, float), objects.weights
+    nearest = objects.nearest(model)
+    inside = nearest.first_square <= (2 * geometry.automatic_delta(nearest, weights, model)) ** 2
+    values, weights = values[inside], weights[inside]
+    values = values - (origin := weights @ values / weights.sum())
+    spreads = np.sqrt(weights @ values**2)
+    spreads = np.where(spreads > 1e-12 * spreads.max(), spreads, spreads.max() or 1.0)
+    units = spreads / np.exp(np.log(spreads).mean())
+    round_ones = np.tile(np.diag(units**-2), (len(model.centers), 1, 1))
+    model = model.but(shapes=round_ones, units=units, n_objects=n_objects)
+
+    def fitted(labels: Array) -> Model:
+        totals, firsts, seconds = _cells(values, weights, labels, len(model.centers))
+        centers = np.where(totals[:, None] > 0, origin + _means(totals, firsts), model.centers)
+        own = shapes.of_scatters(_scatters(totals, firsts, seconds), totals * n_objects, units)
+        start = model.but(centers=centers, shapes=own)
+        return objects.descend(start, ITERATIONS, GAIN) if search else start
+
+    starts = [nearest.first[inside]]
+    if search:
+        starts += _other_starts(values / units, weights, len(model.centers), seed)
+    fits = list(map(fitted, starts))
+    # Rounding, and the first among equals, keep the winner the same in any units.
+    return fits[np.argmin([float(f"{objects.sums(fit).criterion:.6g}") for fit in fits])]
+
+
+def _other_starts(values: Array, weights: Array, count: int, seed: int) -> Iterator[Array]:
+    n_rows, n_columns = values.shape
+    variances, axes = shapes.spectra(
+        ((values.T * weights) @ values)[None], np.array([n_rows]), vectors=True
+    )
+    rounded = values @ (axes[0] / np.sqrt(variances[0]))
+    n_cells = min(
+        CELLS_A_CLUSTER * count,
+        n_rows // (shapes.OBJECTS_A_COLUMN * n_columns),
+        int((MOST_JOINING / n_columns**3) ** 0.5),
+    )
+    for turn, points in enumerate((values, rounded)):
+        yield _kmeans(points, weights, count, seed + turn)
+        if n_cells > count:
+            cells = _kmeans(points, weights, n_cells, seed + turn)
+            yield _joined(*_cells(values, weights * n_rows, cells, n_cells), count)[cells]
+
+
+def _kmeans(points: Array, weights: Array, count: int, seed: int) -> Array:
+    return lloyd(points, weights, points[spread_seeds(points, weights, count, seed)], 10)[1]
+
+
+def _cells(values: Array, weights: Array, labels: Array, count: int) -> tuple[Array, Array, Array]:
+    """Each cell's Σ w, Σ w x and Σ w x xᵀ."""
+    pulls = np.zeros((len(values), count))
+    pulls[np.arange(len(values)), labels] = weights
+    firsts, seconds = np.split(shapes.moments(values, pulls, pulls), [count])
+    return pulls.sum(axis=0), firsts, seconds.reshape(count, values.shape[1], -1)
+
+
+def _means(totals: Array, firsts: Array) -> Array:
+    return firsts / np.maximum(totals, 1e-300)[:, None]
+
+
+def _scatters(totals: Array, firsts: Array, seconds: Array) -> Array:
+    return seconds - firsts[:, :, None] * _means(totals, firsts)[:, None]
+
+
+def _joined(totals: Array, firsts: Array, seconds: Array, count: int) -> Array:
+    """The cluster of each cell. Each join adds the least to the criterion, Σ det(Σ_l)^(1/d)."""
+
+    def volumes(*sums: Array) -> Array:
+        return np.exp(np.log(shapes.spectra(_scatters(*sums), sums[0])[0]).mean(axis=1))
+
+    def update(cell: int, others: Array) -> None:
+        both = volumes(*(part[others] + part[cell] for part in (totals, firsts, seconds)))
+        costs[cell, others] = costs[others, cell] = both - own[others] - own[cell]
+
+    cells, own = np.arange(len(totals)), volumes(totals, firsts, seconds)
+    costs, homes = np.full((len(cells), len(cells)), np.inf), cells.copy()
+    for cell in cells[1:]:
+        update(cell, cells[:cell])
+    for _ in range(len(cells) - count):
+        heir, gone = divmod(int(costs.argmin()), len(cells))
+        for part in (totals, firsts, seconds):
+            part[heir] += part[gone]
+        own[heir] += own[gone] + costs[heir, gone]
+        homes[homes == gone] = heir
+        costs[gone] = costs[:, gone] = np.inf
+        update(heir, np.flatnonzero((homes == cells) & (cells != heir)))
+    return np.unique(homes, return_inverse=True)[1]
