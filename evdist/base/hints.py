@@ -59,9 +59,9 @@ class Hints:
         )
         kept = self.kept(labels)
         apart = self.pairs[kept & ~self.together]
-        excluded = np.zeros((len(self), focal.n_elements), np.float32)
-        excluded[apart, labels[apart[:, ::-1]]] = 1
-        allowed = excluded @ focal.matrix().T.astype(np.float32) == 0
+        excluded = apart.ravel(), labels[apart[:, ::-1]].ravel()
+        shape = len(self), focal.n_elements
+        allowed = csr_array((np.ones(apart.size, bool), excluded), shape) @ focal.matrix().T == 0
         allowed[self.pairs[kept & self.together].ravel()] = (focal.sizes == 0) & outliers
         allowed[np.arange(len(self)), focal.narrowest[labels]] = True
         return allowed
@@ -120,7 +120,7 @@ def _read_pairs(given: Any, name: str, n_rows: int) -> Array:
         raise ValueError(f"{wanted}, but holds values that are not whole numbers.")
     if len(beyond := pairs[(pairs < 0) | (pairs >= n_rows)]):
         raise ValueError(
-            f"{name} holds {beyond[0]}, which is out of range: the rows are numbered by position, "
+            f"{name} holds {beyond[0]:.0f}, which is out of range: the rows are numbered by position, "
             f"from 0 to {n_rows - 1}."
         )
     ends = pairs.min(axis=1).astype(np.int64), pairs.max(axis=1).astype(np.int64)

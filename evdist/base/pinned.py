@@ -48,7 +48,7 @@ class Pinned(NamedTuple):
 
 def signature(distances: Array) -> Array:
     """One number a row, which rounding hardly changes and any other row all but surely does."""
-    return distances @ np.sqrt(np.arange(2, distances.shape[1] + 2))
+    return np.einsum("ij,j->i", distances, np.sqrt(np.arange(2, distances.shape[1] + 2)))
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def build_parser() -> ArgumentParser:
         "--must-link",
         type=_path,
         metavar="FILE",
-        help="for ecm and evclus: a table of pairs of row numbers, from 0, that belong together",
+        help="for ecm and evclus: a CSV file of pairs of row numbers, from 0, that belong together",
     )
     add("--cannot-link", type=_path, metavar="FILE", help="the same for pairs that belong apart")
     add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")

@@ -17,12 +17,12 @@ from evdist.blocks import RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
 from evdist.calibration.estimator import Calibrated, calibration_of
 from evdist.calibration.evidence import Evidence
-from evdist.cli import results
+from evdist.cli import hints, results
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
 from evdist.cli.dialect import MISSING
 from evdist.cli.inputs import Input
-from evdist.cli.job import HINTS, Job
+from evdist.cli.job import Job
 from evdist.cli.summary import encoder_of, summary, training_summary
 from evdist.compiled.jit import Array
 from evdist.intake import read_table
@@ -147,7 +147,7 @@ def _fit(
             f"--method density takes at most {MOST_AXES} columns. Choose among "
             f"{listed(source.choice.used)} with --columns."
         )
-    hints = job.hints()
+    pairs = job.hints()
     with job.progress("Reading"):
         size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
         source, scaling, encoder = source._replace(values=job.held(source.values, size)), None, None
@@ -166,7 +166,7 @@ def _fit(
                 scaling = scaling_of(table)
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
-    model.fit(as_input(table, table.values), y, **hints, **resume)
+    model.fit(as_input(table, table.values), y, **pairs, **resume)
     if encoder:
         return source, evdist.make_pipeline(encoder, model)
     return source, Standardized(model, *scaling) if scaling else model
@@ -209,7 +209,7 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
             raise UsageError(f"{_FLAGS[name]} does not apply to {options.method}, which {reason}.")
         if value is not None:
             chosen[name] = value
-    for name, flag in HINTS.items():
+    for name, flag in hints.FLAGS.items():
         if getattr(options, name) and "constraint_weight" not in known:
             raise UsageError(f"{flag} does not apply to {options.method}. Use ecm or evclus.")
     if options.missing:

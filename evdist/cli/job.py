@@ -13,11 +13,11 @@ import pandas as pd
 from distributed.system import MEMORY_LIMIT
 
 import evdist
-from evdist.blocks import SILENT, Blocks, Progress, Verbosity
+from evdist.blocks import Blocks, Progress, Verbosity
 from evdist.blocks.folder import Folder
 from evdist.blocks.workers import require_visible
-from evdist.cli import outputs, places, results
-from evdist.cli.arguments import CSV_FLAGS, UsageError
+from evdist.cli import hints, outputs, places, results
+from evdist.cli.arguments import UsageError
 from evdist.cli.columns import Wanted
 from evdist.cli.inputs import Input, input_format, read_input
 from evdist.storage.versions import inspect_store
@@ -31,7 +31,6 @@ _PLACES = {
     "save": "--save",
     "checkpoint": "--checkpoint",
 }
-HINTS = {"must_link": "--must-link", "cannot_link": "--cannot-link"}
 
 
 class Job:
@@ -43,7 +42,7 @@ class Job:
         self._options, self._start = options, time.monotonic()
         self.verbose: Verbosity = "auto" if options.progress is None else options.progress
         self._client: distributed.Client | None = None
-        urls = {name: vars(options).get(key) for key, name in (_PLACES | HINTS).items()}
+        urls = {name: vars(options).get(key) for key, name in (_PLACES | hints.FLAGS).items()}
         self._places = {name: places.locate(url) for name, url in urls.items() if url}
         self._store = self._places.get("--save")
         if options.output is None:
@@ -75,17 +74,9 @@ class Job:
         return source
 
     def hints(self) -> dict[str, Any]:
-        """The pairs in the files of hints, as ``fit`` takes them. INPUT's flags do not apply."""
-        found, options = {}, Namespace(**dict.fromkeys((*CSV_FLAGS, "input_format")))
-        for name, flag in HINTS.items():
-            if place := self._places.get(flag):
-                try:
-                    kind, wanted = input_format(place, options), Wanted([], [])
-                    table = read_input(place, kind, options, wanted, self._scratch / name, SILENT)
-                    found[name] = table.values.compute()
-                except ValueError as error:
-                    raise ValueError(f"In {flag}: {error}".replace("INPUT", "FILE")) from error
-        return found
+        """The pairs in the files of hints, as ``fit`` takes them."""
+        given = {name: flag for name, flag in hints.FLAGS.items() if flag in self._places}
+        return {name: hints.read_pairs(self._places[flag], flag) for name, flag in given.items()}
 
     def held(self, values: Blocks, bytes_a_cell: int) -> Blocks:
         """These blocks, kept in memory if there is ample room."""

@@ -63,7 +63,7 @@ def summary(
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
-    if fitted and len(broken := getattr(model, "violated_", ())):
+    if fitted and len(broken := getattr(model, "violated_", [])):
         lines.append(f"Hints that do not hold: {len(broken):,}, such as rows {broken[0].tolist()}.")
     if calibrated:
         lines.append("A sure row has one class in its set, an ambiguous one more, an outlier none.")

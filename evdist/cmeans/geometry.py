@@ -67,13 +67,16 @@ def automatic_alpha(positions: PairPositions) -> float:
     return float(f"{weighted_quantile(alphas, weights, 0.01):.2g}")
 
 
-def automatic_beta(positions: PairPositions, n_columns: int) -> float:
+def automatic_beta(positions: PairPositions, model: Model) -> float:
     """1 + 1/p, where p is the dimension that the clusters have: d for round ones, or less.
 
     It is the objects' squared distance from their prototypes, over its part along the line to the
     next. Masses then fall off as quickly in any dimension, and fuzzy prototypes, which merge below
-    about half of this p, stay apart. A whole p needs no logarithm.
+    about half of this p, stay apart. A whole p needs no logarithm. Shapes make all clusters round.
     """
+    n_columns = model.centers.shape[1]
+    if model.shapes is not None:
+        return 1 + 1 / n_columns
     along, aside = positions.weights @ positions.along**2, positions.weights @ positions.aside
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 

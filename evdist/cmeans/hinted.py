@@ -58,14 +58,14 @@ class Hinted:
         objects = ScaledSample.of(values, weights, data.scaling, small=True)
         if data.weights:
             weights = data.weights.take(hints.places).compute()
-        objects = objects._replace(weights=weights / data.total_weight)
+        objects = objects._replace(weights=weights / data.total_weight, small=data.small)
         return cls(hints, objects, np.empty(0, np.int64), np.ones(len(hints)))
 
     def correction(self, model: Model) -> Sums:
         """What the hints change in the sums over all the objects."""
         values, weights, _, _ = self.objects
         own = self._evaluator(model)
-        costs = own.costs(values)
+        costs = self.squares(model) if model.kmeans else own.costs(values)
         if model.kmeans:  # where most objects are in their nearest cluster, and change nothing
             rows = np.flatnonzero((costs.argmin(axis=1) != self.labels) | (self.boosts != 1))
             allowed = self.labels[rows, None] == np.arange(costs.shape[1])
@@ -76,18 +76,25 @@ class Hinted:
         return Sums(*add([held, own.sums_at(values, -weights, costs)]))
 
     def pinned(self, model: Model) -> Pinned:
-        """Their labels and masses."""
-        own, values = self._evaluator(model.but(kmeans=False)), self.objects.values
-        costs = np.where(self._allowed(model), own.costs(values), 1 / TINY)
-        mass = equations.masses(costs, model.focal.matrix(), model.beta)
+        """Their labels, and their masses: ECM's, shared among the allowed sets alone."""
+        model, values, allowed = model.but(kmeans=False), self.objects.values, self._allowed(model)
+        mass = self._evaluator(model, self.objects.small)(values).mass
+        mass *= allowed
+        # Masses far below the largest have been rounded away, and are made from the costs again.
+        if len(lost := np.flatnonzero(mass.sum(axis=1, where=model.focal.sizes > 0) < 1e-30)):
+            costs = np.where(allowed[lost], self._evaluator(model).costs(values[lost]), 1 / TINY)
+            mass[lost] = equations.masses(costs, model.focal.matrix(), model.beta)
+        mass /= mass.sum(axis=1, keepdims=True)
         labels = BestElement(model.focal)(MassBlock(mass))[0]
-        return Pinned(self.hints.rows, signature(own.squares(values)), labels, mass)
+        return Pinned(self.hints.rows, signature(self.squares(model)), labels, mass)
 
     def squares(self, model: Model) -> Array:
-        return self._evaluator(model.but(kmeans=True)).costs(self.objects.values)
+        return self._evaluator(model.but(kmeans=True), self.objects.small).squares(
+            self.objects.values
+        )
 
-    def _evaluator(self, model: Model) -> Any:
-        return evaluator(model, small=True, sparse=self.objects.sparse)
+    def _evaluator(self, model: Model, small: bool = True) -> Any:
+        return evaluator(model, small, sparse=self.objects.sparse)
 
     def _allowed(self, model: Model) -> Array:
         return self.hints.allowed(self.labels, model.focal, outliers=True)

@@ -115,7 +115,7 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
     if settings.alpha is None:
         return model
     positions = geometry.PairPositions.of(trial.nearest(model), trial.weights, model)
-    beta = settings.beta or geometry.automatic_beta(positions, model.centers.shape[1])
+    beta = settings.beta or geometry.automatic_beta(positions, model)
     return _with_delta(trial, model.but(alpha=settings.alpha, beta=beta, kmeans=False), settings)
 
 
@@ -151,7 +151,7 @@ def _with_geometry(sample: ScaledSample, model: Model, settings: CMeansSettings)
     positions = geometry.PairPositions.of(sample.nearest(model), sample.weights, model)
     model = model.but(
         alpha=geometry.automatic_alpha(positions),
-        beta=geometry.automatic_beta(positions, model.centers.shape[1]),
+        beta=geometry.automatic_beta(positions, model),
     )
     if settings.pairs:
         model = _with_pairs(sample, model, settings, positions)

@@ -11,9 +11,12 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from evdist.compiled.jit import Array
 
-# No variance falls below this share of a cluster's mean one, with the columns in like units.
+# No variance of the clusters' common shape falls below this share of their mean.
 LEAST_VARIANCE = 1e-4
-# A cluster with fewer objects than this for each column is drawn towards a round shape.
+# The same for a cluster, measured by that shape. One that is constant in a column would otherwise
+# flatten without end, and then tell objects by that column alone.
+LEAST_OWN = 0.1
+# A cluster with fewer objects than this for each column is drawn towards the common shape.
 OBJECTS_A_COLUMN = 5
 
 
@@ -77,18 +80,27 @@ def scatters(
 
 def of_scatters(scatter: Array, counts: Array, units: Array) -> Array:
     """S_l, for clusters of so many objects. ``units`` are the columns', with a product of 1."""
-    variances, axes = spectra(scatter / np.outer(units, units), counts, vectors=True)
-    stretches = np.exp(np.log(variances).mean(axis=1, keepdims=True)) / variances
-    return (axes * stretches[:, None]) @ axes.swapaxes(1, 2) / np.outer(units, units)
+    scatter = scatter / np.outer(units, units)
+    common, turn = spectra(scatter.sum(axis=0)[None], counts.sum(keepdims=True), vectors=True)
+    rounding = turn[0] * np.sqrt(_stretches(common))
+    variances, axes = spectra(rounding.T @ scatter @ rounding, counts, LEAST_OWN, vectors=True)
+    axes = rounding @ axes
+    return (axes * _stretches(variances)[:, None]) @ axes.swapaxes(1, 2) / np.outer(units, units)
 
 
-def spectra(scatter: Array, counts: Array, *, vectors: bool = False) -> tuple[Array, Any]:
+def _stretches(variances: Array) -> Array:
+    return np.exp(np.log(variances).mean(axis=1, keepdims=True)) / variances
+
+
+def spectra(
+    scatter: Array, counts: Array, least: float = LEAST_VARIANCE, *, vectors: bool = False
+) -> tuple[Array, Any]:
     """The regularised eigenvalues. Those of an ample cluster that is not flat are its own."""
     values, axes = np.linalg.eigh(scatter) if vectors else (np.linalg.eigvalsh(scatter), None)
     values = np.maximum(values, 0)
     mean = values.mean(axis=1, keepdims=True)
     trust = np.clip(counts / (OBJECTS_A_COLUMN * scatter.shape[1]), 0, 1)[:, None]
-    return np.maximum(trust * values + (1 - trust) * mean, LEAST_VARIANCE * mean + 1e-20), axes
+    return np.maximum(trust * values + (1 - trust) * mean, least * mean + 1e-20), axes
 
 
 def gaps(centers: Array, shapes: Array) -> Array:

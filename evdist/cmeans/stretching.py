@@ -1,8 +1,8 @@
 """Where clusters with shapes start.
 
 k-means cuts long clusters across, and the shapes would then keep those cuts. So other starts
-compete with it: k-means after the whole data has been made round, and many small cells that are
-joined while they continue each other (Banfield and Raftery 1993).
+compete with it: k-means after the whole data has been made round, or along one of its main axes,
+and many small cells that are joined while they continue each other (Banfield and Raftery 1993).
 """
 
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from evdist.optimize.kmeans import lloyd, spread_seeds
 CELLS_A_CLUSTER = 10
 # Joining k cells of d columns takes about k² d³ operations, and is left out beyond this many.
 MOST_JOINING = 2**29
+MOST_AXES, ROUNDS = 4, 4
 ITERATIONS, GAIN = 30, 1e-3
 
 
@@ -43,30 +44,53 @@ def stretched(
         start = model.but(centers=centers, shapes=own)
         return objects.descend(start, ITERATIONS, GAIN) if search else start
 
-    starts = [nearest.first[inside]]
-    if search:
-        starts += _other_starts(values / units, weights, len(model.centers), seed)
-    fits = list(map(fitted, starts))
-    # Rounding, and the first among equals, keep the winner the same in any units.
-    return fits[np.argmin([float(f"{objects.sums(fit).criterion:.6g}") for fit in fits])]
+    def criterion(fit: Model) -> float:
+        """Rounding, and the first among equals, keep the winner the same in any units."""
+        return float(f"{objects.sums(fit).criterion:.6g}")
+
+    best, count = fitted(nearest.first[inside]), len(model.centers)
+    if not search:
+        return best
+    best = min(
+        best, *map(fitted, _first_starts(values / units, weights, count, seed)), key=criterion
+    )
+    for turn in range(ROUNDS):
+        # Clusters that are partly right have about the right shape, in which the rest are round.
+        points = values @ np.linalg.cholesky(best.state[:, 1:].mean(axis=0))
+        starts = _starts_in(points, values / units, weights, count, seed + 2 + turn)
+        if criterion(found := min(map(fitted, starts), key=criterion)) > (1 - GAIN) * criterion(
+            best
+        ):
+            break
+        best = found
+    return best
 
 
-def _other_starts(values: Array, weights: Array, count: int, seed: int) -> Iterator[Array]:
-    n_rows, n_columns = values.shape
+def _first_starts(values: Array, weights: Array, count: int, seed: int) -> Iterator[Array]:
     variances, axes = shapes.spectra(
-        ((values.T * weights) @ values)[None], np.array([n_rows]), vectors=True
+        ((values.T * weights) @ values)[None], np.array([len(values)]), vectors=True
     )
     rounded = values @ (axes[0] / np.sqrt(variances[0]))
+    for turn, points in enumerate((values, rounded)):
+        yield from _starts_in(points, values, weights, count, seed + turn)
+    for axis in rounded.T[::-1][:MOST_AXES]:
+        yield _kmeans(axis[:, None], weights, count, seed)
+
+
+def _starts_in(
+    points: Array, values: Array, weights: Array, count: int, seed: int
+) -> Iterator[Array]:
+    """From k-means on ``points``, which are the ``values`` under some one shape."""
+    n_rows, n_columns = values.shape
     n_cells = min(
         CELLS_A_CLUSTER * count,
         n_rows // (shapes.OBJECTS_A_COLUMN * n_columns),
         int((MOST_JOINING / n_columns**3) ** 0.5),
     )
-    for turn, points in enumerate((values, rounded)):
-        yield _kmeans(points, weights, count, seed + turn)
-        if n_cells > count:
-            cells = _kmeans(points, weights, n_cells, seed + turn)
-            yield _joined(*_cells(values, weights * n_rows, cells, n_cells), count)[cells]
+    yield _kmeans(points, weights, count, seed)
+    if n_cells > count:
+        cells = _kmeans(points, weights, n_cells, seed)
+        yield _joined(*_cells(values, weights * n_rows, cells, n_cells), count)[cells]
 
 
 def _kmeans(points: Array, weights: Array, count: int, seed: int) -> Array:

@@ -50,8 +50,9 @@ class AllPairs:
     ``hinted`` are the similarities of all the hinted objects to the pool's.
     """
 
-    def __init__(self, similarity: Array, positions: Array, hinted: Any = None) -> None:
-        self.given, self.positions, self.hinted = similarity, positions, hinted
+    def __init__(self, similarity: Array, positions: Array) -> None:
+        self.given, self.positions = similarity, positions
+        self.hinted = similarity[:0]
         self.bars = Bars.none()
         # κ is symmetric, so the mean of the two directions has the same best masses.
         mean = (similarity + similarity.T) / 2
@@ -128,12 +129,13 @@ def fit_pool(
     )
     scale = Scale(choose_d0(between[~np.eye(size, dtype=bool)], n_clusters, settings.d0))
     problem = AllPairs(similarities(between, scale.d0), positions)
-    outcome, focal = search(problem, settings)
     if hints:
         refuse_if_huge(24 * len(hints) * size, "The hinted objects' pairs", "Use fewer hints.")
         source, measure = objects.against(members)
         to_pool = frozen(source.take(hints.places).map(measure).compute(), np.float64)
         problem.hinted = similarities(to_pool, scale.d0)
+    outcome, focal = search(problem, settings)
+    if hints:
         outcome, bars, labels = follow_hints(problem, outcome, focal, settings)
 
     chosen = np.arange(size)

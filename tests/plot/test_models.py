@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.ndimage
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -198,3 +199,13 @@ def test_mistakes_name_their_cause(density, blobs):
         plot.bandwidth_search(DensityClustering(bandwidth=1).fit(X))
     with pytest.raises(ValueError, match="must have two columns; X has 4"):
         plot.decision_regions(given, np.hstack([X, X]))
+
+
+def test_belief_peaks_marks_one_object_a_cluster():
+    points = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)[0]
+    model = ECM("auto", random_state=0).fit(points)
+    others, peaks = (own.get_offsets() for own in plot.belief_peaks(model).collections)
+    assert (len(others), len(peaks)) == (297, 3)
+    assert peaks[:, 1].min() > 2 * others[:, 1].max()
+    with pytest.raises(ValueError, match="n_clusters='auto'"):
+        plot.belief_peaks(model.set_params(n_clusters=3).fit(points))
