@@ -39,6 +39,7 @@ def _cmeans(X: Array, y: Array) -> None:
     X = np.tile(X, (200, 1))  # a few objects need no kernel
     model = evdist.ECM(3, random_state=0).fit(X)
     model.transform(X)
+    evdist.ECM(2, random_state=0).fit(X, cannot_link=[[0, 1], [1, 2], [0, 2]])
     _report(model.partition_)
 
 

@@ -141,3 +141,14 @@ def test_the_measurements_of_penguins():
 def test_errors_name_the_cause(model, values, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(missing="ignore").fit(values() if callable(values) else values)
+
+
+def test_holes_in_other_rows_leave_a_mixture_s_statuses_as_they_are():
+    points = np.random.default_rng(0).normal(size=(600, 2)) + 3 * (np.arange(600)[:, None] % 2)
+    model = evdist.EvidentialMixture(2, missing="ignore", n_bootstrap=5, random_state=0)
+    holes = np.vstack([points, [[1.0, np.nan], [np.nan, np.nan]]])
+    statuses = model.fit(holes).partition_.to_frame()["status"]
+    doubtful = model.predict_proba(points).max(axis=1) < 0.85
+    assert doubtful.any()
+    assert (statuses[:600][doubtful] == "ambiguous").all()
+    assert statuses[601] == "ambiguous"

@@ -120,8 +120,8 @@ def _read_pairs(given: Any, name: str, n_rows: int) -> Array:
         raise ValueError(f"{wanted}, but holds values that are not whole numbers.")
     if len(beyond := pairs[(pairs < 0) | (pairs >= n_rows)]):
         raise ValueError(
-            f"{name} holds {beyond[0]:.0f}, which is out of range: the rows are numbered by position, "
-            f"from 0 to {n_rows - 1}."
+            f"{name} holds {beyond[0]:.0f}, which is out of range: the rows are numbered by "
+            f"position, from 0 to {n_rows - 1}."
         )
     ends = pairs.min(axis=1).astype(np.int64), pairs.max(axis=1).astype(np.int64)
     order = np.lexsort(ends[::-1])

@@ -144,8 +144,8 @@ def belief_peaks(model: ECM | FCM, *, ax: Axes | None = None) -> Axes:
     others, peaks = (
         graph[graph["peak"] == kind].to_numpy(float)[:, :2].T for kind in (False, True)
     )
-    ax.scatter(*others, s=8, color=style.GREY, linewidths=0, rasterized=True)
-    ax.scatter(*peaks, s=40, color=style.BLUE, marker="^", linewidths=0)
+    ax.scatter(others[0], others[1], 8, color=style.GREY, linewidths=0, rasterized=True)
+    ax.scatter(peaks[0], peaks[1], 40, color=style.BLUE, marker="^", linewidths=0)
     keys = [(style.marker("^", style.BLUE), f"peaks: {model.n_clusters_:,}")]
     style.legend(ax, [*keys, (style.marker(".", style.GREY), "other objects")], outside=False)
     return ax
