@@ -1,14 +1,21 @@
 """All that evdist uses of its dependencies' private names. tests/test_upstream.py watches each."""
 
 import copy
+import logging
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import dask.threaded
+from dask.context import thread_state
+from dask.task_spec import Task
 from numba.core import caching, dispatcher
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
@@ -66,6 +73,135 @@ def forget_dask_threads() -> list[Any]:
     dask.threaded.pools.clear()
     distributed = sys.modules.get("distributed")
     return list(distributed.Client._instances) if distributed else []
+
+
+def running_key() -> Any:
+    """The key of the task that this thread runs for a worker, or None."""
+    return getattr(thread_state, "key", None)
+
+
+def _p2p(module: str = "_core") -> Any:
+    return import_module(f"distributed.shuffle.{module}")  # slow to import
+
+
+@dataclass(frozen=True)
+class PeerShuffle:
+    """Dask's peer-to-peer shuffle, for pieces of bytes. Dask itself offers it for collections only.
+
+    Tasks ``send``, a ``barrier`` that depends on them all calls ``finish``, and its dependents
+    ``receive``. Dask runs them all again if a worker is lost in between.
+    """
+
+    id: str
+    n_targets: int
+    first: int  # the place of target 0 among the workers
+    disk: bool
+
+    def barrier(self, function: Callable[..., Any], *arguments: Any) -> Task:
+        """The scheduler finds this task by its key, and the shuffle in it."""
+        return _p2p().P2PBarrierTask(_p2p().barrier_key(self.id), function, *arguments, spec=self)
+
+    def send(self, sender: int, pieces: dict[int, bytes]) -> int:
+        """Hand over a piece for some of the targets. Gives the number of this attempt."""
+        with _p2p().handle_transfer_errors(self.id):
+            return _p2p().get_worker_plugin().add_partition(pieces, sender, self.id)
+
+    def finish(self, attempts: Sequence[int]) -> int:
+        return _p2p().p2p_barrier(self.id, *attempts)
+
+    def receive(self, attempt: int, target: int) -> list[bytes]:
+        """A target's pieces, in any order, and perhaps end to end."""
+        with _p2p().handle_unpack_errors(self.id):
+            return _p2p().get_worker_plugin().get_output_partition(self.id, attempt, target)
+
+    # What Dask asks of a ShuffleSpec.
+
+    @property
+    def output_partitions(self) -> range:
+        return range(self.n_targets)
+
+    def pick_worker(self, target: int, workers: Sequence[str]) -> str:
+        # The same in every shuffle, so that rows arrive where their block's other rows did.
+        return sorted(workers)[(self.first + target) % len(workers)]
+
+    def create_new_run(self, worker_for: dict[int, str], span_id: str | None) -> Any:
+        _p2p("_scheduler_plugin").logger.addFilter(_is_news)
+        return _p2p().ShuffleSpec.create_new_run(self, worker_for, span_id)
+
+    def create_run_on_worker(
+        self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: Any
+    ) -> Any:
+        worker = plugin.worker
+        return _run_class()(
+            worker_for,
+            id=self.id,
+            run_id=run_id,
+            span_id=span_id,
+            local_address=worker.address,
+            directory=str(Path(worker.local_directory, f"shuffle-{self.id}-{run_id}")),
+            executor=plugin._executor,
+            rpc=worker.rpc,
+            digest_metric=worker.digest_metric,
+            scheduler=worker.scheduler,
+            memory_limiter_disk=plugin.memory_limiter_disk,
+            memory_limiter_comms=plugin.memory_limiter_comms,
+            disk=self.disk,
+            loop=worker.loop,
+        )
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The scheduler warns as each shuffle starts and ends, and a fit may have hundreds."""
+    return not re.match(r"Shuffle evdist-\w+ (initialized|deactivated)", record.getMessage())
+
+
+@cache
+def _run_class() -> type:
+    base: Any = _p2p().ShuffleRun
+
+    class Run(base):
+        """One attempt at a ``PeerShuffle``, on one worker."""
+
+        def __init__(self, worker_for: dict[int, str], **options: Any) -> None:
+            super().__init__(**options)
+            self.worker_for, self.filled = worker_for, set[int]()
+
+        def _get_assigned_worker(self, target: int) -> str:
+            return self.worker_for[target]
+
+        def _shard_partition(self, pieces: dict[int, bytes], sender: int) -> dict[str, Any]:
+            messages: dict[str, Any] = {}
+            for target, piece in pieces.items():
+                _, own = messages.setdefault(self.worker_for[target], (sender, []))
+                own.append((target, piece))
+            return messages
+
+        async def _receive(self, messages: list[Any]) -> None:
+            self.raise_if_closed()
+            arrived: dict[int, list[bytes]] = {}
+            for sender, pieces in messages:
+                if sender not in self.received:  # a message may be sent twice
+                    self.received.add(sender)
+                    for target, piece in pieces:
+                        arrived.setdefault(target, []).append(piece)
+                        self.total_recvd += len(piece)
+            self.filled.update(arrived)
+            try:
+                await self._write_to_disk({(k,): b"".join(own) for k, own in arrived.items()})
+            except Exception as error:
+                self._exception = error
+                raise
+
+        def _get_output_partition(self, target: int, key: Any, **_: Any) -> list[bytes]:
+            return self._read_from_disk((target,)) if target in self.filled else []
+
+        def read(self, path: Path) -> tuple[list[bytes], int]:
+            return [data := path.read_bytes()], len(data)
+
+        def deserialize(self, piece: bytes) -> bytes:
+            return piece
+
+    return Run
 
 
 def cached_and_interruptible(compiled: Any) -> Any:

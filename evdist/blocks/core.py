@@ -22,6 +22,7 @@ from numpy.typing import DTypeLike
 
 from evdist import __version__
 from evdist.blocks.cleanup import made
+from evdist.blocks.copies import persist_action
 from evdist.blocks.scheduling import Graph, active_client, run, run_alone
 from evdist.blocks.workers import if_version_is
 
@@ -300,11 +301,14 @@ class Blocks:
         return replace(self.referring_to(graph), uploaded=True)
 
     def persist(self) -> Blocks:
-        """Compute the blocks and keep them: on the cluster if they are made there, else here."""
+        """Compute the blocks and keep them: on the cluster if they are made there, else here.
+
+        The cluster keeps two copies of blocks that would be costly to lose: see ``copies.py``.
+        """
         client = active_client(wait=True) if self.lazy or self.uploaded else None
         if client is None:
             return replace(self.in_memory(), lazy=self.lazy)
-        graph, keys = self.as_graph("persist")
+        graph, keys = self.as_graph(persist_action(client, self.graph))
         futures = client.get(graph, keys, sync=False)
         made(*futures)
         return self.referring_to(dict(zip(keys, futures, strict=True)))

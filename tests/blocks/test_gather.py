@@ -8,23 +8,25 @@ from evdist.blocks.core import Blocks
 from tests.helpers import chunkings
 
 
-@given(chunkings(60), st.integers(1, 40), st.integers(2, 5))
-def test_shuffle_delivers_rows_in_their_order_through_any_number_of_stages(
-    lengths, n_targets, fan_out
-):
+@given(chunkings(60), st.integers(1, 40))
+def test_shuffle_delivers_rows_in_their_order(lengths, n_targets):
     targets = np.random.default_rng(n_targets).integers(n_targets, size=60)
     parcels = Blocks.from_memory(np.arange(60), lengths).map(lambda rows: (targets[rows], rows))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gather, "FAN_OUT", fan_out)
-        arrived = gather.shuffle(parcels, n_targets).gather()
+    arrived = gather.shuffle(parcels, n_targets).gather()
     assert len(arrived) == n_targets
     for target, (rows,) in enumerate(arrived):
         np.testing.assert_array_equal(rows, np.flatnonzero(targets == target))
+        assert rows.dtype == targets.dtype
 
 
-def test_a_shuffle_has_far_fewer_tasks_than_pairs_of_blocks():
-    parcels = Blocks.from_memory(np.arange(1000), [1] * 1000).map(lambda rows: (rows, rows))
-    assert len(gather.shuffle(parcels, 1000).graph) < 80_000
+@pytest.mark.parametrize(("n_askers", "n_holders"), [(800, 800), (800, 1), (800, 20), (1, 800)])
+def test_tasks_and_their_dependencies_are_linear_in_the_blocks(n_askers, n_holders):
+    askers, holders = (Blocks.from_memory(np.arange(n), [1] * n) for n in (n_askers, n_holders))
+    shuffled = gather.shuffle(askers, n_holders).graph
+    assert len(shuffled) <= n_askers + n_holders + 1
+    for graph in (shuffled, gather.exchange(askers, holders, tuple).graph):
+        size = sum(1 + len(task.dependencies) for task in graph.values())
+        assert size < 50 * (n_askers + n_holders)
 
 
 @given(chunkings(50), chunkings(30), st.sampled_from([0, 2**24]), st.booleans())

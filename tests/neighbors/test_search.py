@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
-from evdist.blocks import gather
 from evdist.neighbors import NeighborIndex, cells, neighbor_graph
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
@@ -51,7 +50,6 @@ def test_neither_shards_nor_chunks_change_the_answer(monkeypatch, shard_rows):
     X, options = cloud(2000), {"cell_size": 50, "random_state": 0}
     expected = neighbor_graph(X, 8, **options)
     monkeypatch.setattr(cells, "SHARD_ROWS", shard_rows)
-    monkeypatch.setattr(gather, "FAN_OUT", 3)
     lazy = da.from_array(X, ((0, 700, 1, 0, 1299), (2, 4)))
     graph = neighbor_graph(lazy, 8, **options)
     assert graph.indices.chunks[0] == lazy.chunks[0]

@@ -1,0 +1,136 @@
+"""The tasks of a shuffle: one for each sender, a barrier, and one for each target.
+
+On a cluster, senders hand their pieces to Dask's peer-to-peer shuffle, and the barrier only waits
+for them. Under any other scheduler the pieces pass through the barrier. The tasks find out which
+as they run, so a lazy result can be computed either way.
+"""
+
+import io
+import pickle
+import uuid
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.task_spec import GraphNode, List, Task, TaskRef
+
+from evdist import __version__
+from evdist.blocks.core import join
+from evdist.blocks.workers import if_version_is
+from evdist.compiled.jit import Array
+from evdist.upstream import PeerShuffle, running_key
+
+Parcel = tuple[Array, ...]
+
+
+class Arrived(NamedTuple):
+    """A target's rows: first ``counts[0]`` from ``senders[0]``, and so on in ascending order."""
+
+    columns: Parcel
+    senders: Array
+    counts: Array
+
+
+class _Sent(NamedTuple):
+    """What some senders leave behind: an ``attempt`` of the cluster's, or else their ``pieces``."""
+
+    no_rows: Parcel  # for the types and shapes of the columns
+    attempt: int | None
+    pieces: dict[int, list[tuple[int, Parcel]]]  # by target, with their senders
+
+
+class _Unfused(Task):
+    """Dask's optimiser leaves this task its key."""
+
+    __slots__ = ()
+    block_fusion = True
+
+
+def deliver(
+    graph: dict[Hashable, Any], parcels: Sequence[GraphNode], n_targets: int, first: int = 0
+) -> list[Hashable]:
+    """Add the tasks to ``graph``, and give the key of what has ``Arrived`` for each target.
+
+    Targets go to the workers in turn, as if there were ``first`` others before them.
+    """
+    token, checked = uuid.uuid4().hex, partial(if_version_is, __version__)
+    senders = [(f"evdist-send-{token}", k) for k in range(len(parcels))]
+    targets: list[Hashable] = [(f"evdist-receive-{token}", k) for k in range(n_targets)]
+    shuffle = None
+    if len(senders) > 1 and n_targets > 1:  # or else plain dependencies are few enough
+        disk = dask.config.get("distributed.p2p.storage.disk", True)
+        shuffle = PeerShuffle(f"evdist-{token}", n_targets, first, disk)
+    for key, parcel in zip(senders, parcels, strict=True):
+        graph[key] = _Unfused(key, _send, shuffle, key, n_targets, Task(None, checked, parcel))
+    sent = List(*map(TaskRef, senders))
+    if shuffle is None:
+        tasks = [Task(key, _joined_from, sent, k) for k, key in enumerate(targets)]
+    else:
+        barrier = shuffle.barrier(_finish, shuffle, sent)
+        graph[barrier.key] = barrier
+        tasks = [
+            _Unfused(key, _receive, shuffle, barrier.ref(), k) for k, key in enumerate(targets)
+        ]
+    graph.update(zip(targets, tasks, strict=True))
+    return targets
+
+
+def _send(
+    shuffle: PeerShuffle | None, key: tuple[str, int], n_targets: int, parcel: Parcel
+) -> _Sent:
+    no_rows, sender = tuple(column[:0].copy() for column in parcel[1:]), key[1]
+    pieces = _split(parcel, n_targets)
+    if shuffle is None or running_key() != key:
+        return _Sent(no_rows, None, {target: [(sender, piece)] for target, piece in pieces})
+    pickled = {target: pickle.dumps((sender, piece), protocol=5) for target, piece in pieces}
+    return _Sent(no_rows, shuffle.send(sender, pickled), {})
+
+
+def _split(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
+    """The rows for each target that gets any."""
+    if n_targets == 1:
+        yield 0, parcel[1:]
+        return
+    targets = parcel[0].astype(np.min_scalar_type(n_targets))  # for a radix sort
+    order, counts = np.argsort(targets, kind="stable"), np.bincount(parcel[0])
+    ends = np.cumsum(counts)
+    for target in np.flatnonzero(counts).tolist():
+        rows = order[ends[target] - counts[target] : ends[target]]
+        yield target, tuple(column.take(rows, axis=0) for column in parcel[1:])
+
+
+def _finish(shuffle: PeerShuffle, sent: list[_Sent]) -> _Sent:
+    pieces: dict[int, list[tuple[int, Parcel]]] = {}
+    for own in sent:
+        for target, piece in own.pieces.items():
+            pieces.setdefault(target, []).extend(piece)
+    attempts = [own.attempt for own in sent if own.attempt is not None]
+    no_rows = join([own.no_rows for own in sent])
+    return _Sent(no_rows, shuffle.finish(attempts) if attempts else None, pieces)
+
+
+def _receive(shuffle: PeerShuffle, sent: _Sent, target: int) -> Arrived:
+    # Only a cluster runs a task twice. Elsewhere, pieces can go as soon as they are joined.
+    take = sent.pieces.pop if running_key() is None else sent.pieces.get
+    pieces = list(take(target, []))
+    for data in [] if sent.attempt is None else shuffle.receive(sent.attempt, target):
+        stream = io.BytesIO(data)
+        while stream.tell() < len(data):
+            pieces.append(pickle.load(stream))
+    return _joined([sent.no_rows], pieces)
+
+
+def _joined_from(sent: list[_Sent], target: int) -> Arrived:
+    pieces = [piece for own in sent for piece in own.pieces.get(target, [])]
+    if len(sent) == len(pieces) == 1:  # spares a copy
+        return _joined([], pieces)
+    return _joined([own.no_rows for own in sent], pieces)
+
+
+def _joined(no_rows: list[Parcel], pieces: list[tuple[int, Parcel]]) -> Arrived:
+    pieces.sort(key=lambda piece: piece[0])
+    senders = np.array([sender for sender, _ in pieces], np.int32)
+    counts = np.array([len(columns[0]) for _, columns in pieces], np.intp)
+    return Arrived(join([*no_rows, *(columns for _, columns in pieces)]), senders, counts)
