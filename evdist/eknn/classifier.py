@@ -10,7 +10,8 @@ import numpy as np
 from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks import Blocks, Kept, Verbosity, gather_rows, warn
+from evdist.blocks import Blocks, Kept, Verbosity, warn
+from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
 from evdist.eknn.learning import learn_gamma, tabulate
@@ -192,7 +193,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         ids = graph.ids
         if self._n_unlabelled:
             ids = ids.map(partial(_from_the_end, self._table.n_rows))
-        source = graph.as_given(graph.distances.map(combine, *gather_rows(self._table, ids)))
+        source = graph.as_given(graph.distances.map(combine, *look_up_rows(self._table, ids)))
         focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
         frame = frame_of(self.classes_)
         return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)

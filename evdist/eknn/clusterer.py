@@ -14,6 +14,7 @@ from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, gather_rows, refuse_if_huge
+from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.eknn.decay import Decay
@@ -187,7 +188,7 @@ class EKNNClus(WalkClusterer):
         if self._objects:
             return super()._mass_rows(graph)
         weights = graph.distances.map(self._decay.weights)
-        return self._pooled(graph, weights, *gather_rows(self._labels, graph.ids))
+        return self._pooled(graph, weights, *look_up_rows(self._labels, graph.ids))
 
     def _pooled(self, graph: Edges, weights: Blocks, *labels: Blocks) -> MassRows:
         masses = graph.as_given(weights.map(partial(_masses, self.n_clusters_), *labels))

@@ -9,7 +9,8 @@ import numpy as np
 from evdist.base import Estimator, FitContext, read_like_fit
 from evdist.base.gaps import Gaps
 from evdist.blocks import Blocks, Kept, RowIndex, Sample, block_rows, cut, warn
-from evdist.blocks.repeats import Repeats, Selection, find_repeats, spread
+from evdist.blocks.few import rows_at
+from evdist.blocks.repeats import Repeats, Selection, find_repeats
 from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import farthest
@@ -120,7 +121,7 @@ class NeighborEstimator(Estimator):
                 )
             count = min(self._n_neighbors, graph.ids.width if self._takes_fewer else np.inf)
             if self._places is not None:
-                graph = graph.renumbered(spread(self._places, graph.ids))
+                graph = graph.renumbered(rows_at(self._places, graph.ids))
             return graph.nearest(int(count))
         if self.metric != "precomputed" and self._index is None:
             raise ValueError(

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from evdist.base import make_seed
 from evdist.blocks import Blocks, Kept, near
+from evdist.blocks.few import are_few
+from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, require_columns
 from evdist.intake.sparse import SparseTable, read_dense_or_sparse
-from evdist.neighbors import descent
+from evdist.neighbors import descent, few
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.planning import plan
@@ -68,6 +71,13 @@ class CellIndex(Stored):
     def shards(self) -> Shards:
         return Shards(self.cells, self.sizes, self.points, self.ids, self.distance.manhattan)
 
+    @cached_property
+    def _side_by_side(self) -> Shards:
+        """With the ids cut like the points."""
+        ids, lengths = self.ids, self.points.lengths
+        ids = ids.align(lengths) if ids.lazy else Blocks.from_memory(ids.compute(), lengths)
+        return replace(self.shards, ids=ids)
+
     @property
     def n_columns(self) -> int:
         return self.points.width
@@ -96,7 +106,12 @@ class CellIndex(Stored):
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         """Blocks of the distances and ids of new objects' neighbours."""
         table = table.dense() if isinstance(table, SparseTable) else table
-        points = near(table.finite(), self.points).map(self.distance.points)
+        values = table.finite()
+        if are_few(values, few.most_rows(self.cells)):
+            queries = self.distance.points(values.compute())
+            found = self.distance.of_nearest(few.search(self._side_by_side, queries, n_neighbors))
+            return replace(constants([found]), known_lengths=(len(queries),), width=n_neighbors)
+        points = near(values, self.points).map(self.distance.points)
         return self.shards.query(points, n_neighbors).map(self.distance.of_nearest)
 
     def graph(self, n_neighbors: int) -> Blocks:

@@ -63,7 +63,7 @@ class Cells(NamedTuple):
         dtype = np.min_scalar_type(-self.n_cells)
         if self.n_cells == 1:
             return np.zeros((len(points), 1), dtype), np.zeros((len(points), 1), points.dtype)
-        costs, nearest = exact.search(exact.plant(self.centers), points, count, manhattan)
+        costs, nearest = exact.among(self.centers, points, count, manhattan)
         routes, parts = self.firsts.astype(dtype).take(nearest), np.diff(self.firsts)[nearest[:, 0]]
         crowd = np.flatnonzero((parts > 1) & (costs[:, 0] == 0) & (ids >= 0))
         scrambled = ids[crowd].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)

@@ -7,6 +7,9 @@ from evdist.compiled.jit import Array, frozen
 from evdist.neighbors import kernels
 from evdist.neighbors.kernels import NOBODY, Forest, Nearest
 
+# Planting a tree takes about as long as to scan its points for this many queries, one by one.
+SCANS_A_TREE = 16
+
 
 def nothing_found(n_queries: int, n_neighbors: int, dtype: DTypeLike) -> Nearest:
     shape = (n_queries, n_neighbors)
@@ -57,6 +60,24 @@ def search(
     rows, roots = np.arange(n_queries), np.zeros(n_queries, np.int64)
     visit(tree, queries, own_ids, rows, roots, nearest, manhattan=manhattan)
     return nearest
+
+
+def scan(
+    queries: Array, n_neighbors: int, manhattan: bool, points: Array, ids: Array, runs: Array
+) -> Nearest:
+    """The nearest of ``points[start:stop]`` to ``queries[row]``, over the (row, start, stop)."""
+    nearest = nothing_found(len(queries), n_neighbors, points.dtype)
+    operands = frozen(points), frozen(ids, np.int64), frozen(queries), frozen(runs, np.int64)
+    kernels.scan_runs(*operands, nearest, manhattan)
+    return nearest
+
+
+def among(points: Array, queries: Array, n_neighbors: int, manhattan: bool) -> Nearest:
+    """The nearest rows of ``points``, through a tree if there are queries enough to repay it."""
+    if len(queries) > SCANS_A_TREE:
+        return search(plant(points), queries, n_neighbors, manhattan)
+    runs = np.array([(row, 0, len(points)) for row in range(len(queries))]).reshape(-1, 3)
+    return scan(queries, n_neighbors, manhattan, points, np.arange(len(points)), runs)
 
 
 def merge_into(nearest: Nearest, rows: Array, costs: Array, ids: Array, *, repeats: bool) -> None:

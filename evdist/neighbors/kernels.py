@@ -165,7 +165,7 @@ def locate(forest: Forest, queries: Array, rows: Array, roots: Array) -> Array:
 
 
 @inlined_loop
-def _offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: bool) -> None:
+def offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: bool) -> None:
     """Put a candidate in its place in a row, unless it is too far or ``repeats`` one there."""
     i, at = np.uintp(row), costs.shape[1] - 1
     wanted = cost < costs[i, at] or (cost == costs[i, at] and id_ < ids[i, at])
@@ -241,7 +241,7 @@ def _screen_four(
 
 
 @inlined_loop
-def _cost(queries: Array, row: int, points: Array, point: int, manhattan: bool) -> Any:
+def pair_cost(queries: Array, row: int, points: Array, point: int, manhattan: bool) -> Any:
     n_columns, step = points.shape[1], lanes(points)
     packed, sums = n_columns - n_columns % step, splat(points, 0)
     for column in range(0, packed, step):
@@ -328,8 +328,8 @@ def visit_cells(
                     point, lane = at + hit // step, hit % step
                     row = rows[first + lane]
                     if point < stop and point_ids[point] != own_ids[row]:
-                        cost = _cost(queries, row, points, point, manhattan)
-                        _offer(costs, ids, row, cost, point_ids[point], repeats)
+                        cost = pair_cost(queries, row, points, point, manhattan)
+                        offer(costs, ids, row, cost, point_ids[point], repeats)
                         limits[lane] = costs[row, n_neighbors - 1]
         first += count
     return n_pairs
@@ -341,4 +341,21 @@ def merge_into(nearest: Nearest, rows: Array, costs: Array, ids: Array, repeats:
     best_costs, best_ids = nearest
     for k in range(len(rows)):
         for place in range(costs.shape[1]):
-            _offer(best_costs, best_ids, rows[k], costs[k, place], ids[k, place], repeats)
+            offer(best_costs, best_ids, rows[k], costs[k, place], ids[k, place], repeats)
+
+
+@kernel
+def scan_runs(
+    points: Array, point_ids: Array, queries: Array, runs: Array, nearest: Nearest, manhattan: bool
+) -> None:
+    """For each (row, start, stop) of ``runs``, offer ``points[start:stop]`` to that row's query.
+
+    It needs no tree, and finds what ``visit_cells`` does.
+    """
+    costs, ids = nearest
+    for run in range(len(runs)):
+        row = runs[run, 0]
+        for point in range(runs[run, 1], runs[run, 2]):
+            cost = pair_cost(queries, row, points, point, manhattan)
+            if cost <= costs[row, costs.shape[1] - 1]:
+                offer(costs, ids, row, cost, point_ids[point], True)

@@ -13,7 +13,8 @@ from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_o
 from evdist.base.classifier import require_some_label
 from evdist.base.parameters import COUNT, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, Masses, MassRows, wrapped
-from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as, gather_rows, near
+from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as, near
+from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
@@ -130,7 +131,7 @@ class GraphClassifier(Classifier, NeighborEstimator):
 
     def _mass_rows(self, graph: Edges) -> MassRows:
         of_new = partial(_of_new, len(self.classes_))
-        masses = self._as_lengths(graph).map(of_new, *gather_rows(self._table, graph.ids))
+        masses = self._as_lengths(graph).map(of_new, *look_up_rows(self._table, graph.ids))
         return self._as_rows(graph.as_given(masses), graph.row_index)
 
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:

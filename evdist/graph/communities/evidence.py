@@ -11,6 +11,7 @@ import scipy.sparse
 
 from evdist.belief import FocalSets, MassBlock
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows
+from evdist.blocks.few import look_up_rows, rows_at
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
@@ -146,9 +147,9 @@ class FittedObjects(Stored):
 
     def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
         """Those of new objects with these neighbours."""
-        nearest = spread(self.members, ids.map(partial(np.take, indices=0, axis=1), width=1))
+        nearest = rows_at(self.members, ids.map(partial(np.take, indices=0, axis=1), width=1))
         of_new = partial(_of_new, self.level, self.ids.width)
-        return distances.map(of_new, *gather_rows(self.states, ids), nearest)
+        return distances.map(of_new, *look_up_rows(self.states, ids), nearest)
 
     def _to_store(self) -> dict[str, Any]:
         state = super()._to_store().items()

@@ -1,0 +1,49 @@
+"""The neighbours of a few new objects, by a scan of only their cells."""
+
+from functools import partial
+
+import numpy as np
+
+from evdist.blocks import Blocks
+from evdist.blocks.few import map_some
+from evdist.compiled.jit import Array
+from evdist.neighbors import exact
+from evdist.neighbors.cells import Cells
+from evdist.neighbors.kernels import Nearest
+from evdist.neighbors.search import Shards
+
+# More queries than this are worth sharing among threads or workers.
+MOST_ROWS = 2**10
+
+
+def most_rows(cells: Cells) -> float:
+    """How many queries are few: those that visit the mean cell too seldom to repay its tree."""
+    return min(exact.SCANS_A_TREE * cells.n_cells / cells.probes, MOST_ROWS)
+
+
+def search(shards: Shards, queries: Array, n_neighbors: int) -> Nearest:
+    """What ``shards.query`` finds. Its points and its ids are in blocks of the same lengths."""
+    cells, manhattan = shards.cells, shards.manhattan
+    routes, _ = cells.route(queries, np.full(len(queries), -1), cells.probes, manhattan)
+    numbers, runs = _runs_by_block(routes, shards.sizes, shards.points)
+    scan = partial(exact.scan, queries, n_neighbors, manhattan)
+    nearest = exact.nothing_found(len(queries), n_neighbors, queries.dtype)
+    for found in map_some(scan, numbers, runs, shards.points, shards.ids):
+        exact.merge_into(nearest, np.arange(len(queries)), *found, repeats=True)
+    return nearest
+
+
+def _runs_by_block(routes: Array, sizes: Array, points: Blocks) -> tuple[list[int], list[Array]]:
+    """The blocks that hold any of these cells, and in each the (query, start, stop) to scan."""
+    order = np.argsort(routes, axis=None)  # a cell is then read once for all its queries
+    rows, cells = order // routes.shape[1], routes.take(order)
+    stops = np.cumsum(sizes)[cells]
+    runs = np.column_stack([rows, stops - sizes[cells], stops])
+    edges = np.cumsum([0, *points.lengths])
+    lows = np.searchsorted(runs[:, 2], edges[:-1], "right")
+    highs = np.searchsorted(runs[:, 1], edges[1:], "left")
+    numbers, local = np.flatnonzero(lows < highs).tolist(), []
+    for k in numbers:
+        local.append(own := runs[lows[k] : highs[k]].copy())
+        own[:, 1:] = np.minimum(np.maximum(own[:, 1:], edges[k]), edges[k + 1]) - edges[k]
+    return numbers, local
