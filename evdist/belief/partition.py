@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from evdist.belief import construction, decisions, display, measures, questions, reports
+from evdist.belief import construction, decisions, display, measures, reports, suggestions
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
 from evdist.belief.masses import Masses
 from evdist.belief.rows import MassBlock
@@ -151,7 +151,7 @@ class CredalPartition(Masses):
         Each has an object that is torn between two clusters, and then a typical member of its own.
         Give the answers to ``fit`` of ``ECM`` or ``EVCLUS`` as ``must_link`` and ``cannot_link``.
         """
-        return questions.suggest_pairs(self._rows, n)
+        return suggestions.suggest_pairs(self._rows, n)
 
     def summary(self) -> pd.DataFrame:
         """A row for each cluster, in memory.

@@ -15,7 +15,7 @@ from evdist.blocks import Progress
 from evdist.cmeans import geometry, kmeans
 from evdist.cmeans.model import Model, Scaling, members_of
 from evdist.cmeans.sample import ScaledSample
-from evdist.cmeans.stretching import stretched
+from evdist.cmeans.shape_search import with_shapes
 from evdist.compiled.jit import Array
 
 TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER = 8192, 40
@@ -122,7 +122,7 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
 def _with_shapes(trial: ScaledSample, model: Model, settings: CMeansSettings, seed: int) -> Model:
     if not settings.n_shaped:
         return model
-    return stretched(trial, model, settings.n_shaped, seed, search=settings.init is None)
+    return with_shapes(trial, model, settings.n_shaped, seed, search=settings.init is None)
 
 
 def _best(sample: ScaledSample, fits: list[Model]) -> Model:

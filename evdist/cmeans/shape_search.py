@@ -22,7 +22,7 @@ MOST_AXES, ROUNDS = 4, 4
 ITERATIONS, GAIN = 30, 1e-3
 
 
-def stretched(
+def with_shapes(
     objects: ScaledSample, model: Model, n_objects: int, seed: int, *, search: bool
 ) -> Model:
     """Give round k-means clusters their shapes. With ``search``, other starts may replace them."""
