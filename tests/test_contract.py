@@ -256,7 +256,7 @@ def test_all_state_is_declared(name):
 
 def test_a_private_attribute_can_be_renamed(monkeypatch, tmp_path):
     evdist.save(model := fit("ECM"), tmp_path)
-    monkeypatch.setitem(evdist.cmeans.base.CMeans._stored, "scale", "_unit")
+    monkeypatch.setitem(evdist.cmeans.base.FittedCMeans._stored, "scale", "_unit")
     assert evdist.load(tmp_path)._unit == model._scale
 
 

@@ -161,7 +161,7 @@ def test_a_hinted_fit_resumes_and_refuses_other_hints(name, steps, tmp_path):
     expected, count = steps.of(lambda: fit("whole"))
     steps.of(lambda: fit("cut"), stop=count - 1)
     assert_allclose(steps.of(lambda: fit("cut"))[0], expected, atol=1e-6)
-    with pytest.raises(ValueError, match="hints differs"):
+    with pytest.raises(ValueError, match="hints differ"):
         fit("cut", must_link=None)
 
 

@@ -123,7 +123,7 @@ def test_wild_values_leave_the_other_rows_their_result(name, value, dtype):
 
 @pytest.mark.parametrize("sampled", [3000, 300])
 def test_fuzzy_c_means_names_a_wild_value(sampled, monkeypatch):
-    monkeypatch.setattr("evdist.cmeans.base.SAMPLE_ROWS", sampled)
+    monkeypatch.setattr("evdist.cmeans.fitting.SAMPLE_ROWS", sampled)
     frame = pd.DataFrame(X.copy(), columns=["a", "b"])
     frame.loc[7, "b"] = -3.4e38
     with pytest.warns(UserWarning, match=r"|converged") as caught:

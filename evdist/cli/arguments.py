@@ -3,7 +3,7 @@
 import ast
 import codecs
 import csv
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -30,6 +30,13 @@ class UsageError(ValueError):
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+class _Once(Action):
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, flag: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{flag} takes one file, and is given twice")
+        setattr(namespace, self.dest, values)
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
@@ -73,14 +80,26 @@ def build_parser() -> ArgumentParser:
     )
     add = cluster.add_argument_group("method").add_argument
     add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
-    add("--clusters", type=_clusters, metavar="N", help="or auto (default: 8; for graph, auto)")
+    add(
+        "--clusters",
+        type=_clusters,
+        metavar="N",
+        help="default: 8; ecm, fcm, mixture and graph take auto, which is the default of graph",
+    )
     add(
         "--must-link",
+        action=_Once,
         type=_path,
         metavar="FILE",
         help="for ecm and evclus: a CSV file of pairs of row numbers, from 0, that belong together",
     )
-    add("--cannot-link", type=_path, metavar="FILE", help="the same for pairs that belong apart")
+    add(
+        "--cannot-link",
+        action=_Once,
+        type=_path,
+        metavar="FILE",
+        help="the same for pairs that belong apart",
+    )
     add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
     _add_fitting(add)
     add = train.add_argument_group("method").add_argument

@@ -76,7 +76,10 @@ class Job:
     def hints(self) -> dict[str, Any]:
         """The pairs in the files of hints, as ``fit`` takes them."""
         given = {name: flag for name, flag in hints.FLAGS.items() if flag in self._places}
-        return {name: hints.read_pairs(self._places[flag], flag) for name, flag in given.items()}
+        return {
+            name: hints.read_pairs(self._places[flag], flag, self._options.encoding, self._scratch)
+            for name, flag in given.items()
+        }
 
     def held(self, values: Blocks, bytes_a_cell: int) -> Blocks:
         """These blocks, kept in memory if there is ample room."""

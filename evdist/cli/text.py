@@ -61,6 +61,10 @@ class CsvFile:
         found = {"Read with": ", ".join(filter(how.get, how)), "Empty rows skipped": self.n_empty}
         return [f"{title}: {value}" for title, value in found.items() if value]
 
+    def first_row(self) -> list[str]:
+        rows = ([cell.strip() for cell in fields] for _, fields in self._records())
+        return next(filter(any, rows), [])
+
     def convert(self, wanted: Wanted, target: Folder, progress: Progress) -> Choice:
         """Write the used columns as numbers, unless they are mixed, and the others as text."""
         batches = but_the_last_row(self._batches()) if self.totals else self._batches()

@@ -9,7 +9,7 @@ import numpy as np
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, fitted_sets
 from evdist.blocks import Verbosity
-from evdist.cmeans.base import CMeans, number_or_none
+from evdist.cmeans.fitting import CMeans, number_or_none
 from evdist.upstream import Interval
 
 
@@ -138,7 +138,8 @@ class ECM(CMeans):
             Not used; pipelines pass it.
         sample_weight : array or series of shape (n,), optional
         must_link, cannot_link : integer arrays of shape (p, 2), optional
-            Hints: pairs of row numbers, by position, that belong together or apart.
+            Hints: pairs of row numbers, by position, that belong together or apart. ``predict``
+            applies them only to these objects in these same rows, and the model to all others.
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """

@@ -9,8 +9,6 @@ from evdist.pairwise.objects import Matrix
 
 def require_compatible(model: Any, table: Table) -> None:
     automatic, given_start = model.n_clusters == "auto", not isinstance(model.init, str)
-    if automatic and given_start:
-        raise ValueError("n_clusters='auto' finds its own start: leave out init, or give a number.")
     if automatic and model.n_init not in ("auto", 1):
         raise ValueError(
             f"n_init={model.n_init} needs random starts, but n_clusters='auto' has one."

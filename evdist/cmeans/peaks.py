@@ -16,6 +16,7 @@ from scipy.spatial.distance import cdist
 from evdist.blocks import Sample
 from evdist.cmeans.sample import scaling_of
 from evdist.compiled.jit import Array
+from evdist.intake.rounding import unrounded
 from evdist.optimize.kmeans import lloyd
 
 PEAK_ROWS = 10_000
@@ -33,6 +34,8 @@ LEAST_VARIANCE = 8
 STRETCHES, SPREAD = np.array([0, 1 / 3, 1 / 2, 2 / 3, 1]), 1 / 7
 # A third cell's object counts if its own centre is nearer by less than this share of the gap.
 REACH = 0.4
+# A stray's few nearest neighbours are this many times farther than nine objects' in ten.
+STRAY = 10
 MOST_DISTANCES = 2**22
 
 
@@ -52,7 +55,13 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
         distances, ids = graph.distances, graph.indices
         belief = beliefs(distances, ids)
         separation = separations(points, belief, distances, ids)
-        peak = np.isin(np.arange(n_rows), _peaks(points, belief * separation))
+        # A stray would drag the mean of one cell after another away.
+        isolation = distances[:, min(count, OBJECTS_A_CELL // 2) - 1]
+        usual = isolation <= (STRAY * np.quantile(isolation, 0.9) or np.inf)
+        kept = np.flatnonzero(usual)
+        weights = sample.weights[kept] / sample.weights[kept].mean()
+        found = _peaks(unrounded(points[kept], seed), weights, (belief * separation)[kept])
+        peak = np.isin(np.arange(n_rows), kept[found])
         table = {"belief": belief, "separation": separation * scaling.scale, "peak": peak}
     return pd.DataFrame(table, sample.positions)
 
@@ -75,9 +84,9 @@ def separations(points: Array, belief: Array, distances: Array, ids: Array) -> A
     return found
 
 
-def _peaks(points: Array, scores: Array) -> Array:
+def _peaks(points: Array, weights: Array, scores: Array) -> Array:
     """The object of highest score in each of the cells that valleys part from their neighbours."""
-    order, weights = np.argsort(-scores, kind="stable"), np.ones(len(points))
+    order = np.argsort(-scores, kind="stable")
     most = max(min(len(points) // OBJECTS_A_CELL, int(np.count_nonzero(scores))), 1)
     n_cells = min(FIRST_CELLS, most)
     while True:
@@ -87,7 +96,7 @@ def _peaks(points: Array, scores: Array) -> Array:
             # From the lowest peak up, so that the true ones are judged last, with whole clusters.
             held, first = np.unique(cells[order], return_index=True)
             held, peaks = held[np.argsort(-first)], order[np.sort(first)[::-1]]
-            spare = _Cells(points, centers[held]).spare()
+            spare = _Cells(points, weights, centers[held]).spare()
             centers = np.delete(centers[held], spare, axis=0)
         if n_cells == most or SURPLUS * len(peaks) <= n_cells:
             return peaks
@@ -97,7 +106,8 @@ def _peaks(points: Array, scores: Array) -> Array:
 class _Cells:
     """Objects around some centres."""
 
-    def __init__(self, points: Array, centers: Array) -> None:
+    def __init__(self, points: Array, weights: Array, centers: Array) -> None:
+        self._weights = weights
         self._gaps = cdist(centers, centers, "sqeuclidean")
         squares = np.square(centers).sum(axis=1)[:, None] - 2 * centers @ points.T
         squares += np.einsum("ij,ij->i", points, points)
@@ -139,9 +149,10 @@ class _Cells:
         start, stop = (np.median(along[homes == cell]) for cell in (one, other))
         # Other cells take objects from near the line, which would leave a valley in any cluster.
         aside = first - along**2 * gap
-        along = along[members | (aside <= np.median(aside[members]))]
-        along = (along - start) / max(stop - start, 1e-9)
+        counted = members | (aside <= np.median(aside[members]))
+        along = (along[counted] - start) / max(stop - start, 1e-9)
         shares = np.exp(-np.square((along - STRETCHES[:, None]) / SPREAD) / 2)
+        shares *= self._weights[close[counted]]
         drops = min(shares[0], shares[-1], key=np.sum) - shares[1:-1]
         return float(
             (drops.sum(axis=1) / np.sqrt(np.square(drops).sum(axis=1) + LEAST_VARIANCE)).max()

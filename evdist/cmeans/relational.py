@@ -8,6 +8,7 @@ decomposed, and the others are placed by their distances to these (de Silva and 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,10 @@ from evdist.pairwise.objects import Matrix, Precomputed
 from evdist.records import storable
 
 LANDMARKS, LANDMARKS_A_CLUSTER = 1000, 20
-# An eigenvalue below this share of the largest is the rounding of float32 distances.
-LEAST_EIGENVALUE = 1e-7
+# An eigenvalue below this share of the largest is rounding, by the bytes of a distance.
+ROUNDING = {4: 1e-7, 8: 1e-12}
+# A landmark this many times farther from the others than most are would drown their distances.
+STRAY = 30
 # Where more than this share of the distances' spread has no coordinates, the clusters may differ.
 MOST_LOST = 0.1
 
@@ -48,10 +51,14 @@ class Embedding(NamedTuple):
     axes: Array
     n_positive: int
     lost: float
+    rounding: float
 
     @classmethod
-    def of(cls, landmarks: Array, between: Array) -> Embedding:
-        unit = float(_finite(between).max()) or 1.0
+    def of(cls, landmarks: Array, between: Array, rounding: float) -> Embedding:
+        isolation = np.median(_finite(between), axis=1)
+        usual = isolation <= (STRAY * np.quantile(isolation, 0.98, method="lower") or np.inf)
+        landmarks, between = landmarks[usual], between[np.ix_(usual, usual)]
+        unit = float(between.max()) or 1.0
         if (largest := between.diagonal().max()) > 1e-3 * unit:
             raise ValueError(
                 f"Under metric='precomputed', X must hold distances, with zeros on its diagonal, "
@@ -62,13 +69,19 @@ class Embedding(NamedTuple):
         means = squares.mean(axis=0)
         values, axes = np.linalg.eigh((means + means[:, None] - means.mean() - squares) / 2)
         values, axes = values[::-1], axes[:, ::-1]
-        kept = np.abs(values) > LEAST_EIGENVALUE * max(values[0], 1e-300)
+        kept = np.abs(values) > rounding * max(values[0], 1e-300)
         values, axes = values[kept], axes[:, kept]
         axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(values))])
         lost = -values[values < 0].sum() + np.abs(given - squares).sum() / (2 * len(given))
         share = float(lost / max(values[values > 0].sum(), 1e-300))
         return cls(
-            landmarks, unit, means, axes / np.sqrt(np.abs(values)), int(sum(values > 0)), share
+            landmarks,
+            unit,
+            means,
+            axes / np.sqrt(np.abs(values)),
+            int(sum(values > 0)),
+            share,
+            rounding,
         )
 
     def coordinates(self, distances: Array) -> Array:
@@ -77,17 +90,17 @@ class Embedding(NamedTuple):
         inside, negative = np.split((self.means - squares) @ self.axes / 2, [self.n_positive], 1)
         norms = squares.mean(axis=1) - self.means.mean() / 2
         rest = norms - np.square(inside).sum(axis=1) + np.square(negative).sum(axis=1)
-        outside = np.sqrt(np.where(rest > LEAST_EIGENVALUE * len(self.means), rest, 0))
+        outside = np.sqrt(np.where(rest > self.rounding * len(self.means), rest, 0))
         return frozen(self.unit * np.column_stack([inside, outside]))
 
-    def placed(self, matrix: Matrix) -> Table:
+    def placed(self, matrix: Any) -> Table:
         """The coordinates of the objects whose distances are these rows, not yet computed."""
         return _table(self, matrix, Precomputed(matrix).against(self.landmarks)[0])
 
     def problems(self) -> list[str]:
         message = (
             f"These distances are not Euclidean: {self.lost:.0%} of their spread fits no "
-            "coordinates, and ECM leaves it out. If they are squared, pass their roots. EVCLUS "
+            "coordinates, and ECM leaves it out. They must be symmetric, and not squared. EVCLUS "
             "takes any dissimilarities as they are."
         )
         return [message] * (self.lost > MOST_LOST)
@@ -104,9 +117,12 @@ def embedded(
     distances = Precomputed(matrix).against(landmarks)[0].persist()
     context.bind(X=distances, **bound)
     embedding = (context / "embedding").once(
-        lambda: Embedding.of(landmarks, distances.take(landmarks).compute())
+        lambda: Embedding.of(
+            landmarks, distances.take(landmarks).compute(), ROUNDING[matrix.dtype.itemsize]
+        )
     )
-    table = _table(embedding, matrix, distances)
+    used = np.isin(landmarks, embedding.landmarks)
+    table = _table(embedding, matrix, distances.map(partial(np.compress, used, axis=1)))
     return embedding, replace(table, values=table.values.persist())
 
 

@@ -100,7 +100,7 @@ def spectra(
     values = np.maximum(values, 0)
     mean = values.mean(axis=1, keepdims=True)
     trust = np.clip(counts / (OBJECTS_A_COLUMN * scatter.shape[1]), 0, 1)[:, None]
-    return np.maximum(trust * values + (1 - trust) * mean, least * mean + 1e-20), axes
+    return np.maximum(trust * values + (1 - trust) * mean, least * mean + 1e-12), axes
 
 
 def gaps(centers: Array, shapes: Array) -> Array:

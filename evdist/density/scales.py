@@ -4,6 +4,7 @@ import numpy as np
 
 from evdist.blocks import weighted_quantile
 from evdist.compiled.jit import Array
+from evdist.intake.rounding import rounding_step
 
 # Values this many times sparser than is typical of their column are a void between its clumps.
 VOID = 4.0
@@ -55,9 +56,7 @@ def _clump_share(column: Array) -> float:
 
 def rounding_floor(column: Array) -> float:
     """The least bandwidth at which a column of rounded values shows no peak for each of them."""
-    gaps = np.diff(np.unique(column))
-    rounded = 4 <= len(gaps) < len(column) / 2 and np.median(gaps) < 1.5 * gaps.min()
-    return 0.6 * float(np.median(gaps)) if rounded else 0.0
+    return 0.6 * rounding_step(column)
 
 
 def grid_floor(columns: Array, shape: Array) -> Array:

@@ -161,7 +161,8 @@ class EVCLUS(Clusterer):
             ``X[i, j]`` is the dissimilarity of objects ``i`` and ``partners[i, j]``. A row with
             fewer pairs is padded with its own number.
         must_link, cannot_link : integer arrays of shape (p, 2), optional
-            Hints: pairs of row numbers, by position, that belong together or apart.
+            Hints: pairs of row numbers, by position, that belong together or apart. ``predict``
+            applies them only to these objects in these same rows, and the model to all others.
         checkpoint : str or path, optional
             A folder or URL in which the fit keeps its progress. The same call goes on from there.
         """

@@ -10,11 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
+from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
 from evdist.blocks import Blocks, Sample, as_lazy_as, near, refuse_if_huge
 from evdist.blocks.location import refuse_if_huge_here
 from evdist.compiled.jit import Array
-from evdist.intake import Fences, Table, read_table, read_weights
+from evdist.intake import Fences, Table, read_weights
+from evdist.intake.rounding import unrounded
 from evdist.mixture import evidence
 from evdist.mixture.driver import Objects, are_wild, bootstrap, fit_mixtures
 from evdist.mixture.kernels import LANES
@@ -176,14 +178,21 @@ class EvidentialMixture(Clusterer):
         -------
         array of shape (n, 2)
             The ends of the bootstrap's interval, at the level ``confidence``; lazy if the input is.
+            They are NaN where a row has no value.
         """
-        first, second = (self._read_new(self._completed(own)[0]).measured() for own in (X, others))
+        completed = [self._completed(own) for own in (X, others)]
+        first, second = (self._read_new(own).measured() for own, _ in completed)
         if (n_rows := first.values.n_rows) != second.values.n_rows:
             raise ValueError(f"others has {second.values.n_rows} rows, and X has {n_rows}.")
         terms = (Mixtures(*self._replicates) if self._replicates else self._mixture()).terms()
         matched = near(second.finite(), first.values).align(first.values.lengths)
         intervals = partial(evidence.pair_intervals, terms, self._confidence)
-        return first.finite().map(intervals, matched, width=2).result(float, (2,))
+        found = first.finite().map(intervals, matched, width=2)
+        for _, gaps in completed:
+            if gaps and gaps.unknown:
+                unknown = near(gaps.unknown, found).align(found.lengths)
+                found = replace(gaps, unknown=unknown).blanked(found, np.nan)
+        return found.result(float, (2,))
 
     def _mass_rows(self, table: Table) -> MassRows:
         c, replicates = self.n_clusters_, self._replicates
@@ -203,30 +212,10 @@ class EvidentialMixture(Clusterer):
             raise ValueError("n_bootstrap=1 gives no interval. Use 0 for none, or at least 2.")
         if self.n_clusters != "auto":
             self._warn_if_set("max_clusters", unused_since="n_clusters is given")
-        if isinstance(self.init, str):
-            return None
-        if self.n_clusters == "auto":
-            raise ValueError("n_clusters='auto' chooses the number of means, but init gives them.")
-        if self.n_init not in ("auto", 1):
-            raise ValueError(f"n_init={self.n_init} needs random starts, but init gives one.")
-        means = read_table(self.init, "init").values.compute().astype(float)
-        if means.shape != (shape := (self.n_clusters, table.n_columns)):
-            raise ValueError(
-                f"init must have shape {shape}, a mean for each cluster; got {means.shape}."
-            )
-        if not np.isfinite(means).all():
-            raise ValueError("init must be finite, but holds NaN or infinity.")
-        names, given = table.names or (), tuple(getattr(self.init, "columns", ()))
-        if given != names and set(given) == set(names):
-            raise ValueError("init has the columns of X in another order: pass init[X.columns].")
-        return means
+        return given_centers(self, table)
 
     def _check_sizes(self, c: int, table: Table) -> None:
-        if table.values.n_rows < c:
-            raise ValueError(
-                f"X has fewer objects than clusters: n_samples={table.values.n_rows}, and "
-                f"n_clusters={c}."
-            )
+        require_enough_objects(table, c)
         width = table.n_columns + -table.n_columns % LANES
         size = c * width * (width if self.covariance in ("full", "tied") else 1)
         remedy = "Use covariance='diag', fewer columns, or a smaller n_bootstrap."
@@ -251,6 +240,7 @@ class EvidentialMixture(Clusterer):
         n_init = 5 if self.n_init == "auto" else self.n_init
         if self.n_clusters == "auto":
             most = min(self.max_clusters, len(search.values))
+            search = search._replace(values=unrounded(search.values, context.seed))
             return tuple(search.by_bic(most, n_init, context.seed, context.progress))
         context.progress.show("starting")
         return tuple(search.with_clusters(self.n_clusters, n_init, context.seed))

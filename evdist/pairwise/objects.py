@@ -122,6 +122,11 @@ def read_matrix(X: Any) -> Matrix:
             "Under metric='precomputed' this method needs every distance, and X is sparse. EVCLUS "
             "takes some pairs only."
         )
+    if isinstance(X, np.ndarray) and X.ndim == 1:
+        raise ValueError(
+            "Under metric='precomputed', X must be a matrix. Reshape your data: scipy's squareform "
+            "makes one of what pdist gives."
+        )
     return X if isinstance(X, Matrix) else Matrix(**vars(read_table(X)), given=X)
 
 

@@ -33,7 +33,7 @@ def checked(dissimilarities: Array, source: str) -> Array:
     if np.isnan(least):
         raise ValueError(
             f"There is NaN among the dissimilarities {source}. If only some pairs are known, pass "
-            "those as a sparse matrix or with partners, under metric='precomputed'."
+            "those to EVCLUS as a sparse matrix or with partners, under metric='precomputed'."
         )
     if least < 0 and (dissimilarities := without_rounding(dissimilarities)).min() < 0:
         raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")

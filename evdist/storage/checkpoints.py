@@ -68,7 +68,7 @@ class Checkpoint:
         found = {name: _summary(value) for name, value in data.items()}
         for name in {**found, **self._fit.setdefault("data", found)}:
             if found.get(name, "None") != self._fit["data"].get(name, "None"):
-                raise self._refusal(f"from other data: its {name} differs")
+                raise self._refusal(f"from other data: its {name} differ{'s' * (name != 'hints')}")
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:
         if name in self._steps:

@@ -147,7 +147,7 @@ def test_a_checkpoint_outlives_a_failure(run, refused, data, monkeypatch):
         patch.setattr("evdist.cli.outputs.write_output", lambda *_: 1 / 0)
         assert "--traceback" in refused(command)
     expected = evdist.ECM(3, random_state=0).fit(data).partition_
-    monkeypatch.setattr("evdist.cmeans.base.search", lambda *_: pytest.fail("afresh"))
+    monkeypatch.setattr("evdist.cmeans.fitting.search", lambda *_: pytest.fail("afresh"))
     run(command)
     assert_holds("out.parquet", expected)
 

@@ -31,7 +31,16 @@ def test_a_matrix_of_distances(run, data):
 
 
 @pytest.mark.parametrize("method", ["ecm", "evclus"])
-@pytest.mark.parametrize("text", ["{},{}\n", "first;second\r\n{};{}\r\n", "\ufeffa,b\n{}.0,{}.0"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{},{}\n",
+        "sep=;\na;b\n{};{}",
+        ",0,1\n0,{},{}\n",
+        "first;second\r\n{};{}\r\n",
+        "\ufeffa,b\n{}.0,{}.0",
+    ],
+)
 def test_hints_come_from_files(run, data, method, text):
     labels = ECM(3, random_state=0).fit_predict(data)
     first, second = np.flatnonzero(labels == 0)[:2]
@@ -50,8 +59,10 @@ def test_bad_hints_are_refused(refused, data):
         "0,1\n4,5": "may be a pair",
         "a,b\n4,x": "'x'",
         "1,2,3": "two row",
-        "": "CSV",
+        "a;b\n1.000;2.000": "thousands",
+        "": "no rows",
     }.items():
         Path("pairs.csv").write_text(text)
         assert cause in refused(f"{command} pairs.csv")
+    assert "twice" in refused(f"{command} pairs.csv --must-link b.csv", status=2)
     assert "absent.csv" in refused(f"{command} absent.csv")

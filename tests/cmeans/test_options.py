@@ -4,6 +4,7 @@ from itertools import permutations
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
@@ -166,6 +167,34 @@ def test_auto_counts_most_random_mixtures():
     assert right >= 8
 
 
+@QUIET
+def test_auto_is_not_misled_by_strays_rounding_or_weights():
+    model, wild = ECM("auto", random_state=0), np.vstack([X, [[9999, 0]]])
+    distinct, counts = np.unique(
+        make_blobs(9000, centers=X[:1] + 9 * np.eye(3, 2), random_state=0)[0].round(),
+        axis=0,
+        return_counts=True,
+    )
+    assert model.fit(wild).n_clusters_ == model.fit(X.round()).n_clusters_ == 3
+    assert model.fit(distinct, sample_weight=counts).n_clusters_ == 3
+    assert model.fit(X, sample_weight=np.where(Y == 2, 1e-9, 1)).n_clusters_ == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_recm_withstands_a_stray(dtype):
+    points = np.vstack([X, [[1e6, 0]]])
+    model = ECM(3, metric="precomputed", random_state=0).fit(cdist(points, points).astype(dtype))
+    assert adjusted_rand_score(Y, model.labels_[:-1]) == 1
+    assert model.partition_.outliers()[-1]
+
+
+def test_recm_checks_the_names_of_the_columns():
+    names = [f"n{row}" for row in range(len(D))]
+    model = ECM(3, metric="precomputed", random_state=0).fit(table := pd.DataFrame(D, names, names))
+    with pytest.raises(ValueError, match="another order"):
+        model.predict(table[names[::-1]])
+
+
 def test_recm_is_r_s(shared):
     expected = shared("reference/recm.json")
     distances = shared("data/protein_dissimilarities.csv", header=None) ** 0.5
@@ -240,3 +269,11 @@ def test_partial_fit_goes_on_from_the_peaks_and_refuses_the_rest():
     for model in (ECM("auto"), ECM(metric="mahalanobis"), ECM(metric="precomputed")):
         with pytest.raises(ValueError, match="partial_fit"):
             model.partial_fit(D)
+
+
+def test_rounded_columns_give_no_cluster_for_each_value():
+    ratings = (
+        np.random.default_rng(0).normal(size=(2000, 3)) + 3 + 5 * (np.arange(2000)[:, None] % 2)
+    )
+    for model in (ECM("auto"), evdist.EvidentialMixture("auto", n_bootstrap=0)):
+        assert model.set_params(random_state=0).fit(ratings.round().clip(1, 10)).n_clusters_ == 2

@@ -1,0 +1,235 @@
+"""The steps of a fit of ECM or FCM, whole or batch by batch."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from evdist.base import FitContext, FitResult, Outcome, TrainingData, read_like_fit
+from evdist.base.hints import Hints, violated
+from evdist.base.pinned import Pinned
+from evdist.base.starts import given_centers, require_enough_objects
+from evdist.belief import MassRows
+from evdist.blocks import Sample, array_limit, draw_sample, refuse_if_huge
+from evdist.cmeans import diagnosis, options, peaks
+from evdist.cmeans.base import FittedCMeans, is_small_table
+from evdist.cmeans.driver import Data, refine
+from evdist.cmeans.hinted import Hinted, follow_hints
+from evdist.cmeans.model import Model, ScaledModel
+from evdist.cmeans.relational import embedded
+from evdist.cmeans.sample import ScaledSample, scaling_of
+from evdist.cmeans.search import CMeansSettings, search
+from evdist.cmeans.stream import Reservoir, absorb
+from evdist.compiled.jit import Array
+from evdist.intake import Table
+from evdist.pairwise.objects import Matrix
+from evdist.pairwise.values import unit_rows
+
+SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
+BYTES_A_PAIR, BYTES_A_COORDINATE, BYTES_A_SHAPE_ENTRY = 48, 64, 256
+
+
+class CMeans(FittedCMeans):
+    """FCM is ECM on singletons, so they differ only in their parameters."""
+
+    #: Whether, with a given β, prototypes stay on their belief peaks.
+    _keeps_peaks: ClassVar[bool] = False
+    #: What breaking a hint costs, for the method that takes hints.
+    constraint_weight: Any = None
+
+    @property
+    def _given_count(self) -> int | None:
+        return None if self.n_clusters == "auto" else int(self.n_clusters)
+
+    def _bind(self, data: TrainingData, context: FitContext) -> None:
+        if not isinstance(data.objects, Matrix):  # which is known by the part that is read
+            super()._bind(data, context)
+
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        self._metric, self._embedding, self._pinned = self.metric, None, None
+        self.__dict__.pop("decision_graph_", None)
+        table = data.objects
+        options.require_compatible(self, table)
+        if self._given_count:
+            self._warn_if_set("n_neighbors", unused_since="n_clusters is given")
+        settings = self._settings(table, context.seed, self._given_count or 1)
+        self._check_sizes(table, settings)
+        if isinstance(table, Matrix):
+            count = settings.focal.n_elements
+            self._embedding, table = embedded(table, count, context, **data.besides())
+        points = self._points(table.finite())
+        if self._given_count is None:
+            settings = self._from_peaks(table, data.weights, context)
+        if self.metric == "mahalanobis":
+            settings = replace(settings, n_shaped=points.n_rows)
+        small = is_small_table(table, settings.focal)
+
+        # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
+        context.progress.show("sampling")
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // points.width)
+        size = max(size, SAMPLE_ROWS_A_CLUSTER * settings.focal.n_elements)
+        drawn = draw_sample(points, data.weights, size, settings.seed)
+        scaling = scaling_of(drawn.values, drawn.weights)
+        sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small)
+        objects = Data.of(self._points(table.values), data.weights, scaling, table.dtype, small)
+        objects = objects._replace(sparse=sample.sparse)
+        scaled = settings.within(scaling)
+        start = partial(search, sample, scaled, context.progress)
+        model, hinted = Model(**(context / "start").once(lambda: vars(start()))), None
+        if data.hints and self.constraint_weight:
+            context.progress.show("following the hints")
+            found = Hinted.of(data.hints, objects)
+            model, hinted = follow_hints(found, sample, model, scaled, self.constraint_weight)
+            objects = objects._replace(correction=hinted.correction)
+
+        # Alternate masses and prototypes over all the objects. From given prototypes, these are
+        # the textbook's iterations and nothing else.
+        between = sample._replace(correction=objects.correction)
+        shortcut = between if isinstance(self.init, str) and points.n_rows > 2 * size else None
+        model, criterion, outcome = refine(
+            objects, model, shortcut, self.max_iter, settings.tol, context / "passes"
+        )
+
+        context.progress.show("labelling", 1.0)
+        fit = ScaledModel(model, scaling, model.counts(sample.sums(model)) * objects.total_weight)
+        self._remember_model(fit, objects, criterion)
+        self._reservoir: dict[str, Any] | None = None
+        masses = self._with_hints(table, data.hints, hinted.pinned(model) if hinted else None)
+        problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
+        problems += self._embedding.problems() if self._embedding else []
+        by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
+        warnings = list(map(ConvergenceWarning, problems))
+        return FitResult(outcome, drawn if by_units else None, masses, warnings)
+
+    def _from_peaks(self, table: Table, weights: Any, context: FitContext) -> CMeansSettings:
+        """The settings of a fit that starts with a prototype on each belief peak."""
+        context.progress.show("finding belief peaks")
+        drawn = draw_sample(self._points(table.finite()), weights, peaks.PEAK_ROWS, context.seed)
+        count = None if self.n_neighbors == "auto" else int(self.n_neighbors)
+        find = partial(peaks.decision_graph, drawn, count, context.seed)
+        self.decision_graph_ = (context / "peaks").once(find)
+        init = drawn.values[self.decision_graph_["peak"].to_numpy()].astype(float)
+        settings = self._settings(table, context.seed, len(init))
+        fixed = settings.beta is not None and self._keeps_peaks
+        return replace(settings, init=init, fixed=fixed)
+
+    def _with_hints(self, table: Table, hints: Hints | None, pinned: Pinned | None) -> MassRows:
+        """The masses of the fitted objects. Also note the hints that those break."""
+        rows = self._mass_rows(table)
+        if hints and pinned:
+            self._pinned = pinned
+            rows = pinned._replace(rows=hints.places).over(rows, self._evaluator(table).squares)
+        if self.constraint_weight is not None:
+            self.violated_ = violated(hints, rows, pinned and pinned.labels)
+        return rows
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in one more batch of objects, in constant memory.
+
+        The model keeps a sample of the batches so far, and looks for better prototypes in it each
+        time that the objects have grown by half, or sooner if a batch fits badly. After ``fit``
+        there is no such sample, and batches only move the prototypes. ``labels_``, ``partition_``
+        and ``criterion_`` are the batch's.
+
+        Parameters
+        ----------
+        X : array or dataframe of shape (n, d)
+            The first batch needs at least ``n_clusters`` rows.
+        y : None
+        sample_weight : array or series of shape (n,), optional
+        """
+        with self._fitting() as context:
+            data = self._read_training(X, y, sample_weight, more=hasattr(self, "cluster_centers_"))
+            result = self._fit_batch(data, context)
+            self._remember(data, result)
+        self._warn(data, result)
+        return self
+
+    def _fit_batch(self, data: TrainingData, context: FitContext) -> FitResult:
+        table, fitted = data.objects, getattr(self, "n_clusters_", 0)
+        options.require_streamable(self, table)
+        settings = self._settings(table, context.seed, self._given_count or fitted)
+        self._pinned = None
+        if hasattr(self, "cluster_centers_"):
+            read_like_fit(self, table)
+            self._check_unchanged()
+            fit, reservoir = self._fitted(), self._reservoir and Reservoir(**self._reservoir)
+        else:
+            self._check_sizes(table, settings)
+            self._remember_columns(table)
+            fit, reservoir = None, Reservoir.empty(table.n_columns, table.dtype, settings.seed)
+            self._metric = self.metric
+        points, small = self._points(table.finite()), is_small_table(table, settings.focal)
+        batch = partial(Data.of, points, data.weights, dtype=table.dtype, small=small)
+        found, sample = [], None
+        if reservoir:
+            reservoir = reservoir.joined(points, data.weights, settings.trial_rows)
+            following, reservoir, searched = reservoir.step(fit, batch, settings, context.progress)
+            self._reservoir, objects = reservoir._asdict(), batch(following.scaling)
+            if searched:
+                found = diagnosis.of_fit(following, searched, table, settings, self._metric)
+                sample = Sample.of(reservoir.values)._replace(weights=reservoir.weights)
+        else:
+            assert fit is not None
+            objects = batch(fit.scaling)
+            sums = objects.mean(objects.evaluator(fit.model).sums)
+            following = absorb(fit, sums, objects.total_weight)
+            found = diagnosis.of_batch(following.model, objects.sample(settings.seed))
+        self._remember_model(following, objects, objects.criterion(following.model))
+        outcome = Outcome(following, [following.distance_to(fit or following)], math.inf)
+        masses = self._with_hints(table, None, None)
+        return FitResult(outcome, sample, masses, list(map(ConvergenceWarning, found)))
+
+    def _options(self, n_clusters: int) -> dict[str, Any]:
+        """The settings in which the two methods differ."""
+        raise NotImplementedError
+
+    def _settings(self, table: Table, seed: int, n_clusters: int) -> CMeansSettings:
+        remedy = f"Use at most {math.isqrt(array_limit() // BYTES_A_PAIR)}."
+        refuse_if_huge(BYTES_A_PAIR * n_clusters**2, "All pairs of the clusters", remedy)
+        init = given_centers(self, table)
+        init = _directions(init) if init is not None and self.metric == "cosine" else init
+        return CMeansSettings(
+            beta=number_or_none(self.beta),
+            init=init,
+            n_init=None if self.n_init == "auto" else self.n_init,
+            max_iter=self.max_iter,
+            tol=number_or_none(self.tol),
+            seed=seed,
+            **self._options(n_clusters),
+        )
+
+    def _check_sizes(self, table: Table, settings: CMeansSettings) -> None:
+        shape = (settings.focal.n_elements, table.n_columns)
+        require_enough_objects(table, shape[0])
+        refuse_if_huge(
+            BYTES_A_COORDINATE * math.prod(shape), "The prototypes", "Use fewer columns."
+        )
+        if self.metric == "mahalanobis":
+            size = BYTES_A_SHAPE_ENTRY * math.prod(shape) * table.n_columns
+            refuse_if_huge(size, "The shapes", "Use fewer columns, such as principal components.")
+
+    def _check_unchanged(self) -> None:
+        fitted = {
+            "n_clusters": (self._given_count and self.n_clusters_) or "auto",
+            "metric": self._metric,
+        }
+        for name, value in {**fitted, **self._shaped_by}.items():
+            if np.asarray(getattr(self, name)).tolist() != value:
+                raise ValueError(
+                    f"partial_fit goes on from a model with {name}={value!r}, but {name} is now "
+                    f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
+                )
+
+
+def number_or_none(parameter: Any) -> float | None:
+    return None if parameter == "auto" else float(parameter)
+
+
+def _directions(centers: Array) -> Array:
+    if not centers.any(axis=1).all():
+        raise ValueError("init has a row of zeros, which has no direction under the cosine.")
+    return unit_rows(centers)
