@@ -20,7 +20,18 @@ from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from benchmarks.harness import local_cluster, note, peak_memory, seconds, traffic
-from evdist import ECM, EVCLUS, FCM, DensityClustering, EKNNClassifier, EKNNClus, ENNClassifier
+from evdist import (
+    ECM,
+    EVCLUS,
+    FCM,
+    DensityClustering,
+    EKNNClassifier,
+    EKNNClus,
+    ENNClassifier,
+    EvidentialMixture,
+    GraphClassifier,
+    GraphClustering,
+)
 
 GIB = 2**30
 N_BLOBS, N_PARTNERS = 6, 30
@@ -42,6 +53,10 @@ def objects(n_columns, rows):
 
 def labelled(n_columns, rows):
     return {**objects(n_columns, rows), "y": rows % N_BLOBS}
+
+
+def partly_labelled(n_columns, rows):
+    return {**objects(n_columns, rows), "y": da.where(rows % 101, -1, rows % N_BLOBS)}
 
 
 def pairs(rows):
@@ -193,6 +208,9 @@ JOBS = {
     ),
     "eknnclus": Job(EKNNClus(**QUIET), partial(objects, 8), 125_000),
     "eknn": Job(EKNNClassifier(**QUIET), partial(labelled, 8), 125_000),
+    "communities": Job(GraphClustering(**QUIET), partial(objects, 8), 125_000),
+    "spreading": Job(GraphClassifier(**QUIET), partial(partly_labelled, 8), 125_000),
+    "mixture": Job(EvidentialMixture(N_BLOBS, **QUIET), partial(objects, 8), 500_000),
     "enn": Job(ENNClassifier(30, **QUIET), partial(labelled, 8), 500_000),
 }
 

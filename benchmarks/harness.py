@@ -1,6 +1,7 @@
 """Timing, reporting and small clusters, for every benchmark."""
 
 import logging
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import dask
 import pandas as pd
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Worker
+from distributed.shuffle._core import ShuffleRun
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -60,6 +62,7 @@ def local_cluster(memory_limit: str, n_workers: int = 2) -> Iterator[Client]:
         )
     with cluster, Client(cluster) as client:
         workers = set(client.nthreads())
+        client.run(count_shuffled)
         yield client
         if set(client.nthreads()) != workers:
             raise RuntimeError(f"A worker was restarted: it outgrew {memory_limit}.")
@@ -75,8 +78,8 @@ def limited_cluster(memory_limit: str) -> Iterator[Client]:
 
 
 def traffic(client: Client) -> tuple[int, int]:
-    """The bytes of results that workers have sent so far: to each other, and to the client."""
-    between = to_client = 0
+    """The bytes that workers have sent so far: to each other, shuffles too, and to the client."""
+    between, to_client = sum(client.run(_shuffled).values()), 0
     logs = client.run(_transfers)
     for receiver, n_bytes in chain.from_iterable(logs.values()):
         if receiver in logs:
@@ -84,6 +87,22 @@ def traffic(client: Client) -> tuple[int, int]:
         else:
             to_client += n_bytes
     return between, to_client
+
+
+def count_shuffled(dask_worker: Worker) -> None:
+    """A peer-to-peer shuffle does not show in a worker's log of transfers."""
+    send, dask_worker.shuffled_bytes = ShuffleRun.send, 0
+
+    def counting(run: ShuffleRun, address: str, shards: list) -> object:
+        if address != run.local_address:
+            dask_worker.shuffled_bytes += len(pickle.dumps(shards))
+        return send(run, address, shards)
+
+    ShuffleRun.send = counting
+
+
+def _shuffled(dask_worker: Worker) -> int:
+    return getattr(dask_worker, "shuffled_bytes", 0)
 
 
 def _transfers(dask_worker: Worker) -> list[tuple[str | None, int]]:

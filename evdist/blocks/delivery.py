@@ -10,6 +10,7 @@ import pickle
 import uuid
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import dask
@@ -17,7 +18,7 @@ import numpy as np
 from dask.task_spec import GraphNode, List, Task, TaskRef
 
 from evdist import __version__
-from evdist.blocks.core import join
+from evdist.blocks.core import join, new_key
 from evdist.blocks.workers import if_version_is
 from evdist.compiled.jit import Array
 from evdist.upstream import PeerShuffle, running_key
@@ -50,14 +51,14 @@ class _Unfused(Task):
 
 def deliver(
     graph: dict[Hashable, Any], parcels: Sequence[GraphNode], n_targets: int, first: int = 0
-) -> list[Hashable]:
-    """Add the tasks to ``graph``, and give the key of what has ``Arrived`` for each target.
+) -> list[Task]:
+    """Add the senders to ``graph``, and give an expression for what has ``Arrived`` at each target.
 
-    Targets go to the workers in turn, as if there were ``first`` others before them.
+    Targets go to the workers in turn, as if there were ``first`` others before them. Only its own
+    worker can evaluate an expression, so no task may hold two: see ``received``.
     """
     token, checked = uuid.uuid4().hex, partial(if_version_is, __version__)
     senders = [(f"evdist-send-{token}", k) for k in range(len(parcels))]
-    targets: list[Hashable] = [(f"evdist-receive-{token}", k) for k in range(n_targets)]
     shuffle = None
     if len(senders) > 1 and n_targets > 1:  # or else plain dependencies are few enough
         disk = dask.config.get("distributed.p2p.storage.disk", True)
@@ -66,15 +67,19 @@ def deliver(
         graph[key] = _Unfused(key, _send, shuffle, key, n_targets, Task(None, checked, parcel))
     sent = List(*map(TaskRef, senders))
     if shuffle is None:
-        tasks = [Task(key, _joined_from, sent, k) for k, key in enumerate(targets)]
-    else:
-        barrier = shuffle.barrier(_finish, shuffle, sent)
-        graph[barrier.key] = barrier
-        tasks = [
-            _Unfused(key, _receive, shuffle, barrier.ref(), k) for k, key in enumerate(targets)
-        ]
-    graph.update(zip(targets, tasks, strict=True))
-    return targets
+        return [Task(None, _joined_from, sent, k) for k in range(n_targets)]
+    barrier = shuffle.barrier(_finish, shuffle, sent)
+    graph[barrier.key] = barrier
+    return [Task(None, _receive, shuffle, barrier.ref(), k) for k in range(n_targets)]
+
+
+def received(graph: dict[Hashable, Any], arrivals: Sequence[Task]) -> list[Hashable]:
+    """Add a task for the columns of each arrival, and give their keys."""
+    name = new_key("receive")
+    keys: list[Hashable] = [(name, k) for k in range(len(arrivals))]
+    for key, arrival in zip(keys, arrivals, strict=True):
+        graph[key] = _Unfused(key, attrgetter("columns"), arrival)
+    return keys
 
 
 def _send(

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Task
 
 from evdist.blocks.core import Blocks, cut
-from evdist.blocks.delivery import Arrived, Parcel, deliver
+from evdist.blocks.delivery import Arrived, Parcel, deliver, received
 from evdist.blocks.location import near
 from evdist.compiled.jit import Array
 
@@ -36,9 +36,8 @@ def reused(blocks: Blocks) -> Blocks:
 def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
     """Deliver rows. Each new block is a tuple without the targets, its rows in their old order."""
     graph = dict(parcels.graph)
-    arrived = deliver(graph, parcels.tasks, n_targets)
-    delivered = replace(parcels.referring_to(graph, arrived), known_lengths=None)
-    return delivered.field(0, width=parcels.width)
+    arrived = received(graph, deliver(graph, parcels.tasks, n_targets))
+    return replace(parcels.referring_to(graph, arrived), known_lengths=None)
 
 
 def exchange(requests: Blocks, holders: Blocks, answer: Callable[..., Parcel]) -> Blocks:
@@ -59,13 +58,12 @@ def _exchange(
         asking = requests.tasks[first : first + per_round]
         asked = deliver(graph, asking, len(holders.tasks))
         replies = [
-            Task(None, _reply, answer, holder, TaskRef(key))
-            for holder, key in zip(holders.tasks, asked, strict=True)
+            Task(None, _reply, answer, holder, arrival)
+            for holder, arrival in zip(holders.tasks, asked, strict=True)
         ]
-        answered += deliver(graph, replies, len(asking), first)
+        answered += received(graph, deliver(graph, replies, len(asking), first))
     remote = holders.lazy or holders.uploaded or requests.uploaded
-    result = replace(requests.referring_to(graph, answered), uploaded=remote)
-    return result.field(0, width=requests.width)
+    return replace(requests.referring_to(graph, answered), uploaded=remote)
 
 
 def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tuple[Blocks, Blocks]:
@@ -114,7 +112,7 @@ def _reply(answer: Callable[..., Parcel], holder: Any, arrived: Arrived) -> Parc
 
 def _requests(edges: Array, positions: Array) -> Parcel:
     owners = np.searchsorted(edges, positions, "right") - 1
-    return owners, positions - edges[owners]
+    return owners, (positions - edges[owners]).astype(np.int32)
 
 
 def _rows_at(block: Array, rows: Array) -> Parcel:
