@@ -61,6 +61,9 @@ def _neighbors(X: Array, y: Array) -> None:
     index = NeighborIndex(X, 5, cell_size=50, random_state=0)
     index.graph()
     index.query(X)
+    index.query(X[:1])
+    noise = np.random.default_rng(0).normal(size=(2000, 16)).astype(X.dtype)
+    neighbor_graph(noise, 2, cell_size=100, random_state=0, verbose=False)  # which is refined
 
 
 def _eknn(X: Array, y: Array) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, require_columns
 from evdist.intake.sparse import SparseTable, read_dense_or_sparse
 from evdist.neighbors import descent, few
+from evdist.neighbors.calibration import Calibration
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.planning import plan
+from evdist.neighbors.refinement import refined_lists
 from evdist.neighbors.search import Shards, scan
 from evdist.records import Stored, storable
 
@@ -40,6 +42,7 @@ class CellIndex(Stored):
     n_neighbors: int
     forced: bool  # whether cells are searched by NN-descent, even where that is slower
     seed: int
+    calibration: Calibration | None = None  # if the graph is refined through neighbours
 
     @classmethod
     def build(
@@ -65,7 +68,9 @@ class CellIndex(Stored):
         chosen.warn_if_below(recall)
         shards = Shards.fill(chosen.cells, values.map(distance.points), distance.manhattan)
         held = shards.cells, shards.sizes, Kept.of(shards.points), Kept.of(shards.ids)
-        return cls(distance, *held, table.names, n_rows, n_neighbors, forced, seed)
+        return cls(
+            distance, *held, table.names, n_rows, n_neighbors, forced, seed, chosen.calibration
+        )
 
     @property
     def shards(self) -> Shards:
@@ -117,8 +122,15 @@ class CellIndex(Stored):
     def graph(self, n_neighbors: int) -> Blocks:
         """The same for the indexed objects."""
         require_enough(n_neighbors, self.n_rows, own=True)
-        found = self.shards.graph(self.n_rows, n_neighbors, self.seed, self.forced)
-        return found.map(self.distance.of_nearest)
+        shards = self.shards.upload()
+        if self.forced or self.cells.copies > 1:
+            options = n_neighbors, self.distance.manhattan, self.seed, self.forced
+            found = shards.within_cells(partial(descent.join_cell, *options))
+        elif self.calibration is None:
+            found = shards.own_queries(n_neighbors, slice(self.probes))
+        else:
+            found = refined_lists(shards, self.calibration, n_neighbors)
+        return shards.as_graph(found, self.n_rows, n_neighbors).map(self.distance.of_nearest)
 
     def recall(self, X: Any, listed: Blocks, own: bool, n_samples: int, seed: int) -> float:
         """The share of the true neighbours within the ``listed`` distances, for some rows of X."""

@@ -12,6 +12,8 @@ import scipy.sparse
 from evdist.blocks import Blocks, cut, warn
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
+from evdist.neighbors.calibration import Calibration
+from evdist.neighbors.kernels import Nearest
 from evdist.records import storable
 
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
@@ -134,6 +136,8 @@ class Trial(NamedTuple):
 
     points: Array  # (t, d)
     neighbors: Array  # (t, K, d)
+    ids: Array  # (t,)
+    truth: Nearest
 
     def ranks(self, centers: Array, n_copies: int, manhattan: bool) -> tuple[Array, Array]:
         """Each point's nearest centres, and where each copy of a neighbour comes among them."""
@@ -148,11 +152,11 @@ class Trial(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Cells, the share of true neighbours that their probes reach, and a query's comparisons."""
+    """Cells, the share of true neighbours that their probes reach, and how to refine a graph."""
 
     cells: Cells
     recall: float
-    candidates: float
+    calibration: Calibration | None = None
 
     def warn_if_below(self, recall: float) -> None:
         if self.recall < recall:
@@ -173,20 +177,21 @@ def disjoint_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: 
     enough = min(np.searchsorted(reached, recall), np.searchsorted(candidates, MOST_CANDIDATES))
     # Where one or two probes seem enough, more are pruned almost for free, and heal the seams.
     probes = min(max(int(enough) + 1, 4), depth)
-    cells = with_shards(layout, 1, probes)
-    return Plan(cells, float(reached[probes - 1]), float(candidates[probes - 1]))
+    allowed = candidates[: np.searchsorted(candidates, MOST_CANDIDATES) + 1]
+    ranks, n_columns = ranks.reshape(trial.truth.ids.shape), trial.points.shape[1]
+    calibration = Calibration.of(trial.ids, trial.truth, ranks, allowed, recall, n_columns)
+    return Plan(with_shards(layout, 1, probes), float(reached[probes - 1]), calibration)
 
 
 def overlapping_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:
     """Keep each object in as many cells as it takes for true neighbours to share one."""
     most = min(MOST_COPIES, len(layout.sizes))
-    routes, ranks = trial.ranks(layout.cells.centers, most, manhattan)
+    _, ranks = trial.ranks(layout.cells.centers, most, manhattan)
     for copies in range(min(2, most), most + 1):
         reached = float(np.mean(ranks[:, :copies].min(axis=1) < copies))
         if reached >= recall:
             break
-    candidates = copies * layout.sizes[routes[:, :copies]].sum(axis=1).mean()
-    return Plan(with_shards(layout, copies, copies), reached, float(candidates))
+    return Plan(with_shards(layout, copies, copies), reached)
 
 
 def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:

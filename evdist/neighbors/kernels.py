@@ -96,7 +96,7 @@ def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
     boxes, cuts = np.empty((room, 2, n_columns), points.dtype), np.empty(room, points.dtype)
     spans, children = np.empty((room, 2), np.int64), np.empty(room, np.int64)
     axes, waiting = np.empty(room, np.int64), np.empty(room, np.int64)
-    norms = np.zeros(n_points, points.dtype)
+    norms, centre = np.zeros(n_points, points.dtype), np.empty((1, n_columns), points.dtype)
     for root in range(n_nodes):
         waiting[root], spans[root, 0], spans[root, 1] = root, edges[root], edges[root + 1]
 
@@ -120,9 +120,9 @@ def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
         children[node] = TWINS if high[axis] == low[axis] else LEAF
         if stop - start <= leaf_size or children[node] == TWINS:
             for column in range(n_columns):
-                centre = _middle(boxes, node, column)
-                for at in range(start, stop):
-                    norms[np.uintp(at)] += (points[np.uintp(order[at]), column] - centre) ** 2
+                centre[0, column] = _middle(boxes, node, column)
+            for at in range(start, stop):
+                norms[at] = pair_cost(centre, 0, points, order[at], False)
             continue
 
         stride, total, count = (stop - start) // 64 + 1, 0.0, 0

@@ -6,15 +6,12 @@ import numpy as np
 
 from evdist.blocks import Blocks, draw_sample
 from evdist.neighbors import cells as layouts
-from evdist.neighbors import descent
 from evdist.neighbors.cells import Cells, Plan, Trial
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.search import scan
 
 # The trial finds this many true neighbours, but searches for at most one object in TRIAL_SHARE.
 TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
-# pynndescent compiles for about as long as the exact search takes to compare this many numbers.
-WORTH_COMPILING = 2e12
 
 
 def plan(
@@ -34,27 +31,21 @@ def plan(
     order = np.random.default_rng(seed).permutation(len(sample.values))
     rows, manhattan = distance.points(sample.values[order]), distance.manhattan
     if n_centers == 1:
-        return distance, Plan(Cells.single(rows), 1.0, n_rows)
+        return distance, Plan(Cells.single(rows), 1.0)
     lay_out = partial(layouts.lay_out, rows, n_rows, least=least, manhattan=manhattan)
     if recall == 1:
         layout = lay_out(n_centers)
-        return distance, Plan(layouts.with_shards(layout, 1, len(layout.sizes)), 1.0, n_rows)
+        return distance, Plan(layouts.with_shards(layout, 1, len(layout.sizes)), 1.0)
 
     # The end of the sample, to which the centres are not fitted.
     tried = slice(-max(min(TRIAL_NEIGHBORS // n_neighbors, n_rows // TRIAL_SHARE), 64), None)
     points, own_ids = values.map(distance.points), sample.positions[order][tried]
-    truth = scan(points, points.positions(), rows[tried], own_ids, n_neighbors, manhattan).ids
-    neighbors = points.take(truth.ravel()).compute().reshape(*truth.shape, n_columns)
-    trial = Trial(rows[tried], neighbors)
+    truth = scan(points, points.positions(), rows[tried], own_ids, n_neighbors, manhattan)
+    neighbors = points.take(truth.ids.ravel()).compute().reshape(*truth.ids.shape, n_columns)
+    trial = Trial(rows[tried], neighbors, own_ids, truth)
 
-    n_large = n_centers if cell_size else min(n_centers, -(-n_rows // layouts.LARGE_CELL))
     if algorithm == "pynndescent":
+        n_large = n_centers if cell_size else min(n_centers, -(-n_rows // layouts.LARGE_CELL))
         return distance, layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
-    best = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan)
-    pairs = best.candidates * rows.itemsize / 4
-    slow = pairs > 4 * descent.DESCENT_PAIRS and pairs * n_rows * n_columns > WORTH_COMPILING
-    if algorithm == "auto" and slow and n_neighbors <= descent.MOST_NEIGHBORS:
-        other = layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
-        if other.recall >= recall and pairs > 2 * other.cells.copies * descent.DESCENT_PAIRS:
-            best = other
-    return distance, best
+    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan)
+    return distance, chosen._replace(calibration=None) if algorithm == "tree" else chosen

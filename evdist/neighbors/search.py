@@ -18,7 +18,6 @@ from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
-from evdist.neighbors.descent import join_cell
 from evdist.neighbors.kernels import Nearest
 from evdist.neighbors.shard import Queries, Shard, best_of, improved
 
@@ -52,22 +51,24 @@ class Shards:
         if points.known_lengths is not None:
             points = points.align(cut(points.n_rows, _task_rows(self.cells, n_neighbors)))
         begin = partial(Queries.begin, self.cells, self.manhattan, n_neighbors)
-        queries, shards = points.map(begin, width=n_neighbors), self._planted(points)
+        repeats = self.cells.copies > 1
+        queries, shards = points.map(begin, width=n_neighbors), self._planted(points, repeats)
         if self.cells.n_shards == 1:
             queries = queries.map(_searched_in, shards.whole_for_each(queries))
-        return as_lazy_as(self._completed(queries, shards).field(1, width=n_neighbors), points)
+        found = self._completed(queries, shards, repeats)
+        return as_lazy_as(found.field(1, width=n_neighbors), points)
 
-    def graph(self, n_rows: int, n_neighbors: int, seed: int, forced: bool) -> Blocks:
-        """Blocks of costs and ids of each object's nearest others, in the objects' first order."""
-        uploaded = replace(self, points=self.points.upload(), ids=self.ids.upload())
-        repeats = self.cells.copies > 1
-        if repeats or forced:
-            within = partial(join_cell, n_neighbors, self.manhattan, seed, forced)
-            found = uploaded.each(partial(_joined_by_cell, within), uploaded.points)
-        else:
-            found = uploaded.own_queries(n_neighbors)
+    def upload(self) -> Shards:
+        return replace(self, points=self.points.upload(), ids=self.ids.upload())
+
+    def within_cells(self, within: Callable[[Array, Array], Nearest]) -> Blocks:
+        """Blocks of ids, and the costs and ids that ``within(points, ids)`` finds in each cell."""
+        return self.each(partial(_joined_by_cell, within), self.points)
+
+    def as_graph(self, found: Blocks, n_rows: int, n_neighbors: int) -> Blocks:
+        """From blocks of ids and their lists, those of the lists in the objects' first order."""
         arrived = _in_first_order(found, n_rows, block_rows(n_neighbors))
-        return arrived.map(partial(best_of, repeats), width=n_neighbors)
+        return arrived.map(partial(best_of, self.cells.copies > 1), width=n_neighbors)
 
     def pick(self, ids: Array) -> Array:
         """The points with these ascending ids."""
@@ -82,41 +83,55 @@ class Shards:
         return _in_first_order(found, n_rows, size).map(_placed, width=1)
 
     @property
+    def lengths(self) -> tuple[int, ...]:
+        """The objects in each shard."""
+        return tuple(np.add.reduceat(self.sizes, self.cells.shards[:-1]).tolist())
+
+    @property
     def _runs(self) -> list[tuple[int, Array]]:
         """Each shard's first cell, and the sizes of its cells."""
         return [(start, self.sizes[start:stop]) for start, stop in pairwise(self.cells.shards)]
 
     def each(self, function: Callable[..., Any], meeting: Blocks) -> Blocks:
         """Map ``function(points, ids, run)`` over the shards."""
-        lengths = [int(sizes.sum()) for _, sizes in self._runs]
-        points, ids = (near(rows, meeting).align(lengths) for rows in (self.points, self.ids))
+        points, ids = (near(rows, meeting).align(self.lengths) for rows in (self.points, self.ids))
         return points.map(function, ids, constants(self._runs))
 
-    def _planted(self, meeting: Blocks) -> Blocks:
-        shards = self.each(partial(Shard.plant, self.manhattan, self.cells.copies > 1), meeting)
-        return reused(shards)
+    def _planted(self, meeting: Blocks, repeats: bool) -> Blocks:
+        return reused(self.each(partial(Shard.plant, self.manhattan, repeats), meeting))
 
-    def own_queries(self, n_neighbors: int) -> Blocks:
-        """Objects search their own shard first. That spares the others most of their work."""
+    def own_queries(self, n_neighbors: int, probes: slice, found: Blocks | None = None) -> Blocks:
+        """Blocks of ids, and the costs and ids of their nearest others in these of their cells.
+
+        Objects search their own shard first. That spares the others most of their work. They may
+        go on from what was ``found`` before, which is then in a block for each shard.
+        """
         numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors)
         for number, (_, sizes) in enumerate(self._runs):
             edges = np.linspace(0, sizes.sum(), math.ceil(sizes.sum() / size) + 1).astype(int)
             pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
             numbers += [number] * (len(edges) - 1)
-        shards = self._planted(self.points)
-        begin = partial(_begun_at_home, self.cells, n_neighbors)
-        homes = replace(shards, tasks=tuple(shards.tasks[k] for k in numbers), known_lengths=None)
-        queries = homes.map(begin, constants(pieces), width=n_neighbors)
-        return self._completed(queries, shards).map(_flattened)
+        repeats = found is not None
+        shards = self._planted(self.points, repeats)
+        homes, *earlier = (
+            replace(own, tasks=tuple(own.tasks[k] for k in numbers), known_lengths=None)
+            for own in ([shards] if found is None else [shards, found])
+        )
+        begin = partial(
+            _begun_at_home, self.cells._replace(probes=probes.stop), probes, n_neighbors
+        )
+        queries = homes.map(begin, constants(pieces), *earlier, width=n_neighbors)
+        lists = self._completed(queries, shards, repeats).map(_flattened)
+        return replace(lists, known_lengths=tuple(rows.stop - rows.start for rows in pieces))
 
-    def _completed(self, queries: Blocks, shards: Blocks) -> Blocks:
+    def _completed(self, queries: Blocks, shards: Blocks, repeats: bool) -> Blocks:
         """Visit the cells that remain. Gives blocks of the queries' ids and their ``Nearest``."""
         if self.cells.n_shards == 1:
             return queries.map(Queries.findings)
         queries = reused(queries)
         requests = queries.map(partial(Queries.requests, cells=self.cells))
         answers = exchange(requests, shards, partial(Shard.answer, n_neighbors=queries.width))
-        return queries.map(partial(improved, self.cells.copies > 1), answers)
+        return queries.map(partial(improved, repeats), answers)
 
 
 def scan(
@@ -133,7 +148,9 @@ def _scan(
     if (np.diff(ids := np.asarray(ids)) <= 0).any():  # overlapping cells repeat their objects
         ids, rows = np.unique(ids, return_index=True)
         points = points[rows]
-    return exact.search(exact.plant(points, ids), queries, n_neighbors, manhattan, own_ids)
+    # So few queries lie too far apart to prune together, and would not repay a tree.
+    leaf = exact.plant(points, ids, leaf_size=len(points))
+    return exact.search(leaf, queries, n_neighbors, manhattan, own_ids)
 
 
 def _best_of_scans(parts: Sequence[Nearest]) -> Nearest:
@@ -164,9 +181,15 @@ def _searched_in(queries: Queries, shard: Shard) -> Queries:
     return shard.search(queries)
 
 
-def _begun_at_home(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:
+def _begun_at_home(
+    cells: Cells, probes: slice, n_neighbors: int, shard: Shard, rows: slice, found: Parcel = ()
+) -> Queries:
     points, ids = shard.forest.points[rows], shard.forest.ids[rows]
-    return shard.search(Queries.begin(cells, shard.manhattan, n_neighbors, points, ids))
+    queries = Queries.begin(cells, shard.manhattan, n_neighbors, points, ids)
+    queries.routes[:, : probes.start or 0] = -1
+    if found:
+        queries = queries._replace(nearest=Nearest(found[1][rows].copy(), found[2][rows].copy()))
+    return shard.search(queries)
 
 
 def _joined_by_cell(

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from evdist.neighbors import NeighborIndex, cells, descent, neighbor_graph, planning
+from evdist.neighbors import descent, neighbor_graph
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
 pytestmark = pytest.mark.slow  # pynndescent takes minutes to compile
@@ -50,17 +50,3 @@ def test_objects_that_float32_cannot_tell_apart_are_searched_exactly(descents):
     graph = neighbor_graph(X, 10, algorithm="pynndescent")
     assert descents == [1000]
     assert checked_recall(graph, all_distances(None, X)) == 1
-
-
-def test_it_is_chosen_only_where_a_scan_would_be_slower(descents, monkeypatch):
-    X = cloud(4000, 16)
-    monkeypatch.setattr(cells, "LARGE_CELL", 1000)
-    monkeypatch.setattr(descent, "DESCENT_PAIRS", 700)
-    NeighborIndex(X, 10, random_state=0).graph()
-    monkeypatch.setattr(planning, "WORTH_COMPILING", 0)
-    NeighborIndex(X, 10, algorithm="tree", random_state=0).graph()
-    NeighborIndex(cloud(4000, 5) * [1, 0, 0, 0, 0], 10, random_state=0).graph()
-    assert not descents
-    graph = NeighborIndex(X, 10, random_state=0).graph()
-    assert descents
-    assert checked_recall(graph, all_distances(None, X)) > 0.97

@@ -1,0 +1,118 @@
+"""A graph from few cells an object, refined through the neighbours of neighbours.
+
+Objects go by *keys*, ``id * n_shards + shard``, which sort like the ids and say where each lives.
+The *lists* of a shard are its objects' keys, and the costs and keys of their neighbours so far.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from evdist.blocks import Blocks, join, reused, shuffle
+from evdist.blocks.gather import Parcel
+from evdist.blocks.grid import constants
+from evdist.compiled.jit import Array, frozen
+from evdist.neighbors import exact, local_join
+from evdist.neighbors.calibration import Calibration
+from evdist.neighbors.kernels import NOBODY, Nearest
+from evdist.neighbors.search import Shards
+
+
+def refined_lists(shards: Shards, calibration: Calibration, n_neighbors: int) -> Blocks:
+    """Blocks of ids, and of the costs and ids of their nearest others."""
+    n_shards, visited = shards.cells.n_shards, calibration.first_probes
+    points, ids = (reused(rows.align(shards.lengths)) for rows in (shards.points, shards.ids))
+    keys = ids.map(partial(_keys, n_shards), constants(range(n_shards)))
+    shards = replace(shards, points=points, ids=keys)
+    lists = shards.own_queries(calibration.ranks.shape[1], slice(visited))
+    lists = _by_shard(lists.persist(), shards.lengths)
+
+    missed = calibration.ranks >= visited
+    while True:
+        lists, before = _joined(shards, lists).persist(), missed
+        missed = calibration.missed(*_lists_of(calibration.ids, lists, n_shards))
+        probes = calibration.probes_to_finish(missed, visited)
+        pairs, gain = calibration.pairs(visited, probes), (missed & (calibration.ranks < probes))
+        # Another join may find half of what this one did. Further cells may find that for less.
+        share = (before.sum() - missed.sum()) / 2 / max(gain.sum(), 1)
+        if min(share, 1) * pairs <= calibration.join_pairs:
+            break
+    if probes > visited:
+        lists = shards.own_queries(calibration.ranks.shape[1], slice(visited, probes), lists)
+    return lists.map(partial(_with_ids, n_shards, n_neighbors))
+
+
+def _by_shard(lists: Blocks, lengths: tuple[int, ...]) -> Blocks:
+    keys, *others = (lists.field(k).align(lengths) for k in range(3))
+    return keys.map(_together, *others)
+
+
+def _joined(shards: Shards, lists: Blocks) -> Blocks:
+    """Each object visits the shards of its neighbours, where it takes part in the local join."""
+    n_shards, operands = shards.cells.n_shards, (shards.points, shards.ids)
+    guests = shuffle(lists.map(partial(_as_guests, n_shards), *operands), n_shards)
+    found = lists.map(partial(_join, n_shards, shards.manhattan), *operands, guests)
+    return lists.map(_improved, shuffle(found, n_shards))
+
+
+def _lists_of(ids: Array, lists: Blocks, n_shards: int) -> tuple[Array, Array]:
+    """The costs and ids of the neighbours of these ascending ids."""
+    picked = partial(_picked, ids, n_shards)
+    keys, costs, listed = replace(lists, known_lengths=None).reduce(picked, merge=join)
+    return costs[np.argsort(keys)], listed[np.argsort(keys)] // n_shards
+
+
+def _keys(n_shards: int, ids: Array, shard: int) -> Array:
+    return ids * n_shards + shard
+
+
+def _together(*columns: Array) -> Parcel:
+    return columns
+
+
+def _rows_of(keys: Array, wanted: Array) -> Array:
+    return local_join.rows_of(frozen(keys), frozen(wanted[:, None]))[:, 0]
+
+
+def _as_guests(n_shards: int, lists: Parcel, points: Array, point_keys: Array) -> Parcel:
+    """A row for each object and each other shard that holds a neighbour of it."""
+    keys, costs, listed = lists
+    rows, targets = local_join.other_shards(frozen(keys), frozen(listed), n_shards)
+    points = points.take(_rows_of(point_keys, keys[rows]), axis=0)
+    return targets, points, keys[rows], costs[rows, -1], listed.take(rows, axis=0)
+
+
+def _join(
+    n_shards: int, manhattan: bool, lists: Parcel, points: Array, point_keys: Array, guests: Parcel
+) -> Parcel:
+    """For each neighbour that is new to an object: that one's shard and key, a cost and a key."""
+    keys, costs, listed = lists
+    own = points.take(_rows_of(point_keys, keys), axis=0), keys, costs[:, -1], listed
+    points, keys, bounds, listed = map(frozen, join([own, guests]))
+    ties = local_join.tie(local_join.rows_of(keys, listed))
+    nearest = exact.nothing_found(*listed.shape, points.dtype)
+    nearest.costs[:] = bounds[:, None]
+    local_join.join(points, keys, ties, len(costs), nearest, manhattan)
+    found = np.flatnonzero(nearest.ids != NOBODY)
+    takers = keys[found // listed.shape[1]]
+    return takers % n_shards, takers, nearest.costs.take(found), nearest.ids.take(found)
+
+
+def _improved(lists: Parcel, found: Parcel) -> Parcel:
+    (keys, costs, listed), (takers, new_costs, new_keys) = lists, found
+    nearest, rows = Nearest(costs.copy(), listed.copy()), _rows_of(keys, takers)
+    exact.merge_into(nearest, rows, new_costs[:, None], new_keys[:, None], repeats=True)
+    return keys, *nearest
+
+
+def _picked(ids: Array, n_shards: int, lists: Parcel) -> Parcel:
+    rows = np.flatnonzero(_rows_of(ids, lists[0] // n_shards) >= 0)
+    return tuple(column[rows] for column in lists)
+
+
+def _with_ids(n_shards: int, n_neighbors: int, lists: Parcel) -> Parcel:
+    keys, costs, listed = lists
+    return keys // n_shards, costs[:, :n_neighbors], listed[:, :n_neighbors] // n_shards
