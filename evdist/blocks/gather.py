@@ -40,13 +40,17 @@ def shuffle(parcels: Blocks, n_targets: int) -> Blocks:
     return replace(parcels.referring_to(graph, arrived), known_lengths=None)
 
 
-def exchange(requests: Blocks, holders: Blocks, answer: Callable[..., Parcel]) -> Blocks:
+def exchange(
+    requests: Blocks, holders: Blocks, answer: Callable[..., Parcel], n_rounds: int | None = None
+) -> Blocks:
     """Send parcels to ``holders``, and bring back to each block the answers to its rows.
 
     ``answer(holder, *columns)`` returns arrays with a row for each answer, the first of which
     says which request it is for. The other arrays come back, in the order of the holders.
+    Requests that are known to spread evenly over the holders may go out in only ``n_rounds``.
     """
-    return _exchange(requests, holders, answer, math.ceil(len(holders.tasks) * ROUND_SHARE))
+    share = len(requests.tasks) / n_rounds if n_rounds else len(holders.tasks) * ROUND_SHARE
+    return _exchange(requests, holders, answer, math.ceil(share))
 
 
 def _exchange(

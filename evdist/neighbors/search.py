@@ -21,8 +21,10 @@ from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.kernels import Nearest
 from evdist.neighbors.shard import Queries, Shard, best_of, improved
 
-# The most neighbours that one task finds.
+# About the most neighbours that one task finds.
 TASK_NEIGHBORS = 2**21
+# The objects of a graph ask other shards in rounds, each of which costs two tasks a shard.
+MOST_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Shards:
         """
         numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors)
         for number, (_, sizes) in enumerate(self._runs):
-            edges = np.linspace(0, sizes.sum(), math.ceil(sizes.sum() / size) + 1).astype(int)
+            edges = np.linspace(0, sizes.sum(), max(round(sizes.sum() / size), 1) + 1).astype(int)
             pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
             numbers += [number] * (len(edges) - 1)
         repeats = found is not None
@@ -121,16 +123,22 @@ class Shards:
             _begun_at_home, self.cells._replace(probes=probes.stop), probes, n_neighbors
         )
         queries = homes.map(begin, constants(pieces), *earlier, width=n_neighbors)
-        lists = self._completed(queries, shards, repeats).map(_flattened)
+        # A round then brings a shard about its own number of objects, at most.
+        n_rounds = min(math.ceil((probes.stop - (probes.start or 0)) / 2), MOST_ROUNDS)
+        lists = self._completed(queries, shards, repeats, n_rounds).map(_flattened)
         return replace(lists, known_lengths=tuple(rows.stop - rows.start for rows in pieces))
 
-    def _completed(self, queries: Blocks, shards: Blocks, repeats: bool) -> Blocks:
+    def _completed(
+        self, queries: Blocks, shards: Blocks, repeats: bool, n_rounds: int | None = None
+    ) -> Blocks:
         """Visit the cells that remain. Gives blocks of the queries' ids and their ``Nearest``."""
         if self.cells.n_shards == 1:
             return queries.map(Queries.findings)
         queries = reused(queries)
         requests = queries.map(partial(Queries.requests, cells=self.cells))
-        answers = exchange(requests, shards, partial(Shard.answer, n_neighbors=queries.width))
+        answers = exchange(
+            requests, shards, partial(Shard.answer, n_neighbors=queries.width), n_rounds
+        )
         return queries.map(partial(improved, repeats), answers)
 
 
