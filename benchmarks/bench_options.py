@@ -78,7 +78,7 @@ def bench_shapes():
             X = X @ np.linalg.qr(draws.normal(size=(d, d)))[0]
             rows.append(scores(f"{c} clusters, {d} columns, {length} long", X, y, seed))
     print_means(rows)
-    print_means([scores(name, *real_sets.labelled(name), 0) for name in real_sets.NAMES[:6]])
+    print_means([scores(name, *real_sets.labelled(name), 0) for name in real_sets.NAMES[:5]])
 
 
 def separate_blobs(seed):

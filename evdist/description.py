@@ -125,7 +125,7 @@ def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = No
 
     count, standings = (
         len(rows.frame),
-        rows.map(partial(_standings, reports.ranking(rows)), width=4),
+        rows.map(partial(_standings, reports.Ranking.of(rows.focal)), width=4),
     )
     counts, sums, typical = frames.reduce(partial(_sums, count, columns), standings, merge=_merged)
     summary = reports.tabulated(rows, *counts)

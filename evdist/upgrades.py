@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 RECORD_NAMES = {
     "Family": "FocalSets",
     "EVCLUS.Panel": "EVCLUS.PartnerWeights",

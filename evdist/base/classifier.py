@@ -1,7 +1,7 @@
 """The frame of a classifier: its labels, its predictions from masses, and its score."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -62,8 +62,7 @@ class Classifier(ClassifierMixin, Estimator):
         return rows.shaped(self._predictions(rows).result(self.classes_.dtype), "label")
 
     def _predictions(self, rows: MassRows) -> Blocks:
-        risks = decisions.Risks.of(rows.focal, None, decisions.Attitude(mean=1), False)
-        return rows.map(partial(_class_of, risks, self.classes_))
+        return rows.map(partial(_class_of, _pignistic_risks(rows.focal), self.classes_))
 
     def _read_labels(self, y: Any, like: Blocks) -> MassRows:
         """Take labels of any type, or ``Masses``, cut like measured blocks, and set ``classes_``.
@@ -173,6 +172,12 @@ def _none_if_unlabelled(labels: Array) -> Array:
 def require_some_label(labels: MassRows) -> None:
     if not labels.reduce(partial(_total_on, labels.focal.telling)):
         raise ValueError("No label in y says anything: all mass is on the whole frame or on none.")
+
+
+@lru_cache(maxsize=16)
+def _pignistic_risks(focal: FocalSets) -> decisions.Risks:
+    """Making these would take longer than a few objects' masses."""
+    return decisions.Risks.of(focal, None, decisions.Attitude(mean=1), False)
 
 
 def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, combinations, pairwise
 from typing import Any
 
@@ -56,6 +56,7 @@ class FocalSets(Stored):
         return focal
 
     @classmethod
+    @lru_cache(maxsize=16)
     def singletons(cls, n_elements: int, *, empty: bool = False, whole: bool = False) -> FocalSets:
         """The singletons, after ∅ and before Ω if those are wanted."""
         sets: list[Iterable[int]] = [()] * empty

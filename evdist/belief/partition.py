@@ -76,8 +76,12 @@ class CredalPartition(Masses):
 
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""
-        found = self._rows.result(partial(_of_best_set, self._rows.focal.sizes == 0), bool)
-        return self._rows.shaped(found, "outlier")
+        rows, empty = self._rows, self._rows.focal.sizes == 0
+        if hasattr(rows.decode, "verdicts"):
+            found = reports.verdict_blocks(rows).field(1).map(empty.take).result(bool)
+        else:
+            found = rows.result(partial(_of_best_set, empty), bool)
+        return rows.shaped(found, "outlier")
 
     def nonspecificity(self) -> float:
         """The mean of Σ m(A) log |A| / log c, with |∅| = c: 0 if all is sure, 1 if nothing is."""

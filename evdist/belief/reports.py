@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
 from evdist.belief.rows import MassBlock, MassRows, largest
-from evdist.blocks import join, reused
+from evdist.blocks import Blocks, join, reused
 from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
@@ -66,8 +67,16 @@ def verdicts(best_element: BestElement, block: MassBlock) -> Verdicts:
     return Verdicts(label, best_sets(block).astype(np.int32), belief, plausibility, empty_mass)
 
 
+def verdict_blocks(rows: MassRows) -> Blocks:
+    """Blocks of the fields of ``Verdicts``."""
+    width = len(Verdicts._fields)
+    if directly := getattr(rows.decode, "verdicts", None):
+        return rows.sources[0].map(directly).map(itemgetter(slice(width)), width=width)
+    return rows.map(partial(verdicts, BestElement(rows.focal)), width=width)
+
+
 def to_frame(rows: MassRows) -> Any:
-    columns = rows.map(partial(verdicts, BestElement(rows.focal)), width=len(Verdicts._fields))
+    columns = verdict_blocks(rows)
     none = (np.empty(0, dtype) for dtype in (np.int64, np.int32, float, float, float))
     return rows.index.frame(columns, frame_builder(rows), tuple(none))
 
@@ -75,7 +84,7 @@ def to_frame(rows: MassRows) -> Any:
 def to_xarray(rows: MassRows) -> Any:
     import xarray
 
-    columns = rows.map(partial(verdicts, BestElement(rows.focal)), width=5)
+    columns = verdict_blocks(rows)
     columns = reused(columns) if rows.lazy else columns.in_memory()
     blocks = dict(zip(Verdicts._fields, map(columns.field, range(5)), strict=True))
     blocks["status"] = blocks.pop("best_set").map(statuses(rows.focal).take)
@@ -93,6 +102,10 @@ class Ranking(NamedTuple):
     best: BestElement
     rivals: BestElement
 
+    @classmethod
+    def of(cls, focal: FocalSets) -> "Ranking":
+        return cls(BestElement(focal), BestElement(focal, focal.sizes <= MOST_RIVALS))
+
     def standings(self, block: MassBlock) -> tuple[Array, Array, Array]:
         """Each object's label and status, and its runner-up if it is ambiguous, or else −1."""
         focal, label = self.best.focal, labels(self.best, block)
@@ -101,12 +114,6 @@ class Ranking(NamedTuple):
         own, (first, _, second) = label[torn], self.rivals.with_runner_up(block[torn])
         other[torn] = 1 - own if focal.n_elements == 2 else np.where(own == first, second, first)
         return label, status, other
-
-
-def ranking(rows: MassRows) -> Ranking:
-    return Ranking(
-        BestElement(rows.focal), BestElement(rows.focal, rows.focal.sizes <= MOST_RIVALS)
-    )
 
 
 def counted(c: int, label: Array, status: Array, other: Array) -> tuple[Array, Any]:
@@ -119,7 +126,11 @@ def counted(c: int, label: Array, status: Array, other: Array) -> tuple[Array, A
 
 
 def summary(rows: MassRows) -> pd.DataFrame:
-    return tabulated(rows, *rows.reduce(partial(_count, ranking(rows))))
+    if directly := getattr(rows.decode, "verdicts", None):
+        return tabulated(
+            rows, *rows.sources[0].reduce(partial(_count_directly, rows.focal, directly))
+        )
+    return tabulated(rows, *rows.reduce(partial(_count, Ranking.of(rows.focal))))
 
 
 def tabulated(rows: MassRows, counts: Array, confusions: Any) -> pd.DataFrame:
@@ -176,6 +187,12 @@ def _build_frame(
 
 def _count(ranking: Ranking, block: MassBlock) -> tuple[Array, Any]:
     return counted(ranking.best.focal.n_elements, *ranking.standings(block))
+
+
+def _count_directly(focal: FocalSets, directly: Any, block: Any) -> tuple[Array, Any]:
+    label, best_set, *_, rival = directly(block)
+    status = statuses(focal).take(best_set)
+    return counted(focal.n_elements, label, status, np.where(status == AMBIGUOUS, rival, -1))
 
 
 def _best(

@@ -135,8 +135,11 @@ class MassRows(Stored):
 
     ``decode`` must treat each row on its own, and accept no rows. It is called on slices, so
     n × f masses never exist at once unless they are asked for. Where a method works on whole
-    blocks, give ``blocks.map(work)`` as the only source, and leave ``decode`` out. If it
-    has a method ``labels``, that gives a whole block's most plausible elements without its masses.
+    blocks, give ``blocks.map(work)`` as the only source, and leave ``decode`` out.
+
+    ``decode`` may have shortcuts that make no masses. ``labels`` gives a whole block's most
+    plausible elements, and ``verdicts`` what the reports need. ``compact`` gives a function that
+    turns a block into the few floats that are stored, and the storable ``decode`` for those.
 
     Attributes
     ----------

@@ -26,7 +26,7 @@ def suggest_pairs(rows: MassRows, count: int) -> Array:
     rows = rows.measured()
     # Ω adds alike to every plausibility, and would hide which two clusters compete.
     support = per_element(rows.focal, rows.focal.telling | (rows.focal.n_elements == 1))
-    pick = partial(_candidates, reports.ranking(rows), support, count)
+    pick = partial(_candidates, reports.Ranking.of(rows.focal), support, count)
     (torn, labels, _), (typical, homes, _) = rows.reduce(
         pick, rows.sources[0].positions(), merge=partial(_merged, count), width=len(rows.frame)
     )

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import zarr
 from fsspec.implementations.local import LocalFileSystem
-from zarr.codecs import ZstdCodec
+from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from evdist.blocks.core import Blocks, block_rows, cut
@@ -100,13 +100,21 @@ class Folder:
         if self.exists():
             self.filesystem.rm(self.path, recursive=True)
 
-    def create_array(self, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any) -> Any:
+    def create_array(
+        self,
+        shape: tuple[int, ...],
+        chunks: tuple[int, ...],
+        dtype: Any,
+        *,
+        compressed: bool = True,
+    ) -> Any:
+        """Numbers whose digits are all but random are not worth being ``compressed``."""
         return zarr.create_array(
             self.store(),
             shape=shape,
             chunks=tuple(max(size, 1) for size in chunks),
             dtype=dtype,
-            compressors=ZstdCodec(level=1, checksum=True),
+            compressors=ZstdCodec(level=1, checksum=True) if compressed else Crc32cCodec(),
             chunk_key_encoding={"name": "default", "separator": "."},
             zarr_format=3,
             config={"write_empty_chunks": True},
@@ -145,8 +153,10 @@ def chunk_names(array: Any) -> list[str]:
     return ["zarr.json", *(".".join(["c", *map(str, at)]) for at in np.ndindex(*grid))]
 
 
-def create_rows(folder: Folder, n_rows: int, shape: tuple[int, ...], dtype: Any, chunk: int) -> Any:
-    return folder.create_array((n_rows, *shape), (min(chunk, n_rows), *shape), dtype)
+def create_rows(
+    folder: Folder, n_rows: int, shape: tuple[int, ...], dtype: Any, chunk: int, **options: Any
+) -> Any:
+    return folder.create_array((n_rows, *shape), (min(chunk, n_rows), *shape), dtype, **options)
 
 
 def write_blocks(folder: Folder, blocks: Blocks, sample: Array) -> Any:
@@ -165,7 +175,10 @@ def write_rows(array: Any, values: Array, rows: pd.RangeIndex) -> None:
 def read_rows(array: Any, start: int, stop: int | None) -> Array:
     try:
         return array[start:stop]
-    except RuntimeError as error:  # how the codec reports a short file or a wrong checksum
+    except (
+        RuntimeError,
+        ValueError,
+    ) as error:  # how codecs report a short file or a wrong checksum
         raise ValueError(f"{array.store.url} is damaged: {error}.") from error
 
 

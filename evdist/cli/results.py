@@ -22,8 +22,7 @@ _OWN = "row label clusters status probability belief plausibility empty_mass ign
 
 def of_partition(rows: MassRows, lengths: tuple[int, ...]) -> Blocks:
     """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
-    verdicts = rows.map(partial(reports.verdicts, BestElement(rows.focal)), width=5)
-    return _framed(verdicts, reports.frame_builder(rows), lengths)
+    return _framed(reports.verdict_blocks(rows), reports.frame_builder(rows), lengths)
 
 
 def of_classes(

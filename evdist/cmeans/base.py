@@ -1,6 +1,6 @@
 """A fitted ECM or FCM: its attributes, and its answers for new objects."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -123,7 +123,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
     def _remember_model(self, fit: ScaledModel, data: Data, criterion: float) -> None:
         model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
-        self.focal_sets_ = model.focal.matrix()
+        self.focal_sets_, self._focal = model.focal.matrix(), model.focal
         self.beta_, self._shapes = model.beta, model.shapes
         shaping = (name for name in _SHAPING if hasattr(self, name))
         self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
@@ -133,12 +133,14 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
         self.criterion_ = total * getattr(data.weights, "unit", 1)
         self.alpha_, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, scaling
 
+    @cached_property
+    def _focal(self) -> FocalSets:
+        """Reading the matrix would take longer than a few objects' masses."""
+        return FocalSets.from_matrix(self.focal_sets_)
+
     def _fitted(self) -> ScaledModel:
         centers = (self.cluster_centers_ - self._origin) / self._scale
-        focal, delta = (
-            FocalSets.from_matrix(self.focal_sets_),
-            (self.delta_ or np.inf) / self._scale,
-        )
+        focal, delta = self._focal, (self.delta_ or np.inf) / self._scale
         model = Model(
             centers, focal, self.alpha_, self.beta_, delta, self._kmeans, shapes=self._shapes
         )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock
+from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock, reports
 from evdist.belief.rows import FEW_MASSES
 from evdist.blocks import add, join
 from evdist.cmeans import equations, kernels, shapes
@@ -18,6 +19,7 @@ from evdist.cmeans.model import Model, Scaling, members_of
 from evdist.cmeans.sparse import Sparse, by_slices
 from evdist.compiled.jit import Array, frozen
 from evdist.compiled.tiles import TILE
+from evdist.records import Stored, storable
 
 # With few masses, and up to this many multiplications for them, numpy ends a whole fit long
 # before the compiler would.
@@ -86,7 +88,7 @@ class Plain:
         return MassBlock(equations.masses(cost, self._sets, self._model.beta))
 
     def labels(self, block: Array) -> Array:
-        return BestElement(self.focal)(self(block))[0]
+        return _best_element(self.focal)(self(block))[0]
 
     def least_costs(self, block: Array) -> Array:
         """Each object's least |A|^α d² among the sets other than ∅."""
@@ -164,6 +166,8 @@ class Shaped(Plain):
 class Compiled:
     """``Plain``'s methods, on the kernels."""
 
+    _model: Model | None = None  # which earlier releases did not pickle
+
     def __init__(self, model: Model, scaling: Scaling | None, dtype: np.dtype[Any]) -> None:
         n_columns, number = model.centers.shape[1], dtype.type
         origin, scale = scaling or Scaling(np.zeros(n_columns), 1.0)
@@ -177,6 +181,7 @@ class Compiled:
             number(tiny**-0.5),
         )
         self.focal, self._delta = model.focal, float(np.clip(model.delta, TINY**0.5, TINY**-0.5))
+        self._model = model
         self._costs = None if model.kmeans else _costs(model, dtype, tiny)
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
@@ -199,11 +204,36 @@ class Compiled:
 
     def labels(self, block: Array) -> Array:
         labels = self._for_each(block, 1).astype(np.int64)
-        tied = np.flatnonzero(labels < 0)  # these are decided by the masses themselves
-        for start in range(0, len(tied), size := max(1, SLICE_VALUES // len(self.focal))):
-            rows = tied[start : start + size]
+        for rows in self._tied(labels):
             labels[rows] = BestElement(self.focal)(self(block[rows]))[0]
         return labels
+
+    def verdicts(self, block: Array) -> tuple[Array, ...]:
+        """The fields of ``reports.Verdicts``, and each object's second most plausible cluster."""
+        singles = frozen([self.focal.find((own,)) for own in range(self.focal.n_elements)])
+        operands = *self._operands, singles
+        found = join([kernels.verdicts(rows, *operands) for rows in _in_cache(block)])
+        for rows in self._tied(found[0]):
+            masses, ranking = self(block[rows]), reports.Ranking.of(self.focal)
+            exact = *reports.verdicts(ranking.best, masses), ranking.standings(masses)[2]
+            for column, values in zip(found, exact, strict=True):
+                column[rows] = values
+        return found
+
+    def compact(self) -> tuple[Callable[[Array], Array], FromSquares] | None:
+        """What turns objects into fewer numbers than their masses, and what turns those back."""
+        if (model := self._model) is None or len(model.centers) >= len(model.focal):
+            return None
+        stored = FromSquares(model.centers, model.focal, model.alpha, model.beta, model.delta)
+        return self._final_squares, stored
+
+    def _final_squares(self, block: Array) -> Array:
+        return join([kernels.distance_matrix(rows, self._operands[0]) for rows in _in_cache(block)])
+
+    def _tied(self, labels: Array) -> list[Array]:
+        """The rows whose labels the kernel has left to the masses themselves, in slices."""
+        tied, size = np.flatnonzero(labels < 0), max(1, SLICE_VALUES // len(self.focal))
+        return [tied[start : start + size] for start in range(0, len(tied), size)]
 
     def least_costs(self, block: Array) -> Array:
         return self._for_each(block, 2)
@@ -221,24 +251,75 @@ class Compiled:
         return kernels.kmeans_sums(frozen(block), *operands, nearest)
 
     def _for_each(self, block: Array, field: int) -> Array:
-        """One field of the kernel's, for as many rows at a time as stay in the cache as float64."""
-        size = TILE * max(8, SLICE_VALUES // block.shape[1] // TILE)
-        starts = range(0, max(len(block), 1), size)
-        return join([self._masses(block[start : start + size])[field] for start in starts])
+        return join([self._masses(rows)[field] for rows in _in_cache(block)])
 
     def _masses(self, block: Array, *, dense: bool = False) -> tuple[Array, ...]:
         """Masses are float64 whatever the objects are, as is every other method's."""
+        return kernels.masses(frozen(block, np.float64), *self._operands, dense)
+
+    @cached_property
+    def _operands(self) -> tuple[Any, ...]:
         costs, prototypes, empty = self._costs, self._prototypes, self.focal.find(())
         assert costs is not None
         if costs.power < 1:  # a root would magnify the rounding of a distance near zero
             prototypes = prototypes._replace(expansion=prototypes.expansion[:0])
         costs = costs._replace(offset=np.where(costs.slope == 0, 1 / TINY, costs.offset))
         delta = self._delta if empty >= 0 else TINY**-0.5
-        operands = _frozen(prototypes), _frozen(costs), empty, delta, dense
-        return kernels.masses(frozen(block, np.float64), *operands)
+        return _frozen(prototypes), _frozen(costs), empty, delta
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Unpickled arrays may be writable, and the kernels would be compiled again for those."""
+        return {name: value for name, value in vars(self).items() if name != "_operands"}
+
+
+class _OfSquares(Compiled):
+    """For rows that hold the squared distances from the prototypes."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, None, np.dtype(np.float64))
+        count = len(model.centers)
+        origin, none = np.zeros(count + -count % 4), np.empty((count, 0))
+        self._prototypes = kernels.Prototypes(
+            origin, np.float64(1), none, none[:0], np.float64(np.inf)
+        )
+
+
+@storable("ECM.FromSquares")
+@dataclass(frozen=True, eq=False)
+class FromSquares(Stored):
+    """The masses of a stored partition, which holds each object's c squared distances alone."""
+
+    centers: Array
+    focal: FocalSets
+    alpha: float
+    beta: float
+    delta: float
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return _OfSquares(Model(self.centers, self.focal, self.alpha, self.beta, self.delta))
+
+    def __call__(self, squares: Array) -> MassBlock:
+        return self._compiled(squares)
+
+    def labels(self, squares: Array) -> Array:
+        return self._compiled.labels(squares)
+
+    def verdicts(self, squares: Array) -> tuple[Array, ...]:
+        return self._compiled.verdicts(squares)
+
+    def compact(self) -> tuple[Callable[[Array], Array], FromSquares]:
+        return np.asarray, self
 
 
 Evaluator = Plain | Compiled | Sparse
+
+
+def _in_cache(block: Array) -> Iterator[Array]:
+    """The rows as float64, as many at a time as stay in the cache."""
+    size = TILE * max(8, SLICE_VALUES // block.shape[1] // TILE)
+    starts = range(0, max(len(block), 1), size)
+    return (frozen(block[start : start + size], np.float64) for start in starts)
 
 
 def _expansion(model: Model, dtype: Any) -> Array:
@@ -273,7 +354,8 @@ def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
     )
 
 
-_matrix = lru_cache(maxsize=4)(FocalSets.matrix)
+_matrix = lru_cache(maxsize=16)(FocalSets.matrix)
+_best_element = lru_cache(maxsize=16)(BestElement)
 
 
 @lru_cache(maxsize=4)

@@ -61,7 +61,7 @@ class Prototypes(NamedTuple):
 
     origin: Array  # x is read as (x − origin) · inverse_scale; padded to a multiple of four
     inverse_scale: Any
-    centers: Array  # (c, d) prototypes, in those coordinates
+    centers: Array  # (c, d) prototypes, in those coordinates; (c, 0) if x is the squares
     expansion: Array  # the terms of ``expanded_distances``; none where they would cancel
     reach: Any  # coordinates are clipped to this, so that their squares are finite
 
@@ -82,7 +82,10 @@ class Costs(NamedTuple):
 @kernel
 def _distances(block: Array, first: int, model: Prototypes, tile: Array, out: Array) -> None:
     """Read the tile from row ``first`` on, and fill a row of ``out`` for each prototype."""
-    read_tile(block, first, model.origin, model.inverse_scale, model.reach, tile)
+    given = not model.centers.shape[1]
+    read_tile(block, first, model.origin, model.inverse_scale, model.reach, out if given else tile)
+    if given:
+        return
     if len(model.expansion):
         expanded_distances(block, first, tile, model.expansion, out)
     else:
@@ -142,11 +145,13 @@ def _affinities_for(
     step = lanes(costs)
     sum0 = sum1 = splat(costs, 0)
     for at in range(0, len(costs), 2 * step):
-        # Division is the slowest step on many processors, so two packs share one.
         cost0, cost1 = load(costs, at), load(costs, at + step)
-        both = 1 / (cost0 * cost1)
-        ratio0 = maximum(least[0] * cost1 * both, floor)
-        ratio1 = maximum(least[1] * cost0 * both, floor)
+        if weigh:  # division is the slowest step on many processors, so two packs share one
+            both = 1 / (cost0 * cost1)
+            ratio0, ratio1 = least[0] * cost1 * both, least[1] * cost0 * both
+        else:  # but an object's own masses must not depend on another's rounding
+            ratio0, ratio1 = least[0] / cost0, least[1] / cost1
+        ratio0, ratio1 = maximum(ratio0, floor), maximum(ratio1, floor)
         affinity0, affinity1 = _raised(ratio0, power, whole), _raised(ratio1, power, whole)
         sum0, sum1 = sum0 + affinity0, sum1 + affinity1
         store(costs, at, affinity0 * ratio0 if weigh else affinity0)
@@ -297,17 +302,34 @@ def pass_sums(
 
 
 @inlined_loop
-def _most_plausible(model: Costs, affinities: Array, at: int, labels: Array, to: int) -> None:
-    """Store the label of a pack of objects, or −1 where rounding could decide it."""
+def _most_plausible(model: Costs, affinities: Array, at: int) -> tuple[Any, Any, Any]:
+    """A pack's labels, or −1 where rounding could decide; their affinities; and the runners-up."""
     layout, step = model.layout, lanes(affinities)
-    top = second = best = splat(affinities, 0)
+    top = second = best = rival = splat(affinities, 0)
     for cluster in range(model.n_clusters):
         total = splat(affinities, 0)
         for holder in range(layout.holder_starts[cluster], layout.holder_starts[cluster + 1]):
             total += load(affinities, 2 * layout.holders[np.uintp(holder)] * step + at)
+        rival = where_less(top, total, best, where_less(second, total, splat(top, cluster), rival))
         best = where_less(top, total, splat(top, cluster), best)
         top, second = maximum(total, top), maximum(minimum(total, top), second)
-    store(labels, to, where_less(second, top * (1 - 1e-9), best, splat(top, -1)))
+    return where_less(second, top * (1 - 1e-9), best, splat(top, -1)), top, rival
+
+
+@inlined_loop
+def _final_affinities(
+    squares: Array, t: int, model: Costs, floor: Any, empty: int, delta: float, costs: Array
+) -> tuple[Any, Any, Any]:
+    """Of a group: the least costs without ∅ and with it, and the sums of the affinities."""
+    step, least_ratio = lanes(costs), LEAST_AFFINITY ** (1 / model.power)
+    least0, least1 = inside = _costs(squares, t, model, costs)
+    if empty >= 0:
+        cost0 = maximum(least0 * least_ratio, delta * delta)
+        cost1 = maximum(least1 * least_ratio, delta * delta)
+        store(costs, 2 * empty * step, cost0)
+        store(costs, (2 * empty + 1) * step, cost1)
+        least0, least1 = minimum(least0, cost0), minimum(least1, cost1)
+    return inside, (least0, least1), _affinities(model, floor, (least0, least1), costs, False)
 
 
 @kernel
@@ -321,34 +343,65 @@ def masses(
     n_sets, step = len(model.slope), lanes(block)
     tile, squares = _scratch(block, model.n_clusters + len(model.layout.large_starts))
     costs, shares = aligned_zeros(n_sets * 2 * step, block), aligned_zeros(2 * step, block)
-    floor, least_ratio = _least_ratio(model), LEAST_AFFINITY ** (1 / model.power)
+    floor = _least_ratio(model)
     mass, padded = np.empty((len(block) * dense, n_sets)), len(block) + TILE
     labels, least_cost, terms = np.empty(padded), np.empty(padded), np.empty(padded)
 
     for first in range(0, len(block), TILE):
         _distances(block, first, prototypes, tile, squares)
         for t in range(0, min(TILE, len(block) - first), 2 * step):
-            least0, least1 = _costs(squares, t, model, costs)
-            store(least_cost, first + t, least0)
-            store(least_cost, first + t + step, least1)
-            if empty >= 0:
-                cost0 = maximum(least0 * least_ratio, delta * delta)
-                cost1 = maximum(least1 * least_ratio, delta * delta)
-                store(costs, 2 * empty * step, cost0)
-                store(costs, (2 * empty + 1) * step, cost1)
-                least0, least1 = minimum(least0, cost0), minimum(least1, cost1)
-            sum0, sum1 = _affinities(model, floor, (least0, least1), costs, False)
-            for at, least, total in ((0, least0, sum0), (step, least1, sum1)):
+            inside, leasts, sums = _final_affinities(squares, t, model, floor, empty, delta, costs)
+            store(least_cost, first + t, inside[0])
+            store(least_cost, first + t + step, inside[1])
+            for at, least, total in ((0, leasts[0], sums[0]), (step, leasts[1], sums[1])):
                 store(shares, at, 1 / total)
                 if not dense:
                     term = minimum(least, delta * delta) * total * _to_minus_beta(total, model)
                     store(terms, first + t + at, term)
-                    _most_plausible(model, costs, at, labels, first + t + at)
+                    store(labels, first + t + at, _most_plausible(model, costs, at)[0])
             for lane in range(min(2 * step, len(mass) - first - t)):
                 row, share = np.uintp(first + t + lane), shares[lane]
                 for k in range(n_sets):
                     mass[row, k] = costs[np.uintp(2 * k * step + lane)] * share
     return mass, labels[: len(block)], least_cost[: len(block)], terms[: len(block)]
+
+
+@kernel
+def verdicts(
+    block: Array, prototypes: Prototypes, model: Costs, empty: int, delta: float, singles: Array
+) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """Each object's label, best set, belief, plausibility, mass on ∅ and runner-up, from no masses.
+
+    ``singles`` has each cluster's own set, or −1. The other arguments are those of ``masses``.
+    """
+    n_rows, n_sets, step = len(block), len(model.slope), lanes(block)
+    tile, squares = _scratch(block, model.n_clusters + len(model.layout.large_starts))
+    costs, found = aligned_zeros(n_sets * 2 * step, block), aligned_zeros(5 * step, block)
+    labels, rivals = np.empty(n_rows, np.int64), np.empty(n_rows, np.int32)
+    best_sets, floor = np.empty(n_rows, np.int32), _least_ratio(model)
+    belief, plausibility, on_empty = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows)
+
+    for first in range(0, n_rows, TILE):
+        _distances(block, first, prototypes, tile, squares)
+        for t in range(0, min(TILE, n_rows - first), 2 * step):
+            sums = _final_affinities(squares, t, model, floor, empty, delta, costs)[2]
+            for at, total in ((0, sums[0]), (step, sums[1])):
+                label, top, rival = _most_plausible(model, costs, at)
+                best = largest = splat(costs, 0)
+                for k in range(n_sets):
+                    affinity = load(costs, 2 * k * step + at)
+                    best = where_less(largest, affinity, splat(costs, k), best)
+                    largest = maximum(affinity, largest)
+                for part, value in enumerate((label, best, top, rival, 1 / total)):
+                    store(found, part * step, value)
+                for lane in range(min(step, n_rows - first - t - at)):
+                    row, share = np.uintp(first + t + at + lane), found[4 * step + lane]
+                    labels[row], best_sets[row] = found[lane], found[step + lane]
+                    plausibility[row] = found[2 * step + lane] * share
+                    rivals[row], own = found[3 * step + lane], singles[labels[row]]
+                    belief[row] = costs[2 * own * step + at + lane] * share * (own >= 0)
+                    on_empty[row] = costs[2 * empty * step + at + lane] * share * (empty >= 0)
+    return labels, best_sets, belief, plausibility, on_empty, rivals
 
 
 @kernel

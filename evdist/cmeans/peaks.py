@@ -36,6 +36,8 @@ STRETCHES, SPREAD = np.array([0, 1 / 3, 1 / 2, 2 / 3, 1]), 1 / 7
 REACH = 0.4
 # A stray's few nearest neighbours are this many times farther than nine objects' in ten.
 STRAY = 10
+# A row with less than this share of the mean weight is no peak.
+LEAST_WEIGHT = 1e-4
 MOST_DISTANCES = 2**22
 
 
@@ -58,7 +60,9 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
         # A stray would drag the mean of one cell after another away.
         isolation = distances[:, min(count, OBJECTS_A_CELL // 2) - 1]
         usual = isolation <= (STRAY * np.quantile(isolation, 0.9) or np.inf)
-        kept = np.flatnonzero(usual)
+        kept = np.flatnonzero(
+            usual & (sample.weights > LEAST_WEIGHT * sample.weights[usual].mean())
+        )
         weights = sample.weights[kept] / sample.weights[kept].mean()
         found = _peaks(unrounded(points[kept], seed), weights, (belief * separation)[kept])
         peak = np.isin(np.arange(n_rows), kept[found])

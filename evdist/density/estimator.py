@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, parameter
 from evdist.belief import CredalPartition, MassBlock, MassRows, wrapped
-from evdist.blocks import Blocks, Progress, RowIndex, Sample, Verbosity, computed
+from evdist.blocks import Blocks, Progress, RowIndex, Sample, Verbosity, computed, for_many_passes
 from evdist.blocks.grid import MOST_AXES
 from evdist.blocks.lookup import ChunkLookup
 from evdist.blocks.stores import Store, keep_rows, require_reachable
@@ -31,6 +31,9 @@ from evdist.density.windows import Window
 from evdist.intake import Table, by_name
 from evdist.records import stored
 from evdist.upstream import validate_parameters
+
+# Each takes 16 bytes. Those of more objects are found again, from X, whenever they are read.
+MOST_KEPT_PLACES = 2**25
 
 
 class DensityClustering(Clusterer):
@@ -126,7 +129,7 @@ class DensityClustering(Clusterer):
     _not_stored = (*Clusterer._not_stored, "_located", "_index")  # noqa: SLF001
 
     def cut(self, threshold: float | str) -> Self:
-        """A fitted copy of this model with another ``threshold``. The data is not read again."""
+        """A fitted copy of this model with another ``threshold``. The density is not made again."""
         check_is_fitted(self)
         other = whole_copy(self).set_params(threshold=threshold)
         validate_parameters(other)
@@ -207,7 +210,9 @@ class DensityClustering(Clusterer):
         self.__dict__.pop("_lookup", None)
         # The objects' places are kept, so that other cuts need neither the data nor the grid.
         located = lookup.locate(values, self._axes, self._lookup)
-        self._located, self._index = keep_rows(located, "objects", store), table.index
+        few = store or located.n_rows <= MOST_KEPT_PLACES
+        self._located = keep_rows(located, "objects", store) if few else for_many_passes(located)
+        self._index = table.index
         self._apply_threshold()
         return FitResult(masses=self._rows(self._located, self._index), warnings=self._if_shallow())
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from dask.task_spec import List, Task
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.frames import Frame
 from evdist.belief.rows import as_given
-from evdist.blocks import Blocks, RowIndex, block_rows, cut, join, reused
+from evdist.blocks import Blocks, RowIndex, block_rows, computed, cut, join, reused
 from evdist.blocks.core import fused
 from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
 from evdist.storage import labels
@@ -28,13 +28,17 @@ _AS_JSON = " as JSON"
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:
     """Write the rows in one pass. Return what ``read_masses`` needs, and the files written."""
     rows = rows.measured()
-    if sum(source.width for source in rows.sources) > rows.width:
+    encode, decode = getattr(rows.decode, "compact", lambda: None)() or (None, None)
+    if encode:
+        compact = rows.sources[0].map(encode, width=rows.focal.n_elements)
+        rows = replace(rows, sources=(compact,), decode=MassBlock)
+    elif sum(source.width for source in rows.sources) > rows.width:
         # Rows are joined, and sent between workers, in the smaller of their two forms.
         rows = replace(rows, sources=(rows.blocks(),), decode=as_given)
-    lengths = rows.sources[0].lengths
-    n_rows, chunk = rows.n_rows, _chunk_rows(lengths, block_rows(rows.width))
+    lengths, width = rows.sources[0].lengths, rows.sources[0].width if encode else rows.width
+    n_rows, chunk = rows.n_rows, _chunk_rows(lengths, block_rows(width))
     rows = rows.aligned(Blocks.from_ranges(range, fused(lengths, chunk), width=0), "")
-    layout: dict[str, Any] = {"mass": ((rows.width,), np.float64)}
+    layout: dict[str, Any] = {"mass": ((width,), np.float64)}
     if rows.entries is not None:
         layout["sets"] = ((rows.width,), np.int32)
     if rows.labelled:
@@ -42,7 +46,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
     if rows.decided:
         layout["verdicts"] = ((), np.int32)
     arrays = {
-        name: create_rows(folder / name, n_rows, shape, dtype, chunk)
+        name: create_rows(folder / name, n_rows, shape, dtype, chunk, compressed=not encode)
         for name, (shape, dtype) in layout.items()
     }
     files = [f"{name}/{file}" for name, array in arrays.items() for file in chunk_names(array)]
@@ -59,12 +63,19 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         "arrays": list(arrays),
         "index_names": list(index.empty.names) if indexes else None,
         "lazy": rows.lazy,
+        "decode": decode,
     }
     return facts, files
 
 
 def read_masses(
-    folder: Folder, focal: FocalSets, frame: Frame, arrays: list[str], index_names: Any, lazy: bool
+    folder: Folder,
+    focal: FocalSets,
+    frame: Frame,
+    arrays: list[str],
+    index_names: Any,
+    lazy: bool,
+    decode: Any = None,
 ) -> MassRows:
     opened = {name: (folder / name).open_array() for name in arrays}
     n_rows, width = opened["mass"].shape
@@ -75,6 +86,9 @@ def read_masses(
         read = partial(_read_index, folder, index_names)
         indexes = Blocks.from_ranges(read, lengths, width=1, lazy=lazy)
         index = RowIndex(indexes if lazy else indexes.in_memory(), read(0, 0)[:0])
+    if decode:
+        compact = blocks.map(attrgetter("mass"))
+        return MassRows((compact,), focal, frame, index, decode, hold=computed)
     entries = width if "sets" in arrays else None
     carried: Any = {"labelled": "labels" in arrays, "decided": "verdicts" in arrays}
     return MassRows((blocks,), focal, frame, index, entries=entries, **carried)

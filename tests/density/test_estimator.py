@@ -332,3 +332,15 @@ def test_shallow_peaks_draw_a_warning(recwarn):
     with pytest.warns(UserWarning, match="2 clusters are shallow"):
         model = DensityClustering(bandwidth=0.2).fit((noise + 2.8 * sides)[:, None])
     assert not model.partition_.summary()["sure"].any()
+
+
+def test_the_places_of_very_many_objects_are_found_again(monkeypatch):
+    points = np.random.default_rng(0).normal(size=(3000, 2)) + 9 * (np.arange(3000)[:, None] % 2)
+    kept = DensityClustering().fit(points)
+    monkeypatch.setattr("evdist.density.estimator.MOST_KEPT_PLACES", 100)
+    monkeypatch.setattr("evdist.density.estimator.keep_rows", None)
+    model = DensityClustering().fit(da.from_array(points, (700, 2)))
+    np.testing.assert_allclose(
+        model.partition_.plausibility(), kept.partition_.plausibility(), atol=1e-9
+    )
+    np.testing.assert_array_equal(model.cut(0.01).labels_, kept.cut(0.01).labels_)

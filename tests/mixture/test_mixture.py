@@ -181,7 +181,7 @@ def test_auto_on_s2(shared):
         ({"covariance": "round"}, "'covariance' parameter"),
         ({"confidence": 90}, "'confidence' parameter"),
         ({"n_bootstrap": 1}, "gives no interval"),
-        ({"n_clusters": "auto", "init": np.eye(2)}, "but init gives them"),
+        ({"n_clusters": "auto", "init": np.eye(2)}, "leave out init"),
         ({"n_clusters": 2, "init": np.eye(2), "n_init": 3}, "needs random starts"),
         ({"init": np.eye(2)}, r"init must have shape \(8, 2\)"),
         ({"n_clusters": 1, "init": [[0, np.nan]]}, "init must be finite"),

@@ -190,6 +190,7 @@ def option_samples(X, y):
         "ecm-hints": evdist.ECM(3, **seed).fit(X, **HINTS),
         "evclus-hints": evdist.EVCLUS(3, **seed).fit(X, **HINTS),
         "peaks": evdist.ECM("auto", **seed).fit(X),
+        "squares": evdist.ECM(3, **seed).fit(X).predict_mass(np.tile(X, (200, 1))),
         "shapes": evdist.FCM(3, metric="mahalanobis", **seed).fit(X),
         "relational": evdist.ECM(3, metric="precomputed", **seed).fit(cdist(X, X)),
     }
