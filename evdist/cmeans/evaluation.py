@@ -258,7 +258,7 @@ class Compiled:
         return kernels.masses(frozen(block, np.float64), *self._operands, dense)
 
     @cached_property
-    def _operands(self) -> tuple[Any, ...]:
+    def _operands(self) -> tuple[kernels.Prototypes, kernels.Costs, int, float]:
         costs, prototypes, empty = self._costs, self._prototypes, self.focal.find(())
         assert costs is not None
         if costs.power < 1:  # a root would magnify the rounding of a distance near zero
