@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from dask.blockwise import Blockwise
 from distributed import Client
+from distributed.shuffle import _core
 from numba.core import caching, dispatcher
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
@@ -68,6 +69,17 @@ def test_dask_caches_the_tasks_of_a_blockwise_layer_so():
 def test_dask_keeps_its_threads_and_clients_here():
     assert {"default_pool", "pools", "pools_lock", "main_thread"} <= set(vars(dask.threaded))
     assert all(isinstance(client, Client) for client in Client._instances)
+
+
+def test_distributed_asks_this_of_a_peer_to_peer_shuffle():
+    """tests/cluster/test_shuffles.py runs one."""
+    spec = upstream.PeerShuffle("evdist-0", 3, 1, disk=True)
+    assert all(hasattr(spec, name) for name in _core.ShuffleSpec.__abstractmethods__)
+    assert not inspect.isabstract(upstream._run_class())
+    assert [spec.pick_worker(k, ["b", "a"]) for k in spec.output_partitions] == ["b", "a", "b"]
+    barrier = spec.barrier(len, ())
+    assert (_core.id_from_key(barrier.key), barrier.spec) == (spec.id, spec)
+    assert barrier.block_fusion
 
 
 def test_numba_caches_through_these():
