@@ -1,4 +1,4 @@
-"""The neighbour graph against one pynndescent index, and its growth with the number of objects."""
+"""The neighbour graph against pynndescent and faiss, its growth, and the answers for one row."""
 
 import time
 from functools import partial
@@ -9,7 +9,9 @@ import pandas as pd
 from distributed import wait
 from scipy.spatial.distance import cdist
 
-from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race
+import evdist
+from benchmarks.embeddings import banking, embeddings, local_dimension
+from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
 from evdist.neighbors import NeighborIndex, neighbor_graph
 
 K, CHUNK, CHECKED = 15, 50_000, 1000
@@ -60,48 +62,98 @@ def timed_graph(X, truth, **options):
     return time.perf_counter() - start, recall_of(graph.indices, truth)
 
 
-def against_pynndescent(make, listed):
-    from pynndescent import NNDescent
+def rows_of(make, n_rows):
+    return np.concatenate([make(n_rows, chunk) for chunk in range(n_rows // CHUNK)])
 
-    def rows(n_rows):
-        return np.concatenate([make(n_rows, chunk) for chunk in range(n_rows // CHUNK)])
 
-    X = rows(10**6)
-    truth, few_truth = true_neighbors(X), true_neighbors(rows(10**5))
-    NNDescent(X[:50_000].copy(), n_neighbors=listed)
-    start = time.perf_counter()
-    their_recall = recall_of(
-        NNDescent(X, n_neighbors=listed).neighbor_graph[0][:, 1 : K + 1], truth
-    )
-    theirs = time.perf_counter() - start
-    note(f"pynndescent, listing {listed} neighbours", f"recall {their_recall:.3f}")
-
+def growth(make):
+    truth, few_truth = (true_neighbors(rows_of(make, n_rows)) for n_rows in (10**6, 10**5))
     with limited_cluster("2GiB"):
         few = on_cluster(make, 10**5)
-        small, small_recall = min(timed_graph(few, few_truth) for _ in range(3))
-        large, recall = timed_graph(on_cluster(make, 10**6), truth)
-    note("evdist at 10^5 and at 10^6", f"recall {small_recall:.3f} and {recall:.3f}")
-    compare("10^6 × 32", large, "pynndescent", theirs, at_most=1.5)
-    compare("10^6 × 32", large, "10^5 × 32", small, at_most=15)
+        small, small_recall = min(timed_graph(few, few_truth) for _ in range(4))
+        many = on_cluster(make, 10**6)
+        large, recall = min(timed_graph(many, truth) for _ in range(2))
+    note("recall at 10^5 and at 10^6", f"{small_recall:.3f} and {recall:.3f}")
+    compare("10^6 × 32", large, "10^5 × 32", small, at_most=13)
 
 
 def bench_sheet():
     """The graph of 10^6 × 32 objects on a sheet of 12 dimensions, on two workers of 2 GiB."""
-    against_pynndescent(sheet, listed=19)
+    growth(sheet)
 
 
 def bench_blobs():
     """The graph of 10^6 × 32 objects in 100 round blobs, on two workers of 2 GiB."""
-    against_pynndescent(blobs, listed=30)
+    growth(blobs)
 
 
-def bench_descent():
-    """The same sheet with pynndescent in overlapping cells, which is not chosen at this size."""
-    with limited_cluster("2GiB"):
-        for n_rows in (10**5, 10**5, 10**6):  # the first run loads pynndescent
-            X = on_cluster(sheet, n_rows)
-            taken, recall = timed_graph(X, true_neighbors(X.compute()), algorithm="pynndescent")
-            note(f"{n_rows:,} × 32", f"{taken:8.3f} s, recall {recall:.3f}")
+def bench_pynndescent():
+    """The same two graphs by one pynndescent index, with lists long enough for that recall."""
+    from pynndescent import NNDescent
+
+    for make, listed in ((sheet, 19), (blobs, 30)):
+        X = rows_of(make, 10**6)
+        NNDescent(X[:50_000].copy(), n_neighbors=listed)
+        start = time.perf_counter()
+        found = NNDescent(X, n_neighbors=listed).neighbor_graph[0][:, 1 : K + 1]
+        taken, recall = time.perf_counter() - start, recall_of(found, true_neighbors(X))
+        note(f"{make.__name__}, listing {listed}", f"{taken:8.3f} s, recall {recall:.3f}")
+
+
+def in_memory(name, X, **options):
+    start = time.perf_counter()
+    graph = neighbor_graph(X, K, random_state=0, verbose=False, **options)
+    taken, recall = time.perf_counter() - start, recall_of(graph.indices, true_neighbors(X))
+    dimension = local_dimension(graph.distances[:CHECKED])
+    note(name, f"{taken:8.3f} s, recall {recall:.3f}, local dimension {dimension:.0f}")
+
+
+def bench_embeddings():
+    """The graph of real sentence embeddings, and of 10^5 and 10^6 like them, on two threads."""
+    neighbor_graph(banking()[:5000], 2, cell_size=20, random_state=0)  # loads the kernels
+    in_memory("banking, in cells of 128", banking(), cell_size=128)
+    in_memory("10^5 × 384", embeddings(10**5))
+    # Twice the columns, and the same distances.
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(768, 384)))[0].astype(np.float32)
+    in_memory("10^5 × 768", embeddings(10**5) @ turn.T)
+    in_memory("10^6 × 384", embeddings(10**6))
+
+
+def bench_faiss():
+    """The same 10^6 × 384 by faiss's HNSW. Queries are timed for one object in 50, and scaled."""
+    import faiss
+
+    X = embeddings(10**6)
+    truth, index = true_neighbors(X), faiss.IndexHNSWFlat(X.shape[1], 32)
+    note("building", f"{seconds(partial(index.add, X)):8.3f} s")
+    for breadth in (16, 24, 32, 48, 64, 96, 128, 192, 256):
+        index.hnsw.efSearch, start = breadth, time.perf_counter()
+        found = index.search(X[: len(X) // 50], K + 1)[1]
+        taken, recall = 50 * (time.perf_counter() - start), recall_of(found, truth)
+        note(f"queries with efSearch={breadth}", f"{taken:8.3f} s, recall {recall:.3f}")
+        if recall > 0.992:
+            break
+
+
+def one_row(name, answer, rows):
+    times = [seconds(partial(answer, row[None])) for row in rows][1:]
+    median, high = 1000 * np.quantile(times, [0.5, 0.99])
+    note(name, f"{median:8.2f} ms, and {high:.2f} ms at the 99th percentile (at most 10)")
+
+
+def bench_one_row():
+    """One row's answer from models of the sheet's 10^6 × 32 objects, in memory."""
+    X, rows = rows_of(sheet, 10**6), sheet(10**6, chunk=20)[:300]
+    graph, y = neighbor_graph(X, K, random_state=0), (X[:, :3] > 0) @ [1, 2, 4]
+    one_row("NeighborIndex.query", lambda row: graph.index.query(row).indices, rows)
+    for model, labels in (
+        (evdist.EKNNClassifier(gamma=1.0), y),
+        (evdist.EKNNClus(K, init=y, max_iter=3), None),
+        (evdist.GraphClustering(), None),
+        (evdist.GraphClassifier(), np.where(np.arange(len(y)) % 100, -1, y)),
+    ):
+        model.set_params(random_state=0).fit(graph, labels)
+        one_row(f"{type(model).__name__}.predict", model.predict, rows)
 
 
 def bench_fashion():

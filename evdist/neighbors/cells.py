@@ -27,7 +27,7 @@ QUICK_COMPARISONS = 2**33
 SHARD_VALUES, SHARD_ROWS = 2**22, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
 MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 512, 2**18, 4
-LLOYD_ITERATIONS, LLOYD_ROWS_A_CELL = 5, 24
+LLOYD_ITERATIONS, LLOYD_ROWS_A_CELL, POWER_ITERATIONS = 5, 24, 8
 
 
 @storable("neighbors.Cells")
@@ -120,8 +120,9 @@ def lay_out(
     centers = _lloyd(sample[: LLOYD_ROWS_A_CELL * n_centers], n_centers, manhattan)
     homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
     counts = np.bincount(homes, minlength=len(centers))
-    centers = centers[counts >= min(least, counts.max())]
-    centers = exact.plant(centers, leaf_size=4).points
+    kept = np.flatnonzero(counts >= min(least, counts.max()))
+    n_shards = math.ceil(n_rows / shard_rows(sample.shape[1]))
+    centers = _in_compact_runs(centers[kept], counts[kept], n_shards)
 
     costs, homes = (array[:, 0] for array in _nearest_centers(centers, sample, 1, manhattan))
     scale, limit = n_rows / len(sample), max(shard_rows(sample.shape[1]) // 4, 16 * least)
@@ -202,6 +203,26 @@ def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:
     shard = ((np.cumsum(sizes) - sizes / 2) * n_shards / sizes.sum()).astype(np.int64)
     shards = np.append(np.unique(shard, return_index=True)[1], cells.n_cells)
     return cells._replace(shards=shards, copies=copies, probes=probes)
+
+
+def _in_compact_runs(centers: Array, sizes: Array, n_runs: int) -> Array:
+    """Order centres by halving them across their principal axis, again and again.
+
+    The first cuts make ``n_runs`` of like total size, so few neighbours are in different shards.
+    """
+    offsets = centers - centers.mean(axis=0, dtype=np.float64)
+    if len(centers) <= 4 or not offsets.any():
+        return centers
+    offsets /= np.abs(offsets).max()
+    along = offsets @ offsets[np.abs(offsets).sum(axis=1).argmax()]
+    for _ in range(POWER_ITERATIONS):
+        along = offsets @ (along / np.abs(along).max() @ offsets)
+    order, n_first = np.argsort(along, kind="stable"), n_runs // 2
+    middles = np.cumsum(sizes[order]) - sizes[order] / 2
+    share = np.mean(middles < sizes.sum() * n_first / n_runs) if n_first else 0.5
+    first, second = np.split(order, [np.clip(round(share * len(order)), 1, len(order) - 1)])
+    halves = (first, max(n_first, 1)), (second, n_runs - n_first)
+    return np.concatenate([_in_compact_runs(centers[own], sizes[own], n) for own, n in halves])
 
 
 def _nearest_centers(

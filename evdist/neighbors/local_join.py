@@ -134,7 +134,7 @@ def join(
                     prefetch(points, partners[np.uintp(at + ahead)] * n_columns + column)
                 prefetch(bounds, partners[np.uintp(at + ahead)])
             if at >= 0:
-                other = np.intp(partners[np.uintp(at)])
+                other = int(partners[np.uintp(at)])
                 cost = pair_cost(points, row, points, other, manhattan)
                 if cost <= bounds[row]:
                     offer(costs, found, row, cost, ids[other], True)

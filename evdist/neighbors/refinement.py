@@ -93,7 +93,7 @@ def _join(
     own = points.take(_rows_of(point_keys, keys), axis=0), keys, costs[:, -1], listed
     points, keys, bounds, listed = map(frozen, join([own, guests]))
     ties = local_join.tie(local_join.rows_of(keys, listed))
-    nearest = exact.nothing_found(*listed.shape, points.dtype)
+    nearest = exact.nothing_found(len(keys), listed.shape[1], points.dtype)
     nearest.costs[:] = bounds[:, None]
     local_join.join(points, keys, ties, len(costs), nearest, manhattan)
     found = np.flatnonzero(nearest.ids != NOBODY)
