@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Hashable
+from collections.abc import Collection, Generator, Hashable
 from time import time
 from typing import Any
 
@@ -55,6 +55,8 @@ class Copier(SchedulerPlugin):
         if finish == "memory" and is_kept_twice(key):
             self.single[key] = None
             self._copy([key])
+        elif start == "memory":
+            self.single.pop(key, None)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         kept = (key for key, task in scheduler.tasks.items() if is_kept_twice(key) and task.who_has)
@@ -62,7 +64,7 @@ class Copier(SchedulerPlugin):
         self._review()
 
     def _review(self) -> None:
-        self._copy(list(self.single))
+        self._copy(self.single)
         unneeded = []
         for made, sources in self.steps:
             while made and self._is_settled(made[-1]):
@@ -76,7 +78,7 @@ class Copier(SchedulerPlugin):
         if unneeded:
             self.scheduler.client_releases_keys(unneeded, NAME)
 
-    def _copy(self, keys: list[Hashable]) -> None:
+    def _copy(self, keys: Collection[Hashable]) -> None:
         if len(self.scheduler.running) < 2 or not keys:
             return
         # Halfway round the sorted addresses lies another host, unless one has most of the workers.
@@ -84,7 +86,7 @@ class Copier(SchedulerPlugin):
         half = len(ring) // 2
         partners = dict(zip(ring, ring[half:] + ring[:half], strict=True))
         wanted: dict[str, list[Hashable]] = {}
-        for key in keys:
+        for key in list(keys):
             holders = getattr(self.scheduler.tasks.get(key), "who_has", None) or ()
             if len(holders) != 1:
                 del self.single[key]

@@ -51,7 +51,7 @@ class _Unfused(Task):
 
 def deliver(
     graph: dict[Hashable, Any], parcels: Sequence[GraphNode], n_targets: int, first: int = 0
-) -> list[Task]:
+) -> list[Task | TaskRef]:
     """Add the senders to ``graph``, and give an expression for what has ``Arrived`` at each target.
 
     Targets go to the workers in turn, as if there were ``first`` others before them. Only its own
@@ -66,14 +66,18 @@ def deliver(
     for key, parcel in zip(senders, parcels, strict=True):
         graph[key] = _Unfused(key, _send, shuffle, key, n_targets, Task(None, checked, parcel))
     sent = List(*map(TaskRef, senders))
-    if shuffle is None:
-        return [Task(None, _joined_from, sent, k) for k in range(n_targets)]
+    if n_targets == 1:
+        return [Task(None, _joined_from, sent, 0)]
+    if shuffle is None:  # each piece is picked in a task of its own, so that it alone travels
+        keys = [(f"evdist-piece-{token}", k) for k in range(n_targets)]
+        graph.update({key: Task(key, _joined_from, sent, key[1]) for key in keys})
+        return list(map(TaskRef, keys))
     barrier = shuffle.barrier(_finish, shuffle, sent)
     graph[barrier.key] = barrier
     return [Task(None, _receive, shuffle, barrier.ref(), k) for k in range(n_targets)]
 
 
-def received(graph: dict[Hashable, Any], arrivals: Sequence[Task]) -> list[Hashable]:
+def received(graph: dict[Hashable, Any], arrivals: Sequence[Task | TaskRef]) -> list[Hashable]:
     """Add a task for the columns of each arrival, and give their keys."""
     name = new_key("receive")
     keys: list[Hashable] = [(name, k) for k in range(len(arrivals))]

@@ -19,11 +19,11 @@ def test_shuffle_delivers_rows_in_their_order(lengths, n_targets):
         assert rows.dtype == targets.dtype
 
 
-@pytest.mark.parametrize(("n_askers", "n_holders"), [(800, 800), (800, 1), (800, 20), (1, 800)])
+@pytest.mark.parametrize(("n_askers", "n_holders"), [(800, 800), (800, 1), (800, 8), (1, 800)])
 def test_tasks_and_their_dependencies_are_linear_in_the_blocks(n_askers, n_holders):
     askers, holders = (Blocks.from_memory(np.arange(n), [1] * n) for n in (n_askers, n_holders))
     shuffled = gather.shuffle(askers, n_holders).graph
-    assert len(shuffled) <= n_askers + n_holders + 1
+    assert len(shuffled) <= n_askers + 2 * n_holders
     for graph in (shuffled, gather.exchange(askers, holders, tuple).graph):
         size = sum(1 + len(task.dependencies) for task in graph.values())
         assert size < 50 * (n_askers + n_holders)

@@ -81,20 +81,26 @@ def test_only_costly_blocks_are_kept_twice_and_dask_drops_any_further_copy(clust
         assert copies(client, read, 1) == copies(client, unprotected, 1) == {1}
 
 
-def test_no_earlier_sweep_is_done_again_and_lost_copies_are_replaced(cluster):
+def test_no_earlier_sweep_is_done_again_even_if_the_last_has_no_copies_yet(cluster, monkeypatch):
     fill(cluster, 3)
     expected, runs = np.arange(60), Runs(cluster)
     with Client(cluster) as client:
         blocks = Blocks.from_dask(da.arange(60, chunks=10)).persist()
-        for _ in range(2):
-            for _ in range(10):
-                blocks, expected = swept(blocks).persist(), expected + expected.sum() % 7
-            assert copies(client, blocks, 2) == {2}
-            cluster.kill_oldest()
-            assert_array_equal(blocks.compute(), expected)
-            assert not [key for key in runs.repeated() if "block" not in key[0]]
-            fill(cluster, 2)
-            assert copies(client, blocks, 2) == {2}
+        for _ in range(10):
+            blocks, expected = swept(blocks).persist(), expected + expected.sum() % 7
+        assert copies(client, blocks, 2) == {2}
+        cluster.kill_oldest()
+        assert_array_equal(blocks.compute(), expected)
+        assert copies(client, blocks, 2) == {2}  # the lost ones are replaced
+        assert not list(filter(is_kept_twice, runs.repeated()))
+
+        monkeypatch.setattr(cluster.scheduler, "request_acquire_replicas", lambda *_, **__: None)
+        blocks, expected = swept(blocks).persist(), expected + expected.sum() % 7
+        blocks.gather()
+        time.sleep(0.3)  # for the scheduler to free the sweep before, if it would
+        cluster.kill_oldest()
+        assert_array_equal(blocks.compute(), expected)
+        assert set(filter(is_kept_twice, runs.repeated())) <= set(blocks.graph)
 
 
 def test_graph_methods_lose_little_with_a_worker_in_their_last_sweep(cluster, monkeypatch):
