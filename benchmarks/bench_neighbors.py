@@ -106,6 +106,9 @@ def in_memory(name, X, **options):
     taken, recall = time.perf_counter() - start, recall_of(graph.indices, true_neighbors(X))
     dimension = local_dimension(graph.distances[:CHECKED])
     note(name, f"{taken:8.3f} s, recall {recall:.3f}, local dimension {dimension:.0f}")
+    one_row(
+        "one row's query", lambda row: graph.index.query(row).indices, X[:200] + np.float32(0.01)
+    )
 
 
 def bench_embeddings():
