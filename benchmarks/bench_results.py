@@ -11,12 +11,16 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from benchmarks.bench_cluster import N_BLOBS, blobs, objects
 from benchmarks.harness import compare, local_cluster, note, peak_memory, race, seconds
+from benchmarks.processes import cluster_of
 from evdist import ECM, EVCLUS, FCM, DensityClustering, ENNClassifier, EvidentialMixture
+
+BLOCK = 10**6
 
 
 def _reads():
@@ -65,10 +69,25 @@ def bench_one_row():
         note(type(model).__name__, f"{1000 * labels:.2f} ms and {1000 * masses:.2f} ms")
 
 
+def _block(n_columns, block_id=(0, 0)):
+    """As ``blobs``, but near rows share draws, in other columns. Drawing would take longest."""
+    draws = np.random.default_rng(block_id[0]).standard_normal(BLOCK + n_columns - 1, np.float32)
+    angles = 2 * np.pi * (block_id[0] * BLOCK + np.arange(N_BLOBS)) / N_BLOBS
+    block = sliding_window_view(draws, n_columns).copy()
+    for blob, angle in enumerate(angles):
+        block[blob::N_BLOBS, 0] += np.float32(6 * np.cos(angle))
+        block[blob::N_BLOBS, 1] += np.float32(6 * np.sin(angle))
+    return block
+
+
 def _generated(model, n_columns, n_rows):
     """In a process of its own, so that the client's peak is that of this size alone."""
-    with local_cluster("1GiB") as client:
-        warm, X = (objects(n_columns, da.arange(n, chunks=10**6))["X"] for n in (10**7, n_rows))
+    with cluster_of(2, "1GiB") as cluster:
+        client, make = cluster.client, partial(_block, n_columns)
+        warm, X = (
+            da.map_blocks(make, chunks=((BLOCK,) * (n // BLOCK), (n_columns,)), dtype="f4")
+            for n in (10**7, n_rows)
+        )
         model.fit(warm).partition_.summary()
         fit, found = seconds(partial(model.fit, X)), []
         summary = seconds(lambda: found.append(model.partition_.summary()))

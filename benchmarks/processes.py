@@ -47,7 +47,8 @@ def _tallied(dask_scheduler):
 class Cluster:
     """Workers have one thread and a folder each, and nothing restarts one that is killed."""
 
-    def __init__(self, stack: ExitStack):
+    def __init__(self, stack: ExitStack, memory_limit: str):
+        self.memory_limit = memory_limit
         self.stack, self.folder = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.file = self.folder / "scheduler.json"
         self._start("scheduler", "--port=0")
@@ -57,7 +58,7 @@ class Cluster:
     def scale_up(self, n_workers: int) -> None:
         known = set(self.client.nthreads())
         for _ in range(n_workers - len(known)):
-            options = "--nthreads=1", "--no-nanny", "--memory-limit=2GiB"
+            options = "--nthreads=1", "--no-nanny", f"--memory-limit={self.memory_limit}"
             self._start(
                 "worker", *options, f"--local-directory={tempfile.mkdtemp(dir=self.folder)}"
             )
@@ -78,8 +79,8 @@ class Cluster:
 
 
 @contextmanager
-def cluster_of(n_workers: int) -> Iterator[Cluster]:
+def cluster_of(n_workers: int, memory_limit: str = "2GiB") -> Iterator[Cluster]:
     with ExitStack() as stack:
-        cluster = Cluster(stack)
+        cluster = Cluster(stack, memory_limit)
         cluster.scale_up(n_workers)
         yield cluster

@@ -89,6 +89,20 @@ def largest(values: Array, n_columns: int) -> tuple[Array, Array]:
 
 
 @kernel
+def largest_entries(mass: Array, sets: Array) -> Array:
+    """Each row's set of largest mass, the lowest among equals, for masses stored by entries."""
+    found = np.empty(len(mass), np.int32)
+    for row in range(len(mass)):
+        best, top = sets[row, 0], mass[row, 0]
+        for entry in range(1, mass.shape[1]):
+            value, own = mass[row, entry], sets[row, entry]
+            better = (value > top) | ((value == top) & (own < best))
+            best, top = own if better else best, max(top, value)
+        found[row] = best
+    return found
+
+
+@kernel
 def best_elements(
     mass: Array, sets: Array, starts: Array, members: Array, n_elements: int, weights: Array
 ) -> tuple[Array, Array, Array]:

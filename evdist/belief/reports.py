@@ -13,7 +13,7 @@ from evdist.belief import kernels
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
-from evdist.belief.rows import MassBlock, MassRows, largest
+from evdist.belief.rows import FEW_MASSES, MassBlock, MassRows, largest
 from evdist.blocks import Blocks, join, reused
 from evdist.compiled.jit import Array, frozen
 
@@ -43,6 +43,8 @@ def best_sets(block: MassBlock) -> Array:
         return block.verdicts
     if block.sets is None:
         return largest(block.mass, block.mass.shape[1])[0]
+    if block.mass.size > FEW_MASSES // 2:
+        return kernels.largest_entries(*block.arrays)
     top = block.mass == block.mass.max(axis=1, keepdims=True)
     return np.where(top, block.sets, np.iinfo(np.int32).max).min(axis=1)
 

@@ -77,7 +77,8 @@ def automatic_beta(positions: PairPositions, model: Model) -> float:
     n_columns = model.centers.shape[1]
     if model.shapes is not None:
         return 1 + 1 / n_columns
-    along, aside = positions.weights @ positions.along**2, positions.weights @ positions.aside
+    # Not by BLAS, whose threads would go on spinning on the cores that the passes need.
+    along, aside = np.einsum("i,ki->k", positions.weights, [positions.along**2, positions.aside])
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 
 

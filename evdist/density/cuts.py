@@ -144,11 +144,7 @@ def masses(cut: Cut, hierarchy: Hierarchy, located: Array) -> MassBlock:
     mass, sets, used = _nest(owners, degrees, thresholds, ups, levels, hierarchy.entries)
     mass = mass[:, :used].copy()
     if cut.floors is not None:
-        # Scale the mass of ∅ so that it equals the largest other one at the floor.
-        floors = cut.floors[located[:, 1].astype(int)] / cut.thresholds[owners]
-        shares = mass[:, 1:].max(axis=1, initial=0) / np.where(degrees > 0, degrees, 1)
-        mass[:, 0] *= np.where(degrees > 0, shares * floors / (1 - floors), 1)
-        mass /= mass.sum(axis=1, keepdims=True)
+        _rescale(mass, degrees, cut.floors[located[:, 1].astype(int)] / cut.thresholds[owners])
     return MassBlock(mass, sets[:, :used].copy(), cut.label(located))
 
 
@@ -167,6 +163,20 @@ def _borders(peaks: Peaks, owners: Array) -> tuple[Array, Array]:
     pairs = owners[1 + peaks.pairs]
     between = pairs[:, 0] != pairs[:, 1]
     return pairs[between], peaks.levels[between]
+
+
+@kernel
+def _rescale(mass: Array, degrees: Array, floors: Array) -> None:
+    """Scale the mass of ∅ so that it equals the largest other one at the floor."""
+    for row in range(len(mass)):
+        if degrees[row] > 0:
+            top = total = 0.0
+            for entry in range(1, mass.shape[1]):
+                top, total = max(top, mass[row, entry]), total + mass[row, entry]
+            mass[row, 0] *= top / degrees[row] * floors[row] / (1 - floors[row])
+            total += mass[row, 0]
+            for entry in range(mass.shape[1]):
+                mass[row, entry] /= total
 
 
 @kernel
