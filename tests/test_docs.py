@@ -1,8 +1,10 @@
+import inspect
 import re
-import runpy
 from pathlib import Path
 
 import pytest
+
+import evdist
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = [".", "docs", "examples", "deploy"]
@@ -18,9 +20,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_api_reference_matches_the_code():
-    expected = runpy.run_path(ROOT / "docs/api.py")["page"]()
-    assert prose(ROOT / "docs/api.md") == expected, "Run python docs/api.py"
+def test_the_api_reference_has_every_public_module():
+    modules = [name for name in evdist.__all__ if inspect.ismodule(getattr(evdist, name))]
+    listed = re.findall(r"automodule:: evdist\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(modules)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
