@@ -40,9 +40,9 @@ class Graph(BaseEstimator):
         return self
 
 
-def case(name, n_rows, formula, n_chunks=N_CHUNKS, **parameters):
+def case(name, n_rows, formula, **parameters):
     model = clone(JOBS[name].model).set_params(**parameters)
-    return Job(model, JOBS[name].data, n_rows // n_chunks), n_rows, formula
+    return Job(model, JOBS[name].data, n_rows // N_CHUNKS), n_rows, formula
 
 
 def graph_case(n_rows, n_columns):
@@ -57,15 +57,13 @@ CASES = {
     "EVCLUS on objects": case("pool", 2**16, formulas.pool),
     "EVCLUS on given pairs": case("pairs", 2**15, formulas.pairs),
     "DensityClustering": case("density", 2**18, formulas.density),
-    "DensityClustering, fine grid": case(
-        "fine_grid", 2**20, formulas.fine_grid, 128, bandwidth=0.027
-    ),
+    "DensityClustering, fine grid": case("fine_grid", 2**20, formulas.fine_grid, bandwidth=0.027),
     "EKNNClassifier": case("eknn", 2**15, formulas.eknn),
     "EKNNClus": case("eknnclus", 2**15, formulas.eknnclus, sample_size=2**16 // SHRINK),
     "GraphClassifier": case("spreading", 2**15, formulas.spreading),
     "GraphClustering": case("communities", 2**15, formulas.communities),
     "neighbor_graph": graph_case(2**17, 8),
-    "neighbor_graph, refined": graph_case(2**16, 32),
+    "neighbor_graph, 32 columns": graph_case(2**17, 32),
 }
 
 
