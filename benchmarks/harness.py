@@ -1,7 +1,6 @@
 """Timing, reporting and small clusters, for every benchmark."""
 
 import logging
-import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -95,7 +94,7 @@ def count_shuffled(dask_worker: Worker) -> None:
 
     def counting(run: ShuffleRun, address: str, shards: list) -> object:
         if address != run.local_address:
-            dask_worker.shuffled_bytes += len(pickle.dumps(shards))
+            dask_worker.shuffled_bytes += sum(len(part) for _, own in shards for _, part in own)
         return send(run, address, shards)
 
     ShuffleRun.send = counting
