@@ -17,7 +17,7 @@ spec:
         - {name: tmp, emptyDir: {}}
       containers:
         - name: scheduler
-          image: &image evdist:0.3.0 # deploy/Dockerfile: name it as in your own registry
+          image: &image evdist:0.4.0 # deploy/Dockerfile: name it as in your own registry
           # The operator cannot scale down unless the HTTP port answers. It serves /health alone.
           args: [dask, scheduler, --protocol=tls, --no-dashboard, "--dashboard-address=:8787"]
           ports:

@@ -46,6 +46,7 @@ def _cmeans(X: Array, y: Array) -> None:
 def _density(X: Array, y: Array) -> None:
     _report(evdist.DensityClustering().fit(X).partition_)
     evdist.DensityClustering(bandwidth=0.1, adaptive=True).fit(X)
+    evdist.CredalPartition.from_labels(np.tile(y, 300)).outliers()
 
 
 def _evclus(X: Array, y: Array) -> None:

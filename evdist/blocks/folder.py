@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import zarr
 from fsspec.implementations.local import LocalFileSystem
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from evdist.blocks.core import Blocks, block_rows, cut
@@ -106,15 +106,15 @@ class Folder:
         chunks: tuple[int, ...],
         dtype: Any,
         *,
-        compressed: bool = True,
+        level: int = 1,
     ) -> Any:
-        """Numbers whose digits are all but random are not worth being ``compressed``."""
+        """A ``level`` below 0 only looks for repeats, which is quick where digits are random."""
         return zarr.create_array(
             self.store(),
             shape=shape,
             chunks=tuple(max(size, 1) for size in chunks),
             dtype=dtype,
-            compressors=ZstdCodec(level=1, checksum=True) if compressed else Crc32cCodec(),
+            compressors=ZstdCodec(level=level, checksum=True),
             chunk_key_encoding={"name": "default", "separator": "."},
             zarr_format=3,
             config={"write_empty_chunks": True},
@@ -175,10 +175,7 @@ def write_rows(array: Any, values: Array, rows: pd.RangeIndex) -> None:
 def read_rows(array: Any, start: int, stop: int | None) -> Array:
     try:
         return array[start:stop]
-    except (
-        RuntimeError,
-        ValueError,
-    ) as error:  # how codecs report a short file or a wrong checksum
+    except RuntimeError as error:  # how the codec reports a short file or a wrong checksum
         raise ValueError(f"{array.store.url} is damaged: {error}.") from error
 
 

@@ -123,7 +123,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
     def _remember_model(self, fit: ScaledModel, data: Data, criterion: float) -> None:
         model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
-        self.focal_sets_, self._focal = model.focal.matrix(), model.focal
+        self.focal_sets_ = model.focal.matrix()
         self.beta_, self._shapes = model.beta, model.shapes
         shaping = (name for name in _SHAPING if hasattr(self, name))
         self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
@@ -134,9 +134,15 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
         self.alpha_, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, scaling
 
     @cached_property
+    def _read_sets(self) -> tuple[Array, FocalSets]:
+        return self.focal_sets_, FocalSets.from_matrix(self.focal_sets_)
+
+    @property
     def _focal(self) -> FocalSets:
-        """Reading the matrix would take longer than a few objects' masses."""
-        return FocalSets.from_matrix(self.focal_sets_)
+        """Reading the matrix each time would take longer than a few objects' masses."""
+        if self._read_sets[0] is not self.focal_sets_:
+            self.__dict__.pop("_read_sets", None)
+        return self._read_sets[1]
 
     def _fitted(self) -> ScaledModel:
         centers = (self.cluster_centers_ - self._origin) / self._scale

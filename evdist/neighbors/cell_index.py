@@ -22,6 +22,7 @@ from evdist.neighbors.distance import Distance
 from evdist.neighbors.planning import plan
 from evdist.neighbors.refinement import refined_lists
 from evdist.neighbors.search import Shards, scan
+from evdist.neighbors.shard import Queries, Shard
 from evdist.records import Stored, storable
 
 RECALL = 0.98
@@ -83,6 +84,11 @@ class CellIndex(Stored):
         ids = ids.align(lengths) if ids.lazy else Blocks.from_memory(ids.compute(), lengths)
         return replace(self.shards, ids=ids)
 
+    @cached_property
+    def _only_shard(self) -> Shard:
+        """In a few columns one cell holds millions of objects, too many to scan for each row."""
+        return self.shards.only_shard()
+
     @property
     def n_columns(self) -> int:
         return self.points.width
@@ -112,9 +118,15 @@ class CellIndex(Stored):
         """Blocks of the distances and ids of new objects' neighbours."""
         table = table.dense() if isinstance(table, SparseTable) else table
         values = table.finite()
-        if are_few(values, few.most_rows(self.cells)):
+        by_tree = self.n_cells == 1 and not self.points.lazy
+        if are_few(values, few.MOST_ROWS if by_tree else few.most_rows(self.cells)):
             queries = self.distance.points(values.compute())
-            found = self.distance.of_nearest(few.search(self._side_by_side, queries, n_neighbors))
+            if by_tree:
+                begun = Queries.begin(self.cells, self.distance.manhattan, n_neighbors, queries)
+                nearest = self._only_shard.search(begun).nearest
+            else:
+                nearest = few.search(self._side_by_side, queries, n_neighbors)
+            found = self.distance.of_nearest(nearest)
             return replace(constants([found]), known_lengths=(len(queries),), width=n_neighbors)
         points = near(values, self.points).map(self.distance.points)
         return self.shards.query(points, n_neighbors).map(self.distance.of_nearest)

@@ -60,6 +60,10 @@ class Shards:
         found = self._completed(queries, shards, repeats)
         return as_lazy_as(found.field(1, width=n_neighbors), points)
 
+    def only_shard(self) -> Shard:
+        """That of an index of one cell in memory, with its tree."""
+        return self._planted(self.points, False).gather()[0]
+
     def upload(self) -> Shards:
         return replace(self, points=self.points.upload(), ids=self.ids.upload())
 

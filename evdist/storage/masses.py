@@ -46,7 +46,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
     if rows.decided:
         layout["verdicts"] = ((), np.int32)
     arrays = {
-        name: create_rows(folder / name, n_rows, shape, dtype, chunk, compressed=not encode)
+        name: create_rows(folder / name, n_rows, shape, dtype, chunk, level=-1 if encode else 1)
         for name, (shape, dtype) in layout.items()
     }
     files = [f"{name}/{file}" for name, array in arrays.items() for file in chunk_names(array)]

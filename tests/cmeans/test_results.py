@@ -51,11 +51,22 @@ def test_reports_and_stores_equal_those_of_the_masses(name, lazy, tmp_path):
     assert_reports_of_its_masses(partition)
 
 
+def test_repeated_rows_take_little_room(tmp_path):
+    evdist.save(ECM(5, random_state=0).fit(GRID).partition_, tmp_path)
+    assert sum(file.stat().st_size for file in tmp_path.glob("*/*/mass/c.*")) < 4 * len(GRID)
+
+
+def test_focal_sets_that_a_user_replaces_are_used():
+    model = ECM(5, random_state=0).fit(X)
+    model.focal_sets_ = model.focal_sets_[:6]
+    assert model.predict_mass(X[:3]).mass.shape == (3, 6)
+
+
 def test_a_store_holds_a_number_for_each_cluster_and_notices_damage(tmp_path):
     evdist.save(ECM(5, random_state=0).fit(X).partition_, tmp_path)
     [chunk] = tmp_path.glob("*/*/mass/c.0.0")
     content = chunk.read_bytes()
-    assert len(content) == 8 * 5 * len(X) + 4
+    assert len(content) < 8.01 * 5 * len(X)
     for damaged in (content[:-9], content[:99] + bytes([content[99] ^ 1]) + content[100:]):
         chunk.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
