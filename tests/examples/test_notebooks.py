@@ -8,23 +8,26 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "examples").glob("*.ipynb"))
 
 # What each notebook's prose says of its results, run as one more cell.
 CLAIMS = {
-    "1-beside-k-means": """
-assert (mistakes.loc["wrong"].sum(), mistakes.loc["wrong", "ambiguous"]) == (17, 14)
-right_share = (mistakes.loc["right"] / mistakes.sum()).round(2)
-assert (right_share["sure"], right_share["ambiguous"]) == (0.98, 0.66)
-assert full.partition_.summary()["ambiguous"].sum() == 37
-wrong = wine.target != wine.target.groupby(full.labels_).transform(lambda own: own.mode()[0])
-assert wrong.sum() == 6 and "sure" not in set(full.partition_.to_frame()["status"][wrong])
-from sklearn.metrics import adjusted_rand_score as agreement
-assert agreement(wine.target, full.labels_) > agreement(wine.target, model.labels_)
+    "anomalies": "assert found[39] >= 15",
+    "labels": """
+assert (y >= 0).sum() == 50 and model.score(X[new], truth[new]) > 0.9
+assert held.mean() > 0.96 and outcome.loc["sure", "objects"] > len(new) / 2
 """,
-    "2-dissimilarities": """
+    "raster": """
+assert (areas["least"] < areas["by label"]).all() and (areas["by label"] < areas["most"]).all()
+""",
+    "segments": """
+assert errors.loc["sure", "mean"] < errors.loc["ambiguous", "mean"] / 2
+assert segmented["segment"].isna().sum() == errors.loc["ambiguous", "size"]
+""",
+    "topics": 'assert errors.loc["sure", "mean"] < errors.loc["ambiguous", "mean"] / 2',
+    "dissimilarities": """
 assert set(verdicts.query("status == 'ambiguous'").index) == {"Poland", "Ukraine"}
 assert set(verdicts["status"][["Eswatini", "Malaysia"]]) == {"outlier"}
 labels = verdicts["label"][["Chad", "France", "India", "Russia"]]
 assert labels.factorize()[0].tolist() == [0, 1, 2, 2]
 """,
-    "3-classification": """
+    "classification": """
 zeros, others = outcomes.loc["the unseen 0"], outcomes.loc["digits 1 to 9"]
 assert zeros["wrong"] == 0 and zeros["novel"] > zeros["rejected"]
 assert others["wrong"] == 1 and round(others.sum() / others["rejected"]) == 8
@@ -32,13 +35,13 @@ assert accuracy.round(2).tolist() == [0.95, 0.98]
 learnt = EKNNClassifier(5).fit(train[known], train_digits[known]).predict_mass(test)
 assert Masses.NOVEL not in learnt.decide(reject=0.3, novelty=0.32)
 """,
-    "4-density": """
+    "density": """
 cities = ["New York City", "Washington", "Philadelphia", "Boston", "Chicago"]
 assert describe(model)["largest"][:5].tolist() == cities
 assert peaks.index[:4].tolist() == [0, 1, 2, 3] and 4 not in peaks.index
 assert degrees.loc["Trenton", [0, 2]].min() > 0.4 and not degrees.loc["Atlantic"].any()
 """,
-    "5-remote-cluster": """
+    "remote-cluster": """
 assert client.cluster is None  # it took the scheduler of Dask's configuration
 outlying = (status == "outlier").to_numpy()
 assert outlying[table.sum(axis=1).idxmax()]
