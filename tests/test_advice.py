@@ -246,7 +246,7 @@ ADVICE = {
         lambda: fit(EVCLUS, init=Y),
         lambda: fit(EVCLUS, init=CredalPartition.from_labels(Y)),
     ),
-    "pass those as a sparse matrix or with partners": (
+    "pass those to EVCLUS as a sparse matrix or with partners": (
         lambda: fit(EVCLUS, np.where(np.eye(600, k=1), np.nan, MATRIX), metric="precomputed"),
         lambda: fit(EVCLUS, scipy.sparse.csr_array(np.tril(MATRIX)), metric="precomputed"),
     ),

@@ -62,7 +62,7 @@ class Shards:
 
     def only_shard(self) -> Shard:
         """That of an index of one cell in memory, with its tree."""
-        return self._planted(self.points, False).gather()[0]
+        return self.each(partial(Shard.plant, self.manhattan, False), self.points).gather()[0]
 
     def upload(self) -> Shards:
         return replace(self, points=self.points.upload(), ids=self.ids.upload())
