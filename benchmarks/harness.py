@@ -94,7 +94,8 @@ def count_shuffled(dask_worker: Worker) -> None:
 
     def counting(run: ShuffleRun, address: str, shards: list) -> object:
         if address != run.local_address:
-            dask_worker.shuffled_bytes += sum(len(part) for _, own in shards for _, part in own)
+            pieces = (piece for _, own in shards for _, piece in own)
+            dask_worker.shuffled_bytes += sum(array.nbytes for array in chain(*pieces))
         return send(run, address, shards)
 
     ShuffleRun.send = counting

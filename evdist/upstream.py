@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import mmap
 import re
 import sys
 import threading
@@ -86,7 +87,7 @@ def _p2p(module: str = "_core") -> Any:
 
 @dataclass(frozen=True)
 class PeerShuffle:
-    """Dask's peer-to-peer shuffle, for pieces of bytes. Dask itself offers it for collections only.
+    """Dask's peer-to-peer shuffle, for tuples of arrays. Dask offers it for collections only.
 
     Tasks ``send``, a ``barrier`` that depends on them all calls ``finish``, and its dependents
     ``receive``. Dask runs them all again if a worker is lost in between.
@@ -101,7 +102,7 @@ class PeerShuffle:
         """The scheduler finds this task by its key, and the shuffle in it."""
         return _p2p().P2PBarrierTask(_p2p().barrier_key(self.id), function, *arguments, spec=self)
 
-    def send(self, sender: int, pieces: dict[int, bytes]) -> int:
+    def send(self, sender: int, pieces: dict[int, Any]) -> int:
         """Hand over a piece for some of the targets. Gives the number of this attempt."""
         with _p2p().handle_transfer_errors(self.id):
             return _p2p().get_worker_plugin().add_partition(pieces, sender, self.id)
@@ -109,8 +110,8 @@ class PeerShuffle:
     def finish(self, attempts: Sequence[int]) -> int:
         return _p2p().p2p_barrier(self.id, *attempts)
 
-    def receive(self, attempt: int, target: int) -> list[bytes]:
-        """A target's pieces, in any order, and perhaps end to end."""
+    def receive(self, attempt: int, target: int) -> list[tuple[int, Any]]:
+        """A target's senders with their pieces, in any order. The arrays may map a file."""
         with _p2p().handle_unpack_errors(self.id):
             return _p2p().get_worker_plugin().get_output_partition(self.id, attempt, target)
 
@@ -164,12 +165,12 @@ def _run_class() -> type:
 
         def __init__(self, worker_for: dict[int, str], **options: Any) -> None:
             super().__init__(**options)
-            self.worker_for, self.filled = worker_for, set[int]()
+            self.worker_for, self.filled = worker_for, set[tuple[int]]()
 
         def _get_assigned_worker(self, target: int) -> str:
             return self.worker_for[target]
 
-        def _shard_partition(self, pieces: dict[int, bytes], sender: int) -> dict[str, Any]:
+        def _shard_partition(self, pieces: dict[int, Any], sender: int) -> dict[str, Any]:
             messages: dict[str, Any] = {}
             for target, piece in pieces.items():
                 _, own = messages.setdefault(self.worker_for[target], (sender, []))
@@ -178,28 +179,31 @@ def _run_class() -> type:
 
         async def _receive(self, messages: list[Any]) -> None:
             self.raise_if_closed()
-            arrived: dict[int, list[bytes]] = {}
+            arrived: dict[tuple[int], list[Any]] = {}
             for sender, pieces in messages:
                 if sender not in self.received:  # a message may be sent twice
                     self.received.add(sender)
                     for target, piece in pieces:
-                        arrived.setdefault(target, []).append(piece)
-                        self.total_recvd += len(piece)
+                        arrived.setdefault((target,), []).append((sender, piece))
+                        self.total_recvd += sum(array.nbytes for array in piece)
             self.filled.update(arrived)
             try:
-                await self._write_to_disk({(k,): b"".join(own) for k, own in arrived.items()})
+                await self._write_to_disk(arrived)
             except Exception as error:
                 self._exception = error
                 raise
 
-        def _get_output_partition(self, target: int, key: Any, **_: Any) -> list[bytes]:
-            return self._read_from_disk((target,)) if target in self.filled else []
+        def _get_output_partition(self, target: int, key: Any, **_: Any) -> list[Any]:
+            batches = self._read_from_disk((target,)) if (target,) in self.filled else []
+            return [piece for batch in batches for piece in batch]
 
-        def read(self, path: Path) -> tuple[list[bytes], int]:
-            return [data := path.read_bytes()], len(data)
+        def read(self, path: Path) -> tuple[list[Any], int]:
+            with path.open("rb") as file:
+                data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return list(_p2p("_pickle").unpickle_bytestream(data)), len(data)
 
-        def deserialize(self, piece: bytes) -> bytes:
-            return piece
+        def deserialize(self, batch: Any) -> Any:
+            return batch
 
     return Run
 

@@ -5,8 +5,6 @@ for them. Under any other scheduler the pieces pass through the barrier. The tas
 as they run, so a lazy result can be computed either way.
 """
 
-import io
-import pickle
 import uuid
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
@@ -93,8 +91,7 @@ def _send(
     pieces = _split(parcel, n_targets)
     if shuffle is None or running_key() != key:
         return _Sent(no_rows, None, {target: [(sender, piece)] for target, piece in pieces})
-    pickled = {target: pickle.dumps((sender, piece), protocol=5) for target, piece in pieces}
-    return _Sent(no_rows, shuffle.send(sender, pickled), {})
+    return _Sent(no_rows, shuffle.send(sender, dict(pieces)), {})
 
 
 def _split(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
@@ -124,10 +121,8 @@ def _receive(shuffle: PeerShuffle, sent: _Sent, target: int) -> Arrived:
     # Only a cluster runs a task twice. Elsewhere, pieces can go as soon as they are joined.
     take = sent.pieces.pop if running_key() is None else sent.pieces.get
     pieces = list(take(target, []))
-    for data in [] if sent.attempt is None else shuffle.receive(sent.attempt, target):
-        stream = io.BytesIO(data)
-        while stream.tell() < len(data):
-            pieces.append(pickle.load(stream))
+    if sent.attempt is not None:
+        pieces += shuffle.receive(sent.attempt, target)
     return _joined([sent.no_rows], pieces)
 
 

@@ -92,7 +92,9 @@ def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float) -> 
         return n_rows
     if recall == 1:
         return shard_rows(n_columns)
-    return max(SMALL_CELL, 16 * n_neighbors, min(n_rows // MOST_SMALL_CELLS, 2 * LARGE_CELL))
+    # An object is compared with every centre and with a few cells, so √n balances the two.
+    balanced = max(math.isqrt(n_rows), n_rows // MOST_SMALL_CELLS)
+    return max(SMALL_CELL, 16 * n_neighbors, min(balanced, 2 * LARGE_CELL))
 
 
 def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
