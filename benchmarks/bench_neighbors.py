@@ -55,9 +55,9 @@ def recall_of(listed, truth):
     return (np.asarray(listed[: len(truth)])[:, :, None] == truth[:, None]).sum() / truth.size
 
 
-def timed_graph(X, truth, **options):
+def timed_graph(X, truth, seed):
     start = time.perf_counter()
-    graph = neighbor_graph(X, K, random_state=0, verbose=False, **options)
+    graph = neighbor_graph(X, K, random_state=seed, verbose=False)
     graph.indices.max().compute()
     return time.perf_counter() - start, recall_of(graph.indices, truth)
 
@@ -67,12 +67,13 @@ def rows_of(make, n_rows):
 
 
 def growth(make):
+    """Means over three seeds. The two sizes take turns."""
     truth, few_truth = (true_neighbors(rows_of(make, n_rows)) for n_rows in (10**6, 10**5))
     with limited_cluster("2GiB"):
         few = on_cluster(make, 10**5)
-        small, small_recall = min(timed_graph(few, few_truth) for _ in range(4))
-        many = on_cluster(make, 10**6)
-        large, recall = min(timed_graph(many, truth) for _ in range(2))
+        many, _ = on_cluster(make, 10**6), timed_graph(few, few_truth, 0)
+        runs = [timed_graph(few, few_truth, s) + timed_graph(many, truth, s) for s in range(3)]
+    small, small_recall, large, recall = np.mean(runs, axis=0)
     note("recall at 10^5 and at 10^6", f"{small_recall:.3f} and {recall:.3f}")
     compare("10^6 × 32", large, "10^5 × 32", small, at_most=13)
 

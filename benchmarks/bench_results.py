@@ -30,10 +30,8 @@ def _reads():
         jobs = {
             "fit": lambda: model.fit(X),
             "save": lambda: evdist.save(model.partition_, f"{folder}/saved-{next(turns)}"),
-            "Parquet": lambda: model.partition_.to_frame().to_parquet(f"{folder}/frame"),
-            "Parquet, plainly encoded": lambda: model.partition_.to_frame().to_parquet(
-                f"{folder}/plain", use_dictionary=["label", "clusters", "status"], write_index=False
-            ),
+            "Parquet": lambda: model.partition_.to_parquet(f"{folder}/frame"),
+            "Parquet, by Dask": lambda: model.partition_.to_frame().to_parquet(f"{folder}/dask"),
             "labels": lambda: model.labels_.sum().compute(),
             "summary": lambda: model.partition_.summary(),
         }

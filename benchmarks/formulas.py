@@ -97,13 +97,13 @@ def graph(s):
     """What is kept travels twice: to its block, and to the second copy."""
     point, lists = 4 * s.d + 8, 12 * s.k
     cells = cost(2 * s.B + 4 * s.S, (1 + s.q) * point * s.n)
-    search = cost((5 + s.R) * s.S, s.q * s.v * (point + lists) * s.n)
+    search = cost((4 + s.R) * s.S, s.q * s.v * (point + lists) * s.n)
     found = cells + search + cost(2 * s.L, (1 + s.q) * lists * s.n)
     if not s.J:
         return found
     # The search then has two parts, with the joins between them.
     join = cost(6 * s.S, (s.q * min(s.v, s.k) * (point + lists) + lists) * s.n)
-    return found + s.J * join + cost((7 + s.R) * s.S, lists * s.n)
+    return found + s.J * join + cost((4 + s.R) * s.S, lists * s.n)
 
 
 def prepared(s):

@@ -169,10 +169,20 @@ class CredalPartition(Masses):
         """A pandas or Dask dataframe with a row for each object, and the input's index.
 
         ``label`` is as in ``labels``, with its ``belief`` and ``plausibility``. ``clusters`` is
-        the set of largest mass, as text, and ``status`` says whether it has one cluster (sure),
-        several (ambiguous) or none (outlier). ``empty_mass`` is the mass of the empty set.
+        the set that the object is assigned to, as text: for most methods, that of largest mass.
+        ``status`` says whether it has one cluster (sure), several (ambiguous) or none (outlier).
+        ``empty_mass`` is the mass of the empty set.
         """
         return reports.to_frame(self._rows)
+
+    def to_parquet(self, path: Any, **options: Any) -> None:
+        """Write ``to_frame()`` as Parquet: a file, or for a lazy partition a folder of files.
+
+        It is quicker than the frame's own ``to_parquet``, which searches the masses and the index
+        for repeated values. ``options``, such as ``storage_options``, go to that method.
+        """
+        repeating = {"use_dictionary": ["label", "clusters", "status"]}
+        self.to_frame().to_parquet(path, **repeating | options)
 
     def to_xarray(self) -> Any:
         """For objects from xarray: the numbers of ``to_frame``, as a Dataset on their dimensions.

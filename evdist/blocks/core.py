@@ -352,6 +352,9 @@ class Blocks:
         return cull({**self.graph, **own}, keys)[0], keys
 
     def pinned(self, action: str) -> Blocks:
+        """The same blocks, each under a key of the graph, as they may be already."""
+        if all(isinstance(task, Task) and task.func is _itself for task in self.tasks):
+            return self
         graph, keys = self.as_graph(action)
         return self.referring_to(graph, keys)
 

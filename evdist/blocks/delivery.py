@@ -88,23 +88,41 @@ def _send(
     shuffle: PeerShuffle | None, key: tuple[str, int], n_targets: int, parcel: Parcel
 ) -> _Sent:
     no_rows, sender = tuple(column[:0].copy() for column in parcel[1:]), key[1]
+    if shuffle is not None and running_key() == key:
+        return _Sent(no_rows, shuffle.send(sender, dict(_sorted(parcel, n_targets))), {})
     pieces = _split(parcel, n_targets)
-    if shuffle is None or running_key() != key:
-        return _Sent(no_rows, None, {target: [(sender, piece)] for target, piece in pieces})
-    return _Sent(no_rows, shuffle.send(sender, dict(pieces)), {})
+    return _Sent(no_rows, None, {target: [(sender, piece)] for target, piece in pieces})
 
 
 def _split(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
-    """The rows for each target that gets any."""
+    """The rows for each target that gets any, as arrays that can be freed one by one."""
     if n_targets == 1:
         yield 0, parcel[1:]
         return
-    targets = parcel[0].astype(np.min_scalar_type(n_targets))  # for a radix sort
-    order, counts = np.argsort(targets, kind="stable"), np.bincount(parcel[0])
-    ends = np.cumsum(counts)
-    for target in np.flatnonzero(counts).tolist():
-        rows = order[ends[target] - counts[target] : ends[target]]
-        yield target, tuple(column.take(rows, axis=0) for column in parcel[1:])
+    order, runs = _runs(parcel[0], n_targets)
+    for target, run in runs.items():
+        yield target, tuple(column.take(order[run], axis=0) for column in parcel[1:])
+
+
+def _sorted(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
+    """The same as views of one sorted copy, which is much quicker to allocate."""
+    order, runs = _runs(parcel[0], n_targets)
+    in_order = (np.diff(order) > 0).all()
+    columns = [column if in_order else column.take(order, axis=0) for column in parcel[1:]]
+    for target, run in runs.items():
+        yield target, tuple(column[run] for column in columns)
+
+
+def _runs(targets: Array, n_targets: int) -> tuple[Array, dict[int, slice]]:
+    """The order that sorts the rows, and where each target's are in it."""
+    ends = np.cumsum(counts := np.bincount(targets))
+    runs = {k: slice(ends[k] - counts[k], ends[k]) for k in np.flatnonzero(counts).tolist()}
+    return by_target(targets, n_targets), runs
+
+
+def by_target(targets: Array, n_targets: int) -> Array:
+    """The stable order of these targets. A parcel that is made in it is sent without a copy."""
+    return np.argsort(targets.astype(np.min_scalar_type(n_targets)), kind="stable")  # by radix
 
 
 def _finish(shuffle: PeerShuffle, sent: list[_Sent]) -> _Sent:

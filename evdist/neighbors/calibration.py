@@ -42,9 +42,12 @@ class Calibration(NamedTuple):
 
     @property
     def first_probes(self) -> int:
-        """A neighbour is lost if both the cells and the join miss it, which is about as likely."""
+        """A neighbour is lost if both the cells and the join miss it, which is about as likely.
+
+        A quarter of the allowed loss is kept back, since to fall just short costs another search.
+        """
         missed = np.ones(self.ranks.shape, bool)
-        return max(self._probes(missed, 0, math.sqrt(1 - self.recall)), 1)
+        return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), 1)
 
     def missed(self, costs: Array, listed: Array) -> Array:
         """Which true neighbours these lists of the objects lack. A tie with the K-th is as good."""

@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from evdist.blocks import Blocks, join, reused, shuffle
+from evdist.blocks import Blocks, join, shuffle
+from evdist.blocks.delivery import by_target
 from evdist.blocks.gather import Parcel
 from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array, frozen
@@ -24,7 +25,7 @@ from evdist.neighbors.search import Shards
 def refined_lists(shards: Shards, calibration: Calibration, n_neighbors: int) -> Blocks:
     """Blocks of ids, and of the costs and ids of their nearest others."""
     n_shards, visited = shards.cells.n_shards, calibration.first_probes
-    points, ids = (reused(rows.align(shards.lengths)) for rows in (shards.points, shards.ids))
+    points, ids = (rows.align(shards.lengths) for rows in (shards.points, shards.ids))
     keys = ids.map(partial(_keys, n_shards), constants(range(n_shards)))
     shards = replace(shards, points=points, ids=keys)
     lists = shards.own_queries(calibration.ranks.shape[1], slice(visited))
@@ -81,7 +82,9 @@ def _as_guests(n_shards: int, lists: Parcel, points: Array, point_keys: Array) -
     """A row for each object and each other shard that holds a neighbour of it."""
     keys, costs, listed = lists
     rows, targets = local_join.other_shards(frozen(keys), frozen(listed), n_shards)
-    points = points.take(_rows_of(point_keys, keys[rows]), axis=0)
+    order = by_target(targets, n_shards)
+    rows, targets = rows[order], targets[order]
+    points = points.take(_rows_of(point_keys, keys)[rows], axis=0)
     return targets, points, keys[rows], costs[rows, -1], listed.take(rows, axis=0)
 
 

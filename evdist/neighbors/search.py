@@ -44,8 +44,7 @@ class Shards:
         parcels = points.map(partial(_to_cells, cells, manhattan), points.positions())
         shards = shuffle(parcels, cells.n_shards).map(partial(_by_cell, cells.n_cells)).persist()
         sizes = replace(shards, known_lengths=None).field(2).reduce(np.asarray)
-        lengths = tuple(np.add.reduceat(sizes, cells.shards[:-1]).tolist())
-        shards = replace(shards, known_lengths=lengths)
+        shards = replace(shards, known_lengths=_shard_lengths(cells, sizes))
         return cls(cells, sizes, shards.field(0, width=points.width), shards.field(1), manhattan)
 
     def query(self, points: Blocks, n_neighbors: int) -> Blocks:
@@ -91,7 +90,7 @@ class Shards:
     @property
     def lengths(self) -> tuple[int, ...]:
         """The objects in each shard."""
-        return tuple(np.add.reduceat(self.sizes, self.cells.shards[:-1]).tolist())
+        return _shard_lengths(self.cells, self.sizes)
 
     @property
     def _runs(self) -> list[tuple[int, Array]]:
@@ -168,6 +167,10 @@ def _scan(
 def _best_of_scans(parts: Sequence[Nearest]) -> Nearest:
     rows = np.tile(np.arange(len(parts[0][0])), len(parts))
     return best_of(True, (rows, *join(parts)))
+
+
+def _shard_lengths(cells: Cells, sizes: Array) -> tuple[int, ...]:
+    return tuple(np.add.reduceat(sizes, cells.shards[:-1]).tolist())
 
 
 def _task_rows(cells: Cells, n_neighbors: int) -> int:

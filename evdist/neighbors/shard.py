@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evdist.blocks.delivery import by_target
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells
@@ -40,6 +41,7 @@ class Queries(NamedTuple):
         routes = np.where(self.least_costs <= self.nearest.costs[:, -1:], self.routes, -1)
         shards = np.sort(cells.shard_of(routes), axis=1)
         new = np.flatnonzero(np.diff(shards, axis=1, prepend=np.int32(-1)) > 0)
+        new = new.take(by_target(shards.take(new), cells.n_shards))
         rows = new // shards.shape[1]
         columns = self.points, self.ids, routes, self.nearest.costs[:, -1]
         return shards.take(new), rows, *(column.take(rows, axis=0) for column in columns)

@@ -121,3 +121,10 @@ def test_the_reference_summaries(shared):
 
 def test_confused_with_keeps_its_type_when_nothing_is_confused():
     assert CredalPartition.from_labels([0, 1]).summary()["confused_with"].dtype == "Int64"
+
+
+@pytest.mark.parametrize("mass", [MASS, dd.from_pandas(MASS, 2)], ids=["in memory", "lazy"])
+def test_parquet_holds_the_frame_with_its_index(mass, tmp_path):
+    small(mass).to_parquet(tmp_path / "verdicts", compression="zstd")
+    found, expected = pd.read_parquet(tmp_path / "verdicts"), small().to_frame()
+    pd.testing.assert_frame_equal(found.astype(expected.dtypes), expected)
