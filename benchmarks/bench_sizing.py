@@ -143,6 +143,7 @@ def bench_sixteen():
             inputs[name] = job.write(f"{folder}/{number}", n_rows)
             expected[name] = fitted(cluster, job.model, inputs[name])[2]
         cluster.scale_up(N_WORKERS)
+        fitted(cluster, CASES["ECM"][0].model, inputs["ECM"])  # while the new workers import evdist
         for name, (job, _, formula) in CASES.items():
             model, counts, found = fitted(cluster, job.model, inputs[name])
             report(name, counts, sizes_of(model, job, inputs[name]["X"]), formula)

@@ -8,9 +8,11 @@ from docutils.utils.math.latex2mathml import tex2mathml
 import evdist
 
 project, version = "evdist", evdist.__version__
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
+nb_execution_mode, nb_execution_timeout, nb_execution_in_temp = "force", 600, True
+nb_execution_raise_on_error, nb_output_stderr = True, "remove"
 
 html_theme, html_title, html_show_copyright = "furo", f"evdist {version}", False
 html_static_path, html_css_files = ["static"], ["site.css"]

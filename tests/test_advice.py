@@ -122,6 +122,10 @@ ADVICE = {
         lambda _: fit(FCM, max_iter=100, init=X[:3], beta=2),
         lambda change: fit(FCM, max_iter=1, init=X[:3], beta=2, tol=1.1 * change),
     ),
+    r"EKNNClus has not converged .* Raise max_iter\.": (
+        lambda: fit(EKNNClus, init="singletons", max_iter=1),
+        lambda: fit(EKNNClus, init="singletons", max_iter=100),
+    ),
     r"pass init\[X.columns\]": (
         lambda: fit(ECM, FRAME, init=FRAME[["b", "a"]][:3]),
         lambda: fit(ECM, FRAME, init=FRAME[["b", "a"]][:3][FRAME.columns]),
@@ -156,8 +160,9 @@ ADVICE = {
         lambda: fit(FCM, WILD[1:]),
         lambda: fit(ECM, WILD),
     ),
-    "dask-ml's StandardScaler": (
+    "TableEncoder or dask-ml's StandardScaler": (
         lambda: fit(ECM, LAZY * [1, 1000]),
+        lambda: fit(ECM, evdist.TableEncoder().fit_transform(LAZY * [1, 1000])),
         lambda: fit(ECM, StandardScaler().fit_transform(LAZY * [1, 1000])),
     ),
     r"the highest density is (\S+)\. Use a lower one, or 'auto'": (

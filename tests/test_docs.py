@@ -7,7 +7,7 @@ import pytest
 import evdist
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = [".", "docs", "examples", "deploy"]
+FOLDERS = [".", "docs", "deploy"]
 PAGES = sorted(page for folder in FOLDERS for page in (ROOT / folder).glob("*.md"))
 
 

@@ -260,10 +260,11 @@ class Estimator(StoredEstimator, ABC):
         if result.sample:
             warn_if_dominated(result.sample, data.objects.names)
         if (outcome := result.outcome) and not outcome.converged:
+            remedy = f", and tol is {outcome.tol:g}. Raise max_iter or tol."
             message = (
                 f"{type(self).__name__} has not converged after max_iter={self.n_iter_} "
-                f"iterations: the last change was {outcome.changes[-1]:.2g}, and tol is "
-                f"{outcome.tol:g}. Raise max_iter or tol."
+                f"iterations: the last change was {outcome.changes[-1]:.2g}"
+                f"{remedy if hasattr(self, 'tol') else '. Raise max_iter.'}"
             )
             warn(ConvergenceWarning(message))
 

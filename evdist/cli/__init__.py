@@ -11,7 +11,7 @@ from typing import Any
 from evdist.cli.arguments import UsageError, parse
 
 # The library's advice, in the terms of the command line.
-_RESCALE = "scale the columns first, for example with dask-ml's StandardScaler"
+_RESCALE = "scale the columns first, for example with TableEncoder or dask-ml's StandardScaler"
 _FLAGS = {
     _RESCALE: "scale the columns with --standardize",
     "Leave it out if": "Leave it out with --keep if",
@@ -19,6 +19,7 @@ _FLAGS = {
     "Or use ECM": "Or use --method ecm",
     "raise n_clusters": "raise --clusters",
     "Raise max_iter or tol.": "Raise max_iter or tol, with --set.",
+    "Raise max_iter.": "Raise max_iter, with --set.",
     "set a d0 above": "pass --set d0=VALUE with a value above",
 }
 

@@ -75,7 +75,7 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
         return warn(
             f"The distances are dominated by {found}, with {wide.sum() / variances.sum():.1%} of "
             "the variance. Leave it out if it is an identifier. Otherwise, unless that is meant, "
-            "scale the columns first, for example with dask-ml's StandardScaler.",
+            "scale the columns first, for example with TableEncoder or dask-ml's StandardScaler.",
         )
 
 

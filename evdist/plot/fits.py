@@ -43,7 +43,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 
     Parameters
     ----------
-    model : a fitted ECM, FCM, EVCLUS, EKNNClus, EKNNClassifier or ENNClassifier
+    model : a fitted ECM, FCM, EvidentialMixture, EVCLUS, EKNNClus, EKNNClassifier or ENNClassifier
     ax : matplotlib Axes, optional
     """
     style.require(model, Estimator, "convergence", "a fitted estimator of evdist")

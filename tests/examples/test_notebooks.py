@@ -4,7 +4,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parents[2] / "examples").glob("*.ipynb"))
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "docs" / "notebooks").glob("*.ipynb"))
 
 # What each notebook's prose says of its results, run as one more cell.
 CLAIMS = {
@@ -43,9 +43,8 @@ assert degrees.loc["Trenton", [0, 2]].min() > 0.4 and not degrees.loc["Atlantic"
 """,
     "remote-cluster": """
 assert client.cluster is None  # it took the scheduler of Dask's configuration
-outlying = (status == "outlier").to_numpy()
-assert outlying[table.sum(axis=1).idxmax()]
-assert loaded.predict_mass(table[::997]).outliers().tolist() == outlying[::997].tolist()
+assert shares["sure"] > 0.5 and shares["ambiguous"] > 0.1
+assert answer.outliers().all()
 """,
 }
 
