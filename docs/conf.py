@@ -12,7 +12,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode, nb_execution_timeout, nb_execution_in_temp = "force", 600, True
-nb_execution_raise_on_error, nb_output_stderr = True, "remove"
+nb_execution_raise_on_error, nb_output_stderr, nb_merge_streams = True, "remove", True
 
 html_theme, html_title, html_show_copyright = "furo", f"evdist {version}", False
 html_static_path, html_css_files = ["static"], ["site.css"]
@@ -28,6 +28,8 @@ napoleon_custom_sections = [("Attributes", "params_style")]
 def _visit_math(writer, node):
     inline = isinstance(node, nodes.math)
     formula = tex2mathml(node.astext(), as_block=not inline)
+    # Or a set's braces and a norm's bars would grow as tall as the formula.
+    formula = re.sub("<mo>([{}‖|])</mo>", r'<mo stretchy="false">\1</mo>', formula)
     writer.body.append(formula if inline else f'<div class="formula">{formula}</div>')
     raise nodes.SkipNode
 

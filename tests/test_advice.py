@@ -123,8 +123,8 @@ ADVICE = {
         lambda change: fit(FCM, max_iter=1, init=X[:3], beta=2, tol=1.1 * change),
     ),
     r"EKNNClus has not converged .* Raise max_iter\.": (
-        lambda: fit(EKNNClus, init="singletons", max_iter=1),
-        lambda: fit(EKNNClus, init="singletons", max_iter=100),
+        lambda: fit(EKNNClus, n_neighbors=5, max_iter=1),
+        lambda: fit(EKNNClus, n_neighbors=5, max_iter=100),
     ),
     r"pass init\[X.columns\]": (
         lambda: fit(ECM, FRAME, init=FRAME[["b", "a"]][:3]),

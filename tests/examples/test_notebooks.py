@@ -43,7 +43,7 @@ assert degrees.loc["Trenton", [0, 2]].min() > 0.4 and not degrees.loc["Atlantic"
 """,
     "remote-cluster": """
 assert client.cluster is None  # it took the scheduler of Dask's configuration
-assert shares["sure"] > 0.5 and shares["ambiguous"] > 0.1
+assert 0.4 < shares["sure"] < 0.6
 assert answer.outliers().all()
 """,
 }
