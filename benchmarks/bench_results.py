@@ -30,7 +30,7 @@ def _reads():
         jobs = {
             "fit": lambda: model.fit(X),
             "save": lambda: evdist.save(model.partition_, f"{folder}/saved-{next(turns)}"),
-            "Parquet": lambda: model.partition_.to_parquet(f"{folder}/frame"),
+            "Parquet": lambda: model.partition_.to_parquet(f"{folder}/frame-{next(turns)}"),
             "Parquet, by Dask": lambda: model.partition_.to_frame().to_parquet(f"{folder}/dask"),
             "labels": lambda: model.labels_.sum().compute(),
             "summary": lambda: model.partition_.summary(),
@@ -39,7 +39,7 @@ def _reads():
         targets = {"fit": 4, "save": 6, "Parquet": 6}
         for name, taken in zip(jobs, times, strict=True):
             compare(name, taken, "a read", read, targets.get(name))
-        for name in ("X", "saved-0", "frame"):
+        for name in ("X", "saved-0", "frame-1"):
             size = sum(file.stat().st_size for file in Path(folder, name).rglob("*"))
             note(f"bytes an object in {name}", f"{size / len(X):.1f}")
 

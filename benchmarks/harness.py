@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dask
 import pandas as pd
+from dask.sizeof import sizeof
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Worker
 from distributed.shuffle._core import ShuffleRun
@@ -94,8 +95,7 @@ def count_shuffled(dask_worker: Worker) -> None:
 
     def counting(run: ShuffleRun, address: str, shards: list) -> object:
         if address != run.local_address:
-            pieces = (piece for _, own in shards for _, piece in own)
-            dask_worker.shuffled_bytes += sum(array.nbytes for array in chain(*pieces))
+            dask_worker.shuffled_bytes += sum(sizeof(part) for _, own in shards for _, part in own)
         return send(run, address, shards)
 
     ShuffleRun.send = counting

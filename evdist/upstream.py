@@ -3,6 +3,7 @@
 import copy
 import logging
 import mmap
+import pickle
 import re
 import sys
 import threading
@@ -16,6 +17,7 @@ from typing import Any
 
 import dask.threaded
 from dask.context import thread_state
+from dask.sizeof import sizeof
 from dask.task_spec import Task
 from numba.core import caching, dispatcher
 from numba.core.registry import CPUDispatcher
@@ -103,7 +105,11 @@ class PeerShuffle:
         return _p2p().P2PBarrierTask(_p2p().barrier_key(self.id), function, *arguments, spec=self)
 
     def send(self, sender: int, pieces: dict[int, Any]) -> int:
-        """Hand over a piece for some of the targets. Gives the number of this attempt."""
+        """Hand over a piece for some of the targets. Gives the number of this attempt.
+
+        The arrays must export buffers, and must not change: Dask sends them after this returns.
+        """
+        pieces = {target: _packed(piece) for target, piece in pieces.items()}
         with _p2p().handle_transfer_errors(self.id):
             return _p2p().get_worker_plugin().add_partition(pieces, sender, self.id)
 
@@ -113,7 +119,8 @@ class PeerShuffle:
     def receive(self, attempt: int, target: int) -> list[tuple[int, Any]]:
         """A target's senders with their pieces, in any order. The arrays may map a file."""
         with _p2p().handle_unpack_errors(self.id):
-            return _p2p().get_worker_plugin().get_output_partition(self.id, attempt, target)
+            found = _p2p().get_worker_plugin().get_output_partition(self.id, attempt, target)
+        return [(k, pickle.loads(own) if isinstance(own, bytes) else own) for k, own in found]
 
     # What Dask asks of a ShuffleSpec.
 
@@ -151,6 +158,12 @@ class PeerShuffle:
         )
 
 
+def _packed(piece: tuple[Any, ...]) -> Any:
+    """Large arrays travel without a copy. Small ones are quicker as one string of bytes."""
+    small = sum(array.nbytes for array in piece) < 2**16
+    return pickle.dumps(piece, protocol=5) if small else piece
+
+
 def _is_news(record: logging.LogRecord) -> bool:
     """The scheduler warns as each shuffle starts and ends, and a fit may have hundreds."""
     return not re.match(r"Shuffle evdist-\w+ (initialized|deactivated)", record.getMessage())
@@ -185,7 +198,7 @@ def _run_class() -> type:
                     self.received.add(sender)
                     for target, piece in pieces:
                         arrived.setdefault((target,), []).append((sender, piece))
-                        self.total_recvd += sum(array.nbytes for array in piece)
+                        self.total_recvd += sizeof(piece)
             self.filled.update(arrived)
             try:
                 await self._write_to_disk(arrived)

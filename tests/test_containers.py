@@ -73,6 +73,13 @@ def test_an_array_of_zeros_is_read(tmp_path):
 
 
 @pytest.mark.usefixtures("client")
+def test_workers_do_not_write_parquet_into_their_own_memory(tmp_path):
+    partition = fits.fit("ECM").predict_mass(da.from_array(X, chunks=(500, 2)))
+    with pytest.raises(FileNotFoundError, match="is local to this client"):
+        partition.to_parquet(f"memory://{tmp_path.name}")
+
+
+@pytest.mark.usefixtures("client")
 def test_workers_do_not_read_the_clients_memory_as_zeros(tmp_path):
     zarr.create_array(url := f"memory://{tmp_path.name}", data=X, chunks=(500, 2))
     with pytest.raises(FileNotFoundError, match=f"{tmp_path.name} is local to this client"):

@@ -65,6 +65,7 @@ def test_holes_make_an_object_less_sure(name, tmp_path):
     assert wrong(labels[whole], Y[whole]).mean() < 0.02
     if hasattr(model, "labels_"):
         assert (model.labels_[EMPTY] == -1).all()
+        assert not EMPTY[model.partition_.most_ambiguous(len(HOLES)).index].any()
         assert_array_equal(labels[EMPTY | whole], model.labels_[EMPTY | whole])
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from dask.blockwise import Blockwise
 from distributed import Client
-from distributed.shuffle import _core
+from distributed.shuffle import _core, _pickle
 from numba.core import caching, dispatcher
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
@@ -80,6 +80,12 @@ def test_distributed_asks_this_of_a_peer_to_peer_shuffle():
     barrier = spec.barrier(len, ())
     assert (_core.id_from_key(barrier.key), barrier.spec) == (spec.id, spec)
     assert barrier.block_fusion
+
+
+def test_distributed_reads_back_what_its_disk_buffer_writes():
+    frames = [frame for k in range(2) for frame in _pickle.pickle_bytelist([k, np.arange(9)])]
+    found = [(k, array.sum()) for k, array in _pickle.unpickle_bytestream(b"".join(frames))]
+    assert found == [(0, 36), (1, 36)]
 
 
 def test_numba_caches_through_these():

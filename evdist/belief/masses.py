@@ -51,8 +51,10 @@ class Masses(Stored):
     (array([0.6]), array([0.2]))
     """
 
-    #: What ``decide`` returns for a rejected row, and for one that it assigns to an unknown class.
-    REJECTED, NOVEL = decisions.REJECTED, decisions.NOVEL
+    #: What ``decide`` returns for a row to which it gives no answer.
+    REJECTED = decisions.REJECTED
+    #: What ``decide`` returns for a row that it assigns to an unknown class.
+    NOVEL = decisions.NOVEL
 
     _rows: MassRows
     _stored = stored(rows="_rows")

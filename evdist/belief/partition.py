@@ -127,7 +127,8 @@ class CredalPartition(Masses):
     def ambiguity(self) -> Array:
         """How much each two clusters share, of shape (c, c).
 
-        This is PᵀP, with P the plausibilities scaled to sum to 1 for each object.
+        Each object's plausibilities are scaled to sum to 1. An entry is the sum over the objects of
+        the product of those for its two clusters.
         """
         return ambiguity(self._rows)
 
@@ -139,7 +140,7 @@ class CredalPartition(Masses):
         return mutual_pairs(self.ambiguity(), n_neighbors)
 
     def most_ambiguous(self, n: int = 10) -> pd.DataFrame:
-        """The ``to_frame`` rows of up to n ambiguous objects, never sure ones or outliers.
+        """The ``to_frame`` rows of up to n ambiguous objects, leaving out those with no data.
 
         They are ranked by ``score``, their mass on sets of several clusters.
         """
@@ -175,14 +176,19 @@ class CredalPartition(Masses):
         """
         return reports.to_frame(self._rows)
 
-    def to_parquet(self, path: Any, **options: Any) -> None:
-        """Write ``to_frame()`` as Parquet: a file, or for a lazy partition a folder of files.
+    def to_parquet(self, path: Any, *, storage_options: dict[str, Any] | None = None) -> None:
+        """Write ``to_frame()`` with its index: a file, or for a lazy partition a folder of files.
 
-        It is quicker than the frame's own ``to_parquet``, which searches the masses and the index
-        for repeated values. ``options``, such as ``storage_options``, go to that method.
+        It is quicker than the frame's own ``to_parquet``, which searches every column for repeats.
+
+        Parameters
+        ----------
+        path : str or path
+            A path or a URL that holds nothing yet. Workers that write must reach it too.
+        storage_options : dict, optional
+            For fsspec, such as an object store's keys.
         """
-        repeating = {"use_dictionary": ["label", "clusters", "status"]}
-        self.to_frame().to_parquet(path, **repeating | options)
+        reports.to_parquet(self._rows, path, storage_options)
 
     def to_xarray(self) -> Any:
         """For objects from xarray: the numbers of ``to_frame``, as a Dataset on their dimensions.

@@ -15,6 +15,7 @@ from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
 from evdist.belief.rows import FEW_MASSES, MassBlock, MassRows, largest
 from evdist.blocks import Blocks, join, reused
+from evdist.blocks.folder import Folder
 from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
@@ -83,6 +84,17 @@ def to_frame(rows: MassRows) -> Any:
     return rows.index.frame(columns, frame_builder(rows), tuple(none))
 
 
+def to_parquet(rows: MassRows, path: Any, storage_options: dict[str, Any] | None) -> None:
+    target = Folder.at(path, storage_options)
+    if target.files():  # Dask would mix the old parts with the new, or delete them before it reads
+        raise FileExistsError(f"{target} exists already. Delete it, or choose another path.")
+    options: dict[str, Any] = {"use_dictionary": ["label", "clusters", "status"]}
+    if rows.lazy:
+        target.require_shared()
+        options["name_function"] = "part.{:08}.parquet".format  # pandas reads them by name
+    to_frame(rows).to_parquet(str(target), storage_options=storage_options, **options)
+
+
 def to_xarray(rows: MassRows) -> Any:
     import xarray
 
@@ -149,7 +161,7 @@ def tabulated(rows: MassRows, counts: Array, confusions: Any) -> pd.DataFrame:
 def extremes(rows: MassRows, sets: Array, count: int, *, strict: bool = False) -> pd.DataFrame:
     """The ``to_frame`` rows with most mass on the marked sets, and that score.
 
-    ``strict`` leaves out the rows whose largest mass is on another set.
+    ``strict`` leaves out the rows whose largest mass is on another set, and those with no label.
     """
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"The number of objects must be a positive integer; got {count!r}.")
@@ -207,6 +219,8 @@ def _best(
 ) -> Any:
     score = block.times(sets.astype(float))
     rows = np.flatnonzero(sets[best_sets(block)]) if strict else np.arange(len(block))
+    if strict and block.labels is not None:
+        rows = rows[block.labels[rows] >= 0]
     rows = rows[highest(score[rows], count)]
     return score[rows], index[rows], tuple(verdicts(best_element, block[rows]))
 

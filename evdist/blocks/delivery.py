@@ -89,12 +89,12 @@ def _send(
 ) -> _Sent:
     no_rows, sender = tuple(column[:0].copy() for column in parcel[1:]), key[1]
     if shuffle is not None and running_key() == key:
-        return _Sent(no_rows, shuffle.send(sender, dict(_sorted(parcel, n_targets))), {})
-    pieces = _split(parcel, n_targets)
+        return _Sent(no_rows, shuffle.send(sender, dict(_as_views(parcel, n_targets))), {})
+    pieces = _as_copies(parcel, n_targets)
     return _Sent(no_rows, None, {target: [(sender, piece)] for target, piece in pieces})
 
 
-def _split(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
+def _as_copies(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
     """The rows for each target that gets any, as arrays that can be freed one by one."""
     if n_targets == 1:
         yield 0, parcel[1:]
@@ -104,8 +104,8 @@ def _split(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
         yield target, tuple(column.take(order[run], axis=0) for column in parcel[1:])
 
 
-def _sorted(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
-    """The same as views of one sorted copy, which is much quicker to allocate."""
+def _as_views(parcel: Parcel, n_targets: int) -> Iterator[tuple[int, Parcel]]:
+    """The same as views of the sorted parcel. One copy is much quicker to allocate than many."""
     order, runs = _runs(parcel[0], n_targets)
     in_order = (np.diff(order) > 0).all()
     columns = [column if in_order else column.take(order, axis=0) for column in parcel[1:]]

@@ -53,7 +53,7 @@ class Evidence:
         if unknown := found[label_codes(classes, found) < 0].tolist():
             raise ValueError(
                 f"y has {brief(unknown)}, which the model never predicts: its classes are "
-                f"{brief(classes.tolist())}."
+                f"{brief(classes.tolist())}. Fit it again with labels of every class."
             )
         if len(classes) < 2:
             raise ValueError("Calibrated needs two classes or more, but y has only one class.")

@@ -151,7 +151,7 @@ def describe_column(position: int, names: Sequence[Any] | None) -> str:
 def _not_numbers(name: str, where: str, kind: Any) -> ValueError:
     return ValueError(
         f"{name} must hold real numbers, but {where} holds {kind}. Leave it out, or convert it "
-        "to numbers."
+        "to numbers, as TableEncoder does."
     )
 
 
@@ -200,7 +200,7 @@ def _check_finite(block: Array, names: Sequence[Any] | None) -> Array:
         raise ValueError(
             f"X has {'NaN (a missing value)' if hole else 'infinity'} in "
             f"{describe_column(position, names)}. Drop those rows or fill them in"
-            + (". Estimators take holes with missing='ignore'." if hole else ".")
+            + (". Estimators, but not plots, take missing='ignore'." if hole else ".")
         )
     return block
 

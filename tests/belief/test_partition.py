@@ -123,8 +123,11 @@ def test_confused_with_keeps_its_type_when_nothing_is_confused():
     assert CredalPartition.from_labels([0, 1]).summary()["confused_with"].dtype == "Int64"
 
 
-@pytest.mark.parametrize("mass", [MASS, dd.from_pandas(MASS, 2)], ids=["in memory", "lazy"])
-def test_parquet_holds_the_frame_with_its_index(mass, tmp_path):
-    small(mass).to_parquet(tmp_path / "verdicts", compression="zstd")
-    found, expected = pd.read_parquet(tmp_path / "verdicts"), small().to_frame()
-    pd.testing.assert_frame_equal(found.astype(expected.dtypes), expected)
+@pytest.mark.parametrize("lazy", [False, True])
+def test_parquet_holds_the_frame_in_its_order_and_replaces_nothing(lazy, tmp_path):
+    mass = pd.concat([MASS] * 6, ignore_index=True).rename_axis("trip").set_axis(range(6), axis=1)
+    partition, path = small(dd.from_pandas(mass, 12) if lazy else mass), tmp_path / "verdicts"
+    partition.to_parquet(path)
+    with pytest.raises(FileExistsError, match="verdicts exists already"):
+        small().to_parquet(path)
+    pd.testing.assert_frame_equal(pd.read_parquet(path), small(mass).to_frame())

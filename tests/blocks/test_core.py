@@ -89,3 +89,10 @@ def test_rows_in_another_order_are_joined_without_their_blocks():
     source = Blocks.from_dask(da.arange(100, chunks=10))
     graph, [key] = source.take(np.array([95, 5, 50])).as_graph("taken")
     assert sorted(map(list, dask.get(graph, list(graph[key].dependencies)))) == [[5], [50], [95]]
+
+
+def test_blocks_are_pinned_once():
+    once = Blocks.from_dask(da.from_array(ROWS, (7, 2))).map(np.negative).pinned("first")
+    twice = once.pinned("second")
+    assert twice.graph.keys() == once.graph.keys()
+    assert_array_equal(twice.compute(), -ROWS)

@@ -19,7 +19,8 @@ ROWS = np.arange(60_000)
 TARGETS = np.random.default_rng(0).choice([0, 1, 2, 4, 6], size=len(ROWS))  # 3 and 5 get nothing
 
 
-def lazy(array, chunks=((9000, 0, 1, 30_999, 20_000), -1)):
+# The largest block sends its pieces as arrays, and the others as bytes.
+def lazy(array, chunks=((9000, 0, 1, 45_999, 5000), -1)):
     return Blocks.from_dask(da.from_array(array, chunks[: array.ndim], name=False))
 
 

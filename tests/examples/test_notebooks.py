@@ -8,12 +8,13 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "docs" / "notebooks").glob("*.ip
 
 # What each notebook's prose says of its results, run as one more cell.
 CLAIMS = {
-    "anomalies": "assert found[39] >= 15",
+    "anomalies": "assert found[39] >= 15 and alarms.mean() > 0.5",
     "labels": """
 assert (y >= 0).sum() == 50 and model.score(X[new], truth[new]) > 0.9
 assert held.mean() > 0.96 and outcome.loc["sure", "objects"] > len(new) / 2
 """,
     "raster": """
+assert valid.sum() == areas["by label"].sum() == 512 * 480
 assert (areas["least"] < areas["by label"]).all() and (areas["by label"] < areas["most"]).all()
 """,
     "segments": """
