@@ -76,7 +76,8 @@ def tie(listed: Array) -> Array:
         ties[row, STOP] = ties[row, LISTED] = stop
     for row in range(n_rows):
         for other in listed[min(row + 2, n_rows - 1)]:
-            prefetch(ties, max(other, 0) * ties.shape[1])
+            for column in range(0, ties.shape[1], 16):
+                prefetch(ties, max(other, 0) * ties.shape[1] + column)
         for place in range(FIRST, ties[row, LISTED]):
             own, mutual = ties[np.uintp(ties[row, place])], False
             for back in range(width):  # beyond its list are only earlier rows, or −1
@@ -88,8 +89,10 @@ def tie(listed: Array) -> Array:
 
 
 @inlined_loop
-def _partners(ties: Array, row: int, n_own: int, met: Array, partners: Array) -> np.intp:
-    """List the later rows that are two ties away, through one of the first ``n_own``.
+def _partners(
+    ties: Array, row: int, least: int, n_own: int, met: Array, partners: Array
+) -> np.intp:
+    """List the rows from ``least`` on that are two ties away, through one of the first ``n_own``.
 
     ``met`` is a small cache of pairs, which drops nearly all repeats and direct ties.
     """
@@ -99,7 +102,7 @@ def _partners(ties: Array, row: int, n_own: int, met: Array, partners: Array) ->
         met[np.uintp(third & mask)] = row << 32 | third
         for onward in range(FIRST, ties[np.uintp(third), STOP] if third < n_own else 0):
             partners[count] = other = ties[np.uintp(third), np.uintp(onward)]
-            count += np.uintp(other > row)
+            count += np.uintp(other >= least)
     kept = np.uintp(0)
     for at in range(count):
         partners[kept] = other = partners[at]
@@ -110,17 +113,22 @@ def _partners(ties: Array, row: int, n_own: int, met: Array, partners: Array) ->
 
 @kernel
 def join(
-    points: Array, ids: Array, ties: Array, n_own: int, nearest: Nearest, manhattan: bool
+    points: Array, ids: Array, ties: Array, cell_ends: Array, nearest: Nearest, manhattan: bool
 ) -> None:
-    """Offer each other the rows tied to one of the first ``n_own``, and it those that list it."""
-    costs, found = nearest
+    """Offer each other the rows tied to an own row, and offer that one those that list it.
+
+    The own rows come first, cell by cell, and ``cell_ends`` says for each where its cell ends.
+    Rows of one cell have been compared already.
+    """
+    (costs, found), n_own = nearest, len(cell_ends)
     n_columns, width = points.shape[1], ties.shape[1]
     met, partners = np.full(CACHED_PAIRS, -1), np.zeros(width * (width + 1), np.int32)
     bounds = costs[:, -1].copy()
     # Waiting for memory is most of the work, so about 2 kB of points are always on their way.
     ahead = 1 + 32 * lanes(points) // max(n_columns, lanes(points))
     for row in range(len(points)):
-        count = n_pairs = _partners(ties, row, n_own, met, partners)
+        least = cell_ends[row] if row < n_own else row + 1
+        count = n_pairs = _partners(ties, row, least, n_own, met, partners)
         for place in range(ties[row, LISTED], ties[row, STOP] if row < n_own else 0):
             partners[count] = ties[row, place]
             count += 1

@@ -55,7 +55,8 @@ def _joined(shards: Shards, lists: Blocks) -> Blocks:
     """Each object visits the shards of its neighbours, where it takes part in the local join."""
     n_shards, operands = shards.cells.n_shards, (shards.points, shards.ids)
     guests = shuffle(lists.map(partial(_as_guests, n_shards), *operands), n_shards)
-    found = lists.map(partial(_join, n_shards, shards.manhattan), *operands, guests)
+    runs = constants(shards.runs)
+    found = lists.map(partial(_join, n_shards, shards.manhattan), *operands, guests, runs)
     return lists.map(_improved, shuffle(found, n_shards))
 
 
@@ -89,7 +90,13 @@ def _as_guests(n_shards: int, lists: Parcel, points: Array, point_keys: Array) -
 
 
 def _join(
-    n_shards: int, manhattan: bool, lists: Parcel, points: Array, point_keys: Array, guests: Parcel
+    n_shards: int,
+    manhattan: bool,
+    lists: Parcel,
+    points: Array,
+    point_keys: Array,
+    guests: Parcel,
+    run: tuple[int, Array],
 ) -> Parcel:
     """For each neighbour that is new to an object: that one's shard and key, a cost and a key."""
     keys, costs, listed = lists
@@ -98,7 +105,8 @@ def _join(
     ties = local_join.tie(local_join.rows_of(keys, listed))
     nearest = exact.nothing_found(len(keys), listed.shape[1], points.dtype)
     nearest.costs[:] = bounds[:, None]
-    local_join.join(points, keys, ties, len(costs), nearest, manhattan)
+    cell_ends = np.repeat(np.cumsum(run[1]), run[1])
+    local_join.join(points, keys, ties, cell_ends, nearest, manhattan)
     found = np.flatnonzero(nearest.ids != NOBODY)
     takers = keys[found // listed.shape[1]]
     return takers % n_shards, takers, nearest.costs.take(found), nearest.ids.take(found)

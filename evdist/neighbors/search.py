@@ -93,14 +93,14 @@ class Shards:
         return _shard_lengths(self.cells, self.sizes)
 
     @property
-    def _runs(self) -> list[tuple[int, Array]]:
+    def runs(self) -> list[tuple[int, Array]]:
         """Each shard's first cell, and the sizes of its cells."""
         return [(start, self.sizes[start:stop]) for start, stop in pairwise(self.cells.shards)]
 
     def each(self, function: Callable[..., Any], meeting: Blocks) -> Blocks:
         """Map ``function(points, ids, run)`` over the shards."""
         points, ids = (near(rows, meeting).align(self.lengths) for rows in (self.points, self.ids))
-        return points.map(function, ids, constants(self._runs))
+        return points.map(function, ids, constants(self.runs))
 
     def _planted(self, meeting: Blocks, repeats: bool) -> Blocks:
         return reused(self.each(partial(Shard.plant, self.manhattan, repeats), meeting))
@@ -112,7 +112,7 @@ class Shards:
         go on from what was ``found`` before, which is then in a block for each shard.
         """
         numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors)
-        for number, (_, sizes) in enumerate(self._runs):
+        for number, (_, sizes) in enumerate(self.runs):
             edges = np.linspace(0, sizes.sum(), max(round(sizes.sum() / size), 1) + 1).astype(int)
             pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
             numbers += [number] * (len(edges) - 1)

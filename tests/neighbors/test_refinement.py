@@ -33,12 +33,14 @@ def test_a_local_join_against_sets(metric, n_own):
     np.put_along_axis(tied, listed, 1, axis=1)
     lists = tied[:, :60] > 0
     tied, own = lists | lists.T, np.arange(60) < n_own
-    offered = (1 * tied[:, own] @ tied[own] > 0) & ~tied | (lists.T & ~lists & own[:, None])
+    ends = np.where(own, np.arange(60) // 5 * 5 + 5, -np.arange(60))  # own cells of five rows
+    two_ties = (1 * tied[:, own] @ tied[own] > 0) & ~tied & (ends[:, None] != ends)
+    offered = two_ties | (lists.T & ~lists & own[:, None])
     distances = np.where(offered, all_distances(None, X, metric), np.inf)
 
     nearest = exact.nothing_found(60, 4, X.dtype)
     ties = local_join.tie(listed.astype(np.int32))
-    local_join.join(X, np.arange(60), ties, n_own, nearest, metric == "manhattan")
+    local_join.join(X, np.arange(60), ties, ends[own], nearest, metric == "manhattan")
     costs = np.sort(distances, axis=1)[:, :4] ** (1 if metric == "manhattan" else 2)
     np.testing.assert_allclose(nearest.costs, costs)
 
