@@ -15,7 +15,6 @@ from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
 from evdist.belief.rows import FEW_MASSES, MassBlock, MassRows, largest
 from evdist.blocks import Blocks, join, reused
-from evdist.blocks.folder import Folder
 from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
@@ -85,6 +84,8 @@ def to_frame(rows: MassRows) -> Any:
 
 
 def to_parquet(rows: MassRows, path: Any, storage_options: dict[str, Any] | None) -> None:
+    from evdist.blocks.folder import Folder  # which imports zarr
+
     target = Folder.at(path, storage_options)
     if target.files():  # Dask would mix the old parts with the new, or delete them before it reads
         raise FileExistsError(f"{target} exists already. Delete it, or choose another path.")
