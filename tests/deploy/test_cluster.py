@@ -1,5 +1,6 @@
 """The cluster of deploy/cluster.py, a client and an S3 server, each in processes of its own."""
 
+import re
 import socket
 import ssl
 import subprocess
@@ -67,6 +68,8 @@ def test_every_estimator_through_tls_and_s3(s3, tmp_path, subtests):
                 check_other_store(client)
             with subtests.test("no web page is served"):
                 check_ports(client, children)
+            with subtests.test("the manual's lines connect"):
+                check_manual(client.scheduler.address, keys)
 
     with subtests.test("nothing is left"):
         assert script.returncode == 0
@@ -87,6 +90,16 @@ def test_every_estimator_through_tls_and_s3(s3, tmp_path, subtests):
             assert adjusted_rand_score(y, labels) > 0.95
     assert list((remote / "grids").glob("*.zarr/*/c.*"))
     pd.testing.assert_frame_equal(*(pd.read_parquet(top / "frame") for top in (remote, local)))
+
+
+def check_manual(scheduler, keys):
+    page = (DEPLOY.parent / "docs/deploy.md").read_text("utf-8")
+    example, names = page.split("```python")[1].split("```")[0], {}
+    example, count = re.subn(r"tls://[\d.:]+", scheduler, example)
+    assert count == 1
+    exec(example.replace("evdist-cluster", str(keys)), names)
+    with names["client"] as client:
+        assert len(client.nthreads()) == 2
 
 
 def check_other_store(client):
