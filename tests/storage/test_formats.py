@@ -43,11 +43,12 @@ def test_what_was_added_to_a_format_opens_too(name, tmp_path):
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot unpickle the frames of pandas 3")
-def test_what_the_first_release_pickled_answers_as_it_did():
-    with zipfile.ZipFile(Path(__file__).with_name("pickles-1.zip")) as archive:
+@pytest.mark.parametrize(("version", "count"), [(1, 19), (3, 82)])
+def test_what_a_release_pickled_answers_as_it_did(version, count):
+    with zipfile.ZipFile(Path(__file__).with_name(f"pickles-{version}.zip")) as archive:
         for name in archive.namelist():
             stored, X, expected = pickle.loads(archive.read(name))
             assert_allclose(answer(stored, X), expected, atol=1e-6, err_msg=name)
             again = pickle.loads(pickle.dumps(stored))
             assert_allclose(answer(again, X), expected, atol=1e-6, err_msg=name)
-        assert len(archive.namelist()) == 19
+        assert len(archive.namelist()) == count
