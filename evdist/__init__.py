@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from evdist.spreading import GraphClassifier
     from evdist.storage import load, save
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "ECM",

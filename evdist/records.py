@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
-from evdist.upgrades import FORMAT, upgraded_state
+from evdist.upgrades import FORMAT, renewed_state, upgraded_state
 
 Class = TypeVar("Class", bound=type)
 
@@ -56,7 +56,7 @@ class Stored:
     def __setstate__(self, found: dict[str, Any]) -> None:
         names = declared(type(self))
         if found.keys() == {"format", "state", "attributes"}:
-            state, others = found["state"], found["attributes"]
+            state, others = renewed_state(type(self), found["state"]), found["attributes"]
         else:
             state, others = upgraded_state(type(self), found, names)
         vars(self).update(others | {names[name]: value for name, value in state.items()})

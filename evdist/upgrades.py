@@ -3,13 +3,14 @@
 ``import evdist`` imports this, so it imports the rest only when an old object needs it.
 """
 
+import math
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
-FORMAT = 3
+FORMAT = 4
 RECORD_NAMES = {
     "Family": "FocalSets",
     "EVCLUS.Panel": "EVCLUS.PartnerWeights",
@@ -40,6 +41,7 @@ _MODULES = {
     "blocks.intake": "intake.tables",
     "cmeans.kernels": "upgrades",
     "cmeans.model": "upgrades",
+    "cmeans.sparse": "cmeans.evaluation",
     "density.grid": "blocks.grid",
     "eknn.sweeps": "eknn.decay",
     "evclus.objects": "pairwise.objects",
@@ -69,6 +71,10 @@ def upgraded_state(cls: type, fields: dict[str, Any], declared: Any) -> tuple[An
         return {"index": now.pop("index"), "edges": _find("neighbors.edges", "Edges")(**now)}, {}
     if "MergeTree" in kinds:
         return {"tree": _find("density.tree", "PeakTree")(**now)}, {}
+    if "Evaluator" in kinds:
+        return _evaluator_state(fields), {}
+    if cls.__name__ == "Model" and cls.__module__.endswith("cmeans.model"):
+        return {name: value for name, value in now.items() if name in declared}, {}
     own = {name for name in fields if _FIELDS.get(name) in declared}
     own -= {"family"} if "BaseEstimator" in kinds else set()  # which is then a user's
     state = renamed({name: fields[name] for name in own})
@@ -77,7 +83,38 @@ def upgraded_state(cls: type, fields: dict[str, Any], declared: Any) -> tuple[An
         state |= {"counts": None, "reservoir": None}
     if "NeighborEstimator" in kinds and state:
         state |= {"index": upgraded_stage(state["index"]), "places": None}
-    return state, {name: value for name, value in fields.items() if name not in own}
+    others = {name: value for name, value in fields.items() if name not in own}
+    if "CMeans" in kinds and state:
+        state = renewed_state(cls, state | {"focal_sets_": others.pop("focal_sets_")})
+    return state, others
+
+
+def renewed_state(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    """A declared state of format 2 or 3, in which ECM and FCM held their sets as a matrix."""
+    if "focal_sets_" not in state or not any(base.__name__ == "CMeans" for base in cls.__mro__):
+        return state
+    state = dict(state)
+    state["focal"] = _find("belief.focal_sets", "FocalSets").from_matrix(state.pop("focal_sets_"))
+    return state
+
+
+def _evaluator_state(fields: dict[str, Any]) -> dict[str, Any]:
+    """Until format 3, a pickled partition of ECM held all that its evaluator had prepared."""
+    scaling, model = _find("centers", "Scaling"), cast(Any, fields.get("_model"))
+    if "_columns" in fields:  # for sparse rows, with the origin added to the prototypes
+        origin = (fields["_columns"][:, 0] - model.centers[0]) * fields["_scale"]
+        return {"model": model, "scaling": scaling(origin, fields["_scale"])}
+    if "_prototypes" not in fields:
+        return {"model": model, "scaling": fields["_scaling"]}
+    (origin, inverse_scale, centers, *_), focal = fields["_prototypes"], fields["focal"]
+    if model is None:  # format 2 has only the terms of the kernels, among them |A|^(α − 1)
+        costs, largest = fields["_costs"], focal.sizes.argmax()
+        size = focal.sizes[largest]
+        alpha = 1 + math.log(costs.pull[largest], size) if size > 1 else 0.0
+        model = _find("cmeans.model", "Model")(
+            centers, focal, alpha, 1 + 1 / costs.power, fields["_delta"]
+        )
+    return {"model": model, "scaling": scaling(origin[: centers.shape[1]], 1 / inverse_scale)}
 
 
 def upgraded_stage(value: Any) -> Any:

@@ -66,10 +66,14 @@ class FocalSets(Stored):
     @classmethod
     def with_pairs(cls, n_elements: int, pairs: Iterable[Iterable[int]] = ()) -> FocalSets:
         """∅, the singletons, these pairs in lexicographic order, and Ω."""
-        ordered = sorted({tuple(sorted(map(int, pair))) for pair in pairs})
-        singletons = [(element,) for element in range(n_elements)]
-        sets = dict.fromkeys([(), *singletons, *ordered, tuple(range(n_elements))])
-        return cls.of(sets, n_elements)
+        given = np.array(pairs if isinstance(pairs, np.ndarray) else list(pairs), np.int64)
+        codes: Any = (
+            np.unique(np.sort(given.reshape(-1, 2)) @ [n_elements, 1]) if n_elements > 2 else []
+        )
+        ordered, all_of_them = np.column_stack(np.divmod(codes, n_elements)), np.arange(n_elements)
+        sizes = np.repeat([0, 1, 2, n_elements], [1, n_elements, len(codes), n_elements > 1])
+        members = np.concatenate([all_of_them, ordered.ravel(), all_of_them])[: sizes.sum()]
+        return cls(np.append(0, np.cumsum(sizes)), members.astype(np.int64), n_elements)
 
     @classmethod
     def power_set(cls, n_elements: int) -> FocalSets:
@@ -78,6 +82,9 @@ class FocalSets(Stored):
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    def __sizeof__(self) -> int:
+        return self.starts.nbytes + self.members.nbytes
 
     @cached_property
     def sizes(self) -> Array:
@@ -139,7 +146,7 @@ class FocalSets(Stored):
         return (self.incidence() @ other.incidence().T).tocsr().sorted_indices()
 
 
-def fitted_sets(focal_sets: Any, n_clusters: int) -> FocalSets:
+def fitted_sets(focal_sets: Any, n_clusters: int, most: int = MOST_FITTED_SETS) -> FocalSets:
     """Read a clusterer's ``focal_sets``: a name, a boolean matrix, or a list of pairs.
 
     The result holds ∅. A name whose pairs are chosen during the fit gives the simple sets.
@@ -147,13 +154,13 @@ def fitted_sets(focal_sets: Any, n_clusters: int) -> FocalSets:
     c = n_clusters
     if isinstance(focal_sets, str):
         count = {"full": 2 ** min(c, 64), "pairs": 2 + c * (c + 1) // 2}.get(focal_sets, c + 2)
-        _refuse_too_many(count, f"focal_sets={focal_sets!r} with {c} clusters")
+        _refuse_too_many(count, f"focal_sets={focal_sets!r} with {c} clusters", most)
         if focal_sets == "full":
             return FocalSets.power_set(c)
         return FocalSets.with_pairs(c, combinations(range(c), 2) if focal_sets == "pairs" else ())
 
     given = focal_sets if scipy.sparse.issparse(focal_sets) else np.asarray(focal_sets)
-    _refuse_too_many(given.shape[0] if given.ndim else 0, "focal_sets")
+    _refuse_too_many(given.shape[0] if given.ndim else 0, "focal_sets", most)
     # With two clusters a matrix has two columns as well, but there is only one pair.
     paired = given.shape[1:] == (2,) and given.dtype.kind in "iu" and (c != 2 or len(given) == 1)
     if paired or given.shape[:1] == (0,):
@@ -169,9 +176,9 @@ def fitted_sets(focal_sets: Any, n_clusters: int) -> FocalSets:
     return focal if focal.find(()) >= 0 else FocalSets.of([(), *focal.sets], c)
 
 
-def _refuse_too_many(count: int, what: str) -> None:
-    if count > MOST_FITTED_SETS:
+def _refuse_too_many(count: int, what: str, most: int) -> None:
+    if count > most:
         raise ValueError(
-            f"{what} makes more than the limit of {MOST_FITTED_SETS:,} focal sets. Use fewer "
+            f"{what} makes more than the limit of {most:,} focal sets. Use fewer "
             "clusters, or focal_sets='informative' or 'simple'."
         )

@@ -139,7 +139,8 @@ class MassRows(Stored):
 
     ``decode`` may have shortcuts that make no masses. ``labels`` gives a whole block's most
     plausible elements, and ``verdicts`` what the reports need. ``compact`` gives a function that
-    turns a block into the few floats that are stored, and the storable ``decode`` for those.
+    turns a block into the few floats that are stored, the storable ``decode`` for those, and
+    their number.
 
     Attributes
     ----------

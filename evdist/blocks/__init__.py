@@ -1,7 +1,17 @@
 """Dask and zarr plumbing: intake, sampling, map-reduce, iteration, progress and stores."""
 
 from evdist.blocks.cleanup import freed_on_failure
-from evdist.blocks.core import BLOCK_VALUES, Blocks, add, block_rows, cut, join, unmasked
+from evdist.blocks.core import (
+    BLOCK_VALUES,
+    Blocks,
+    add,
+    block_rows,
+    by_slices,
+    cut,
+    in_threads,
+    join,
+    unmasked,
+)
 from evdist.blocks.gather import gather_rows, reused, shuffle
 from evdist.blocks.index import RowIndex
 from evdist.blocks.location import (

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from dask.core import flatten
 from dask.optimization import cull
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from numpy.typing import DTypeLike
 
@@ -33,6 +34,9 @@ BLOCK_ROWS = 2**17
 # A task on a cluster costs about 2 ms, so a reduction joins blocks smaller than this.
 FUSED_VALUES = 2**18
 FAN_IN = 16
+# A function that holds more than this is a key of the graph, which reaches each worker once, where
+# a part of every task would be sent with each.
+SHARED_BYTES = 2**18
 
 
 def cut(n_rows: int, size: int) -> tuple[int, ...]:
@@ -70,6 +74,17 @@ def add(parts: Sequence[Any]) -> Any:
     return sum(parts[1:], parts[0])
 
 
+def by_slices(work: Callable[..., Any], size: int, *columns: Any) -> list[Any]:
+    """``work`` on matching slices of ``size`` rows; once if there are no rows."""
+    starts = range(0, max(len(columns[0]), 1), size)
+    return [work(*(own[start : start + size] for own in columns)) for start in starts]
+
+
+def in_threads(work: Callable[[int, int], Any], lengths: Sequence[int]) -> list[Any]:
+    """``work(start, stop)`` for consecutive ranges of these lengths, on this process's threads."""
+    return Blocks.from_ranges(work, lengths, width=1).gather()
+
+
 def unmasked(data: Any) -> np.ndarray:
     """A plain array, in which what was masked is missing: NaN among numbers, and else None."""
     if not np.ma.is_masked(data):
@@ -89,6 +104,13 @@ def _rows(block: Any, rows: Any) -> Any:
 
 def _itself(block: Any) -> Any:
     return block
+
+
+def _size(held: Any) -> int:
+    """The bytes that a function carries in its arguments, or in the object that it is bound to."""
+    if isinstance(held, partial):
+        return sum(map(_size, (held.func, *held.args, *held.keywords.values())))
+    return sizeof(getattr(held, "__self__", held))
 
 
 def new_key(action: str) -> str:
@@ -189,9 +211,14 @@ class Blocks:
         """Apply a function to each block and the matching blocks of ``others``."""
         operands = (self, *others)
         tasks = zip(*(operand.tasks for operand in operands), strict=True)
+        graph = {key: task for operand in operands for key, task in operand.graph.items()}
+        call: tuple[Any, ...] = (function,)
+        if any(own.lazy or own.uploaded for own in operands) and _size(function) > SHARED_BYTES:
+            key = new_key("function")
+            graph[key], call = DataNode(key, function), (operator.call, TaskRef(key))
         return Blocks(
-            tuple(Task(None, function, *blocks) for blocks in tasks),
-            {key: task for operand in operands for key, task in operand.graph.items()},
+            tuple(Task(None, *call, *blocks) for blocks in tasks),
+            graph,
             self.known_lengths,
             self.width if width is None else width,
             any(operand.lazy for operand in operands),
@@ -203,8 +230,9 @@ class Blocks:
         function: Callable[..., Any],
         *others: Blocks,
         merge: Callable[[Sequence[Any]], Any] = add,
+        fan_in: int = FAN_IN,
     ) -> Any:
-        """Map blocks to partial results, and merge those in order, along a tree.
+        """Map blocks to partial results, and merge those in order, ``fan_in`` at a time.
 
         Small blocks are joined first, so ``function`` must not depend on where blocks end.
         """
@@ -214,10 +242,10 @@ class Blocks:
             operands = [operand.align(lengths) for operand in operands]
         parts = operands[0].map(function, *operands[1:])
         if not (parts.lazy or parts.uploaded or parts.graph):
-            return _merged(run_alone(parts.tasks), len(parts.tasks), merge)
-        while len(parts.tasks) > FAN_IN:
+            return _merged(run_alone(parts.tasks), len(parts.tasks), merge, fan_in)
+        while len(parts.tasks) > fan_in:
             parts = parts.pinned("reduce")
-            groups = [parts.tasks[k : k + FAN_IN] for k in range(0, len(parts.tasks), FAN_IN)]
+            groups = [parts.tasks[k : k + fan_in] for k in range(0, len(parts.tasks), fan_in)]
             parts = replace(parts, tasks=tuple(Task(None, merge, List(*group)) for group in groups))
         return merge(parts.gather())
 
@@ -363,12 +391,16 @@ class Blocks:
         return replace(self, tasks=tasks, graph=graph)
 
 
-def _merged(parts: Iterator[Any], count: int, merge: Callable[[Sequence[Any]], Any]) -> Any:
+def _merged(
+    parts: Iterator[Any], count: int, merge: Callable[[Sequence[Any]], Any], fan_in: int
+) -> Any:
     """Merge along the tree of ``Blocks.reduce`` as the parts come, so that few are held."""
-    if count <= FAN_IN:
+    if count <= fan_in:
         return merge(list(parts))
-    n_groups = -(-count // FAN_IN)
-    return _merged((merge(list(islice(parts, FAN_IN))) for _ in range(n_groups)), n_groups, merge)
+    n_groups = -(-count // fan_in)
+    return _merged(
+        (merge(list(islice(parts, fan_in))) for _ in range(n_groups)), n_groups, merge, fan_in
+    )
 
 
 def fused(lengths: Sequence[int], enough: int) -> list[int]:

@@ -10,11 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 from evdist.base import Clusterer, read_like_fit
 from evdist.base.pinned import Pinned
 from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
-from evdist.blocks import Blocks, as_lazy_as, own_copy, refuse_if_huge_here, total_of
+from evdist.blocks import Blocks, as_lazy_as, computed, own_copy, refuse_if_huge_here, total_of
+from evdist.centers import Scaling
 from evdist.cmeans.driver import Data
-from evdist.cmeans.evaluation import Evaluator, evaluator, is_small
-from evdist.cmeans.model import Model, ScaledModel, Scaling
+from evdist.cmeans.evaluation import Evaluator
+from evdist.cmeans.model import KMeansModel, Model, ScaledModel
+from evdist.cmeans.reading import Reading, is_small
 from evdist.cmeans.relational import Embedding
+from evdist.cmeans.truncation import Truncated
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_weights
 from evdist.intake.sparse import SparseTable
@@ -28,8 +31,10 @@ _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
 class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     _stored = stored(
-        *("cluster_centers_", "focal_sets_", "alpha_", "beta_", "delta_", "criterion_"),
+        *("cluster_centers_", "alpha_", "beta_", "delta_", "criterion_"),
         *("decision_graph_", "violated_"),
+        focal="_focal",
+        n_nearest="_n_nearest",
         shapes="_shapes",
         embedding="_embedding",
         pinned="_pinned",
@@ -42,6 +47,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
         fixed_parameters="_shaped_by",
     )
     _takes_sparse = True
+    _n_nearest = 0
     _shapes = cast("Array | None", None)
     _embedding = cast("Embedding | None", None)
     _pinned = cast("Pinned | None", None)
@@ -60,6 +66,10 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
     @property
     def n_clusters_(self) -> int:
         return len(self.cluster_centers_)
+
+    @property
+    def focal_sets_(self) -> Array:
+        return self._focal.matrix()
 
     @property
     def shapes_(self) -> Array:
@@ -120,36 +130,28 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _remember_model(self, fit: ScaledModel, data: Data, criterion: float) -> None:
+    def _remember_model(self, fit: ScaledModel) -> None:
         model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
-        self.focal_sets_ = model.focal.matrix()
+        self._focal, self._n_nearest = model.focal, model.n_nearest
         self.beta_, self._shapes = model.beta, model.shapes
         shaping = (name for name in _SHAPING if hasattr(self, name))
         self._shaped_by = {name: np.asarray(getattr(self, name)).tolist() for name in shaping}
         given = self.delta != "auto"
         self.delta_ = self.delta if given else float(scaling.scale * model.delta)
-        total = float(criterion) * float(data.total_weight) * scaling.scale * scaling.scale
+        self.alpha_, self._kmeans = model.alpha, isinstance(model, KMeansModel)
+        self._origin, self._scale = scaling
+
+    def _remember_criterion(self, criterion: float, data: Data) -> None:
+        """From the mean over the objects, in the model's units."""
+        total = float(criterion) * float(data.total_weight) * self._scale * self._scale
         self.criterion_ = total * getattr(data.weights, "unit", 1)
-        self.alpha_, self._kmeans, (self._origin, self._scale) = model.alpha, model.kmeans, scaling
-
-    @cached_property
-    def _read_sets(self) -> tuple[Array, FocalSets]:
-        return self.focal_sets_, FocalSets.from_matrix(self.focal_sets_)
-
-    @property
-    def _focal(self) -> FocalSets:
-        """Reading the matrix each time would take longer than a few objects' masses."""
-        if self._read_sets[0] is not self.focal_sets_:
-            self.__dict__.pop("_read_sets", None)
-        return self._read_sets[1]
 
     def _fitted(self) -> ScaledModel:
         centers = (self.cluster_centers_ - self._origin) / self._scale
-        focal, delta = self._focal, (self.delta_ or np.inf) / self._scale
-        model = Model(
-            centers, focal, self.alpha_, self.beta_, delta, self._kmeans, shapes=self._shapes
-        )
+        given = centers, self._focal, self.alpha_, self.beta_, (self.delta_ or np.inf) / self._scale
+        kind = KMeansModel if self._kmeans else Model
+        model = kind(*given, shapes=self._shapes, n_nearest=self._n_nearest)
         return ScaledModel(model, Scaling(self._origin, self._scale), self._counts)
 
     def _points(self, values: Blocks) -> Blocks:
@@ -157,22 +159,47 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
         return values.map(unit_rows) if self._metric == "cosine" else values
 
     def _evaluator(self, table: Table) -> Evaluator:
-        model, scaling, _ = self._fitted()
-        small, sparse = is_small_table(table, model.focal), isinstance(table, SparseTable)
-        return evaluator(model.but(kmeans=False), small, scaling, sparse=sparse)
+        """Preparing thousands of prototypes takes far longer than to answer a few objects."""
+        small = is_small_table(table, self._focal, by_kmeans=self._kmeans)
+        kind = (
+            small,
+            table.dtype,
+            isinstance(table, SparseTable),
+            self.alpha_,
+            self.beta_,
+            self.delta_,
+        )
+        centers, last_kind, found = self._last_evaluator
+        if centers is not self.cluster_centers_ or last_kind != kind:
+            model, scaling, _ = self._fitted()
+            found = Reading(small, scaling, *kind[1:3]).evaluator(model)
+            if model.n_nearest:
+                self._last_evaluator = self.cluster_centers_, kind, found
+        return found
+
+    @cached_property
+    def _last_evaluator(self) -> tuple[Any, Any, Any]:
+        return None, None, None
 
     def _mass_rows(self, table: Table) -> MassRows:
-        decode = self._evaluator(table)
-        narrow = table.n_columns * table.dtype.itemsize < 8 * len(decode.focal)
+        evaluator, points = self._evaluator(table), self._points(table.finite())
+        if isinstance(evaluator, Truncated):
+            decode, options = evaluator.decode, {"labelled": True, "hold": computed}
+            located = points.map(evaluator.locate, width=decode.width)
+            return MassRows.of_clusters(
+                located, table.index, decode.focal, decode, decode.entries, **options
+            )
+        narrow = table.n_columns * table.dtype.itemsize < 8 * len(evaluator.focal)
         hold = partial(own_copy, dtype=table.dtype) if narrow and type(table) is Table else None
-        points = self._points(table.finite())
-        rows = MassRows.of_clusters(points, table.index, decode.focal, decode, hold=hold)
-        return self._pinned.over(rows, decode.squares) if self._pinned else rows
+        rows = MassRows.of_clusters(points, table.index, evaluator.focal, evaluator, hold=hold)
+        return self._pinned.over(rows, evaluator.squares) if self._pinned else rows
 
 
-def is_small_table(table: Table, focal: FocalSets) -> bool:
+def is_small_table(table: Table, focal: FocalSets, *, by_kmeans: bool = False) -> bool:
     lengths = table.values.known_lengths
-    return lengths is not None and is_small(sum(lengths), table.n_columns, focal)
+    return lengths is not None and is_small(
+        sum(lengths), table.n_columns, focal, by_kmeans=by_kmeans
+    )
 
 
 def _distances(evaluator: Evaluator, scale: float, block: Any) -> Array:

@@ -9,10 +9,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from evdist.centers import (
+    Points,
+    lloyd,
+    merged_by_ward,
+    nearest_centers,
+    refined,
+    sample_kmeans,
+    squared_gaps,
+)
 from evdist.compiled.jit import Array
-from evdist.optimize.kmeans import lloyd, nearest_centers, sample_kmeans
 
 # The first solution has so many more prototypes than the most that are asked for.
 SURPLUS, STEPS = 1.5, 2
@@ -37,13 +44,13 @@ def solutions(values: Array, counts: Sequence[int], seed: int) -> Iterator[Solut
     centers = sample_kmeans(
         values, weights, min(int(SURPLUS * counts[0]) + 2, len(values)), seed, 1
     )
-    centers, cells = lloyd(values, weights, centers, STEPS)
+    (centers, cells), points = refined(values, weights, centers, STEPS), Points(values, weights)
     for count in counts:
         # Many joins at once call for more steps.
         steps = STEPS * min(1 + (len(centers) - count) // 2, 3)
-        centers = _joined(centers, np.bincount(cells, minlength=len(centers)), count)
-        centers, cells = lloyd(values, weights, centers, steps)
-        yield (found := _judged(values, centers))
+        centers = merged_by_ward(centers, np.bincount(cells, minlength=len(centers)), count)
+        centers = lloyd(points.sums, centers, steps).state
+        yield (found := _score_partition(points, centers))
         cells = found.labels
 
 
@@ -57,42 +64,20 @@ def without_strays(values: Array, seed: int) -> Array:
     return values[distances <= reach] if reach else values
 
 
-def _joined(centers: Array, sizes: Array, count: int) -> Array:
-    """Ward's rule: join the two that add least to the inertia."""
-    sizes = sizes + 1e-9
-    while len(centers) > count:
-        costs = cdist(centers, centers, "sqeuclidean") / (1 / sizes + 1 / sizes[:, None])
-        np.fill_diagonal(costs, np.inf)
-        pair = list(np.unravel_index(costs.argmin(), costs.shape))
-        mean, size = np.average(centers[pair], axis=0, weights=sizes[pair]), sizes[pair].sum()
-        centers, sizes = (
-            np.vstack([np.delete(centers, pair, 0), mean]),
-            np.append(np.delete(sizes, pair), size),
-        )
-    return centers
-
-
-def _judged(values: Array, centers: Array) -> Solution:
+def _score_partition(points: Points, centers: Array) -> Solution:
     """Only an object's place along the line through two prototypes counts, in any dimension."""
-    rows, halves = np.arange(len(values)), np.square(centers).sum(axis=1) / 2
-    costs = values @ -centers.T
-    costs += halves
-    first = costs.argmin(axis=1)
-    least, costs[rows, first] = costs[rows, first], np.inf
-    second = costs.argmin(axis=1)
-    gaps = cdist(centers, centers, "sqeuclidean")[first, second]
+    nearest, values = points.nearest(centers, 2), points.values
+    (first, second), (own, following) = nearest.ids.T, nearest.squares.T
+    gaps, sizes = squared_gaps(centers)[first, second], np.bincount(first)[first]
     # Without the object itself, its own prototype would be farther from it.
-    sizes, squares = np.bincount(first)[first], 2 * least + np.einsum("ij,ij->i", values, values)
-    leads = 2 * (costs[rows, second] - least) - squares * (
-        np.square(sizes / (sizes - 1 + 1e-6)) - 1
-    )
-    ways = np.divide(leads * (sizes > 1), gaps, np.zeros(len(rows)), where=gaps > 0)
+    leads = following - own * np.square(sizes / (sizes - 1 + 1e-6))
+    ways = np.divide(leads * (sizes > 1), gaps, np.zeros(len(first)), where=gaps > 1e-14)
     doubts = LEAST_DOUBT + (1 - LEAST_DOUBT) * np.clip(1 - ways / BORDER, 0, 1)
     enough = min(FEWEST_OBJECTS, len(values) // FEWEST_OBJECTS)
     n_used = max(int(np.count_nonzero(np.bincount(first) >= max(enough, 1))), 2)
     nonspecificity = np.where(sizes >= enough, doubts / np.log2(n_used), 1).mean()
     return Solution(
         first,
-        float(least.sum()),
+        float(own.sum()),
         float(nonspecificity),
     )

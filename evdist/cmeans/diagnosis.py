@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from evdist.blocks import weighted_quantile
 from evdist.blocks.sparse import signatures
-from evdist.cmeans.model import Model, ScaledModel
+from evdist.centers import gaps_of
+from evdist.cmeans.model import KMeansModel, Model, ScaledModel
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import CMeansSettings
 from evdist.compiled.jit import Array
@@ -22,8 +22,8 @@ FEW_OBJECTS = 10
 def of_fit(
     fit: ScaledModel, sample: ScaledSample, table: Table, settings: CMeansSettings, metric: str
 ) -> list[str]:
-    model, (origin, scale), _ = fit
-    found = list(problems(model, sample))
+    model, (origin, scale), counts = fit
+    found = list(problems(model, sample, counts if model.n_nearest else None))
     if (
         model.delta == np.inf and metric != "cosine" and not sample.sparse
     ):  # no object may be an outlier
@@ -59,18 +59,17 @@ def separations(model: Model, objects: ScaledSample, nearest: Array) -> tuple[Ar
     The unit is twice the median distance of their objects from the midpoint, along the line that
     joins them. k-means gives 1 or a little more in any dimension, and merged prototypes 0.
     """
-    centers = model.centers
-    gaps = cdist(centers, centers) + np.diag(np.full(len(centers), np.inf))
-    others, result = gaps.argmin(axis=1), np.zeros(len(centers))
+    centers, listed = model.centers, gaps_of(model.centers).nearest
+    others, gaps, result = listed.first, np.sqrt(listed.first_square), np.zeros(len(centers))
     for one, other in enumerate(others):
         own = (nearest == one) | (nearest == other)
         if one == other or not own.any():
             result[one] = 1
-        elif gaps[one, other] > 1e-7:
-            axis = (centers[one] - centers[other]) / gaps[one, other]
+        elif gaps[one] > 1e-7:
+            axis = (centers[one] - centers[other]) / gaps[one]
             along = np.abs(objects.values[own] @ axis - (centers[one] + centers[other]) / 2 @ axis)
             reach = weighted_quantile(along, objects.weights[own], 0.5)
-            result[one] = gaps[one, other] / max(2 * reach, gaps[one, other])
+            result[one] = gaps[one] / max(2 * reach, gaps[one])
     return result, others
 
 
@@ -82,15 +81,17 @@ def decisiveness(model: Model, objects: ScaledSample) -> float:
     return largest - 1 / n_sets if n_sets > 1 else 1.0
 
 
-def problems(model: Model, objects: ScaledSample) -> Iterator[str]:
-    """A message for each thing that is wrong with a fit."""
-    n_clusters = len(model.centers)
-    distinct = _count_distinct(signatures(objects.values), n_clusters)
-    nearest = objects.nearest(model).first
+def problems(model: Model, objects: ScaledSample, sizes: Array | None) -> Iterator[str]:
+    """A message for each thing that is wrong with a fit, whose cells' ``sizes`` may be known."""
+    n_clusters, by_kmeans = len(model.centers), isinstance(model, KMeansModel)
     # k-means cannot merge its prototypes, nor does an automatic β leave its masses flat.
     apart, others = np.ones(n_clusters), np.arange(n_clusters)
-    if not model.kmeans:
-        apart, others = separations(model, objects, nearest)
+    if sizes is None:
+        nearest = objects.two_nearest(model).first
+        sizes = np.bincount(nearest, minlength=n_clusters)
+        apart, others = (apart, others) if by_kmeans else separations(model, objects, nearest)
+    idle = np.flatnonzero(sizes == 0)
+    distinct = _count_distinct(signatures(objects.values), n_clusters) if len(idle) else n_clusters
     lower_beta = f"Use a beta below {model.beta:.3g}, nearer to 1"
     if distinct < n_clusters:
         yield (
@@ -104,9 +105,9 @@ def problems(model: Model, objects: ScaledSample) -> Iterator[str]:
             f"{(apart < MERGED).sum()} of the {n_clusters} prototypes have merged with another, "
             f"such as {first} and {second}. {lower_beta}, or fewer clusters."
         )
-    elif len(idle := np.setdiff1d(range(n_clusters), nearest)):
+    elif len(idle):
         yield f"Prototype {idle[0]} is the nearest to no object. Change init or n_clusters."
-    elif not model.kmeans and decisiveness(model, objects) < min(0.1, 1 / len(model.focal)):
+    elif not by_kmeans and decisiveness(model, objects) < min(0.1, 1 / len(model.focal)):
         yield f"The masses are nearly flat: no focal set stands out. {lower_beta}."
 
 

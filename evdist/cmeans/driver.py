@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
-from evdist.blocks import Blocks, add, draw_sample
-from evdist.cmeans.equations import Sums
-from evdist.cmeans.evaluation import Evaluator, evaluator
-from evdist.cmeans.model import Model, Scaling
+from evdist.blocks import BLOCK_VALUES, Blocks, add, draw_sample
+from evdist.blocks.core import FAN_IN, fused
+from evdist.centers import FEW_CENTERS, Sums
+from evdist.cmeans.model import KMeansModel, Model
+from evdist.cmeans.reading import Reading
 from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
 
@@ -18,7 +19,13 @@ TOL = 1e-4
 # Among many clusters, some prototype drifts for hundreds of passes with no gain to the fit. k-means
 # has converged on the sample by then, so its passes need only take out the sample's error.
 LEAST_GAIN = 1e-3
+# With many clusters a pass is costly, and gains about c / m on a fit to m objects. One that would
+# gain less than this is left out, and one that has is the last.
+LEAST_GAIN_OF_MANY = 5e-3
 MOST_SAMPLE_ITERATIONS = 100
+# A task's sums are as large as the prototypes, so it takes this many rows for each if it can hold
+# them, and no more sums wait to be added than that.
+ROWS_A_PROTOTYPE, TASK_VALUES = 8, 16 * BLOCK_VALUES
 
 
 class Data(NamedTuple):
@@ -27,44 +34,44 @@ class Data(NamedTuple):
     values: Blocks
     weights: Blocks | None
     total_weight: float
-    scaling: Scaling
-    dtype: np.dtype[Any]
-    small: bool
-    sparse: bool = False
+    reading: Reading
     correction: Callable[[Model], Sums] | None = None
 
     @classmethod
-    def of(
-        cls, values: Blocks, weights: Blocks | None, scaling: Scaling, dtype: Any, small: bool
-    ) -> "Data":
+    def of(cls, values: Blocks, weights: Blocks | None, reading: Reading) -> "Data":
         total = values.n_rows if weights is None else weights.reduce(np.sum)
-        return cls(values.upload(), weights and weights.upload(), total, scaling, dtype, small)
+        return cls(values.upload(), weights and weights.upload(), total, reading)
 
-    def evaluator(self, model: Model) -> Evaluator:
-        return evaluator(model, self.small, self.scaling, self.dtype, sparse=self.sparse)
-
-    def mean(self, of_block: Callable[..., Any]) -> Any:
+    def mean(self, of_block: Callable[..., Any], fan_in: int = FAN_IN) -> Any:
         """One pass: the weighted mean over all the objects of what is summed over a block."""
         # Weights of about 1 are safe in float32, whatever they were given as.
         n_rows, weights = self.values.n_rows, [] if self.weights is None else [self.weights]
-        found = self.values.reduce(
-            partial(_weighted, of_block, n_rows / self.total_weight), *weights
-        )
+        weighted = partial(_weighted, of_block, n_rows / self.total_weight)
+        found = self.values.reduce(weighted, *weights, fan_in=fan_in)
         return (
-            Sums(*(part / n_rows for part in found)) if isinstance(found, tuple) else found / n_rows
+            tuple(part / n_rows for part in found) if isinstance(found, tuple) else found / n_rows
         )
 
-    def sums(self, model: Model) -> Sums:
-        found = self.mean(self.evaluator(model).sums)
-        return Sums(*add([found, self.correction(model)])) if self.correction else found
+    def sums(self, model: Model, *, quick: bool = False) -> Sums:
+        enough = min(ROWS_A_PROTOTYPE * len(model.centers), TASK_VALUES // self.values.width)
+        lengths = fused(self.values.lengths, enough)
+        weights = self.weights and self.weights.align(lengths)
+        joined = self._replace(values=self.values.align(lengths), weights=weights)
+        fan_in = min(max(TASK_VALUES // model.state.size, 2), FAN_IN)
+        found = joined.mean(self.reading.sums(model, quick=quick), fan_in)
+        return Sums(*add([found, self.correction(model)])) if self.correction else Sums(*found)
 
     def sample(self, seed: int) -> ScaledSample:
-        drawn = draw_sample(self.values, self.weights, 1024, seed)
-        return ScaledSample.of(drawn.values, drawn.weights, self.scaling, self.small)
+        drawn, (small, scaling, *_) = (
+            draw_sample(self.values, self.weights, 1024, seed),
+            self.reading,
+        )
+        assert scaling is not None
+        return ScaledSample.of(drawn.values, drawn.weights, scaling, small)
 
     def criterion(self, model: Model) -> float:
         """J without any hints, and not that of k-means."""
-        return self.mean(self.evaluator(model.but(kmeans=False)).criterion)
+        return self.mean(self.reading.evaluator(model).criterion)
 
 
 class PrototypeState(NamedTuple):
@@ -83,25 +90,27 @@ def refine(
     max_iter: int,
     tol: float | None,
     context: FitContext,
-) -> tuple[Model, float, Outcome[PrototypeState]]:
-    """Iterate to convergence. Return the model and its criterion, for weights that sum to 1.
+) -> tuple[Model, float | None, Outcome[PrototypeState]]:
+    """Iterate to convergence. Return the model, and its ``Data.criterion`` if a pass has given it.
 
     With a ``sample``, the iteration goes on there between the passes.
     Without a ``tol``, k-means stops on its gain, and any other model at ``TOL``.
     """
-    by_gain = tol is None and model.kmeans
-    tol = (LEAST_GAIN if by_gain else TOL) if tol is None else tol
+    by_kmeans = isinstance(model, KMeansModel)
+    by_gain = tol is None and by_kmeans
+    least_gain = LEAST_GAIN_OF_MANY if len(model.centers) > FEW_CENTERS else LEAST_GAIN
+    tol = (least_gain if by_gain else TOL) if tol is None else tol
 
     def step(state: PrototypeState) -> tuple[PrototypeState, float]:
         current = model.at(state.centers)
-        sums = data.sums(current)
+        sums = data.sums(current, quick=by_gain)
         went_further = not np.array_equal(state.centers, state.update)
         if went_further and not sums.criterion <= state.criterion * (1 + 1e-6):
             # Go back to the plain update, whose move is the last that counts.
             change = model.at(state.update).distance_to(model.at(state.last))
             return state._replace(centers=state.update), change
         following = update = current.updated(sums)
-        change = current.gain(update, sums) if by_gain else update.distance_to(current)
+        change = current.change(update, sums) if by_gain else update.distance_to(current)
         if sample is not None and not by_gain and change > max(tol, 1e-6):
             # These iterations cost no more than the passes.
             budget = min(MOST_SAMPLE_ITERATIONS, max_iter, data.values.n_rows // len(sample.values))
@@ -112,10 +121,9 @@ def refine(
 
     start = PrototypeState(model.state, model.state, np.inf, model.state)
     outcome = iterate(step, start, max_iter=max_iter, tol=tol, context=context)
-    if outcome.converged and not model.kmeans and not data.correction:
+    if outcome.converged and not by_kmeans and not data.correction:
         return model.at(outcome.state.last), outcome.state.criterion, outcome
-    model = model.at(outcome.state.update)
-    return model, data.criterion(model), outcome
+    return model.at(outcome.state.update), None, outcome
 
 
 def _iterate_on_sample(
@@ -126,10 +134,10 @@ def _iterate_on_sample(
     The error of the corrected sums shrinks with the distance from that pass's prototypes, so the
     fixed point is that of all the objects, and is reached in a few passes, not dozens.
     """
-    missed = add([sums, tuple(-np.asarray(part) for part in sample.sums(passed))])
+    missed = add([sums, tuple(-np.asarray(part) for part in sample.sums_for(passed))])
 
     def step(model: Model) -> tuple[Model, float]:
-        found = Sums(*add([sample.sums(model), missed]))
+        found = Sums(*add([sample.sums_for(model), missed]))
         following = model.updated(found._replace(totals=np.maximum(found.totals, sums.totals / 4)))
         return following, following.distance_to(model)
 

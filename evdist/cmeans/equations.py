@@ -1,15 +1,16 @@
-"""ECM's equations in plain numpy (Masson and Denœux 2008), and those of k-means.
+"""ECM's equations in plain numpy (Masson and Denœux 2008).
 
 Small input runs on these, and the kernels are tested against them. ``sets`` is the f × c matrix
 that marks the clusters of each focal set A. FCM is the case of single clusters.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
+from evdist.centers import Sums
 from evdist.compiled.jit import Array
 
 # |A|^α stops here, short of overflow in float32. Such a set has no mass either way.
@@ -18,23 +19,6 @@ LARGEST_PENALTY = 1e12
 LEAST_AFFINITY = 1e-100
 # Costs stay between this and its inverse: an object may lie on a prototype, or at 1e300.
 TINY = 1e-150
-
-
-class Sums(NamedTuple):
-    """All that an iteration needs of the objects: J, Σ w m(A)^β for each set, and B."""
-
-    criterion: float
-    totals: Array
-    moments: Array
-
-
-class TwoNearest(NamedTuple):
-    """Each object's two nearest prototypes, and its squared distances from them."""
-
-    first: Array
-    second: Array
-    first_square: Array
-    second_square: Array
 
 
 def penalties(sizes: Array, alpha: float) -> Array:
@@ -77,7 +61,7 @@ def powers(weights: Array, cost: Array, sets: Array, beta: float) -> tuple[float
 
 
 def sums(X: Array, weights: Array, cost: Array, sets: Array, alpha: float, beta: float) -> Sums:
-    """B_l = Σᵢ wᵢ xᵢ Σ_{A ∋ l} |A|^(α−1) mᵢ(A)^β, with J and the totals that H is made of."""
+    """B_l = Σᵢ wᵢ xᵢ Σ_{A ∋ l} |A|^(α−1) mᵢ(A)^β, with J and each set's Σ w m(A)^β for H."""
     sizes, (criterion, held) = sets.sum(axis=1), powers(weights, cost, sets, beta)
     pulls = held * (penalties(sizes, alpha) / np.maximum(sizes, 1)) @ sets
     return Sums(criterion, held.sum(axis=0), pulls.T @ X)
@@ -94,24 +78,3 @@ def prototypes(H: Array, B: Array, centers: Array, counts: Array | float = 0.0) 
     """Solve H V = B, with ``counts`` earlier objects at ``centers``. One with no pull stays."""
     ridge = (1e-12 * H.diagonal().max() + 1e-300 + counts) * np.eye(len(H))
     return centers + np.linalg.solve(H + ridge, B - H @ centers)
-
-
-def nearest(squares: Array) -> TwoNearest:
-    """From the n × c squared distances, which are overwritten."""
-    rows, first = np.arange(len(squares)), squares.argmin(axis=1)
-    least, squares[rows, first] = squares[rows, first], np.inf
-    second = squares.argmin(axis=1)
-    return TwoNearest(first, second, least, squares[rows, second])
-
-
-def kmeans_powers(weights: Array, squares: Array, delta: float) -> tuple[float, Array]:
-    """``powers`` for single clusters as β → 1: an object is in its nearest cluster, or beyond δ."""
-    rows, first, ceiling = np.arange(len(squares)), squares.argmin(axis=1), delta * delta
-    least, pulls = squares[rows, first], np.zeros(squares.shape)
-    pulls[rows, first] = weights * (least <= ceiling)
-    return weights @ np.minimum(least, ceiling), pulls
-
-
-def kmeans_sums(X: Array, weights: Array, squares: Array, delta: float) -> Sums:
-    criterion, pulls = kmeans_powers(weights, squares, delta)
-    return Sums(criterion, pulls.sum(axis=0), pulls.T @ X)

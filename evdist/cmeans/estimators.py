@@ -8,9 +8,13 @@ import numpy as np
 
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, fitted_sets
+from evdist.belief.focal_sets import MOST_FITTED_SETS
 from evdist.blocks import Verbosity
 from evdist.cmeans.fitting import CMeans, number_or_none
 from evdist.upstream import Interval
+
+# Where an object has mass on a few sets only, this many may be given: a million clusters.
+MOST_TRUNCATED_SETS = 2**20
 
 
 class ECM(CMeans):
@@ -145,7 +149,14 @@ class ECM(CMeans):
         """
         return self._fit_with(X, y, sample_weight, checkpoint, must_link, cannot_link)
 
-    def _options(self, n_clusters: int) -> dict[str, Any]:
+    def _may_truncate(self) -> bool:
+        sets = self.focal_sets
+        of_pairs = (
+            sets not in ("pairs", "full") if isinstance(sets, str) else np.shape(sets)[1:] == (2,)
+        )
+        return self.alpha == "auto" and self.beta == "auto" and of_pairs
+
+    def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
         if self.delta != "auto":
             self._warn_if_set("outlier_share", unused_since="delta is given")
@@ -153,7 +164,9 @@ class ECM(CMeans):
         if alpha is None and self.beta != "auto":
             alpha = 1.0
         return {
-            "focal": fitted_sets(self.focal_sets, n_clusters),
+            "focal": fitted_sets(
+                self.focal_sets, n_clusters, MOST_TRUNCATED_SETS if truncated else MOST_FITTED_SETS
+            ),
             "pairs": name if name in ("neighbors", "informative") and n_clusters > 2 else None,
             "alpha": alpha,
             "delta": number_or_none(self.delta),
@@ -196,7 +209,7 @@ class FCM(CMeans):
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
-    def _options(self, n_clusters: int) -> dict[str, Any]:
+    def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
         return {
             "focal": FocalSets.singletons(n_clusters, empty=self.delta is not None),
             "pairs": None,

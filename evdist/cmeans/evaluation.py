@@ -1,203 +1,214 @@
-"""A model applied to blocks of objects: by its equations for small input, else by the kernels."""
+"""A model's masses on all its focal sets: by its equations in numpy, or by the kernels."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist
 
 from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock, reports
-from evdist.belief.rows import FEW_MASSES
-from evdist.blocks import add, join
+from evdist.blocks import add, by_slices, join
+from evdist.blocks.sparse import SparseRows
+from evdist.centers import Scaling, Sums, expansion_serves, squared_distances, squared_gaps
+from evdist.centers.sparse import read_sparse, uncentred
+from evdist.centers.tiles import Prototypes, distance_matrix
 from evdist.cmeans import equations, kernels, shapes
-from evdist.cmeans.equations import TINY, Sums, TwoNearest
-from evdist.cmeans.model import Model, Scaling, members_of
-from evdist.cmeans.sparse import Sparse, by_slices
+from evdist.cmeans.equations import TINY
+from evdist.cmeans.model import Model, members_of
 from evdist.compiled.jit import Array, frozen
 from evdist.compiled.tiles import TILE
 from evdist.records import Stored, storable
 
-# With few masses, and up to this many multiplications for them, numpy ends a whole fit long
-# before the compiler would.
-SMALL_PRODUCT = 2**24
-# ‖x‖² + ‖v‖² − 2 x·v serves while its rounding is below this share of the distances that matter.
-ROUNDING = 1e-5
 
+@dataclass(frozen=True, eq=False)
+class Evaluator(Stored, ABC):
+    """A model applied to blocks of a ``dtype``: in their own units, or its own without ``scaling``.
 
-def is_small(n_rows: int, n_columns: int, focal: FocalSets) -> bool:
-    n_masses = n_rows * max(len(focal), 4 * focal.n_elements)  # pairs may yet be added
-    return n_masses <= FEW_MASSES and n_masses * n_columns <= SMALL_PRODUCT
-
-
-def evaluator(
-    model: Model,
-    small: bool,
-    scaling: Scaling | None = None,
-    dtype: Any = np.float64,
-    *,
-    sparse: bool = False,
-) -> Evaluator:
-    """For objects in their own units, or in the model's if there is no ``scaling``.
-
-    Calling it gives a block's masses. ``dtype`` is that of the blocks of ``sums``, ``criterion``
-    and ``nearest``; the other methods need the default. Only ``sums`` and ``nearest`` take a model
-    with ``kmeans``.
+    Calling it gives a block's masses, which are float64 whatever the objects are. A pickled
+    partition may hold one, so all that it needs besides its fields is made when first used.
     """
-    if sparse:
-        return Sparse(model, scaling)
-    if model.shapes is not None:
-        return Shaped(model, scaling)
-    return Plain(model, scaling) if small else Compiled(model, scaling, np.dtype(dtype))
+
+    model: Model
+    scaling: Scaling | None = None
+    dtype: Any = np.float64
+
+    def __sizeof__(self) -> int:
+        return self.model.state.nbytes + self.focal.__sizeof__()
+
+    @property
+    def focal(self) -> FocalSets:
+        return self.model.focal
+
+    @abstractmethod
+    def __call__(self, block: Any) -> MassBlock: ...
+
+    @abstractmethod
+    def labels(self, block: Any) -> Array: ...
+
+    @abstractmethod
+    def least_costs(self, block: Any) -> Array:
+        """Each object's least |A|^α d² among the sets other than ∅."""
+
+    @abstractmethod
+    def criterion_terms(self, block: Any) -> Array:
+        """Each object's part of J."""
+
+    @abstractmethod
+    def squares(self, block: Any) -> Array:
+        """The n × c squared distances from the prototypes."""
+
+    def criterion(self, block: Any, weights: Array | None = None) -> float:
+        terms = self.criterion_terms(block)
+        return float(terms.sum() if weights is None else np.einsum("i,i", weights, terms))
+
+    def sums(self, block: Any, weights: Array | None = None) -> Sums:
+        """What the paper's iteration needs, which takes the masses on all the focal sets."""
+        raise NotImplementedError
 
 
-class Plain:
-    def __init__(self, model: Model, scaling: Scaling | None) -> None:
-        self._model, self._scaling, self.focal = model, scaling, model.focal
-        self._sets = np.empty((0, 0)) if model.kmeans else _matrix(model.focal)
+class Plain(Evaluator):
+    """The equations as they stand, on a slice at a time."""
 
-    def sums(self, block: Array, weights: Array | None = None) -> Sums:
+    def sums(self, block: Any, weights: Array | None = None) -> Sums:
+        def of_slice(rows: Any, own: Array) -> Sums:
+            return self.sums_at(rows, own, self.costs(rows))
+
         weights = np.ones(len(block)) if weights is None else weights
-        return self.sums_at(block, weights, self.costs(block))
+        return Sums(*add(by_slices(of_slice, self._slice_rows(summing=True), block, weights)))
 
-    def costs(self, block: Array) -> Array:
-        """Those of the focal sets, or for k-means of the clusters."""
-        return (self._squares if self._model.kmeans else self._costs)(self._read(block))
+    def costs(self, block: Any) -> Array:
+        """Those of the focal sets, of shape (n, f)."""
+        model = self.model
+        return equations.costs(
+            self._read(block), model.centers, self._sets, model.alpha, model.delta
+        )
 
-    def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
-        model, X = self._model, self._read(block)
-        if model.kmeans:
-            return equations.kmeans_sums(X, weights, costs, model.delta)
+    def sums_at(self, block: Any, weights: Array, costs: Array) -> Sums:
+        X, model = self._read(block), self.model
         return equations.sums(X, weights, costs, self._sets, model.alpha, model.beta)
 
-    def criterion(self, block: Array, weights: Array | None = None) -> float:
-        return self.sums(block, weights).criterion
+    def squares(self, block: Any) -> Array:
+        return cdist(self._read(block), self.model.centers, "sqeuclidean")
 
-    def nearest(self, block: Array) -> TwoNearest:
-        return equations.nearest(self._squares(self._read(block)))
+    def __call__(self, block: Any) -> MassBlock:
+        return MassBlock(equations.masses(self.costs(block), self._sets, self.model.beta))
 
-    def squares(self, block: Array) -> Array:
-        """The n × c squared distances from the prototypes."""
-        return cdist(self._read(block), self._model.centers, "sqeuclidean")
+    def labels(self, block: Any) -> Array:
+        return self._for_each(lambda rows: _best_element(self.focal)(self(rows))[0], block)
 
-    def __call__(self, block: Array) -> MassBlock:
-        cost = self._costs(self._read(block))
-        return MassBlock(equations.masses(cost, self._sets, self._model.beta))
+    def least_costs(self, block: Any) -> Array:
+        inside = self.focal.sizes > 0
+        return self._for_each(lambda rows: self.costs(rows)[:, inside].min(axis=1), block)
 
-    def labels(self, block: Array) -> Array:
-        return _best_element(self.focal)(self(block))[0]
+    def criterion_terms(self, block: Any) -> Array:
+        def terms(rows: Any) -> Array:
+            cost, beta = self.costs(rows), self.model.beta
+            return equations.criterion_terms(cost, equations.masses(cost, self._sets, beta), beta)
 
-    def least_costs(self, block: Array) -> Array:
-        """Each object's least |A|^α d² among the sets other than ∅."""
-        return self._costs(self._read(block))[:, self._sets.any(axis=1)].min(axis=1)
+        return self._for_each(terms, block)
 
-    def criterion_terms(self, block: Array) -> Array:
-        cost, beta = self._costs(self._read(block)), self._model.beta
-        return equations.criterion_terms(cost, equations.masses(cost, self._sets, beta), beta)
+    @property
+    def _sets(self) -> Array:
+        return _matrix(self.focal)
 
-    def _read(self, block: Array) -> Array:
-        if self._scaling is None:
-            return np.asarray(block, float)
-        with np.errstate(over="ignore"):
-            return np.clip((block - self._scaling.origin) / self._scaling.scale, -1e75, 1e75)
+    def _read(self, block: Any) -> Any:
+        return np.asarray(block, float) if self.scaling is None else self.scaling.read(block)
 
-    def _costs(self, X: Array) -> Array:
-        model = self._model
-        return equations.costs(X, model.centers, self._sets, model.alpha, model.delta)
+    def _for_each(self, work: Callable[[Any], Array], block: Any) -> Array:
+        return join(by_slices(work, self._slice_rows(), block))
 
-    def _squares(self, X: Array) -> Array:
-        if not len(terms := _expansion(self._model, np.float64)):
-            return cdist(X, self._model.centers, "sqeuclidean")
-        squares = X @ terms[:, :-1].T
-        squares += terms[:, -1]
-        squares += np.einsum("ij,ij->i", X, X)[:, None]
-        return np.maximum(squares, 0, out=squares)
+    def _slice_rows(self, *, summing: bool = False) -> int:
+        return max(1, SLICE_VALUES // len(self.focal))
+
+
+class ByProducts(Plain):
+    """For wide rows. One matrix product gives the distances, and those of the sets follow."""
+
+    def costs(self, block: Any) -> Array:
+        model, (means, spreads) = self.model, self._averaging
+        squares = self.squares(block) @ means
+        squares -= spreads
+        return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
+
+    def squares(self, block: Any) -> Array:
+        if not self._serves:
+            return super().squares(block)
+        return squared_distances(self._read(block), self.model.centers)
+
+    @cached_property
+    def _serves(self) -> bool:
+        return expansion_serves(self.model.centers, float, self.model.ceiling)
+
+    @cached_property
+    def _averaging(self) -> tuple[Any, Array]:
+        """‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less half the mean of their ‖v − v′‖²."""
+        sizes = np.maximum(self.focal.sizes, 1)
+        means = members_of(self.focal) / sizes[:, None]
+        spreads = np.sum(means @ squared_gaps(self.model.centers) * self._sets, axis=1) / sizes / 2
+        return means.T, spreads
+
+
+class Sparse(ByProducts):
+    """For sparse rows, whose sums take a scaling with the origin 0. The prototypes are dense."""
+
+    def squares(self, block: SparseRows) -> Array:
+        return squared_distances(read_sparse(block, self.scaling), self._centers)
+
+    @cached_property
+    def _centers(self) -> Array:
+        """By columns, as scipy's product reads them."""
+        return np.asfortranarray(uncentred(self.model.centers, self.scaling))
+
+    def _read(self, block: SparseRows) -> Any:
+        return read_sparse(block, self.scaling).matrix
+
+    def _slice_rows(self, *, summing: bool = False) -> int:
+        """Each slice's sums are as large as the prototypes."""
+        return max(super()._slice_rows(), 2**14 if summing else 1)
 
 
 class Shaped(Plain):
-    """For clusters with shapes. Matrix products do most of the work, on a slice at a time."""
+    """For clusters with shapes. Matrix products do most of the work."""
 
-    def __init__(self, model: Model, scaling: Scaling | None) -> None:
-        super().__init__(model, scaling)
-        self._means, self._penalties = model.averaging()
-
-    def sums(self, block: Array, weights: Array | None = None) -> Sums:
-        weights = np.ones(len(block)) if weights is None else weights
-        return Sums(*add(self._by_slices(super().sums, block, weights)))
-
-    def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
-        model = self._model
-        if model.kmeans:
-            criterion, powers = equations.kmeans_powers(weights, costs, model.delta)
-        else:
-            criterion, powers = equations.powers(weights, costs, self._sets, model.beta)
-        pulls = powers * self._penalties @ self._means
-        return Sums(criterion, powers.sum(axis=0), shapes.moments(self._read(block), powers, pulls))
-
-    def squares(self, block: Array) -> Array:
-        return self._squares(self._read(block))
-
-    def labels(self, block: Array) -> Array:
-        return join(self._by_slices(super().labels, block))
-
-    def least_costs(self, block: Array) -> Array:
-        return join(self._by_slices(super().least_costs, block))
-
-    def criterion_terms(self, block: Array) -> Array:
-        return join(self._by_slices(super().criterion_terms, block))
-
-    def _costs(self, X: Array) -> Array:
-        model = self._model
-        squares = shapes.squares(X, self._means @ model.centers, model.shapes, self._means)
+    def costs(self, block: Array) -> Array:
+        model, means = self.model, self._averaging[0]
+        squares = shapes.squares(self._read(block), means @ model.centers, model.shapes, means)
         return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
 
-    def _squares(self, X: Array) -> Array:
-        centers = self._model.centers
-        return shapes.squares(X, centers, self._model.shapes, np.eye(len(centers)))
+    def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
+        criterion, powers = equations.powers(weights, costs, self._sets, self.model.beta)
+        means, penalties = self._averaging
+        moments = shapes.moments(self._read(block), powers, powers * penalties @ means)
+        return Sums(criterion, powers.sum(axis=0), moments)
 
-    def _by_slices(self, work: Callable[..., Any], *columns: Array) -> list[Any]:
-        size = max(1024, SLICE_VALUES // 4 // max(len(self._means), columns[0].shape[1]))
-        return by_slices(work, size, *columns)
+    def squares(self, block: Array) -> Array:
+        centers = self.model.centers
+        return shapes.squares(self._read(block), centers, self.model.shapes, np.eye(len(centers)))
+
+    @cached_property
+    def _averaging(self) -> tuple[Array, Array]:
+        return self.model.averaging()
+
+    def _slice_rows(self, *, summing: bool = False) -> int:
+        return shapes.slice_rows(len(self.focal), self.model.centers.shape[1])
 
 
-class Compiled:
-    """``Plain``'s methods, on the kernels."""
-
-    _model: Model | None = None  # which earlier releases did not pickle
-
-    def __init__(self, model: Model, scaling: Scaling | None, dtype: np.dtype[Any]) -> None:
-        n_columns, number = model.centers.shape[1], dtype.type
-        origin, scale = scaling or Scaling(np.zeros(n_columns), 1.0)
-        tiny = 1e-18 if number is np.float32 else TINY
-        terms = _expansion(model, dtype)
-        self._prototypes = kernels.Prototypes(
-            np.concatenate([origin, np.zeros(-n_columns % 4)]).astype(dtype),
-            number(1 / scale),
-            model.centers.astype(dtype),
-            np.concatenate([terms, np.zeros((-len(terms) % 4, n_columns + 1))]).astype(dtype),
-            number(tiny**-0.5),
-        )
-        self.focal, self._delta = model.focal, float(np.clip(model.delta, TINY**0.5, TINY**-0.5))
-        self._model = model
-        self._costs = None if model.kmeans else _costs(model, dtype, tiny)
+class Compiled(Evaluator):
+    """``Plain``'s answers, from the kernels. Only the sums and J are made in the blocks' dtype."""
 
     def sums(self, block: Array, weights: Array | None = None) -> Sums:
-        if self._costs is None:
-            return Sums(*self._kmeans(block, () if weights is None else weights, np.empty((0, 4))))
         return self._pass(block, weights, with_moments=True)
 
     def criterion(self, block: Array, weights: Array | None = None) -> float:
         return self._pass(block, weights, with_moments=False).criterion
 
-    def nearest(self, block: Array) -> TwoNearest:
-        self._kmeans(block, (), found := np.empty((len(block), 4)))
-        return TwoNearest(*found[:, :2].T.astype(np.intp), *found[:, 2:].T)
-
     def squares(self, block: Array) -> Array:
-        return kernels.distance_matrix(frozen(block, np.float64), _frozen(self._prototypes))
+        return distance_matrix(frozen(block, np.float64), self._prototypes(np.float64))
 
     def __call__(self, block: Array) -> MassBlock:
         return MassBlock(self._masses(block, dense=True)[0])
@@ -220,15 +231,15 @@ class Compiled:
                 column[rows] = values
         return found
 
-    def compact(self) -> tuple[Callable[[Array], Array], FromSquares] | None:
-        """What turns objects into fewer numbers than their masses, and what turns those back."""
-        if (model := self._model) is None or len(model.centers) >= len(model.focal):
+    def compact(self) -> tuple[Callable[[Array], Array], FromSquares, int] | None:
+        if (count := len(self.model.centers)) >= len(self.focal):
             return None
+        model = self.model
         stored = FromSquares(model.centers, model.focal, model.alpha, model.beta, model.delta)
-        return self._final_squares, stored
+        return self._final_squares, stored, count
 
     def _final_squares(self, block: Array) -> Array:
-        return join([kernels.distance_matrix(rows, self._operands[0]) for rows in _in_cache(block)])
+        return join([distance_matrix(rows, self._operands[0]) for rows in _in_cache(block)])
 
     def _tied(self, labels: Array) -> list[Array]:
         """The rows whose labels the kernel has left to the masses themselves, in slices."""
@@ -243,45 +254,39 @@ class Compiled:
 
     def _pass(self, block: Array, weights: Array | None, *, with_moments: bool) -> Sums:
         weights = frozen(np.empty(0) if weights is None else weights, block.dtype)
-        model = _frozen(self._prototypes), _frozen(self._costs)
-        return Sums(*kernels.pass_sums(frozen(block), weights, *model, with_moments))
-
-    def _kmeans(self, block: Array, weights: Any, nearest: Array) -> tuple[float, Array, Array]:
-        operands = frozen(weights, float), _frozen(self._prototypes), self._delta**2
-        return kernels.kmeans_sums(frozen(block), *operands, nearest)
+        return Sums(*kernels.pass_sums(frozen(block), weights, *self._pass_operands, with_moments))
 
     def _for_each(self, block: Array, field: int) -> Array:
         return join([self._masses(rows)[field] for rows in _in_cache(block)])
 
     def _masses(self, block: Array, *, dense: bool = False) -> tuple[Array, ...]:
-        """Masses are float64 whatever the objects are, as is every other method's."""
         return kernels.masses(frozen(block, np.float64), *self._operands, dense)
 
+    def _prototypes(self, dtype: Any) -> Prototypes:
+        return Prototypes.of(self.model.centers, self.scaling, dtype, self.model.ceiling)
+
     @cached_property
-    def _operands(self) -> tuple[kernels.Prototypes, kernels.Costs, int, float]:
-        costs, prototypes, empty = self._costs, self._prototypes, self.focal.find(())
-        assert costs is not None
+    def _pass_operands(self) -> tuple[Prototypes, kernels.Costs]:
+        return self._prototypes(self.dtype), _costs(self.model, np.dtype(self.dtype))
+
+    @cached_property
+    def _operands(self) -> tuple[Prototypes, kernels.Costs, int, float]:
+        prototypes, costs = self._prototypes(np.float64), _costs(self.model, np.dtype(np.float64))
         if costs.power < 1:  # a root would magnify the rounding of a distance near zero
             prototypes = prototypes._replace(expansion=prototypes.expansion[:0])
-        costs = costs._replace(offset=np.where(costs.slope == 0, 1 / TINY, costs.offset))
-        delta = self._delta if empty >= 0 else TINY**-0.5
-        return _frozen(prototypes), _frozen(costs), empty, delta
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Unpickled arrays may be writable, and the kernels would be compiled again for those."""
-        return {name: value for name, value in vars(self).items() if name != "_operands"}
+        costs = costs._replace(offset=frozen(np.where(costs.slope == 0, 1 / TINY, costs.offset)))
+        empty = self.focal.find(())
+        delta = self.model.delta if empty >= 0 else np.inf
+        return prototypes, costs, empty, float(np.clip(delta, TINY**0.5, TINY**-0.5))
 
 
 class _OfSquares(Compiled):
     """For rows that hold the squared distances from the prototypes."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model, None, np.dtype(np.float64))
-        count = len(model.centers)
-        origin, none = np.zeros(count + -count % 4), np.empty((count, 0))
-        self._prototypes = kernels.Prototypes(
-            origin, np.float64(1), none, none[:0], np.float64(np.inf)
-        )
+    def _prototypes(self, dtype: Any) -> Prototypes:
+        count = len(self.model.centers)
+        origin, none = frozen(np.zeros(count + -count % 4)), frozen(np.empty((count, 0)))
+        return Prototypes(origin, np.float64(1), none, none[:0], np.float64(np.inf))
 
 
 @storable("ECM.FromSquares")
@@ -294,6 +299,8 @@ class FromSquares(Stored):
     alpha: float
     beta: float
     delta: float
+
+    entries: ClassVar[None] = None
 
     @cached_property
     def _compiled(self) -> Compiled:
@@ -308,11 +315,8 @@ class FromSquares(Stored):
     def verdicts(self, squares: Array) -> tuple[Array, ...]:
         return self._compiled.verdicts(squares)
 
-    def compact(self) -> tuple[Callable[[Array], Array], FromSquares]:
-        return np.asarray, self
-
-
-Evaluator = Plain | Compiled | Sparse
+    def compact(self) -> tuple[Callable[[Array], Array], FromSquares, int]:
+        return np.asarray, self, len(self.centers)
 
 
 def _in_cache(block: Array) -> Iterator[Array]:
@@ -322,19 +326,9 @@ def _in_cache(block: Array) -> Iterator[Array]:
     return (frozen(block[start : start + size], np.float64) for start in starts)
 
 
-def _expansion(model: Model, dtype: Any) -> Array:
-    """The terms (−2 v, ‖v‖²), or none if their rounding would show beside δ² or a gap."""
-    centers = model.centers
-    # No matrix product here: BLAS's threads would go on spinning on the cores that the pass needs.
-    norms, gaps = np.einsum("ij,ij->i", centers, centers), pdist(centers, "sqeuclidean")
-    least = gaps.min(initial=min(model.delta, 1) ** 2)
-    terms = np.column_stack([-2 * centers, norms])
-    return terms if np.finfo(dtype).eps * norms.max() < ROUNDING * least else terms[:0]
-
-
-def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
+def _costs(model: Model, dtype: np.dtype[Any]) -> kernels.Costs:
     """‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less the prototypes' own spread around v̄_A."""
-    focal, centers = model.focal, model.centers
+    focal, centers, tiny = model.focal, model.centers, 1e-18 if dtype == np.float32 else TINY
     sizes, members = np.maximum(focal.sizes, 1), members_of(focal)
     barycenters = members @ centers / sizes[:, None]
     spreads = members @ (centers**2).sum(axis=1) / sizes - (barycenters**2).sum(axis=1)
@@ -345,9 +339,9 @@ def _costs(model: Model, dtype: np.dtype[Any], tiny: float) -> kernels.Costs:
     return kernels.Costs(
         len(centers),
         _set_offsets(focal),
-        (pulls / np.where(sizes == 2, 1, 2)).astype(dtype),
-        offsets.astype(dtype),
-        pulls.astype(dtype),
+        frozen(pulls / np.where(sizes == 2, 1, 2), dtype),
+        frozen(offsets, dtype),
+        frozen(pulls, dtype),
         power,
         round(power) if abs(power - round(power)) < 1e-9 and power < 2**16 else 0,
         dtype.type(tiny),
@@ -367,10 +361,4 @@ def _set_offsets(focal: FocalSets) -> kernels.SetOffsets:
     rows[large] = focal.n_elements + np.arange(len(large))[:, None]
     summed, holders = focal.incidence()[large], focal.incidence().tocsc()
     parts = (rows * TILE, summed.indptr, summed.indices * TILE, holders.indptr, holders.indices)
-    return kernels.SetOffsets(*(part.astype(np.int64) for part in parts))
-
-
-def _frozen(fields: Any) -> Any:
-    if isinstance(fields, tuple):
-        return type(fields)(*map(_frozen, fields))
-    return frozen(fields) if isinstance(fields, np.ndarray) else fields
+    return kernels.SetOffsets(*(frozen(part, np.int64) for part in parts))

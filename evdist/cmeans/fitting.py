@@ -13,22 +13,29 @@ from evdist.base.hints import Hints, violated
 from evdist.base.pinned import Pinned
 from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
-from evdist.blocks import Sample, array_limit, draw_sample, refuse_if_huge
+from evdist.blocks import Sample, array_limit, draw_sample, for_many_passes, refuse_if_huge
+from evdist.centers import FEW_CENTERS, Scaling, scaling_of
 from evdist.cmeans import diagnosis, options, peaks
 from evdist.cmeans.base import FittedCMeans, is_small_table
-from evdist.cmeans.driver import Data, refine
+from evdist.cmeans.driver import LEAST_GAIN_OF_MANY, Data, refine
 from evdist.cmeans.hinted import Hinted, follow_hints
-from evdist.cmeans.model import Model, ScaledModel
+from evdist.cmeans.model import ScaledModel
+from evdist.cmeans.reading import Reading
 from evdist.cmeans.relational import embedded
-from evdist.cmeans.sample import ScaledSample, scaling_of
-from evdist.cmeans.search import CMeansSettings, search
+from evdist.cmeans.sample import ScaledSample
+from evdist.cmeans.search import MANY_GAIN, CMeansSettings, Start, search
 from evdist.cmeans.stream import Reservoir, absorb
+from evdist.cmeans.truncation import N_NEAREST
 from evdist.compiled.jit import Array
 from evdist.intake import Table
+from evdist.intake.sparse import SparseTable
 from evdist.pairwise.objects import Matrix
 from evdist.pairwise.values import unit_rows
 
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
+# Among many clusters, steps on the sample gain more for their time than passes do, so it is larger.
+# It stops at about 1 GiB of float32, but not below a few rows for each cluster.
+MANY_ROWS_A_CLUSTER, MOST_SAMPLE_VALUES, LEAST_ROWS_A_CLUSTER = 256, 2**28, 8
 BYTES_A_PAIR, BYTES_A_COORDINATE, BYTES_A_SHAPE_ENTRY = 48, 64, 256
 
 
@@ -55,31 +62,33 @@ class CMeans(FittedCMeans):
         options.require_compatible(self, table)
         if self._given_count:
             self._warn_if_set("n_neighbors", unused_since="n_clusters is given")
-        settings = self._settings(table, context.seed, self._given_count or 1)
+        hints = bool(data.hints and self.constraint_weight)
+        settings = self._settings(table, context.seed, self._given_count or 1, hints=hints)
         self._check_sizes(table, settings)
         if isinstance(table, Matrix):
             count = settings.focal.n_elements
             self._embedding, table = embedded(table, count, context, **data.besides())
         points = self._points(table.finite())
         if self._given_count is None:
-            settings = self._from_peaks(table, data.weights, context)
+            settings = self._from_peaks(table, data.weights, context, hints=hints)
         if self.metric == "mahalanobis":
             settings = replace(settings, n_shaped=points.n_rows)
-        small = is_small_table(table, settings.focal)
+        small = is_small_table(table, settings.focal, by_kmeans=settings.alpha is None)
 
         # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
         context.progress.show("sampling")
-        size = min(SAMPLE_ROWS, SAMPLE_VALUES // points.width)
-        size = max(size, SAMPLE_ROWS_A_CLUSTER * settings.focal.n_elements)
+        size = _sample_size(settings, points.width)
         drawn = draw_sample(points, data.weights, size, settings.seed)
         scaling = scaling_of(drawn.values, drawn.weights)
         sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small)
-        objects = Data.of(self._points(table.values), data.weights, scaling, table.dtype, small)
-        objects = objects._replace(sparse=sample.sparse)
+        reading = Reading(small, scaling, table.dtype, sample.sparse)
+        objects = Data.of(self._points(table.values), data.weights, reading)
         scaled = settings.within(scaling)
-        start = partial(search, sample, scaled, context.progress)
-        model, hinted = Model(**(context / "start").once(lambda: vars(start()))), None
-        if data.hints and self.constraint_weight:
+        stage = (context / "start").once(
+            lambda: search(sample, scaled, context.progress).to_stage()
+        )
+        (model, gains), hinted = Start.of_stage(**stage), None
+        if data.hints and hints:
             context.progress.show("following the hints")
             found = Hinted.of(data.hints, objects)
             model, hinted = follow_hints(found, sample, model, scaled, self.constraint_weight)
@@ -87,24 +96,40 @@ class CMeans(FittedCMeans):
 
         # Alternate masses and prototypes over all the objects. From given prototypes, these are
         # the textbook's iterations and nothing else.
-        between = sample._replace(correction=objects.correction)
+        between = replace(sample, correction=objects.correction)
         shortcut = between if isinstance(self.init, str) and points.n_rows > 2 * size else None
-        model, criterion, outcome = refine(
-            objects, model, shortcut, self.max_iter, settings.tol, context / "passes"
-        )
+        ample = size >= min(points.n_rows, len(model.centers) / LEAST_GAIN_OF_MANY)
+        if gains and ample and settings.tol is None and not hinted:
+            criterion, outcome = None, Outcome[Any](model, list(gains), MANY_GAIN)
+        else:
+            model, criterion, outcome = refine(
+                objects, model, shortcut, self.max_iter, settings.tol, context / "passes"
+            )
 
         context.progress.show("labelling", 1.0)
-        fit = ScaledModel(model, scaling, model.counts(sample.sums(model)) * objects.total_weight)
-        self._remember_model(fit, objects, criterion)
+        self._remember_model(ScaledModel(model, scaling, None))
         self._reservoir: dict[str, Any] | None = None
         masses = self._with_hints(table, data.hints, hinted.pinned(model) if hinted else None)
+        if model.n_nearest:  # one search for the nearest prototypes serves J and the masses
+            located = for_many_passes(masses.sources[0])
+            totals: Any = masses.decode.totals  # type: ignore[attr-defined]
+            criterion, counts = objects._replace(values=located).mean(totals)
+            masses = replace(masses, sources=(located,))
+        else:
+            counts = model.counts(sample.sums_for(model))
+        self._counts = counts * objects.total_weight
+        self._remember_criterion(
+            objects.criterion(model) if criterion is None else criterion, objects
+        )
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
         by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
         warnings = list(map(ConvergenceWarning, problems))
         return FitResult(outcome, drawn if by_units else None, masses, warnings)
 
-    def _from_peaks(self, table: Table, weights: Any, context: FitContext) -> CMeansSettings:
+    def _from_peaks(
+        self, table: Table, weights: Any, context: FitContext, *, hints: bool
+    ) -> CMeansSettings:
         """The settings of a fit that starts with a prototype on each belief peak."""
         context.progress.show("finding belief peaks")
         drawn = draw_sample(self._points(table.finite()), weights, peaks.PEAK_ROWS, context.seed)
@@ -112,7 +137,7 @@ class CMeans(FittedCMeans):
         find = partial(peaks.decision_graph, drawn, count, context.seed)
         self.decision_graph_ = (context / "peaks").once(find)
         init = drawn.values[self.decision_graph_["peak"].to_numpy()].astype(float)
-        settings = self._settings(table, context.seed, len(init))
+        settings = self._settings(table, context.seed, len(init), hints=hints)
         fixed = settings.beta is not None and self._keeps_peaks
         return replace(settings, init=init, fixed=fixed)
 
@@ -159,11 +184,15 @@ class CMeans(FittedCMeans):
             fit, reservoir = self._fitted(), self._reservoir and Reservoir(**self._reservoir)
         else:
             self._check_sizes(table, settings)
+            _refuse_too_many_pairs(settings.focal.n_elements)  # by which a stream keeps its numbers
             self._remember_columns(table)
             fit, reservoir = None, Reservoir.empty(table.n_columns, table.dtype, settings.seed)
             self._metric = self.metric
         points, small = self._points(table.finite()), is_small_table(table, settings.focal)
-        batch = partial(Data.of, points, data.weights, dtype=table.dtype, small=small)
+
+        def batch(scaling: Scaling) -> Data:
+            return Data.of(points, data.weights, Reading(small, scaling, table.dtype))
+
         found, sample = [], None
         if reservoir:
             reservoir = reservoir.joined(points, data.weights, settings.trial_rows)
@@ -175,32 +204,44 @@ class CMeans(FittedCMeans):
         else:
             assert fit is not None
             objects = batch(fit.scaling)
-            sums = objects.mean(objects.evaluator(fit.model).sums)
-            following = absorb(fit, sums, objects.total_weight)
+            following = absorb(fit, objects.sums(fit.model), objects.total_weight)
             found = diagnosis.of_batch(following.model, objects.sample(settings.seed))
-        self._remember_model(following, objects, objects.criterion(following.model))
+        self._remember_model(following)
+        self._remember_criterion(objects.criterion(following.model), objects)
         outcome = Outcome(following, [following.distance_to(fit or following)], math.inf)
         masses = self._with_hints(table, None, None)
         return FitResult(outcome, sample, masses, list(map(ConvergenceWarning, found)))
 
-    def _options(self, n_clusters: int) -> dict[str, Any]:
+    def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
         """The settings in which the two methods differ."""
         raise NotImplementedError
 
-    def _settings(self, table: Table, seed: int, n_clusters: int) -> CMeansSettings:
-        remedy = f"Use at most {math.isqrt(array_limit() // BYTES_A_PAIR)}."
-        refuse_if_huge(BYTES_A_PAIR * n_clusters**2, "All pairs of the clusters", remedy)
+    def _may_truncate(self) -> bool:
+        """Whether the parameters allow masses from each object's nearest prototypes alone."""
+        return False
+
+    def _settings(
+        self, table: Table, seed: int, n_clusters: int, *, hints: bool = False
+    ) -> CMeansSettings:
+        plain = not (hints or isinstance(table, SparseTable) or self.metric == "mahalanobis")
+        truncated = n_clusters > FEW_CENTERS and plain and self._may_truncate()
+        if not truncated:
+            _refuse_too_many_pairs(n_clusters)
         init = given_centers(self, table)
         init = _directions(init) if init is not None and self.metric == "cosine" else init
-        return CMeansSettings(
+        settings = CMeansSettings(
             beta=number_or_none(self.beta),
             init=init,
             n_init=None if self.n_init == "auto" else self.n_init,
             max_iter=self.max_iter,
             tol=number_or_none(self.tol),
             seed=seed,
-            **self._options(n_clusters),
+            n_nearest=N_NEAREST if truncated else 0,
+            **self._options(n_clusters, truncated=truncated),
         )
+        if settings.pairs == "informative":
+            _refuse_too_many_pairs(n_clusters)
+        return settings
 
     def _check_sizes(self, table: Table, settings: CMeansSettings) -> None:
         shape = (settings.focal.n_elements, table.n_columns)
@@ -223,6 +264,21 @@ class CMeans(FittedCMeans):
                     f"partial_fit goes on from a model with {name}={value!r}, but {name} is now "
                     f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
                 )
+
+
+def _sample_size(settings: CMeansSettings, width: int) -> int:
+    n_clusters = settings.focal.n_elements
+    each = MANY_ROWS_A_CLUSTER if settings.n_nearest else SAMPLE_ROWS_A_CLUSTER
+    wanted = min(each * n_clusters, MOST_SAMPLE_VALUES // width)
+    return max(min(SAMPLE_ROWS, SAMPLE_VALUES // width), wanted, LEAST_ROWS_A_CLUSTER * n_clusters)
+
+
+def _refuse_too_many_pairs(n_clusters: int) -> None:
+    most = math.isqrt(array_limit() // BYTES_A_PAIR)
+    remedy = (
+        f"Use at most {most}, or a default fit of ECM on dense rows, which needs no such table."
+    )
+    refuse_if_huge(BYTES_A_PAIR * n_clusters**2, "All pairs of the clusters", remedy)
 
 
 def number_or_none(parameter: Any) -> float | None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from evdist.blocks import weighted_quantile
-from evdist.cmeans.equations import TwoNearest
+from evdist.centers import Gaps, Nearest
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import LEAST_DELTA
 from evdist.compiled.jit import Array
@@ -36,11 +34,11 @@ class PairPositions(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, nearest: TwoNearest, weights: Array, model: Model) -> PairPositions:
+    def of(cls, nearest: Nearest, weights: Array, gaps: Gaps, ceiling: float) -> PairPositions:
         """Outliers are left out, and so are objects whose two prototypes coincide."""
-        squares, delta = model.gaps()[nearest.first, nearest.second], model.delta
-        kept = (nearest.first_square <= delta * delta) & (squares > 1e-12)
-        first, second, near, far = (part[kept] for part in nearest)
+        squares = gaps.between(*nearest.ids.T)
+        kept = (nearest.first_square <= ceiling) & (squares > 1e-12)
+        (first, second), (near, far) = nearest.ids[kept].T, nearest.squares[kept].T.astype(float)
         gap = np.sqrt(squares[kept])
         along = (near - far + gap**2) / (2 * gap)
         pairs = np.column_stack([np.minimum(first, second), np.maximum(first, second)])
@@ -82,16 +80,15 @@ def automatic_beta(positions: PairPositions, model: Model) -> float:
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 
 
-def automatic_delta(nearest: TwoNearest, weights: Array, model: Model) -> float:
+def automatic_delta(nearest: Nearest, weights: Array, model: Model, gaps: Gaps) -> float:
     """The distance from its prototype at which an object is far out even for a wide cluster."""
     centers = model.centers
     labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest
     order = np.argsort(nearest.first_square)
     order = order[np.argsort(labels[order], kind="stable")]
-    distances, held = np.sqrt(nearest.first_square[order]), np.cumsum(weights[order])
+    distances, held = np.sqrt(nearest.first_square[order], dtype=float), np.cumsum(weights[order])
     sizes = np.bincount(nearest.first, weights, len(centers))
-    gaps = np.sqrt((model.gaps() + np.diag(np.full(len(centers), np.inf))).min(axis=1))
-    gaps, sizes = gaps[sizes > 1e-9], sizes[sizes > 1e-9]
+    to_next, sizes = np.sqrt(gaps.nearest.first_square[sizes > 1e-9]), sizes[sizes > 1e-9]
     levels = np.cumsum(sizes) - np.outer([0.75, 0.25], sizes) - 1e-9 * sizes
     lower, upper = distances[np.minimum(np.searchsorted(held, levels), len(held) - 1)]
     # Distances that hardly vary count as if they did half as much as a round cluster's.
@@ -99,38 +96,47 @@ def automatic_delta(nearest: TwoNearest, weights: Array, model: Model) -> float:
     # A cluster that is mostly copies of one object says nothing of how far others may lie.
     varied = upper - lower > 1e-6 * upper
     shares = sizes * varied if varied.any() else sizes
-    apart = (fences < gaps) & (shares >= LEAST_SHARE)
+    apart = (fences < to_next) & (shares >= LEAST_SHARE)
     usual = weighted_quantile(fences, shares, 1 - NOISE_SHARE)
     return max(usual, fences[apart].max(initial=0), LEAST_DELTA)
 
 
-def adjacent_pairs(model: Model, positions: PairPositions | None = None) -> list[tuple[int, int]]:
+def adjacent_pairs(gaps: Gaps, positions: PairPositions | None = None) -> Array:
     """Pairs with no other prototype nearer to their midpoint: the closest, a few a cluster.
 
     With ``positions``, as many again may be added, of those with most objects between them.
     """
-    centers = model.centers
-    squares = cdist(centers, centers, "sqeuclidean") if model.shapes is None else model.gaps()
+    count = len(gaps.nearest.ids)
+    others = gaps.nearest.ids[:, : min(4 * PAIRS_A_CLUSTER, count) - 1]
+    own = np.broadcast_to(np.arange(count)[:, None], others.shape)
+    codes = np.unique(np.minimum(own, others) * count + np.maximum(own, others))
+    codes = codes[np.argsort(gaps.between(*np.divmod(codes, count)), kind="stable")]
+    closest, degrees = [], [0] * count
+    for code in codes[_are_adjacent(gaps, *np.divmod(codes, count))].tolist():
+        a, b = divmod(code, count)
+        if degrees[a] < PAIRS_A_CLUSTER and degrees[b] < PAIRS_A_CLUSTER:
+            closest.append(code)
+            degrees[a], degrees[b] = degrees[a] + 1, degrees[b] + 1
+    chosen = np.array(closest, np.int64)
+    if positions is not None:
+        between = positions.between
+        codes, which = np.unique(positions.pairs[between] @ [count, 1], return_inverse=True)
+        crowds = np.bincount(which, positions.weights[between]).round(12)
+        codes = codes[np.argsort(-crowds, kind="stable")]
+        more = codes[~np.isin(codes, chosen) & _are_adjacent(gaps, *np.divmod(codes, count))]
+        chosen = np.concatenate([chosen, more[: PAIRS_A_CLUSTER * count // 2]])
+    return np.column_stack(np.divmod(chosen, count))
 
-    def adjacent(a: int, b: int) -> bool:
-        return a != b and (squares[a] + squares[b] >= squares[a, b]).all()
 
-    nearest = np.argsort(squares, axis=1, kind="stable")[:, : 4 * PAIRS_A_CLUSTER]
-    candidates = {(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row}
-    pairs, counts = [], [0] * len(squares)
-    for a, b in sorted(candidates, key=lambda pair: (squares[pair], pair)):
-        if max(counts[a], counts[b]) < PAIRS_A_CLUSTER and adjacent(a, b):
-            pairs.append((a, b))
-            counts[a], counts[b] = counts[a] + 1, counts[b] + 1
-    if positions is None:
-        return pairs
-    codes, which = np.unique(
-        positions.pairs[positions.between] @ [len(centers), 1], return_inverse=True
-    )
-    crowds = np.bincount(which, positions.weights[positions.between]).round(12)
-    crowded = (
-        divmod(int(code), len(centers)) for code in codes[np.argsort(-crowds, kind="stable")]
-    )
-    closest = set(pairs)
-    more = (pair for pair in crowded if pair not in closest and adjacent(*pair))
-    return [*pairs, *islice(more, PAIRS_A_CLUSTER * len(centers) // 2)]
+def _are_adjacent(gaps: Gaps, firsts: Array, seconds: Array) -> Array:
+    """Whether no prototype lies inside the ball that has these two, L apart, at opposite ends.
+
+    One that does is within L / √2 of an end, so only the nearest of each end are measured.
+    """
+    lengths, adjacent = gaps.between(firsts, seconds), np.ones(len(firsts), bool)
+    for end, opposite in (firsts, seconds), (seconds, firsts):
+        pairs, ranks = np.nonzero(gaps.nearest.squares[end] <= lengths[:, None] / 2)
+        listed = end[pairs], ranks
+        to_opposite = gaps.between(gaps.nearest.ids[listed], opposite[pairs])
+        adjacent[pairs[gaps.nearest.squares[listed] + to_opposite < lengths[pairs]]] = False
+    return adjacent

@@ -16,11 +16,11 @@ from evdist.base.hints import Hints
 from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, MassBlock
 from evdist.blocks import add
-from evdist.cmeans import equations, kmeans
+from evdist.centers import Nearest, Sums, seeded
+from evdist.cmeans import equations
 from evdist.cmeans.driver import Data
-from evdist.cmeans.equations import TINY, Sums
-from evdist.cmeans.evaluation import evaluator
-from evdist.cmeans.model import Model
+from evdist.cmeans.equations import TINY
+from evdist.cmeans.model import KMeansModel, Model
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import CMeansSettings, renumbered
 from evdist.compiled.jit import Array
@@ -55,29 +55,36 @@ class Hinted:
     def of(cls, hints: Hints, data: Data) -> Hinted:
         """Bring the hinted objects here, as yet without labels. Blocks with none are not read."""
         values, weights = data.values.take(hints.places).compute(), np.ones(len(hints))
-        objects = ScaledSample.of(values, weights, data.scaling, small=True)
+        assert data.reading.scaling is not None
+        objects = ScaledSample.of(values, weights, data.reading.scaling, small=True)
         if data.weights:
             weights = data.weights.take(hints.places).compute()
-        objects = objects._replace(weights=weights / data.total_weight, small=data.small)
+        objects = replace(objects, weights=weights / data.total_weight, small=data.reading.small)
         return cls(hints, objects, np.empty(0, np.int64), np.ones(len(hints)))
 
     def correction(self, model: Model) -> Sums:
         """What the hints change in the sums over all the objects."""
-        values, weights, _, _ = self.objects
-        own = self._evaluator(model)
-        costs = self.squares(model) if model.kmeans else own.costs(values)
-        if model.kmeans:  # where most objects are in their nearest cluster, and change nothing
-            rows = np.flatnonzero((costs.argmin(axis=1) != self.labels) | (self.boosts != 1))
-            allowed = self.labels[rows, None] == np.arange(costs.shape[1])
-        else:
-            rows, allowed = np.arange(len(costs)), self._allowed(model)
-        values, weights, costs = values[rows], weights[rows], costs[rows]
-        held = own.sums_at(values, weights * self.boosts[rows], np.where(allowed, costs, 1 / TINY))
+        if isinstance(model, KMeansModel):
+            return self._kmeans_correction(model)
+        values, weights, own = self.objects.values, self.objects.weights, self._evaluator(model)
+        costs = own.costs(values)
+        barred = np.where(self._allowed(model), costs, 1 / TINY)
+        held = own.sums_at(values, weights * self.boosts, barred)
         return Sums(*add([held, own.sums_at(values, -weights, costs)]))
+
+    def _kmeans_correction(self, model: Model) -> Sums:
+        """Most objects are in their nearest cluster, and change nothing."""
+        squares = self.squares(model)
+        rows = np.flatnonzero((squares.argmin(axis=1) != self.labels) | (self.boosts != 1))
+        values, weights = self.objects.values[rows], self.objects.weights[rows]
+        hinted = Nearest(self.labels[rows, None], squares[rows, self.labels[rows], None])
+        search = self.objects.reading._replace(small=True).search(model)
+        held = search.sums_in(values, weights * self.boosts[rows], hinted)
+        return Sums(*add([held, search.sums_in(values, -weights, Nearest.of(squares[rows], 1))]))
 
     def pinned(self, model: Model) -> Pinned:
         """Their labels, and their masses: ECM's, shared among the allowed sets alone."""
-        model, values, allowed = model.but(kmeans=False), self.objects.values, self._allowed(model)
+        values, allowed = self.objects.values, self._allowed(model)
         mass = self._evaluator(model, self.objects.small)(values).mass
         mass *= allowed
         # Masses far below the largest have been rounded away, and are made from the costs again.
@@ -89,12 +96,10 @@ class Hinted:
         return Pinned(self.hints.rows, signature(self.squares(model)), labels, mass)
 
     def squares(self, model: Model) -> Array:
-        return self._evaluator(model.but(kmeans=True), self.objects.small).squares(
-            self.objects.values
-        )
+        return self._evaluator(model, self.objects.small).squares(self.objects.values)
 
     def _evaluator(self, model: Model, small: bool = True) -> Any:
-        return evaluator(model, small, sparse=self.objects.sparse)
+        return self.objects.reading._replace(small=small).evaluator(model)
 
     def _allowed(self, model: Model) -> Array:
         return self.hints.allowed(self.labels, model.focal, outliers=True)
@@ -122,8 +127,8 @@ def follow_hints(
     for turn in range(RESTARTS * (settings.init is None and model.shapes is None)):
         if best.misfit <= NOTICEABLE * best.criterion:
             break
-        start = kmeans.seeded(trial, model.but(kmeans=True), settings.seed + 7 + turn)
-        start = renumbered(trial, start, model.centers).but(kmeans=model.kmeans)
+        centers = seeded(trial, len(model.centers), model.ceiling, settings.seed + 7 + turn)
+        start = renumbered(trial, model.but(centers=centers), model.centers)
         found = _settled(hinted, assignment, trial, start, boost)
         best = min(best, found, key=lambda own: float(f"{own.criterion + own.misfit:.7g}"))
     return best.model, best.hinted
@@ -138,10 +143,10 @@ def _settled(
     boosts = np.where(labels != squares.argmin(axis=1), boost, 1)
     hinted = replace(hinted, labels=labels, boosts=boosts)
     for _ in range(ROUNDS):
-        model = trial._replace(correction=hinted.correction).descend(model, ITERATIONS, TOL)
+        model = replace(trial, correction=hinted.correction).descend(model, ITERATIONS, TOL)
         squares = hinted.squares(model)
         before, hinted = hinted, replace(hinted, labels=assignment.labels(squares))
         if np.mean(before.labels != hinted.labels) < 10 * TOL:
             break
     misfit = assignment.total(squares, hinted.labels) / len(labels)
-    return _Trial(model, hinted, trial.sums(model.but(kmeans=True)).criterion, misfit)
+    return _Trial(model, hinted, trial.sums_for(model.hard()).criterion, misfit)

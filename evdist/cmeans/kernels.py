@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evdist.centers.tiles import Prototypes, tile_distances, tile_scratch
 from evdist.cmeans.equations import LEAST_AFFINITY
 from evdist.compiled.jit import Array, inlined_loop, kernel
 from evdist.compiled.packs import (
@@ -27,13 +28,7 @@ from evdist.compiled.packs import (
     store,
     where_less,
 )
-from evdist.compiled.tiles import (
-    TILE,
-    add_product,
-    expanded_distances,
-    read_tile,
-    squared_distances,
-)
+from evdist.compiled.tiles import TILE, add_product, read_row
 
 # From this many columns on, a pack holds columns of one object while the moments are summed.
 WIDE = 24
@@ -56,16 +51,6 @@ class SetOffsets(NamedTuple):
     holders: Array
 
 
-class Prototypes(NamedTuple):
-    """What distances take. Floats have the dtype of the objects, here and in ``Costs``."""
-
-    origin: Array  # x is read as (x − origin) · inverse_scale; padded to a multiple of four
-    inverse_scale: Any
-    centers: Array  # (c, d) prototypes, in those coordinates; (c, 0) if x is the squares
-    expansion: Array  # the terms of ``expanded_distances``; none where they would cancel
-    reach: Any  # coordinates are clipped to this, so that their squares are finite
-
-
 class Costs(NamedTuple):
     """What turns those distances into masses."""
 
@@ -77,19 +62,6 @@ class Costs(NamedTuple):
     power: float  # p
     whole_power: int  # p if it is a whole number, else 0
     tiny: Any  # costs stay in [tiny, 1 / tiny], affinity · ratio above it; tiny² is normal
-
-
-@kernel
-def _distances(block: Array, first: int, model: Prototypes, tile: Array, out: Array) -> None:
-    """Read the tile from row ``first`` on, and fill a row of ``out`` for each prototype."""
-    given = not model.centers.shape[1]
-    read_tile(block, first, model.origin, model.inverse_scale, model.reach, out if given else tile)
-    if given:
-        return
-    if len(model.expansion):
-        expanded_distances(block, first, tile, model.expansion, out)
-    else:
-        squared_distances(block, first, tile, model.centers, out)
 
 
 @inlined_loop
@@ -121,7 +93,8 @@ def _costs(squares: Array, t: int, model: Costs, costs: Array) -> tuple[Any, Any
 
 
 @inlined_loop
-def _raised(ratio: Any, power: Any, whole: int) -> Any:
+def raised(ratio: Any, power: Any, whole: int) -> Any:
+    """A pack to a power, which ``whole`` repeats if it is a whole number, and is else 0."""
     if whole == 1:
         return ratio
     if whole == 0:
@@ -152,7 +125,7 @@ def _affinities_for(
         else:  # but an object's own masses must not depend on another's rounding
             ratio0, ratio1 = least[0] / cost0, least[1] / cost1
         ratio0, ratio1 = maximum(ratio0, floor), maximum(ratio1, floor)
-        affinity0, affinity1 = _raised(ratio0, power, whole), _raised(ratio1, power, whole)
+        affinity0, affinity1 = raised(ratio0, power, whole), raised(ratio1, power, whole)
         sum0, sum1 = sum0 + affinity0, sum1 + affinity1
         store(costs, at, affinity0 * ratio0 if weigh else affinity0)
         store(costs, at + step, affinity1 * ratio1 if weigh else affinity1)
@@ -235,16 +208,7 @@ def _read_rows(block: Array, first: int, model: Prototypes, rows: Array) -> None
     """A tile that is not transposed."""
     origin, inverse_scale, reach = model.origin, model.inverse_scale, model.reach
     for row in range(min(TILE, len(block) - first)):
-        x, to = block[np.uintp(first + row)], rows[row]
-        for column in range(len(x)):
-            to[column] = max(min((x[column] - origin[column]) * inverse_scale, reach), -reach)
-
-
-@kernel
-def _scratch(block: Array, n_squares: int) -> tuple[Array, Array]:
-    """Room for a tile, and for its squared distances. Rows are padded to a multiple of four."""
-    tile = aligned_zeros((block.shape[1] + 3) * TILE, block)
-    return tile[: len(tile) // (4 * TILE) * 4 * TILE], aligned_zeros((n_squares + 3) * TILE, block)
+        read_row(block[np.uintp(first + row)], origin, inverse_scale, reach, rows[row])
 
 
 @kernel
@@ -253,7 +217,7 @@ def pass_sums(
 ) -> tuple[float, Array, Array]:
     """Return J, Σ w m(A)^β for each focal set, and B or zeros; empty ``weights`` count as ones."""
     (n_clusters, n_columns), step = prototypes.centers.shape, lanes(block)
-    tile, squares = _scratch(block, n_clusters + len(model.layout.large_starts))
+    tile, squares = tile_scratch(block, n_clusters + len(model.layout.large_starts))
     costs = aligned_zeros(len(model.slope) * 2 * step, block)
     floor, wide = _least_ratio(model), n_columns >= WIDE
     counts = aligned_zeros(TILE, block)
@@ -267,7 +231,7 @@ def pass_sums(
     pulls = squares[: height * TILE].reshape(height, TILE)
 
     for first in range(0, len(block), TILE):
-        _distances(block, first, prototypes, tile, squares)
+        tile_distances(block, first, prototypes, tile, squares)
         count = min(TILE, len(block) - first)
         if len(weights):
             for row in range(count):
@@ -341,14 +305,14 @@ def masses(
     The set at ``empty``, unless that is −1, costs ``delta`` squared, whatever ``model`` says.
     """
     n_sets, step = len(model.slope), lanes(block)
-    tile, squares = _scratch(block, model.n_clusters + len(model.layout.large_starts))
+    tile, squares = tile_scratch(block, model.n_clusters + len(model.layout.large_starts))
     costs, shares = aligned_zeros(n_sets * 2 * step, block), aligned_zeros(2 * step, block)
     floor = _least_ratio(model)
     mass, padded = np.empty((len(block) * dense, n_sets)), len(block) + TILE
     labels, least_cost, terms = np.empty(padded), np.empty(padded), np.empty(padded)
 
     for first in range(0, len(block), TILE):
-        _distances(block, first, prototypes, tile, squares)
+        tile_distances(block, first, prototypes, tile, squares)
         for t in range(0, min(TILE, len(block) - first), 2 * step):
             inside, leasts, sums = _final_affinities(squares, t, model, floor, empty, delta, costs)
             store(least_cost, first + t, inside[0])
@@ -375,14 +339,14 @@ def verdicts(
     ``singles`` has each cluster's own set, or −1. The other arguments are those of ``masses``.
     """
     n_rows, n_sets, step = len(block), len(model.slope), lanes(block)
-    tile, squares = _scratch(block, model.n_clusters + len(model.layout.large_starts))
+    tile, squares = tile_scratch(block, model.n_clusters + len(model.layout.large_starts))
     costs, found = aligned_zeros(n_sets * 2 * step, block), aligned_zeros(5 * step, block)
     labels, rivals = np.empty(n_rows, np.int64), np.empty(n_rows, np.int32)
     best_sets, floor = np.empty(n_rows, np.int32), _least_ratio(model)
     belief, plausibility, on_empty = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows)
 
     for first in range(0, n_rows, TILE):
-        _distances(block, first, prototypes, tile, squares)
+        tile_distances(block, first, prototypes, tile, squares)
         for t in range(0, min(TILE, n_rows - first), 2 * step):
             sums = _final_affinities(squares, t, model, floor, empty, delta, costs)[2]
             for at, total in ((0, sums[0]), (step, sums[1])):
@@ -402,60 +366,3 @@ def verdicts(
                     belief[row] = costs[2 * own * step + at + lane] * share * (own >= 0)
                     on_empty[row] = costs[2 * empty * step + at + lane] * share * (empty >= 0)
     return labels, best_sets, belief, plausibility, on_empty, rivals
-
-
-@kernel
-def kmeans_sums(
-    block: Array, weights: Array, prototypes: Prototypes, ceiling: float, nearest: Array
-) -> tuple[float, Array, Array]:
-    """Return Σ w min(d², ceiling), and each cluster's Σ w and Σ w x over objects below that.
-
-    Each row of ``nearest``, if it has any, gets the positions of an object's two nearest
-    prototypes, and their squared distances.
-    """
-    (n_clusters, n_columns), step = prototypes.centers.shape, lanes(block)
-    tile, squares = _scratch(block, n_clusters)
-    found = aligned_zeros(4 * TILE, block)
-    criterion, totals, moments = 0.0, np.zeros(n_clusters), np.zeros((n_clusters, n_columns))
-    origin = prototypes.origin
-
-    for first in range(0, len(block), TILE):
-        _distances(block, first, prototypes, tile, squares)
-        for t in range(0, TILE, step):
-            one = other = splat(block, 0)
-            least = following = splat(block, np.inf)
-            for cluster in range(n_clusters):
-                square, position = load(squares, cluster * TILE + t), splat(block, cluster)
-                other = where_less(square, following, position, other)
-                other = where_less(square, least, one, other)
-                one = where_less(square, least, position, one)
-                following = minimum(maximum(square, least), following)
-                least = minimum(square, least)
-            for part, value in enumerate((one, other, least, following)):
-                store(found, part * TILE + t, maximum(value, 0))
-        for row in range(min(TILE, len(block) - first)):
-            at = np.uintp(first + row)
-            weight, square = weights[at] if len(weights) else 1.0, found[2 * TILE + row]
-            criterion += weight * min(square, ceiling)
-            if square <= ceiling:
-                own = np.uintp(found[row])
-                totals[own] += weight
-                for column in range(n_columns):
-                    moments[own, column] += weight * (block[at, column] - origin[column])
-            if len(nearest):
-                for part in range(4):
-                    nearest[at, part] = found[part * TILE + row]
-    return criterion, totals, moments * prototypes.inverse_scale
-
-
-@kernel
-def distance_matrix(block: Array, prototypes: Prototypes) -> Array:
-    """The n × c squared distances."""
-    result = np.empty((len(block), len(prototypes.centers)))
-    tile, found = _scratch(block, result.shape[1])
-    for first in range(0, len(block), TILE):
-        _distances(block, first, prototypes, tile, found)
-        for row in range(min(TILE, len(block) - first)):
-            for cluster in range(result.shape[1]):
-                result[first + row, cluster] = max(found[cluster * TILE + row], 0)
-    return result

@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from evdist.base import iterate
 from evdist.belief import FocalSets
 from evdist.belief.measures import per_element
+from evdist.centers import Gaps, Scaling, Sums, gain, gaps_of, lloyd, moved, share_of
 from evdist.cmeans import equations, shapes
-from evdist.cmeans.equations import Sums
 from evdist.compiled.jit import Array
+from evdist.records import Stored
 
 # One f × c matrix serves all the iterations of a fit.
 members_of = lru_cache(maxsize=4)(per_element)
 
 
-class Scaling(NamedTuple):
-    """A model reads x as (x − origin) / scale, so that neither units nor offsets matter."""
-
-    origin: Array
-    scale: float
-
-
 @dataclass(frozen=True, eq=False)
-class Model:
-    """Prototypes and δ are in the units of a ``Scaling``. δ counts only if ∅ is a focal set.
+class Model(Stored):
+    """The paper's model: an iteration lowers J. With ``fixed`` the prototypes do not move.
 
-    With ``kmeans``, an iteration moves each prototype to the mean of its nearest objects within δ,
-    and α, β and the focal sets shape only the masses. With ``fixed`` the prototypes do not move.
+    Prototypes and δ are in the units of a ``Scaling``. δ counts only if ∅ is a focal set. With
+    ``n_nearest``, an object has mass only on ∅, Ω and the sets among so many nearest prototypes.
 
     Distances are Euclidean unless there are ``shapes``, a matrix for each cluster. Those are
     regularised by the columns' ``units`` and the number of objects.
@@ -41,14 +37,27 @@ class Model:
     alpha: float
     beta: float
     delta: float
-    kmeans: bool = False
     fixed: bool = False
     shapes: Array | None = None
     units: Array | None = None
     n_objects: int = 0
+    n_nearest: int = 0
 
-    def but(self, **changes: Any) -> Model:
+    def but(self, **changes: Any) -> Self:
         return replace(self, **changes)
+
+    def soft(self) -> Model:
+        """The same, with the paper's iteration."""
+        return Model(**vars(self))
+
+    def hard(self) -> KMeansModel:
+        """The same, with Lloyd's iteration."""
+        return KMeansModel(**vars(self))
+
+    @property
+    def ceiling(self) -> float:
+        """δ², which is the most that an object costs."""
+        return self.delta * self.delta
 
     @property
     def state(self) -> Array:
@@ -57,46 +66,48 @@ class Model:
             return self.centers
         return np.concatenate([self.centers[:, None], self.shapes], axis=1)
 
-    def at(self, state: Array) -> Model:
+    def at(self, state: Array) -> Self:
         if self.shapes is None:
             return self.but(centers=state)
         return self.but(centers=state[:, 0], shapes=state[:, 1:])
 
-    def ordered(self, order: Array) -> Model:
+    def ordered(self, order: Array) -> Self:
         return self.at(self.state[order])
 
-    def gaps(self) -> Array:
-        """The c × c squared distances between the prototypes."""
+    def gaps(self, dtype: Any = np.float64) -> Gaps:
+        """The squared distances between the prototypes."""
         if self.shapes is None:
-            return squared_gaps(self.centers)
-        return shapes.gaps(self.centers, self.shapes)
+            return gaps_of(self.centers, dtype)
+        return Gaps.of_matrix(shapes.gaps(self.centers, self.shapes))
 
     def averaging(self) -> tuple[Array, Array]:
         """For the sets that an iteration weighs: 1 / |A| at their clusters, and |A|^α."""
-        if self.kmeans:
-            return np.eye(len(self.centers)), np.ones(len(self.centers))
         sizes = self.focal.sizes
         means = self.focal.matrix() / np.maximum(sizes, 1)[:, None]
         return means, equations.penalties(sizes, self.alpha)
 
     def counts(self, sums: Sums) -> Array:
         """The weight of the objects that pull on each prototype."""
-        if self.kmeans:
-            return sums.totals
         return equations.normal_matrix(sums.totals, members_of(self.focal), self.alpha).sum(axis=1)
 
-    def updated(self, sums: Sums, counts: Array | float = 0.0) -> Model:
+    def updated(self, sums: Sums, counts: Array | float = 0.0) -> Self:
         """Move the prototypes, with earlier objects of these ``counts`` holding them back."""
         if self.shapes is not None:
             return self._reshaped(sums)
-        if self.fixed:
-            return self
-        if self.kmeans:
-            pulls = sums.moments - sums.totals[:, None] * self.centers
-            totals = np.maximum(sums.totals + counts, 1e-300)
-            return self.but(centers=self.centers + pulls / totals[:, None])
-        H = equations.normal_matrix(sums.totals, members_of(self.focal), self.alpha)
-        return self.but(centers=equations.prototypes(H, sums.moments, self.centers, counts))
+        return self if self.fixed else self.but(centers=self._moved(sums, counts))
+
+    def descended(self, sums_of: Callable[[Model], Sums], max_iter: int, tol: float) -> Self:
+        """Iterate until the ``change`` is within tol."""
+
+        def step(model: Self) -> tuple[Self, float]:
+            update = model.updated(sums := sums_of(model))
+            return update, model.change(update, sums)
+
+        return iterate(step, self, max_iter=max_iter, tol=tol).state
+
+    def change(self, update: Model, sums: Sums) -> float:
+        """How much an iteration has done."""
+        return self.distance_to(update)
 
     def distance_to(self, other: Model) -> float:
         """The longest move of a prototype, or the largest relative change of a shape."""
@@ -107,31 +118,54 @@ class Model:
         changes = np.einsum("lij,lji->l", ratios, ratios) / self.centers.shape[1]
         return max(move, float(np.sqrt(np.abs(changes).max())))
 
-    def gain(self, update: Model, sums: Sums) -> float:
-        """The share of k-means' criterion that the move to ``update`` takes away."""
-        if self.shapes is None:
-            fall = sums.totals @ ((self.centers - update.centers) ** 2).sum(axis=1)
-        else:
-            before, after = (np.sum(own.shapes * own.scatters(sums)) for own in (self, update))
-            fall = abs(before - after)
-        return float(fall / max(sums.criterion, 1e-12 * sums.totals.sum(), 1e-300))
-
     def scatters(self, sums: Sums) -> Array:
         firsts, seconds = np.split(sums.moments, [len(sums.totals)])
         seconds = seconds.reshape(*self.centers.shape, -1)
         return shapes.scatters(sums.totals, firsts, seconds, *self.averaging(), self.centers)
 
-    def _reshaped(self, sums: Sums) -> Model:
+    def _moved(self, sums: Sums, counts: Array | float) -> Array:
+        H = equations.normal_matrix(sums.totals, members_of(self.focal), self.alpha)
+        return equations.prototypes(H, sums.moments, self.centers, counts)
+
+    def _reshaped(self, sums: Sums) -> Self:
         assert self.shapes is not None
         assert self.units is not None
-        moved, (means, penalties) = self, self.averaging()
+        update, (means, penalties) = self, self.averaging()
         if not self.fixed:
             operands = sums.totals, sums.moments[: len(sums.totals)], means, penalties
-            moved = self.but(centers=shapes.prototypes(*operands, self.centers, self.shapes))
+            update = self.but(centers=shapes.prototypes(*operands, self.centers, self.shapes))
         # Soft masses sum to less than the objects that they stand for.
         pulls = means.T @ (penalties * sums.totals)
         counts = self.n_objects * pulls / max(pulls.sum(), 1e-300)
-        return moved.but(shapes=shapes.of_scatters(moved.scatters(sums), counts, self.units))
+        return update.but(shapes=shapes.of_scatters(update.scatters(sums), counts, self.units))
+
+
+class KMeansModel(Model):
+    """An iteration moves each prototype to the mean of its nearest objects within δ.
+
+    α, β and the focal sets shape only the masses.
+    """
+
+    def averaging(self) -> tuple[Array, Array]:
+        return np.eye(len(self.centers)), np.ones(len(self.centers))
+
+    def counts(self, sums: Sums) -> Array:
+        return sums.totals
+
+    def descended(self, sums_of: Callable[[Model], Sums], max_iter: int, tol: float) -> Self:
+        if self.shapes is not None:
+            return super().descended(sums_of, max_iter, tol)
+        return self.at(lloyd(lambda own: sums_of(self.at(own)), self.centers, max_iter, tol).state)
+
+    def change(self, update: Model, sums: Sums) -> float:
+        """The share of k-means' criterion that the move to ``update`` takes away."""
+        if self.shapes is None:
+            return gain(self.centers, update.centers, sums)
+        before, after = (np.sum(own.shapes * own.scatters(sums)) for own in (self, update))
+        return share_of(abs(before - after), sums)
+
+    def _moved(self, sums: Sums, counts: Array | float) -> Array:
+        return moved(self.centers, sums, counts)
 
 
 class ScaledModel(NamedTuple):
@@ -153,9 +187,3 @@ class ScaledModel(NamedTuple):
 
     def distance_to(self, other: ScaledModel) -> float:
         return self.model.distance_to(other.within(self.scaling).model)
-
-
-def squared_gaps(centers: Array) -> Array:
-    """The c × c squared distances between prototypes."""
-    norms = np.einsum("ij,ij->i", centers, centers)
-    return np.maximum(norms[:, None] + norms - 2 * centers @ centers.T, 0)

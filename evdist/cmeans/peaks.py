@@ -14,10 +14,9 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from evdist.blocks import Sample
-from evdist.cmeans.sample import scaling_of
+from evdist.centers import refined, scaling_of, squared_distances
 from evdist.compiled.jit import Array
 from evdist.intake.rounding import unrounded
-from evdist.optimize.kmeans import lloyd
 
 PEAK_ROWS = 10_000
 QUANTILE = 0.9
@@ -80,9 +79,11 @@ def separations(points: Array, belief: Array, distances: Array, ids: Array) -> A
     """The distance to the nearest object of higher belief, or an earlier one of equal belief."""
     ranks = np.argsort(np.argsort(-belief, kind="stable"))
     found = np.where(ranks[ids] < ranks[:, None], distances, np.inf).min(axis=1)
-    tops, norms = np.flatnonzero(np.isinf(found) & (ranks > 0)), np.square(points).sum(axis=1)
+    tops = np.flatnonzero(np.isinf(found) & (ranks > 0))
     for rows in np.array_split(tops, len(tops) * len(points) // MOST_DISTANCES + 1):
-        squares = np.where(ranks < ranks[rows, None], norms - 2 * points[rows] @ points.T, np.inf)
+        squares = np.where(
+            ranks < ranks[rows, None], squared_distances(points[rows], points), np.inf
+        )
         found[rows] = np.linalg.norm(points[rows] - points[squares.argmin(axis=1)], axis=1)
     found[ranks == 0] = found[ranks > 0].max()
     return found
@@ -96,7 +97,7 @@ def _peaks(points: Array, weights: Array, scores: Array) -> Array:
     while True:
         centers, spare = points[order[:n_cells]], [0]
         while spare:
-            centers, cells = lloyd(points, weights, centers, STEPS)
+            centers, cells = refined(points, weights, centers, STEPS)
             # From the lowest peak up, so that the true ones are judged last, with whole clusters.
             held, first = np.unique(cells[order], return_index=True)
             held, peaks = held[np.argsort(-first)], order[np.sort(first)[::-1]]
@@ -113,8 +114,7 @@ class _Cells:
     def __init__(self, points: Array, weights: Array, centers: Array) -> None:
         self._weights = weights
         self._gaps = cdist(centers, centers, "sqeuclidean")
-        squares = np.square(centers).sum(axis=1)[:, None] - 2 * centers @ points.T
-        squares += np.einsum("ij,ij->i", points, points)
+        squares = squared_distances(centers, points)
         self._homes, self._least = squares.argmin(axis=0), squares.min(axis=0)
         # With an object in its own cell's mean, any two cells would look apart in many dimensions.
         self._sizes = np.bincount(self._homes, minlength=len(centers))

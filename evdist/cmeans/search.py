@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
+from evdist import centers
+from evdist.base import Outcome
 from evdist.belief import FocalSets
-from evdist.belief.ambiguity import mutual_pairs, shared_plausibility
+from evdist.belief.ambiguity import mutual_pairs, plausibility_shared_by
 from evdist.blocks import Progress
-from evdist.cmeans import geometry, kmeans
-from evdist.cmeans.model import Model, Scaling, members_of
+from evdist.centers import FEW_CENTERS, Gaps, LocalKMeans, Nearest, Scaling
+from evdist.cmeans import geometry
+from evdist.cmeans.model import KMeansModel, Model
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.shape_search import with_shapes
 from evdist.compiled.jit import Array
@@ -28,6 +32,9 @@ SAMPLE_GAIN = 1e-5
 REACH = 2
 # Starts for a given β on small input, where they cost little and J has most local minima.
 RESTARTS = 10
+# Among many clusters, k-means ends when a step or a round of swaps gains less than this. All the
+# later ones together would gain about three times as much.
+MANY_GAIN = 5e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +43,8 @@ class CMeansSettings:
 
     ``pairs`` names the way to add pairs to ``focal``, if there is one. An automatic α comes with
     an automatic β, and with the prototypes of k-means. ``n_shaped`` is the number of objects if
-    the clusters have shapes, and ``fixed`` keeps the prototypes at ``init``.
+    the clusters have shapes, and ``fixed`` keeps the prototypes at ``init``. ``n_nearest`` is that
+    of the ``Model``.
     """
 
     focal: FocalSets
@@ -52,6 +60,7 @@ class CMeansSettings:
     seed: int
     n_shaped: int = 0
     fixed: bool = False
+    n_nearest: int = 0
 
     def within(self, scaling: Scaling) -> CMeansSettings:
         """With ``init`` and ``delta`` in a model's units, as ``search`` takes them."""
@@ -63,49 +72,126 @@ class CMeansSettings:
         return max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * self.focal.n_elements)
 
 
+class Start(NamedTuple):
+    """The model from which the passes start, and any ``gains`` of local k-means' last steps."""
+
+    model: Model
+    gains: Sequence[float] = ()
+
+    def to_stage(self) -> dict[str, Any]:
+        """As a checkpoint holds it."""
+        kmeans = isinstance(self.model, KMeansModel)
+        return vars(self.model) | {"kmeans": kmeans, "gains": list(self.gains)}
+
+    @classmethod
+    def of_stage(cls, *, kmeans: bool = False, gains: Sequence[float] = (), **model: Any) -> Start:
+        return cls((KMeansModel if kmeans else Model)(**model), gains)
+
+
 def search(
     sample: ScaledSample, settings: CMeansSettings, progress: Progress, earlier: Array | None = None
-) -> Model:
-    """The model from which the passes over all the objects start.
-
-    Unless ``init`` is given, clusters are numbered like the ``earlier`` prototypes, or by size.
-    """
-    trial = sample.thinned(settings.trial_rows, settings.seed + 1)
+) -> Start:
+    """Unless ``init`` is given, clusters are numbered like ``earlier`` prototypes, or by size."""
+    local = _has_many(sample, settings) and settings.alpha is None and not settings.n_shaped
+    trial = sample.thinned(TRIAL_ROWS if local else settings.trial_rows, settings.seed + 1)
     reach = settings.delta or trial.radius(settings.outlier_share or 0.01)
-    centers = np.empty((0, 0)) if settings.init is None else settings.init
-    model = Model(centers, settings.focal, 1.0, settings.beta or 2.0, reach, kmeans=True)
+    start = np.empty((0, 0)) if settings.init is None else settings.init
+    model: Model = KMeansModel(start, settings.focal, 1.0, settings.beta or 2.0, reach)
     if settings.init is not None and settings.beta is not None:
-        model = _with_shapes(trial, model, settings, 0)
-        model = model.but(alpha=settings.alpha, kmeans=False)
+        model = _with_shapes(trial, model, settings, 0).soft().but(alpha=settings.alpha)
         if settings.fixed:
-            model = model.but(centers=centers, fixed=True)
+            model = model.but(centers=start, fixed=True)
     else:
         progress.show("placing prototypes")
+        if local:
+            return _search_among_many(sample, model, settings, earlier)
         n_init = settings.n_init or (RESTARTS if settings.beta and sample.small else 1)
         model = _best(sample, [_start(trial, model, settings, turn) for turn in range(n_init)])
         if settings.init is None:
             model = renumbered(trial, model, earlier)
 
     progress.show("choosing parameters")
-    if model.kmeans:
-        return _with_geometry(sample, model, settings)
+    if settings.alpha is None:
+        model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
+        model = _with_geometry(sample, model, sample.two_nearest(model), settings)
+        return Start(
+            _with_delta(sample, model, settings) if settings.outlier_share is not None else model
+        )
     if settings.pairs:
-        model = _with_pairs(sample, _with_delta(trial, model, settings), settings)
+        model = _with_delta(trial, model, settings)
+        model = _with_pairs(sample, model, model.gaps(), settings)
     if settings.delta is None:
         model = _with_delta(sample, _with_delta(trial, model, settings), settings)
-    return model
+    return Start(model)
+
+
+def _search_among_many(
+    sample: ScaledSample, model: Model, settings: CMeansSettings, earlier: Array | None
+) -> Start:
+    """The default search where meeting all the prototypes is costly: an object does so once."""
+
+    def placed(turn: int) -> tuple[Outcome[Array], Nearest]:
+        fit = _local_kmeans(sample, model, settings, _seed(settings, turn))
+        return fit.descend(settings.max_iter, MANY_GAIN), fit.nearest(2)
+
+    def criterion(found: tuple[Any, Nearest]) -> float:
+        return _rounded(np.sum(sample.weights * np.minimum(found[1].first_square, model.ceiling)))
+
+    outcome, nearest = min(map(placed, range(settings.n_init or 1)), key=criterion)
+    best = model.but(centers=outcome.state, n_nearest=settings.n_nearest)
+    if settings.init is None:
+        order = _numbering(best, nearest.first, sample.weights, earlier)
+        best, nearest = best.ordered(order), nearest._replace(ids=np.argsort(order)[nearest.ids])
+    best = _with_geometry(sample, best, nearest, settings)
+    if settings.outlier_share is not None:
+        best = best.but(delta=_delta(sample, best, settings))
+    return Start(best, outcome.changes)
+
+
+def _has_many(objects: ScaledSample, settings: CMeansSettings) -> bool:
+    return settings.focal.n_elements > FEW_CENTERS and not objects.sparse
+
+
+def _seed(settings: CMeansSettings, turn: int) -> int:
+    return settings.seed + 2 + 100 * turn
+
+
+def _widening(settings: CMeansSettings) -> float:
+    return REACH if settings.delta is None and settings.outlier_share is None else 1
+
+
+def _local_kmeans(
+    objects: ScaledSample, model: Model, settings: CMeansSettings, seed: int
+) -> LocalKMeans:
+    """From ``init``, or from random objects and after the swaps."""
+    if settings.init is not None:
+        fit = LocalKMeans(objects, settings.init, (settings.delta or np.inf) ** 2)
+    else:
+        rows = centers.random_seeds(objects.weights, settings.focal.n_elements, seed)
+        fit = LocalKMeans(objects, objects.values[rows], _widening(settings) ** 2 * model.ceiling)
+        fit.descend(2, 0)
+        model = model.but(centers=fit.centers)
+        delta = _kmeans_delta(objects, model, fit.cells, model.gaps(objects.values.dtype), settings)
+        fit.ceiling = (_widening(settings) * delta) ** 2
+        fit.swap(MANY_GAIN, seed + 1)
+    return fit
 
 
 def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: int) -> Model:
     """Prototypes by k-means, which then follow the equations unless α is automatic."""
-    seed = settings.seed + 2 + 100 * turn
-    if settings.init is None:
-        widening = REACH if settings.delta is None and settings.outlier_share is None else 1
-        model = kmeans.seeded(trial, model.but(delta=widening * model.delta), seed)
+    seed, widening = _seed(settings, turn), _widening(settings)
+    if _has_many(trial, settings):
+        fit = _local_kmeans(trial, model, settings, seed)
+        model = model.but(centers=fit.descend(settings.max_iter, MANY_GAIN).state)
+    elif settings.init is None:
+        count, ceiling = settings.focal.n_elements, widening**2 * model.ceiling
+        model = model.but(centers=centers.seeded(trial, count, ceiling, seed))
         model = model.but(delta=widening * _delta(trial, model, settings))
         # Swaps bring all starts to k-means' best optimum, which need not lead to that of J.
         if not turn or settings.alpha is None:
-            model = kmeans.swapped(trial, model, seed + 1)
+            model = model.but(
+                centers=centers.swapped(trial, model.centers, model.ceiling, seed + 1)
+            )
     else:
         model = trial.descend(
             model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL
@@ -114,9 +200,10 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
     model = model.but(delta=_delta(trial, model, settings))
     if settings.alpha is None:
         return model
-    positions = geometry.PairPositions.of(trial.nearest(model), trial.weights, model)
+    nearest = trial.two_nearest(model)
+    positions = geometry.PairPositions.of(nearest, trial.weights, model.gaps(), model.ceiling)
     beta = settings.beta or geometry.automatic_beta(positions, model)
-    return _with_delta(trial, model.but(alpha=settings.alpha, beta=beta, kmeans=False), settings)
+    return _with_delta(trial, model.soft().but(alpha=settings.alpha, beta=beta), settings)
 
 
 def _with_shapes(trial: ScaledSample, model: Model, settings: CMeansSettings, seed: int) -> Model:
@@ -129,33 +216,38 @@ def _best(sample: ScaledSample, fits: list[Model]) -> Model:
     """Judge the fits on the whole sample, under one β and δ."""
     if len(fits) == 1:
         return fits[0]
-    delta = min(fit.delta for fit in fits) * (REACH if fits[0].kmeans else 1)
-    criteria = [sample.sums(fit.but(beta=fits[0].beta, delta=delta)).criterion for fit in fits]
-    # Rounding, and the first among equals, keep the winner the same in any units.
-    return fits[np.argmin([float(f"{criterion:.7g}") for criterion in criteria])]
+    delta = min(fit.delta for fit in fits) * (REACH if isinstance(fits[0], KMeansModel) else 1)
+    alike = {"beta": fits[0].beta, "delta": delta}
+    return min(fits, key=lambda fit: _rounded(sample.sums_for(fit.but(**alike)).criterion))
+
+
+def _rounded(criterion: float) -> float:
+    """Rounding, and the first among equals, keep the winner the same in any units."""
+    return float(f"{criterion:.7g}")
 
 
 def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
+    return model.ordered(_numbering(model, trial.two_nearest(model).first, trial.weights, earlier))
+
+
+def _numbering(model: Model, cells: Array, weights: Array, earlier: Array | None) -> Array:
     if earlier is not None:
-        order = linear_sum_assignment(cdist(earlier, model.centers, "sqeuclidean"))[1]
-    else:
-        sizes = np.bincount(trial.nearest(model).first, trial.weights, len(model.centers))
-        order = np.argsort(-sizes.round(9), kind="stable")
-    return model.ordered(order)
+        return linear_sum_assignment(centers.squared_distances(earlier, model.centers))[1]
+    return np.argsort(-np.bincount(cells, weights, len(model.centers)).round(9), kind="stable")
 
 
-def _with_geometry(sample: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
-    """Finish k-means, and read the rest off its clusters."""
-    model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
-    model = model.but(delta=_delta(sample, model, settings))
-    positions = geometry.PairPositions.of(sample.nearest(model), sample.weights, model)
+def _with_geometry(
+    sample: ScaledSample, model: Model, nearest: Nearest, settings: CMeansSettings
+) -> Model:
+    """Read δ, α, β and the pairs off the clusters of k-means, and each object's two nearest."""
+    gaps = model.gaps(sample.values.dtype)
+    model = model.but(delta=_kmeans_delta(sample, model, nearest, gaps, settings))
+    positions = geometry.PairPositions.of(nearest, sample.weights, gaps, model.ceiling)
     model = model.but(
         alpha=geometry.automatic_alpha(positions),
         beta=geometry.automatic_beta(positions, model),
     )
-    if settings.pairs:
-        model = _with_pairs(sample, model, settings, positions)
-    return model if settings.outlier_share is None else _with_delta(sample, model, settings)
+    return _with_pairs(sample, model, gaps, settings, positions) if settings.pairs else model
 
 
 def _delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> float:
@@ -163,12 +255,22 @@ def _delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> flo
         return settings.delta
     if settings.outlier_share is not None:
         return objects.delta_for(model, settings.outlier_share)
-    return geometry.automatic_delta(objects.nearest(model), objects.weights, model)
+    nearest = objects.two_nearest(model)
+    return geometry.automatic_delta(nearest, objects.weights, model, model.gaps())
+
+
+def _kmeans_delta(
+    objects: ScaledSample, model: Model, nearest: Nearest, gaps: Gaps, settings: CMeansSettings
+) -> float:
+    """δ for a model that has single clusters only as yet, from a search that is done already."""
+    if settings.outlier_share is not None:
+        return objects.beyond(nearest.first_square, settings.outlier_share)
+    return settings.delta or geometry.automatic_delta(nearest, objects.weights, model, gaps)
 
 
 def _with_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
     """δ moves the prototypes, which move δ: a few rounds settle both."""
-    tol = SAMPLE_GAIN if model.kmeans else max(settings.tol or 0, TRIAL_TOL)
+    tol = SAMPLE_GAIN if settings.alpha is None else max(settings.tol or 0, TRIAL_TOL)
     model = model.but(delta=_delta(objects, model, settings))
     for _ in range(5):
         before, model = model.delta, objects.descend(model, settings.max_iter, tol)
@@ -181,12 +283,12 @@ def _with_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -
 def _with_pairs(
     sample: ScaledSample,
     model: Model,
+    gaps: Gaps,
     settings: CMeansSettings,
     positions: geometry.PairPositions | None = None,
 ) -> Model:
     if settings.pairs == "neighbors":
-        pairs = geometry.adjacent_pairs(model, positions)
+        pairs = geometry.adjacent_pairs(gaps, positions)
     else:
-        shared = partial(shared_plausibility, members_of(model.focal))
-        pairs = mutual_pairs(reduce(np.add, sample.map_masses(model, shared))).tolist()
+        pairs = mutual_pairs(plausibility_shared_by(model.focal, partial(sample.map_masses, model)))
     return model.but(focal=FocalSets.with_pairs(len(model.centers), pairs))

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evdist.centers import merge_greedily, refined, spread_seeds
 from evdist.cmeans import geometry, shapes
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
-from evdist.optimize.kmeans import lloyd, spread_seeds
 
 CELLS_A_CLUSTER = 10
 # Joining k cells of d columns takes about k² d³ operations, and is left out beyond this many.
@@ -27,8 +27,9 @@ def with_shapes(
 ) -> Model:
     """Give round k-means clusters their shapes. With ``search``, other starts may replace them."""
     values, weights = np.asarray(objects.values, float), objects.weights
-    nearest = objects.nearest(model)
-    inside = nearest.first_square <= (2 * geometry.automatic_delta(nearest, weights, model)) ** 2
+    nearest = objects.two_nearest(model)
+    delta = geometry.automatic_delta(nearest, weights, model, model.gaps())
+    inside = nearest.first_square <= (2 * delta) ** 2
     values, weights = values[inside], weights[inside]
     values = values - (origin := weights @ values / weights.sum())
     spreads = np.sqrt(weights @ values**2)
@@ -46,7 +47,7 @@ def with_shapes(
 
     def criterion(fit: Model) -> float:
         """Rounding, and the first among equals, keep the winner the same in any units."""
-        return float(f"{objects.sums(fit).criterion:.6g}")
+        return float(f"{objects.sums_for(fit).criterion:.6g}")
 
     best, count = fitted(nearest.first[inside]), len(model.centers)
     if not search:
@@ -94,15 +95,13 @@ def _starts_in(
 
 
 def _kmeans(points: Array, weights: Array, count: int, seed: int) -> Array:
-    return lloyd(points, weights, points[spread_seeds(points, weights, count, seed)], 10)[1]
+    return refined(points, weights, points[spread_seeds(points, weights, count, seed)], 10)[1]
 
 
 def _cells(values: Array, weights: Array, labels: Array, count: int) -> tuple[Array, Array, Array]:
     """Each cell's Σ w, Σ w x and Σ w x xᵀ."""
-    pulls = np.zeros((len(values), count))
-    pulls[np.arange(len(values)), labels] = weights
-    firsts, seconds = np.split(shapes.moments(values, pulls, pulls), [count])
-    return pulls.sum(axis=0), firsts, seconds.reshape(count, values.shape[1], -1)
+    firsts, seconds = np.split(shapes.cell_moments(values, labels, weights, count), [count])
+    return np.bincount(labels, weights, count), firsts, seconds.reshape(count, values.shape[1], -1)
 
 
 def _means(totals: Array, firsts: Array) -> Array:
@@ -119,20 +118,17 @@ def _joined(totals: Array, firsts: Array, seconds: Array, count: int) -> Array:
     def volumes(*sums: Array) -> Array:
         return np.exp(np.log(shapes.spectra(_scatters(*sums), sums[0])[0]).mean(axis=1))
 
-    def update(cell: int, others: Array) -> None:
+    def costs_with(cell: int, others: Array) -> Array:
         both = volumes(*(part[others] + part[cell] for part in (totals, firsts, seconds)))
-        costs[cell, others] = costs[others, cell] = both - own[others] - own[cell]
+        return both - own[others] - own[cell]
 
-    cells, own = np.arange(len(totals)), volumes(totals, firsts, seconds)
-    costs, homes = np.full((len(cells), len(cells)), np.inf), cells.copy()
-    for cell in cells[1:]:
-        update(cell, cells[:cell])
-    for _ in range(len(cells) - count):
-        heir, gone = divmod(int(costs.argmin()), len(cells))
+    def merge(heir: int, gone: int, others: Array) -> Array:
         for part in (totals, firsts, seconds):
             part[heir] += part[gone]
         own[heir] += own[gone] + costs[heir, gone]
-        homes[homes == gone] = heir
-        costs[gone] = costs[:, gone] = np.inf
-        update(heir, np.flatnonzero((homes == cells) & (cells != heir)))
-    return np.unique(homes, return_inverse=True)[1]
+        return costs_with(heir, others)
+
+    own, costs = volumes(totals, firsts, seconds), np.full((len(totals), len(totals)), np.inf)
+    for cell in range(1, len(totals)):
+        costs[cell, :cell] = costs[:cell, cell] = costs_with(cell, np.arange(cell))
+    return np.unique(merge_greedily(costs, len(totals) - count, merge), return_inverse=True)[1]

@@ -4,11 +4,15 @@ Cluster l measures distances by S_l = det(Σ_l)^(1/d) Σ_l⁻¹, and a set by th
 The ``moments`` of a pass are Σ w m(A)^β x for each set, and then each cluster's Σ pull · x xᵀ.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
+from evdist.belief import SLICE_VALUES
+from evdist.blocks import by_slices, join
+from evdist.centers import Nearest, Search
 from evdist.compiled.jit import Array
 
 # No variance of the clusters' common shape falls below this share of their mean.
@@ -18,6 +22,43 @@ LEAST_VARIANCE = 1e-4
 LEAST_OWN = 0.1
 # A cluster with fewer objects than this for each column is drawn towards the common shape.
 OBJECTS_A_COLUMN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedSearch(Search):
+    """The nearest prototypes, each by its own shape."""
+
+    shapes: Any = None
+
+    def nearest(self, block: Array, count: int) -> Nearest:
+        def of_slice(X: Array) -> Nearest:
+            return Nearest.of(
+                squares(X, self.centers, self.shapes, np.eye(len(self.shapes))), count
+            )
+
+        return Nearest(
+            *join(by_slices(of_slice, slice_rows(*self.centers.shape), self._read(block)))
+        )
+
+    def _moments(self, block: Array, cells: Array, weights: Array) -> Array:
+        return cell_moments(self._read(block), cells, weights, len(self.centers))
+
+    def _read(self, block: Array) -> Array:
+        return np.asarray(super()._read(block), float)
+
+
+def slice_rows(n_sets: int, n_columns: int) -> int:
+    """So many rows keep a few n × f and n × d arrays in the cache."""
+    return max(1024, SLICE_VALUES // 4 // max(n_sets, n_columns))
+
+
+def cell_moments(X: Array, cells: Array, weights: Array, count: int) -> Array:
+    """The ``moments`` of objects that are each in one cluster."""
+    found = np.zeros((count, 1 + X.shape[1], X.shape[1]))
+    for cell in range(count):
+        own, pull = X[held := np.flatnonzero(cells == cell)], weights[held]
+        found[cell, 0], found[cell, 1:] = pull @ own, (own.T * pull) @ own
+    return np.concatenate([found[:, 0], *found[:, 1:]])
 
 
 def squares(X: Array, barycenters: Array, shapes: Any, means: Array) -> Array:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.blocks import Blocks, Progress, draw_sample
+from evdist.centers import Scaling, Sums, scaling_of
 from evdist.cmeans.driver import TOL, Data
-from evdist.cmeans.equations import Sums
-from evdist.cmeans.evaluation import is_small
-from evdist.cmeans.model import ScaledModel, Scaling
-from evdist.cmeans.sample import ScaledSample, scaling_of
+from evdist.cmeans.model import ScaledModel
+from evdist.cmeans.reading import is_small
+from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import CMeansSettings, search
 from evdist.compiled.jit import Array
 
@@ -75,7 +75,7 @@ class Reservoir(NamedTuple):
             return self.n_rows >= GROWTH * self.n_searched
         small = is_small(len(self.values), self.values.shape[1], fit.model.focal)
         sample = ScaledSample.of(self.values, self.weights, fit.scaling, small)
-        return criterion > SURPRISE * sample.sums(fit.model).criterion
+        return criterion > SURPRISE * sample.sums_for(fit.model).criterion
 
     def _search(
         self, fit: ScaledModel | None, settings: CMeansSettings, progress: Progress
@@ -88,17 +88,21 @@ class Reservoir(NamedTuple):
         current = None if fit is None else fit.within(scaling).model
         if current is not None and settings.init is not None:
             settings = replace(settings, init=current.centers)
-        model = search(sample, settings, progress, None if current is None else current.centers)
-        model = sample.descend(model, settings.max_iter, TOL)
-        sums = sample.sums(model)
+        model = search(
+            sample, settings, progress, None if current is None else current.centers
+        ).model
+        model = model if model.n_nearest else sample.descend(model, settings.max_iter, TOL)
+        sums = sample.sums_for(model)
         if fit and current and self.n_searched > settings.trial_rows:
             # The running means know more objects. Prototypes that are fitted to m of them look
             # better on those by about 2c/m.
             optimism = 2 * len(model.centers) / len(sample.values)
-            rival = sample.sums(model.but(centers=current.centers)).criterion
+            rival = sample.sums_for(model.but(centers=current.centers)).criterion
             if rival <= sums.criterion * (1 + optimism):
                 unmoved = replace(settings, init=current.centers, n_init=1, max_iter=0)
-                return ScaledModel(search(sample, unmoved, progress), scaling, fit.counts), sample
+                return ScaledModel(
+                    search(sample, unmoved, progress).model, scaling, fit.counts
+                ), sample
         return ScaledModel(model, scaling, model.counts(sums) * self.weights.sum()), sample
 
 

@@ -23,25 +23,27 @@ from evdist.compiled.jit import Array, inlined
 PACK_BYTES = 64
 # Four wide packs take eight registers: enough to keep the multipliers busy, and few enough to stay
 # out of memory. Numba keeps its cache apart for each set of processor features.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-WIDE_PACKS = 2 if "+avx512f" in _FEATURES else 1
+FEATURES = frozenset(
+    (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+)
+WIDE_PACKS = 2 if "+avx512f" in FEATURES else 1
 
 
-class _PackType(types.Type):
+class PackType(types.Type):
     def __init__(self, dtype: Any, n_packs: int = 1) -> None:
         self.dtype = dtype
         self.lanes = 8 * PACK_BYTES * n_packs // dtype.bitwidth
         super().__init__(f"Pack({dtype} x {self.lanes})")
 
 
-@register_model(_PackType)
+@register_model(PackType)
 class _PackModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, pack: _PackType) -> None:
+    def __init__(self, manager: Any, pack: PackType) -> None:
         element = manager.lookup(pack.dtype).get_value_type()
         super().__init__(manager, pack, ir.VectorType(element, pack.lanes))
 
 
-def _as_pack(context: Any, builder: Any, value: Any, source: Any, pack: _PackType) -> Any:
+def _as_pack(context: Any, builder: Any, value: Any, source: Any, pack: PackType) -> Any:
     if source == pack:
         return value
     vector = context.get_value_type(pack)
@@ -50,13 +52,13 @@ def _as_pack(context: Any, builder: Any, value: Any, source: Any, pack: _PackTyp
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), pack.lanes)(None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, to: Any) -> Any:
+def address_in(context: Any, builder: Any, signature: Any, arguments: Any, to: Any) -> Any:
     array = signature.args[0]
     data = context.make_array(array)(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), to.as_pointer())
 
 
-def _pick(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+def pick_lanes(builder: Any, first: Any, second: Any, lanes: range) -> Any:
     """Take lanes from the two vectors laid end to end."""
     picks = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
     return builder.shuffle_vector(first, second, picks)
@@ -65,18 +67,18 @@ def _pick(builder: Any, first: Any, second: Any, lanes: range) -> Any:
 @intrinsic
 def lanes(typer: Any, array: Any) -> Any:
     """The number of the array's elements in one pack, as a compile-time constant."""
-    count = _PackType(array.dtype).lanes
+    count = PackType(array.dtype).lanes
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
 def _loader(n_packs: int) -> Any:
     @intrinsic
     def read(typer: Any, array: Any, position: Any) -> Any:
-        pack = _PackType(array.dtype, n_packs)
+        pack = PackType(array.dtype, n_packs)
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             vector = context.get_value_type(pack)
-            return builder.load(_address(context, builder, signature, arguments, vector), align=1)
+            return builder.load(address_in(context, builder, signature, arguments, vector), align=1)
 
         return pack(array, types.intp), emit
 
@@ -90,7 +92,7 @@ load, load_wide = _loader(1), _loader(WIDE_PACKS)
 @intrinsic
 def load_columns(typer: Any, array: Any, position: Any, stride: Any) -> Any:
     """Read four adjacent columns of a pack's worth of rows, ``stride`` apart, as four packs."""
-    pack = _PackType(array.dtype)
+    pack = PackType(array.dtype)
     result = types.UniTuple(pack, 4)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -98,14 +100,16 @@ def load_columns(typer: Any, array: Any, position: Any, stride: Any) -> Any:
         quad = ir.VectorType(context.get_value_type(array.dtype), 4)
         parts = []
         for _ in range(pack.lanes):
-            address = _address(context, builder, signature, (source, at), quad)
+            address = address_in(context, builder, signature, (source, at), quad)
             parts.append(builder.load(address, align=1))
             at = builder.add(at, step)
         while len(parts) > 2:
             both = range(2 * parts[0].type.count)
-            parts = [_pick(builder, parts[k], parts[k + 1], both) for k in range(0, len(parts), 2)]
+            parts = [
+                pick_lanes(builder, parts[k], parts[k + 1], both) for k in range(0, len(parts), 2)
+            ]
         columns = [
-            _pick(builder, parts[0], parts[1], range(k, 4 * pack.lanes, 4)) for k in range(4)
+            pick_lanes(builder, parts[0], parts[1], range(k, 4 * pack.lanes, 4)) for k in range(4)
         ]
         return context.make_tuple(builder, result, columns)
 
@@ -117,7 +121,7 @@ def prefetch(typer: Any, array: Any, position: Any) -> Any:
     """Start fetching a flat position into the cache. It may lie outside the array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        address = address_in(context, builder, signature, arguments, ir.IntType(8))
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -131,9 +135,9 @@ def store(typer: Any, array: Any, position: Any, value: Any) -> Any:
     """Write a pack, or a scalar to all its lanes, at a flat position of a C-ordered array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = value if isinstance(value, _PackType) else _PackType(array.dtype)
+        kind = value if isinstance(value, PackType) else PackType(array.dtype)
         pack = _as_pack(context, builder, arguments[2], value, kind)
-        builder.store(pack, _address(context, builder, signature, arguments, pack.type), align=1)
+        builder.store(pack, address_in(context, builder, signature, arguments, pack.type), align=1)
 
     return types.void(array, types.intp, value), emit
 
@@ -141,7 +145,7 @@ def store(typer: Any, array: Any, position: Any, value: Any) -> Any:
 @intrinsic
 def splat(typer: Any, like: Any, value: Any) -> Any:
     """A pack that repeats a scalar, like the pack or with the dtype of the array ``like``."""
-    pack = like if isinstance(like, _PackType) else _PackType(like.dtype)
+    pack = like if isinstance(like, PackType) else PackType(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _as_pack(context, builder, arguments[1], value, pack)
@@ -149,25 +153,35 @@ def splat(typer: Any, like: Any, value: Any) -> Any:
     return pack(like, value), emit
 
 
-@intrinsic
-def lane_sum(typer: Any, pack: Any) -> Any:
-    """Add up the lanes of a pack."""
+def _across_lanes(instruction: Callable[[Any, Any, Any], Any]) -> Any:
+    @intrinsic
+    def fold(typer: Any, pack: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value, width = arguments[0], pack.lanes
+            while width > 1:
+                width //= 2
+                low = pick_lanes(builder, value, value, range(width))
+                high = pick_lanes(builder, value, value, range(width, 2 * width))
+                value = instruction(builder, low, high)
+            return builder.extract_element(value, ir.IntType(32)(0))
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, width = arguments[0], pack.lanes
-        while width > 1:
-            width //= 2
-            low = _pick(builder, value, value, range(width))
-            value = builder.fadd(low, _pick(builder, value, value, range(width, 2 * width)))
-        return builder.extract_element(value, ir.IntType(32)(0))
+        return pack.dtype(pack), emit
 
-    return pack.dtype(pack), emit
+    return fold
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+# The sum, and the largest, of a pack's lanes.
+lane_sum, lane_max = _across_lanes(ir.IRBuilder.fadd), _across_lanes(_larger)
 
 
 def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
     @intrinsic
     def apply(typer: Any, left: Any, right: Any) -> Any:
-        pack = left if isinstance(left, _PackType) else right
+        pack = left if isinstance(left, PackType) else right
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             first = _as_pack(context, builder, arguments[0], left, pack)
@@ -183,7 +197,7 @@ def _define_operator(name: str, *operators: Any) -> None:
     apply = _lanewise(lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"]))
 
     def choose(left: Any, right: Any) -> Any:
-        if isinstance(left, _PackType) or isinstance(right, _PackType):
+        if isinstance(left, PackType) or isinstance(right, PackType):
             return lambda left, right: apply(left, right)
         return None
 
@@ -198,7 +212,7 @@ _define_operator("fdiv", operator.truediv, operator.itruediv)
 
 # Both give their second operand where the first is NaN.
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+maximum = _lanewise(_larger)
 
 
 @intrinsic
@@ -211,10 +225,32 @@ def where_less(typer: Any, left: Any, right: Any, then: Any, otherwise: Any) -> 
     return left(left, right, then, otherwise), emit
 
 
+@intrinsic
+def lanes_not_above(typer: Any, left: Any, right: Any) -> Any:
+    """An integer whose bit k says whether lane k of ``left`` is at most that of ``right``."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *arguments), ir.IntType(left.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(left, right), emit
+
+
+@intrinsic
+def lowest_bit(typer: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, in an integer other than 0."""
+    return bits(bits), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def count_bits(typer: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, given: builder.ctpop(given[0])
+
+
 class _Arithmetic:
     """The IR builder's steps for polynomials and float bit patterns, on one kind of pack."""
 
-    def __init__(self, context: Any, builder: Any, pack: _PackType) -> None:
+    def __init__(self, context: Any, builder: Any, pack: PackType) -> None:
         self.builder = builder
         self.single = pack.dtype.bitwidth == 32
         self.mantissa = 23 if self.single else 52

@@ -27,6 +27,13 @@ TILE = 128
 DEPTH = 64
 
 
+@inlined_loop
+def read_row(row: Array, origin: Array, inverse_scale: Any, reach: Any, out: Array) -> None:
+    """(x − origin) · inverse_scale, clipped to ±reach. Any padding of ``out`` is left as it is."""
+    for column in range(len(row)):
+        out[column] = max(min((row[column] - origin[column]) * inverse_scale, reach), -reach)
+
+
 @inlined
 def read_tile(
     block: Array, first: int, origin: Array, inverse_scale: Any, limit: Any, tile: Array

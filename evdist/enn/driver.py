@@ -9,13 +9,13 @@ from scipy.spatial.distance import cdist
 
 from evdist.base import FitContext, Outcome, iterate
 from evdist.blocks import join, refuse_if_huge
+from evdist.centers import nearest_centers, sample_kmeans
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
 from evdist.enn.support import Support
 from evdist.intake import Fences
 from evdist.optimize import lbfgs
-from evdist.optimize.kmeans import nearest_centers, sample_kmeans
 
 SAMPLE_ROWS = 2**17
 SAMPLE_VALUES = 2**23

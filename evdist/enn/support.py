@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.blocks import weighted_quantile
+from evdist.centers import squared_distances
 from evdist.compiled.jit import Array
 from evdist.enn.network import Network
 from evdist.records import storable
@@ -56,16 +57,14 @@ class Support(NamedTuple):
         """The least squared distance to a centre, in its reach."""
         origin, unit = np.median(self.centers, axis=0), self.reaches.min()
         centers, scales = (self.centers - origin) / unit, np.square(unit / self.reaches)[:, None]
-        norms, step = np.square(centers).sum(axis=1)[:, None], TILE_VALUES // len(centers) + 1
-        found = np.empty(len(block))
+        step, found = TILE_VALUES // len(centers) + 1, np.empty(len(block))
         for start in range(0, len(block), step):
             with np.errstate(over="ignore"):
                 rows = np.clip((block[start : start + step] - origin) / unit, -1e20, 1e20)
-            squares = -2 * centers @ rows.T + norms
-            squares += np.einsum("ij,ij->i", rows, rows)
+            squares = squared_distances(centers, rows)
             squares *= scales
             found[start : start + step] = squares.min(axis=0)
-        return np.maximum(found, 0)
+        return found
 
     def discounted(self, mass: Array, block: Array) -> Array:
         """Move mass to the last column, which is that of Ω. The order of the classes stays."""

@@ -14,6 +14,7 @@ import numpy as np
 from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Sample, array_limit, join, refuse_if_huge
+from evdist.centers import greedy_seeds
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares, shepard, stress
@@ -94,16 +95,13 @@ class AllPairs:
 
     def representatives(self, count: int, seed: int) -> Array:
         """Objects such that all are similar to one of them: greedy k-means++ on δ."""
-        generator, chosen = np.random.default_rng(seed), np.empty(count, np.intp)
-        covered, free = np.zeros(len(self.given)), np.ones(len(self.given))
-        for turn in range(count):
-            chance = free * (1 - covered + 1e-9)
-            tries = generator.choice(len(chance), CANDIDATES, p=chance / chance.sum())
-            covers = np.maximum(self.symmetric[tries], covered)
-            covers[range(CANDIDATES), tries] = 1
-            best = covers.sum(axis=1).argmax()
-            covered, chosen[turn], free[tries[best]] = covers[best], tries[best], 0
-        return chosen
+
+        def dissimilarities(tries: Array) -> Array:
+            found = 1 - self.symmetric[tries]
+            found[range(len(tries)), tries] = 0
+            return found
+
+        return greedy_seeds(dissimilarities, np.ones(len(self.given)), count, seed, 1.0, CANDIDATES)
 
 
 def fit_pool(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.blocks import Progress
+from evdist.centers import nearest_centers, refined, spread_seeds
 from evdist.compiled.jit import Array
 from evdist.mixture.model import NO_SEEDS, Family, Mixtures, bic, block_sums, posteriors
-from evdist.optimize.kmeans import lloyd, nearest_centers, spread_seeds
 
 # Fits on the sample need only rank the candidates and save passes, whatever the user's limits.
 MAX_ITER, TOL = 100, 1e-3
@@ -75,7 +75,7 @@ class Search(NamedTuple):
         centred, runs = self.values - np.median(self.values, axis=0), []
         for run in range(n_init if c > 1 else 1):
             seeds = centred[spread_seeds(centred, self.weights, c, seed + run)]
-            centers, cells = lloyd(centred, self.weights, seeds, KMEANS_ITER)
+            centers, cells = refined(centred, self.weights, seeds, KMEANS_ITER)
             errors = centred - centers[cells]
             runs.append((np.einsum("i,ij,ij->", self.weights, errors, errors), cells))
         return self._of_cells(min(runs, key=lambda run: run[0])[1], c)

@@ -7,9 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from evdist.blocks import Blocks, cut, warn
+from evdist.centers import balanced_centers
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.calibration import Calibration
@@ -119,7 +119,12 @@ def lay_out(
     sample: Array, n_rows: int, n_centers: int, least: int, manhattan: bool
 ) -> PlannedCells:
     """Place centres, each the nearest one to ``least`` rows or more of a shuffled sample."""
-    centers = _lloyd(sample[: LLOYD_ROWS_A_CELL * n_centers], n_centers, manhattan)
+    rows = sample[: LLOYD_ROWS_A_CELL * n_centers]
+
+    def assign(centers: Array) -> Array:
+        return _nearest_centers(centers, rows, 1, manhattan)[1][:, 0]
+
+    centers = balanced_centers(rows, n_centers, LLOYD_ITERATIONS, assign)
     homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
     counts = np.bincount(homes, minlength=len(centers))
     kept = np.flatnonzero(counts >= min(least, counts.max()))
@@ -232,25 +237,3 @@ def _nearest_centers(
 ) -> tuple[Array, Array]:
     search = partial(exact.search, exact.plant(centers), n_neighbors=count, manhattan=manhattan)
     return Blocks.from_memory(points, cut(len(points), 2**13)).map(search).compute()
-
-
-def _lloyd(rows: Array, n_centers: int, manhattan: bool) -> Array:
-    """A few k-means steps from random rows, which unlike k-means++ gives cells of like size.
-
-    A cell with over four times its share is split. Identical objects cannot be, so its centre
-    moves to the median, which is where they are if they make up most of it.
-    """
-    centers, origin = rows[:n_centers], rows[0].astype(np.float64)
-    share, offsets = len(rows) / n_centers, rows - origin
-    for remaining in reversed(range(LLOYD_ITERATIONS)):
-        homes = _nearest_centers(centers, rows, 1, manhattan)[1][:, 0]
-        homes = np.unique(homes, return_inverse=True)[1]
-        members = scipy.sparse.csr_array((np.ones(len(rows)), (homes, np.arange(len(rows)))))
-        counts = members.sum(axis=1)
-        centers, more = (origin + members @ offsets / counts[:, None]).astype(rows.dtype), []
-        for crowded in np.flatnonzero(counts > 4 * share):
-            inside = rows[homes == crowded]
-            centers[crowded] = np.median(inside, axis=0)
-            more.append(inside[: int(len(inside) / share) * bool(remaining)])
-        centers = np.concatenate([centers, *more])
-    return centers

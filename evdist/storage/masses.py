@@ -28,10 +28,10 @@ _AS_JSON = " as JSON"
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:
     """Write the rows in one pass. Return what ``read_masses`` needs, and the files written."""
     rows = rows.measured()
-    encode, decode = getattr(rows.decode, "compact", lambda: None)() or (None, None)
+    encode, decode, width = getattr(rows.decode, "compact", lambda: None)() or (None, None, 0)
     if encode:
-        compact = rows.sources[0].map(encode, width=rows.focal.n_elements)
-        rows = replace(rows, sources=(compact,), decode=MassBlock)
+        compact = rows.sources[0].map(encode, width=width)
+        rows = replace(rows, sources=(compact,), decode=MassBlock, entries=None, labelled=False)
     elif sum(source.width for source in rows.sources) > rows.width:
         # Rows are joined, and sent between workers, in the smaller of their two forms.
         rows = replace(rows, sources=(rows.blocks(),), decode=as_given)
@@ -88,7 +88,8 @@ def read_masses(
         index = RowIndex(indexes if lazy else indexes.in_memory(), read(0, 0)[:0])
     if decode:
         compact = blocks.map(attrgetter("mass"))
-        return MassRows((compact,), focal, frame, index, decode, hold=computed)
+        entries = decode.entries  # a decoder that lists entries also breaks their ties by labels
+        return MassRows((compact,), focal, frame, index, decode, entries, bool(entries), computed)
     entries = width if "sets" in arrays else None
     carried: Any = {"labelled": "labels" in arrays, "decided": "verdicts" in arrays}
     return MassRows((blocks,), focal, frame, index, entries=entries, **carried)

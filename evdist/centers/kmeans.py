@@ -1,0 +1,60 @@
+"""Short runs of k-means, for the methods that only start from it. They compile nothing."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from evdist.centers.iteration import lloyd
+from evdist.centers.points import Points
+from evdist.centers.search import cell_moments
+from evdist.centers.seeding import spread_seeds
+from evdist.compiled.jit import Array
+
+# A cell with over this many times its share of the rows is crowded.
+CROWDED = 4
+
+
+def sample_kmeans(
+    values: Array, weights: Array, count: int, seed: int, max_iter: int = 20
+) -> Array:
+    """The float64 centres of a run from k-means++. With too few distinct rows, some repeat."""
+    # Not scikit-learn's, whose OpenMP threads hang in a forked process.
+    origin = np.median(values := np.asarray(values, np.float64), axis=0)
+    values = values - origin
+    seeds = values[spread_seeds(values, weights, count, seed)]
+    return origin + lloyd(Points(values, weights).sums, seeds, max_iter).state
+
+
+def refined(centred: Array, weights: Array, centers: Array, max_iter: int) -> tuple[Array, Array]:
+    """The centres after Lloyd's iteration on rows around the origin, and each row's nearest."""
+    points = Points(centred, weights)
+    centers = lloyd(points.sums, centers, max_iter).state
+    return centers, points.nearest(centers).first
+
+
+def nearest_centers(centred: Array, centers: Array) -> Array:
+    """The nearest centre of each of some rows around the origin."""
+    return Points(centred, np.ones(len(centred))).nearest(centers).first
+
+
+def balanced_centers(
+    rows: Array, count: int, n_steps: int, assign: Callable[[Array], Array]
+) -> Array:
+    """About ``count`` centres with cells of like size. ``assign(centers)`` gives the rows' cells.
+
+    They start at the first of the shuffled rows, since k-means++ favours sparse regions. Empty
+    cells go, and crowded ones are split. Identical rows cannot be, so a crowded cell's centre moves
+    to its median, which is where they are if they make up most of it.
+    """
+    centers, origin = rows[:count], rows[0].astype(np.float64)
+    share, offsets = len(rows) / count, rows - origin
+    for remaining in reversed(range(n_steps)):
+        _, cells, sizes = np.unique(assign(centers), return_inverse=True, return_counts=True)
+        means = cell_moments(offsets, cells, np.ones(len(rows)), len(sizes)) / sizes[:, None]
+        centers, more = (origin + means).astype(rows.dtype), []
+        for crowded in np.flatnonzero(sizes > CROWDED * share):
+            inside = rows[cells == crowded]
+            centers[crowded] = np.median(inside, axis=0)
+            more.append(inside[: int(len(inside) / share) * bool(remaining)])
+        centers = np.concatenate([centers, *more])
+    return centers

@@ -1,0 +1,178 @@
+"""k-means for many centres, in steps whose cost does not grow with their number.
+
+After one search among all the centres, a row is compared only with those nearest to its own. In
+place of restarts, centres are swapped: wherever splitting one cell gains more than removing
+another centre costs, both are done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evdist.base import Outcome
+from evdist.blocks import cut, in_threads
+from evdist.centers import cells
+from evdist.centers.coded import QUICK, CodedSearch, coded_rows
+from evdist.centers.gaps import other_centers
+from evdist.centers.iteration import lloyd, share_of
+from evdist.centers.merging import ward_costs
+from evdist.centers.points import Points
+from evdist.centers.search import Nearest, Sums
+from evdist.centers.shortlists import Visits
+from evdist.compiled.jit import Array, frozen
+
+# A row meets this many centres, its own among them. Twice as many lower the criterion by about 0.1%
+# on sentence embeddings, at twice the cost.
+NEIGHBORS = 64
+# A step takes a distance from the codes if its error's deviation is below this share of it. A wrong
+# choice of centre then costs about the square of that.
+TOLERANCE = 0.03
+# The steps between two rounds of swaps, and the most rounds: each can double a region's centres.
+STEPS_A_SWAP, MOST_SWAPS = 2, 24
+# The centres move little in this many steps, so their neighbours are listed only so often.
+STEPS_A_LIST = 4
+# Threads share the cells in this many parts, whatever their own number.
+PARTS = 16
+
+
+class LocalKMeans:
+    """Centres, and each row's cell. Squared distances count up to a ``ceiling``, which may change.
+
+    ``cells`` has what the last step found, before it moved the centres.
+    """
+
+    cells: Nearest
+
+    def __init__(self, points: Points, centers: Array, ceiling: float) -> None:
+        self.centers, self.ceiling = np.array(centers, float), ceiling
+        self._weights, self._dtype = frozen(points.weights, float), points.values.dtype
+        self._rows = coded_rows(points.values, None, self._dtype, threads=True)
+        # The cell that each row looks around, and the one in whose moments it is counted, or −1.
+        self._homes: Array | None = None
+        self._counted = np.full(len(points.values), -1)
+        self._sums = Sums(0.0, np.zeros(len(centers)), np.zeros(self.centers.shape))
+        # Each centre and its neighbours, and for how many steps those lists still serve.
+        self._around, self._steps_left = np.empty((0, NEIGHBORS), np.intp), 0
+
+    def descend(self, max_iter: int, tol: float) -> Outcome[Array]:
+        outcome = lloyd(self._step, self.centers, max_iter, tol)
+        self.centers = outcome.state
+        return outcome
+
+    def swap(self, tol: float, seed: int) -> None:
+        """Swap, with a few steps between the rounds, until a round gains less than tol."""
+        for turn in range(MOST_SWAPS):
+            gained = self._swap_once(seed + turn)
+            self.descend(STEPS_A_SWAP, 0)
+            if gained <= tol and (not gained or self._sums.totals.all()):
+                break
+
+    def nearest(self, count: int) -> Nearest:
+        """Each row's nearest centres among those around its own, measured from the data."""
+        return self._nearest(self.centers, count, 0.0)
+
+    def _nearest(self, centers: Array, count: int, tolerance: float) -> Nearest:
+        if self._homes is None:
+            return CodedSearch(centers, dtype=self._dtype, probes=QUICK).of_rows(self._rows, count)
+        search = CodedSearch(centers, dtype=self._dtype)
+        if self._steps_left <= 0:
+            self._list_neighbors(search)
+        starts, order = cells.sorted_by_cell(frozen(self._homes), len(centers))
+        found, edges = search.nothing_found(len(order), count), NEIGHBORS * np.arange(len(starts))
+
+        def visit(low: int, high: int) -> None:
+            own = slice(low, high + 1)
+            visits = Visits(starts[own], order, edges[own], self._around.ravel())
+            search.visit(self._rows, visits, found, tolerance)
+
+        _ = search.coded  # made here, or each thread would make it
+        self._by_cells(visit)
+        return found
+
+    def _list_neighbors(self, search: CodedSearch) -> None:
+        others = other_centers(search, NEIGHBORS - 1).ids
+        self._around = np.column_stack([np.arange(len(others)), others])
+        self._steps_left = STEPS_A_LIST
+
+    def _by_cells(self, work: Callable[[int, int], Any], n_parts: int = PARTS) -> None:
+        in_threads(work, cut(len(self.centers), -(-len(self.centers) // n_parts)))
+
+    def _step(self, centers: Array) -> Sums:
+        """The sums for these centres. Only the rows that change their cell are read."""
+        self.cells = found = self._nearest(centers, 1, TOLERANCE)
+        inside, moments = found.first_square <= self.ceiling, self._sums.moments
+        before, now = frozen(self._counted), frozen(np.where(inside, found.first, -1))
+        changes, rows = self._weights * (before != now), self._rows
+        moves = (before, frozen(-changes)), (now, frozen(changes))
+
+        def move(low: int, high: int) -> None:
+            for own, weights in moves:
+                units = rows.origin, rows.inverse_scale, rows.reach
+                cells.add_rows(rows.values, *units, own, weights, moments, low, high)
+
+        self._by_cells(move, 2)  # each part goes through all the rows' cells
+        totals = np.bincount(found.first, self._weights * inside, len(centers))
+        moments[totals == 0] = 0  # and not what rounding has left
+        criterion = np.einsum("i,i", self._weights, np.minimum(found.first_square, self.ceiling))
+        self._homes, self._counted, self._steps_left = found.first, now, self._steps_left - 1
+        self._sums = Sums(criterion, totals, moments)
+        return self._sums
+
+    def _swap_once(self, seed: int) -> float:
+        """Return the share of the criterion that the swaps gain. A cell takes part in only one."""
+        assert self._homes is not None
+        centers, sizes, count = self.centers, self._sums.totals, len(self.centers)
+        search = CodedSearch(centers, dtype=self._dtype)
+        errors, gains, halves = self._splits(search, seed)
+        heirs, merging = self._cheapest_merges(search)
+        # A centre may also just go, and leave all its rows at the ceiling.
+        dropping = (
+            np.bincount(self._homes, self._weights, count) * min(self.ceiling, 1e200) - errors
+        )
+        costs = np.maximum(np.minimum(merging, dropping), 0) * (sizes > 0)
+
+        taken, homes, gained, pairs = np.zeros(count, bool), np.arange(count), 0.0, []
+        splits = iter(np.argsort(-gains, kind="stable"))
+        for gone in np.argsort(costs, kind="stable"):
+            heir, filled = heirs[gone], sizes[gone] > 0
+            if taken[gone] or (filled and taken[heir]):
+                continue
+            taken[gone], taken[heir] = True, taken[heir] or filled
+            split = next((cell for cell in splits if not taken[cell]), None)
+            # By more than rounding, so that units do not decide.
+            if split is None or gains[split] <= costs[gone] + 1e-5 * errors[split]:
+                break
+            if filled and merging[gone] < dropping[gone]:
+                share = sizes[gone] / (sizes[gone] + sizes[heir])
+                centers[heir] += share * (centers[gone] - centers[heir])
+            centers[[split, gone]], homes[gone], taken[split] = halves[split], heir, True
+            gained += gains[split] - costs[gone]
+            pairs.append((split, gone))
+
+        self._homes = homes[self._homes]
+        self._list_neighbors(CodedSearch(centers, dtype=self._dtype))
+        for split, other_half in pairs:  # which the rows must meet, however far it is
+            if other_half not in self._around[split]:
+                self._around[split, -1] = other_half
+        return share_of(gained, self._sums)
+
+    def _splits(self, search: CodedSearch, seed: int) -> tuple[Array, Array, Array]:
+        """What ``cells.split_cells`` finds."""
+        count, width = self.centers.shape
+        found = np.empty(count), np.empty(count), np.empty((count, 2, width), self._dtype)
+        starts, order = map(frozen, cells.sorted_by_cell(frozen(self._homes), count))
+        given = self._rows.values, self._weights, starts, order, search.coded.values
+        self._by_cells(partial(cells.split_cells, *given, self.ceiling, seed, *found))
+        return found
+
+    def _cheapest_merges(self, search: CodedSearch) -> tuple[Array, Array]:
+        """For each cell, the filled neighbour that it joins at the least cost, and that cost."""
+        sizes, others = self._sums.totals, self._around[:, 1:]
+        squares = search.between(np.repeat(self._around[:, 0], NEIGHBORS - 1), others.ravel())
+        costs = ward_costs(squares.reshape(others.shape), sizes[:, None], sizes[others])
+        costs[sizes[others] == 0] = np.inf
+        return others[np.arange(len(others)), costs.argmin(axis=1)], costs.min(axis=1)

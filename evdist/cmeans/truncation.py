@@ -1,0 +1,217 @@
+"""ECM's masses among many clusters, from each object's few nearest prototypes.
+
+An object has mass on ∅, on Ω, on those clusters, and on the pairs among them that are focal sets.
+These share it as ``equations.masses`` says, so the cost does not grow with the number of clusters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.belief import FocalSets, MassBlock
+from evdist.centers import CodedSearch
+from evdist.cmeans import equations
+from evdist.cmeans.equations import LEAST_AFFINITY, TINY
+from evdist.cmeans.evaluation import ByProducts, Evaluator
+from evdist.cmeans.kernels import raised
+from evdist.compiled.jit import Array, frozen, kernel
+from evdist.compiled.packs import lane_max, lanes, load, maximum, minimum, splat, store
+from evdist.records import Stored, storable
+
+#: With this many, over 99% of the objects keep the status that all the focal sets would give them.
+N_NEAREST = 8
+
+
+class Truncated(Evaluator):
+    """For the focal sets of ``FocalSets.with_pairs``, and a β of 1 + 1/p with a whole p."""
+
+    def locate(self, block: Array) -> Array:
+        """The rows that ``decode`` takes."""
+        ids, squares = self._search.nearest(block, self.model.n_nearest)
+        return np.column_stack([ids, squares, self._search.squares_from(block, self._mean)])
+
+    @cached_property
+    def decode(self) -> FromNearest:
+        model, focal = self.model, self.focal
+        firsts = focal.starts[:-1][focal.sizes == 2]
+        gaps = self._search.between(focal.members[firsts], focal.members[firsts + 1])
+        return FromNearest(focal, gaps, model.alpha, model.beta, model.delta, model.n_nearest)
+
+    def __call__(self, block: Array) -> MassBlock:
+        return self.decode(self.locate(block))
+
+    def labels(self, block: Array) -> Array:
+        return self.decode.labels(self.locate(block))
+
+    def least_costs(self, block: Array) -> Array:
+        return self.decode.least_costs(self.locate(block))
+
+    def criterion_terms(self, block: Array) -> Array:
+        return self.decode.criterion_terms(self.locate(block))
+
+    def squares(self, block: Array) -> Array:
+        return ByProducts(self.model, self.scaling).squares(block)
+
+    @cached_property
+    def _search(self) -> CodedSearch:
+        return CodedSearch(self.model.centers, self.scaling, self.dtype)
+
+    @cached_property
+    def _mean(self) -> Array:
+        return self.model.centers.mean(axis=0)
+
+
+class _Terms(NamedTuple):
+    """A ``FromNearest`` as the kernel reads it."""
+
+    pair_starts: Array  # cluster k is the lower one of the pairs from pair_starts[k] to [k + 1]
+    partners: Array  # each pair's higher cluster
+    gaps: Array
+    pair_penalty: float
+    whole_penalty: float
+    ceiling: float
+    power: int
+
+
+@storable("ECM.FromNearest")
+@dataclass(frozen=True, eq=False)
+class FromNearest(Stored):
+    """The masses of *located* objects. ``gaps`` has each pair's squared distance between its two.
+
+    A row holds the numbers of an object's nearest prototypes, its squared distances from them, and
+    its squared distance from the mean of all the prototypes.
+    """
+
+    focal: FocalSets
+    gaps: Array
+    alpha: float
+    beta: float
+    delta: float
+    n_nearest: int
+
+    def __sizeof__(self) -> int:
+        return self.gaps.nbytes + self.focal.__sizeof__()
+
+    @property
+    def width(self) -> int:
+        return 2 * self.n_nearest + 1
+
+    @property
+    def entries(self) -> int:
+        return 2 + self.n_nearest * (self.n_nearest + 1) // 2
+
+    def __call__(self, located: Array) -> MassBlock:
+        return MassBlock(*self._masses(located, listed=True)[:3])
+
+    def labels(self, located: Array) -> Array:
+        return self._masses(located)[2]
+
+    def least_costs(self, located: Array) -> Array:
+        return self._masses(located)[3]
+
+    def criterion_terms(self, located: Array) -> Array:
+        least, largest = self._masses(located)[3:]
+        return np.minimum(least, self._terms.ceiling) * largest ** (self.beta - 1)
+
+    def totals(self, located: Array, weights: Array | None = None) -> tuple[float, Array]:
+        """J, and the weight of the objects that are nearest to each prototype."""
+        weights = np.ones(len(located)) if weights is None else weights
+        nearest = np.bincount(located[:, 0].astype(np.intp), weights, self.focal.n_elements)
+        return np.einsum("i,i", weights, self.criterion_terms(located)), nearest
+
+    def compact(self) -> tuple[Callable[[Array], Array], FromNearest, int]:
+        return np.asarray, self, self.width
+
+    def _masses(self, located: Array, *, listed: bool = False) -> tuple[Array, ...]:
+        shape = (len(located) if listed else 1, self.entries)
+        mass, sets = np.zeros(shape), np.zeros(shape, np.int32)
+        widest, *others = _masses(frozen(located, float), self._terms, mass, sets)
+        return mass[:, :widest], sets[:, :widest], *others
+
+    @cached_property
+    def _terms(self) -> _Terms:
+        focal, count = self.focal, self.focal.n_elements
+        firsts = focal.starts[:-1][focal.sizes == 2]
+        penalties = equations.penalties(np.array([2, count]), self.alpha)
+        return _Terms(
+            frozen(np.searchsorted(focal.members[firsts], np.arange(count + 1)), np.intp),
+            frozen(focal.members[firsts + 1], np.intp),
+            frozen(self.gaps, float),
+            float(penalties[0]),
+            float(penalties[1]),
+            float(np.clip(self.delta, TINY**0.5, TINY**-0.5)) ** 2,
+            round(1 / (self.beta - 1)),
+        )
+
+
+@kernel
+def _masses(
+    located: Array, model: _Terms, mass: Array, sets: Array
+) -> tuple[int, Array, Array, Array]:
+    """Fill in ``mass`` and ``sets``, unless they have one row for many objects.
+
+    Returns the most entries of a row, and each object's label, its least cost among the sets other
+    than ∅, and its largest mass. The entries are ∅, Ω, the single clusters and then the pairs.
+    """
+    n_rows, k, c = len(located), located.shape[1] // 2, len(model.pair_starts) - 1
+    labels, least_costs, largest = np.empty(n_rows, np.int64), np.empty(n_rows), np.empty(n_rows)
+    size = mass.shape[1] + 8  # whole packs are read and written past a row's last entry
+    costs, affinities, plausibilities = np.empty(size), np.empty(size), np.empty(k)
+    positions, lows, highs = (
+        np.zeros(size, np.intp),
+        np.empty(size, np.intp),
+        np.empty(size, np.intp),
+    )
+    ranks = np.zeros(c, np.int8)  # one more than its place among the row's nearest, or 0
+    positions[1], widest = 1 + c + len(model.partners), 1
+    # Arithmetic on subnormal numbers is a hundred times slower: stay clear of them.
+    floor, least_ratio = TINY ** (1 / model.power), LEAST_AFFINITY ** (1 / model.power)
+
+    for row in range(n_rows):
+        x, count = located[row], k + 2
+        costs[1] = model.whole_penalty * x[2 * k]
+        for rank in range(k):
+            ranks[np.uintp(x[rank])] = rank + 1
+            costs[2 + rank], positions[2 + rank] = x[k + rank], 1 + np.intp(x[rank])
+        for low in range(k):
+            cluster = np.intp(x[low])
+            for pair in range(model.pair_starts[cluster], model.pair_starts[cluster + 1]):
+                high = ranks[np.uintp(model.partners[np.uintp(pair)])] - 1
+                positions[count], lows[count], highs[count] = pair, low, high
+                count += high >= 0
+        for entry in range(k + 2, count):
+            pair = positions[entry]
+            # The squared distance from the midpoint, by Apollonius's theorem.
+            square = (x[k + lows[entry]] + x[k + highs[entry]]) / 2 - model.gaps[pair] / 4
+            costs[entry], positions[entry] = model.pair_penalty * square, 1 + c + pair
+
+        store(costs, count, 1 / TINY)
+        costs[0], lowest = 1 / TINY, splat(costs, 1 / TINY)
+        for at in range(0, count, lanes(costs)):
+            lowest = minimum(load(costs, at), lowest)
+        least = least_costs[row] = max(-lane_max(0 - lowest), TINY)
+        costs[0] = max(model.ceiling, least * least_ratio)
+        least, total = min(least, costs[0]), 0.0
+        for at in range(0, count, lanes(costs)):
+            ratio = maximum(least / maximum(load(costs, at), TINY), floor)
+            store(affinities, at, raised(ratio, splat(ratio, model.power), model.power))
+        for entry in range(count):
+            total += affinities[entry]
+
+        for rank in range(k):
+            plausibilities[rank], ranks[np.uintp(x[rank])] = affinities[2 + rank], 0
+        for entry in range(k + 2, count):
+            plausibilities[lows[entry]] += affinities[entry]
+            plausibilities[highs[entry]] += affinities[entry]
+        best, top = 0, plausibilities[0]
+        for rank in range(1, k):
+            best, top = rank if plausibilities[rank] > top else best, max(top, plausibilities[rank])
+        labels[row], largest[row], widest = x[best], 1 / total, max(widest, count)
+        for entry in range(count if len(mass) == n_rows else 0):
+            mass[row, entry], sets[row, entry] = affinities[entry] / total, positions[entry]
+    return widest, labels, least_costs, largest
