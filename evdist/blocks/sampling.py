@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +63,9 @@ def draw_sample(values: Blocks, weights: Blocks | None, size: int, seed: int) ->
     even = 1.0 if count <= size else size / 2 / count
     draw = partial(_draw, seed=seed, even=even, per_weight=size / 2 / total)
     others = [] if weights is None else [weights]
-    return Sample(*values.reduce(draw, values.positions(), *others, merge=join))
+    # The parts are joined only once, since a sample may be large. An empty one makes that a copy.
+    parts = values.reduce(draw, values.positions(), *others, merge=_chained)
+    return Sample(*join([*parts, tuple(field[:0] for field in parts[0])]))
 
 
 def weighted_quantile(values: Array, weights: Array, share: float) -> float:
@@ -84,7 +88,7 @@ def _draw(
     seed: int,
     even: float,
     per_weight: float,
-) -> tuple[Array, Array, Array]:
+) -> list[tuple[Array, Array, Array]]:
     start, shape = int(rows[0]), (len(block),)
     weight = 1.0 if weights is None else weights
     chance = np.minimum(even + per_weight * weight, 1) * (weight > 0)
@@ -92,4 +96,8 @@ def _draw(
     draws = np.zeros(shape) if even == 1 else uniforms(seed, start, len(block))
     kept = np.flatnonzero(draws < chance)
     stands_for = np.broadcast_to(weight, shape)[kept] / np.broadcast_to(chance, shape)[kept]
-    return block[kept], stands_for, start + kept
+    return [(block if len(kept) == len(block) else block[kept], stands_for, start + kept)]
+
+
+def _chained(lists: Sequence[list[Any]]) -> list[Any]:
+    return list(chain.from_iterable(lists))

@@ -96,7 +96,7 @@ def _two_means_step(
     for k in range(count):
         x = rows[k]
         first, second = squared_distance(x, pair, 0), squared_distance(x, pair, 1)
-        side, square = np.intp(second < first), min(first, second)
+        side, square = int(second < first), min(first, second)
         criterion += weights[k] * min(square, ceiling)
         if square <= ceiling:
             totals = totals[0] + weights[k] * (1 - side), totals[1] + weights[k] * side

@@ -21,7 +21,7 @@ from evdist.compiled.jit import Array, frozen
 
 #: How many groups of centres a row probes: for what the user reads, and for a step of k-means,
 #: which loses little if one row in fifty gets a centre that is nearly its nearest.
-THOROUGH, QUICK = 64, 16
+THOROUGH, QUICK = 64, 8
 # Probing is left out unless it passes over this many groups for each that it visits, since choosing
 # the groups and gathering their rows cost about as much as the visits.
 GROUPS_A_PROBE = 5
@@ -55,12 +55,15 @@ class CodedSearch(Search):
             size = max(size, 4 * TILE_ROWS * len(self._groups.starts) // self.probes)
         return Nearest(*join(by_slices(partial(self._nearest, count), size, block)))
 
-    def of_rows(self, rows: Rows, count: int) -> Nearest:
-        """``nearest`` for rows that have their codes, on this process's threads."""
+    def of_rows(self, rows: Rows, count: int, tolerance: float = 0.0) -> Nearest:
+        """``nearest`` for rows that have their codes, on this process's threads.
+
+        ``tolerance`` is that of ``shortlists.visit``.
+        """
         _ = self.coded, self._groups  # made here, or each thread would make them
         found = self.nothing_found(len(rows.values), count)
         size = min(THREAD_ROWS, max(len(rows.values) // 4, 4 * TILE_ROWS))
-        in_threads(partial(self._search, rows, found), cut(len(rows.values), size))
+        in_threads(partial(self._search, rows, found, tolerance), cut(len(rows.values), size))
         return found
 
     def between(self, firsts: Array, seconds: Array) -> Array:
@@ -98,23 +101,25 @@ class CodedSearch(Search):
 
     def _nearest(self, count: int, block: Array) -> Nearest:
         found = self.nothing_found(len(block), count)
-        self._search(coded_rows(block, self.scaling, self.dtype), found, 0, len(block))
+        self._search(coded_rows(block, self.scaling, self.dtype), found, 0.0, 0, len(block))
         return found
 
-    def _search(self, rows: Rows, found: Nearest, start: int, stop: int) -> None:
+    def _search(self, rows: Rows, found: Nearest, tolerance: float, start: int, stop: int) -> None:
         rows, found = rows.between(start, stop), Nearest(*(own[start:stop] for own in found))
         n_rows, n_centers = stop - start, len(self.centers)
         if not self._groups:
             ends = np.array([[0, n_rows], [0, n_centers]])
             everything = Visits(ends[0], np.arange(n_rows), ends[1], np.arange(n_centers))
-            return self.visit(rows, everything, found)
+            return self.visit(rows, everything, found, tolerance)
         search, starts, members = self._groups
         probed = search.nothing_found(n_rows, self.probes)
-        search._search(rows, probed, 0, n_rows)  # noqa: SLF001
+        search._search(rows, probed, 0.0, 0, n_rows)  # noqa: SLF001
         # The nearest group goes first, so that few centres of the others need to be measured.
         for ids in np.split(probed.ids, [1], axis=1):
             row_starts, order = cells.sorted_by_cell(frozen(ids.ravel()), len(starts) - 1)
-            self.visit(rows, Visits(row_starts, order // ids.shape[1], starts, members), found)
+            self.visit(
+                rows, Visits(row_starts, order // ids.shape[1], starts, members), found, tolerance
+            )
 
     def _moments(self, block: Array, own: Array, weights: Array) -> Array:
         moments, units = np.zeros(self.centers.shape), units_of(self.scaling, block, self.dtype)

@@ -77,7 +77,9 @@ class LocalKMeans:
 
     def _nearest(self, centers: Array, count: int, tolerance: float) -> Nearest:
         if self._homes is None:
-            return CodedSearch(centers, dtype=self._dtype, probes=QUICK).of_rows(self._rows, count)
+            return CodedSearch(centers, dtype=self._dtype, probes=QUICK).of_rows(
+                self._rows, count, tolerance
+            )
         search = CodedSearch(centers, dtype=self._dtype)
         if self._steps_left <= 0:
             self._list_neighbors(search)

@@ -246,9 +246,9 @@ def visit(
                 )
                 found = lanes_not_above(least, limits) & pending
                 while found:
-                    lane, found = np.uintp(lowest_bit(found)), found & (found - 1)
-                    listed[lane, np.uintp(n_listed[lane])] = center
-                    n_listed[lane] += 1
+                    at, found = np.uintp(lowest_bit(found)), found & (found - 1)
+                    listed[at, np.uintp(n_listed[at])] = center
+                    n_listed[at] += 1
             for lane, row in enumerate(of_tile):
                 if n_listed[lane]:
                     read_row(rows.values[row], rows.origin, rows.inverse_scale, rows.reach, x)

@@ -71,6 +71,10 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
     def focal_sets_(self) -> Array:
         return self._focal.matrix()
 
+    @focal_sets_.setter
+    def focal_sets_(self, matrix: Any) -> None:
+        self._focal, self._n_nearest = FocalSets.from_matrix(matrix), 0
+
     @property
     def shapes_(self) -> Array:
         if self._shapes is None:
@@ -168,6 +172,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
             self.alpha_,
             self.beta_,
             self.delta_,
+            self._focal,
         )
         centers, last_kind, found = self._last_evaluator
         if centers is not self.cluster_centers_ or last_kind != kind:

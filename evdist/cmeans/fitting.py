@@ -80,7 +80,7 @@ class CMeans(FittedCMeans):
         size = _sample_size(settings, points.width)
         drawn = draw_sample(points, data.weights, size, settings.seed)
         scaling = scaling_of(drawn.values, drawn.weights)
-        sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small)
+        sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small, overwrite=True)
         reading = Reading(small, scaling, table.dtype, sample.sparse)
         objects = Data.of(self._points(table.values), data.weights, reading)
         scaled = settings.within(scaling)

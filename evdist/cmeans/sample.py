@@ -32,11 +32,15 @@ class ScaledSample(Points):
     correction: Callable[[Model], Sums] | None = None
 
     @classmethod
-    def of(cls, values: Any, weights: Array, scaling: Scaling, small: bool) -> ScaledSample:
+    def of(
+        cls, values: Any, weights: Array, scaling: Scaling, small: bool, *, overwrite: bool = False
+    ) -> ScaledSample:
+        """With ``overwrite``, ``values`` may be scaled where they are."""
         if isinstance(values, SparseRows):
             return cls(values.scaled(1 / scaling.scale, np.float64), weights / weights.sum(), False)
         dtype = np.float64 if small and values.size <= FEW_VALUES else values.dtype
-        scaled = np.empty(values.shape, dtype)
+        in_place = overwrite and values.dtype == dtype
+        scaled = values if in_place else np.empty(values.shape, dtype)
 
         def read(start: int, stop: int) -> None:
             scaling.read(values[start:stop], dtype, scaled[start:stop])

@@ -92,8 +92,7 @@ def search(
     sample: ScaledSample, settings: CMeansSettings, progress: Progress, earlier: Array | None = None
 ) -> Start:
     """Unless ``init`` is given, clusters are numbered like ``earlier`` prototypes, or by size."""
-    local = _has_many(sample, settings) and settings.alpha is None and not settings.n_shaped
-    trial = sample.thinned(TRIAL_ROWS if local else settings.trial_rows, settings.seed + 1)
+    trial = sample.thinned(settings.trial_rows, settings.seed + 1)
     reach = settings.delta or trial.radius(settings.outlier_share or 0.01)
     start = np.empty((0, 0)) if settings.init is None else settings.init
     model: Model = KMeansModel(start, settings.focal, 1.0, settings.beta or 2.0, reach)
@@ -103,8 +102,8 @@ def search(
             model = model.but(centers=start, fixed=True)
     else:
         progress.show("placing prototypes")
-        if local:
-            return _search_among_many(sample, model, settings, earlier)
+        if _has_many(sample, settings) and settings.alpha is None and not settings.n_shaped:
+            return _search_among_many(trial, sample, model, settings, earlier)
         n_init = settings.n_init or (RESTARTS if settings.beta and sample.small else 1)
         model = _best(sample, [_start(trial, model, settings, turn) for turn in range(n_init)])
         if settings.init is None:
@@ -126,12 +125,16 @@ def search(
 
 
 def _search_among_many(
-    sample: ScaledSample, model: Model, settings: CMeansSettings, earlier: Array | None
+    trial: ScaledSample,
+    sample: ScaledSample,
+    model: Model,
+    settings: CMeansSettings,
+    earlier: Array | None,
 ) -> Start:
-    """The default search where meeting all the prototypes is costly: an object does so once."""
+    """The default search where meeting all the prototypes is costly, and is done seldom."""
 
     def placed(turn: int) -> tuple[Outcome[Array], Nearest]:
-        fit = _local_kmeans(sample, model, settings, _seed(settings, turn))
+        fit = _local_kmeans([trial, sample], model, settings, _seed(settings, turn))
         return fit.descend(settings.max_iter, MANY_GAIN), fit.nearest(2)
 
     def criterion(found: tuple[Any, Nearest]) -> float:
@@ -161,19 +164,21 @@ def _widening(settings: CMeansSettings) -> float:
 
 
 def _local_kmeans(
-    objects: ScaledSample, model: Model, settings: CMeansSettings, seed: int
+    samples: list[ScaledSample], model: Model, settings: CMeansSettings, seed: int
 ) -> LocalKMeans:
-    """From ``init``, or from random objects and after the swaps."""
+    """On the last sample, from ``init``, or from random objects with swaps on each in turn."""
     if settings.init is not None:
-        fit = LocalKMeans(objects, settings.init, (settings.delta or np.inf) ** 2)
-    else:
-        rows = centers.random_seeds(objects.weights, settings.focal.n_elements, seed)
-        fit = LocalKMeans(objects, objects.values[rows], _widening(settings) ** 2 * model.ceiling)
-        fit.descend(2, 0)
-        model = model.but(centers=fit.centers)
-        delta = _kmeans_delta(objects, model, fit.cells, model.gaps(objects.values.dtype), settings)
-        fit.ceiling = (_widening(settings) * delta) ** 2
-        fit.swap(MANY_GAIN, seed + 1)
+        return LocalKMeans(samples[-1], settings.init, (settings.delta or np.inf) ** 2)
+    first, widening = samples[0], _widening(settings)
+    start = first.values[centers.random_seeds(first.weights, settings.focal.n_elements, seed)]
+    ceiling = widening**2 * model.ceiling
+    for turn, objects in enumerate(dict.fromkeys(samples), 1):
+        fit = LocalKMeans(objects, start, ceiling)
+        model = model.but(centers=fit.descend(2, 0).state)
+        delta = _kmeans_delta(objects, model, fit.cells, model.gaps(first.values.dtype), settings)
+        fit.ceiling = ceiling = (widening * delta) ** 2
+        fit.swap(MANY_GAIN, seed + 50 * turn)
+        start = fit.centers
     return fit
 
 
@@ -181,7 +186,7 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
     """Prototypes by k-means, which then follow the equations unless α is automatic."""
     seed, widening = _seed(settings, turn), _widening(settings)
     if _has_many(trial, settings):
-        fit = _local_kmeans(trial, model, settings, seed)
+        fit = _local_kmeans([trial], model, settings, seed)
         model = model.but(centers=fit.descend(settings.max_iter, MANY_GAIN).state)
     elif settings.init is None:
         count, ceiling = settings.focal.n_elements, widening**2 * model.ceiling

@@ -139,8 +139,8 @@ class FromNearest(Stored):
         firsts = focal.starts[:-1][focal.sizes == 2]
         penalties = equations.penalties(np.array([2, count]), self.alpha)
         return _Terms(
-            frozen(np.searchsorted(focal.members[firsts], np.arange(count + 1)), np.intp),
-            frozen(focal.members[firsts + 1], np.intp),
+            frozen(np.searchsorted(focal.members[firsts], np.arange(count + 1)), np.uintp),
+            frozen(focal.members[firsts + 1], np.uint32),
             frozen(self.gaps, float),
             float(penalties[0]),
             float(penalties[1]),
@@ -167,28 +167,30 @@ def _masses(
         np.empty(size, np.intp),
         np.empty(size, np.intp),
     )
+    nearest = np.empty(k, np.int64)
     ranks = np.zeros(c, np.int8)  # one more than its place among the row's nearest, or 0
     positions[1], widest = 1 + c + len(model.partners), 1
     # Arithmetic on subnormal numbers is a hundred times slower: stay clear of them.
     floor, least_ratio = TINY ** (1 / model.power), LEAST_AFFINITY ** (1 / model.power)
 
     for row in range(n_rows):
-        x, count = located[row], k + 2
-        costs[1] = model.whole_penalty * x[2 * k]
+        count, costs[1] = k + 2, model.whole_penalty * located[row, 2 * k]
         for rank in range(k):
-            ranks[np.uintp(x[rank])] = rank + 1
-            costs[2 + rank], positions[2 + rank] = x[k + rank], 1 + np.intp(x[rank])
+            cluster = nearest[rank] = np.int64(located[row, rank])
+            ranks[np.uintp(cluster)] = rank + 1
+            costs[2 + rank], positions[2 + rank] = located[row, k + rank], 1 + cluster
         for low in range(k):
-            cluster = np.intp(x[low])
-            for pair in range(model.pair_starts[cluster], model.pair_starts[cluster + 1]):
-                high = ranks[np.uintp(model.partners[np.uintp(pair)])] - 1
-                positions[count], lows[count], highs[count] = pair, low, high
-                count += high >= 0
-        for entry in range(k + 2, count):
-            pair = positions[entry]
-            # The squared distance from the midpoint, by Apollonius's theorem.
-            square = (x[k + lows[entry]] + x[k + highs[entry]]) / 2 - model.gaps[pair] / 4
-            costs[entry], positions[entry] = model.pair_penalty * square, 1 + c + pair
+            own, first = np.uintp(nearest[low]), count
+            for pair in range(model.pair_starts[own], model.pair_starts[own + np.uintp(1)]):
+                positions[np.uintp(count)] = pair
+                count += ranks[model.partners[pair]] != 0
+            for entry in range(first, count):
+                found = np.uintp(positions[entry])
+                high = ranks[model.partners[found]] - 1
+                # The squared distance from the midpoint, by Apollonius's theorem.
+                square = (costs[2 + low] + costs[2 + high]) / 2 - model.gaps[found] / 4
+                costs[entry], lows[entry], highs[entry] = model.pair_penalty * square, low, high
+                positions[entry] += 1 + c
 
         store(costs, count, 1 / TINY)
         costs[0], lowest = 1 / TINY, splat(costs, 1 / TINY)
@@ -204,14 +206,14 @@ def _masses(
             total += affinities[entry]
 
         for rank in range(k):
-            plausibilities[rank], ranks[np.uintp(x[rank])] = affinities[2 + rank], 0
+            plausibilities[rank], ranks[np.uintp(nearest[rank])] = affinities[2 + rank], 0
         for entry in range(k + 2, count):
             plausibilities[lows[entry]] += affinities[entry]
             plausibilities[highs[entry]] += affinities[entry]
         best, top = 0, plausibilities[0]
         for rank in range(1, k):
             best, top = rank if plausibilities[rank] > top else best, max(top, plausibilities[rank])
-        labels[row], largest[row], widest = x[best], 1 / total, max(widest, count)
+        labels[row], largest[row], widest = nearest[best], 1 / total, max(widest, count)
         for entry in range(count if len(mass) == n_rows else 0):
             mass[row, entry], sets[row, entry] = affinities[entry] / total, positions[entry]
     return widest, labels, least_costs, largest

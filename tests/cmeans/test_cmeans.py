@@ -17,7 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from evdist import ECM, FCM
-from evdist.cmeans import driver, evaluation
+from evdist.cmeans import driver, reading
 from tests.cmeans.naive import TRUTH, X, fitted, naive_masses, naive_step, quietly
 from tests.helpers import chunkings
 
@@ -40,7 +40,7 @@ def test_one_iteration_is_the_paper_s(d, c, kind, beta, alpha, dtype, n, compile
     options = {"init": init, "beta": beta, "delta": delta, "max_iter": 1, "tol": 0}
     fuzzy = kind in ("fcm", "noise")
     model = FCM(c, **options) if fuzzy else ECM(c, focal_sets=kind, alpha=alpha, **options)
-    with patch.object(evaluation, "SMALL_PRODUCT", -1 if compiled else np.inf):
+    with patch.object(reading, "SMALL_PRODUCT", -1 if compiled else np.inf):
         model.fit(X, sample_weight=weights)
     rest = (model.focal_sets_, alpha, beta, delta)
     tolerance = 1e-8 if dtype is np.float64 else 2e-3

@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evdist.belief.focal_sets import fitted_sets
 from evdist.belief.measures import BestElement
-from evdist.cmeans.evaluation import evaluator
-from evdist.cmeans.model import Model, Scaling
+from evdist.centers import Scaling
+from evdist.cmeans.evaluation import ByProducts, Compiled, Plain
+from evdist.cmeans.model import Model
+from evdist.cmeans.reading import Reading
 
 
 @st.composite
@@ -32,18 +34,18 @@ def cases(draw):
 @given(cases(), st.booleans(), st.sampled_from([np.float32, np.float64]))
 def test_sums(case, kmeans, dtype):
     model, scaling, X, weights = case
-    model, X = model.but(kmeans=kmeans), X.astype(dtype)
+    model, X = model.hard() if kmeans else model, X.astype(dtype)
     found, expected = (
-        evaluator(model, small, scaling, dtype).sums(X, weights) for small in (False, True)
+        Reading(small, scaling, dtype).sums(model)(X, weights) for small in (False, True)
     )
     for ours, theirs in zip(found, expected, strict=True):
         assert_allclose(ours, theirs, 0, len(X) * (1e-10 if dtype is np.float64 else 1e-3))
 
 
-@given(cases())
-def test_answers_for_each_object(case):
+@given(cases(), st.sampled_from([Compiled, ByProducts]))
+def test_answers_for_each_object(case, kind):
     model, scaling, X, _ = case
-    compiled, plain = evaluator(model, False, scaling), evaluator(model, True, scaling)
+    compiled, plain = kind(model, scaling), Plain(model, scaling)
     assert_allclose(compiled(X).mass, plain(X).mass, atol=1e-6)
     assert_array_equal(compiled.labels(X), BestElement(model.focal)(compiled(X))[0])
     # Rounding decides between two clusters whose plausibilities agree to its last digits.
@@ -52,8 +54,9 @@ def test_answers_for_each_object(case):
     assert_array_equal(compiled.labels(X)[clear], plain.labels(X)[clear])
     for name in ("squares", "least_costs", "criterion_terms"):
         assert_allclose(getattr(compiled, name)(X), getattr(plain, name)(X), 1e-8, 1e-11)
-    hard = model.but(kmeans=True)
-    found, expected = (evaluator(hard, small, scaling).nearest(X) for small in (False, True))
+    found, expected = (
+        Reading(small, scaling).search(model).nearest(X, 2) for small in (False, True)
+    )
     assert_allclose(found, expected, atol=1e-11)
 
 
