@@ -10,10 +10,16 @@ from evdist.centers.distances import (
 )
 from evdist.centers.gaps import Gaps, gaps_of
 from evdist.centers.iteration import gain, lloyd, moved, share_of
-from evdist.centers.kmeans import balanced_centers, nearest_centers, refined, sample_kmeans
+from evdist.centers.kmeans import (
+    balanced_centers,
+    nearest_centers,
+    refined,
+    sample_kmeans,
+    seeded_kmeans,
+)
 from evdist.centers.local import LocalKMeans
 from evdist.centers.merging import merge_greedily, merged_by_ward
 from evdist.centers.points import FEW_CENTERS, Points, search_for
 from evdist.centers.search import Nearest, Search, Sums
-from evdist.centers.seeding import greedy_seeds, random_seeds, spread_seeds
+from evdist.centers.seeding import greedy_seeds, random_seeds
 from evdist.centers.swaps import seeded, swapped

@@ -66,15 +66,33 @@ def _medians(columns: Array, weights: Array) -> Array:
     return np.sort(columns)[:, (len(weights) - 1) // 2].astype(float)
 
 
-def squared_distances(rows: Any, centers: Array, norms: Array | None = None) -> Array:
-    """‖x‖² + ‖v‖² − 2 x·v, of shape (n, c), for dense or sparse rows with these squared norms.
+def squared_distances(rows: Any, centers: Array) -> Array:
+    """‖x‖² + ‖v‖² − 2 x·v, of shape (n, c), for dense or sparse rows.
 
     The terms cancel far from the origin, so the rows must lie around it.
     """
     squares = rows @ (-2 * centers).T
     squares += squared_norms(centers)
-    squares += (squared_norms(rows) if norms is None else norms)[:, None]
+    squares += squared_norms(rows)[:, None]
     return np.maximum(squares, 0, out=squares)
+
+
+def row_terms(rows: Array) -> Array:
+    """(x, 1, ‖x‖²). For rows that meet many centres, one product with those of ``center_terms``
+    then gives the squared distances, which rounding may leave just below 0.
+    """
+    return _with_columns(rows, 1, squared_norms(rows))
+
+
+def center_terms(centers: Array) -> Array:
+    """(−2 v, ‖v‖², 1)."""
+    return _with_columns(-2 * centers, squared_norms(centers), 1)
+
+
+def _with_columns(matrix: Array, first: Any, second: Any) -> Array:
+    wider = np.empty((len(matrix), matrix.shape[1] + 2), matrix.dtype)
+    wider[:, :-2], wider[:, -2], wider[:, -1] = matrix, first, second
+    return wider
 
 
 def squared_gaps(centers: Array) -> Array:
@@ -86,4 +104,9 @@ def expansion_serves(centers: Array, dtype: Any, ceiling: float = np.inf) -> boo
     """Whether the rounding of ``squared_distances`` is small beside every gap, and the ceiling."""
     # No matrix product here: BLAS's threads would go on spinning on the cores that a pass needs.
     least = pdist(centers, "sqeuclidean").min(initial=min(ceiling, 1))
-    return bool(np.finfo(dtype).eps * squared_norms(centers).max() < ROUNDING * least)
+    return is_precise(dtype, squared_norms(centers).max(), least)
+
+
+def is_precise(dtype: Any, largest_norm: float, least_square: float) -> bool:
+    """The same, from the largest ‖v‖² and the least squared distance that matters."""
+    return bool(np.finfo(dtype).eps * largest_norm < ROUNDING * least_square)

@@ -12,7 +12,7 @@ from evdist.compiled.jit import Array
 def moved(centers: Array, sums: Sums, counts: Array | float = 0.0) -> Array:
     """Each cell's mean, with rows of the weight ``counts`` at its centre. An empty one stays."""
     totals, moments = (sums.totals + counts)[:, None], sums.moments
-    if np.any(counts):
+    if np.ndim(counts) or counts:
         moments = moments + np.reshape(counts, (-1, 1)) * centers
     return np.divide(moments, totals, out=np.array(centers, float), where=totals > 0)
 

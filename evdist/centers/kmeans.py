@@ -6,8 +6,8 @@ import numpy as np
 
 from evdist.centers.iteration import lloyd
 from evdist.centers.points import Points
-from evdist.centers.search import cell_moments
-from evdist.centers.seeding import spread_seeds
+from evdist.centers.search import Nearest, cell_moments
+from evdist.centers.seeding import greedy_seeds
 from evdist.compiled.jit import Array
 
 # A cell with over this many times its share of the rows is crowded.
@@ -20,9 +20,17 @@ def sample_kmeans(
     """The float64 centres of a run from k-means++. With too few distinct rows, some repeat."""
     # Not scikit-learn's, whose OpenMP threads hang in a forked process.
     origin = np.median(values := np.asarray(values, np.float64), axis=0)
-    values = values - origin
-    seeds = values[spread_seeds(values, weights, count, seed)]
-    return origin + lloyd(Points(values, weights).sums, seeds, max_iter).state
+    return origin + _from_seeds(Points(values - origin, weights), count, seed, max_iter)
+
+
+def seeded_kmeans(points: Points, count: int, seed: int, max_iter: int) -> Nearest:
+    """Each row's cell after a run from k-means++."""
+    return points.nearest(_from_seeds(points, count, seed, max_iter))
+
+
+def _from_seeds(points: Points, count: int, seed: int, max_iter: int) -> Array:
+    seeds = points.values[greedy_seeds(points.squares_from, points.weights, count, seed)]
+    return lloyd(points.sums, seeds, max_iter).state
 
 
 def refined(centred: Array, weights: Array, centers: Array, max_iter: int) -> tuple[Array, Array]:

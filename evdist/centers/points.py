@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from evdist.blocks import add, cut, in_threads, join
-from evdist.blocks.sparse import SparseRows, squared_norms
+from evdist.blocks.sparse import SparseRows, as_dense
 from evdist.centers.coded import QUICK, THOROUGH, CodedSearch
-from evdist.centers.distances import Scaling
+from evdist.centers.distances import Scaling, center_terms, row_terms, squared_distances
 from evdist.centers.search import Nearest, PlainSearch, Search, Sums
 from evdist.centers.sparse import SparseSearch
 from evdist.centers.tiles import TileSearch
@@ -64,12 +64,24 @@ class Points:
 
     def nearest(self, centers: Array, count: int = 1, ceiling: float = np.inf) -> Nearest:
         search = self._search(centers, ceiling)
+        if isinstance(search, PlainSearch):
+            return search.of_terms(self._terms, count)
         return Nearest(*join(self.in_pieces(lambda rows: search.nearest(rows, count), centers)))
 
     def sums(self, centers: Array, ceiling: float = np.inf) -> Sums:
-        return Sums(
-            *add(self.in_pieces(self._search(centers, ceiling).sums, centers, self.weights))
-        )
+        search = self._search(centers, ceiling)
+        if isinstance(search, PlainSearch):
+            return search.sums_in(self.values, self.weights, search.of_terms(self._terms, 1))
+        return Sums(*add(self.in_pieces(search.sums, centers, self.weights)))
+
+    def squares_from(self, rows: Array) -> Array:
+        """The squared distances of all the rows from each of these."""
+        if self.sparse:
+            return np.ascontiguousarray(
+                squared_distances(self.values, as_dense(self.values[rows])).T
+            )
+        squares = center_terms(self.values[rows]) @ self._terms.T
+        return np.maximum(squares, 0, out=squares)
 
     def in_pieces(self, work: Callable[..., Any], centers: Array, *others: Array) -> list[Any]:
         """``work`` on matching pieces of the rows and the ``others``, shared among the threads."""
@@ -84,9 +96,8 @@ class Points:
 
     def _search(self, centers: Array, ceiling: float) -> Search:
         given = centers, None, self.values.dtype, ceiling
-        search = search_for(*given, small=self.small, sparse=self.sparse)
-        return replace(search, norms=self._norms) if isinstance(search, PlainSearch) else search
+        return search_for(*given, small=self.small, sparse=self.sparse)
 
     @cached_property
-    def _norms(self) -> Array:
-        return squared_norms(self.values)
+    def _terms(self) -> Array:
+        return row_terms(self.values)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
-from evdist.blocks import by_slices, join
-from evdist.blocks.sparse import squared_norms
-from evdist.centers.distances import Scaling, expansion_serves, squared_distances
+from evdist.blocks import add, by_slices, join
+from evdist.centers.distances import Scaling, center_terms, is_precise, row_terms, squared_distances
 from evdist.compiled.jit import Array
 from evdist.records import Stored
 
@@ -29,14 +27,15 @@ class Nearest(NamedTuple):
 
     @classmethod
     def of(cls, squares: Array, count: int) -> Nearest:
-        """From the n × c squared distances, which are overwritten. Past the c-th, they are ∞."""
-        rows, shape = np.arange(len(squares)), (len(squares), count)
+        """From the n × c squared distances, which may be overwritten. Past the c-th, they are ∞."""
+        (n_rows, c), flat, shape = squares.shape, squares.ravel(), (len(squares), count)
         found = cls(np.empty(shape, np.intp), np.empty(shape))
         for rank in range(count):
-            found.ids[:, rank] = ids = squares.argmin(axis=1)
-            found.squares[:, rank] = squares[rows, ids]
+            found.ids[:, rank] = ids = flat.reshape(n_rows, c).argmin(axis=1)
+            ids += np.arange(0, n_rows * c, c)
+            found.squares[:, rank] = flat.take(ids)
             if rank + 1 < count:
-                squares[rows, ids] = np.inf
+                flat[ids] = np.inf
         return found
 
     @property
@@ -93,32 +92,44 @@ class Search(Stored, ABC):
         return block if self.scaling is None else self.scaling.read(block, self.dtype)
 
 
-@dataclass(frozen=True, eq=False)
 class PlainSearch(Search):
-    """By numpy's matrix products, so that nothing waits for a compiler.
-
-    ``norms`` may have the squared norms of the one block that it will meet.
-    """
-
-    norms: Array | None = None
+    """By numpy's matrix products, so that nothing waits for a compiler."""
 
     def nearest(self, block: Array, count: int) -> Nearest:
-        rows, size = self._read(block), max(SLICE_DISTANCES // len(self.centers), 256)
-        if expansion_serves(self.centers, self.dtype, self.ceiling):
-            centers = self.centers.astype(self.dtype, copy=False)
-            norms = squared_norms(rows) if self.norms is None else self.norms
-        elif expansion_serves(self.centers, float, self.ceiling):
-            centers, norms = self.centers, squared_norms(rows := rows.astype(float))
-        else:
-            return Nearest(*join(by_slices(partial(self._by_differences, count), size, rows)))
+        return self.of_terms(row_terms(self._read(block)), count)
 
-        def by_products(part: Array, own: Array) -> Nearest:
-            return Nearest.of(squared_distances(part, centers, own), count)
+    def sums(self, block: Array, weights: Array | None = None) -> Sums:
+        def of_slice(rows: Array, own: Array) -> Sums:
+            rows = self._read(rows)
+            return read.sums_in(rows, own, read.nearest(rows, 1))
 
-        return Nearest(*join(by_slices(by_products, size, rows, norms)))
+        # Fresh memory costs as much as the arithmetic, and a slice's is used again.
+        read, size = (
+            replace(self, scaling=None),
+            max(2**15 // block.shape[1], 8 * len(self.centers)),
+        )
+        weights = np.ones(len(block)) if weights is None else weights
+        return Sums(*add(by_slices(of_slice, size, block, weights)))
 
-    def _by_differences(self, count: int, rows: Array) -> Nearest:
-        return Nearest.of(cdist(rows, self.centers, "sqeuclidean"), count)
+    def of_terms(self, rows: Array, count: int) -> Nearest:
+        """``nearest``, from the ``row_terms`` of rows in the centres' units."""
+        terms = center_terms(self.centers)
+        gaps = terms[:, :-2] @ self.centers.T + terms[:, -2:-1] + terms[:, -2]
+        gaps.flat[:: len(gaps) + 1] = min(self.ceiling, 1)
+        limits = terms[:, -2].max(), gaps.min()
+
+        def of_slice(part: Array) -> Nearest:
+            if is_precise(part.dtype, *limits):
+                return Nearest.of(part @ terms.astype(part.dtype, copy=False).T, count)
+            if part.dtype != float and is_precise(float, *limits):
+                return Nearest.of(
+                    squared_distances(part[:, :-2].astype(float), self.centers), count
+                )
+            return Nearest.of(cdist(part[:, :-2], self.centers, "sqeuclidean"), count)
+
+        size = max(SLICE_DISTANCES // len(terms), 256)
+        ids, squares = join(by_slices(of_slice, size, rows))
+        return Nearest(ids, np.maximum(squares, 0, out=squares))
 
 
 def cell_moments(rows: Array, cells: Array, weights: Array, count: int) -> Array:

@@ -1,12 +1,9 @@
 """The rows from which k-means starts."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from evdist.blocks.sparse import as_dense, squared_norms
-from evdist.centers.distances import squared_distances
 from evdist.compiled.jit import Array
 
 MOST_DISTANCES = 2**22
@@ -16,23 +13,6 @@ def random_seeds(weights: Array, count: int, seed: int) -> Array:
     """The positions of ``count`` rows, drawn by their weights. They repeat only if too few."""
     keys = np.random.default_rng(seed).exponential(size=len(weights)) / weights
     return np.resize(np.argsort(keys, kind="stable")[:count], count)
-
-
-def spread_seeds(
-    centred: Any,
-    weights: Array,
-    count: int,
-    seed: int,
-    reach: float | Array = np.inf,
-    n_tries: int | None = None,
-) -> Array:
-    """``greedy_seeds`` by the squared distances among dense or sparse rows around the origin."""
-    norms = squared_norms(centred)
-
-    def squares_from(rows: Array) -> Array:
-        return np.ascontiguousarray(squared_distances(centred, as_dense(centred[rows]), norms).T)
-
-    return greedy_seeds(squares_from, weights, count, seed, reach, n_tries)
 
 
 def greedy_seeds(

@@ -14,19 +14,20 @@ from evdist.blocks.sparse import as_dense
 from evdist.centers.iteration import lloyd
 from evdist.centers.merging import merged_by_ward
 from evdist.centers.points import Points
-from evdist.centers.seeding import spread_seeds
+from evdist.centers.seeding import greedy_seeds
 from evdist.compiled.jit import Array
 
 # A swap is judged after at most this many iterations, or when they gain less than this.
 SWAP_ITERATIONS, SWAP_GAIN = 10, 1e-3
-MOST_SWAPS, MOST_FAILED_SWAPS = 12, 4
+# Swaps are of two kinds, in turn, so each kind may fail once. More tries gain under 0.1%.
+MOST_SWAPS, MOST_FAILED_SWAPS = 12, 2
 # The rows that are tried as new centres in one swap, at the least.
 TRIES = 16
 
 
 def seeded(points: Points, count: int, ceiling: float, seed: int) -> Array:
     """A few of Lloyd's iterations from greedy k-means++ seeds."""
-    rows = spread_seeds(points.values, points.weights, count, seed, min(ceiling, 1e30))
+    rows = greedy_seeds(points.squares_from, points.weights, count, seed, min(ceiling, 1e30))
     return _descended(points, as_dense(points.values[rows]), ceiling)
 
 
@@ -41,7 +42,7 @@ def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
         # Every other turn favours the farthest rows, so that small clusters are tried too.
         weights = points.weights * errors if turn % 2 else points.weights
         tries = max(4, TRIES // count)
-        rows = spread_seeds(points.values, weights, count, seed + turn, errors, tries)
+        rows = greedy_seeds(points.squares_from, weights, count, seed + turn, errors, tries)
         more = _descended(points, np.vstack([centers, as_dense(points.values[rows])]), ceiling)
         trial = _descended(points, _fewer(points, more, ceiling, len(centers)), ceiling)
         found = _errors(points, trial, ceiling)

@@ -35,18 +35,33 @@ def costs(X: Array, centers: Array, sets: Array, alpha: float, delta: float) -> 
 
 def costs_of_squares(squares: Array, sizes: Array, alpha: float, delta: float) -> Array:
     """The same, from the ‖x − v̄_A‖²."""
-    cost = penalties(sizes, alpha) * squares
+    cost = np.multiply(squares, penalties(sizes, alpha), order="F")
     cost[:, sizes == 0] = min(delta, TINY**-0.5) ** 2
-    return np.clip(cost, TINY, 1 / TINY)
+    return np.clip(cost, TINY, 1 / TINY, out=cost)
 
 
 def masses(cost: Array, sets: Array, beta: float) -> Array:
     """m(A) ∝ cost(A)^(−1 / (β − 1))."""
+    cost = np.array(cost, order="F")  # numpy takes a minimum over columns far sooner than in rows
     empty = ~sets.any(axis=1)
-    floor = cost[:, ~empty].min(axis=1, keepdims=True) * LEAST_AFFINITY ** (beta - 1)
-    cost = np.maximum(cost, floor)
-    affinity = (cost.min(axis=1, keepdims=True) / cost) ** (1 / (beta - 1))
-    return affinity / affinity.sum(axis=1, keepdims=True)
+    floor = cost.min(axis=1, where=~empty, initial=np.inf) * LEAST_AFFINITY ** (beta - 1)
+    cost[:, empty] = np.maximum(cost[:, empty], floor[:, None])
+    affinity = _raised(np.divide(cost.min(axis=1, keepdims=True), cost, out=cost), 1 / (beta - 1))
+    affinity /= affinity.sum(axis=1, keepdims=True)
+    return affinity
+
+
+def _raised(ratios: Array, power: float) -> Array:
+    """Overwrite ratios up to 1 with a power. A whole one is several times quicker by squaring."""
+    if abs(power - round(power)) > 1e-9 or not 1 <= power < 2**16:
+        return np.power(ratios, power, out=ratios)
+    # Arithmetic on subnormal numbers is a hundred times slower: stay clear of them.
+    base = np.maximum(ratios, TINY ** (2 / power), out=ratios).copy("K")
+    for bit in f"{round(power):b}"[1:]:
+        ratios *= ratios
+        if bit == "1":
+            ratios *= base
+    return ratios
 
 
 def criterion_terms(cost: Array, mass: Array, beta: float) -> Array:

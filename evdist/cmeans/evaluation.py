@@ -96,7 +96,7 @@ class Plain(Evaluator):
         return cdist(self._read(block), self.model.centers, "sqeuclidean")
 
     def __call__(self, block: Any) -> MassBlock:
-        return MassBlock(equations.masses(self.costs(block), self._sets, self.model.beta))
+        return MassBlock(self._for_each(lambda rows: self._masses(self.costs(rows)), block))
 
     def labels(self, block: Any) -> Array:
         return self._for_each(lambda rows: _best_element(self.focal)(self(rows))[0], block)
@@ -107,14 +107,17 @@ class Plain(Evaluator):
 
     def criterion_terms(self, block: Any) -> Array:
         def terms(rows: Any) -> Array:
-            cost, beta = self.costs(rows), self.model.beta
-            return equations.criterion_terms(cost, equations.masses(cost, self._sets, beta), beta)
+            cost = self.costs(rows)
+            return equations.criterion_terms(cost, self._masses(cost), self.model.beta)
 
         return self._for_each(terms, block)
 
     @property
     def _sets(self) -> Array:
         return _matrix(self.focal)
+
+    def _masses(self, cost: Array) -> Array:
+        return equations.masses(cost, self._sets, self.model.beta)
 
     def _read(self, block: Any) -> Any:
         return np.asarray(block, float) if self.scaling is None else self.scaling.read(block)
@@ -123,7 +126,8 @@ class Plain(Evaluator):
         return join(by_slices(work, self._slice_rows(), block))
 
     def _slice_rows(self, *, summing: bool = False) -> int:
-        return max(1, SLICE_VALUES // len(self.focal))
+        """The equations hold about eight arrays of a slice's size."""
+        return max(64, SLICE_VALUES // 8 // len(self.focal))
 
 
 class ByProducts(Plain):
@@ -131,7 +135,7 @@ class ByProducts(Plain):
 
     def costs(self, block: Any) -> Array:
         model, (means, spreads) = self.model, self._averaging
-        squares = self.squares(block) @ means
+        squares = (means @ self.squares(block).T).T
         squares -= spreads
         return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
 
@@ -150,7 +154,7 @@ class ByProducts(Plain):
         sizes = np.maximum(self.focal.sizes, 1)
         means = members_of(self.focal) / sizes[:, None]
         spreads = np.sum(means @ squared_gaps(self.model.centers) * self._sets, axis=1) / sizes / 2
-        return means.T, spreads
+        return means, spreads
 
 
 class Sparse(ByProducts):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evdist.centers import merge_greedily, refined, spread_seeds
+from evdist.centers import Points, merge_greedily, seeded_kmeans
 from evdist.cmeans import geometry, shapes
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import ScaledSample
@@ -95,7 +95,7 @@ def _starts_in(
 
 
 def _kmeans(points: Array, weights: Array, count: int, seed: int) -> Array:
-    return refined(points, weights, points[spread_seeds(points, weights, count, seed)], 10)[1]
+    return seeded_kmeans(Points(points, weights), count, seed, 10).first
 
 
 def _cells(values: Array, weights: Array, labels: Array, count: int) -> tuple[Array, Array, Array]:

@@ -62,10 +62,13 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
     few = slice(None, None, len(sample.values) // ROWS + 1)
     values, weights = sample.values[few].astype(np.float64), sample.weights[few]
     values -= np.median(values[:: len(values) // 128 + 1], axis=0)
-    away = np.abs(values).max(axis=1)
+    away = np.maximum(values.max(axis=1), -values.min(axis=1))
     near = away <= (reach := weighted_quantile(away, weights, 1 - WILD_SHARE))
-    values, weights = values[near] / (reach or 1), weights[near]
-    variances = weights @ (values - np.average(values, 0, weights)) ** 2 / weights.sum()
+    weights = weights * near / weights[near].sum()
+    np.clip(values, -reach, reach, out=values)  # so that the rows left out are finite when squared
+    values /= reach or 1
+    values -= weights @ values
+    variances = weights @ np.square(values, out=values)
     order = np.argsort(-variances, kind="stable")
     for count in range(min(len(order) // 2, MOST_DOMINANT), 0, -1):
         wide, rest = variances[order[:count]], variances[order[count:]]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.blocks import Progress
-from evdist.centers import nearest_centers, refined, spread_seeds
+from evdist.centers import Points, nearest_centers, seeded_kmeans
 from evdist.compiled.jit import Array
 from evdist.mixture.model import NO_SEEDS, Family, Mixtures, bic, block_sums, posteriors
 
@@ -72,13 +72,14 @@ class Search(NamedTuple):
 
     def _of_kmeans(self, c: int, n_init: int, seed: int) -> Mixtures:
         """The mixture of the cells of the best of some k-means runs."""
-        centred, runs = self.values - np.median(self.values, axis=0), []
-        for run in range(n_init if c > 1 else 1):
-            seeds = centred[spread_seeds(centred, self.weights, c, seed + run)]
-            centers, cells = refined(centred, self.weights, seeds, KMEANS_ITER)
-            errors = centred - centers[cells]
-            runs.append((np.einsum("i,ij,ij->", self.weights, errors, errors), cells))
-        return self._of_cells(min(runs, key=lambda run: run[0])[1], c)
+        points = Points(self.values - np.median(self.values, axis=0), self.weights)
+        runs = (
+            seeded_kmeans(points, c, seed + run, KMEANS_ITER)
+            for run in range(n_init if c > 1 else 1)
+        )
+        # Rounding, and the first among equals, keep the winner the same in any units.
+        best = min(runs, key=lambda run: float(f"{self.weights @ run.first_square:.7g}"))
+        return self._of_cells(best.first, c)
 
     def by_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Mixtures:
         """The sound mixture of lowest BIC that is found with up to ``most`` clusters."""
