@@ -18,6 +18,7 @@ from benchmarks import real_sets
 from benchmarks.harness import compare, limited_cluster, note, race, seconds
 from evdist import ECM, FCM
 from evdist.cmeans.driver import Data
+from evdist.cmeans.reading import Reading
 from evdist.intake.tables import read_table
 
 
@@ -59,10 +60,8 @@ def passes(model: ECM | FCM, X: np.ndarray, count: int = 10) -> Callable[[], obj
     with warnings.catch_warnings(action="ignore"):
         model.fit(X[:50_000])
     start, scaling, _ = model._fitted()
-    data = Data.of(read_table(X).values, None, scaling, X.dtype, small=False)
-    return lambda: reduce(
-        lambda state, _: state.updated(data.mean(data.evaluator(state).sums)), range(count), start
-    )
+    data = Data.of(read_table(X).values, None, Reading(False, scaling, X.dtype))
+    return lambda: reduce(lambda state, _: state.updated(data.sums(state)), range(count), start)
 
 
 def bench_passes() -> None:
@@ -99,7 +98,7 @@ def bench_wide_passes() -> None:
 
 def bench_real() -> None:
     """A default fit with labels on the real sets; the mean over five seeds."""
-    for name, target in (("digits", None), ("letter", 3), ("fashion", 3), ("banking", 1)):
+    for name, target in (("digits", 3), ("letter", 3), ("fashion", 3), ("banking", 1)):
         X, y = real_sets.labelled(name)
         c, times = y.max() + 1, []
         for seed in range(5):

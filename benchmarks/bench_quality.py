@@ -39,6 +39,17 @@ def bench_cmeans_real() -> None:
     print_means(rows)
 
 
+def bench_ecm_all() -> None:
+    """ECM's ARI, statuses and their errors on all 19 real sets; five seeds."""
+    rows = []
+    for name in real_sets.ALL_NAMES:
+        X, y = real_sets.labelled(name)
+        with warnings.catch_warnings(action="ignore"):
+            fits = (ECM(y.max() + 1, random_state=seed) for seed in SEEDS)
+            rows += [{"set": name, **real_sets.judged(model, X, y)} for model in fits]
+    print_means(rows)
+
+
 def bench_cmeans_boundaries() -> None:
     """Objects midway between two clusters in any dimension, and clusters of unequal sizes."""
     for d in (3, 10, 100, 300):

@@ -6,7 +6,8 @@ import sys
 import tempfile
 from functools import partial
 
-from benchmarks.harness import compare, note, race
+from benchmarks.harness import SHARED_DATA, compare, note, race
+from benchmarks.real_sets import EMBEDDINGS
 
 
 def bench_imports() -> None:
@@ -19,18 +20,25 @@ def bench_imports() -> None:
 
 
 def bench_first_fit() -> None:
-    """A new process that imports ECM and fits iris, with no kernel compiled."""
-    program = (
-        "from sklearn.datasets import load_iris; from evdist import ECM; "
-        "ECM(3).fit(load_iris().data).partition_.to_frame()"
-    )
+    """A new process that imports ECM and fits, with no kernel compiled."""
+    programs = {
+        "iris, with its table": "from sklearn.datasets import load_iris; from evdist import ECM; "
+        "ECM(3).fit(load_iris().data).partition_.to_frame()",
+        "banking, with its summary": "import numpy as np; from evdist import ECM; "
+        f"X = np.load({str(SHARED_DATA / 'banking.npz')!r})['X']; "
+        "ECM(77).fit(X.astype('f4')).partition_.summary()",
+        "20,000 rows of reddit in 250 clusters": "import numpy as np; from evdist import ECM; "
+        f"X = np.load({str(EMBEDDINGS / 'reddit.npy')!r}, mmap_mode='r')[:20_000]; "
+        "ECM(250).fit(X).partition_.summary()",
+    }
 
-    def run() -> None:
+    def run(program: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             environment = {**os.environ, "NUMBA_CACHE_DIR": folder}
             subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
-    note("the import, the fit and its table", f"{race(run)[0]:8.3f} s")
+    for name, program in programs.items():
+        note(name, f"{race(partial(run, program), rounds=2)[0]:8.3f} s")
 
 
 def bench_compilation() -> None:

@@ -1,6 +1,8 @@
 """The public data sets that defaults are judged on, and the scores on them."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,20 +11,35 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.harness import SHARED_DATA
 
 NAMES = ("wine", "digits", "segment", "satimage", "penbased", "letter", "banking", "fashion")
+MORE_TABLES = ("wdbc", "ecoli", "libras", "optdigits", "texture", "pbmc", "mnist")
+TEXTS = ("clinc", "stackoverflow", "news", "reddit")
+ALL_NAMES = (*NAMES, *MORE_TABLES, *TEXTS)
+# The texts' embeddings by all-MiniLM-L6-v2, as NAME.npy.
+EMBEDDINGS = Path(os.environ.get("EVDIST_DATA", "~/.cache/evdist-data")).expanduser()
+
+
+def embedded(name: str) -> np.ndarray:
+    return np.load(EMBEDDINGS / f"{name}.npy")
 
 
 def labelled(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The objects and their classes, numbered from 0. Of fashion, the first 20,000."""
+    """The objects and their classes, from 0, or −1 for none. Of fashion and reddit, 20,000."""
     if name == "fashion":
         table = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet")[:20_000]
         X, y = table.drop(columns="label").to_numpy(), table["label"]
     elif name == "banking":
         stored = np.load(SHARED_DATA / "banking.npz")
         X, y = stored["X"].astype(np.float32), stored["labels"]
+    elif name in TEXTS:
+        rows = slice(20_000 if name == "reddit" else None)
+        X, y = (
+            embedded(name)[rows],
+            pd.read_parquet(SHARED_DATA / f"{name}_text.parquet")["label"][rows],
+        )
     else:
-        stored = np.load(SHARED_DATA / "labelled.npz")
+        stored = np.load(SHARED_DATA / f"labelled{'_more' * (name in MORE_TABLES)}.npz")
         X, y = stored[f"{name}.X"], stored[f"{name}.labels"]
-    return np.ascontiguousarray(X), np.unique(y, return_inverse=True)[1]
+    return np.array(X, order="C"), pd.factorize(y, sort=True)[0]
 
 
 def anomalies() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -40,13 +57,14 @@ def wrong(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def judged(model, X: np.ndarray, classes: np.ndarray) -> dict[str, float]:
     """Fit a clusterer, and score its labels and its statuses."""
-    table = model.fit(X).partition_.to_frame()
-    shares, errors = table["status"].value_counts(normalize=True), wrong(model.labels_, classes)
+    table = model.fit(X).partition_.to_frame()[classes >= 0]
+    labels, classes = table["label"].to_numpy(), classes[classes >= 0]
+    shares, errors = table["status"].value_counts(normalize=True), wrong(labels, classes)
     wrongs = {
         f"{own} wrong": errors[table["status"] == own].mean() for own in ("sure", "ambiguous")
     }
     found = {
-        "ARI": adjusted_rand_score(classes, model.labels_),
+        "ARI": adjusted_rand_score(classes, labels),
         "clusters": table["label"].nunique(),
     }
     return found | {"sure": shares["sure"], "outliers": shares["outlier"]} | wrongs

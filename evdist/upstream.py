@@ -56,6 +56,12 @@ def meta_of(collection: Any) -> Any:
     return getattr(collection, "_meta", None)
 
 
+def works_by_partition(frame: Any) -> bool:
+    """Whether each step of a Dask dataframe makes a partition from the matching one alone."""
+    blockwise = import_module("dask.dataframe.dask_expr._expr").Blockwise
+    return all(isinstance(step, blockwise) for step in frame.expr.walk())
+
+
 def with_arguments(layer: Any, indices: tuple[Any, ...]) -> Any:
     """A copy of a blockwise layer, with other arguments."""
     layer = copy.copy(layer)

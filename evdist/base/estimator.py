@@ -28,6 +28,7 @@ from evdist.intake import (
     read_table,
     read_weights,
     require_columns,
+    vectors_as_table,
     warn_if_dominated,
 )
 from evdist.intake.adapters.xarray_cube import Features, with_features
@@ -182,7 +183,7 @@ class Estimator(StoredEstimator, ABC):
         cube = X.cube if isinstance(X, Features) else None
         if cube is None and self._completion is None:
             return X, None
-        table = read_like_fit(self, self._read_table(X))
+        table = read_like_fit(self, self._read_table(vectors_as_table(X, holes=True)))
         return completed(table, cube, self._completion) if type(table) is Table else (X, None)
 
     @contextmanager
@@ -214,7 +215,8 @@ class Estimator(StoredEstimator, ABC):
                 X.beside(y, "y"),
                 X.beside(sample_weight, "sample_weight"),
             )
-        objects, gaps, ignore = self._read(X), None, self.missing == "ignore"
+        gaps, ignore = None, self.missing == "ignore"
+        objects = self._read(vectors_as_table(X, holes=True) if ignore else X)
         known, self._completion = self._completion if more else None, None
         if ignore:
             self._require_columns_of_numbers(objects)
@@ -335,7 +337,7 @@ def read_objects_to_fit(X: Any) -> Table:
 def read_like_fit(model: Estimator, X: Any) -> Table:
     """Take a table with the columns that a model was fitted on, without computing it."""
     check_is_fitted(model)
-    table = read_table(X)
+    table = read_table(X, holes=model.missing == "ignore")
     require_columns(table.names, fitted_names(model), "the fit")
     if table.n_columns != model.n_features_in_:
         raise ValueError(

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from evdist.belief import construction, decisions, display, measures, reports, suggestions
+from evdist.belief import (
+    attachment,
+    construction,
+    decisions,
+    display,
+    measures,
+    reports,
+    suggestions,
+)
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
 from evdist.belief.masses import Masses
 from evdist.belief.rows import MassBlock
@@ -171,10 +179,40 @@ class CredalPartition(Masses):
 
         ``label`` is as in ``labels``, with its ``belief`` and ``plausibility``. ``clusters`` is
         the set that the object is assigned to, as text: for most methods, that of largest mass.
+        It is "all" for the set of all clusters, if there are more than two.
         ``status`` says whether it has one cluster (sure), several (ambiguous) or none (outlier).
         ``empty_mass`` is the mass of the empty set.
         """
         return reports.to_frame(self._rows)
+
+    def attach(self, table: Any) -> Any:
+        """The table, with the columns of ``to_frame`` beside its own.
+
+        Rows are paired by position, however the two are cut into partitions. Another number of
+        rows is an error, and so is the same index in another order. To check that, the indexes of
+        lazy rows are read at once.
+
+        Parameters
+        ----------
+        table : dataframe or series
+            pandas, Dask, polars or pyarrow, with a row for each object. A column of its own that
+            has a name of the results, such as ``label``, becomes ``input_label``.
+
+        Returns
+        -------
+        dataframe
+            With the table's index. It is Dask's if the table or the partition is lazy, and
+            otherwise of the table's library.
+
+        Examples
+        --------
+        >>> pets = pd.DataFrame({"pet": ["cat", "dog"]}, index=[7, 9])
+        >>> CredalPartition.from_labels([0, 1]).attach(pets)[["pet", "label", "status"]]
+           pet  label status
+        7  cat      0   sure
+        9  dog      1   sure
+        """
+        return attachment.attach(self._rows, table)
 
     def to_parquet(self, path: Any, *, storage_options: dict[str, Any] | None = None) -> None:
         """Write ``to_frame()`` with its index: a file, or for a lazy partition a folder of files.

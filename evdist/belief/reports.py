@@ -19,6 +19,8 @@ from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
 SURE, AMBIGUOUS, OUTLIER = range(3)
+# What the column ``clusters`` has for the whole frame, which may hold thousands of names.
+ALL_CLUSTERS = "all"
 # A larger set is too vague to say which cluster is the runner-up, and slow to go through.
 MOST_RIVALS = 64
 
@@ -31,6 +33,9 @@ class Verdicts(NamedTuple):
     belief: Array
     plausibility: Array
     empty_mass: Array
+
+
+NO_VERDICTS = Verdicts(*(np.empty(0, own) for own in (np.int64, np.int32, float, float, float)))
 
 
 def labels(best_element: BestElement, block: MassBlock) -> Array:
@@ -78,9 +83,7 @@ def verdict_blocks(rows: MassRows) -> Blocks:
 
 
 def to_frame(rows: MassRows) -> Any:
-    columns = verdict_blocks(rows)
-    none = (np.empty(0, dtype) for dtype in (np.int64, np.int32, float, float, float))
-    return rows.index.frame(columns, frame_builder(rows), tuple(none))
+    return rows.index.frame(verdict_blocks(rows), frame_builder(rows), NO_VERDICTS)
 
 
 def to_parquet(rows: MassRows, path: Any, storage_options: dict[str, Any] | None) -> None:
@@ -179,7 +182,12 @@ def _mass_on(block: MassBlock, sets: Array) -> Array:
 
 
 def frame_builder(rows: MassRows) -> Any:
-    codes, texts = pd.factorize(np.array([set_text(s, rows.frame) for s in rows.focal.sets], "O"))
+    # Of two clusters, the set of all is a pair like any other.
+    whole = len(rows.frame) if len(rows.frame) > 2 else None
+    names = (
+        ALL_CLUSTERS if len(own) == whole else set_text(own, rows.frame) for own in rows.focal.sets
+    )
+    codes, texts = pd.factorize(np.fromiter(names, object, len(rows.focal)))
     kind = pd.CategoricalDtype(texts)
     codes = pd.Categorical.from_codes(codes, dtype=kind).codes
     return partial(_build_frame, codes, kind, statuses(rows.focal))

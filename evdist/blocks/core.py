@@ -303,6 +303,10 @@ class Blocks:
             tasks, lengths = [Task(None, _rows, self.tasks[0], slice(0))], [0]
         return replace(self, tasks=tuple(tasks), known_lengths=tuple(lengths))
 
+    def each(self) -> Iterator[Blocks]:
+        """Every block on its own, so that one can be computed without the others."""
+        return (replace(self, tasks=(task,), known_lengths=None) for task in self.tasks)
+
     def followed_by(self, block: Any) -> Blocks:
         tasks = *self.tasks, DataNode(None, block)
         return replace(self, tasks=tasks, known_lengths=(*self.lengths, len(block)))
@@ -322,8 +326,8 @@ class Blocks:
         if client is None:
             return self
         name, graph = new_key("upload"), {}
-        for number, task in enumerate(self.tasks):
-            [block] = replace(self, tasks=(task,)).gather()
+        for number, one in enumerate(self.each()):
+            [block] = one.gather()
             graph[name, number] = client.submit(_itself, block, key=(name, number))
             made(graph[name, number])
         return replace(self.referring_to(graph), uploaded=True)

@@ -24,12 +24,15 @@ class RowIndex:
         Those of the Dask dataframe it came from, while the blocks are still its partitions.
     numbered
         Whether it is just 0, 1, 2 and so on.
+    without_columns
+        Gives the same blocks by a way that reads less, or None.
     """
 
     blocks: Blocks
     empty: pd.Index
     divisions: tuple[Any, ...] | None = None
     numbered: bool = False
+    without_columns: Callable[[], Blocks | None] | None = None
 
     @classmethod
     def of_positions(cls, rows: Blocks) -> RowIndex:
@@ -42,6 +45,10 @@ class RowIndex:
     @classmethod
     def from_pandas(cls, index: pd.Index, lengths: tuple[int, ...]) -> RowIndex:
         return cls(Blocks.from_memory(index, lengths), index[:0])
+
+    def alone(self) -> Blocks:
+        """The blocks, for a pass that needs none of the rows' values."""
+        return (self.without_columns and self.without_columns()) or self.blocks
 
     def following(self, rows: Blocks) -> RowIndex:
         """The same index, cut like ``rows`` and as lazy."""
@@ -71,10 +78,10 @@ class RowIndex:
 
         graph, keys = columns.map(build, self.blocks).as_graph("frame")
         divisions = self.divisions or (None,) * (len(keys) + 1)
-        return dd.from_graph(_Named(graph), build(empty, self.empty), divisions, keys, "evdist")
+        return dd.from_graph(NamedGraph(graph), build(empty, self.empty), divisions, keys, "evdist")
 
 
-class _Named(dict[Any, Any]):
+class NamedGraph(dict[Any, Any]):
     """A graph that Dask may identify by its unique keys, without hashing the data inside."""
 
     def __dask_tokenize__(self) -> str:

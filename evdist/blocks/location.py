@@ -95,8 +95,8 @@ def own_copy(rows: Blocks, dtype: np.dtype[Any]) -> Blocks:
     """
     if rows.n_rows * rows.width * dtype.itemsize > MOST_BYTES_IN_MEMORY:
         with suppress(OSError), TemporaryFile() as file:  # a container may have no disk to write
-            for task in rows.tasks:
-                file.write(replace(rows, tasks=(task,)).compute())
+            for block in rows.each():
+                file.write(block.compute())
             file.flush()
             mapped = np.memmap(file, dtype, "r", shape=(rows.n_rows, rows.width))
             return Blocks.from_memory(np.asarray(mapped), rows.lengths)

@@ -19,9 +19,9 @@ from evdist.compiled.byte_products import TILE_ROWS
 from evdist.compiled.codes import LENGTH, STEP, Codes, encode_centers, encode_rows
 from evdist.compiled.jit import Array, frozen
 
-#: How many groups of centres a row probes: for what the user reads, and for a step of k-means,
-#: which loses little if one row in fifty gets a centre that is nearly its nearest.
-THOROUGH, QUICK = 64, 8
+#: How many groups of centres a row probes: for what the user reads, for the neighbours of a centre,
+#: and for a step of k-means, which loses little if a few rows get a centre that is only near.
+THOROUGH, NEARBY, QUICK = 64, 16, 8
 # Probing is left out unless it passes over this many groups for each that it visits, since choosing
 # the groups and gathering their rows cost about as much as the visits.
 GROUPS_A_PROBE = 5
@@ -106,19 +106,22 @@ class CodedSearch(Search):
 
     def _search(self, rows: Rows, found: Nearest, tolerance: float, start: int, stop: int) -> None:
         rows, found = rows.between(start, stop), Nearest(*(own[start:stop] for own in found))
-        n_rows, n_centers = stop - start, len(self.centers)
-        if not self._groups:
-            ends = np.array([[0, n_rows], [0, n_centers]])
-            everything = Visits(ends[0], np.arange(n_rows), ends[1], np.arange(n_centers))
-            return self.visit(rows, everything, found, tolerance)
-        search, starts, members = self._groups
-        probed = search.nothing_found(n_rows, self.probes)
-        search._search(rows, probed, 0.0, 0, n_rows)  # noqa: SLF001
-        # The nearest group goes first, so that few centres of the others need to be measured.
-        for ids in np.split(probed.ids, [1], axis=1):
-            row_starts, order = cells.sorted_by_cell(frozen(ids.ravel()), len(starts) - 1)
+        n_rows, left = stop - start, np.arange(stop - start)
+        if self._groups:
+            search, starts, members = self._groups
+            probed = search.nothing_found(n_rows, self.probes)
+            search._search(rows, probed, 0.0, 0, n_rows)  # noqa: SLF001
+            # The nearest group goes first, so that few centres of the others need to be measured.
+            for ids in np.split(probed.ids, [1], axis=1):
+                row_starts, order = cells.sorted_by_cell(frozen(ids.ravel()), len(starts) - 1)
+                visits = Visits(row_starts, order // ids.shape[1], starts, members)
+                self.visit(rows, visits, found, tolerance)
+            left = np.flatnonzero(np.isinf(found.squares[:, -1]))  # whose groups held too few
+            found.squares[left] = np.inf
+        if len(left):
+            ends = np.array([[0, len(left)], [0, len(self.centers)]])
             self.visit(
-                rows, Visits(row_starts, order // ids.shape[1], starts, members), found, tolerance
+                rows, Visits(ends[0], left, ends[1], np.arange(ends[1, 1])), found, tolerance
             )
 
     def _moments(self, block: Array, own: Array, weights: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from evdist.centers.coded import CodedSearch, coded_rows
+from evdist.centers.coded import NEARBY, CodedSearch, coded_rows
 from evdist.centers.points import FEW_CENTERS
 from evdist.centers.search import Nearest
 from evdist.compiled.jit import Array
@@ -35,7 +35,7 @@ class Gaps(NamedTuple):
 def gaps_of(centers: Array, dtype: type = np.float64) -> Gaps:
     if len(centers) <= FEW_CENTERS:
         return Gaps.of_matrix(squareform(pdist(centers, "sqeuclidean")))
-    search = CodedSearch(centers, dtype=dtype)
+    search = CodedSearch(centers, dtype=dtype, probes=NEARBY)
     return Gaps(search.between, other_centers(search, LISTED))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from evdist.base import Outcome
 from evdist.blocks import cut, in_threads
 from evdist.centers import cells
-from evdist.centers.coded import QUICK, CodedSearch, coded_rows
+from evdist.centers.coded import NEARBY, QUICK, CodedSearch, coded_rows
 from evdist.centers.gaps import other_centers
 from evdist.centers.iteration import lloyd, share_of
 from evdist.centers.merging import ward_costs
@@ -80,7 +80,7 @@ class LocalKMeans:
             return CodedSearch(centers, dtype=self._dtype, probes=QUICK).of_rows(
                 self._rows, count, tolerance
             )
-        search = CodedSearch(centers, dtype=self._dtype)
+        search = CodedSearch(centers, dtype=self._dtype, probes=NEARBY)
         if self._steps_left <= 0:
             self._list_neighbors(search)
         starts, order = cells.sorted_by_cell(frozen(self._homes), len(centers))
@@ -156,7 +156,7 @@ class LocalKMeans:
             pairs.append((split, gone))
 
         self._homes = homes[self._homes]
-        self._list_neighbors(CodedSearch(centers, dtype=self._dtype))
+        self._list_neighbors(CodedSearch(centers, dtype=self._dtype, probes=NEARBY))
         for split, other_half in pairs:  # which the rows must meet, however far it is
             if other_half not in self._around[split]:
                 self._around[split, -1] = other_half

@@ -4,8 +4,9 @@ import csv
 import io
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,28 @@ import numpy as np
 from evdist.blocks import Blocks, warn
 from evdist.intake import ROWS, brief
 from evdist.intake.kinds import FEW_ROWS, is_identifier
+from evdist.intake.vectors import collapsed, element_names
 
 
 class Choice(NamedTuple):
-    """Columns by name. Those of a file without names are called 0, 1, 2 and so on."""
+    """Columns by name. Those of a file without names are called 0, 1, 2 and so on.
+
+    ``widths`` has the length of the vectors in each used column that holds any.
+    """
 
     used: list[str]
     kept: list[str]
     left_out: list[str]
+    widths: Mapping[str, int] = {}
+
+    @property
+    def expanded(self) -> list[str]:
+        """A name for each number of a row."""
+        parts = (
+            element_names(own, self.widths[own]) if own in self.widths else [own]
+            for own in self.used
+        )
+        return list(chain.from_iterable(parts))
 
 
 @dataclass(frozen=True)
@@ -45,8 +60,9 @@ class Wanted:
         numbered = list(names) == numbers(len(names))
         kept = list(dict.fromkeys([*index, *as_spelled(self.keep, names)]))
         used = as_spelled(self.columns, names)
-        if not used and self.fitted and (not numbered or set(self.fitted) <= set(names)):
-            used = as_spelled(self.fitted, names)
+        fitted_names = self.fitted if set(self.fitted) <= set(names) else collapsed(self.fitted)
+        if not used and fitted_names and (not numbered or set(fitted_names) <= set(names)):
+            used = as_spelled(fitted_names, names)
         if not used:
             used = [name for name in names if name not in kept]
             used = numbers(len(used)) if set(used) == set(numbers(len(used))) else used
@@ -95,14 +111,14 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
     return f"pass {others} to leave that out, or {kept} to only copy it. --encode fits on it too."
 
 
-def warn_of_identifiers(names: Sequence[str], values: Blocks) -> None:
-    n_rows = values.n_rows
+def warn_of_identifiers(choice: Choice, values: Blocks) -> None:
+    names, n_rows = choice.expanded, values.n_rows
     if len(names) == 1 or n_rows < FEW_ROWS:
         return
     top = values.take(range(min(values.lengths[0], ROWS))).compute()
     for name, column in zip(names, top.T, strict=True):
         rising = (np.diff(column) > 0).all() and (column == column.round()).all()
-        if rising or is_identifier(name, column.astype(float), n_rows):
+        if name in choice.used and (rising or is_identifier(name, column.astype(float), n_rows)):
             warn(
                 f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
                 f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant."

@@ -45,9 +45,10 @@ def cluster(options: Namespace) -> str:
         source, saved = _fit(job, options, model, source)
         rows = results.of_partition(rows_of(model.partition_), source.values.lengths)
         report = summary(saved, source, job.write(rows, source), fitted=True)
-        if getattr(model, "metric", None) != "precomputed":
+        described = source.without_vectors()
+        if getattr(model, "metric", None) != "precomputed" and described is not None:
             with job.progress("Describing"):
-                report += f"\n\n{evdist.describe(model.partition_, source.as_given())}"
+                report += f"\n\n{evdist.describe(model.partition_, described)}"
         job.publish(saved)
     return f"{report}\n\n{job.epilogue()}"
 
@@ -101,8 +102,12 @@ def predict(options: Namespace) -> str:
             fitted, numbers = tuple(report.index), tuple(report.index[report["kind"] == "number"])
             wanted = replace(wanted, fitted=fitted, mixed=True, numbers=numbers)
         source = job.read(wanted)
-        _require_match(source.choice.used, fitted, len(fitted) or first.n_features_in_)
-        if not (fitted or options.columns or all(map(str.isdecimal, source.choice.used))):
+        used = source.choice.used if wanted.mixed else source.choice.expanded
+        _require_match(used, fitted, len(fitted) or first.n_features_in_)
+        one_block = len(source.choice.used) == len(source.choice.widths) == 1
+        if not (
+            one_block or fitted or options.columns or all(map(str.isdecimal, source.choice.used))
+        ):
             warn(
                 f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
                 "order. Confirm or change it with --columns."
@@ -161,7 +166,7 @@ def _fit(
         else:
             table = source.table
             if not options.columns and getattr(model, "metric", None) != "precomputed":
-                warn_of_identifiers(source.choice.used, table.values)
+                warn_of_identifiers(source.choice, table.values)
             if options.standardize:
                 scaling = scaling_of(table)
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))

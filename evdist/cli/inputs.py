@@ -25,6 +25,7 @@ from evdist.compiled.jit import Array, frozen
 from evdist.intake import Table, read_rows
 from evdist.intake.adapters.npy_file import NpyFile
 from evdist.intake.adapters.parquet import ParquetColumns, open_dataset
+from evdist.intake.vectors import is_vector_type, kept_in_arrow
 
 _ENDINGS = {"parquet": "parquet pq parq", "zarr": "zarr", "npy": "npy", "csv": "csv tsv txt"}
 
@@ -44,8 +45,18 @@ class Input(NamedTuple):
 
     @property
     def table(self) -> Table:
-        names = None if self.choice.used == numbers(self.values.width) else tuple(self.choice.used)
+        names = (
+            None if self.choice.used == numbers(self.values.width) else tuple(self.choice.expanded)
+        )
         return Table(self.values, self.empty.dtype, RowIndex.of_positions(self.values), names)
+
+    def without_vectors(self) -> Any:
+        """``as_given``, of the columns whose values say something to a reader; or None."""
+        if not self.choice.widths:
+            return self.as_given()
+        if not (names := [name for name in self.choice.used if name not in self.choice.widths]):
+            return None
+        return self.as_given()[names]
 
     def as_given(self, names: Sequence[Any] | None = None) -> Any:
         """A Dask array or dataframe, with these names for mixed columns."""
@@ -110,10 +121,11 @@ def _input(
     """Cut the rows evenly, whatever their layout in the file, so that all cores get some."""
     if not values.n_rows:
         raise ValueError("INPUT has no rows.")
-    lengths = cut(values.n_rows, block_rows(len(choice.used)))
-    values = replace(values, width=len(choice.used), lazy=True).align(lengths)
+    names = choice.expanded
+    lengths = cut(values.n_rows, block_rows(len(names)))
+    values = replace(values, width=len(names), lazy=True).align(lengths)
     if isinstance(empty, np.ndarray):
-        values = values.map(partial(_checked, choice.used, empty.dtype, holes), values.positions())
+        values = values.map(partial(_checked, names, empty.dtype, holes), values.positions())
     kept = kept.align(lengths) if choice.kept else values.positions().map(_no_columns)
     return Input(values, empty, kept, schema, choice)
 
@@ -124,7 +136,9 @@ def _frame(names: list[Any], block: pd.DataFrame, index: pd.Index) -> pd.DataFra
 
 def _as_pandas(table: Any) -> pd.DataFrame:
     plain = pa.schema({field.name: _plain(field.type) for field in table.schema})
-    return table.cast(plain).to_pandas(ignore_metadata=True, use_threads=False)
+    return table.cast(plain).to_pandas(
+        types_mapper=kept_in_arrow, ignore_metadata=True, use_threads=False
+    )
 
 
 def _no_columns(_: Any) -> Columns:
@@ -148,14 +162,17 @@ def _read_parquet(place: Folder, wanted: Wanted) -> Input:
     _, schema, index, padded = dataset = open_dataset(place)
     choice = wanted.among(schema.names, index)
     kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
-    kept = dataset.blocks(partial(_parquet_kept, kept_schema), choice.kept)
+    kept = dataset.blocks(choice.kept).map(partial(_parquet_kept, kept_schema))
+    kinds = {name: _plain(schema.field(name).type) for name in choice.used}
+    lists = {name: dataset.vectors(name) for name, kind in kinds.items() if is_vector_type(kind)}
+    vectors = {name: found for name, found in lists.items() if found}
+    choice = choice._replace(widths={name: found.width for name, found in vectors.items()})
     if wanted.mixed:
         empty = _as_pandas(schema.empty_table().select(choice.used))
-        return _input(
-            dataset.blocks(_as_pandas, choice.used), empty, kept, kept_schema, choice, True
-        )
-    kinds = {name: _plain(schema.field(name).type) for name in choice.used}
+        frames = dataset.blocks(choice.used).map(_as_pandas)
+        return _input(frames, empty, kept, kept_schema, choice, True)
     kinds |= {name: pa.int32() for name in padded if name in kinds}
+    kinds |= {name: pa.from_numpy_dtype(found.dtype) for name, found in vectors.items()}
     if wrong := [name for name, kind in kinds.items() if not _is_number(kind)]:
         found = ", ".join(f"{name!r} ({kinds[name]})" for name in wrong[:20])
         found = re.sub(r"\((large_)?string\)", "(text)", found)
@@ -163,7 +180,9 @@ def _read_parquet(place: Folder, wanted: Wanted) -> Input:
             f"INPUT has columns that are not numbers: {found}; {not_numbers(wrong, choice.used)}"
         )
     dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
-    values = read_rows(ParquetColumns(dataset, choice.used, np.dtype(dtype)), "INPUT").blocks
+    values = read_rows(
+        ParquetColumns(dataset, choice.used, np.dtype(dtype), vectors, wanted.holes), "INPUT"
+    ).blocks
     return _input(values, np.empty(0, dtype), kept, kept_schema, choice, wanted.holes)
 
 

@@ -1,6 +1,7 @@
 """The rows of OUTPUT. The workers write them as parts, and count them for the summary."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,16 @@ import pyarrow as pa
 import pyarrow.feather
 
 from evdist.belief import BestElement, MassBlock, MassRows, decisions, reports
+from evdist.belief.attachment import free_names
 from evdist.belief.frames import set_text
 from evdist.blocks import Blocks
+from evdist.blocks.core import fused
 from evdist.blocks.folder import Folder
 from evdist.cli.inputs import Columns, Input
 from evdist.compiled.jit import Array
 
+# Wide rows come in short blocks, which are joined into parts of up to this many rows.
+PART_ROWS = 2**15
 DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), or 0
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 
@@ -53,7 +58,9 @@ def _storable(classes: Array) -> Array:
 def write_parts(results: Blocks, source: Input, folder: Folder) -> tuple[list[Folder], pd.Series]:
     """Return the files in order, and the number of rows of each label and status."""
     write = partial(_write_part, folder, source.schema.names)
-    parts = results.map(write, source.kept).gather()
+    lengths = fused(source.values.lengths, PART_ROWS)
+    results = replace(results, known_lengths=source.values.lengths).align(lengths)
+    parts = results.map(write, source.kept.align(lengths)).gather()
     counts = sum((Counter(counts) for _, counts in parts), Counter[Any]())
     return [folder / name for name, _ in parts], pd.Series(counts)
 
@@ -95,14 +102,9 @@ def _set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) 
 
 def _kept_names(names: list[str], own: set[str]) -> list[str]:
     """Names in OUTPUT. pandas and Dask store an unnamed index under a name that is no use."""
-    taken, renamed = {*own, *names}, []
-    for name in names:
-        new = "index" if name in ("__index_level_0__", "__null_dask_index__") else name
-        while new in own or (new != name and new in taken):
-            new = f"input_{new}"
-        taken.add(new)
-        renamed.append(new)
-    return renamed
+    unnamed = "__index_level_0__", "__null_dask_index__"
+    index = free_names(["index"], [*names, *own])[0]
+    return free_names([index if name in unnamed else name for name in names], list(own))
 
 
 def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Columns) -> Any:

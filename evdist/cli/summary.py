@@ -52,11 +52,11 @@ def summary(
     title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").sort_index().map("{:,}".format)
-    plain = fitted and not isinstance(saved, Pipeline) and len(choice.used) <= MOST_COORDINATES
+    plain = fitted and not isinstance(saved, Pipeline) and len(choice.expanded) <= MOST_COORDINATES
     means = getattr(model, "cluster_centers_", getattr(model, "means_", None))
     if plain and means is not None and getattr(model, "metric", None) != "precomputed":
         mean, scale = (saved.mean, saved.scale) if isinstance(saved, Standardized) else (0, 1)
-        centers = pd.DataFrame(mean + scale * means, columns=choice.used)
+        centers = pd.DataFrame(mean + scale * means, columns=choice.expanded)
         shown = pd.concat(
             [shown, centers.reindex(shown.index).map("{:.5g}".format, "ignore").fillna("")], axis=1
         )

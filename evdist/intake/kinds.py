@@ -11,9 +11,11 @@ from pandas.api import types
 
 from evdist.compiled.jit import Array
 from evdist.intake.source import Source, read_rows
+from evdist.intake.vectors import JUDGED_CELLS, Vectors, vectors_in
 
 NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
 EMPTY, CONSTANT, IDENTIFIER, TEXT = "empty", "constant", "identifier", "free text"
+VECTOR = "vector"
 UNREAD = "numbers or dates in an unknown form"
 QUANTITIES = (NUMBER, DATE, DURATION)
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 2**23
@@ -31,6 +33,8 @@ _CALLED_A_SERIAL = re.compile(r"(?i)[\s_](number|no\.?|nr\.?|key)$")
 def read_frames(X: Any) -> Source:
     """Take a table of any types, in blocks that are pandas frames with its index."""
     source = read_rows(np.array(X, object) if isinstance(X, list) else X, "X")
+    if not source.row_shape and source.names and vectors_in(source):
+        source = replace(source, row_shape=(1,))
     if not source.row_shape:
         raise ValueError(
             "X must have two dimensions, objects by columns, but has one. Reshape your data: "
@@ -57,6 +61,8 @@ def sample_of(source: Source) -> tuple[pd.DataFrame, int]:
 
 def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> str:
     """``column`` is a sample of this many rows. What is ``wanted`` is no identifier or text."""
+    if (vectors := Vectors.of(column)) and _are_alike(vectors, column.dropna().iloc[:JUDGED_CELLS]):
+        return VECTOR
     values, declared = column.dropna(), isinstance(column.dtype, pd.CategoricalDtype)
     if types.is_complex_dtype(values):
         raise ValueError(f"Complex data not supported: column {column.name!r} is {column.dtype}.")
@@ -77,6 +83,11 @@ def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> str:
             return UNREAD
         return TEXT if values.str.contains(" ").mean() > 0.5 else IDENTIFIER
     return kind
+
+
+def _are_alike(vectors: Vectors, cells: pd.Series) -> bool:
+    """Lists of all lengths, such as of tokens, are no vectors."""
+    return bool(np.mean(vectors.matrix(cells, float, "X")[1] == vectors.width) >= MOSTLY)
 
 
 def is_identifier(name: str, values: Array, n_rows: int) -> bool:

@@ -5,19 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
-from evdist.blocks import Blocks, RowIndex, warn
+from evdist.blocks import (
+    Blocks,
+    RowIndex,
+    block_rows,
+    cut,
+    for_many_passes,
+    refuse_if_huge_here,
+    warn,
+)
 from evdist.blocks.ordering import is_shuffled
 from evdist.compiled.jit import Array, frozen
-from evdist.intake.source import Source, read_rows
+from evdist.intake.source import Source, is_instance, read_rows
+from evdist.intake.vectors import NUMBER_KINDS, Vectors, column_of, element_names, vectors_in
 
-_NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _EXTREME = 2.0**500
+_MADE_TEXT = (
+    " If it should hold vectors, Dask has made text of them: build the dataframe under "
+    "dask.config.set({'dataframe.convert-string': False})."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,8 +57,9 @@ class Table:
         return self.values.width
 
     def measured(self) -> Table:
-        values = self.values.measured()
-        return replace(self, values=values, index=self.index.with_lengths(values.lengths))
+        lengths = self.values.known_lengths or self.index.alone().lengths
+        values = replace(self.values, known_lengths=lengths)
+        return replace(self, values=values, index=self.index.with_lengths(lengths))
 
     def finite(self) -> Blocks:
         """The values, with a check that fails wherever a block holds NaN or infinity."""
@@ -66,12 +80,24 @@ class Weights(Blocks):
     unit: float = 1.0
 
 
-def read_table(X: Any, name: str = "X") -> Table:
-    """Take a matrix of real numbers, without computing it."""
+def read_table(X: Any, name: str = "X", *, holes: bool = False) -> Table:
+    """Take a matrix of real numbers, without computing it.
+
+    A column of vectors counts as so many columns. With ``holes``, a vector that is missing or has
+    another length is NaN, and otherwise an error.
+    """
     if isinstance(X, Table):
         return X
     source = read_rows(X, name)
+    if vectors := vectors_in(source):
+        return _with_vectors(source, vectors, name, holes)
     if not source.row_shape:
+        if (
+            source.names
+            and pd.api.types.is_string_dtype(source.dtypes[0])
+            and source.dtypes[0] != np.dtype(object)
+        ):
+            raise _not_numbers(name, describe_column(0, source.names), "text", source.blocks.lazy)
         raise ValueError(
             f"{name} must have two dimensions, objects by columns, but has one. Reshape your data: "
             f"{name}.reshape(-1, 1) or {name}.to_frame() makes it a single column."
@@ -82,10 +108,78 @@ def read_table(X: Any, name: str = "X") -> Table:
             "required."
         )
     _check_real(source, name)
-    single = all(kind.kind == "f" and getattr(kind, "itemsize", 8) <= 4 for kind in source.dtypes)
-    dtype = np.dtype(np.float32 if single else np.float64)
+    dtype = _float_type(source.dtypes)
     values = source.blocks.map(partial(_to_floats, dtype=dtype, name=name))
     return Table(values, dtype, source.index, source.names)
+
+
+def vectors_as_table(X: Any, *, holes: bool) -> Any:
+    """A ``Table`` if X is a dataframe, series or column with vectors, and else X itself."""
+    frame_like = hasattr(X, "columns") or hasattr(X, "name") or hasattr(X, "type")
+    if not (frame_like or getattr(X, "dtype", None) == np.dtype(object)) or is_instance(
+        X, "xarray", "DataArray"
+    ):
+        return X
+    source = read_rows(X, "X")
+    return _with_vectors(source, vectors, "X", holes) if (vectors := vectors_in(source)) else X
+
+
+def _float_type(dtypes: Sequence[Any]) -> np.dtype[Any]:
+    single = all(kind.kind == "f" and getattr(kind, "itemsize", 8) <= 4 for kind in dtypes)
+    return np.dtype(np.float32 if single else np.float64)
+
+
+def _with_vectors(source: Source, vectors: dict[int, Vectors], name: str, holes: bool) -> Table:
+    given, dtypes = source.names or (0,), source.dtypes
+    dtypes = tuple(vectors[at].dtype if at in vectors else own for at, own in enumerate(dtypes))
+    _check_real(replace(source, dtypes=dtypes), name)
+    parts = (
+        element_names(own, vectors[at].width) if at in vectors else [own]
+        for at, own in enumerate(given)
+    )
+    names, dtype = tuple(chain.from_iterable(parts)), _float_type(dtypes)
+    blocks, index = source.blocks, source.index
+    if not blocks.lazy:
+        blocks = blocks.align(cut(blocks.n_rows, block_rows(len(names))))
+        index = index.following(blocks)
+    numbers = Blocks.from_ranges(range, (1,) * len(blocks.tasks), width=0)
+    convert = partial(_vector_floats, vectors, dtype, name, holes, blocks.lazy)
+    values = blocks.map(convert, index.blocks, numbers, width=len(names))
+    if np.dtype(object) in [source.dtypes[at] for at in vectors]:
+        remedy = "Pass a Dask dataframe, or a column that Arrow holds."
+        refuse_if_huge_here(
+            values, len(names) * dtype.itemsize, "A matrix of these vectors", remedy
+        )
+        values = for_many_passes(values)
+    return Table(values, dtype, index, None if given == (0,) else names)
+
+
+def _vector_floats(
+    vectors: dict[int, Vectors],
+    dtype: np.dtype[Any],
+    name: str,
+    holes: bool,
+    lazy: bool,
+    block: Any,
+    index: pd.Index,
+    number: range,
+) -> Array:
+    parts = []
+    for at in range(block.shape[1] if block.ndim == 2 else 1):
+        if at not in vectors:
+            parts.append(_to_floats(block.iloc[:, [at]], dtype, name))
+            continue
+        column = column_of(block, at)
+        where = name if column.name in (None, 0) else f"Column {column.name!r} of {name}"
+        values, lengths = vectors[at].matrix(column, dtype, where)
+        if not holes and len(odd := np.flatnonzero(lengths != vectors[at].width)):
+            row = f"{index[odd[:1]].tolist()[0]!r}" + f" of partition {number[0]}" * lazy
+            raise ValueError(
+                f"{where} {vectors[at].fault(lengths[odd[0]])} in row {row}. Drop such rows, or "
+                "take them as missing with an estimator's missing='ignore'."
+            )
+        parts.append(values)
+    return frozen(parts[0] if len(parts) == 1 else np.hstack(parts))
 
 
 def read_column(data: Any, like: Blocks, name: str) -> Blocks:
@@ -148,10 +242,10 @@ def describe_column(position: int, names: Sequence[Any] | None) -> str:
     return f"column {position}" if names is None else f"column {names[position]!r}"
 
 
-def _not_numbers(name: str, where: str, kind: Any) -> ValueError:
+def _not_numbers(name: str, where: str, kind: Any, lazy: bool = False) -> ValueError:
     return ValueError(
         f"{name} must hold real numbers, but {where} holds {kind}. Leave it out, or convert it "
-        "to numbers, as TableEncoder does."
+        f"to numbers, as TableEncoder does.{_MADE_TEXT if lazy and kind == 'text' else ''}"
     )
 
 
@@ -163,7 +257,9 @@ def _check_real(source: Source, name: str) -> None:
         # Columns of Python objects are judged by their values, block by block.
         if not (is_numeric_dtype(dtype) or is_bool_dtype(dtype) or dtype == np.dtype(object)):
             text = dtype.kind in "SUT" or pd.api.types.is_string_dtype(dtype)
-            raise _not_numbers(name, where, "text" if text else f"{dtype} values")
+            raise _not_numbers(
+                name, where, "text" if text else f"{dtype} values", source.blocks.lazy
+            )
 
 
 def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
@@ -180,7 +276,7 @@ def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
         )
     values = np.empty((len(block), len(columns)), dtype)
     for position, column in enumerate(columns):
-        if column.dtype == object and infer_dtype(column) not in _NUMBER_KINDS:
+        if column.dtype == object and infer_dtype(column) not in NUMBER_KINDS:
             text = next((value for value in column if isinstance(value, str | bytes)), None)
             if text is not None:
                 raise _not_numbers(name, describe_column(position, names), f"text ({text!r})")

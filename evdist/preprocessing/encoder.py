@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,9 @@ from evdist.base import StoredEstimator
 from evdist.base.parameters import parameter
 from evdist.blocks import refuse_if_huge_here, warn
 from evdist.compiled.jit import Array
-from evdist.intake import Fences, brief, kinds
+from evdist.intake import ROWS, Fences, brief, kinds
 from evdist.intake.source import Source
+from evdist.intake.vectors import Vectors, element_names
 from evdist.records import storable, stored
 from evdist.upstream import validate_parameters
 
@@ -49,7 +50,7 @@ class Quantity(NamedTuple):
     def suffixes(self) -> list[str]:
         return [""]
 
-    def encode(self, column: pd.Series) -> Array:
+    def encode(self, column: pd.Series, *, holes: bool) -> Array:
         if count := kinds.n_unread(column, self.kind):
             warn(
                 f"Column {column.name!r} must hold {self.kind}s. {count:,} other values are taken "
@@ -91,19 +92,66 @@ class Category(NamedTuple):
     def suffixes(self) -> list[str]:
         return [f"={name}" for name in self.categories[-self.table.shape[1] :]]
 
-    def encode(self, column: pd.Series) -> Array:
+    def encode(self, column: pd.Series, *, holes: bool) -> Array:
         return self.table.take(kinds.category_codes(column, self.categories), axis=0)
 
     def __str__(self) -> str:
         return f"one-hot for {brief(self.categories)}"
 
 
+@storable("TableEncoder.Block")
+class Block(NamedTuple):
+    """A column of vectors. One scale serves all its numbers, so that their geometry stays."""
+
+    center: Array
+    scale: float
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Block":
+        vectors = cast(Vectors, Vectors.of(column))
+        few = column.dropna()
+        values = vectors.matrix(
+            few.iloc[:: len(few) // ROWS + 1], float, f"Column {column.name!r}"
+        )[0]
+        values = np.ma.masked_invalid(values)
+        center = values.mean(axis=0).filled(0)
+        distances = np.sqrt(np.square(values - center).sum(axis=1).compressed())
+        trimmed = np.minimum(distances, np.quantile(distances, 1 - TAIL))
+        return cls(center, float(np.sqrt(np.mean(np.square(trimmed)))) or 1.0)
+
+    @property
+    def suffixes(self) -> list[str]:
+        return element_names("", len(self.center))
+
+    def encode(self, column: pd.Series, *, holes: bool) -> Array:
+        """With ``holes``, a vector of another length is one, as a missing vector always is."""
+        vectors, where = Vectors(len(self.center), np.dtype(float)), f"Column {column.name!r}"
+        values, lengths = vectors.matrix(column, float, where)
+        if not holes and len(odd := np.flatnonzero((lengths >= 0) & (lengths != vectors.width))):
+            [row] = column.index[odd[:1]].tolist()
+            raise ValueError(
+                f"{where} {vectors.fault(lengths[odd[0]])} in row {row!r}. Drop such rows, or take "
+                "them as holes with missing='keep'."
+            )
+        return np.where(np.isinf(values), np.nan, (values - self.center) / self.scale)
+
+    def __str__(self) -> str:
+        return f"one block of {len(self.center)} numbers, centred, in units of {self.scale:.3g}"
+
+
+def _coding(column: pd.Series, kind: str) -> Any:
+    if kind in kinds.QUANTITIES:
+        return Quantity.of(column, kind)
+    return (Block if kind == kinds.VECTOR else Category).of(column)
+
+
 class TableEncoder(TransformerMixin, StoredEstimator):
     """Turn a mixed table into numbers, so that each of its columns counts about as much.
 
     Numbers, dates and durations are centred and scaled in a way that wild values cannot upset.
-    Categories and booleans are one-hot encoded. Identifiers, constants, free text and empty columns
-    are left out. All that is decided on a sample of up to 100,000 rows.
+    Categories and booleans are one-hot encoded. A column of vectors stays one block. Identifiers,
+    constants, free text and empty columns are left out. All that is decided on a sample of up to
+    100,000 rows.
 
     Parameters
     ----------
@@ -157,11 +205,9 @@ class TableEncoder(TransformerMixin, StoredEstimator):
         given = self.columns is not None
         found = {name: kinds.kind_of(sample[name], n_rows, wanted=given) for name in wanted}
         codings = {
-            name: Category.of(sample[name])
-            if kind == kinds.CATEGORY
-            else Quantity.of(sample[name], kind)
+            name: _coding(sample[name], kind)
             for name, kind in found.items()
-            if kind in (*kinds.QUANTITIES, kinds.CATEGORY)
+            if kind in (*kinds.QUANTITIES, kinds.CATEGORY, kinds.VECTOR)
         }
         if not codings or (given and len(codings) < len(found)):
             useless = [f"{name!r} ({kind})" for name, kind in found.items() if name not in codings]
@@ -238,8 +284,9 @@ class TableEncoder(TransformerMixin, StoredEstimator):
 
 
 def _encoded(codings: list[tuple[int, Any]], missing: str, frame: pd.DataFrame) -> Array:
-    values = np.hstack([coding.encode(frame.iloc[:, at]) for at, coding in codings])
-    return values if missing == "keep" else np.nan_to_num(values, copy=False)
+    holes = missing == "keep"
+    values = np.hstack([coding.encode(frame.iloc[:, at], holes=holes) for at, coding in codings])
+    return values if holes else np.nan_to_num(values, copy=False)
 
 
 def _frame(names: Array, values: Array, index: pd.Index) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """A scikit-learn pipeline that gives masses, stays lazy and can be saved."""
 
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple, Self
@@ -12,9 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Estimator, StoredEstimator
+from evdist.base.standardized import as_input
 from evdist.blocks import warn
 from evdist.compiled.jit import Array
-from evdist.intake import kinds, read_rows
+from evdist.intake import Table, kinds, read_rows, vectors_as_table
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.preprocessing.encoder import TableEncoder
 from evdist.records import Stored, storable, stored
@@ -81,7 +83,7 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
             given[step or self.steps[-1][0]][option] = value
         before = [(step, dict(vars(step))) for _, step in _active(self.steps)]
         try:
-            self._fit_steps(_as_cube(self, X), y, given)
+            self._fit_steps(_as_steps_take(self, X), y, given)
         except BaseException:
             for step, state in before:
                 step.__dict__ = state
@@ -157,13 +159,21 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
 def last_input(pipeline: Pipeline, X: Any) -> Any:
     """X as the last step gets it."""
     check_is_fitted(pipeline)
-    X = _as_cube(pipeline, X)
+    X = _as_steps_take(pipeline, X)
     for _, step in _active(pipeline.steps[:-1]):
         X = _through(step, X)
     return X
 
 
-def _as_cube(pipeline: Pipeline, X: Any) -> Any:
+def _as_steps_take(pipeline: Pipeline, X: Any) -> Any:
+    """With a cube's features named, and a column of vectors as a matrix for a transformer."""
+    first = next((step for _, step in _active(pipeline.steps)), None)
+    if not isinstance(first, StoredEstimator) and len(getattr(X, "shape", [0])) == 1:
+        holes = getattr(pipeline.steps[-1][1], "missing", None) == "ignore"
+        if isinstance(table := vectors_as_table(X, holes=holes), Table):
+            return as_input(
+                replace(table, names=table.names or tuple(range(table.n_columns))), table.values
+            )
     return with_features(X, getattr(pipeline.steps[-1][1], "feature_dim", None))
 
 

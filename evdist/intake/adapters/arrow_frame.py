@@ -1,25 +1,51 @@
-"""Tables and series of polars, and tables of pyarrow."""
+"""Tables and series of polars, and pyarrow's tables and its arrays of vectors."""
 
+from collections.abc import Callable
 from typing import Any
+
+import pandas as pd
+import pyarrow as pa
 
 from evdist.intake.adapters import pandas_frame
 from evdist.intake.source import Source, is_instance
+from evdist.intake.vectors import is_vector_type, kept_in_arrow
 
 
 def accepts(data: Any) -> bool:
     polars = is_instance(data, "polars", "DataFrame", "LazyFrame", "Series")
-    return polars or is_instance(data, "pyarrow", "Table", "RecordBatch")
+    return polars or is_instance(data, "pyarrow", "Table", "RecordBatch") or _is_column(data)
 
 
 def read(data: Any, name: str) -> Source:
-    import narwhals
-
     if is_instance(data, "polars", "LazyFrame"):
         raise TypeError(
             f"{name} is a polars LazyFrame, whose query each pass would run again. Call collect() "
             "if it fits in memory. If not, sink_parquet(path), and pass dask.dataframe's "
             "read_parquet(path)."
         )
-    if is_instance(data, "pyarrow", "RecordBatch"):
-        return pandas_frame.read(data.to_pandas(), name)
-    return pandas_frame.read(narwhals.from_native(data, allow_series=True).to_pandas(), name)
+    if _is_column(data):
+        return pandas_frame.read(pd.Series(pd.arrays.ArrowExtensionArray(data)), name)
+    if is_instance(data, "polars", "Series"):
+        column = data.to_frame().to_pandas(types_mapper=kept_in_arrow).iloc[:, 0]
+        return pandas_frame.read(column.rename(data.name or None), name)
+    return pandas_frame.read(data.to_pandas(types_mapper=kept_in_arrow), name)
+
+
+def with_columns(table: Any, more: pd.DataFrame, renamed: Callable[..., list[str]]) -> Any:
+    """A table of the same library, whose own columns have the names ``renamed(own, new)``."""
+    columns = pa.Table.from_pandas(more, preserve_index=False)
+    if is_instance(table, "polars", "DataFrame", "Series"):
+        import polars
+
+        table = polars.DataFrame(table)
+        names = renamed(table.columns, list(more))
+        return table.rename(dict(zip(table.columns, names, strict=True))).hstack(
+            polars.DataFrame(columns)
+        )
+    table = pa.table({"0": table} if _is_column(table) else table)
+    names = [*renamed(table.column_names, list(more)), *more]
+    return pa.table([*table.columns, *columns.columns], names, metadata=table.schema.metadata)
+
+
+def _is_column(data: Any) -> bool:
+    return isinstance(data, pa.Array | pa.ChunkedArray) and is_vector_type(data.type)

@@ -1,7 +1,7 @@
 """A Parquet file or folder as row groups, with the columns that its paths and metadata hold."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from evdist.blocks import Blocks, RowIndex
 from evdist.compiled.jit import Array
 from evdist.intake.names import brief
 from evdist.intake.source import Source
+from evdist.intake.vectors import JUDGED_CELLS, Vectors
 
 
 class RowGroup(NamedTuple):
@@ -45,17 +46,31 @@ class Dataset(NamedTuple):
     index_columns: list[str]
     padded: list[str]
 
-    def blocks(self, convert: Callable[[Any], Any], names: Sequence[str]) -> Blocks:
-        """``convert(table)`` for each row group's Arrow table of these columns."""
+    def blocks(self, names: Sequence[str]) -> Blocks:
+        """Each row group's Arrow table of these columns."""
         reads = (Task(None, partial(group.read, self.schema, names)) for group in self.groups)
         lengths = tuple(group.n_rows for group in self.groups)
-        return Blocks(tuple(reads), {}, lengths, len(names), lazy=True).map(convert)
+        return Blocks(tuple(reads), {}, lengths, len(names), lazy=True)
+
+    def vectors(self, name: str) -> Vectors | None:
+        """What a column of lists holds, from its first rows that have any."""
+        for group in self.groups:
+            for batch in group.fragment.to_batches(
+                self.schema, [name], batch_size=JUDGED_CELLS, batch_readahead=0
+            ):
+                if found := Vectors.of(batch[name]):
+                    return found
+        return None
 
 
 class ParquetColumns(NamedTuple):
+    """Columns of numbers and ``vectors``, which with ``holes`` may be missing or ragged."""
+
     dataset: Dataset
     names: Sequence[str]
     dtype: np.dtype[Any]
+    vectors: dict[str, Vectors]
+    holes: bool
 
 
 def accepts(data: Any) -> bool:
@@ -63,13 +78,27 @@ def accepts(data: Any) -> bool:
 
 
 def read(data: ParquetColumns, name: str) -> Source:
-    blocks = data.dataset.blocks(partial(_numbers, data.dtype), data.names)
-    return Source(blocks, RowIndex.of_positions(blocks), (blocks.width,), (data.dtype,))
+    tables = data.dataset.blocks(data.names)
+    width = len(data.names) + sum(own.width - 1 for own in data.vectors.values())
+    convert = partial(_numbers, data.dtype, data.vectors, data.holes)
+    blocks = tables.map(convert, tables.positions(), width=width)
+    return Source(blocks, RowIndex.of_positions(blocks), (width,), (data.dtype,))
 
 
-def _numbers(dtype: np.dtype[Any], table: Any) -> Array:
-    kind = pa.from_numpy_dtype(dtype)
-    return np.column_stack([column.cast(kind, safe=False).to_numpy() for column in table.columns])
+def _numbers(dtype: Any, vectors: dict[str, Vectors], holes: bool, table: Any, rows: Any) -> Array:
+    kind, parts = pa.from_numpy_dtype(dtype), []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name not in vectors:
+            parts.append(column.cast(kind, safe=False).to_numpy()[:, None])
+            continue
+        values, lengths = vectors[name].matrix(column, dtype, f"Column {name!r}")
+        if not holes and len(odd := np.flatnonzero(lengths != vectors[name].width)):
+            raise ValueError(
+                f"Column {name!r} {vectors[name].fault(lengths[odd[0]])} in row {rows[odd[0]]} of "
+                "INPUT, counting from 0. Remove the row, or fit with --missing ignore."
+            )
+        parts.append(values)
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def open_dataset(place: Any) -> Dataset:
