@@ -27,6 +27,9 @@ from benchmarks.bench_cmeans import faiss_labels
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
 from evdist import ECM, cli
 from evdist.centers import CodedSearch
+from evdist.cli.columns import Wanted
+from evdist.cli.inputs import read_parquet
+from evdist.cli.places import locate
 from evdist.intake import read_table
 
 COUNTS = 250, 1024, 4096, 16_384
@@ -86,8 +89,9 @@ def ecm_results() -> list[tuple[float, float]]:
 
 def bench_peers() -> None:
     """A default fit with labels on all of reddit; then evdist again with AVX2 alone."""
+    threads = dask.config.get("num_workers")
     program = (
-        f"import dask, {__name__} as own; dask.config.set(num_workers={dask.config.get('num_workers')});"
+        f"import {__name__} as own; own.dask.config.set(num_workers={threads}); "
         "print(own.json.dumps(own.ecm_results()))"
     )
     limited = subprocess.check_output([sys.executable, "-c", program], env=os.environ | ONLY_AVX2)
@@ -192,12 +196,20 @@ def bench_parquet() -> None:
                     ["cluster", str(path), f"{folder}/out.parquet", *options, *more]
                 )
 
+        def read_by_command() -> None:
+            read_parquet(locate(str(path)), Wanted(["embedding"], [])).values.reduce(len)
+
         arrow = partial(pq.read_table, path, columns=["embedding"])
-        theirs, lazily, at_once = race(
-            arrow, read_by_dask, lambda: read_table(arrow()).values.reduce(len)
-        )
-        compare("through Dask", lazily, "pyarrow's read", theirs, 1.5)
-        compare("through pyarrow", at_once, "pyarrow's read", theirs, 1.5)
+        jobs = {
+            "by the command": read_by_command,
+            "from pyarrow's table": lambda: read_table(arrow()).values.reduce(len),
+            "from Dask's dataframe": read_by_dask,
+        }
+        by_dask = dd.read_parquet(path)["embedding"].map_partitions(len).compute
+        theirs, dasks, *ours = race(arrow, by_dask, *jobs.values())
+        for name, taken in zip(jobs, ours, strict=True):
+            compare(f"reading {name}", taken, "pyarrow's read", theirs, 1.5)
+        compare("Dask's own read", dasks, "pyarrow's read", theirs)
         for name, job in ("fit, attach and to_parquet", in_python), ("evdist cluster", command):
             note(f"{name}, on threads", f"{race(job, rounds=1)[0]:8.3f} s")
         with limited_cluster("2 GiB") as client:

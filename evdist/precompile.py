@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import evdist
 from evdist.blocks.fingerprint import fingerprint
+from evdist.centers import FEW_CENTERS
 from evdist.compiled.jit import Array
 from evdist.intake import read_table
 from evdist.intake.sparse import NARROW
@@ -41,6 +42,11 @@ def _cmeans(X: Array, y: Array) -> None:
     model.transform(X)
     evdist.ECM(2, random_state=0).fit(X, cannot_link=[[0, 1], [1, 2], [0, 2]])
     _report(model.partition_)
+
+
+def _many_clusters(X: Array, y: Array) -> None:
+    X = np.random.default_rng(0).normal(size=(3000, 16)).astype(X.dtype)
+    _report(evdist.ECM(FEW_CENTERS + 1, tol=1, random_state=0).fit(X).partition_)
 
 
 def _density(X: Array, y: Array) -> None:
@@ -109,6 +115,7 @@ def _pynndescent(X: Array, y: Array) -> None:
 
 STEPS: dict[str, Callable[[Array, Array], None]] = {
     "ECM and FCM": _cmeans,
+    "ECM with many clusters": _many_clusters,
     "DensityClustering": _density,
     "EVCLUS": _evclus,
     "Neighbours": _neighbors,

@@ -56,10 +56,17 @@ def meta_of(collection: Any) -> Any:
     return getattr(collection, "_meta", None)
 
 
-def works_by_partition(frame: Any) -> bool:
-    """Whether each step of a Dask dataframe makes a partition from the matching one alone."""
-    blockwise = import_module("dask.dataframe.dask_expr._expr").Blockwise
-    return all(isinstance(step, blockwise) for step in frame.expr.walk())
+def index_by_partition(frame: Any) -> Any:
+    """A Dask dataframe's index, taken before its columns were picked, so that Dask reads none.
+
+    None unless each of its steps makes a partition from the matching one alone.
+    """
+    steps, step = import_module("dask.dataframe.dask_expr._expr"), frame.expr
+    if not all(isinstance(own, steps.Blockwise) for own in step.walk()):
+        return None
+    while isinstance(step, steps.Projection):
+        step = step.frame
+    return import_module("dask.dataframe.dask_expr").new_collection(step).index
 
 
 def with_arguments(layer: Any, indices: tuple[Any, ...]) -> Any:

@@ -43,6 +43,15 @@ def test_dask_keeps_an_example_of_a_collection():
     assert list(upstream.meta_of(dd.from_pandas(pd.DataFrame({"a": [1]}), 1))) == ["a"]
 
 
+def test_dask_gives_an_index_without_reading_columns(tmp_path):
+    pd.DataFrame({"a": [1, 2], "b": [3, 4]}, [7, 9]).to_parquet(tmp_path / "t.parquet")
+    frame = dd.read_parquet(tmp_path / "t.parquet")
+    index = upstream.index_by_partition(frame["a"])
+    assert index.compute().tolist() == [7, 9]
+    assert list(index.optimize(fuse=False).expr.walk())[-1].columns == []
+    assert upstream.index_by_partition(frame.shuffle("a")) is None
+
+
 def test_dask_names_the_layer_of_a_source_so(tmp_path):
     da.ones(4, chunks=2).to_zarr(tmp_path / "a.zarr")
     layers = da.from_zarr(tmp_path / "a.zarr").dask.layers

@@ -18,7 +18,7 @@ from dask.task_spec import Task
 from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, join
 from evdist.compiled.jit import Array
-from evdist.records import storable
+from evdist.records import Stored, storable
 
 
 @storable("Pinned")
@@ -52,7 +52,7 @@ def signature(distances: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _PinnedBlock:
+class _PinnedBlock(Stored):
     """For each row of a block its entry in the other three, or −1."""
 
     entries: Array
@@ -83,7 +83,7 @@ class _PinnedBlock:
 
 
 @dataclass(frozen=True)
-class _Overlay:
+class _Overlay(Stored):
     decode: Any
     locate: Callable[[Any], Array]
 

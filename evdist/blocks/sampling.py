@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from evdist.blocks.core import Blocks, join
+from evdist.blocks.core import BLOCK_VALUES, FAN_IN, Blocks, join
 from evdist.compiled.jit import Array, inlined, kernel
 
 
@@ -63,9 +63,12 @@ def draw_sample(values: Blocks, weights: Blocks | None, size: int, seed: int) ->
     even = 1.0 if count <= size else size / 2 / count
     draw = partial(_draw, seed=seed, even=even, per_weight=size / 2 / total)
     others = [] if weights is None else [weights]
-    # The parts are joined only once, since a sample may be large. An empty one makes that a copy.
-    parts = values.reduce(draw, values.positions(), *others, merge=_chained)
-    return Sample(*join([*parts, tuple(field[:0] for field in parts[0])]))
+    # The parts are joined only once, and those of a large sample come here as they are, so that no
+    # worker holds them all.
+    fan_in = FAN_IN if size * values.width <= FAN_IN * BLOCK_VALUES else max(len(values.tasks), 2)
+    parts = values.reduce(draw, values.positions(), *others, merge=_chained, fan_in=fan_in)
+    no_rows = tuple(field[:0] for field in parts[0])  # with which even one part is copied
+    return Sample(*join([*parts, no_rows]))
 
 
 def weighted_quantile(values: Array, weights: Array, share: float) -> float:

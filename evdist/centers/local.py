@@ -33,6 +33,8 @@ NEIGHBORS = 64
 TOLERANCE = 0.03
 # The steps between two rounds of swaps, and the most rounds: each can double a region's centres.
 STEPS_A_SWAP, MOST_SWAPS = 2, 24
+# A round that gains this share of the criterion has changed the cells much.
+MUCH = 0.02
 # The centres move little in this many steps, so their neighbours are listed only so often.
 STEPS_A_LIST = 4
 # Threads share the cells in this many parts, whatever their own number.
@@ -63,9 +65,16 @@ class LocalKMeans:
         self.centers = outcome.state
         return outcome
 
-    def swap(self, tol: float, seed: int) -> None:
-        """Swap, with a few steps between the rounds, until a round gains less than tol."""
+    def swap(self, tol: float, seed: int, ceiling_of: Callable[[], float] | None = None) -> None:
+        """Swap, with a few steps between the rounds, until a round gains less than tol.
+
+        A ceiling that follows the cells' widths is asked for again after each round that changes
+        them much, since cells that hold several clusters make it far too high.
+        """
+        gained = np.inf
         for turn in range(MOST_SWAPS):
+            if ceiling_of and gained > MUCH:
+                self.ceiling = ceiling_of()
             gained = self._swap_once(seed + turn)
             self.descend(STEPS_A_SWAP, 0)
             if gained <= tol and (not gained or self._sums.totals.all()):

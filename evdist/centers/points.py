@@ -47,7 +47,10 @@ def search_for(
     if small:
         return PlainSearch(*given)
     coded = len(centers) > FEW_CENTERS or centers.size > CODED_PRODUCT
-    return CodedSearch(*given, QUICK if quick else THOROUGH) if coded else TileSearch(*given)
+    if not coded:
+        return TileSearch(*given)
+    # It measures in the rows' dtype, in which the centres are also less to send to the workers.
+    return CodedSearch(centers.astype(dtype), *given[1:], QUICK if quick else THOROUGH)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from evdist.cli.inputs import Input
 from evdist.cli.job import Job
 from evdist.cli.summary import encoder_of, summary, training_summary
 from evdist.compiled.jit import Array
-from evdist.intake import read_table
+from evdist.intake import Table, read_table
 from evdist.preprocessing.pipeline import Pipeline
 from evdist.preprocessing.wrappers import estimator_of
 from evdist.upstream import validate_parameters
@@ -114,7 +114,7 @@ def predict(options: Namespace) -> str:
             )
         if isinstance(source.empty, np.ndarray):
             names = fitted if fitted and isinstance(saved, Pipeline) else None
-            X = as_input(replace(source.table, names=names), source.values)
+            X = _as_taken_by(saved, replace(source.table, names=names))
         else:
             X = source.as_given(fitted)
         lengths = source.values.lengths
@@ -171,10 +171,16 @@ def _fit(
                 scaling = scaling_of(table)
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
-    model.fit(as_input(table, table.values), y, **pairs, **resume)
+    model.fit(_as_taken_by(model, table), y, **pairs, **resume)
     if encoder:
         return source, evdist.make_pipeline(encoder, model)
     return source, Standardized(model, *scaling) if scaling else model
+
+
+def _as_taken_by(model: Any, table: Table) -> Any:
+    """An estimator takes the blocks as they are, which spares a Dask dataframe of many columns."""
+    directly = isinstance(model, Estimator) and getattr(model, "metric", None) != "precomputed"
+    return table if directly else as_input(table, table.values)
 
 
 def _labels(target: str, from_csv: bool, kept: Any) -> Array:

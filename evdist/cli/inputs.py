@@ -94,10 +94,10 @@ def read_input(
     place: Folder, kind: str, options: Namespace, wanted: Wanted, scratch: Folder, bar: Progress
 ) -> Input:
     if kind != "csv":
-        return {"parquet": _read_parquet, "zarr": _read_zarr, "npy": _read_npy}[kind](place, wanted)
+        return {"parquet": read_parquet, "zarr": _read_zarr, "npy": _read_npy}[kind](place, wanted)
     file, copy = CsvFile(place, options), scratch / "input.parquet"
     choice = file.convert(wanted, copy, bar)
-    found = _read_parquet(copy, replace(wanted, columns=choice.used, keep=choice.kept))
+    found = read_parquet(copy, replace(wanted, columns=choice.used, keep=choice.kept))
     return found._replace(choice=choice, notes=file.notes())
 
 
@@ -158,7 +158,7 @@ def _checked(names: list[str], dtype: Any, holes: bool, block: Array, rows: pd.R
     return frozen(block, dtype)
 
 
-def _read_parquet(place: Folder, wanted: Wanted) -> Input:
+def read_parquet(place: Folder, wanted: Wanted) -> Input:
     _, schema, index, padded = dataset = open_dataset(place)
     choice = wanted.among(schema.names, index)
     kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})

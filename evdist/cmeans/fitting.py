@@ -35,8 +35,10 @@ from evdist.pairwise.values import unit_rows
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER, SAMPLE_VALUES = 50_000, 100, 2**23
 # Among many clusters, steps on the sample gain more for their time than passes do, so it is larger.
 # It stops at about 1 GiB of float32, but not below a few rows for each cluster.
-MANY_ROWS_A_CLUSTER, MOST_SAMPLE_VALUES, LEAST_ROWS_A_CLUSTER = 256, 2**28, 8
+MANY_ROWS_A_CLUSTER, MOST_SAMPLE_VALUES, LEAST_ROWS_A_CLUSTER = 256, 2**28, 4
 BYTES_A_PAIR, BYTES_A_COORDINATE, BYTES_A_SHAPE_ENTRY = 48, 64, 256
+# Among many clusters: what a sampled row takes beside its values, and a cluster's neighbours.
+BYTES_A_ROW, BYTES_A_LIST = 512, 4096
 
 
 class CMeans(FittedCMeans):
@@ -249,6 +251,13 @@ class CMeans(FittedCMeans):
         refuse_if_huge(
             BYTES_A_COORDINATE * math.prod(shape), "The prototypes", "Use fewer columns."
         )
+        if settings.n_nearest:
+            rows = min(_sample_size(settings, shape[1]), table.values.n_rows)
+            size = rows * (2 * shape[1] * table.dtype.itemsize + BYTES_A_ROW)
+            size += shape[0] * (BYTES_A_COORDINATE * shape[1] + BYTES_A_LIST)
+            refuse_if_huge(
+                size, "The prototypes and their sample", "Use fewer clusters or columns."
+            )
         if self.metric == "mahalanobis":
             size = BYTES_A_SHAPE_ENTRY * math.prod(shape) * table.n_columns
             refuse_if_huge(size, "The shapes", "Use fewer columns, such as principal components.")

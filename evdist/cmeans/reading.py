@@ -47,7 +47,7 @@ class Reading(NamedTuple):
         if model.shapes is not None:
             return Shaped(*given)
         if model.n_nearest:
-            return Truncated(*given)
+            return Truncated(model.soft().at(model.centers.astype(self.dtype)), *given[1:])
         if not self.small:
             return Compiled(*given)
         # With β above 2, a root would magnify the rounding of a distance near zero.

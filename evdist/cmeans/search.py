@@ -172,13 +172,17 @@ def _local_kmeans(
     first, widening = samples[0], _widening(settings)
     start = first.values[centers.random_seeds(first.weights, settings.focal.n_elements, seed)]
     ceiling = widening**2 * model.ceiling
+
+    def ceiling_of(objects: ScaledSample, fit: LocalKMeans) -> float:
+        own = model.but(centers=fit.centers)
+        delta = _kmeans_delta(objects, own, fit.cells, own.gaps(objects.values.dtype), settings)
+        return (widening * delta) ** 2
+
     for turn, objects in enumerate(dict.fromkeys(samples), 1):
         fit = LocalKMeans(objects, start, ceiling)
-        model = model.but(centers=fit.descend(2, 0).state)
-        delta = _kmeans_delta(objects, model, fit.cells, model.gaps(first.values.dtype), settings)
-        fit.ceiling = ceiling = (widening * delta) ** 2
-        fit.swap(MANY_GAIN, seed + 50 * turn)
-        start = fit.centers
+        fit.descend(2, 0)
+        fit.swap(MANY_GAIN, seed + 50 * turn, partial(ceiling_of, objects, fit))
+        start, ceiling = fit.centers, fit.ceiling
     return fit
 
 

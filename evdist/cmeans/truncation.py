@@ -55,7 +55,9 @@ class Truncated(Evaluator):
         return self.decode.criterion_terms(self.locate(block))
 
     def squares(self, block: Array) -> Array:
-        return ByProducts(self.model, self.scaling).squares(block)
+        return ByProducts(self.model.at(self.model.centers.astype(float)), self.scaling).squares(
+            block
+        )
 
     @cached_property
     def _search(self) -> CodedSearch:
@@ -63,7 +65,7 @@ class Truncated(Evaluator):
 
     @cached_property
     def _mean(self) -> Array:
-        return self.model.centers.mean(axis=0)
+        return self.model.centers.mean(axis=0, dtype=float)
 
 
 class _Terms(NamedTuple):

@@ -41,6 +41,8 @@ def answer(stored, X):
         return stored.predict_mass(np.abs(X[:, :1] - partners / 10), partners=partners).mass
     if getattr(stored, "missing", None) == "ignore":
         X = np.where(np.eye(*X.shape), np.nan, X)
+    if list(getattr(stored, "feature_names_in_", [])) == ["vector"]:
+        return stored.predict_mass(pd.DataFrame({"vector": list(X)})).mass
     return stored.predict_mass(X if stored_width(stored) == 2 else wide(X)).mass
 
 
@@ -210,7 +212,25 @@ def option_checkpointed(X, y, folder):
     }
 
 
+def spread(X):
+    """Enough objects around these for many clusters."""
+    return np.tile(X, (10, 1)) + np.random.RandomState(0).normal(size=(10 * len(X), 2))
+
+
+def many_samples(X, y):
+    model = evdist.ECM(130, random_state=0).fit(spread(X))
+    vectors = pd.DataFrame({"vector": list(X)})
+    pipeline = evdist.make_pipeline(evdist.TableEncoder(), evdist.ECM(3, random_state=0))
+    return {"ecm": model, "nearest": model.predict_mass(X), "vectors": pipeline.fit(vectors)}
+
+
+def many_checkpointed(X, y, folder):
+    model = evdist.ECM(130).fit(spread(X), checkpoint=f"{folder}/checkpoint-many")
+    return {"checkpoint-many": answer(model, X)}
+
+
 ADDITIONS = {
+    "many": (many_samples, many_checkpointed),
     "options": (option_samples, option_checkpointed),
     "mixture": (mixture_samples, mixture_checkpointed),
     "defaults": (default_samples, default_checkpointed),

@@ -10,7 +10,7 @@ from evdist.blocks import Blocks, RowIndex
 from evdist.blocks.ordering import ordered_graph
 from evdist.blocks.visibility import guarded_graph
 from evdist.intake.source import Source, is_instance
-from evdist.upstream import meta_of, works_by_partition
+from evdist.upstream import index_by_partition, meta_of
 
 
 def accepts(data: Any) -> bool:
@@ -19,10 +19,10 @@ def accepts(data: Any) -> bool:
 
 def read(data: Any, name: str) -> Source:
     frame = data.to_frame() if data.ndim == 1 else data
-    given, frame = frame, _optimized(frame)
+    frame = _optimized(frame)
     blocks = _partitions(frame, len(frame.columns))
     divisions = frame.divisions if frame.known_divisions else None
-    indexes, alone = blocks.map(attrgetter("index"), width=1), partial(_index, given, blocks)
+    indexes, alone = blocks.map(attrgetter("index"), width=1), partial(_index, data, blocks)
     index = RowIndex(indexes, meta_of(frame).index, divisions, without_columns=alone)
     row_shape = (len(frame.columns),) if data.ndim == 2 else ()
     return Source(blocks, index, row_shape, tuple(frame.dtypes), tuple(frame.columns))
@@ -41,8 +41,7 @@ def _partitions(collection: Any, width: int) -> Blocks:
 
 def _index(frame: Any, like: Blocks) -> Blocks | None:
     """Dask reads no column for it. After a shuffle it might then cut the rows in another way."""
-    if not works_by_partition(frame) or (index := _optimized(frame.index)).npartitions != len(
-        like.tasks
-    ):
+    if (index := index_by_partition(frame)) is None:
         return None
-    return _partitions(index, 1)
+    index = _optimized(index)
+    return _partitions(index, 1) if index.npartitions == len(like.tasks) else None
