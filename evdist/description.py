@@ -88,7 +88,7 @@ class Description:
 def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = None) -> Description:
     """Say what each cluster is: its size, how sure it is, what sets it apart, and typical rows.
 
-    Lazy input is read twice. Identifiers, free text, holes and wild values are not counted.
+    Lazy input is read twice. Identifiers, free text, vectors, holes and wild values do not count.
 
     Parameters
     ----------

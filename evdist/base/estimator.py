@@ -118,8 +118,8 @@ class Estimator(StoredEstimator, ABC):
         Parameters
         ----------
         X : array or dataframe of shape (n, d)
-            numpy, pandas, polars, pyarrow, xarray, Dask or zarr. Each pass reads lazy input
-            again: persist it if it fits.
+            numpy, pandas, polars, pyarrow, xarray, Dask or zarr; or a column of vectors. Each pass
+            reads lazy input again: persist it if it fits.
         y : array of shape (n,), or Masses
             Only for a classifier: labels of any type. With ``Masses`` the classes are the frame,
             and a vacuous row is left out.

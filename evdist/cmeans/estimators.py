@@ -32,7 +32,9 @@ class ECM(CMeans):
         The sets that can have mass. All hold the empty set, the single clusters and the whole
         frame. "neighbors" adds pairs of adjacent clusters, "informative" the pairs that a simple
         fit confuses most, "pairs" all pairs and "full" every subset. An array is a boolean matrix
-        with a row for each set, or a list of pairs of clusters. At most 65,536 sets.
+        with a row for each set, or a list of pairs of clusters. With over 128 clusters and an
+        automatic α and β, an object has mass only on the sets among its eight nearest clusters, and
+        on the empty set and the frame. Otherwise there are at most 65,536 sets.
     alpha : float or "auto"
         α ≥ 0. The higher it is, the less mass goes to sets of several clusters. "auto" is 1 if
         ``beta`` is given. Otherwise the prototypes are those of k-means without the outliers, and
@@ -61,10 +63,11 @@ class ECM(CMeans):
         improved by moving prototypes from where they are spare to where they are needed. It is 10
         where ``beta`` is given and X is small.
     max_iter : int
-        The most passes over X.
+        The most passes over X, and the most steps of k-means on the sample.
     tol : float or "auto"
         Stop when no prototype moves further than this, in units of the objects' median distance
         from their median. "auto" is 1e-4, but k-means stops when a pass gains less than 0.1%.
+        With over 128 clusters that is 0.5%, and an ample sample needs no pass.
     random_state : int, RandomState or Generator, optional
     verbose : bool or "auto"
         Show a progress bar. "auto" shows one for long fits in a terminal or a notebook.
@@ -136,8 +139,8 @@ class ECM(CMeans):
         Parameters
         ----------
         X : array or dataframe of shape (n, d)
-            numpy, pandas, polars, pyarrow, xarray, sparse, Dask or zarr. Each pass reads lazy input
-            again: persist it if it fits.
+            numpy, pandas, polars, pyarrow, xarray, sparse, Dask or zarr; or a column of vectors.
+            Each pass reads lazy input again: persist it if it fits.
         y : None
             Not used; pipelines pass it.
         sample_weight : array or series of shape (n,), optional
