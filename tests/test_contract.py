@@ -251,7 +251,7 @@ def test_all_state_is_declared(name):
     model = fit(name, **{"X": TABLE[["a", "b"]]} if name in ON_ROWS else {})
     model.predict(**new_objects(name))
     known = {*model.get_params(), *declared(type(model)).values(), *model._not_stored}
-    assert set(vars(model)) - {"_lookup", "_read_sets"} <= known  # but for two caches
+    assert set(vars(model)) - {"_lookup", "_last_evaluator"} <= known  # but for two caches
 
 
 def test_a_private_attribute_can_be_renamed(monkeypatch, tmp_path):

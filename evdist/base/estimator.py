@@ -180,10 +180,13 @@ class Estimator(StoredEstimator, ABC):
     def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
         """New objects without their holes, if they may have any."""
         X = with_features(X, self.feature_dim)
+        if not callable(getattr(self, "metric", None)):  # which would take any objects as they are
+            width = getattr(self, "n_features_in_", 0)
+            X = vectors_as_table(X, holes=self._completion is not None, expected=width)
         cube = X.cube if isinstance(X, Features) else None
         if cube is None and self._completion is None:
             return X, None
-        table = read_like_fit(self, self._read_table(vectors_as_table(X, holes=True)))
+        table = read_like_fit(self, self._read_table(X))
         return completed(table, cube, self._completion) if type(table) is Table else (X, None)
 
     @contextmanager

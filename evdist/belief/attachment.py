@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,9 @@ import pandas as pd
 
 from evdist.belief import reports
 from evdist.belief.rows import MassRows
-from evdist.blocks.index import NamedGraph
 from evdist.intake import read_rows
 from evdist.intake.adapters import arrow_frame
 from evdist.intake.alignment import paired_lengths
-from evdist.intake.vectors import vectors_in
 from evdist.upstream import meta_of
 
 
@@ -39,16 +37,11 @@ def attach(rows: MassRows, table: Any) -> Any:
     no_rows = meta_of(table) if frames.lazy else frames.take(range(0)).compute()
     empty = _beside(pd.DataFrame(no_rows), build(reports.NO_VERDICTS))
     joined = index.frame(frames.map(_beside, results), _with_index, empty)
-    if isinstance(joined, pd.DataFrame) or not (vectors := vectors_in(source)):
+    if isinstance(joined, pd.DataFrame) or np.dtype(object) not in list(joined.dtypes):
         return joined
-    examples = {
-        joined.columns[at]: np.zeros(1, own.dtype)
-        for at, own in vectors.items()
-        if joined.dtypes.iloc[at] == np.dtype(object)
-    }
-    writable = _frame_with_vectors()(joined.expr)
-    vars(writable)["_examples"] = examples
-    return writable
+    from evdist.belief.writable_frame import WritableFrame  # dask.dataframe is slow to import
+
+    return WritableFrame(joined.expr)
 
 
 def free_names(names: Sequence[Any], results: Sequence[str]) -> list[Any]:
@@ -74,26 +67,3 @@ def _beside(frame: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
 
 def _with_index(frame: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
     return frame.set_axis(index)
-
-
-@cache
-def _frame_with_vectors() -> Any:
-    import dask.dataframe as dd  # takes a third of a second
-    from dask.dataframe.utils import meta_nonempty
-
-    class DataFrame(dd.DataFrame):
-        """Dask cannot tell the Parquet type of a column of arrays, unless it sees an example."""
-
-        def to_parquet(self, *arguments: Any, **options: Any) -> Any:
-            frame, row = self.optimize(), meta_nonempty(meta_of(self)).iloc[:1].copy()
-            for name in self._examples.keys() & set(row.columns):
-                row[name] = [self._examples[name]]
-            # The example must reach nothing but the writer: Dask may take it for a partition.
-            graph, keys = NamedGraph(frame.__dask_graph__()), frame.__dask_keys__()
-            shown = dd.from_graph(graph, row, frame.divisions, keys, "evdist")
-            return shown.to_parquet(*arguments, **options)
-
-        def __reduce__(self) -> Any:
-            return dd.DataFrame, (self.expr,)
-
-    return DataFrame

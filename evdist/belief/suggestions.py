@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from evdist.belief import reports
 from evdist.belief.measures import per_element
@@ -28,7 +29,10 @@ def suggest_pairs(rows: MassRows, count: int) -> Array:
     support = per_element(rows.focal, rows.focal.telling | (rows.focal.n_elements == 1))
     pick = partial(_candidates, reports.Ranking.of(rows.focal), support, count)
     (torn, labels, _), (typical, homes, _) = rows.reduce(
-        pick, rows.sources[0].positions(), merge=partial(_merged, count), width=len(rows.frame)
+        pick,
+        rows.sources[0].positions(),
+        merge=partial(_merged, count),
+        width=rows.entries or len(rows.frame),
     )
     partners = np.full(len(torn), -1)
     for label in np.unique(labels):
@@ -44,16 +48,27 @@ def _candidates(
     ranking: reports.Ranking, support: Any, count: int, block: MassBlock, rows: pd.Index
 ) -> tuple[Candidates, Candidates]:
     labels, best_sets = reports.labels(ranking.best, block), reports.best_sets(block)
-    plausibility, local = np.array(block.times(support)), np.arange(len(block))
-    own = plausibility[local, labels]
-    plausibility[local, labels] = 0
-    rival = plausibility.max(axis=1)
+    own, rival = _own_and_rival(support, block, labels)
     doubt = np.divide(rival, own, out=np.zeros(len(block)), where=own > 0)
     inside = (labels >= 0) & (ranking.best.focal.sizes[best_sets] > 0)
     found = np.asarray(rows), labels
     torn = tuple(part[inside & (doubt > 0)] for part in (*found, doubt))
     typical = tuple(part[inside] for part in (*found, own - rival))
     return _merged(count, [(torn, typical)])
+
+
+def _own_and_rival(support: Any, block: MassBlock, labels: Array) -> tuple[Array, Array]:
+    """The support of each object's label, and the most of any other cluster."""
+    places = np.arange(len(block)), labels
+    if block.sets is None:
+        found = np.array(block.times(support))
+        own, found[places] = found[places], 0
+        return own, found.max(axis=1)
+    found = block.matrix(support.shape[0]) @ scipy.sparse.csr_array(support)
+    rows = np.repeat(places[0], np.diff(found.indptr))
+    is_own, rival = found.indices == labels[rows], np.zeros(len(block))
+    np.maximum.at(rival, rows[~is_own], found.data[~is_own])
+    return np.bincount(rows[is_own], found.data[is_own], len(block)).astype(float), rival
 
 
 def _merged(count: int, parts: Sequence[Any]) -> tuple[Candidates, Candidates]:

@@ -78,10 +78,10 @@ class RowIndex:
 
         graph, keys = columns.map(build, self.blocks).as_graph("frame")
         divisions = self.divisions or (None,) * (len(keys) + 1)
-        return dd.from_graph(NamedGraph(graph), build(empty, self.empty), divisions, keys, "evdist")
+        return dd.from_graph(_Named(graph), build(empty, self.empty), divisions, keys, "evdist")
 
 
-class NamedGraph(dict[Any, Any]):
+class _Named(dict[Any, Any]):
     """A graph that Dask may identify by its unique keys, without hashing the data inside."""
 
     def __dask_tokenize__(self) -> str:

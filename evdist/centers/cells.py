@@ -162,7 +162,7 @@ def split_cells(
             drawn += 1
             left -= shares[drawn] * squares[drawn]
         # In many dimensions a row as a centre draws only itself, unless it stands apart.
-        apart = squares[drawn] >= min(FAR_OUT * error / held, ceiling)
+        apart = squares[drawn] >= FAR_OUT * error / held
         for column in range(width):
             center = centers[cell, column]
             away = rows[drawn, column] - center

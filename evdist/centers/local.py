@@ -1,8 +1,8 @@
 """k-means for many centres, in steps whose cost does not grow with their number.
 
 After one search among all the centres, a row is compared only with those nearest to its own. In
-place of restarts, centres are swapped: wherever splitting one cell gains more than removing
-another centre costs, both are done.
+place of restarts, centres are swapped: wherever a new centre, in half of a cell or in a group far
+from all, gains more than removing another costs, both are done.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from evdist.blocks import cut, in_threads
 from evdist.centers import cells
 from evdist.centers.coded import NEARBY, QUICK, CodedSearch, coded_rows
 from evdist.centers.gaps import other_centers
-from evdist.centers.iteration import lloyd, share_of
+from evdist.centers.iteration import lloyd, moved, share_of
 from evdist.centers.merging import ward_costs
 from evdist.centers.points import Points
 from evdist.centers.search import Nearest, Sums
+from evdist.centers.seeding import random_seeds
 from evdist.centers.shortlists import Visits
 from evdist.compiled.jit import Array, frozen
 
@@ -34,7 +35,9 @@ TOLERANCE = 0.03
 # The steps between two rounds of swaps, and the most rounds: each can double a region's centres.
 STEPS_A_SWAP, MOST_SWAPS = 2, 24
 # A round that gains this share of the criterion has changed the cells much.
-MUCH = 0.02
+LARGE_GAIN = 0.02
+# One in this many rows beyond the ceiling is tried as a centre, so that most groups get one.
+ROWS_A_SEED = 4
 # The centres move little in this many steps, so their neighbours are listed only so often.
 STEPS_A_LIST = 4
 # Threads share the cells in this many parts, whatever their own number.
@@ -73,7 +76,7 @@ class LocalKMeans:
         """
         gained = np.inf
         for turn in range(MOST_SWAPS):
-            if ceiling_of and gained > MUCH:
+            if ceiling_of and gained > LARGE_GAIN:
                 self.ceiling = ceiling_of()
             gained = self._swap_once(seed + turn)
             self.descend(STEPS_A_SWAP, 0)
@@ -135,54 +138,90 @@ class LocalKMeans:
 
     def _swap_once(self, seed: int) -> float:
         """Return the share of the criterion that the swaps gain. A cell takes part in only one."""
-        assert self._homes is not None
-        centers, sizes, count = self.centers, self._sums.totals, len(self.centers)
-        search = CodedSearch(centers, dtype=self._dtype)
-        errors, gains, halves = self._splits(search, seed)
-        heirs, merging = self._cheapest_merges(search)
+        centers, count = self.centers, len(self.centers)
+        search = CodedSearch(centers, dtype=self._dtype, probes=NEARBY)
+        if not len(self._around):
+            self._list_neighbors(search)
+        homes, inside = self.cells.first.copy(), self.cells.first_square <= self.ceiling
+        sizes = np.bincount(homes, self._weights * inside, count)
+        errors, gains, halves = self._splits(search, np.where(inside, homes, count), seed)
+        heirs, merging = self._cheapest_merges(search, sizes)
         # A centre may also just go, and leave all its rows at the ceiling.
-        dropping = (
-            np.bincount(self._homes, self._weights, count) * min(self.ceiling, 1e200) - errors
-        )
-        costs = np.maximum(np.minimum(merging, dropping), 0) * (sizes > 0)
+        dropping = sizes * min(self.ceiling, 1e200) - errors
+        costs = np.maximum(np.minimum(merging, dropping), 0)
 
-        taken, homes, gained, pairs = np.zeros(count, bool), np.arange(count), 0.0, []
-        splits = iter(np.argsort(-gains, kind="stable"))
+        # A row beyond the ceiling may only have lost sight of its centre.
+        outside = np.flatnonzero(~inside)
+        found = search.nearest(self._rows.values[outside], 1)
+        homes[outside], outside = found.first, outside[found.first_square > self.ceiling]
+        groups, group_gains, group_of = self._groups_among(outside, seed)
+
+        # The places that want a centre are numbered: the cells, and then those groups. A swap must
+        # gain more than rounding, so that units do not decide.
+        gains, taken = (
+            np.append(gains - 1e-5 * errors, group_gains),
+            np.zeros(count + len(groups), bool),
+        )
+        new_homes, gained, halved = np.arange(len(taken)), 0.0, []
+        wanting = iter(np.argsort(-gains, kind="stable"))
         for gone in np.argsort(costs, kind="stable"):
             heir, filled = heirs[gone], sizes[gone] > 0
             if taken[gone] or (filled and taken[heir]):
                 continue
             taken[gone], taken[heir] = True, taken[heir] or filled
-            split = next((cell for cell in splits if not taken[cell]), None)
-            # By more than rounding, so that units do not decide.
-            if split is None or gains[split] <= costs[gone] + 1e-5 * errors[split]:
+            place = next((place for place in wanting if not taken[place]), None)
+            if place is None or gains[place] <= costs[gone] * (1 + 1e-5):
                 break
             if filled and merging[gone] < dropping[gone]:
                 share = sizes[gone] / (sizes[gone] + sizes[heir])
                 centers[heir] += share * (centers[gone] - centers[heir])
-            centers[[split, gone]], homes[gone], taken[split] = halves[split], heir, True
-            gained += gains[split] - costs[gone]
-            pairs.append((split, gone))
+            if place < count:
+                centers[[place, gone]] = halves[place]
+                halved.append((place, gone))
+            else:
+                centers[gone], new_homes[place] = groups[place - count], gone
+            new_homes[gone], taken[place], gained = heir, True, gained + gains[place] - costs[gone]
 
-        self._homes = homes[self._homes]
+        self._homes, placed = new_homes[homes], new_homes[count + group_of]
+        self._homes[outside[placed < count]] = placed[placed < count]
         self._list_neighbors(CodedSearch(centers, dtype=self._dtype, probes=NEARBY))
-        for split, other_half in pairs:  # which the rows must meet, however far it is
-            if other_half not in self._around[split]:
-                self._around[split, -1] = other_half
+        for cell, other_half in halved:  # which the cell's rows must meet, however far it is
+            if other_half not in self._around[cell]:
+                self._around[cell, -1] = other_half
         return share_of(gained, self._sums)
 
-    def _splits(self, search: CodedSearch, seed: int) -> tuple[Array, Array, Array]:
-        """What ``cells.split_cells`` finds."""
+    def _splits(self, search: CodedSearch, homes: Array, seed: int) -> tuple[Array, Array, Array]:
+        """What ``cells.split_cells`` finds. Rows in no cell have the number after the last."""
         count, width = self.centers.shape
         found = np.empty(count), np.empty(count), np.empty((count, 2, width), self._dtype)
-        starts, order = map(frozen, cells.sorted_by_cell(frozen(self._homes), count))
+        starts, order = map(frozen, cells.sorted_by_cell(frozen(homes), count + 1))
         given = self._rows.values, self._weights, starts, order, search.coded.values
         self._by_cells(partial(cells.split_cells, *given, self.ceiling, seed, *found))
         return found
 
-    def _cheapest_merges(self, search: CodedSearch) -> tuple[Array, Array]:
+    def _groups_among(self, rows: Array, seed: int) -> tuple[Array, Array, Array]:
+        """Centres for rows beyond the ceiling, what each would gain, and each row's nearest.
+
+        No split finds such a group: in many dimensions its rows are nearest to different centres.
+        """
+        values, weights = self._rows.values[rows], self._weights[rows]
+        if not len(rows):
+            return values, weights, rows
+        # Two rows of a group are about √2 times as far apart as they are from its mean.
+        search = partial(CodedSearch, dtype=self._dtype, ceiling=2 * self.ceiling)
+        count = min(-(-len(rows) // ROWS_A_SEED), len(self.centers))
+        seeds = values[random_seeds(weights, count, seed)]
+        ids, squares = search(seeds).nearest(seeds, min(count, 2 * ROWS_A_SEED))
+        repeats = (ids < np.arange(count)[:, None]) & (squares <= 2 * self.ceiling)
+        seeds = seeds[~repeats.any(axis=1)]
+        means = moved(seeds, search(seeds).sums(values, weights))
+        found = search(means).nearest(values, 1)
+        savings = weights * np.maximum(self.ceiling - found.first_square, 0)
+        return means, np.bincount(found.first, savings, len(means)), found.first
+
+    def _cheapest_merges(self, search: CodedSearch, sizes: Array) -> tuple[Array, Array]:
         """For each cell, the filled neighbour that it joins at the least cost, and that cost."""
-        sizes, others = self._sums.totals, self._around[:, 1:]
+        others = self._around[:, 1:]
         squares = search.between(np.repeat(self._around[:, 0], NEIGHBORS - 1), others.ravel())
         costs = ward_costs(squares.reshape(others.shape), sizes[:, None], sizes[others])
         costs[sizes[others] == 0] = np.inf

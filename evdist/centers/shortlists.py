@@ -56,7 +56,7 @@ class Rows(NamedTuple):
 
 
 class Centers(NamedTuple):
-    values: Array  # in the rows' dtype, padded with zeros like the codes
+    values: Array  # in the rows' dtype, as ``cells.padded`` gives them
     codes: Array
     facts: Array
     shifts: Array

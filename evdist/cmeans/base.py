@@ -25,6 +25,8 @@ from evdist.pairwise.objects import read_matrix
 from evdist.pairwise.values import unit_rows
 from evdist.records import stored
 
+# focal_sets_ is a dense matrix up to this many entries. A notebook reads it to show the model.
+DENSE_FOCAL_SETS = 2**27
 # With n_clusters and metric, the parameters that later batches cannot change.
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
@@ -68,8 +70,10 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
         return len(self.cluster_centers_)
 
     @property
-    def focal_sets_(self) -> Array:
-        return self._focal.matrix()
+    def focal_sets_(self) -> Any:
+        focal = self._focal
+        dense = len(focal) * focal.n_elements <= DENSE_FOCAL_SETS
+        return focal.matrix() if dense else focal.incidence().astype(bool)
 
     @focal_sets_.setter
     def focal_sets_(self, matrix: Any) -> None:

@@ -88,6 +88,7 @@ class ECM(CMeans):
     violated_ : array of shape (v, 2)
         The hints that ``labels_`` breaks.
     focal_sets_ : boolean array of shape (f, n_clusters)
+        A scipy sparse array if it has over 2²⁷ entries, as with more than about 5,000 clusters.
     criterion_ : float
         J without any hints, at the returned prototypes.
     alpha_, beta_, delta_ : float

@@ -25,7 +25,7 @@ from evdist.cmeans.relational import embedded
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import MANY_GAIN, CMeansSettings, Start, search
 from evdist.cmeans.stream import Reservoir, absorb
-from evdist.cmeans.truncation import N_NEAREST
+from evdist.cmeans.truncation import N_NEAREST, FromNearest
 from evdist.compiled.jit import Array
 from evdist.intake import Table
 from evdist.intake.sparse import SparseTable
@@ -112,17 +112,13 @@ class CMeans(FittedCMeans):
         self._remember_model(ScaledModel(model, scaling, None))
         self._reservoir: dict[str, Any] | None = None
         masses = self._with_hints(table, data.hints, hinted.pinned(model) if hinted else None)
-        if model.n_nearest:  # one search for the nearest prototypes serves J and the masses
-            located = for_many_passes(masses.sources[0])
-            totals: Any = masses.decode.totals  # type: ignore[attr-defined]
-            criterion, counts = objects._replace(values=located).mean(totals)
-            masses = replace(masses, sources=(located,))
+        if isinstance(masses.decode, FromNearest):
+            masses, criterion, counts = _with_totals(masses, masses.decode, objects)
         else:
             counts = model.counts(sample.sums_for(model))
+            criterion = objects.criterion(model) if criterion is None else criterion
         self._counts = counts * objects.total_weight
-        self._remember_criterion(
-            objects.criterion(model) if criterion is None else criterion, objects
-        )
+        self._remember_criterion(criterion, objects)
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
         by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
@@ -273,6 +269,15 @@ class CMeans(FittedCMeans):
                     f"partial_fit goes on from a model with {name}={value!r}, but {name} is now "
                     f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
                 )
+
+
+def _with_totals(
+    masses: MassRows, decode: FromNearest, data: Data
+) -> tuple[MassRows, float, Array]:
+    """Also J and the cells' shares. In memory, one search for the nearest prototypes serves all."""
+    located = for_many_passes(masses.sources[0])
+    criterion, shares = data._replace(values=located).mean(decode.totals)
+    return replace(masses, sources=(located,)), criterion, shares
 
 
 def _sample_size(settings: CMeansSettings, width: int) -> int:

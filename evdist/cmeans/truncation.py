@@ -12,12 +12,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.centers import CodedSearch
+from evdist.blocks.sparse import squared_norms
+from evdist.centers import CodedSearch, squared_distances
+from evdist.centers.distances import is_precise
 from evdist.cmeans import equations
 from evdist.cmeans.equations import LEAST_AFFINITY, TINY
-from evdist.cmeans.evaluation import ByProducts, Evaluator
+from evdist.cmeans.evaluation import Evaluator
 from evdist.cmeans.kernels import raised
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.compiled.packs import lane_max, lanes, load, maximum, minimum, splat, store
@@ -37,10 +40,8 @@ class Truncated(Evaluator):
 
     @cached_property
     def decode(self) -> FromNearest:
-        model, focal = self.model, self.focal
-        firsts = focal.starts[:-1][focal.sizes == 2]
-        gaps = self._search.between(focal.members[firsts], focal.members[firsts + 1])
-        return FromNearest(focal, gaps, model.alpha, model.beta, model.delta, model.n_nearest)
+        model, gaps = self.model, self._search.between(*_pairs(self.focal))
+        return FromNearest(self.focal, gaps, model.alpha, model.beta, model.delta, model.n_nearest)
 
     def __call__(self, block: Array) -> MassBlock:
         return self.decode(self.locate(block))
@@ -55,9 +56,12 @@ class Truncated(Evaluator):
         return self.decode.criterion_terms(self.locate(block))
 
     def squares(self, block: Array) -> Array:
-        return ByProducts(self.model.at(self.model.centers.astype(float)), self.scaling).squares(
-            block
-        )
+        centers, least = self.model.centers.astype(float), min(self.model.ceiling, 1)
+        rows = block.astype(float) if self.scaling is None else self.scaling.read(block)
+        # The closest prototypes are among the focal pairs.
+        if is_precise(float, squared_norms(centers).max(), self.decode.gaps.min(initial=least)):
+            return squared_distances(rows, centers)
+        return cdist(rows, centers, "sqeuclidean")
 
     @cached_property
     def _search(self) -> CodedSearch:
@@ -78,6 +82,19 @@ class _Terms(NamedTuple):
     whole_penalty: float
     ceiling: float
     power: int
+
+
+class _Summary(NamedTuple):
+    widest: int  # the most entries that any object has
+    labels: Array
+    least_costs: Array  # among the sets other than ∅
+    largest_masses: Array
+
+
+def _pairs(focal: FocalSets) -> tuple[Array, Array]:
+    """The lower and the higher cluster of each focal pair."""
+    firsts = focal.starts[:-1][focal.sizes == 2]
+    return focal.members[firsts], focal.members[firsts + 1]
 
 
 @storable("ECM.FromNearest")
@@ -108,16 +125,19 @@ class FromNearest(Stored):
         return 2 + self.n_nearest * (self.n_nearest + 1) // 2
 
     def __call__(self, located: Array) -> MassBlock:
-        return MassBlock(*self._masses(located, listed=True)[:3])
+        shape = len(located), self.entries
+        mass, sets = np.zeros(shape), np.zeros(shape, np.int32)
+        found = self._summarize(located, mass, sets)
+        return MassBlock(mass[:, : found.widest], sets[:, : found.widest], found.labels)
 
     def labels(self, located: Array) -> Array:
-        return self._masses(located)[2]
+        return self._summarize(located).labels
 
     def least_costs(self, located: Array) -> Array:
-        return self._masses(located)[3]
+        return self._summarize(located).least_costs
 
     def criterion_terms(self, located: Array) -> Array:
-        least, largest = self._masses(located)[3:]
+        *_, least, largest = self._summarize(located)
         return np.minimum(least, self._terms.ceiling) * largest ** (self.beta - 1)
 
     def totals(self, located: Array, weights: Array | None = None) -> tuple[float, Array]:
@@ -129,20 +149,18 @@ class FromNearest(Stored):
     def compact(self) -> tuple[Callable[[Array], Array], FromNearest, int]:
         return np.asarray, self, self.width
 
-    def _masses(self, located: Array, *, listed: bool = False) -> tuple[Array, ...]:
-        shape = (len(located) if listed else 1, self.entries)
-        mass, sets = np.zeros(shape), np.zeros(shape, np.int32)
-        widest, *others = _masses(frozen(located, float), self._terms, mass, sets)
-        return mass[:, :widest], sets[:, :widest], *others
+    def _summarize(self, located: Array, *entries: Array) -> _Summary:
+        """Also fill in the masses and their sets, if arrays for those are given."""
+        mass, sets = entries or (np.empty((0, self.entries)), np.empty((0, self.entries), np.int32))
+        return _Summary(*_masses(frozen(located, float), self._terms, mass, sets))
 
     @cached_property
     def _terms(self) -> _Terms:
-        focal, count = self.focal, self.focal.n_elements
-        firsts = focal.starts[:-1][focal.sizes == 2]
+        (lower, higher), count = _pairs(self.focal), self.focal.n_elements
         penalties = equations.penalties(np.array([2, count]), self.alpha)
         return _Terms(
-            frozen(np.searchsorted(focal.members[firsts], np.arange(count + 1)), np.uintp),
-            frozen(focal.members[firsts + 1], np.uint32),
+            frozen(np.searchsorted(lower, np.arange(count + 1)), np.uintp),
+            frozen(higher, np.uint32),
             frozen(self.gaps, float),
             float(penalties[0]),
             float(penalties[1]),
@@ -155,10 +173,9 @@ class FromNearest(Stored):
 def _masses(
     located: Array, model: _Terms, mass: Array, sets: Array
 ) -> tuple[int, Array, Array, Array]:
-    """Fill in ``mass`` and ``sets``, unless they have one row for many objects.
+    """Return the fields of ``_Summary``, and fill in ``mass`` and ``sets`` if they have rows.
 
-    Returns the most entries of a row, and each object's label, its least cost among the sets other
-    than ∅, and its largest mass. The entries are ∅, Ω, the single clusters and then the pairs.
+    An object's entries are ∅, Ω, the single clusters and then the pairs.
     """
     n_rows, k, c = len(located), located.shape[1] // 2, len(model.pair_starts) - 1
     labels, least_costs, largest = np.empty(n_rows, np.int64), np.empty(n_rows), np.empty(n_rows)
@@ -216,6 +233,6 @@ def _masses(
         for rank in range(1, k):
             best, top = rank if plausibilities[rank] > top else best, max(top, plausibilities[rank])
         labels[row], largest[row], widest = nearest[best], 1 / total, max(widest, count)
-        for entry in range(count if len(mass) == n_rows else 0):
+        for entry in range(count if len(mass) else 0):
             mass[row, entry], sets[row, entry] = affinities[entry] / total, positions[entry]
     return widest, labels, least_costs, largest

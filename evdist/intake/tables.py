@@ -23,8 +23,17 @@ from evdist.blocks import (
 )
 from evdist.blocks.ordering import is_shuffled
 from evdist.compiled.jit import Array, frozen
+from evdist.intake.adapters import arrow_frame
 from evdist.intake.source import Source, is_instance, read_rows
-from evdist.intake.vectors import NUMBER_KINDS, Vectors, column_of, element_names, vectors_in
+from evdist.intake.vectors import (
+    NUMBER_KINDS,
+    Vectors,
+    column_of,
+    element_names,
+    may_hold_vectors,
+    vectors_in,
+)
+from evdist.upstream import meta_of
 
 _EXTREME = 2.0**500
 _MADE_TEXT = (
@@ -113,15 +122,23 @@ def read_table(X: Any, name: str = "X", *, holes: bool = False) -> Table:
     return Table(values, dtype, source.index, source.names)
 
 
-def vectors_as_table(X: Any, *, holes: bool) -> Any:
-    """A ``Table`` if X is a dataframe, series or column with vectors, and else X itself."""
-    frame_like = hasattr(X, "columns") or hasattr(X, "name") or hasattr(X, "type")
-    if not (frame_like or getattr(X, "dtype", None) == np.dtype(object)) or is_instance(
+def vectors_as_table(X: Any, *, holes: bool, expected: int = 0) -> Any:
+    """A ``Table`` if X has a column of vectors, and else X itself.
+
+    If that is its only column, its vectors may be ``expected`` to have a length.
+    """
+    kinds = (
+        list(X.dtypes)
+        if isinstance(meta_of(X), pd.DataFrame) or isinstance(X, pd.DataFrame)
+        else [getattr(X, "dtype", None)]
+    )
+    if not (arrow_frame.accepts(X) or any(map(may_hold_vectors, kinds))) or is_instance(
         X, "xarray", "DataArray"
     ):
         return X
     source = read_rows(X, "X")
-    return _with_vectors(source, vectors, "X", holes) if (vectors := vectors_in(source)) else X
+    vectors = vectors_in(source, expected if len(source.dtypes) == 1 else 0)
+    return _with_vectors(source, vectors, "X", holes) if vectors else X
 
 
 def _float_type(dtypes: Sequence[Any]) -> np.dtype[Any]:

@@ -1,7 +1,8 @@
 """Columns whose cells are vectors, such as embeddings. Each is read as that many columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from pandas.api.types import infer_dtype
 from evdist.compiled.jit import Array
 from evdist.intake.source import Source
 
-# A column's type and length are judged on this many of its first cells that hold something.
+# A column's type is judged on this many of its first cells that hold something.
 JUDGED_CELLS = 1000
 #: What pandas calls Python objects that are all numbers or holes.
 NUMBER_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -31,25 +32,27 @@ class Vectors(NamedTuple):
     dtype: np.dtype[Any]
 
     @classmethod
-    def of(cls, column: Any) -> "Vectors | None":
-        """From a pandas or Arrow column. None if it holds anything else, or nothing."""
-        if isinstance(column, pd.Series):
-            if not may_hold_vectors(column.dtype):
-                return None
-            column = column.dropna().iloc[:JUDGED_CELLS]
+    def of(cls, column: Any, expected: int = 0) -> "Vectors | None":
+        """From a pandas or Arrow column. None if it holds anything else, or nothing.
+
+        An ``expected`` length is taken if any vector has it, however few do.
+        """
+        if isinstance(column, pd.Series) and not may_hold_vectors(column.dtype):
+            return None
         if _holds_objects(column):
-            if not len(column) or not isinstance(column.iloc[0], np.ndarray | list | tuple):
-                return None
-            try:
-                lengths, dtype = _lengths(column), _number_type(column)
-            except (TypeError, ValueError):
+            first = column.dropna().iloc[:JUDGED_CELLS]
+            cells = first[[isinstance(cell, np.ndarray | list | tuple) for cell in first]]
+            if (
+                2 * len(cells) < max(len(first), 1)
+                or (dtype := _number_type(cells)).kind not in "biuf"
+            ):
                 return None
         else:
-            lengths, kind = _lengths(column), _in_arrow(column).type
-            dtype = np.dtype(kind.value_type.to_pandas_dtype())
-        if dtype.kind not in "biuf" or not (lengths > 0).any():
+            dtype = np.dtype(_in_arrow(column).type.value_type.to_pandas_dtype())
+        lengths = _lengths(column)
+        if not len(lengths := lengths[lengths > 0]):
             return None
-        return cls(int(np.bincount(lengths[lengths > 0]).argmax()), dtype)
+        return cls(expected if expected in lengths else int(np.bincount(lengths).argmax()), dtype)
 
     def matrix(self, column: Any, dtype: Any, where: str) -> tuple[Array, Array]:
         """The n × width numbers, and each cell's own length, which is −1 for a missing one.
@@ -64,14 +67,17 @@ class Vectors(NamedTuple):
         except (TypeError, ValueError, pa.ArrowException) as error:
             raise ValueError(f"{where} must hold vectors of numbers: {error}.") from None
         if whole.all():
-            return found, lengths
+            # A vector of NaN alone is how a table of floats says that it is missing.
+            suspects = np.flatnonzero(np.isnan(found[:, 0]))
+            empty = suspects[np.isnan(found[suspects]).all(axis=1)]
+            return found, np.where(np.isin(np.arange(len(found)), empty), -1, lengths)
         values = np.full((len(whole), self.width), np.nan, dtype)
         values[whole] = found
         return values, lengths
 
     def fault(self, length: int) -> str:
         """What is wrong with a cell of this length."""
-        if length < 0:
+        if length <= 0:
             return "has no vector"
         return f"has a vector of {length:,} numbers, where the others have {self.width:,},"
 
@@ -93,23 +99,35 @@ def may_hold_vectors(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind == "O"
 
 
-def vectors_in(source: Source) -> dict[int, Vectors]:
-    """The columns of vectors, by position. Of lazy rows, this reads a block if there may be any."""
+def vectors_in(source: Source, expected: int = 0) -> dict[int, Vectors]:
+    """The columns of vectors, by position. Of lazy rows, this reads a block if there may be any.
+
+    A lone column may be ``expected`` to have vectors of some length, and then may hold nothing.
+    """
     unknown = [at for at, dtype in enumerate(source.dtypes) if may_hold_vectors(dtype)]
-    found: dict[int, Vectors] = {}
-    if unknown and (source.names is not None or not source.row_shape):
-        for block in source.blocks.each():
-            judged = block.map(partial(_judged, unknown)).gather()[0]
-            found |= {at: own for at, own in judged.items() if own}
-            if not (unknown := [at for at in unknown if at not in judged]):
-                break
-    return dict(sorted(found.items()))
+    if not unknown or (source.names is None and source.row_shape):
+        return {}
+    judged = judge_columns(source, unknown, partial(Vectors.of, expected=expected))
+    if expected and not judged:
+        return {0: Vectors(expected, np.dtype(float))}
+    return {at: judged[at] for at in unknown if judged.get(at)}
 
 
-def _judged(positions: list[int], block: Any) -> dict[int, Vectors | None]:
-    """Columns that hold nothing in this block are left out."""
+def judge_columns(
+    source: Source, positions: list[int], judge: Callable[..., Any]
+) -> dict[int, Any]:
+    """``judge(column)`` in the first block where each of these columns holds something, if any."""
+    found: dict[int, Any] = {}
+    for block in source.blocks.each():
+        if not (left := [at for at in positions if at not in found]):
+            break
+        found |= block.map(partial(_judged, left, judge)).gather()[0]
+    return found
+
+
+def _judged(positions: list[int], judge: Callable[..., Any], block: Any) -> dict[int, Any]:
     columns = {at: column_of(block, at) for at in positions}
-    return {at: Vectors.of(own) for at, own in columns.items() if own.notna().any()}
+    return {at: judge(column) for at, column in columns.items() if column.notna().any()}
 
 
 def column_of(block: Any, position: int) -> pd.Series:
@@ -151,15 +169,19 @@ def _lengths(column: Any) -> Array:
     if not _holds_objects(column):
         return pc.list_value_length(_in_arrow(column)).fill_null(-1).to_numpy()
     lengths, present = np.full(len(column), -1), column.notna().to_numpy()
-    lengths[present] = np.fromiter(map(len, column.to_numpy()[present]), np.int64)
+    # Anything but a sequence gets the length 0, and so an error that names its row.
+    lengths[present] = np.fromiter(map(length_hint, column.to_numpy()[present]), np.int64)
     return lengths
 
 
 def _number_type(cells: pd.Series) -> np.dtype[Any]:
     """That of all the numbers in some arrays or lists. Any None among them is a hole."""
-    numbers = np.concatenate(cells.to_numpy())
+    try:
+        numbers = np.concatenate(cells.to_numpy())
+    except (TypeError, ValueError):
+        return np.dtype(object)
     if numbers.ndim > 1:
-        raise ValueError("These are matrices.")
+        return np.dtype(object)
     with_holes = numbers.dtype == object and infer_dtype(numbers) in NUMBER_KINDS
     return np.dtype(float) if with_holes else numbers.dtype
 

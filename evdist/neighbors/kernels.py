@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from evdist.compiled.jit import Array, inlined_loop, kernel
@@ -23,7 +21,9 @@ from evdist.compiled.packs import (
     aligned_zeros,
     lane_sum,
     lanes,
+    lanes_not_above,
     load,
+    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -55,17 +55,6 @@ class Forest(NamedTuple):
 
 
 LEAF, TWINS = -1, -2
-
-
-@intrinsic
-def _lanes_within(typer: Any, pack: Any, limit: Any) -> Any:
-    """An integer with one bit for each lane, set where ``pack <= limit``."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<=", *arguments), ir.IntType(pack.lanes))
-        return builder.zext(bits, ir.IntType(64))
-
-    return types.int64(pack, limit), emit
 
 
 @intrinsic
@@ -302,7 +291,7 @@ def visit_cells(
             n_waiting -= 1
             node = waiting[n_waiting]
             reach = load(limits, 0) * widening
-            if not _lanes_within(_box_costs(tile, boxes, node, manhattan), reach):
+            if not lanes_not_above(_box_costs(tile, boxes, node, manhattan), reach):
                 continue
             if children[node] >= 0:
                 right = tile[axes[node] * step + count // 2] > cuts[node]
@@ -318,12 +307,14 @@ def visit_cells(
             for at in range(start, stop, 4):
                 s0, s1, s2, s3 = _screen_four(screen, points, norms, at, stop - 1, manhattan)
                 reach = load(limits, 0) * widening + shift
-                if not _lanes_within(minimum(minimum(s0, s1), minimum(s2, s3)), reach):
+                if not lanes_not_above(minimum(minimum(s0, s1), minimum(s2, s3)), reach):
                     continue
-                hits = _lanes_within(s0, reach) | _lanes_within(s1, reach) << step
-                hits |= (_lanes_within(s2, reach) | _lanes_within(s3, reach) << step) << 2 * step
+                hits = lanes_not_above(s0, reach) | lanes_not_above(s1, reach) << step
+                hits |= (
+                    lanes_not_above(s2, reach) | lanes_not_above(s3, reach) << step
+                ) << 2 * step
                 while hits:
-                    hit = np.intp(trailing_zeros(hits))
+                    hit = lowest_bit(hits)
                     hits &= hits - 1
                     point, lane = at + hit // step, hit % step
                     row = rows[first + lane]

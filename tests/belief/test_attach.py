@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,8 +36,6 @@ def test_rows_pair_up_however_they_are_cut(edges, table_edges, kind, lazy_table)
         "frame": cut_up(TABLE, edges)[["a", "b"]],
     }
     table = cut_up(TABLE, table_edges) if lazy_table else TABLE.set_axis(TABLE.index * 3 + 500)
-    if kind == "frame" and lazy_table and edges != table_edges:
-        table = table.map_partitions(lambda own: own.set_axis(own.index + 500))
     found = MODEL.predict_mass(objects[kind]).attach(table)
     assert isinstance(found, dd.DataFrame) == (lazy_table or kind != "memory")
     found = found.compute() if isinstance(found, dd.DataFrame) else found
@@ -85,6 +84,33 @@ def test_posts_go_from_parquet_to_parquet(where, request, tmp_path):
     assert found["id"].tolist() == list(range(100))
     assert_array_equal(np.stack(found["embedding"]), X.astype("f4"), strict=True)
     assert_array_equal(found["label"], model.predict(posts["embedding"]))
+
+
+@pytest.mark.parametrize("reading", [{}, {"dtype_backend": "pyarrow"}])
+@pytest.mark.parametrize("writing", [{}, {"write_index": False}])
+def test_every_column_is_written_with_its_own_type(reading, writing, tmp_path):
+    posts = {"f": list(X.astype("f4")), "i": list(X.astype("i1")), "tags": [["a"]] * 100}
+    pd.DataFrame(posts, pd.Index(range(0, 200, 2)).astype(str).rename("id")).to_parquet(
+        tmp_path / "in"
+    )
+    MODEL.partition_.attach(dd.read_parquet(tmp_path / "in", **reading)).to_parquet(
+        tmp_path / "out", **writing
+    )
+    given, found = (pq.read_table(tmp_path / name) for name in ("in", "out"))
+    assert found.select(list(posts)).equals(given.select(list(posts)))
+    assert ("id" in found.column_names) == (not writing)
+
+
+def test_a_renamed_column_leaves_its_type_to_no_result():
+    table = pa.Table.from_pandas(TABLE.assign(label="text"))
+    assert_array_equal(
+        MODEL.partition_.attach(table).to_pandas()["label"], MODEL.labels_, strict=True
+    )
+
+
+def test_labels_of_several_types():
+    table = TABLE.set_axis(pd.Index([(1, 2), "a", *range(98)], dtype=object, tupleize_cols=False))
+    assert_array_equal(MODEL.predict_mass(table[["a", "b"]]).attach(table)["label"], MODEL.labels_)
 
 
 def test_the_set_of_all_clusters_is_one_word():

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 import evdist
@@ -156,6 +157,9 @@ def test_a_hundred_thousand_clusters_need_no_square_table():
     model = ECM(100_000, init=rows[:100_000], max_iter=1, random_state=0)
     tracemalloc.start()
     summary = model.set_params(max_iter=2).fit(rows).partition_.summary()
+    assert model.transform(rows[:2]).argmin(axis=1).tolist() == [0, 1]
+    assert "ECM" in model._repr_html_()
+    assert len(model.partition_.suggest_pairs(5)) == 5
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**30
@@ -169,3 +173,24 @@ def test_on_a_cluster_the_prototypes_travel_as_one_key(client):
     here = ECM(200, tol=1.0, random_state=0).fit(rows)
     assert adjusted_rand_score(here.labels_, lazy.labels_.compute()) > 0.999
     assert sum("function" in str(key) for key in lazy.labels_.dask) >= 1
+
+
+@pytest.mark.parametrize("options", [{}, {"delta": 25.0}, {"metric": "cosine"}], ids=str)
+@pytest.mark.parametrize("seed", range(3))
+def test_small_clusters_in_many_dimensions_are_all_found(seed, options):
+    rows, truth = make_blobs(6000, 384, centers=500, random_state=seed)
+    model = ECM(500, random_state=seed, **options).fit(rows.astype(np.float32))
+    assert adjusted_rand_score(truth, model.labels_) == 1
+    assert model.partition_.outliers().mean() < 0.002
+
+
+@pytest.mark.parametrize("rows", [np.repeat(np.eye(2), 500, 0), np.ones((1000, 8))])
+def test_few_distinct_rows_get_a_warning(rows):
+    with pytest.warns(ConvergenceWarning, match="distinct objects"):
+        model = ECM(200, random_state=0).fit(rows)
+    assert_array_equal(model.cluster_centers_[model.labels_], rows)
+
+
+def test_suggested_pairs_are_those_of_the_same_masses_as_a_table(model):
+    table = evdist.CredalPartition(model.partition_.mass, model.focal_sets_)
+    assert_array_equal(model.partition_.suggest_pairs(20), table.suggest_pairs(20))

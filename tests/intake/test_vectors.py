@@ -134,10 +134,24 @@ def test_vectors_that_dask_has_made_text_get_the_remedy():
         evdist.ECM(3).fit(column)
 
 
-@pytest.mark.parametrize("odd", [7, ["a"] * 5, np.ones((5, 2))], ids=["number", "text", "matrix"])
+@pytest.mark.parametrize("odd", [["a"] * 5, np.ones((5, 2))], ids=["text", "matrix"])
 def test_a_cell_that_is_no_vector_is_refused(odd):
     with pytest.raises(ValueError, match="Column 'v' of X must hold vectors of numbers"):
         read_table(pd.Series([*np.tile(X, (12, 1)), odd], name="v"))
+
+
+@pytest.mark.parametrize("odd", [7, "", np.full(5, np.nan)], ids=["number", "text", "NaN"])
+def test_a_first_cell_without_numbers_is_named(odd):
+    with pytest.raises(ValueError, match=r"has no vector in row 0\b"):
+        read_table(pd.Series([odd, *X], name="v"))
+
+
+def test_the_fit_says_how_long_new_vectors_are():
+    model = evdist.ECM(3, missing="ignore", random_state=0).fit(pd.Series(list(X), name="v"))
+    for cells, labels in [([[1], [2], X[0]], [-1, -1, model.labels_[0]]), ([None], [-1]), ([], [])]:
+        assert model.predict(pd.Series(cells, name="v", dtype=object)).tolist() == labels
+    with pytest.raises(ValueError, match="it lacks"):
+        model.predict(pd.Series([[1], [2]], name="v"))
 
 
 def test_the_encoder_keeps_a_vector_as_one_block(tmp_path):

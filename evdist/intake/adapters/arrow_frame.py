@@ -44,7 +44,9 @@ def with_columns(table: Any, more: pd.DataFrame, renamed: Callable[..., list[str
         )
     table = pa.table({"0": table} if _is_column(table) else table)
     names = [*renamed(table.column_names, list(more)), *more]
-    return pa.table([*table.columns, *columns.columns], names, metadata=table.schema.metadata)
+    # pandas' metadata gives types by name, so it must not outlive a renaming.
+    metadata = table.schema.metadata if names[: table.num_columns] == table.column_names else None
+    return pa.table([*table.columns, *columns.columns], names, metadata=metadata)
 
 
 def _is_column(data: Any) -> bool:
