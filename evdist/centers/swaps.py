@@ -19,8 +19,9 @@ from evdist.compiled.jit import Array
 
 # A swap is judged after at most this many iterations, or when they gain less than this.
 SWAP_ITERATIONS, SWAP_GAIN = 10, 1e-3
-# Swaps are of two kinds, in turn, so each kind may fail once. More tries gain under 0.1%.
-MOST_SWAPS, MOST_FAILED_SWAPS = 12, 2
+# Swaps are of two kinds, in turn, and each kind may fail twice. With one failure each, a small
+# cluster in many dimensions is missed more often.
+MOST_SWAPS, MOST_FAILED_SWAPS = 12, 4
 # The rows that are tried as new centres in one swap, at the least.
 TRIES = 16
 
