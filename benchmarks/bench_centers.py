@@ -206,7 +206,7 @@ def bench_parquet() -> None:
             "from Dask's dataframe": read_by_dask,
         }
         by_dask = dd.read_parquet(path)["embedding"].map_partitions(len).compute
-        theirs, dasks, *ours = race(arrow, by_dask, *jobs.values())
+        theirs, dasks, *ours = race(arrow, by_dask, *jobs.values(), rounds=8)
         for name, taken in zip(jobs, ours, strict=True):
             compare(f"reading {name}", taken, "pyarrow's read", theirs, 1.5)
         compare("Dask's own read", dasks, "pyarrow's read", theirs)

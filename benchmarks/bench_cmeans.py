@@ -120,7 +120,7 @@ def bench_embeddings() -> None:
     ours, faiss = race(
         partial(model.fit, X), partial(faiss_labels, X, 256), rounds=2, warm_up=False
     )
-    compare(f"ECM, {model.n_iter_} passes", ours, "faiss", faiss, 3)
+    compare("ECM", ours, "faiss", faiss, 0.5)
     for rows in (X[:250_000], X):
         tracemalloc.start()
         model.fit(rows)

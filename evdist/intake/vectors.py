@@ -70,7 +70,8 @@ class Vectors(NamedTuple):
             # A vector of NaN alone is how a table of floats says that it is missing.
             suspects = np.flatnonzero(np.isnan(found[:, 0]))
             empty = suspects[np.isnan(found[suspects]).all(axis=1)]
-            return found, np.where(np.isin(np.arange(len(found)), empty), -1, lengths)
+            lengths[empty] = -1
+            return found, lengths
         values = np.full((len(whole), self.width), np.nan, dtype)
         values[whole] = found
         return values, lengths
@@ -167,7 +168,7 @@ def _in_arrow(column: Any) -> Any:
 
 def _lengths(column: Any) -> Array:
     if not _holds_objects(column):
-        return pc.list_value_length(_in_arrow(column)).fill_null(-1).to_numpy()
+        return pc.list_value_length(_in_arrow(column)).fill_null(-1).to_numpy().astype(int)
     lengths, present = np.full(len(column), -1), column.notna().to_numpy()
     # Anything but a sequence gets the length 0, and so an error that names its row.
     lengths[present] = np.fromiter(map(length_hint, column.to_numpy()[present]), np.int64)
