@@ -9,7 +9,7 @@ from evdist.centers.distances import (
     squared_gaps,
 )
 from evdist.centers.gaps import Gaps, gaps_of
-from evdist.centers.iteration import gain, lloyd, moved, share_of
+from evdist.centers.iteration import gain, lloyd, moved, rounded, share_of
 from evdist.centers.kmeans import (
     balanced_centers,
     nearest_centers,

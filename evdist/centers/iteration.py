@@ -28,6 +28,11 @@ def share_of(fall: float, sums: Sums) -> float:
     return float(fall / max(sums.criterion, 1e-12 * sums.totals.sum(), 1e-300))
 
 
+def rounded(criterion: float) -> float:
+    """Rounding, and the first among equals, keep the best of several fits the same in any units."""
+    return float(f"{criterion:.7g}")
+
+
 def lloyd(
     sums_of: Callable[[Array], Sums], centers: Array, max_iter: int, tol: float = 0.0
 ) -> Outcome[Array]:

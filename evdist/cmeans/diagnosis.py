@@ -91,6 +91,7 @@ def problems(model: Model, objects: ScaledSample, sizes: Array | None) -> Iterat
         sizes = np.bincount(nearest, minlength=n_clusters)
         apart, others = (apart, others) if by_kmeans else separations(model, objects, nearest)
     idle = np.flatnonzero(sizes == 0)
+    # Too few distinct rows always leave a prototype idle, so only then are they counted.
     distinct = _count_distinct(signatures(objects.values), n_clusters) if len(idle) else n_clusters
     lower_beta = f"Use a beta below {model.beta:.3g}, nearer to 1"
     if distinct < n_clusters:

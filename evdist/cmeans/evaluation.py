@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock, reports
 from evdist.blocks import add, by_slices, join
 from evdist.blocks.sparse import SparseRows
-from evdist.centers import Scaling, Sums, expansion_serves, squared_distances, squared_gaps
+from evdist.centers import Scaling, Sums, squared_distances, squared_gaps
 from evdist.centers.sparse import read_sparse, uncentred
 from evdist.centers.tiles import Prototypes, distance_matrix
 from evdist.cmeans import equations, kernels, shapes
@@ -140,13 +140,7 @@ class ByProducts(Plain):
         return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
 
     def squares(self, block: Any) -> Array:
-        if not self._serves:
-            return super().squares(block)
         return squared_distances(self._read(block), self.model.centers)
-
-    @cached_property
-    def _serves(self) -> bool:
-        return expansion_serves(self.model.centers, float, self.model.ceiling)
 
     @cached_property
     def _averaging(self) -> tuple[Any, Array]:

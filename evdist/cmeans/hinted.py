@@ -16,7 +16,7 @@ from evdist.base.hints import Hints
 from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, MassBlock
 from evdist.blocks import add
-from evdist.centers import Nearest, Sums, seeded
+from evdist.centers import Nearest, Sums, rounded, seeded
 from evdist.cmeans import equations
 from evdist.cmeans.driver import Data
 from evdist.cmeans.equations import TINY
@@ -130,7 +130,7 @@ def follow_hints(
         centers = seeded(trial, len(model.centers), model.ceiling, settings.seed + 7 + turn)
         start = renumbered(trial, model.but(centers=centers), model.centers)
         found = _settled(hinted, assignment, trial, start, boost)
-        best = min(best, found, key=lambda own: float(f"{own.criterion + own.misfit:.7g}"))
+        best = min(best, found, key=lambda own: rounded(own.criterion + own.misfit))
     return best.model, best.hinted
 
 

@@ -10,12 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from evdist import centers
 from evdist.base import Outcome
 from evdist.belief import FocalSets
 from evdist.belief.ambiguity import mutual_pairs, plausibility_shared_by
 from evdist.blocks import Progress
-from evdist.centers import FEW_CENTERS, Gaps, LocalKMeans, Nearest, Scaling
+from evdist.centers import (
+    FEW_CENTERS,
+    Gaps,
+    LocalKMeans,
+    Nearest,
+    Scaling,
+    random_seeds,
+    rounded,
+    seeded,
+    squared_distances,
+    swapped,
+)
 from evdist.cmeans import geometry
 from evdist.cmeans.model import KMeansModel, Model
 from evdist.cmeans.sample import ScaledSample
@@ -138,7 +148,7 @@ def _search_among_many(
         return fit.descend(settings.max_iter, MANY_GAIN), fit.nearest(2)
 
     def criterion(found: tuple[Any, Nearest]) -> float:
-        return _rounded(np.sum(sample.weights * np.minimum(found[1].first_square, model.ceiling)))
+        return rounded(np.sum(sample.weights * np.minimum(found[1].first_square, model.ceiling)))
 
     outcome, nearest = min(map(placed, range(settings.n_init or 1)), key=criterion)
     best = model.but(centers=outcome.state, n_nearest=settings.n_nearest)
@@ -170,7 +180,7 @@ def _local_kmeans(
     if settings.init is not None:
         return LocalKMeans(samples[-1], settings.init, (settings.delta or np.inf) ** 2)
     first, widening = samples[0], _widening(settings)
-    start = first.values[centers.random_seeds(first.weights, settings.focal.n_elements, seed)]
+    start = first.values[random_seeds(first.weights, settings.focal.n_elements, seed)]
     ceiling = widening**2 * model.ceiling
 
     def ceiling_of(objects: ScaledSample, fit: LocalKMeans) -> float:
@@ -194,13 +204,11 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
         model = model.but(centers=fit.descend(settings.max_iter, MANY_GAIN).state)
     elif settings.init is None:
         count, ceiling = settings.focal.n_elements, widening**2 * model.ceiling
-        model = model.but(centers=centers.seeded(trial, count, ceiling, seed))
+        model = model.but(centers=seeded(trial, count, ceiling, seed))
         model = model.but(delta=widening * _delta(trial, model, settings))
         # Swaps bring all starts to k-means' best optimum, which need not lead to that of J.
         if not turn or settings.alpha is None:
-            model = model.but(
-                centers=centers.swapped(trial, model.centers, model.ceiling, seed + 1)
-            )
+            model = model.but(centers=swapped(trial, model.centers, model.ceiling, seed + 1))
     else:
         model = trial.descend(
             model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL
@@ -227,12 +235,7 @@ def _best(sample: ScaledSample, fits: list[Model]) -> Model:
         return fits[0]
     delta = min(fit.delta for fit in fits) * (REACH if isinstance(fits[0], KMeansModel) else 1)
     alike = {"beta": fits[0].beta, "delta": delta}
-    return min(fits, key=lambda fit: _rounded(sample.sums_for(fit.but(**alike)).criterion))
-
-
-def _rounded(criterion: float) -> float:
-    """Rounding, and the first among equals, keep the winner the same in any units."""
-    return float(f"{criterion:.7g}")
+    return min(fits, key=lambda fit: rounded(sample.sums_for(fit.but(**alike)).criterion))
 
 
 def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
@@ -241,7 +244,7 @@ def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Mode
 
 def _numbering(model: Model, cells: Array, weights: Array, earlier: Array | None) -> Array:
     if earlier is not None:
-        return linear_sum_assignment(centers.squared_distances(earlier, model.centers))[1]
+        return linear_sum_assignment(squared_distances(earlier, model.centers))[1]
     return np.argsort(-np.bincount(cells, weights, len(model.centers)).round(9), kind="stable")
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.blocks import Progress
-from evdist.centers import Points, nearest_centers, seeded_kmeans
+from evdist.centers import Points, nearest_centers, rounded, seeded_kmeans
 from evdist.compiled.jit import Array
 from evdist.mixture.model import NO_SEEDS, Family, Mixtures, bic, block_sums, posteriors
 
@@ -77,8 +77,7 @@ class Search(NamedTuple):
             seeded_kmeans(points, c, seed + run, KMEANS_ITER)
             for run in range(n_init if c > 1 else 1)
         )
-        # Rounding, and the first among equals, keep the winner the same in any units.
-        best = min(runs, key=lambda run: float(f"{self.weights @ run.first_square:.7g}"))
+        best = min(runs, key=lambda run: rounded(float(self.weights @ run.first_square)))
         return self._of_cells(best.first, c)
 
     def by_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Mixtures:
