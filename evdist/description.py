@@ -13,8 +13,10 @@ from evdist.belief import CredalPartition, MassBlock, display, reports, rows_of
 from evdist.blocks import Blocks, add, join
 from evdist.compiled.jit import Array
 from evdist.intake import Fences, kinds
+from evdist.intake.adapters.xarray_cube import on_cube
+from evdist.intake.notation import Notation
 
-TYPICAL_ROWS, MOST_TRAITS, MOST_CATEGORIES = 3, 5, 200
+TYPICAL_ROWS, MOST_TRAITS = 3, 5
 # A column sets a cluster apart if its mean there is this many standard deviations from the usual.
 LEAST_EFFECT = 0.25
 SHOWN_CLUSTERS, SHOWN_COLUMNS = 30, 12
@@ -94,8 +96,8 @@ def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = No
     ----------
     partition : CredalPartition
     X : dataframe or array of shape (n, d)
-        A row for each object, in their order. Any columns will do: pass the table as it was before
-        scaling or encoding, with columns that were not clustered too.
+        A row for each object, in their order, or a cube on their dimensions. Any columns will do:
+        pass the table as it was before scaling or encoding, with columns that were not clustered.
     feature_names : sequence of d names, optional
 
     Examples
@@ -114,13 +116,16 @@ def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = No
             f"describe takes a CredalPartition, such as model.partition_; got "
             f"{type(partition).__name__}."
         )
-    frames = _named(kinds.read_frames(X), feature_names)
+    rows = rows_of(partition)
+    source = kinds.read_frames(on_cube(X, rows.cube))
+    rows.require_order_of(source.index, "The partition")
+    frames = _named(source, feature_names)
     each = -(-kinds.sample_size(frames.width) // len(frames.tasks))
     lengths, samples = zip(*frames.map(partial(_counted_and_thinned, each)).gather(), strict=True)
     frames, sample = replace(frames, known_lengths=lengths), join(samples)
     if not frames.n_rows:
         raise ValueError("X has no rows.")
-    rows = rows_of(partition).aligned(frames, "The partition")
+    rows = rows.aligned(frames, "The partition")
     columns = [_Column.of(sample.iloc[:, at], frames.n_rows) for at in range(frames.width)]
 
     count, standings = (
@@ -153,30 +158,30 @@ class _Column(NamedTuple):
     kind: str
     fences: Fences | None = None
     categories: Sequence[str] = ()
+    notation: Notation = Notation()
 
     @classmethod
     def of(cls, sample: pd.Series, n_rows: int) -> "_Column | None":
-        if (kind := kinds.kind_of(sample, n_rows)) == kinds.CATEGORY:
-            counts = kinds.texts(sample).value_counts().sort_index().nlargest(MOST_CATEGORIES)
-            return cls(sample.name, kind, None, sorted(counts.index))
+        kind, notation = kinds.kind_of(sample, n_rows)
+        if kind == kinds.CATEGORY:
+            return cls(sample.name, kind, None, sorted(kinds.texts(sample).dropna().unique()))
         if kind not in kinds.QUANTITIES:
             return None
-        values = kinds.quantities(sample, kind)
-        return cls(sample.name, kind, Fences.around(values[~np.isnan(values), None]))
+        values = kinds.quantities(sample, kind, notation)
+        fences = Fences.around(values[~np.isnan(values), None])
+        return cls(sample.name, kind, fences, notation=notation._replace(mixed=True))
 
-    def sums(self, members: Any, column: pd.Series) -> Array:
-        """By cluster: the counts of holes and categories.
+    def sums(self, members: Any, column: pd.Series) -> Any:
+        """By cluster: the sparse counts of holes, of the categories and of other values.
 
         Or the count, sum and sum of squares of the tame values, and then of the wild ones.
         """
         if self.fences is None:
             codes = kinds.category_codes(column, self.categories) + 1
             shape = len(codes), len(self.categories) + 2
-            ones = scipy.sparse.csr_array(
-                (np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape
-            )
-            return (members @ ones).toarray()
-        values = kinds.quantities(column, self.kind)
+            ones = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
+            return members @ scipy.sparse.csr_array(ones, shape)
+        values = kinds.quantities(column, self.kind, self.notation)
         values = np.clip(values - self.fences.medians, -1e150, 1e150)
         wild = np.abs(values) > self.fences.reach
         parts = (~np.isnan(values) & ~wild, wild)
@@ -185,17 +190,13 @@ class _Column(NamedTuple):
         ]
         return members @ np.column_stack(powers)
 
-    def traits(self, sums: Array) -> pd.DataFrame:
+    def traits(self, sums: Any) -> pd.DataFrame:
         """A row for each cluster that this column sets apart, by the cluster's position."""
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.kind == kinds.CATEGORY:
-                # Holes count as another value, so that a rarely filled column marks no cluster.
-                sizes = sums.sum(axis=1, keepdims=True)
-                shares, usual = sums[:, 1:-1] / sizes, sums[:, 1:-1].sum(axis=0) / sizes.sum()
-                effects = np.nan_to_num((shares - usual) / np.sqrt(usual * (1 - usual)))
-                best = np.argmax(shares - usual, axis=1)
-                inside, effect = (own[np.arange(len(best)), best] for own in (shares, effects))
-                category, overall = np.array(self.categories, object)[best], usual[best]
+                best, inside, overall = _most_enriched(sums)
+                effect = np.nan_to_num((inside - overall) / np.sqrt(overall * (1 - overall)))
+                category = np.array(self.categories, object)[best]
             else:
                 # Values that make up most of a cluster are what it is, however far out.
                 sums = sums[:, :3] + sums[:, 3:] * (sums[:, 3:4] > sums[:, :1])
@@ -206,13 +207,28 @@ class _Column(NamedTuple):
                 category, inside, overall = None, inside + origin, mean + origin
         columns = {"category": category, "inside": inside, "overall": overall, "effect": effect}
         table = pd.DataFrame(
-            {"column": pd.Series([self.name] * len(sums), dtype=object), **columns}
+            {"column": pd.Series([self.name] * len(effect), dtype=object), **columns}
         )
         table = table[table["effect"].abs() >= LEAST_EFFECT]
         if self.kind in (kinds.DATE, kinds.DURATION):
             shown = table[["inside", "overall"]].map(partial(kinds.as_shown, kind=self.kind))
             table = table.assign(**shown.astype(object))
         return table
+
+
+def _most_enriched(counts: Any) -> tuple[Array, Array, Array]:
+    """For each cluster, the category whose share most exceeds the overall one, and both shares.
+
+    Holes count as another value, so that a rarely filled column marks no cluster.
+    """
+    sizes, found = counts.sum(axis=1), scipy.sparse.csr_array(counts[:, 1:-1]).sorted_indices()
+    usual = found.sum(axis=0) / sizes.sum()
+    found.data /= np.repeat(sizes, np.diff(found.indptr))
+    excess = found.copy()
+    excess.data += 1 - usual[found.indices]  # above 0, which is what absent categories have
+    best = excess.argmax(axis=1)
+    inside = found[np.arange(len(best)), best]
+    return best, np.where(inside > 0, inside, np.nan), usual[best]
 
 
 def _named(source: Any, names: Sequence[Any] | None) -> Blocks:

@@ -42,7 +42,7 @@ def credal_rand_index(
     Parameters
     ----------
     first, second : CredalPartition, or labels of shape (n,)
-        Matched by position. Their clusters need not be the same. The label −1 marks an outlier.
+        In one order of rows. Their clusters need not be the same. The label −1 marks an outlier.
     kind : {"consistency", "jousselme"}
         "consistency" is 1 minus the mean conflict between the two about a pair of objects. It is
         exact, and takes one pass; a vague partition is consistent with any other. "jousselme" is
@@ -72,6 +72,7 @@ def credal_rand_index(
         raise ValueError(
             f"The partitions must be of the same objects, at least two; got {n} and {two.n_rows}."
         )
+    two.require_objects_of(one, "The second partition", "the first")
     if kind == "consistency":
         one, two = (two, one) if two.lazy else (one, two)
         return min(1.0, 1 - pairwise.mean_conflict(one, two.aligned(one.sources[0], "second")))

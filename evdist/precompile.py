@@ -88,6 +88,7 @@ def _communities(X: Array, y: Array) -> None:
 def _spreading(X: Array, y: Array) -> None:
     model = evdist.GraphClassifier(random_state=0).fit(X, np.where(np.arange(len(y)) < 9, y, -1))
     model.suggest(3)
+    evdist.GraphClassifier(random_state=0).fit(X, np.arange(len(y)) % 40)  # many classes
     evdist.Calibrated(model, random_state=0).fit(X, y).predict_mass(X).to_frame()
 
 

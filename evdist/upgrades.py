@@ -47,10 +47,11 @@ _MODULES = {
     "evclus.objects": "pairwise.objects",
     "evclus.pool": "evclus.pool",
     "neighbors.space": "neighbors.distance",
+    "preprocessing.pipeline": "preprocessing.saved",
     "standardized": "base.standardized",
 }
 _CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}
-_CLASSES |= {"Layout": "Operands"}
+_CLASSES |= {"Layout": "Operands", "_Step": "SavedStep"}
 
 
 def former_defaults(estimator: str, version: str | None) -> dict[str, Any]:

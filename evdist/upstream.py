@@ -30,8 +30,11 @@ Interval: Any
 StrOptions: Any
 validate_parameter_constraints: Any
 
-# Dask: how the names start of from_zarr's layer, and of the tasks that shuffle through files.
-SOURCE_LAYER, SHUFFLE_WRITE = "original-", "shuffle-partition-"
+# Dask: how the names start of from_zarr's layer, and of a dataframe's shuffles and joins.
+SOURCE_LAYER = "original-"
+REORDERING_TASKS = r"((disk|task|simple|p2p)shuffle|hashjoinp2p|broadcastjoin)-"
+# What it calls an index that has no name, in Parquet.
+UNNAMED_INDEX = "__null_dask_index__"
 # numba: the option not to count references to arrays.
 UNCOUNTED = {"_nrt": False}
 
@@ -67,6 +70,54 @@ def index_by_partition(frame: Any) -> Any:
     while isinstance(step, steps.Projection):
         step = step.frame
     return import_module("dask.dataframe.dask_expr").new_collection(step).index
+
+
+def merges_by_partition(frame: Any) -> bool:
+    """Whether a Dask dataframe has a merge whose rows follow its partitions, shuffled or not.
+
+    One with a single partition on its right keeps the order of its left.
+    """
+    merge = import_module("dask.dataframe.dask_expr._merge").Merge
+    return any(
+        not step.known_divisions
+        and (
+            step.right.npartitions > 1
+            or (step.left.npartitions > 1 and step.how not in ("left", "inner", "leftsemi"))
+        )
+        for step in frame.expr.find_operations(merge)
+    )
+
+
+def parquet_reads(frame: Any, types_mapper: Callable[..., Any]) -> tuple[Task, ...] | None:
+    """A task for each partition, if a Dask dataframe or series is just columns of Parquet.
+
+    ``read_parquet`` itself fails on a ``types_mapper``, since it cannot hash its wrapper of one.
+    """
+    step = frame.expr.simplify()
+    columns = step.columns
+    while type(step).__name__ == "Projection":
+        step = step.frame
+    if type(step).__name__ != "ReadParquetFSSpec" or step._plan["empty"]:
+        return None
+    if "arrow_to_pandas" in step._io_func.common_kwargs:
+        return None
+
+    def task(part: Any) -> Task:
+        read = copy.copy(step._io_func.project_columns(columns))
+        # Each task has its own, since a read changes them.
+        read.common_kwargs = read.common_kwargs | {
+            "arrow_to_pandas": {"types_mapper": types_mapper}
+        }
+        return Task(None, read, part)
+
+    return tuple(task(step._plan["parts"][number]) for number in step._partitions)
+
+
+def zarr_array_in(wrapper: Any) -> Any:
+    """What lies at the bottom of the adapters that xarray puts around a store's array."""
+    while type(wrapper).__module__.startswith("xarray."):
+        wrapper = getattr(wrapper, "array", getattr(wrapper, "_array", None))
+    return wrapper
 
 
 def with_arguments(layer: Any, indices: tuple[Any, ...]) -> Any:

@@ -11,13 +11,13 @@ TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": Y, "key": np.arange(l
 TABLE["weight"] = 1.0 + Y
 
 
-def merged():
+def _merged():
     left, right = TABLE[["key", "a", "b"]], TABLE[["key", "label", "weight"]].iloc[::-1]
     return dd.from_pandas(left, 5).merge(dd.from_pandas(right, 7, sort=False), on="key")
 
 
 SHUFFLES = {
-    "merge": merged,
+    "merge": _merged,
     "shuffle": lambda: dd.from_pandas(TABLE, 5).shuffle("key"),
     "groupby": lambda: dd.from_pandas(TABLE, 5).groupby("key").max(split_out=3).reset_index(),
     "set_index": lambda: dd.from_pandas(TABLE.assign(part=TABLE.key % 9), 5).set_index("part"),

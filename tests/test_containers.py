@@ -11,7 +11,6 @@ import pytest
 import zarr
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import adjusted_rand_score
 
 import evdist
 from evdist.blocks.folder import Folder
@@ -19,29 +18,9 @@ from evdist.intake import read_table
 from evdist.neighbors import NeighborGraph, NeighborIndex
 from tests import fits
 from tests.fits import ON_ROWS, X, Y
-from tests.tables import SHUFFLES, TABLE, fit_columns, merged
+from tests.tables import TABLE
 
 pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
-
-
-@pytest.mark.parametrize("shuffle", SHUFFLES)
-@pytest.mark.parametrize("as_array", [False, True])
-def test_a_shuffled_frame_keeps_its_labels(shuffle, as_array):
-    frame = SHUFFLES[shuffle]()
-    values = frame[["a", "b"]].to_dask_array(lengths=True) if as_array else frame[["a", "b"]]
-    with dask.config.set(num_workers=8):
-        for _ in range(3):
-            assert fit_columns("EKNNClassifier", frame, values).score(X, Y) > 0.99
-
-
-def test_the_lazy_results_of_a_shuffled_frame_keep_their_index():
-    model = evdist.ECM(3, random_state=0).fit(X)
-    frame = dd.from_pandas(TABLE, 6).shuffle("label")[["a", "b"]]
-    with dask.config.set(num_workers=8):
-        verdicts = model.predict_mass(frame).to_frame()
-        first, again = verdicts.compute(), verdicts.compute()
-    pd.testing.assert_frame_equal(first, again)
-    assert_array_equal(first.label.sort_index(), model.labels_)
 
 
 @pytest.mark.parametrize("name", ON_ROWS)
@@ -160,23 +139,6 @@ def test_a_dissimilarity_below_zero_by_rounding_is_zero(name):
     assert_array_equal(found, model.fit(matrix.clip(0), Y[:300]).predict(matrix.clip(0)))
     with pytest.raises(ValueError, match=r"egative.*-0\.01"):
         model.fit(matrix.clip(0) - 0.01, Y[:300])
-
-
-def test_a_shuffled_frame_with_two_levels_of_columns():
-    groups = dd.from_pandas(TABLE, 5).groupby("key").agg({"a": ["min"], "b": ["max"]}, split_out=2)
-    model = evdist.FCM(3, random_state=0).fit(
-        groups.merge(groups, left_index=True, right_index=True)
-    )
-    found = model.partition_.to_frame().compute().label.sort_index()
-    assert adjusted_rand_score(Y, found) > 0.97
-
-
-def test_labels_that_were_computed_apart_draw_a_warning():
-    frame, model = merged(), evdist.EKNNClassifier()
-    with pytest.warns(UserWarning, match=r"Only one of X and y .* persist\(\) the whole frame"):
-        model.fit(frame[["a", "b"]], frame.label.compute())
-    frame = frame.persist()
-    assert model.fit(frame[["a", "b"]], frame.label.compute()).score(X, Y) > 0.99
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_any_container_chunking_and_scheduler(name, scheduler_address):
                 Client(scheduler_address) if on_cluster else dask.config.set(scheduler=scheduler)
             )
             table = pieces(lengths) if container == "dask frame" else TABLE
-            table = SHUFFLES[container]() if container in SHUFFLES else table
+            table = SHUFFLES[container]().persist() if container in SHUFFLES else table
             values = {
                 "zarr": zarr.array(X, chunks=(max(lengths), width)),
                 "polars": pl.from_pandas(TABLE[["a", "b"]]),
@@ -117,7 +117,6 @@ def test_any_container_chunking_and_scheduler(name, scheduler_address):
                 "dask array": da.from_array(X, (lengths, width)),
             }.get(container, table[["a", "b"]])
             found = np.asarray(masses_of(fit_columns(name, table, values), values).plausibility())
-            # A shuffle has an order of its own, which evdist must see in every column alike.
             keys = read_table(table[["key"]]).values.compute()[:, 0]
         plain = TABLE.iloc[keys.astype(int)]
         rows = plain[["a", "b"]].to_numpy()

@@ -32,7 +32,7 @@ def test_the_tables_are_those_of_pandas(partition):
         assert found.typical.loc[cluster].equals(MIXED.loc[rows["belief"].nlargest(3).index])
 
 
-def test_lazy_input_is_read_twice(partition):
+def test_lazy_input_is_read_twice_and_its_index_once(partition):
     reads = []
 
     def read(rows):
@@ -41,7 +41,7 @@ def test_lazy_input_is_read_twice(partition):
 
     pieces = np.array_split(np.arange(len(MIXED)), 4)
     found = describe(partition, dd.from_map(read, pieces, meta=MIXED[:0]))
-    assert len(reads) == 2 * len(pieces)
+    assert len(reads) == 3 * len(pieces)
     assert repr(found) == repr(describe(partition, MIXED))
 
 
@@ -99,3 +99,11 @@ def test_penguins_as_they_were_recorded():
     traits = describe(pipeline.partition_, table).traits
     marked = traits[traits["column"].isin(["Species", "Island", "Sex"])]
     assert set(marked.index[marked["inside"].astype(float) > 0.9]) == {0, 1, 2}
+
+
+def test_each_of_hundreds_of_categories_is_a_trait():
+    city = np.arange(6000) % 300
+    table = pd.DataFrame({"city": [f"city {own}" for own in city]})
+    traits = describe(CredalPartition.from_labels(city), table).traits
+    assert traits["category"].tolist() == [f"city {own}" for own in range(300)]
+    assert_allclose(traits[["inside", "overall"]].astype(float), [[1, 1 / 300]] * 300)

@@ -58,12 +58,33 @@ def test_dask_names_the_layer_of_a_source_so(tmp_path):
     assert any(name.startswith(upstream.SOURCE_LAYER) for name in layers)
 
 
-def test_dask_names_the_tasks_of_a_shuffle_through_files_so():
-    frame = dd.from_pandas(pd.DataFrame({"a": range(9)}), 3).shuffle("a", shuffle_method="disk")
-    graph = frame.optimize().__dask_graph__()
-    writes = [task for key, task in graph.items() if key[0].startswith(upstream.SHUFFLE_WRITE)]
-    assert [type(task) for task in writes] == [tuple] * 3
-    assert any(type(task) is tuple and task[0] is dd.shuffle.collect for task in graph.values())
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+def test_dask_names_the_tasks_of_shuffles_and_joins_so(method):
+    frame = dd.from_pandas(pd.DataFrame({"a": range(9)}), 3)
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        merges = [frame.merge(frame + 1, on="a", broadcast=own) for own in (False, True)]
+        for own in frame.shuffle("a"), *merges:
+            names = [key[0] for key in own.optimize().__dask_graph__()]
+            assert any(re.match(upstream.REORDERING_TASKS, name) for name in names)
+    assert upstream.merges_by_partition(merges[0])
+    assert not upstream.merges_by_partition(frame.merge(frame.compute(), on="a"))
+    assert upstream.UNNAMED_INDEX == dd.io.parquet.core.NONE_LABEL
+
+
+def test_dask_reads_parquet_so(tmp_path):
+    table = pd.DataFrame(
+        {"a": range(9), "b": [[1.0]] * 9, "c": 2}, pd.Index(np.arange(9) ** 2, name="k")
+    )
+    for number in range(3):
+        table[3 * number :][:3].to_parquet(tmp_path / f"{number}.parquet")
+    frame = dd.read_parquet(tmp_path)
+    for own in frame["b"], frame[["c", "b"]].partitions[1:], frame[frame["a"] > 3]:
+        if reads := upstream.parquet_reads(own, pd.ArrowDtype):
+            found, expected = pd.concat([read({}) for read in reads]), pd.DataFrame(own.compute())
+            assert (found.index.tolist(), list(found)) == (expected.index.tolist(), list(expected))
+            assert isinstance(found["b"].dtype, pd.ArrowDtype)
+    assert upstream.parquet_reads(frame["b"], pd.ArrowDtype)
+    assert upstream.parquet_reads(frame[["a"]] + 1, pd.ArrowDtype) is None
 
 
 def test_dask_caches_the_tasks_of_a_blockwise_layer_so():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from evdist.base.estimator import Estimator
+from evdist.base.gaps import unfilled
 from evdist.belief import (
     FocalSets,
     MassBlock,
@@ -45,7 +47,10 @@ class Classifier(ClassifierMixin, Estimator):
         return wrapped(Masses, self._predicted(X)).pignistic()
 
     def predict(self, X: Any) -> Any:
-        """The class of highest pignistic probability, of shape (n,); lazy if X is."""
+        """The class of highest pignistic probability, of shape (n,); lazy if X is.
+
+        An object with no value at all gets none: −1 among whole numbers, and otherwise None.
+        """
         return self._classes_of(self._predicted(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -54,32 +59,30 @@ class Classifier(ClassifierMixin, Estimator):
         If y is ``Masses``, it is the share of their mass on sets that hold the predicted class.
         Mass on ∅ or on the whole frame says nothing, and is left out.
         """
-        X = with_features(X, self.feature_dim)
-        predicted = self._predictions(self._predicted(X).measured())
-        return accuracy(predicted, X, y, sample_weight, skips=self._takes_unlabelled)
+        rows = self._predicted(X).measured()
+        X = with_features(unfilled(X)[0], self.feature_dim)
+        predicted = _positions(rows).map(partial(classes_at, self.classes_))
+        return accuracy(predicted, rows.index, X, y, sample_weight, skips=self._takes_unlabelled)
 
     def _classes_of(self, rows: MassRows) -> Any:
-        return rows.shaped(self._predictions(rows).result(self.classes_.dtype), "label")
+        return class_result(self.classes_, _positions(rows), rows)
 
-    def _predictions(self, rows: MassRows) -> Blocks:
-        return rows.map(partial(_class_of, _pignistic_risks(rows.focal), self.classes_))
-
-    def _read_labels(self, y: Any, like: Blocks) -> MassRows:
-        """Take labels of any type, or ``Masses``, cut like measured blocks, and set ``classes_``.
+    def _read_labels(self, y: Any, objects: Any) -> MassRows:
+        """Take labels of any type, or ``Masses``, cut like the objects, and set ``classes_``.
 
         Plain labels become one entry a row, whose set is the position of the class.
         """
-        name = type(self).__name__
+        name, like, index = type(self).__name__, objects.values, objects.row_index
         if y is None:
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if isinstance(y, Masses):
-            rows = rows_of(y).aligned(like, "y")
+            rows = rows_of(y).require_order_of(index, "y").aligned(like, "y")
             classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
         else:
             if (getattr(y, "shape", None) or np.asarray(y).shape)[1:] == (1,):
                 message = "A column-vector y was passed when a 1d array was expected."
                 warn(DataConversionWarning(message))
-            labels = read_column(y, like, "y")
+            labels = read_column(y, like, index, "y")
             if self._takes_unlabelled:
                 classes = _classes_among_unlabelled(labels)
                 labels = labels.map(_none_if_unlabelled)
@@ -98,20 +101,49 @@ def frame_of(classes: Array) -> tuple[Any, ...]:
     return read_frame(pd.Index(classes, tupleize_cols=False))
 
 
+def classes_at(classes: Array, positions: Array) -> Array:
+    """The position −1 stands for no class."""
+    return (_with_no_class(classes) if (positions < 0).any() else classes)[positions]
+
+
+def class_result(classes: Array, positions: Blocks, rows: MassRows) -> Any:
+    """What ``predict`` returns. A lazy one must declare its type before its rows are seen."""
+    if rows.lazy and rows.incomplete:
+        found = positions.map((classes := _with_no_class(classes)).take)
+    else:
+        found = positions.map(partial(classes_at, classes))
+    return rows.shaped(found.result(classes.dtype), "label")
+
+
+def _with_no_class(classes: Array) -> Array:
+    if classes.dtype.kind == "f":
+        return np.append(classes, np.nan)
+    if classes.dtype.kind in "iu" and -1 not in classes.tolist() and classes.max() < 2**63:
+        return np.append(classes.astype(np.int64), -1)
+    return np.fromiter([*classes.tolist(), None], object)
+
+
+def _positions(rows: MassRows) -> Blocks:
+    """Each object's class. A method's own labels break the ties that rounding makes."""
+    if rows.labelled:
+        return rows.map(attrgetter("labels"))
+    return rows.map(partial(_best_class, _pignistic_risks(rows.focal)))
+
+
 def accuracy(
-    predicted: Blocks, X: Any, y: Any, sample_weight: Any, *, skips: bool = False
+    predicted: Blocks, index: RowIndex, X: Any, y: Any, sample_weight: Any, *, skips: bool = False
 ) -> float:
     """Takes measured blocks of the classes predicted for X. ``skips`` leaves out the unlabelled."""
     if isinstance(X, Features):
         y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
-    weights = read_weights(sample_weight, predicted)
+    weights = read_weights(sample_weight, predicted, index)
     others = [predicted] if weights is None else [predicted, weights]
     if isinstance(y, Masses):
-        rows = rows_of(y).aligned(predicted, "y")
+        rows = rows_of(y).require_order_of(index, "y").aligned(predicted, "y")
         hits = partial(_soft_hits, rows.focal, rows.frame)
         right, total = rows.reduce(hits, *others, width=len(rows.frame))
     else:
-        right, total = read_column(y, predicted, "y").reduce(partial(_hits, skips), *others)
+        right, total = read_column(y, predicted, index, "y").reduce(partial(_hits, skips), *others)
     if not total:
         raise ValueError("There is nothing to score: no object has a label and a weight.")
     return float(right / total)
@@ -180,8 +212,8 @@ def _pignistic_risks(focal: FocalSets) -> decisions.Risks:
     return decisions.Risks.of(focal, None, decisions.Attitude(mean=1), False)
 
 
-def _class_of(risks: decisions.Risks, classes: Array, block: Any) -> Array:
-    return classes[risks.best_act(block)[0]]
+def _best_class(risks: decisions.Risks, block: MassBlock) -> Array:
+    return risks.best_act(block)[0]
 
 
 def _hits(skips: bool, truth: Array, predicted: Array, weights: Any = None) -> tuple[float, float]:

@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 import evdist
 from evdist.base.context import FitContext, Outcome, make_seed
-from evdist.base.gaps import Gaps, completed, completed_to_fit
+from evdist.base.gaps import Gaps, completed, completed_to_fit, filled, filled_to_fit, unfilled
 from evdist.base.hints import Hints, read_hints
 from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
-from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
+from evdist.blocks import Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
 from evdist.intake import (
     Names,
     Table,
@@ -32,6 +32,7 @@ from evdist.intake import (
     warn_if_dominated,
 )
 from evdist.intake.adapters.xarray_cube import Features, with_features
+from evdist.intake.alignment import require_columns_like_rows
 from evdist.intake.holes import Completion
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.records import Stored, storable, stored
@@ -159,7 +160,7 @@ class Estimator(StoredEstimator, ABC):
         """The masses of what ``_read_new`` gives, not yet computed."""
 
     def _read(self, X: Any) -> Any:
-        """The objects of a fit: anything with a ``Table``'s measured ``values`` and its columns."""
+        """The objects of a fit: anything with a ``Table``'s ``values``, index and columns."""
         return read_objects_to_fit(self._read_table(X))
 
     def _read_new(self, X: Any) -> Any:
@@ -168,25 +169,29 @@ class Estimator(StoredEstimator, ABC):
     def _read_table(self, X: Any) -> Table:
         return read_dense_or_sparse(X) if self._takes_sparse else read_table(X)
 
-    def _read_labels(self, y: Any, like: Blocks) -> MassRows | None:
+    def _read_labels(self, y: Any, objects: Any) -> MassRows | None:
         return None
 
     def _predicted(self, X: Any) -> MassRows:
         check_is_fitted(self)
         X, gaps = self._completed(X)
         rows = self._mass_rows(self._read_new(X))
-        return gaps.restored(rows, background=isinstance(self, Clusterer)) if gaps else rows
+        return gaps.restored(rows) if gaps else rows
 
     def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
         """New objects without their holes, if they may have any."""
-        X = with_features(X, self.feature_dim)
+        X, unknown = unfilled(X)
+        if isinstance(X := with_features(X, self.feature_dim), Features):
+            X = X.in_order(fitted_names(self))
         if not callable(getattr(self, "metric", None)):  # which would take any objects as they are
             width = getattr(self, "n_features_in_", 0)
             X = vectors_as_table(X, holes=self._completion is not None, expected=width)
         cube = X.cube if isinstance(X, Features) else None
-        if cube is None and self._completion is None:
+        if cube is None and self._completion is None and unknown is None:
             return X, None
         table = read_like_fit(self, self._read_table(X))
+        if unknown is not None:
+            return table, filled(table, cube, unknown)
         return completed(table, cube, self._completion) if type(table) is Table else (X, None)
 
     @contextmanager
@@ -211,24 +216,28 @@ class Estimator(StoredEstimator, ABC):
         self, X: Any, y: Any, sample_weight: Any, *, more: bool = False
     ) -> TrainingData:
         """With ``more``, these are further objects for a fitted model."""
+        X, unknown = unfilled(X)
         X, cube = with_features(X, self.feature_dim), None
         if isinstance(X, Features):
-            cube, y, sample_weight = (
-                X.cube,
-                X.beside(y, "y"),
-                X.beside(sample_weight, "sample_weight"),
-            )
+            y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
+            X, cube = X.in_order(fitted_names(self)) if more else X, X.cube
         gaps, ignore = None, self.missing == "ignore"
         objects = self._read(vectors_as_table(X, holes=True) if ignore else X)
+        if getattr(self, "metric", None) == "precomputed" and isinstance(objects, Table):
+            require_columns_like_rows(objects.names, objects.index)
         known, self._completion = self._completion if more else None, None
         if ignore:
             self._require_columns_of_numbers(objects)
-        if ignore or cube is not None:
+        if unknown is not None:
+            objects, gaps = filled_to_fit(objects, cube, unknown)
+        elif ignore or cube is not None:
             objects, gaps, self._completion = completed_to_fit(objects, cube, known or ignore)
+        if gaps:
             y = gaps.kept_values(y, "y") if is_classifier(self) else None
             sample_weight = gaps.kept_values(sample_weight, "sample_weight")
-        labels = self._read_labels(y, objects.values)
-        return TrainingData(objects, read_weights(sample_weight, objects.values), labels, gaps)
+        labels = self._read_labels(y, objects)
+        weights = read_weights(sample_weight, objects.values, objects.row_index)
+        return TrainingData(objects, weights, labels, gaps)
 
     def _require_columns_of_numbers(self, objects: Any) -> None:
         metric = getattr(self, "metric", "euclidean")
@@ -313,7 +322,7 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _remember_partition(self, rows: MassRows) -> None:
         if self._gaps:
-            rows = self._gaps.restored(rows, background=True)
+            rows = self._gaps.restored(rows)
         elif self._had_holes:  # a loaded model no longer knows where they were
             return
         self.partition_ = wrapped(CredalPartition, rows.settled())

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,6 +28,17 @@ from evdist.intake import Table, read_column
 from evdist.intake.holes import SAMPLE_ROWS, Completion, has_holes, require_values
 
 NOTHING = 2.0  # in place of the unknown share of a row with no value
+
+
+class Filled(NamedTuple):
+    """Objects whose holes an earlier step has filled, and the ``unknown`` share of each."""
+
+    objects: Any
+    unknown: Blocks
+
+
+def unfilled(X: Any) -> tuple[Any, Blocks | None]:
+    return X if isinstance(X, Filled) else (X, None)
 
 
 @dataclass(frozen=True)
@@ -63,16 +74,17 @@ class Gaps:
         if values is None or self.unknown is None or self.counts is None:
             return values
         if isinstance(values, Masses):
-            return wrapped(Masses, rows_of(values).aligned(self.unknown, name).select(self.kept))
-        column = self.kept(read_column(values, self.unknown, name))
+            rows = rows_of(values).require_order_of(self.index, name)
+            return wrapped(Masses, rows.aligned(self.unknown, name).select(self.kept))
+        column = self.kept(read_column(values, self.unknown, self.index, name))
         return column.result(column.take(range(1)).compute().dtype)
 
     def blanked(self, rows: Blocks, value: float) -> Blocks:
         """With this value in the rows that had none."""
         return rows if self.unknown is None else rows.map(partial(_blanked, value), self.unknown)
 
-    def restored(self, rows: MassRows, *, background: bool) -> MassRows:
-        """With ``background``, a row with no value gets the label −1."""
+    def restored(self, rows: MassRows) -> MassRows:
+        """A row with no value gets the label −1."""
         if (unknown := self.unknown) is None:
             return replace(rows, cube=self.cube)
         if self.counts is not None:
@@ -89,13 +101,12 @@ class Gaps:
             )
         elif lengths := rows.sources[0].known_lengths:
             unknown = unknown.align(lengths)
-        best = BestElement(rows.focal) if background else None
-        if best:
-            rows = rows.then(partial(_labelled, best), unknown, labelled=True, decided=rows.decided)
+        label = partial(_labelled, BestElement(rows.focal))
+        rows = rows.then(label, unknown, labelled=True, decided=rows.decided)
         rows = combination.discounted(
             rows, unknown.map(partial(np.minimum, 1)), decided=rows.decided
         )
-        return replace(rows, cube=self.cube, hold=None)
+        return replace(rows, cube=self.cube, hold=None, incomplete=True)
 
 
 def completed_to_fit(
@@ -106,8 +117,7 @@ def completed_to_fit(
     Unless ``ignore``, holes stay as they are. It may be the completion to use.
     """
     counts, n_holes, n_values, sums = zip(*table.values.map(_census).gather(), strict=True)
-    if not sum(counts):
-        raise ValueError("X has no value at all: every one is missing.")
+    _require_some(counts)
     gaps, completion = Gaps(table.index, cube), None if isinstance(ignore, bool) else ignore
     if sum(counts) < table.values.n_rows:
         empty = for_many_passes(table.values.map(_emptiness, width=1))
@@ -125,10 +135,34 @@ def completed_to_fit(
         both = for_many_passes(table.values.map(partial(_filled, completion)))
         gaps = replace(gaps, unknown=both.field(1))
         values = gaps.kept(both.field(0, width=table.n_columns))
+    return _given_to_method(table, values, gaps), gaps, completion
+
+
+def filled_to_fit(table: Table, cube: Cube | None, unknown: Blocks) -> tuple[Table, Gaps]:
+    """The same for a measured table whose holes are filled already, in one pass."""
+    counts, totals, lengths = zip(*unknown.map(_unknown_census).gather(), strict=True)
+    _require_some(counts)
+    if not sum(totals):
+        return table, Gaps(table.index, cube)
+    unknown = replace(unknown, known_lengths=lengths).align(table.values.lengths)
+    if counts == lengths:
+        return table, Gaps(table.index, cube, unknown)
+    if lengths != unknown.lengths:
+        counts = tuple(unknown.map(_unknown_census).field(0).gather())
+    gaps = Gaps(table.index, cube, unknown, counts)
+    return _given_to_method(table, gaps.kept(table.values), gaps), gaps
+
+
+def _given_to_method(table: Table, values: Blocks, gaps: Gaps) -> Table:
     if gaps.counts is None:
-        return replace(table, values=values), gaps, completion
+        return replace(table, values=values)
     values = for_many_passes(values)
-    return replace(table, values=values, index=RowIndex.of_positions(values)), gaps, completion
+    return replace(table, values=values, index=RowIndex.of_positions(values))
+
+
+def _require_some(counts: tuple[int, ...]) -> None:
+    if not sum(counts):
+        raise ValueError("X has no value at all: every one is missing.")
 
 
 def completed(table: Table, cube: Cube | None, completion: Completion | None) -> tuple[Table, Gaps]:
@@ -136,6 +170,16 @@ def completed(table: Table, cube: Cube | None, completion: Completion | None) ->
     both = for_many_passes(table.values.map(partial(_filled, completion)))
     values = both.field(0, width=table.n_columns)
     return replace(table, values=values), Gaps(table.index, cube, both.field(1))
+
+
+def filled(table: Table, cube: Cube | None, unknown: Blocks) -> Gaps:
+    """For new objects whose holes are filled already."""
+    lengths = table.values.known_lengths
+    return Gaps(table.index, cube, unknown.align(lengths) if lengths else unknown)
+
+
+def _unknown_census(unknown: Array) -> tuple[int, float, int]:
+    return int(np.count_nonzero(unknown != NOTHING)), float(unknown.sum()), len(unknown)
 
 
 def _census(block: Array) -> tuple[int, int, Array, Array]:

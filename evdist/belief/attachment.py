@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from evdist.belief import reports
@@ -37,7 +36,7 @@ def attach(rows: MassRows, table: Any) -> Any:
     no_rows = meta_of(table) if frames.lazy else frames.take(range(0)).compute()
     empty = _beside(pd.DataFrame(no_rows), build(reports.NO_VERDICTS))
     joined = index.frame(frames.map(_beside, results), _with_index, empty)
-    if isinstance(joined, pd.DataFrame) or np.dtype(object) not in list(joined.dtypes):
+    if isinstance(joined, pd.DataFrame):
         return joined
     from evdist.belief.writable_frame import WritableFrame  # dask.dataframe is slow to import
 

@@ -33,6 +33,7 @@ def conjoin(first: MassRows, second: MassRows) -> MassRows:
     changes = {"focal": focal, "entries": entries, "labelled": False}
     if _is_single(second):
         return first.then(partial(step, other=second.blocks().compute()), **changes)
+    second.require_objects_of(first, "The second operand", "the first")
     if second.lazy and not first.lazy:
         second = second.measured()
         first = first.aligned(second.sources[0], "The first operand")
@@ -50,7 +51,7 @@ def discount(rows: MassRows, rate: Any) -> MassRows:
     if np.ndim(rate) == 0:
         return discounted(rows, _checked_rate(rate))
     rows = rows.measured()
-    return discounted(rows, read_column(rate, rows.sources[0], "rate"))
+    return discounted(rows, read_column(rate, rows.sources[0], rows.index, "rate"))
 
 
 def discounted(rows: MassRows, rate: Array | Blocks, *, decided: bool = False) -> MassRows:

@@ -11,8 +11,8 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import Frame, Subsets, read_frame, require_order
-from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks import Blocks, RowIndex, block_rows, cut, refuse_if_huge
+from evdist.belief.rows import SLICE_VALUES, MassBlock, MassRows
+from evdist.blocks import Blocks, RowIndex, block_rows, by_slices, cut, join, refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.intake import Table, brief, read_labels, read_table
 
@@ -121,7 +121,7 @@ def nested(
     if every:
         keys = np.unique(_keys_of(FocalSets.power_set(c).matrix()))
     else:
-        keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c * c // 8)
+        keys = raw.reduce(_level_keys, merge=_union_of_keys, width=c)
     bits = np.unpackbits(keys.view(np.uint8).reshape(len(keys), keys.itemsize), axis=1, count=c)
     focal, entries = FocalSets.of(map(np.flatnonzero, bits), c), min(c + 1, len(keys))
     step, decided = partial(_on_level_sets, keys, level=level), level is not None
@@ -238,15 +238,26 @@ def _inverted(sizes: Array, inclusion: Any, rest: int, belief: Array) -> MassBlo
 
 
 def _level_sets(possibility: Array) -> tuple[Array, Array]:
-    """The mass of each row's c + 1 level sets, and the packed bits of those that have any."""
+    """The mass of each row's level sets, and the packed bits of those that have any."""
     wrong = ~((possibility >= 0) & (possibility <= 1 + TOLERANCE))
     if wrong.any():
         raise ValueError(f"Possibilities must lie between 0 and 1; got {possibility[wrong][0]}.")
     possibility = np.minimum(possibility, 1, dtype=float)
-    levels = np.sort(np.column_stack([possibility, np.ones(len(possibility))]), axis=1)
+    # On a large frame, most elements share a row's least possibility, and need no sorting.
+    least = possibility.min(axis=1, keepdims=True, initial=1)
+    above = possibility > least
+    counts = np.count_nonzero(above, axis=1)
+    levels = np.ones((len(counts), counts.max(initial=0) + 2))
+    levels[:, :1] = least
+    levels[:, 1:][np.arange(levels.shape[1] - 1) < counts[:, None]] = possibility[above]
+    levels.sort(axis=1)
     mass = np.diff(levels, axis=1, prepend=0)
-    rows, entries = np.nonzero(mass)
-    return mass, _keys_of(possibility[rows] >= levels[rows, entries, None])
+
+    def keys(rows: Array, entries: Array) -> Array:
+        return _keys_of(possibility[rows] >= levels[rows, entries, None])
+
+    size = max(SLICE_VALUES // possibility.shape[1], 1)
+    return mass, join(by_slices(keys, size, *np.nonzero(mass)))
 
 
 def _keys_of(sets: Array) -> Array:

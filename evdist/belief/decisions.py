@@ -184,7 +184,14 @@ def least_risky(risks: Risks, reject: Any, novelty: Any, block: MassBlock) -> Ar
         act, least = np.where(reject < least, REJECTED, act), np.minimum(least, reject)
     if novelty is not None:
         act = np.where(risks.of_novelty(block, novelty) < least, NOVEL, act)
-    return act
+    return np.where(without_data(risks.focal, block), REJECTED, act)
+
+
+def without_data(focal: FocalSets, block: MassBlock) -> Array:
+    """Which objects have no value at all: they have the label −1, and all their mass on Ω."""
+    if block.labels is None or not (unlabelled := block.labels < 0).any():
+        return np.zeros(len(block), bool)
+    return unlabelled & (block.times(focal.sizes < focal.n_elements) == 0)
 
 
 def _undominated(low: Risks, high: Risks, reject: Any, novelty: Any, block: MassBlock) -> Array:

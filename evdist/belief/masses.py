@@ -15,7 +15,8 @@ from evdist.belief import combination, construction, decisions, display, measure
 from evdist.belief.frames import Subsets, read_frame, set_text
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.compiled.jit import Array, frozen
-from evdist.intake import brief, read_column
+from evdist.intake import brief, read_column, read_labels
+from evdist.intake.alignment import require_same_order
 from evdist.records import Stored, stored
 
 Kind = TypeVar("Kind", bound="Masses")
@@ -164,10 +165,12 @@ class Masses(Stored):
         elif dask.is_dask_collection(rows) and is_bool_dtype(getattr(rows, "dtype", None)):
             if not isinstance(rows.dtype, np.dtype):  # nullable, as comparisons of text are
                 rows = rows.fillna(False).astype(bool)
-            mask = read_column(rows, own.sources[0], "The mask")
+            mask = read_column(rows, own.sources[0], own.index, "The mask")
             return self._of(own.select(lambda blocks: blocks.where(mask)))
         else:
             positions = _positions(rows, own.n_rows)
+            if hasattr(rows, "index") and is_bool_dtype(getattr(rows, "dtype", None)):
+                require_same_order(read_labels(rows, "")[1], own.index, "The mask", "the masses")
         return wrapped(type(self), own.select(lambda blocks: blocks.take(positions)))
 
     def __repr__(self) -> str:

@@ -217,7 +217,8 @@ class CredalPartition(Masses):
     def to_parquet(self, path: Any, *, storage_options: dict[str, Any] | None = None) -> None:
         """Write ``to_frame()`` with its index: a file, or for a lazy partition a folder of files.
 
-        It is quicker than the frame's own ``to_parquet``, which searches every column for repeats.
+        It appears only once it is whole, and is quicker than the frame's own ``to_parquet``. An
+        index that has the name of a column, such as ``label``, becomes ``input_label``.
 
         Parameters
         ----------
@@ -226,7 +227,9 @@ class CredalPartition(Masses):
         storage_options : dict, optional
             For fsspec, such as an object store's keys.
         """
-        reports.to_parquet(self._rows, path, storage_options)
+        from evdist.belief.parquet import write_results  # which imports zarr
+
+        write_results(self._rows, path, storage_options)
 
     def to_xarray(self) -> Any:
         """For objects from xarray: the numbers of ``to_frame``, as a Dataset on their dimensions.

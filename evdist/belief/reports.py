@@ -86,19 +86,6 @@ def to_frame(rows: MassRows) -> Any:
     return rows.index.frame(verdict_blocks(rows), frame_builder(rows), NO_VERDICTS)
 
 
-def to_parquet(rows: MassRows, path: Any, storage_options: dict[str, Any] | None) -> None:
-    from evdist.blocks.folder import Folder  # which imports zarr
-
-    target = Folder.at(path, storage_options)
-    if target.files():  # Dask would mix the old parts with the new, or delete them before it reads
-        raise FileExistsError(f"{target} exists already. Delete it, or choose another path.")
-    options: dict[str, Any] = {"use_dictionary": ["label", "clusters", "status"]}
-    if rows.lazy:
-        target.require_shared()
-        options["name_function"] = "part.{:08}.parquet".format  # pandas reads them by name
-    to_frame(rows).to_parquet(str(target), storage_options=storage_options, **options)
-
-
 def to_xarray(rows: MassRows) -> Any:
     import xarray
 

@@ -17,6 +17,7 @@ from evdist.belief.frames import Frame
 from evdist.blocks import Blocks, RowIndex, add, join, refuse_if_huge
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
+from evdist.intake.alignment import require_same_order
 from evdist.records import Stored
 
 # Masses are made and used this many at a time, which keeps them in the processor's cache.
@@ -153,6 +154,8 @@ class MassRows(Stored):
         to read them from.
     cube
         The dimensions of the objects, if they came from xarray.
+    incomplete
+        Whether some objects may have no value at all.
     """
 
     sources: tuple[Blocks, ...]
@@ -165,6 +168,7 @@ class MassRows(Stored):
     hold: Callable[[Blocks], Blocks] | None = None
     cube: Cube | None = None
     decided: bool = False
+    incomplete: bool = False
 
     @classmethod
     def of_clusters(
@@ -251,6 +255,20 @@ class MassRows(Stored):
         remote = like.lazy or like.uploaded
         sources = tuple((s.upload() if remote else s).align(like.lengths) for s in rows.sources)
         return replace(rows, sources=sources, index=rows.index.following(sources[0]))
+
+    def require_order_of(self, index: RowIndex, name: str, whose: str = "X") -> MassRows:
+        """These rows, unless they have the labels of that index in another order."""
+        require_same_order(self.index, index, name, whose)
+        return self
+
+    def require_objects_of(self, other: MassRows, name: str, whose: str) -> None:
+        """The same for two sets of masses, which may lie on cubes."""
+        require_same_order(self.index, other.index, name, whose)
+        if self.cube and other.cube and self.cube.reorders(other.cube):
+            raise ValueError(
+                f"{name} has the pixels of {whose} in another order. Give both cubes the same "
+                "order of dimensions and coordinates, as transpose and sortby do."
+            )
 
     def in_memory(self) -> MassRows:
         """Compute the masses, and keep them in this process."""

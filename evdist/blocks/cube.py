@@ -16,3 +16,23 @@ class Cube(NamedTuple):
 
         values = values.reshape(self.shape + values.shape[1:])
         return xarray.DataArray(values, self.coords, self.dims + more_dims, name=name)
+
+    def reorders(self, other: "Cube") -> bool:
+        """Whether the other has these objects, transposed or with coordinates in another order."""
+        if set(self.dims) != set(other.dims):
+            return False
+        return self.dims != other.dims or bool(self._positions_in(other.coords))
+
+    def arranged(self, array: Any) -> Any:
+        """A DataArray that has these dimensions, with its objects in this order."""
+        return array.isel(self._positions_in(array.coords)).transpose(*self.dims, ...)
+
+    def _positions_in(self, coords: Any) -> dict[Any, Any]:
+        """For each dimension whose labels the coordinates have in another order, their places."""
+        found: dict[Any, Any] = {}
+        for dim in set(self.dims) & set(self.coords.indexes) & set(coords.indexes):
+            own, other = self.coords.indexes[dim], coords.indexes[dim]
+            if len(own) == len(other) and other.is_unique and not own.equals(other):
+                places = other.get_indexer(own)
+                found |= {dim: places} if (places >= 0).all() else {}
+        return found

@@ -53,6 +53,10 @@ class Folder:
         return self.path if self.is_local else self.filesystem.unstrip_protocol(self.path)
 
     @property
+    def parent(self) -> Folder:
+        return replace(self, path=self.path.rpartition("/")[0])
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, LocalFileSystem)
 

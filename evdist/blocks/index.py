@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 import pandas as pd
+from dask.tokenize import normalize_token
 
 from evdist.blocks.core import Blocks
 
@@ -84,5 +85,7 @@ class RowIndex:
 class _Named(dict[Any, Any]):
     """A graph that Dask may identify by its unique keys, without hashing the data inside."""
 
-    def __dask_tokenize__(self) -> str:
-        return str(sorted(map(str, self)))
+
+@normalize_token.register(_Named)  # Dask would not ask a dict for its __dask_tokenize__
+def _keys_of(graph: _Named) -> list[str]:
+    return sorted(map(str, graph))

@@ -1,68 +1,49 @@
-"""One order of rows for a shuffled Dask dataframe, however often it is computed.
+"""Rows that Dask puts in another order each time that it computes them.
 
-Without a client, Dask shuffles through files to which its tasks append as they finish. Here each
-row is written with the number of its partition, and sorted by that when it is read. That is also
-the order which a cluster's shuffle gives.
+A shuffle through files gives rows in the order in which its tasks happen to end. Any shuffle's
+order also follows the partitions, which Dask cuts anew for each choice of columns. Results in the
+order of one computation would then be paired with the wrong rows of the next.
 """
 
-import sys
-from typing import Any
+import re
+from collections.abc import Hashable, Iterable
 
-import dask.array as da
 import pandas as pd
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from evdist.blocks.scheduling import Graph
-from evdist.upstream import SHUFFLE_WRITE, meta_of
+from evdist.upstream import REORDERING_TASKS, as_tasks
 
-_SOURCE = "__evdist_source_partition__"
-
-
-def ordered_graph(graph: Graph) -> Graph:
-    shuffle = sys.modules.get("dask.dataframe.shuffle")  # too slow to import just to ask
-    changed: dict[Any, Any] = {}
-    for key, task in graph.items() if shuffle else ():
-        if not (shuffle and type(task) is tuple and task and isinstance(key, tuple)):
-            continue
-        if task[0] is shuffle.collect:
-            changed[key] = (_sorted_by_source, task)
-        elif str(key[0]).startswith(SHUFFLE_WRITE):
-            write, frame, *rest = task
-            changed[key] = (write, (_with_source, frame, key[1]), *rest)
-    return {**graph, **changed} if changed else graph
+_PERSIST = (
+    "so Dask may give its rows in another order each time, and they would meet the wrong labels. "
+    "Call persist() on the whole dataframe, or write it to Parquet and read that, and take all "
+    "its columns from there."
+)
 
 
-def ordered_array(array: da.Array) -> da.Array:
-    """The same for an array that comes from a dataframe."""
-    layers = dict(array.dask.layers)
-    for name, layer in layers.items():
-        if isinstance(layer, MaterializedLayer) and (graph := ordered_graph(layer)) is not layer:
-            layers[name] = MaterializedLayer(graph)
-    return with_layers(array, layers)
+def is_shuffled(graph: Graph, keys: Iterable[Hashable]) -> bool:
+    """Whether a dataframe's shuffle or join leads to these keys, other than one checked before."""
+    shuffles = {key for key in graph if re.match(REORDERING_TASKS, _name(key))}
+    if not shuffles:
+        return False
+    tasks, seen, waiting = as_tasks(dict(graph)), set[Hashable](), list(keys)
+    while waiting:
+        key = waiting.pop()
+        if key in tasks and key not in seen and not _name(key).startswith("evdist-"):
+            seen.add(key)
+            waiting += getattr(tasks[key], "dependencies", ())
+    return not seen.isdisjoint(shuffles)
 
 
-def with_layers(array: da.Array, layers: dict[str, Any]) -> da.Array:
-    """The array with some of its layers replaced, or itself if none is."""
-    if all(layers[name] is layer for name, layer in array.dask.layers.items()):
-        return array
-    graph = HighLevelGraph(layers, array.dask.dependencies)
-    return da.Array(graph, array.name, array.chunks, meta=meta_of(array))
+def unordered_error(name: str) -> ValueError:
+    return ValueError(f"{name} comes from a merge, a groupby, a sort or a shuffle, {_PERSIST}")
 
 
-def is_shuffled(graph: Graph) -> bool:
-    return any(isinstance(key, tuple) and str(key[0]).startswith(SHUFFLE_WRITE) for key in graph)
-
-
-def _with_source(frame: pd.DataFrame, number: int) -> pd.DataFrame:
-    frame, depth = frame.copy(deep=False), frame.columns.nlevels
-    frame[_SOURCE if depth == 1 else (_SOURCE,) * depth] = number
+def in_index_order(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """A partition of a frame that is sorted by its index, which fixes the order but for ties."""
+    if not (frame.index.is_unique and frame.index.is_monotonic_increasing):
+        raise ValueError(f"{name} is yet to be sorted by an index that repeats, {_PERSIST}")
     return frame
 
 
-def _sorted_by_source(frame: pd.DataFrame) -> pd.DataFrame:
-    if _SOURCE not in frame:  # no row came here
-        return frame
-    frame = frame.iloc[frame.iloc[:, -1].to_numpy().argsort(kind="stable"), :-1]
-    if frame.columns.nlevels > 1:
-        return frame.set_axis(frame.columns.remove_unused_levels(), axis=1)
-    return frame.set_axis(frame.columns.infer_objects(), axis=1)  # our name made them objects
+def _name(key: Hashable) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)

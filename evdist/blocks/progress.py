@@ -68,8 +68,8 @@ def _someone_is_watching() -> bool:
 
 
 def warn(message: Warning | str) -> None:
-    """Warn in the name of the nearest caller outside evdist."""
+    """Warn in the name of the nearest caller outside evdist and the pipelines that run it."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("evdist."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("evdist.", "sklearn.")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)

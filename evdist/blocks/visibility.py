@@ -8,13 +8,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.blockwise import Blockwise
-from dask.highlevelgraph import MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, TaskRef
 
-from evdist.blocks.ordering import with_layers
 from evdist.blocks.scheduling import Graph, active_client
 from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
-from evdist.upstream import SOURCE_LAYER, as_tasks, meta_of, with_arguments
+from evdist.upstream import SOURCE_LAYER, as_tasks, meta_of, with_arguments, zarr_array_in
 
 
 def guarded(array: Any) -> Any:
@@ -28,21 +27,24 @@ def guarded(array: Any) -> Any:
     zarr: Any = sys.modules.get("zarr")
     for name, layer in layers.items() if zarr else ():
         if name.startswith(SOURCE_LAYER):  # where from_array and from_zarr keep what they got
-            if any(isinstance(own, zarr.Array) for own in layer.values()):
+            if any(isinstance(zarr_array_in(own), zarr.Array) for own in layer.values()):
                 layers[name] = MaterializedLayer(guarded_graph(layer))
         elif isinstance(layer, Blockwise) and any(  # and where they do with inline_array=True
-            isinstance(own, zarr.Array) for own, _ in layer.indices
+            isinstance(zarr_array_in(own), zarr.Array) for own, _ in layer.indices
         ):
             indices = tuple((_watched(own), axes) for own, axes in layer.indices)
             layers[name] = with_arguments(layer, indices)
-    watched = with_layers(array, layers)
-    # New keys, or computing a result together with the user's array might run its unguarded tasks.
-    return array if watched is array else _with_new_keys(watched)
+    if all(layers[name] is layer for name, layer in array.dask.layers.items()):
+        return array
+    return _with_new_keys(array, dict(HighLevelGraph(layers, array.dask.dependencies)))
 
 
-def _with_new_keys(array: da.Array) -> da.Array:
-    """Dask's ``clone`` renames the keys that a task refers to only in some kinds of layers."""
-    suffix, given = uuid.uuid4().hex, dict(array.dask)
+def _with_new_keys(array: da.Array, given: dict[Any, Any]) -> da.Array:
+    """Or computing a result together with the user's array might run its unguarded tasks.
+
+    Dask's ``clone`` renames the keys that a task refers to only in some kinds of layers.
+    """
+    suffix = uuid.uuid4().hex
     futures = {key: value for key, value in given.items() if isinstance(value, TaskRef)}
     tasks = as_tasks(given)
     new = {
@@ -60,13 +62,13 @@ def guarded_graph(graph: Graph) -> Graph:
     }
 
 
-def _watched(array: Any) -> Any:
+def _watched(given: Any) -> Any:
     zarr = sys.modules.get("zarr")  # too slow to import just to ask
-    if not (zarr and isinstance(array, zarr.Array)):
-        return array
+    if not (zarr and isinstance(array := zarr_array_in(given), zarr.Array)):
+        return given
     if isinstance(array.store, zarr.storage.MemoryStore):  # it travels with its contents
-        return array
-    watched, filesystem = _Watched(array), getattr(array.store, "fs", None)
+        return given
+    watched, filesystem = _Watched(array, given), getattr(array.store, "fs", None)
     if client := active_client():
         local = filesystem is None or is_local(getattr(filesystem, "sync_fs", filesystem))
         require_on_workers(client, watched.exists, watched.name, local=local)
@@ -75,7 +77,10 @@ def _watched(array: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Watched:
+    """A zarr ``array``, and what is indexed to read it: itself, or xarray's decoding of it."""
+
     array: Any
+    reader: Any
 
     @property
     def name(self) -> str:
@@ -94,7 +99,7 @@ class _Watched:
         return True
 
     def __getitem__(self, key: Any) -> Any:
-        block = self.array[key]
+        block = np.asarray(self.reader[key])
         # What is missing is filled with one value, so a varied block spares the request.
         if np.size(block) and len(np.unique(block.flat[[0, -1]])) == 1 and not self.exists():
             raise FileNotFoundError(

@@ -16,12 +16,15 @@ from typing import Any
 import numpy as np
 
 from evdist.belief import FocalSets, MassBlock
+from evdist.belief.decisions import without_data
 from evdist.belief.measures import per_element
 from evdist.compiled.jit import Array
 from evdist.records import Stored, storable
 
 # Gives the draws of the rows with these numbers. They are costly, and seldom needed.
 Draws = Callable[[Array], Array]
+# Above any true score, so that no class is ruled out for an object with no value at all.
+NO_DATA = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Scorer:
     A clusterer puts the mass of an object that is like nothing seen on ∅, and a classifier on Ω.
     """
 
+    focal: FocalSets
     weights: Any  # (f, classes)
     known: Array | None  # (f,)
 
@@ -38,13 +42,22 @@ class Scorer:
     def of(cls, focal: FocalSets, mixes: Array | None) -> Scorer:
         """``mixes`` has the shares of the classes in each cluster, or is None for a classifier."""
         shares = per_element(focal, 1 / np.maximum(focal.sizes, 1))
-        return cls(shares, 1.0 * focal.telling) if mixes is None else cls(shares @ mixes, None)
+        if mixes is None:
+            return cls(focal, shares, 1.0 * focal.telling)
+        return cls(focal, shares @ mixes, None)
 
     def __call__(self, block: MassBlock) -> Array:
         scores = block.times(self.weights)
         if self.known is not None:
             scores *= block.times(self.known)[:, None]
+        scores[without_data(self.focal, block)] = NO_DATA
         return scores
+
+
+def best_classes(scores: Array, among: Array | bool = True) -> Array:
+    """Each object's class of highest score among these, or −1 if it has no data."""
+    best = (scores if among is True else np.where(among, scores, -1)).argmax(axis=1)
+    return np.where(scores[:, 0] == NO_DATA, -1, best)
 
 
 def class_mixes(clusters: Array, classes: Array, n_clusters: int, n_classes: int) -> Array:
@@ -103,12 +116,20 @@ class Ranking(Stored):
         """The longest run of objects that neither their scores nor their draws tell apart."""
         return max(int(np.unique(own, return_counts=True)[1].max(initial=0)) for own in self._keys)
 
-    def p_values(self, keys: Array) -> Array:
+    def p_values(self, scores: Array, draws: Array) -> Array:
         """(1 + the number of keys that are no higher) / (m + 1), for each object and class."""
-        found = np.empty(keys.shape)
-        for group, own in enumerate(self._keys):
-            columns = group if self.per_class else slice(None)
-            found[:, columns] = (1 + own.searchsorted(keys[:, columns], "right")) / (len(own) + 1)
+
+        def among(own: Array, keys: Array) -> Array:
+            return (1 + own.searchsorted(keys, "right")) / (len(own) + 1)
+
+        if self.per_class:
+            columns = zip(self._keys, scores.T, strict=True)
+            return np.column_stack([among(own, column + 1j * draws) for own, column in columns])
+        # Among many classes, most have the object's least score, which is their share of Ω.
+        [own], least = self._keys, scores.min(axis=1)
+        rows, classes = np.divmod(np.flatnonzero(scores > least[:, None]), scores.shape[1])
+        found = np.repeat(among(own, least + 1j * draws)[:, None], scores.shape[1], axis=1)
+        found[rows, classes] = among(own, scores[rows, classes] + 1j * draws[rows])
         return found
 
     def thresholds(self, error: float) -> Array:
@@ -122,9 +143,11 @@ class Ranking(Stored):
 
 def p_values(ranking: Ranking, scores: Array, draws: Draws | None) -> MassBlock:
     """Its labels are the classes of highest p-value, and among those of highest score."""
-    found = ranking.p_values(scores + 1j * (draws(np.arange(len(scores)))[:, None] if draws else 0))
+    found = ranking.p_values(
+        scores, draws(np.arange(len(scores))) if draws else np.zeros(len(scores))
+    )
     highest = found == found.max(axis=1, keepdims=True)
-    return MassBlock(found, None, np.where(highest, scores, -1).argmax(axis=1))
+    return MassBlock(found, None, best_classes(scores, highest))
 
 
 def merged_below(level: float, block: MassBlock) -> MassBlock:

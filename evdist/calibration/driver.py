@@ -119,7 +119,7 @@ def _stepped(scorer: Scorer, step: Any, draws: Any, block: MassBlock, *identitie
 
 
 def _highest_score(scores: Array, _: Any) -> Array:
-    return scores.argmax(axis=1)
+    return conformal.best_classes(scores)
 
 
 def _labels(block: MassBlock) -> Any:

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Estimator, StoredEstimator, frame_of, make_seed
-from evdist.base.classifier import accuracy
+from evdist.base.classifier import accuracy, class_result, classes_at
 from evdist.base.parameters import RANDOM_STATE, parameter
 from evdist.belief import CredalPartition, construction, wrapped
 from evdist.blocks import for_many_passes, freed_on_failure, warn
@@ -121,15 +121,14 @@ class Calibrated(ClassifierMixin, StoredEstimator):
         """The class of highest p-value, of shape (n,); lazy if X is."""
         calibration = calibration_of(self)
         evidence = Evidence.of(calibration.model, X)
-        found = calibration.best_classes(evidence).map(self.classes_.take)
-        return evidence.rows.shaped(found.result(self.classes_.dtype), "label")
+        return class_result(self.classes_, calibration.best_classes(evidence), evidence.rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the objects whose class is that of ``predict``."""
         calibration = calibration_of(self)
         evidence = Evidence.of(calibration.model, X, measured=True)
-        found = calibration.best_classes(evidence).map(self.classes_.take)
-        return accuracy(found, evidence.objects, y, sample_weight)
+        found = calibration.best_classes(evidence).map(partial(classes_at, self.classes_))
+        return accuracy(found, evidence.rows.index, evidence.objects, y, sample_weight)
 
     def _require_enough(self, count: int, *, halved: bool = False) -> None:
         needed = fewest_objects(self.error)

@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from evdist.base.classifier import classes_in, warn_if_marked
+from evdist.base.gaps import unfilled
 from evdist.belief import Masses, MassRows, rows_of
 from evdist.belief.construction import label_codes
 from evdist.blocks import Blocks
@@ -39,7 +40,7 @@ class Evidence:
     def of(cls, model: Any, X: Any, *, measured: bool = False) -> Evidence:
         estimator, objects = estimator_of(model), prepared(model, X)
         rows = rows_of(estimator.predict_mass(objects))
-        objects = with_features(objects, estimator.feature_dim)
+        objects = with_features(unfilled(objects)[0], estimator.feature_dim)
         return cls(rows.measured() if measured else rows, objects, not is_classifier(estimator))
 
     def truth(self, y: Any, classes: Array | None) -> tuple[Array, Blocks]:
@@ -47,7 +48,7 @@ class Evidence:
         if y is None or isinstance(y, Masses):
             raise ValueError(f"y must hold the true class of each object; got {type(y).__name__}.")
         y = self.objects.beside(y, "y") if isinstance(self.objects, Features) else y
-        labels = read_column(y, self.rows.sources[0], "y")
+        labels = read_column(y, self.rows.sources[0], self.rows.index, "y")
         found = classes_in(labels, "Give only the objects whose class was checked.")
         classes = found if classes is None else classes
         if unknown := found[label_codes(classes, found) < 0].tolist():

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks import Blocks, warn
+from evdist.blocks import Blocks
+from evdist.compiled.jit import Array
 from evdist.intake import ROWS, brief
-from evdist.intake.kinds import FEW_ROWS, is_identifier
+from evdist.intake.kinds import FEW_ROWS, are_years, is_identifier
 from evdist.intake.vectors import collapsed, element_names
 
 
@@ -111,18 +112,20 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
     return f"pass {others} to leave that out, or {kept} to only copy it. --encode fits on it too."
 
 
-def warn_of_identifiers(choice: Choice, values: Blocks) -> None:
-    names, n_rows = choice.expanded, values.n_rows
-    if len(names) == 1 or n_rows < FEW_ROWS:
-        return
-    top = values.take(range(min(values.lengths[0], ROWS))).compute()
-    for name, column in zip(names, top.T, strict=True):
-        rising = (np.diff(column) > 0).all() and (column == column.round()).all()
-        if name in choice.used and (rising or is_identifier(name, column.astype(float), n_rows)):
-            warn(
-                f"Column {name!r} looks like an identifier, yet is clustered. Pass --keep "
-                f"{_as_flag([name])} to only copy it, or list it in --columns if it is meant."
-            )
+def identifiers(choice: Choice, values: Blocks) -> list[str]:
+    """The used columns that ``TableEncoder`` would take for identifiers, or that only count up."""
+    top = values.take(range(min(values.lengths[0], ROWS))).compute().astype(float)
+    return [
+        name
+        for name, column in zip(choice.expanded, top.T, strict=True)
+        if name in choice.used
+        and (_counts_up(column) or is_identifier(name, column, values.n_rows))
+    ]
+
+
+def _counts_up(column: Array) -> bool:
+    rising = (np.diff(column) > 0).all() and (column == column.round()).all()
+    return len(column) >= FEW_ROWS and bool(rising) and not are_years(column)
 
 
 def _as_flag(names: Sequence[str]) -> str:

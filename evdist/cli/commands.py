@@ -3,14 +3,13 @@
 import math
 from argparse import Namespace
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import evdist
 from evdist.base import Classifier, Estimator
+from evdist.base.gaps import Filled
 from evdist.base.standardized import Standardized, as_input, scaled, scaling_names, scaling_of
 from evdist.belief import rows_of
 from evdist.blocks import RowIndex, warn
@@ -19,13 +18,13 @@ from evdist.calibration.estimator import Calibrated, calibration_of
 from evdist.calibration.evidence import Evidence
 from evdist.cli import hints, results
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
-from evdist.cli.columns import Wanted, as_spelled, listed, warn_of_identifiers
-from evdist.cli.dialect import MISSING
+from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
 from evdist.cli.inputs import Input
 from evdist.cli.job import Job
 from evdist.cli.summary import encoder_of, summary, training_summary
-from evdist.compiled.jit import Array
+from evdist.cli.target import read_target
 from evdist.intake import Table, read_table
+from evdist.preprocessing.encoder import encoded
 from evdist.preprocessing.pipeline import Pipeline
 from evdist.preprocessing.wrappers import estimator_of
 from evdist.upstream import validate_parameters
@@ -34,14 +33,13 @@ from evdist.upstream import validate_parameters
 _FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--progress"}
 _FLAGS |= {"missing": "--missing"}
 BYTES_A_MIXED_CELL = 32
-_NO_LABEL = MISSING - {"none"}  # which may well be a class
 
 
 def cluster(options: Namespace) -> str:
     job = Job(options)
     model = _estimator(options, job.verbose)
     with job.running():
-        source = job.read(_wanted(options))
+        source = _read_to_fit(job, options, model)
         source, saved = _fit(job, options, model, source)
         rows = results.of_partition(rows_of(model.partition_), source.values.lengths)
         report = summary(saved, source, job.write(rows, source), fitted=True)
@@ -57,21 +55,12 @@ def train(options: Namespace) -> str:
     job = Job(options)
     model = _estimator(options, job.verbose)
     with job.running():
-        source = job.read(_wanted(options, options.target))
+        source = _read_to_fit(job, options, model, options.target)
         [target] = as_spelled([options.target], source.choice.kept)
         if target in source.choice.used:
             raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
-        from_csv = job.input_format == "csv"
-        labels = source.kept.map(partial(_labels, target, from_csv), width=1).persist()
-        unknown = labels.reduce(_count_unknown)
-        if unknown == labels.n_rows:
-            raise ValueError(f"The target, {target!r}, is empty in every row.")
-        if from_csv and not labels.reduce(_count_words):
-            labels = labels.map(_as_numbers)
-        y = labels.result(object)
-        source, saved = _fit(
-            job, options, model, source, evdist.Masses.from_labels(y) if unknown else y
-        )
+        y, unknown = read_target(source, target, from_csv=job.input_format == "csv")
+        source, saved = _fit(job, options, model, source, y)
         job.publish(saved)
     return f"{training_summary(saved, source, unknown)}\n\n{job.epilogue()}"
 
@@ -132,15 +121,21 @@ def predict(options: Namespace) -> str:
     return f"{report}\n\n{job.epilogue()}"
 
 
-def _wanted(options: Namespace, *kept: str) -> Wanted:
-    holes = options.encode or options.missing == "ignore"
-    return Wanted(
-        options.columns,
-        [*kept, *options.keep],
-        target=bool(kept),
-        holes=holes,
-        mixed=options.encode,
+def _read_to_fit(job: Job, options: Namespace, model: Any, *target: str) -> Input:
+    """A column that looks like an identifier is only kept, unless ``--columns`` lists it."""
+    holes, kept = options.encode or options.missing == "ignore", [*target, *options.keep]
+    wanted = Wanted(options.columns, kept, target=bool(target), holes=holes, mixed=options.encode)
+    source = job.read(wanted)
+    if options.columns or options.encode or getattr(model, "metric", None) == "precomputed":
+        return source
+    found = identifiers(source.choice, source.values)
+    if not 0 < len(found) < len(source.choice.used):
+        return source
+    warn(
+        f"The model leaves out what looks like an identifier: {listed(found)}. To use it, list "
+        "the columns with --columns."
     )
+    return job.read(replace(wanted, keep=[*kept, *found]))
 
 
 def _fit(
@@ -152,26 +147,28 @@ def _fit(
             f"--method density takes at most {MOST_AXES} columns. Choose among "
             f"{listed(source.choice.used)} with --columns."
         )
-    pairs = job.hints()
+    pairs, lengths, unknown = job.hints(), source.values.lengths, None
     with job.progress("Reading"):
         size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
         source, scaling, encoder = source._replace(values=job.held(source.values, size)), None, None
         if options.encode:
-            X, holes = source.as_given(), "keep" if options.missing == "ignore" else "fill"
+            X = source.as_given()
             columns = list(getattr(X, "columns", range(X.shape[1]))) if options.columns else None
-            encoder = evdist.TableEncoder(columns, missing=holes).fit(X)
-            table = read_table(encoder.transform(X))
-            values = replace(table.values, known_lengths=source.values.lengths)
+            encoder = evdist.TableEncoder(columns).fit(X)
+            keep = options.missing == "ignore"
+            X, unknown = encoded(encoder, X, keep=keep)
+            unknown = None if keep else job.held(replace(unknown, known_lengths=lengths), 8)
+            table = read_table(X)
+            values = replace(table.values, known_lengths=lengths)
             table = replace(table, values=job.held(values, 8), index=RowIndex.of_positions(values))
         else:
             table = source.table
-            if not options.columns and getattr(model, "metric", None) != "precomputed":
-                warn_of_identifiers(source.choice, table.values)
             if options.standardize:
                 scaling = scaling_of(table)
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
-    model.fit(_as_taken_by(model, table), y, **pairs, **resume)
+    X = _as_taken_by(model, table)
+    model.fit(X if unknown is None else Filled(X, unknown), y, **pairs, **resume)
     if encoder:
         return source, evdist.make_pipeline(encoder, model)
     return source, Standardized(model, *scaling) if scaling else model
@@ -181,31 +178,6 @@ def _as_taken_by(model: Any, table: Table) -> Any:
     """An estimator takes the blocks as they are, which spares a Dask dataframe of many columns."""
     directly = isinstance(model, Estimator) and getattr(model, "metric", None) != "precomputed"
     return table if directly else as_input(table, table.values)
-
-
-def _labels(target: str, from_csv: bool, kept: Any) -> Array:
-    """Whole numbers with a hole among them stay whole."""
-    labels = kept.arrow[target].to_pandas(integer_object_nulls=True).to_numpy(object)
-    if not from_csv:
-        return labels
-    return np.array(
-        [None if own.strip().lower() in _NO_LABEL else own.strip() for own in labels], object
-    )
-
-
-def _count_words(labels: Array) -> int:
-    return _count_unknown(pd.to_numeric(labels, errors="coerce")) - _count_unknown(labels)
-
-
-def _as_numbers(labels: Array) -> Array:
-    values = pd.to_numeric(labels).astype(float)
-    if (np.nan_to_num(values % 1) != 0).any():
-        raise ValueError("The target has fractions, and a classifier needs classes.")
-    return np.array([None if np.isnan(own) else int(own) for own in values], object)
-
-
-def _count_unknown(labels: Array) -> int:
-    return int(pd.isna(labels).sum())
 
 
 def _estimator(options: Namespace, verbose: Any) -> Any:

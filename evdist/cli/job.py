@@ -15,6 +15,7 @@ from distributed.system import MEMORY_LIMIT
 import evdist
 from evdist.blocks import Blocks, Progress, Verbosity
 from evdist.blocks.folder import Folder
+from evdist.blocks.publishing import publish, staging
 from evdist.blocks.workers import require_visible
 from evdist.cli import hints, outputs, places, results
 from evdist.cli.arguments import UsageError
@@ -56,7 +57,7 @@ class Job:
     def running(self) -> Iterator[None]:
         beside = self._places.get("OUTPUT") or self._places["MODEL"]
         with ExitStack() as stack:
-            self._scratch = stack.enter_context(places.staging(beside))
+            self._scratch = stack.enter_context(staging(beside))
             if self._options.scheduler:
                 self._client = stack.enter_context(_connect(self._options.scheduler))
                 self._require_shared(self._client)
@@ -104,9 +105,9 @@ class Job:
         new = store is not None and not store.exists()
         try:
             if store is not None:
-                evdist.save(model, self._options.save)
+                evdist.save(model, self._options.save, overwrite=self._options.overwrite)
             if self._output_format:
-                places.publish(self._finished(), self._places["OUTPUT"])
+                publish(self._finished(), self._places["OUTPUT"])
         except BaseException:
             if store is not None and new:
                 store.remove()

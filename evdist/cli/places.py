@@ -2,10 +2,6 @@
 
 import json
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import combinations
 
 from evdist.blocks.folder import Folder
@@ -33,7 +29,7 @@ def require_apart(places: dict[str, Folder]) -> None:
 
 
 def require_free(place: Folder, overwrite: bool) -> None:
-    parent = _parent(place)
+    parent = place.parent
     if place.is_local and not os.path.isdir(parent.path or "/"):
         raise FileNotFoundError(f"There is no folder {parent} to write in.")
     if place.is_local and not os.access(parent.path or "/", os.W_OK):
@@ -48,59 +44,6 @@ def require_free_output(place: Folder, overwrite: bool) -> None:
             f"{place} exists, and is not a file or an earlier OUTPUT of evdist. Give another name."
         )
     require_free(place, overwrite)
-
-
-@contextmanager
-def staging(output: Folder) -> Iterator[Folder]:
-    """A hidden folder beside OUTPUT, where workers can write and from which a move is cheap."""
-    folder = _parent(output) / f".evdist-{uuid.uuid4().hex[:12]}.partial"
-    try:
-        folder.make()
-        with output.named_in_errors():  # of a file, as object stores have no folders
-            folder.filesystem.pipe_file((folder / "started").path, b"")
-        yield folder
-    finally:
-        # After a failure, tasks that are still running can add a file during a removal. An
-        # interrupt here has nothing left to stop.
-        for _ in range(5):
-            with suppress(OSError, KeyboardInterrupt):
-                folder.remove()
-
-
-def publish(finished: Folder, output: Folder) -> None:
-    """Move a finished result into place. A folder cannot be replaced in one step, as a file is."""
-    if not any(place.filesystem.isdir(place.path) for place in (finished, output)):
-        return _move(finished, output)
-    earlier = _parent(finished) / "earlier"
-    replacing = output.exists()
-    try:
-        if replacing:
-            _move(output, earlier)
-        _move(finished, output)
-    except BaseException:
-        if not replacing:
-            output.remove()
-        elif earlier.exists():
-            _move(earlier, output)
-        raise
-
-
-def _move(source: Folder, target: Folder) -> None:
-    filesystem = source.filesystem
-    if source.is_local:
-        return os.replace(source.path, target.path)
-    names = source.files()
-    sources, targets = (
-        [(place / name).path.rstrip("/") for name in names] for place in (source, target)
-    )
-    for parent in {path.rpartition("/")[0] for path in targets}:
-        replace(target, path=parent).make()
-    filesystem.copy(sources, targets)
-    source.remove()
-
-
-def _parent(place: Folder) -> Folder:
-    return replace(place, path=place.path.rpartition("/")[0])
 
 
 def _is_output(place: Folder) -> bool:

@@ -18,10 +18,14 @@ from evdist.blocks.core import fused
 from evdist.blocks.folder import Folder
 from evdist.cli.inputs import Columns, Input
 from evdist.compiled.jit import Array
+from evdist.upstream import UNNAMED_INDEX
 
 # Wide rows come in short blocks, which are joined into parts of up to this many rows.
 PART_ROWS = 2**15
 DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), or 0
+# With this much on "I don't know", a label is a guess whatever the losses are.
+MOST_IGNORANCE = 0.99
+NO_LABEL = "(no data)"
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 
 
@@ -79,12 +83,23 @@ def _classify(
     found = reports.verdicts(best_element, MassBlock(block.mass, block.sets, label))
     ignorance = block.times(risks.focal.sizes == risks.focal.n_elements)
     status = np.maximum(-decide(block), 0)
+    status[(status == 0) & (ignorance >= MOST_IGNORANCE)] = -decisions.REJECTED
     return label, status, 1 - risk, found.belief, found.plausibility, ignorance
+
+
+def _labels(classes: Array, positions: Any) -> Any:
+    """A row with no value at all has none."""
+    return pd.arrays.ArrowExtensionArray(
+        pa.array(classes).take(pa.array(positions, mask=positions < 0))
+    )
 
 
 def _class_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
     label, status, *measures = columns
-    table = {"label": classes[label], "status": pd.Categorical.from_codes(status, DECISIONS)}
+    table = {
+        "label": _labels(classes, label),
+        "status": pd.Categorical.from_codes(status, DECISIONS),
+    }
     names = ("probability", "belief", "plausibility", "ignorance")
     return pd.DataFrame(table | dict(zip(names, measures, strict=True)), index)
 
@@ -95,14 +110,14 @@ def _set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) 
     texts = np.array([set_text(np.flatnonzero(own), tuple(classes)) for own in distinct], object)
     sizes = sets.sum(axis=1)
     status = np.select([sizes == 1, sizes > 1], [reports.SURE, reports.AMBIGUOUS], reports.OUTLIER)
-    table = {"label": classes[label], "classes": texts[codes.ravel()], "n_classes": sizes}
+    table = {"label": _labels(classes, label), "classes": texts[codes.ravel()], "n_classes": sizes}
     table |= {"status": pd.Categorical.from_codes(status, dtype=reports.STATUS), "p_value": p_value}
     return pd.DataFrame(table, index)
 
 
 def _kept_names(names: list[str], own: set[str]) -> list[str]:
     """Names in OUTPUT. pandas and Dask store an unnamed index under a name that is no use."""
-    unnamed = "__index_level_0__", "__null_dask_index__"
+    unnamed = "__index_level_0__", UNNAMED_INDEX
     index = free_names(["index"], [*names, *own])[0]
     return free_names([index if name in unnamed else name for name in names], list(own))
 
@@ -121,4 +136,7 @@ def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Col
     name = f"part-{frame.index[0]}.arrow"
     with folder.filesystem.open((folder / name).path, "wb") as file:
         pyarrow.feather.write_feather(pa.table(columns), file, compression="lz4")
-    return name, frame.groupby(["label", "status"], observed=True).size().to_dict()
+    sizes = frame.groupby(["label", "status"], observed=True, dropna=False).size()
+    return name, {
+        (NO_LABEL if pd.isna(own) else own, status): n for (own, status), n in sizes.items()
+    }

@@ -9,7 +9,7 @@ from evdist.base.standardized import Standardized
 from evdist.belief.reports import STATUS
 from evdist.cli.columns import listed
 from evdist.cli.inputs import Input
-from evdist.cli.results import DECISIONS
+from evdist.cli.results import DECISIONS, NO_LABEL
 from evdist.density import DensityClustering
 from evdist.preprocessing.encoder import TableEncoder
 from evdist.preprocessing.pipeline import Pipeline
@@ -51,7 +51,8 @@ def summary(
         found = f"calibrated at error {calibrated.error:g}, {len(calibrated.classes_)} classes"
     title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
     lines = [title, *_columns(saved, source, "Kept, not used")]
-    shown = table.nlargest(MOST_LABELS, "rows").sort_index().map("{:,}".format)
+    shown = table.nlargest(MOST_LABELS, "rows").map("{:,}".format)
+    shown = shown.loc[sorted(shown.index, key=lambda label: (label == NO_LABEL, label))]
     plain = fitted and not isinstance(saved, Pipeline) and len(choice.expanded) <= MOST_COORDINATES
     means = getattr(model, "cluster_centers_", getattr(model, "means_", None))
     if plain and means is not None and getattr(model, "metric", None) != "precomputed":
@@ -73,16 +74,14 @@ def summary(
 
 
 def _columns(saved: Any, source: Input, kept: str) -> list[str]:
-    choice, unusable = source.choice, []
+    choice = source.choice
     how, used = ", standardized" * isinstance(saved, Standardized), choice.used
     if (encoder := encoder_of(saved)) and len(encoder.report_) == len(used):
-        found = list(zip(used, encoder.report_["kind"], encoder.report_["outputs"], strict=True))
-        how, used = ", encoded", [name for name, _, count in found if count]
-        unusable = [f"{name!r} ({kind})" for name, kind, count in found if not count]
+        counts = zip(used, encoder.report_["outputs"], strict=True)
+        how, used = ", encoded", [name for name, count in counts if count]
     only_kept = [name for name in choice.kept if name not in choice.used]
     return [
         f"Columns{how}: {listed(used)}",
-        *[f"Of no use: {', '.join(unusable[:20])}"] * bool(unusable),
         *[f"{kept}: {listed(only_kept)}"] * bool(only_kept),
         *[f"Left out: {listed(choice.left_out)}"] * bool(choice.left_out),
         *source.notes,

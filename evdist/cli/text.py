@@ -67,6 +67,16 @@ class CsvFile:
 
     def convert(self, wanted: Wanted, target: Folder, progress: Progress) -> Choice:
         """Write the used columns as numbers, unless they are mixed, and the others as text."""
+        texts: set[str] = set()
+        while not isinstance(found := self._converted(wanted, texts, target, progress), Choice):
+            texts |= found
+        return found
+
+    def _converted(
+        self, wanted: Wanted, texts: set[str], target: Folder, progress: Progress
+    ) -> Choice | set[str]:
+        """Or stop, and name the mixed columns that only later rows show to be ``texts``."""
+        self.n_empty = self._n_index = 0
         batches = but_the_last_row(self._batches()) if self.totals else self._batches()
         if (top := next(batches, None)) is None:
             below = f" below line {self.skipped}" * bool(self.skipped)
@@ -88,6 +98,7 @@ class CsvFile:
             pairs = zip(numeric, wanted.fitted, strict=False)
             numeric = [name for name, own in pairs if own in wanted.numbers]
         if wanted.mixed:
+            numeric = [name for name in numeric if name not in texts]
             numeric = [name for name in numeric if _holds_numbers(first[places[name]])]
         kinds = dict.fromkeys([*choice.kept, *choice.used], pa.string())
         schema = pa.schema(kinds | dict.fromkeys(numeric, pa.float64()))
@@ -102,6 +113,8 @@ class CsvFile:
                     self._require_empty(batch[position], at, position)
                 columns = {name: batch[places[name]] for name in kinds}
                 used = {name: columns[name] for name in numeric}
+                if wanted.mixed and (late := {k for k in used if not _holds_numbers(used[k])}):
+                    return late
                 if used and not self.decimal:
                     self.decimal = self._decimal_mark(list(used.values()))
                 columns |= {name: self._numbers(name, used, at, wanted.holes) for name in used}
@@ -262,9 +275,11 @@ def _with_holes(cells: Any) -> Any:
 
 
 def _holds_numbers(cells: Any) -> bool:
-    """Otherwise ``TableEncoder`` gets the text, and judges it."""
+    """Otherwise ``TableEncoder`` gets the text, and judges it. A leading zero marks a code."""
     filled = pc.utf8_trim_whitespace(_with_holes(cells).drop_null())
-    return bool(_matches(filled, f"^{ANY_NUMBER.pattern}$").all())
+    return bool(
+        _matches(filled, f"^{ANY_NUMBER.pattern}$").all() and not _matches(filled, r"^0\d").any()
+    )
 
 
 def _is_index(cells: Any) -> bool:

@@ -4,11 +4,12 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Clusterer, read_like_fit
 from evdist.base.pinned import Pinned
+from evdist.base.transformer import Transformer
 from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
 from evdist.blocks import Blocks, as_lazy_as, computed, own_copy, refuse_if_huge_here, total_of
 from evdist.centers import Scaling
@@ -17,6 +18,7 @@ from evdist.cmeans.evaluation import Evaluator
 from evdist.cmeans.model import KMeansModel, Model, ScaledModel
 from evdist.cmeans.reading import Reading, is_small
 from evdist.cmeans.relational import Embedding
+from evdist.cmeans.stream import Reservoir
 from evdist.cmeans.truncation import Truncated
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_weights
@@ -31,7 +33,7 @@ DENSE_FOCAL_SETS = 2**27
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
 
-class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
     _stored = stored(
         *("cluster_centers_", "alpha_", "beta_", "delta_", "criterion_"),
         *("decision_graph_", "violated_"),
@@ -121,7 +123,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
             table = table.measured()
         terms = self._points(table.finite()).map(self._evaluator(table).criterion_terms, width=1)
         terms = gaps.blanked(terms, 0) if gaps else terms
-        if weights := read_weights(sample_weight, table.values):
+        if weights := read_weights(sample_weight, table.values, table.index):
             terms = terms.map(np.multiply, weights)
         total = total_of(as_lazy_as(terms, table.values))
         return -total * self._scale * self._scale * (weights.unit if weights else 1)
@@ -137,6 +139,13 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
+
+    def _to_store(self) -> dict[str, Any]:
+        """A stream's sample holds the user's rows, so only summaries of its groups leave."""
+        state = super()._to_store()
+        if (held := state.get("_reservoir")) and "sizes" not in held:
+            state["_reservoir"] = Reservoir(**held).summarized(self._fitted())
+        return state
 
     def _remember_model(self, fit: ScaledModel) -> None:
         model, scaling, self._counts = fit

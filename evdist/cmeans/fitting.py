@@ -179,7 +179,7 @@ class CMeans(FittedCMeans):
         if hasattr(self, "cluster_centers_"):
             read_like_fit(self, table)
             self._check_unchanged()
-            fit, reservoir = self._fitted(), self._reservoir and Reservoir(**self._reservoir)
+            fit, reservoir = self._fitted(), self._reservoir and Reservoir.of_state(self._reservoir)
         else:
             self._check_sizes(table, settings)
             _refuse_too_many_pairs(settings.focal.n_elements)  # by which a stream keeps its numbers

@@ -6,13 +6,15 @@ batch suggests, so the search is repeated on a sample of all the batches as they
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from evdist.blocks import Blocks, Progress, draw_sample
+from evdist.blocks.sparse import squared_norms
 from evdist.centers import Scaling, Sums, scaling_of
 from evdist.cmeans.driver import TOL, Data
 from evdist.cmeans.model import ScaledModel
@@ -25,6 +27,9 @@ from evdist.compiled.jit import Array
 GROWTH = 1.5
 # A batch whose criterion is this many times the sample's may hold a new cluster, and waits less.
 SURPRISE, LEAST_GROWTH = 1.25, 1.05
+# A stored model describes groups of at least this many rows, from which none can be told.
+LEAST_GROUP = 10
+_SUMMARIES = "means", "deviations", "weights"
 
 
 class Reservoir(NamedTuple):
@@ -39,6 +44,44 @@ class Reservoir(NamedTuple):
     @classmethod
     def empty(cls, n_columns: int, dtype: Any, seed: int) -> Reservoir:
         return cls(np.empty((0, n_columns), dtype), np.empty(0), seed, 0, 0)
+
+    @classmethod
+    def of_state(cls, state: dict[str, Any]) -> Reservoir:
+        """From its fields, or from what ``summarized`` gives, with rows drawn like each group's."""
+        if "sizes" not in state:
+            return cls(**state)
+        means, deviations, weights = (
+            np.repeat(state[name], state["sizes"], axis=0) for name in _SUMMARIES
+        )
+        noise = np.random.default_rng(state["seed"]).standard_normal(means.shape, np.float32)
+        counts = (state[name] for name in ("seed", "n_rows", "n_searched"))
+        return cls(means + deviations * noise, weights, *counts)
+
+    def summarized(self, fit: ScaledModel) -> dict[str, Any]:
+        """With no row of the sample: each small group's size, mean, deviations and mean weight."""
+        groups: list[tuple[int, Array, Array, float]] = []
+        sample = ScaledSample.of(self.values, self.weights, fit.scaling, small=True)
+        nearest = sample.nearest(fit.model.centers)
+        inside = nearest.first_square <= fit.model.ceiling
+        cells = np.where(inside, nearest.first, -1)  # outliers may be a cluster to come
+        offsets = self.values[inside] - fit.prototypes[cells[inside]]
+        usual = np.sqrt(np.square(offsets).sum(axis=0) / max(len(offsets), 1))
+        for cell, rows in pd.Series(cells).groupby(cells).indices.items():
+            if len(rows) >= LEAST_GROUP:
+                groups += map(self._summary, _small_groups(sample.values, rows))
+            elif cell >= 0:  # too few to hide among
+                groups.append((len(rows), fit.prototypes[cell], usual, self.weights[rows].mean()))
+        groups = groups or [self._summary(np.arange(len(self.values)))]
+        sizes, means, deviations, weights = map(np.array, zip(*groups, strict=True))
+        found = (means.astype(self.values.dtype), deviations.astype(self.values.dtype), weights)
+        counts = {"seed": self.seed, "n_rows": self.n_rows, "n_searched": self.n_searched}
+        return counts | dict(zip(_SUMMARIES, found, strict=True), sizes=sizes)
+
+    def _summary(self, rows: Array) -> tuple[int, Array, Array, float]:
+        values, weights = self.values[rows].astype(float), self.weights[rows]
+        mean = np.average(values, axis=0, weights=weights)
+        variances = np.average(np.square(values - mean), axis=0, weights=weights)
+        return len(rows), mean, np.sqrt(variances), weights.mean()
 
     def joined(self, points: Blocks, weights: Blocks | None, size: int) -> Reservoir:
         """With a batch taken in, and about ``size`` rows kept, by chances that follow weights."""
@@ -104,6 +147,19 @@ class Reservoir(NamedTuple):
                     search(sample, unmoved, progress).model, scaling, fit.counts
                 ), sample
         return ScaledModel(model, scaling, model.counts(sums) * self.weights.sum()), sample
+
+
+def _small_groups(values: Array, rows: Array) -> Iterator[Array]:
+    """Cut the rows in two across a long direction, again and again, while both parts are enough."""
+    waiting = [rows]
+    while waiting:
+        if len(rows := waiting.pop()) < 2 * LEAST_GROUP:
+            yield rows
+            continue
+        centred = values[rows] - values[rows].mean(axis=0)
+        along = centred @ centred[squared_norms(centred).argmax()]
+        count = np.clip(np.count_nonzero(along < 0), LEAST_GROUP, len(rows) - LEAST_GROUP)
+        waiting += np.split(rows[np.argsort(along)], [count if along.any() else len(rows) // 2])
 
 
 def absorb(fit: ScaledModel, sums: Sums, weight: float) -> ScaledModel:

@@ -17,7 +17,7 @@ from evdist.graph.communities.estimator import WalkClusterer
 from evdist.graph.communities.evidence import FittedObjects, Level
 from evdist.graph.communities.resolution import Request
 from evdist.graph.communities.walks import MOST_CLUSTERS
-from evdist.graph.estimator import METRIC, row_index_of, warn_if_mostly_repeats
+from evdist.graph.estimator import METRIC, warn_if_mostly_repeats
 from evdist.intake import Table
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
@@ -149,7 +149,7 @@ class GraphClustering(WalkClusterer):
         if request.resolution:
             self.resolution_ = request.resolution
             self.levels_.loc[self.levels_["chosen"], "resolution"] = request.resolution
-        index = row_index_of(data.objects)
+        index = data.objects.row_index
         return FitResult(None, sample, self._own_masses(index))
 
     def _request(self, n_rows: int) -> Request:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from evdist.base import StoredEstimator, read_like_fit, read_objects_to_fit, whole_copy
 from evdist.base.parameters import parameter
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.blocks import Blocks
+from evdist.blocks import Blocks, RowIndex
 from evdist.compiled.jit import Array
 from evdist.density.cuts import Cut
 from evdist.density.estimator import DensityClustering, density_of
@@ -70,7 +70,7 @@ class ClusterRules(ClassifierMixin, StoredEstimator):
         model = DensityClustering() if self.clusterer is None else self.clusterer
         fitted = hasattr(model, "tree_")
         table = read_like_fit(model, X).measured() if fitted else read_objects_to_fit(X)
-        outcomes = _read_outcomes(y, table.values)
+        outcomes = _read_outcomes(y, table.values, table.index)
         classes = _known_outcomes(outcomes)
         model = whole_copy(model) if fitted else clone(model).fit(X)
 
@@ -105,10 +105,12 @@ class ClusterRules(ClassifierMixin, StoredEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the known outcomes that ``predict`` gives."""
-        choices = self._choices(X).measured()
-        weights = read_weights(sample_weight, choices) or choices.map(np.ones_like)
+        check_is_fitted(self)
+        table = read_like_fit(self.clusterer_, X)
+        choices = self._choices(table).measured()
+        weights = read_weights(sample_weight, choices, table.index) or choices.map(np.ones_like)
         count = partial(_hits, self.classes_)
-        right, known = choices.reduce(count, _read_outcomes(y, choices), weights)
+        right, known = choices.reduce(count, _read_outcomes(y, choices, table.index), weights)
         if not known:
             raise ValueError("Every outcome in y is missing, or has no weight.")
         return float(right / known)
@@ -135,9 +137,11 @@ class _Tally(NamedTuple):
     highs: Array
 
 
-def _read_outcomes(y: Any, like: Blocks) -> Blocks:
+def _read_outcomes(y: Any, like: Blocks, index: RowIndex) -> Blocks:
     # numpy would turn a NaN among texts into the text "nan".
-    return read_column(pd.Series(y).to_numpy() if isinstance(y, list | tuple) else y, like, "y")
+    return read_column(
+        pd.Series(y).to_numpy() if isinstance(y, list | tuple) else y, like, index, "y"
+    )
 
 
 def _known_outcomes(outcomes: Blocks) -> Array:

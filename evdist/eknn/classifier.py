@@ -10,7 +10,7 @@ import numpy as np
 from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks import Blocks, Kept, Verbosity, warn
+from evdist.blocks import Kept, Verbosity, warn
 from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
@@ -198,10 +198,6 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         frame = frame_of(self.classes_)
         return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)
 
-    def _predictions(self, rows: MassRows) -> Blocks:
-        # Far from the training objects the probabilities round to a tie, which the labels break.
-        return rows.map(partial(_labelled_class, self.classes_))
-
 
 def _crowded(n_unlabelled: int) -> Warning:
     return UserWarning(
@@ -216,7 +212,3 @@ def _says_something(focal: FocalSets, block: MassBlock) -> Array:
 
 def _from_the_end(count: int, ids: Array) -> Array:
     return np.where(ids < 0, count + ids, ids)
-
-
-def _labelled_class(classes: Array, block: MassBlock) -> Array:
-    return classes[block.labels]

@@ -24,7 +24,7 @@ from evdist.eknn.valleys import joined
 from evdist.graph.communities.estimator import WalkClusterer
 from evdist.graph.communities.evidence import FittedObjects, Level
 from evdist.graph.communities.walks import MOST_CLUSTERS
-from evdist.graph.estimator import METRIC, row_index_of, warn_if_mostly_repeats, working_blocks
+from evdist.graph.estimator import METRIC, warn_if_mostly_repeats, working_blocks
 from evdist.graph.sweeps import Solution, WeightedGraph
 from evdist.intake import Table, read_column
 from evdist.intake.sparse import SparseTable
@@ -121,7 +121,7 @@ class EKNNClus(WalkClusterer):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         rows, automatic = data.objects.values, isinstance(self.n_neighbors, str)
-        start = None if isinstance(self.init, str) else _given_labels(self.init, rows)
+        start = None if isinstance(self.init, str) else _given_labels(self.init, data.objects)
         objects, repeats = self._distinct(
             data.objects, NEIGHBORS if automatic else int(self.n_neighbors)
         )
@@ -154,7 +154,7 @@ class EKNNClus(WalkClusterer):
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
         self._labels = Kept.of(as_lazy_as(labels, rows))
 
-        index = row_index_of(data.objects)
+        index = data.objects.row_index
         if automatic and origin != "singletons":
             self._walk(graph, labels, strays, rows)
             return FitResult(solution.outcome, sample, self._own_masses(index))
@@ -239,8 +239,8 @@ def _wide_neighborhood(n_rows: int) -> int:
     return max(1, min(round(3 * math.sqrt(n_rows)), n_rows // 3))
 
 
-def _given_labels(init: Any, rows: Blocks) -> Blocks:
-    labels = read_column(init, rows, "init")
+def _given_labels(init: Any, objects: Table | Edges) -> Blocks:
+    labels = read_column(init, objects.values, objects.row_index, "init")
     names = distinct_labels(labels)
     if pd.isna(names).any():
         raise ValueError("init has a missing label. Give every object a cluster to start in.")

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_of
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.belief.rows import largest
 from evdist.blocks import Sample, Verbosity, for_threads
 from evdist.compiled.jit import Array
 from evdist.enn import driver
@@ -17,6 +18,9 @@ from evdist.enn.network import Network
 from evdist.enn.support import Support
 from evdist.intake import Table
 from evdist.records import stored
+
+# A class's mass below this is rounding, or has underflowed, and tells no classes apart.
+FAINTEST = 1e-12
 
 
 class ENNClassifier(Classifier):
@@ -119,11 +123,13 @@ class ENNClassifier(Classifier):
         if (values := for_threads(table.values, work)) is not table.values:
             table = replace(table, values=values, index=table.index.following(values))
         focal, frame = FocalSets.singletons(len(self.classes_), whole=True), frame_of(self.classes_)
-        return MassRows(
-            (table.finite(),), focal, frame, table.index, partial(_mass, network, self._support)
-        )
+        decode = partial(_mass, network, self._support)
+        return MassRows((table.finite(),), focal, frame, table.index, decode, labelled=True)
 
 
 def _mass(network: Network, support: Support | None, block: Array) -> MassBlock:
     mass = network.masses(block)
-    return MassBlock(mass if support is None else support.discounted(mass, block))
+    labels, best = largest(mass, mass.shape[1] - 1)
+    if (far := best < FAINTEST).any():
+        labels[far] = network.nearest_classes(block[far])
+    return MassBlock(mass if support is None else support.discounted(mass, block), None, labels)

@@ -47,6 +47,17 @@ class Network(NamedTuple):
             mass[far] = self.masses(block[far].astype(np.float64))
         return mass
 
+    def nearest_classes(self, block: Array) -> Array:
+        """The main class of each object's nearest prototype."""
+        origin = np.median(self.prototypes, axis=0)
+        unit = np.abs(self.prototypes - origin).max() or 1.0
+        with np.errstate(over="ignore"):
+            rows = np.clip((block - origin) / unit, -1e100, 1e100)
+        # The object's own length is left out of the squares, which it would drown.
+        centers = (self.prototypes - origin) / unit
+        nearest = (np.square(centers).sum(axis=1) - 2 * rows @ centers.T).argmin(axis=1)
+        return self.memberships.argmax(axis=1)[nearest]
+
 
 class Chart(NamedTuple):
     """Coordinates around a starting network, in which no constraint can be broken.

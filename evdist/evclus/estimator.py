@@ -227,6 +227,8 @@ class EVCLUS(Clusterer):
         self.pool_: Array | None = None
         self._signatures = self._pinned = None
         hints = data.hints if self.constraint_weight else None
+        if isinstance(self.init, Masses):
+            rows_of(self.init).require_order_of(objects.index, "init")
         if isinstance(objects, KnownPairs):
             if self.n_partners != objects.count / max(n_rows, 1):
                 self._warn_if_set("n_partners", unused_since="X lists the pairs")

@@ -38,6 +38,10 @@ class KnownPairs:
         return self.values.map(_together, rows.map(_by_row, arrived).persist())
 
     @property
+    def row_index(self) -> RowIndex:
+        return self.index
+
+    @property
     def n_columns(self) -> int:
         return self.values.n_rows
 

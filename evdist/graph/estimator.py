@@ -148,10 +148,6 @@ class NeighborEstimator(Estimator):
             )
 
 
-def row_index_of(objects: Table | Edges) -> RowIndex:
-    return objects.row_index if isinstance(objects, Edges) else objects.index
-
-
 def warn_if_mostly_repeats(model: Estimator, n_distinct: int, n_rows: int) -> None:
     if n_distinct * COPIES_A_ROW < n_rows:
         warn(

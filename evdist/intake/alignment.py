@@ -1,8 +1,9 @@
 """Rows are paired by position. Where both sides have an index, it must not say otherwise."""
 
 import operator
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,27 @@ class Order(NamedTuple):
         return cls(lengths, sum(totals) % 2**64, sequence % 2**64, all(counting))
 
 
+def require_same_order(
+    index: RowIndex, other: RowIndex | None, name: str, whose: str = "X"
+) -> None:
+    """Refuse rows that have the labels of the others, in another order.
+
+    They are not put in order, since labels that ``reset_index`` has made anew look just the same.
+    """
+    if other is None or index.numbered or other.numbered or index.blocks is other.blocks:
+        return
+    lazy = index.blocks.lazy or other.blocks.lazy
+    if lazy or not index.blocks.compute().equals(other.blocks.compute()):
+        _refuse_reordered(Order.of(index), Order.of(other), name, whose)
+
+
+def require_columns_like_rows(names: Sequence[Any] | None, index: RowIndex) -> None:
+    """For a square matrix of dissimilarities."""
+    if names is not None:
+        columns = RowIndex.from_pandas(pd.Index(names), (len(names),))
+        require_same_order(columns, index, "The header of X", "its rows")
+
+
 def paired_lengths(
     index: RowIndex, other: RowIndex, name: str, whose: str
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -38,24 +60,27 @@ def paired_lengths(
     first, second = Order.of(index), Order.of(other)
     if (given := sum(first.lengths)) != (expected := sum(second.lengths)):
         raise ValueError(f"{name} has {given:,} rows, but {whose} has {expected:,}.")
+    _refuse_reordered(first, second, name, whose)
+    return first.lengths, second.lengths
+
+
+def _refuse_reordered(first: Order, second: Order, name: str, whose: str) -> None:
     reordered = first.labels == second.labels and first.sequence != second.sequence
     if reordered and not (first.counting and second.counting):
         raise ValueError(
             f"{name} has the index of {whose} in another order, and rows are paired by position. "
-            "Pass it in the order in which it was fitted or predicted."
+            "Put both in one order, as a.loc[b.index] does. If their positions do match, drop one "
+            "index with to_numpy(), or both with reset_index(drop=True)."
         )
-    return first.lengths, second.lengths
 
 
 def _hashes(index: pd.Index) -> tuple[int, int, int, bool]:
+    labels = index.as_unit("us") if isinstance(index, pd.DatetimeIndex) else index
     # pandas cannot hash labels of several types, such as tuples among numbers.
-    labels = (
-        index.map(repr) if index.nlevels == 1 and index.inferred_type.startswith("mixed") else index
-    )
-    hashes, places = (
-        pd.util.hash_pandas_object(labels, index=False).to_numpy(),
-        np.arange(len(index)),
-    )
+    if index.nlevels == 1 and index.inferred_type.startswith("mixed"):
+        labels = index.map(repr)
+    hashes = pd.util.hash_pandas_object(labels, index=False).to_numpy()
+    places = np.arange(len(index))
     return (
         len(index),
         int(hashes.sum()),

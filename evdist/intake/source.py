@@ -3,11 +3,13 @@
 import pkgutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
+import dask
 import numpy as np
 import scipy.sparse
 
@@ -18,17 +20,31 @@ from evdist.upstream import meta_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """A user's rows as they were given, in blocks that are arrays or pandas frames."""
+    """A user's rows as they were given, in blocks that are arrays or pandas frames.
+
+    ``in_arrow`` may give the same blocks with their vectors held by Arrow, if that is quicker.
+    """
 
     blocks: Blocks
     index: RowIndex
     row_shape: tuple[int, ...]
     dtypes: tuple[Any, ...]
     names: tuple[Any, ...] | None = None
+    in_arrow: Callable[[], Blocks | None] | None = None
+
+    def for_vectors(self) -> "Source":
+        if not (blocks := self.in_arrow and self.in_arrow()):
+            return self
+        index = replace(self.index, blocks=blocks.map(attrgetter("index"), width=1))
+        return replace(self, blocks=blocks, index=index, in_arrow=None)
 
 
 def is_sparse(data: Any) -> bool:
     return scipy.sparse.issparse(data) or scipy.sparse.issparse(meta_of(data))
+
+
+def is_lazy(data: Any) -> bool:
+    return dask.is_dask_collection(data) or is_instance(data, "zarr", "Array")
 
 
 def read_rows(data: Any, name: str) -> Source:

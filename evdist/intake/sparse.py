@@ -48,22 +48,26 @@ def read_dense_or_sparse(X: Any) -> Table:
     """For the methods that take both."""
     if not is_sparse(X):
         return read_table(X)
+    blocks, width = read_sparse_rows(X), int(X.shape[1])
+    table = SparseTable(blocks, _float_type(X), RowIndex.of_positions(blocks), None, width)
+    return table.dense() if table.width <= NARROW else table
+
+
+def read_sparse_rows(X: Any) -> Blocks:
+    """Measured blocks of ``SparseRows``."""
     if X.ndim != 2 or not X.shape[1] > 0 or X.dtype.kind not in "biuf":
         raise ValueError(
             f"X must be real numbers in rows and columns, but is {X.dtype} of shape {X.shape}."
         )
-    dtype = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
-    if scipy.sparse.issparse(X):
-        rows, entries = SparseRows.of(X, dtype), max(X.nnz // max(X.shape[0], 1), 1)
-        blocks = Blocks.from_memory(rows, cut(len(rows), block_rows(entries)))
-    else:
-        blocks, entries = (
-            Blocks.from_dask(X, partial(_side_by_side, dtype)).measured(),
-            USUAL_ENTRIES,
-        )
-    blocks = replace(blocks, width=entries)
-    table = SparseTable(blocks, dtype, RowIndex.of_positions(blocks), None, int(X.shape[1]))
-    return table.dense() if table.width <= NARROW else table
+    if not scipy.sparse.issparse(X):
+        blocks = Blocks.from_dask(X, partial(_side_by_side, _float_type(X))).measured()
+        return replace(blocks, width=USUAL_ENTRIES)
+    rows, entries = SparseRows.of(X, _float_type(X)), max(X.nnz // max(X.shape[0], 1), 1)
+    return replace(Blocks.from_memory(rows, cut(len(rows), block_rows(entries))), width=entries)
+
+
+def _float_type(X: Any) -> np.dtype[Any]:
+    return np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
 
 
 def _side_by_side(dtype: Any, *chunks: Any) -> SparseRows:

@@ -12,18 +12,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
-from evdist.blocks import (
-    Blocks,
-    RowIndex,
-    block_rows,
-    cut,
-    for_many_passes,
-    refuse_if_huge_here,
-    warn,
-)
-from evdist.blocks.ordering import is_shuffled
+from evdist.blocks import Blocks, RowIndex, block_rows, cut, for_many_passes, refuse_if_huge_here
 from evdist.compiled.jit import Array, frozen
 from evdist.intake.adapters import arrow_frame
+from evdist.intake.alignment import require_same_order
 from evdist.intake.source import Source, is_instance, read_rows
 from evdist.intake.vectors import (
     NUMBER_KINDS,
@@ -65,6 +57,11 @@ class Table:
     def n_columns(self) -> int:
         return self.values.width
 
+    @property
+    def row_index(self) -> RowIndex:
+        """Its name among all kinds of objects, since a graph's ``index`` is a search."""
+        return self.index
+
     def measured(self) -> Table:
         lengths = self.values.known_lengths or self.index.alone().lengths
         values = replace(self.values, known_lengths=lengths)
@@ -97,7 +94,7 @@ def read_table(X: Any, name: str = "X", *, holes: bool = False) -> Table:
     """
     if isinstance(X, Table):
         return X
-    source = read_rows(X, name)
+    source = _read_for_vectors(X, name)
     if vectors := vectors_in(source):
         return _with_vectors(source, vectors, name, holes)
     if not source.row_shape:
@@ -136,9 +133,14 @@ def vectors_as_table(X: Any, *, holes: bool, expected: int = 0) -> Any:
         X, "xarray", "DataArray"
     ):
         return X
-    source = read_rows(X, "X")
+    source = _read_for_vectors(X, "X")
     vectors = vectors_in(source, expected if len(source.dtypes) == 1 else 0)
     return _with_vectors(source, vectors, "X", holes) if vectors else X
+
+
+def _read_for_vectors(X: Any, name: str) -> Source:
+    source = read_rows(X, name)
+    return source.for_vectors() if any(map(may_hold_vectors, source.dtypes)) else source
 
 
 def _float_type(dtypes: Sequence[Any]) -> np.dtype[Any]:
@@ -199,9 +201,9 @@ def _vector_floats(
     return frozen(parts[0] if len(parts) == 1 else np.hstack(parts))
 
 
-def read_column(data: Any, like: Blocks, name: str) -> Blocks:
-    """Take one value for each row of ``like``, matched by position, in blocks of its lengths."""
-    return _aligned(_one_column(data, name), like, name).map(_flatten)
+def read_column(data: Any, like: Blocks, index: RowIndex | None, name: str) -> Blocks:
+    """Take one value for each row of ``like``, which has this index, in blocks of its lengths."""
+    return _aligned(_one_column(data, name), like, index, name).map(_flatten)
 
 
 def read_labels(data: Any, name: str) -> tuple[Blocks, RowIndex]:
@@ -210,7 +212,7 @@ def read_labels(data: Any, name: str) -> tuple[Blocks, RowIndex]:
     return source.blocks.map(_flatten), source.index
 
 
-def read_weights(sample_weight: Any, like: Blocks) -> Weights | None:
+def read_weights(sample_weight: Any, like: Blocks, index: RowIndex | None) -> Weights | None:
     """Take finite, non-negative weights that are not all zero, as float64 blocks."""
     if sample_weight is None:
         return None
@@ -218,7 +220,7 @@ def read_weights(sample_weight: Any, like: Blocks) -> Weights | None:
     source = _one_column(sample_weight, name)
     _check_real(source, name)
     floats = partial(_to_floats, dtype=np.dtype(np.float64), name=name)
-    weights = _aligned(source, like, name).map(floats).map(np.ravel)
+    weights = _aligned(source, like, index, name).map(floats).map(np.ravel)
     largest = weights.reduce(_largest_weight, merge=max)
     if not largest:
         raise ValueError("Every sample_weight is zero: at least one must be positive.")
@@ -237,21 +239,25 @@ def _one_column(data: Any, name: str) -> Source:
     return source
 
 
-def _aligned(source: Source, like: Blocks, name: str) -> Blocks:
+def _aligned(source: Source, like: Blocks, index: RowIndex | None, name: str) -> Blocks:
     blocks = source.blocks.measured()
     if blocks.n_rows != like.n_rows:
         raise ValueError(f"{name} has {blocks.n_rows} rows, where {like.n_rows} are expected.")
-    if is_shuffled(blocks.graph) != is_shuffled(like.graph):
-        warn(
-            f"Only one of X and {name} is yet to be shuffled by Dask, which gives another order "
-            "each time, so their rows may not match. persist() the whole frame, and take both "
-            "from that."
-        )
+    require_same_order(source.index, index, name)
     return (blocks.upload() if like.lazy or like.uploaded else blocks).align(like.lengths)
 
 
 def _flatten(block: Any) -> Array:
-    values = np.ravel(block.to_numpy() if isinstance(block, pd.DataFrame) else block)
+    """The values, with None for text that is blank."""
+    if isinstance(block, pd.DataFrame):
+        column = block.iloc[:, 0]
+        coded = isinstance(column.dtype, pd.CategoricalDtype) and column.hasnans
+        block = column.astype(object).to_numpy() if coded else block.to_numpy()
+    values = np.ravel(block)
+    if values.dtype.kind in "OUT":
+        codes, found = pd.factorize(values)
+        blank = [at for at, own in enumerate(found) if isinstance(own, str) and not own.strip()]
+        values = np.where(np.isin(codes, blank), np.array(None), values) if blank else values
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 

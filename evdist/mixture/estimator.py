@@ -12,7 +12,7 @@ from evdist.base import Clusterer, FitContext, FitResult, TrainingData
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
-from evdist.blocks import Blocks, Sample, as_lazy_as, near, refuse_if_huge
+from evdist.blocks import Blocks, RowIndex, Sample, as_lazy_as, near, refuse_if_huge
 from evdist.blocks.location import refuse_if_huge_here
 from evdist.compiled.jit import Array
 from evdist.intake import Fences, Table, read_weights
@@ -157,7 +157,7 @@ class EvidentialMixture(Clusterer):
 
     def score_samples(self, X: Any) -> Any:
         """The log of the mixture's density at each object, of shape (n,); lazy if X is."""
-        return self._log_densities(X).result(float)
+        return self._log_densities(X)[0].result(float)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """The mean log-likelihood, so that higher is better; a Dask scalar if X is lazy."""
@@ -257,19 +257,19 @@ class EvidentialMixture(Clusterer):
         spread = {"tied": spread[None], "spherical": spread[:, None]}.get(self._covariance, spread)
         return Mixtures(self.weights_[None], self.means_[None], spread[None])
 
-    def _log_densities(self, X: Any) -> Blocks:
+    def _log_densities(self, X: Any) -> tuple[Blocks, RowIndex]:
         """NaN for a row that has no value."""
         X, gaps = self._completed(X)
-        values = self._read_new(X).finite()
-        found = values.map(partial(_log_densities, self._mixture().terms()), width=1)
-        return gaps.blanked(found, np.nan) if gaps else found
+        table = self._read_new(X)
+        found = table.finite().map(partial(_log_densities, self._mixture().terms()), width=1)
+        return gaps.blanked(found, np.nan) if gaps else found, table.index
 
     def _likelihood(self, X: Any, sample_weight: Any) -> tuple[Any, Any]:
         """The mean log-likelihood, and the number of rows that count."""
-        densities = self._log_densities(X)
+        densities, index = self._log_densities(X)
         if sample_weight is not None:
             densities = densities.measured()
-        weights = read_weights(sample_weight, densities)
+        weights = read_weights(sample_weight, densities, index)
         rows = densities.map(_totals, *([weights] if weights else []))
         rows = replace(as_lazy_as(rows, densities), known_lengths=(1,) * len(rows.tasks))
         totals = rows.result(float, (3,)).sum(axis=0)

@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evdist.blocks import Blocks, Kept, Progress, RowIndex, as_lazy_as, computed, reused
+from evdist.blocks import (
+    Blocks,
+    Kept,
+    Progress,
+    RowIndex,
+    as_lazy_as,
+    computed,
+    refuse_if_huge,
+    reused,
+)
+from evdist.blocks.scheduling import active_client
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table
 from evdist.intake.sparse import SparseTable
@@ -20,6 +30,8 @@ from evdist.pairwise.values import without_rounding
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
+# A distance and a number, twice over while lists are merged.
+BYTES_A_NEIGHBOR = 24
 
 
 @storable("neighbors.Edges")
@@ -46,10 +58,13 @@ class Edges(Stored):
 
     @classmethod
     def within(cls, index: Index, n_neighbors: int) -> Edges:
+        if isinstance(index, CellIndex):  # which a user may have built alone
+            _refuse_long_lists(n_neighbors, index.ids, kept=True)
         return cls.of(index.graph(n_neighbors), index.n_rows, index, own=True, keep=True)
 
     @classmethod
     def into(cls, index: Index, table: Table, n_neighbors: int) -> Edges:
+        _refuse_long_lists(n_neighbors, table.values, kept=False)
         found = index.query(table, n_neighbors)
         return cls.of(found, index.n_rows, index, own=False, keep=False).indexed_like(table)
 
@@ -129,10 +144,20 @@ def build_graph(
     table: Table, n_neighbors: int, metric: str, seed: Any, progress: Progress, **options: Any
 ) -> Edges:
     require_enough(n_neighbors, table.values.n_rows, own=True)
+    _refuse_long_lists(n_neighbors, table.values, kept=True)
     progress.show("sorting the objects into cells")
     index = build_index(table, n_neighbors, metric, seed, **options)
     progress.show("finding neighbours")
     return Edges.within(index, n_neighbors).indexed_like(table)
+
+
+def _refuse_long_lists(n_neighbors: int, rows: Blocks, *, kept: bool) -> None:
+    """One process holds them all, unless they are lazy, and a cluster has any that are ``kept``."""
+    by_block = rows.lazy and not (kept and active_client() is None)
+    n_rows = max(rows.known_lengths or [0]) if by_block else rows.n_rows
+    what = f"The lists of {n_neighbors:,} neighbours for {n_rows:,} objects"
+    remedy = "Lower n_neighbors, or use a Dask cluster and input in smaller chunks."
+    refuse_if_huge(BYTES_A_NEIGHBOR * n_neighbors * n_rows, what, remedy)
 
 
 def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tuple[Array, Array]:

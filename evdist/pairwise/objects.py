@@ -12,7 +12,6 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
 from evdist.blocks import Blocks, cut, unmasked
-from evdist.blocks.ordering import ordered_array
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_rows, read_table
@@ -102,7 +101,7 @@ class Precomputed:
         matrix = self.table.given
         if not isinstance(matrix, da.Array):
             matrix = da.from_array(matrix, matrix.chunks, name=False)
-        matrix = guarded(ordered_array(matrix))
+        matrix = guarded(matrix)
         edges = np.cumsum([0, *matrix.chunks[1]])
         chunks = (
             self.table.values.lengths,

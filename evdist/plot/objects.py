@@ -12,6 +12,7 @@ from evdist.belief.frames import Subsets
 from evdist.belief.reports import AMBIGUOUS, OUTLIER, SURE
 from evdist.blocks import join
 from evdist.compiled.jit import Array
+from evdist.intake.adapters.xarray_cube import on_cube
 from evdist.plot import raster, style
 from evdist.plot.plane import Plane, read_plane
 
@@ -93,8 +94,11 @@ def approximations(
 def _read(partition: Any, X: Any, limits: Any, function: str) -> tuple[MassRows, Plane]:
     wanted = "a CredalPartition, such as model.partition_"
     style.require(partition, CredalPartition, function, wanted)
-    plane = read_plane(X, limits)
-    rows = rows_of(partition).aligned(plane.points, "The partition")
+    rows = rows_of(partition)
+    plane = read_plane(on_cube(X, rows.cube), limits)
+    rows = rows.require_order_of(plane.row_index, "The partition").aligned(
+        plane.points, "The partition"
+    )
     # Points in memory go to the cluster block by block, not inside one large graph.
     return rows, plane._replace(points=plane.points.upload()) if rows.lazy else plane
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evdist.blocks import Blocks, draw_sample
+from evdist.blocks import Blocks, RowIndex, draw_sample
 from evdist.compiled.jit import Array
 from evdist.intake import read_table
 
@@ -23,6 +23,7 @@ class Plane(NamedTuple):
     points: Blocks
     titles: tuple[str, str]
     limits: Array
+    row_index: RowIndex
 
 
 def read_plane(X: Any, limits: Any = None, margin: float = MARGIN) -> Plane:
@@ -43,7 +44,9 @@ def read_plane(X: Any, limits: Any = None, margin: float = MARGIN) -> Plane:
         if table.n_columns > 2:
             place, titles = _principal(_as_floats(sample.values))
         points, some = values.map(place, width=2), place(sample.values)
-    return Plane(points, titles, _view(points, some, margin) if limits is None else limits)
+    return Plane(
+        points, titles, _view(points, some, margin) if limits is None else limits, table.index
+    )
 
 
 def read_limits(limits: Any) -> Array:

@@ -166,10 +166,11 @@ def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene
     frame, classes = frame_of(classifier.classes_), np.full(len(positions), -1)
     if isinstance(y, Masses):
         require_same(y.frame, frame)
-        labels = wrapped(Masses, rows_of(y).aligned(plane.points, "y"))[positions].compute()
+        rows = rows_of(y).require_order_of(plane.row_index, "y")
+        labels = wrapped(Masses, rows.aligned(plane.points, "y"))[positions].compute()
         classes = np.where(labels.is_vacuous(), -1, labels.decide())
     elif y is not None:
-        labels = read_column(y, plane.points, "y").take(positions).compute()
+        labels = read_column(y, plane.points, plane.row_index, "y").take(positions).compute()
         classes = label_codes(frame, labels)
         if (classes < 0).all() and pd.notna(labels).any():
             raise ValueError(f"No label in y is one of the model's classes, {brief(frame)}.")

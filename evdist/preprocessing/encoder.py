@@ -6,14 +6,17 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import StoredEstimator
+from evdist.base.gaps import NOTHING, Filled
 from evdist.base.parameters import parameter
-from evdist.blocks import refuse_if_huge_here, warn
+from evdist.base.transformer import Transformer
+from evdist.blocks import for_many_passes, refuse_if_huge_here, warn
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Fences, brief, kinds
+from evdist.intake.holes import has_holes
+from evdist.intake.notation import Notation
 from evdist.intake.source import Source
 from evdist.intake.vectors import Vectors, element_names
 from evdist.records import storable, stored
@@ -23,7 +26,7 @@ from evdist.upstream import validate_parameters
 TAIL = 0.01
 # Beyond this many deviations a number grows only as its logarithm.
 ORDINARY = 4
-MOST_CATEGORIES = 50
+MOST_CATEGORIES, MOST_LISTED = 50, 20
 # A column in which nearly all rows agree is not blown up to the variance of the others.
 LEAST_VARIANCE = 0.2
 
@@ -35,29 +38,32 @@ class Quantity(NamedTuple):
     kind: str
     center: float
     scale: float
+    notation: Notation = Notation()
 
     @classmethod
-    def of(cls, column: pd.Series, kind: str) -> "Quantity":
-        values = kinds.quantities(column, kind)
+    def of(cls, column: pd.Series, kind: str, notation: Notation) -> "Quantity":
+        values = kinds.quantities(column, kind, notation)
         values = values[~np.isnan(values), None]
         tame = values[~Fences.around(values).are_wild(values)]
         unit = np.abs(tame).max() or np.abs(values).max()  # which keeps the squares in range
         trimmed = np.clip(tame, *np.quantile(tame, [TAIL, 1 - TAIL])) / unit
         spreads = (np.ptp(own) and own.std() for own in (trimmed, tame / unit, values / unit))
-        return cls(kind, float(unit * trimmed.mean()), float(unit * next(filter(None, spreads))))
+        center, scale = unit * trimmed.mean(), unit * next(filter(None, spreads))
+        return cls(kind, float(center), float(scale), notation)
 
     @property
     def suffixes(self) -> list[str]:
         return [""]
 
     def encode(self, column: pd.Series, *, holes: bool) -> Array:
-        if count := kinds.n_unread(column, self.kind):
+        values, count = kinds.quantities_and_unread(column, self.kind, self.notation)
+        if count:
             warn(
                 f"Column {column.name!r} must hold {self.kind}s. {count:,} other values are taken "
                 "as holes."
             )
         with np.errstate(over="ignore"):
-            z = (kinds.quantities(column, self.kind)[:, None] - self.center) / self.scale
+            z = (values[:, None] - self.center) / self.scale
         excess = np.clip(np.abs(z) - ORDINARY, 0, 1e300)
         return np.clip(z, -ORDINARY, ORDINARY) + np.sign(z) * np.log1p(excess)
 
@@ -139,26 +145,27 @@ class Block(NamedTuple):
         return f"one block of {len(self.center)} numbers, centred, in units of {self.scale:.3g}"
 
 
-def _coding(column: pd.Series, kind: str) -> Any:
+def _coding(column: pd.Series, kind: str, notation: Notation) -> Any:
     if kind in kinds.QUANTITIES:
-        return Quantity.of(column, kind)
+        return Quantity.of(column, kind, notation)
     return (Block if kind == kinds.VECTOR else Category).of(column)
 
 
-class TableEncoder(TransformerMixin, StoredEstimator):
+class TableEncoder(Transformer, StoredEstimator):
     """Turn a mixed table into numbers, so that each of its columns counts about as much.
 
     Numbers, dates and durations are centred and scaled in a way that wild values cannot upset.
     Categories and booleans are one-hot encoded. A column of vectors stays one block. Identifiers,
-    constants, free text and empty columns are left out. All that is decided on a sample of up to
-    100,000 rows.
+    constants, free text and empty columns are left out, with a warning. All that is decided on a
+    sample of up to 100,000 rows.
 
     Parameters
     ----------
     columns : list of names, optional
         Use exactly these, even if they look like identifiers or text. For an array, positions.
-    missing : {"fill", "keep"}
-        A hole or an infinity becomes its column's mean, or is NaN in the result.
+    missing : {"auto", "fill", "keep"}
+        A hole or an infinity becomes its column's mean, or is NaN in the result. "auto" fills it,
+        and in ``make_pipeline`` also makes the model less sure of its row.
 
     Attributes
     ----------
@@ -179,7 +186,7 @@ class TableEncoder(TransformerMixin, StoredEstimator):
 
     columns: Any = parameter(None, None, "array-like")
     _: KW_ONLY
-    missing: str = parameter("fill", {"keep"})
+    missing: str = parameter("auto", {"fill", "keep"})
 
     _stored = stored("n_features_in_", "feature_names_in_", "report_", codings="_codings")
 
@@ -203,21 +210,21 @@ class TableEncoder(TransformerMixin, StoredEstimator):
         if absent := [name for name in wanted if name not in sample.columns]:
             raise ValueError(f"X lacks {brief(absent)}. It has {brief(list(sample.columns))}.")
         given = self.columns is not None
-        found = {name: kinds.kind_of(sample[name], n_rows, wanted=given) for name in wanted}
+        judged = {name: kinds.kind_of(sample[name], n_rows, wanted=given) for name in wanted}
+        found = {name: kind for name, (kind, _) in judged.items()}
         codings = {
-            name: _coding(sample[name], kind)
+            name: _coding(sample[name], *judged[name])
             for name, kind in found.items()
             if kind in (*kinds.QUANTITIES, kinds.CATEGORY, kinds.VECTOR)
         }
-        if not codings or (given and len(codings) < len(found)):
-            useless = [f"{name!r} ({kind})" for name, kind in found.items() if name not in codings]
+        unused = _listed(
+            sample, {name: kind for name, kind in found.items() if name not in codings}
+        )
+        if not codings or (given and unused):
             fault = "Some of the columns are of no use" if codings else "No column of X is of use"
-            raise ValueError(
-                f"{fault}, with n_samples = {n_rows}: {', '.join(useless[:20])}. To use an "
-                "identifier or text as it is, list it in columns."
-            )
-        if unread := [name for name, kind in found.items() if kind == kinds.UNREAD]:
-            warn(f"{brief(unread)} hold {kinds.UNREAD}, and are left out. Convert them first.")
+            raise ValueError(f"{fault}, with n_samples = {n_rows}: {unused}")
+        if unused:
+            warn(f"These columns are left out: {unused}")
         self._remember(source, sample, found, codings)
         return self
 
@@ -226,15 +233,7 @@ class TableEncoder(TransformerMixin, StoredEstimator):
 
         Columns are matched by name. A category that is new is like none of the others.
         """
-        check_is_fitted(self)
-        source, names = kinds.read_frames(X), self.get_feature_names_out()
-        remedy = "Pass a Dask dataframe, or fewer columns."
-        refuse_if_huge_here(source.blocks, 8 * len(names), "The encoded table", remedy)
-        codings = list(zip(self._positions(source), self._codings.values(), strict=True))
-        values = source.blocks.map(partial(_encoded, codings, self.missing), width=len(names))
-        if source.names is None:
-            return values.result(float, (len(names),))
-        return source.index.frame(values, partial(_frame, names), np.empty((0, len(names))))
+        return encoded(self, X, keep=self.missing == "keep").objects
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the result's columns, such as "weight" and "species=cat"."""
@@ -266,8 +265,8 @@ class TableEncoder(TransformerMixin, StoredEstimator):
         }
         self.report_ = pd.DataFrame(report, sample.columns.to_numpy())
 
-    def _positions(self, source: Source) -> list[int]:
-        """Where the columns that are used stand in new data."""
+    def _codings_in(self, source: Source) -> list[tuple[int, Any]]:
+        """Where the columns that are used stand in new data, each with its coding."""
         fitted = list(self.report_.index)
         if source.names is not None and fitted != list(range(len(fitted))):
             fitted = list(source.names)
@@ -280,13 +279,57 @@ class TableEncoder(TransformerMixin, StoredEstimator):
             )
         elif source.names is not None and set(source.names) == set(fitted):
             fitted = list(source.names)
-        return [fitted.index(name) for name in self._codings]
+        return [(fitted.index(name), coding) for name, coding in self._codings.items()]
 
 
-def _encoded(codings: list[tuple[int, Any]], missing: str, frame: pd.DataFrame) -> Array:
-    holes = missing == "keep"
-    values = np.hstack([coding.encode(frame.iloc[:, at], holes=holes) for at, coding in codings])
-    return values if holes else np.nan_to_num(values, copy=False)
+def encoded(encoder: TableEncoder, X: Any, *, keep: bool) -> Filled:
+    """What ``transform`` gives if it is to ``keep`` the holes or fill them, and their shares."""
+    check_is_fitted(encoder)
+    source, names = kinds.read_frames(X), encoder.get_feature_names_out()
+    remedy = "Pass a Dask dataframe, or fewer columns."
+    refuse_if_huge_here(source.blocks, 8 * len(names), "The encoded table", remedy)
+    codings = encoder._codings_in(source)  # noqa: SLF001
+    both = for_many_passes(source.blocks.map(partial(_encoded, codings, keep)))
+    values, unknown = both.field(0, width=len(names)), both.field(1)
+    if source.names is None:
+        return Filled(values.result(float, (len(names),)), unknown)
+    frame = source.index.frame(values, partial(_frame, names), np.empty((0, len(names))))
+    return Filled(frame, unknown)
+
+
+def _encoded(
+    codings: list[tuple[int, Any]], keep: bool, frame: pd.DataFrame
+) -> tuple[Array, Array]:
+    """Each of the table's columns counts as much, so each is as large a share of a row."""
+    parts = [coding.encode(frame.iloc[:, at], holes=keep) for at, coding in codings]
+    values, unknown = np.hstack(parts), np.zeros(len(frame))
+    if has_holes(values):
+        unknown = np.mean([np.isnan(own).mean(axis=1) for own in parts], axis=0)
+        values = values if keep else np.nan_to_num(values, copy=False)
+    return values, np.where(unknown == 1, NOTHING, unknown)
+
+
+def _listed(sample: pd.DataFrame, unused: dict[Any, str]) -> str:
+    """Columns with the reasons to leave them out, and the remedies; or "" for none."""
+
+    def described(name: Any, kind: str) -> str:
+        return f"{name!r} ({kind}{f', such as {example(name)!r}' if kind in unread else ''})"
+
+    def example(name: Any) -> str:
+        return str(kinds.texts(sample[name]).dropna().iloc[0])[:40]
+
+    unread = kinds.UNREAD, kinds.AMBIGUOUS
+    found = [described(*pair) for pair in unused.items()]
+    more = f" and {len(found) - MOST_LISTED:,} more" * (len(found) > MOST_LISTED)
+    remedies = {
+        " Write numbers without separators, and dates as year-month-day.": unread,
+        " To use an identifier or text as it is, list it in columns.": (
+            kinds.IDENTIFIER,
+            kinds.TEXT,
+        ),
+    }
+    advice = "".join(text for text, own in remedies.items() if set(own) & set(unused.values()))
+    return f"{', '.join(found[:MOST_LISTED])}{more}.{advice}" if found else ""
 
 
 def _frame(names: Array, values: Array, index: pd.Index) -> pd.DataFrame:

@@ -65,7 +65,7 @@ def spread_labels(
     context.progress.show("spreading the labels", 0.7)
     top = Adjacency.joined(small.graph.blocks.gather())
     top_votes = _unjoined(votes).reduce(partial(_of_groups, top.n_nodes), groups)
-    states = Blocks.from_memory(kernels.states_of(walks.shares(top, top_votes)))
+    states = Blocks.from_memory(kernels.states_of(*walks.shares(top, top_votes)))
     states = spread(states, groups).persist()
     for _ in range(STEPS):
         states = graph.blocks.map(_step, votes, *graph.seen(states), width=states.width).persist()

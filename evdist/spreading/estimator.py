@@ -18,7 +18,7 @@ from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.estimator import METRIC, NeighborEstimator, row_index_of
+from evdist.graph.estimator import METRIC, NeighborEstimator
 from evdist.graph.undirected import farthest, is_fitted_object
 from evdist.neighbors.edges import Edges
 from evdist.records import stored
@@ -115,7 +115,7 @@ class GraphClassifier(Classifier, NeighborEstimator):
 
         own = self._table if repeats is None else spread(self._table, repeats.places)
         own = own.align(values.lengths).map(partial(_of_fitted, len(self.classes_)))
-        index = row_index_of(data.objects)
+        index = data.objects.row_index
         unreached = UserWarning(
             f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass is "
             "on the whole frame, and their predicted class means nothing. suggest() names some to "
@@ -126,7 +126,7 @@ class GraphClassifier(Classifier, NeighborEstimator):
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         rows = cast(MassRows, result.masses)
-        rows = (data.gaps.restored(rows, background=False) if data.gaps else rows).settled()
+        rows = (data.gaps.restored(rows) if data.gaps else rows).settled()
         self.masses_, self.transduction_ = wrapped(Masses, rows), self._classes_of(rows)
 
     def _mass_rows(self, graph: Edges) -> MassRows:

@@ -21,10 +21,11 @@ LEAST_SHARE = 1e-6
 ROUNDING, NEGLIGIBLE = 1e-6, 1e-9
 
 
-def states_of(shares: Array) -> Array:
-    """From a column for each class."""
-    classes = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_ENTRIES]
-    return np.hstack([classes, np.take_along_axis(shares, classes, 1)], dtype=np.float32)
+def states_of(classes: Array, shares: Array) -> Array:
+    """From any number of classes a row, among which −1 is padding, and their shares."""
+    order = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_ENTRIES]
+    parts = [np.take_along_axis(own, order, 1) for own in (classes.clip(0), shares)]
+    return np.hstack(parts, dtype=np.float32)
 
 
 def shares_of(states: Array) -> Array:
@@ -106,3 +107,47 @@ def _insert(state: Array, label: Any, share: float) -> None:
             state[at], state[n_entries + at] = state[at - 1], state[n_entries + at - 1]
             at -= 1
         state[at], state[n_entries + at] = label, share
+
+
+class WalkWithin:
+    """One step of walks, each of which keeps to the nodes that list its class.
+
+    ``self @ visits`` is ``step @ visits``, for visits that are laid out like ``classes``.
+    """
+
+    def __init__(self, step: scipy.sparse.csr_array, classes: Array) -> None:
+        self._edges = frozen(step.indptr, np.int64), frozen(step.indices, np.uint32)
+        self._weights = frozen(step.data, float)
+        self._slots = frozen(_matching_slots(*self._edges, frozen(classes)))
+
+    def __matmul__(self, visits: Array) -> Array:
+        padded = frozen(np.column_stack([visits, np.zeros(len(visits))]))
+        return _walked(*self._edges, self._weights, self._slots, padded)
+
+
+@kernel
+def _matching_slots(starts: Array, targets: Array, classes: Array) -> Array:
+    """For each edge and each class of its source, where its target lists that; else the width."""
+    width = classes.shape[1]
+    slots = np.full((len(targets), width), width, np.uint8)
+    slot_of = np.full(classes.max() + 1, -1)
+    for row in range(len(classes)):
+        own = classes[row][classes[row] >= 0]
+        slot_of[own] = np.arange(len(own))
+        for edge in range(starts[row], starts[row + 1]):
+            for slot, label in enumerate(classes[targets[edge]]):
+                if label >= 0 and slot_of[label] >= 0:
+                    slots[edge, slot_of[label]] = slot
+        slot_of[own] = -1
+    return slots
+
+
+@kernel
+def _walked(starts: Array, targets: Array, weights: Array, slots: Array, visits: Array) -> Array:
+    found = np.zeros((len(visits), slots.shape[1]))
+    for row in range(len(found)):
+        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            target, weight = targets[edge], weights[edge]
+            for slot in range(slots.shape[1]):
+                found[row, slot] += weight * visits[target, slots[edge, slot]]
+    return found

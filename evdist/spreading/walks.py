@@ -1,6 +1,7 @@
 """Long walks from the labels, on a graph that one process holds (Zhou et al. 2004)."""
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,6 +10,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
+from evdist.spreading import kernels
 
 # A walk first lasts about until it would have met another label: it ends at each step with the
 # chance that a node is labelled, within these limits. A much longer one forgets where it began.
@@ -20,46 +22,84 @@ LONGER, FEW_VISITS, MOST_WORK = 8, 0.1, 2**31
 PRIOR_LABELS = 20
 # The error of the solution falls to about exp(−PRECISION).
 PRECISION = 6
+# Up to this many classes, all walk everywhere. Of more, each node keeps a few candidates: over
+# twice the entries of a result, found in steps that reach across a typical class.
+FEW_CLASSES, CANDIDATES, CANDIDATE_STEPS = 32, 16, 5
 TINY = np.finfo(float).tiny
 
 
-def shares(graph: Adjacency, votes: scipy.sparse.csr_array) -> Array:
-    """For each node, shares of the classes that sum to 1, or zeros if no path leads to a label."""
-    refuse_if_huge(56 * math.prod(votes.shape), "Spreading these classes", "Use fewer of them.")
-    counts, degrees = votes.sum(axis=0), graph.cuts
+def shares(graph: Adjacency, votes: scipy.sparse.csr_array) -> tuple[Array, Array]:
+    """For each node, some classes and their shares, which sum to 1 unless no path leads to a label.
+
+    Among many classes, a class's walks keep to the nodes where it is one of the likeliest few. So
+    the work does not grow with the number of classes.
+    """
+    counts, degrees, width = votes.sum(axis=0), graph.cuts, min(votes.shape[1], FEW_CLASSES)
+    size = 56 * graph.n_nodes * width + CANDIDATES * len(graph.targets)
+    refuse_if_huge(size, "Spreading these labels", "Use fewer of them, or EKNNClassifier.")
     degrees[degrees == 0] = 1
-    sources = votes.toarray() * ((counts + PRIOR_LABELS) / np.where(counts > 0, counts, 1))
-    ending = np.clip(counts.sum() / graph.n_nodes, LEAST_ENDING, MOST_ENDING)
     step = graph.matrix()
     step.data /= graph.at_edges(degrees)
+    walk: Any = step
+    if width == votes.shape[1]:
+        classes, sources = np.tile(np.arange(width), (graph.n_nodes, 1)), votes.toarray()
+    else:
+        classes, width = _candidates(graph, step, votes), CANDIDATES
+        walk, sources = kernels.WalkWithin(step, classes), _votes_for(votes, classes)
+    sources = sources * ((counts + PRIOR_LABELS) / np.where(counts > 0, counts, 1))[classes]
+    ending = np.clip(counts.sum() / graph.n_nodes, LEAST_ENDING, MOST_ENDING)
     parts = connected_components(step, directed=False)[1]
     reachable = np.bincount(parts, sources.any(axis=1))[parts] > 0
     visits = np.zeros_like(sources)
     while True:
         # Each length adds as much in all, so near the labels the short walks still decide.
-        ends = np.maximum(_solved(step, sources * (ending / degrees[:, None]), 1 - ending), 0)
+        ends = np.maximum(_solved(walk, sources * (ending / degrees[:, None]), 1 - ending), 0)
         visits += ends
         totals, ending = ends.sum(axis=1)[reachable], ending / LONGER
-        work = _n_steps(1 - ending) * (step.nnz + graph.n_nodes + 2**12) * votes.shape[1]
+        work = _n_steps(1 - ending) * (step.nnz + graph.n_nodes + 2**12) * width
         if np.quantile(totals, 0.1) > FEW_VISITS * totals.mean() or work > MOST_WORK:
             break
 
     reached = visits.max(axis=1) > TINY
     if not reached.all():  # what lies beyond the longest walk is like the nearest that does not
-        search = {"unweighted": True, "return_predecessors": True, "min_only": True}
-        nearest = dijkstra(step, indices=np.flatnonzero(reached), **search)[2]
-        visits[nearest >= 0] = visits[nearest[nearest >= 0]]
+        nearest = _nearest_among(step, reached)
+        for own in visits, classes:
+            own[nearest >= 0] = own[nearest[nearest >= 0]]
     # Walks spread far into other classes, so their plain shares are much too unsure.
     visits /= np.maximum(visits.max(axis=1, keepdims=True), TINY)
     visits **= 2
-    return visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
+    return classes, visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
+
+
+def _candidates(graph: Adjacency, step: Any, votes: scipy.sparse.csr_array) -> Array:
+    """Each node's likeliest classes after a few steps from that of its nearest label; or −1."""
+    trust, states = votes.sum(axis=1), np.zeros((graph.n_nodes, 2 * CANDIDATES), np.float32)
+    nearest = _nearest_among(step, trust > 0)
+    states[:, 0], states[:, CANDIDATES] = votes.argmax(axis=1)[nearest.clip(0)], nearest >= 0
+    # Half trusted, a label leaves room for the classes whose walks pass through its node.
+    halved = scipy.sparse.csr_array(votes / (2 * np.maximum(trust, 1))[:, None])
+    for _ in range(CANDIDATE_STEPS):
+        states = kernels.stepped(graph, halved, states)
+    return np.where(kernels.shares_of(states) > 0, states[:, :CANDIDATES], -1).astype(np.int32)
+
+
+def _votes_for(votes: scipy.sparse.csr_array, classes: Array) -> Array:
+    found, (nodes, slots) = np.zeros(classes.shape), np.nonzero(classes >= 0)
+    found[nodes, slots] = votes[nodes, classes[nodes, slots]]
+    return found
+
+
+def _nearest_among(step: Any, nodes: Array) -> Array:
+    """For each node, the one of these that is fewest steps away, or a negative number."""
+    search = {"unweighted": True, "return_predecessors": True, "min_only": True}
+    return dijkstra(step, indices=np.flatnonzero(nodes), **search)[2]
 
 
 def _n_steps(going_on: float) -> int:
     return math.ceil(PRECISION / math.acosh(1 / going_on))
 
 
-def _solved(step: scipy.sparse.csr_array, sources: Array, going_on: float) -> Array:
+def _solved(step: Any, sources: Array, going_on: float) -> Array:
     """F = α · step @ F + sources, with α = ``going_on``, by Chebyshev's iteration."""
     before, found, factor = np.zeros_like(sources), sources, 2.0
     for _ in range(_n_steps(going_on)):

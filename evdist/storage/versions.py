@@ -21,6 +21,7 @@ from evdist.upgrades import FORMAT
 
 OWN_FOLDER = " A store needs a folder of its own."
 
+_MASSES = {"masses": "Masses", "partition": "CredalPartition"}
 _DATA = r"data-[0-9a-f]{32}"
 # zarr writes a local file under a name that ends in ".partial", and renames it.
 _ARRAY_FILE = r"(zarr\.json|c(\.\d+)*|(zarr|c(\.\d+)*)\.[0-9a-f]{32}\.partial)"
@@ -31,12 +32,14 @@ _OWN_FILE = re.compile(
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*|\.nfs[0-9a-f]+)|.*/")
 
 
-def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) -> None:
+def save(
+    obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None, overwrite: bool = False
+) -> None:
     """Store an estimator, ``Masses`` or a ``CredalPartition`` as zarr, without pickle.
 
-    Lazy masses are written by the workers. An earlier save at ``path`` is replaced once the new
-    one is whole; a path that holds anything else is refused. A clusterer is saved without its
-    ``partition_``: save that on its own.
+    Lazy masses are written by the workers. An earlier save of the same class at ``path`` is
+    replaced once the new one is whole. A path that holds other files is refused. A clusterer is
+    saved without its ``partition_``: save that on its own.
 
     Parameters
     ----------
@@ -44,6 +47,8 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
         A folder, or any fsspec URL.
     storage_options : dict, optional
         Passed to the fsspec file system.
+    overwrite : bool
+        Replace an earlier save of another class too.
 
     Examples
     --------
@@ -57,8 +62,29 @@ def save(obj: Any, path: Any, *, storage_options: dict[str, Any] | None = None) 
         raise TypeError(
             f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}.{hint}"
         )
+    root = Folder.at(path, storage_options)
+    if not overwrite and (held := _class_in(root)) not in (None, own := _class_of(obj)):
+        raise FileExistsError(
+            f"{root} holds a saved {held}, which this {own} would destroy. Choose another path, "
+            "or pass overwrite=True."
+        )
     with freed_on_failure():
-        write(Folder.at(path, storage_options), obj)
+        write(root, obj)
+
+
+def _class_of(obj: Any) -> str:
+    if isinstance(obj, evdist.Masses):
+        return _MASSES["partition" if isinstance(obj, evdist.CredalPartition) else "masses"]
+    return next(name for name, known in RECORDS.items() if known is type(obj))
+
+
+def _class_in(root: Folder) -> str | None:
+    """None unless the store holds a finished save."""
+    files, marker = inspect_store(root)
+    if marker is None or f"{marker['current']}/zarr.json" not in files:
+        return None
+    value = _read_attributes(root / marker["current"], "value")["value"]
+    return _MASSES.get(value["kind"]) or value["name"]
 
 
 def write(root: Folder, obj: Any) -> None:

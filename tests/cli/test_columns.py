@@ -70,11 +70,13 @@ def test_standardize_is_not_advised_where_it_was_given(run, frame):
         ("user_id", np.random.default_rng(0).choice(10**9, 300, False)),
     ],
 )
-def test_an_identifier_is_named(name, values, run, data):
+def test_an_identifier_is_kept_and_not_clustered(name, values, run, data):
     write(data.assign(**{name: values}), "id.parquet")
     command = f"cluster id.parquet {FIT} --standardize --overwrite"
-    assert f"looks like an identifier, yet is clustered. Pass --keep {name}" in run(command).err
+    assert f"leaves out what looks like an identifier: {name!r}" in run(command).err
+    found = pd.read_parquet("out.parquet")
     assert not run(f"{command} --keep {name}").err
+    pd.testing.assert_frame_equal(found, pd.read_parquet("out.parquet"))
     assert not run(f"{command} --columns x,y,{name}").err
 
 

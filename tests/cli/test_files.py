@@ -197,7 +197,9 @@ def test_nothing_of_the_user_s_is_replaced(run, refused, data):
 def test_an_interrupt_leaves_nothing(step, number, output, refused, data, monkeypatch):
     home, _, name = step.rpartition(".")
     work, handler = getattr(sys.modules[home], name), signal.getsignal(number)
-    monkeypatch.setattr(step, lambda *given: (work(*given), signal.raise_signal(number)))
+    monkeypatch.setattr(
+        step, lambda *given, **more: (work(*given, **more), signal.raise_signal(number))
+    )
     command = f"cluster in.parquet {output} {FIT} --save model --overwrite"
     assert refused(command, 128 + number) == "evdist: stopped.\n"
     assert signal.getsignal(number) == handler

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import evdist
 from benchmarks.harness import SHARED_DATA
 from tests.tables import MIXED
 
-TABLE = MIXED.drop(columns="nap").reset_index(drop=True)
+TABLE = MIXED.reset_index(drop=True)
 
 
 def assert_holds(path, masses):
@@ -25,14 +27,14 @@ def test_a_mixed_table_gives_the_result_of_the_pipeline(name, missing, run, smal
     printed = run(
         f"cluster {name} a.parquet --clusters 3 --encode --missing {missing} --save model"
     )
-    encoder = evdist.TableEncoder(missing="keep" if missing == "ignore" else "fill")
+    encoder = evdist.TableEncoder()
     expected = evdist.make_pipeline(encoder, evdist.ECM(3, missing=missing, random_state=0)).fit(
         TABLE
     )
     assert_holds("a.parquet", expected.partition_)
-    assert "Of no use: 'key' (identifier), 'code' (identifier), 'planet' (constant)" in printed.out
+    assert "left out: 'key' (identifier), 'code' (identifier), 'planet' (constant)" in printed.err
     assert "pet is hen in " in printed.out
-    TABLE[["seen", "born", "indoors", "pet", "kg"]][:9].to_csv("new.csv", index=False)
+    TABLE[["seen", "born", "indoors", "pet", "kg", "nap"]][:9].to_csv("new.csv", index=False)
     run("predict model new.csv b.parquet")
     assert_holds("b.parquet", expected.predict_mass(TABLE[:9]))
 
@@ -90,11 +92,11 @@ def test_a_pipeline_from_python_is_applied(run, data):
 
 
 def test_a_row_of_units_and_numbers_in_another_form(run, frame):
-    table = frame.assign(name=[f"1 {row:03}" for row in range(300)]).astype(str)
+    table = frame.assign(name=[f"1:2:{row}" for row in range(300)]).astype(str)
     pd.concat([pd.DataFrame({"x": ["cm"], "y": ["kg"]}), table]).to_csv("in.csv", index=False)
     printed = run("cluster in.csv out.csv --encode")
     assert "'x' must hold numbers. 1 other" in printed.err
-    assert "['name'] hold numbers or dates in an unknown form" in printed.err
+    assert "'name' (numbers or dates in an unknown form, such as '1:2:0')" in printed.err
 
 
 def test_mistakes(run, refused, frame):
@@ -114,3 +116,68 @@ def test_mistakes(run, refused, frame):
 def test_penguins_as_they_were_recorded(run):
     printed = run(f"cluster {SHARED_DATA / 'penguins_raw.csv'} out.csv --clusters 3 --encode").out
     assert all(f"Species is {name}" in printed for name in ("Adelie", "Gentoo", "Chinstrap"))
+
+
+@pytest.mark.parametrize("method", ["eknn", "enn", "graph"])
+@pytest.mark.parametrize(
+    "classes",
+    [[2**53 + 1, 2**53, -1], ["01234", "1234", "007"], ["NA", "EU", "none"], [-1, 0, 1]],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
+def test_classes_are_as_written(method, classes, name, run, frame):
+    group = (frame["x"] > 4) + 2 * (frame["y"] > 112) * (frame["x"] <= 4)
+    truth, blank = np.array(classes, object)[group], "" if isinstance(classes[0], str) else None
+    table = frame[["x", "y"]].assign(kind=pd.array(np.where(frame.index % 10, truth, blank)))
+    table.to_csv("in.csv", index=False)
+    table.to_parquet("in.parquet")
+    printed = run(f"train {name} model --target kind --method {method} --standardize").out
+    assert "3 classes, 300 rows, of which 30 have no label" in printed
+    run(f"predict model {name} out.parquet")
+    assert np.mean(pd.read_parquet("out.parquet")["label"].to_numpy(object) == truth) > 0.97
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_postcodes_are_not_averaged(late, run, frame, monkeypatch):
+    monkeypatch.setattr("evdist.cli.text.BATCH_CELLS", 90)
+    codes = np.repeat([f"{code:05}" for code in range(1000, 91000, 6000)], 20)
+    frame[["x", "y"]].assign(post=codes[::-1] if late else codes).to_csv("in.csv", index=False)
+    run("cluster in.csv out.csv --encode --save model")
+    assert "post=01000" in evdist.load("model")[0].get_feature_names_out()
+
+
+@pytest.mark.parametrize("flag", ["--encode", "--missing ignore"])
+@pytest.mark.parametrize("method", ["eknn", "enn", "graph"])
+def test_a_row_with_no_data_or_no_evidence_is_not_accepted(method, flag, run, frame):
+    frame[["x", "y"]].assign(side=np.where(frame["x"] > 4, "e", "w")).to_parquet("in.parquet")
+    run(f"train in.parquet model --target side --method {method} {flag}")
+    pd.DataFrame({"x": [8, None, 1e30], "y": [100, None, 100]}).to_parquet("new.parquet")
+    assert "(no data)" in run("predict model new.parquet out.parquet").out
+    found = pd.read_parquet("out.parquet")
+    assert found["status"].tolist() == ["accepted", "rejected", "rejected"]
+    assert found["label"][:2].fillna("").tolist() == ["e", ""]
+
+
+DAYS = TABLE["born"].dt
+
+
+@pytest.mark.parametrize(
+    ("changes", "options"),
+    [
+        ({"born": DAYS.strftime("%m/%d/%Y")}, {}),
+        ({"born": DAYS.strftime("%d.%m.%Y")}, {"sep": ";", "decimal": ","}),
+        (
+            {"born": DAYS.strftime("%d %b %Y"), "seen": TABLE["seen"] + " 00:00:00 UTC"},
+            {"sep": "|"},
+        ),
+        ({"kg": TABLE["kg"].map("{} kg".format, "ignore")}, {"sep": "\t"}),
+        ({"kg": (1000 * TABLE["kg"]).map("${:,.6f}".format, "ignore")}, {}),
+    ],
+)
+def test_other_spellings_give_the_clean_result(changes, options, run):
+    TABLE.to_csv("clean.csv", index=False)
+    text = TABLE.assign(**changes).to_csv(index=False, **options)
+    Path("other.csv").write_text(f"Pets of 2024\n\n{text}")
+    for name in "clean", "other":
+        run(f"cluster {name}.csv {name}.parquet --clusters 3 --encode")
+    pd.testing.assert_frame_equal(*map(pd.read_parquet, ["clean.parquet", "other.parquet"]))

@@ -127,7 +127,7 @@ def test_a_stored_model_is_small_and_predicts_the_same(tmp_path):
     stored = zarr.create_array({}, data=np.tile(X, (50, 1)), chunks=(4000, 3))
     for model in (ECM(4, random_state=np.random.RandomState(0)), FCM(4, delta=5.0, init=X[:4])):
         model.fit(stored)
-        evdist.save(model, tmp_path)
+        evdist.save(model, tmp_path, overwrite=True)
         assert len(pickle.dumps(model)) < 10_000
         for copy in (pickle.loads(pickle.dumps(model)), evdist.load(tmp_path)):
             assert_array_equal(copy.predict_mass(X).mass, model.predict_mass(X).mass)

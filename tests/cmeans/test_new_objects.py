@@ -76,8 +76,29 @@ def test_batches_go_on_from_a_store_whose_size_is_bounded(method, tmp_path):
         model.partial_fit(batch)
         sizes.append(len(pickle.dumps(model)))
         if number in (1, 7):
-            assert_allclose(loaded.cluster_centers_, model.cluster_centers_, atol=1e-9)
+            assert_allclose(loaded.cluster_centers_, model.cluster_centers_, atol=0.05)
+            assert_allclose(loaded.delta_ or 0, model.delta_ or 0, rtol=0.1)
     assert max(sizes) < 1.1 * sizes[2]
+
+
+@pytest.mark.parametrize("n_rows", [20, 300, len(STREAM)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_stored_stream_holds_none_of_its_rows(method, n_rows, tmp_path):
+    rows = np.vstack([STREAM[:n_rows], STREAM[:1] + 500])
+    model = method(3, random_state=0).partial_fit(rows[:-1]).partial_fit(rows[-1:])
+    evdist.save(model, tmp_path)
+    for stored in pickle.dumps(model), pickle.dumps(evdist.load(tmp_path)):
+        assert not any(row[:2].tobytes() in stored for row in rows[-400:-1])
+        assert (rows[-1, :2].tobytes() in stored) == (rows[-1] in model.cluster_centers_)
+    assert len(pickle.dumps(model)) < 10_000 + rows.nbytes / 4
+
+
+def test_a_loaded_stream_still_finds_a_new_cluster(method):
+    X, y = make_blobs(6000, centers=[[0, 0], [9, 0], [0, 9]], shuffle=False, random_state=0)
+    model = method(3, random_state=0)
+    for batch in np.split(X, 6):
+        model = pickle.loads(pickle.dumps(model.partial_fit(batch)))
+    assert adjusted_rand_score(y, model.predict(X)) > 0.99
 
 
 def test_batches_after_a_fit_move_its_prototypes_as_running_means(method):

@@ -52,7 +52,7 @@ def forward(network, X):
 def examples(X, labels, weights=None):
     table = read_table(X).measured()
     rows = labels._rows.aligned(table.values, "y")
-    return Examples.of(table, rows, read_weights(weights, table.values))
+    return Examples.of(table, rows, read_weights(weights, table.values, None))
 
 
 def test_forward_pass_of_r(shared):

@@ -64,4 +64,5 @@ def test_notebook_runs_and_shows_what_it_says(path, tmp_path, monkeypatch, reque
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not [output.text for output in outputs if "Warning:" in output.get("text", "")]
+    warned = [output.text for output in outputs if "Warning:" in output.get("text", "")]
+    assert ["columns are left out" in text for text in warned] == [True] * (path.stem == "segments")

@@ -1,5 +1,8 @@
+import shutil
+
 import dask.array as da
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -7,7 +10,9 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import StandardScaler
 
-from evdist import ECM, EKNNClassifier, TableEncoder, describe, make_pipeline
+import evdist
+from evdist import ECM, EKNNClassifier, GraphClassifier, TableEncoder, describe, make_pipeline
+from evdist.metrics import credal_rand_index
 from tests import fits
 from tests.fits import X, Y, answer, estimator, fit
 from tests.helpers import nothing_computed
@@ -82,6 +87,7 @@ def test_a_pixel_with_no_data_takes_no_part(name):
         assert (labels[~inside] == -1).all()
         assert (model.labels_.values.ravel()[~inside] == -1).all()
     else:
+        assert (labels[~inside] == -1).all()
         assert model.score(CUBE, on_dims["y"]) == np.mean(model.predict(X) == Y)
 
 
@@ -119,9 +125,73 @@ def test_errors_name_the_cause(cube, dim, message):
         ECM(3, feature_dim=dim).fit(cube)
 
 
-def test_bands_in_another_order_and_rows_with_no_dimensions_are_refused():
+def test_rows_with_no_dimensions_are_refused():
     model = fit("ECM", X=CUBE)
-    with pytest.raises(ValueError, match="another order"):
-        model.predict(CUBE.isel(band=[1, 0]))
     with pytest.raises(ValueError, match="no dimensions"):
         model.partition_[:5].to_xarray()
+
+
+@pytest.mark.parametrize("steps", [[], [StandardScaler()], [TableEncoder()]], ids=str)
+@pytest.mark.parametrize("bands", [["a", "b"], [1, 2]], ids=str)
+def test_bands_are_found_by_name(steps, bands, tmp_path):
+    cube = CUBE.assign_coords(band=bands)
+    fitted = make_pipeline(*steps, ECM(3, random_state=0)).fit(cube)
+    evdist.save(fitted, tmp_path)
+    for model in fitted, evdist.load(tmp_path):
+        for other in cube.isel(band=[1, 0]), cube.to_dataset("band")[bands[::-1]].chunk(y=7):
+            assert_array_equal(model.predict(other), fitted.labels_)
+        with pytest.raises(ValueError, match="lacks"):
+            model.predict(cube.assign_coords(band=["a", "c"]))
+        with pytest.raises(ValueError, match="lacks"):
+            model.predict(pd.DataFrame(X, columns=["a", "c"]))
+
+
+@pytest.mark.parametrize("key", ["_FillValue", "missing_value", "nodata"])
+@pytest.mark.parametrize(("fill", "dtype"), [(-9999, "i2"), (0, "u2"), (-3.4e38, "f4")])
+def test_a_fill_value_is_no_data(key, fill, dtype):
+    cube = (100 * CUBE + 1000).round().where(INSIDE, fill).astype(dtype).assign_attrs({key: fill})
+    variables = xr.Dataset({band: cube.sel(band=band, drop=True) for band in "ab"})
+    for given in cube, cube.chunk(y=7), variables:
+        for model in ECM(3, random_state=0), make_pipeline(StandardScaler(), ECM(3)):
+            xr.testing.assert_equal(model.fit(given).labels_ >= 0, INSIDE)
+            xr.testing.assert_equal(model.predict(given) >= 0, INSIDE)
+    assert describe(model.partition_, cube).traits["overall"].between(1000, 1500).all()
+
+
+def test_a_flipped_or_transposed_cube_meets_its_own_pixels():
+    partition, flipped = fit("ECM", X=CUBE).partition_, CUBE.isel(y=slice(None, None, -1))
+    for other in flipped, flipped.transpose("x", "band", "y"), flipped.to_dataset("band"):
+        pd.testing.assert_frame_equal(*(describe(partition, own).traits for own in (CUBE, other)))
+        with pytest.raises(ValueError, match="pixels of the first in another order"):
+            credal_rand_index(partition, fit("ECM", X=other).partition_)
+    labels = CUBE.isel(band=0, drop=True).copy(data=Y.reshape(30, 50))
+    assert EKNNClassifier(gamma=1).fit(flipped, labels).score(X, Y) > 0.99
+
+
+@pytest.mark.parametrize("convert", [pa.array, lambda own: pl.Series(pa.array(own))])
+@pytest.mark.parametrize("classes", [["a", "b", "c"], [2**53, 2**53 + 1, 2**53 + 2]])
+def test_nulls_among_arrow_labels_are_no_class(convert, classes):
+    truth = np.array(classes, object)[Y]
+    labels = pa.array(np.where(np.arange(len(Y)) < 30, truth, None))
+    for given in labels, labels.dictionary_encode(), pa.chunked_array([labels.dictionary_encode()]):
+        given = given if isinstance(given, pa.ChunkedArray) else convert(given)
+        assert np.mean(GraphClassifier().fit(X, given).transduction_ == truth) > 0.99
+        with pytest.raises(ValueError, match="missing label"):
+            EKNNClassifier().fit(X, given)
+
+
+def test_a_deleted_store_of_xarray_is_not_read_as_zeros(tmp_path):
+    CUBE.to_dataset(name="v").to_zarr(path := tmp_path / "cube.zarr", consolidated=False)
+    model = fit("ECM", X=xr.open_zarr(path, consolidated=False).v)
+    assert_array_equal(model.labels_, fit("ECM", X=CUBE).labels_)
+    shutil.rmtree(path)
+    with pytest.raises(FileNotFoundError, match=r"cube\.zarr/v was deleted"):
+        model.labels_.compute()
+
+
+def test_what_is_no_array_is_refused_at_once():
+    class AnnData:
+        shape, obsm = (10**6, 10**4), None
+
+    with pytest.raises(TypeError, match=r"AnnData.* X\.X or X\.obsm"):
+        ECM().fit(AnnData())

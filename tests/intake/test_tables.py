@@ -72,7 +72,7 @@ def test_sparse_columns_are_read_as_their_values():
 
 def test_columns_are_cut_like_the_table():
     like = read_table(LAZY["empty partitions"]()).measured().values
-    column = read_column(da.arange(20, chunks=7), like, "y").gather()
+    column = read_column(da.arange(20, chunks=7), like, None, "y").gather()
     assert tuple(map(len, column)) == like.lengths
     assert_array_equal(np.concatenate(column), np.arange(20))
 
@@ -83,7 +83,7 @@ def test_columns_are_cut_like_the_table():
 )
 def test_bad_weights_are_refused(weights, message):
     with pytest.raises(ValueError, match=message):
-        read_weights(weights, read_table(VALUES).values)
+        read_weights(weights, read_table(VALUES).values, None)
 
 
 def test_a_new_container_is_one_file(monkeypatch, tmp_path):

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import dask.array as da
 import dask.dataframe as dd
@@ -100,3 +101,15 @@ def with_value(value):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_lists_past_the_limit_are_refused_before_the_search(lazy):
+    X = np.random.default_rng(0).random((100_000, 2))
+    X = da.from_array(X, (1000, 2)) if lazy else X
+    for job in (
+        evdist.GraphClustering(n_neighbors=10**9).fit,
+        partial(neighbor_graph, n_neighbors=50_000),
+    ):
+        with pytest.raises(ValueError, match=r"neighbours for 100,000 objects.*Lower n_neighbors"):
+            job(X)

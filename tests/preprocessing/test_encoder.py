@@ -1,4 +1,5 @@
 import datetime
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from dask.task_spec import DataNode
 from numpy.testing import assert_allclose
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -14,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from benchmarks.harness import SHARED_DATA
-from evdist import ECM, TableEncoder
+from evdist import ECM, CredalPartition, TableEncoder, describe
 from tests.helpers import nothing_computed
 from tests.tables import MIXED
 
@@ -97,11 +99,72 @@ def test_quantities_as_people_write_them():
             "people": np.cumsum(ages),
         }
     )
-    with pytest.warns(UserWarning, match="'age' must hold numbers|'price'.*unknown form") as caught:
+    with pytest.warns(UserWarning, match="'age' must hold numbers"):
         found = TableEncoder().fit_transform(table)
-    assert sum("'until'" not in str(own.message) for own in caught) == 2  # too late for pandas 2
-    assert list(found) == ["age", "until", "people"]
-    assert_allclose(found[["age", "until"]][1:].corrwith(pd.Series(ages)), 1)
+    assert list(found) == list(table)
+    assert_allclose(found[["age", "until", "price"]][1:].corrwith(pd.Series(ages)), 1, atol=1e-3)
+
+
+def test_what_is_left_out_is_named_once():
+    with pytest.warns(UserWarning, match="left out") as caught:
+        TableEncoder().fit_transform(MIXED)
+    [message] = [str(own.message) for own in caught]
+    assert all(repr(name) in message for name in ("key", "code", "planet", "note", "blank"))
+
+
+def test_years_and_flags_are_no_identifiers():
+    table = pd.DataFrame({"a": range(1950, 2020), "has_id": [0, 1] * 35, "b": range(70)})
+    assert TableEncoder().fit(table).report_["kind"].tolist() == ["number", "number", "identifier"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([Decimal("1.5"), None, Decimal("3.5")]),
+        pa.array(np.float16([1, np.nan, 3]), from_pandas=True),
+        pa.array(["cat", None, "dog"], pa.string_view()),
+        pa.array([datetime.date(1999, 1, 1), None, datetime.date(9999, 12, 31)]),
+        pa.array([0, None, 253402214400], pa.timestamp("s")),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_rare_types_and_the_last_date(column):
+    backed = pd.DataFrame({"v": pd.arrays.ArrowExtensionArray(column)})
+    for table in backed, pa.table({"v": column}):
+        assert_allclose(TableEncoder().fit_transform(table).iloc[:, 0], [-1, 0, 1], atol=0.03)
+        assert "Cluster 0" in repr(describe(CredalPartition.from_labels([0, 0, 1]), table))
+
+
+def test_codes_that_were_read_as_numbers_are_matched():
+    table = pd.DataFrame({"post": ["01234", "99501", "00501"] * 4})
+    encoder = TableEncoder().fit(table)
+    for other in table.astype(int), table.astype(float), table.astype(float).astype(str):
+        assert encoder.transform(other).equals(encoder.transform(table))
+    with pytest.raises(ValueError, match=r"'post' holds the code 7, which may be any of \['007"):
+        TableEncoder().fit(pd.DataFrame({"post": ["007", "07"]})).transform(table * 0 + "7")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("nap", lambda own: own.dt.total_seconds()),
+        ("nap", lambda own: own.dt.total_seconds().astype(int).astype(str)),
+        ("born", lambda own: own.astype("int64")),
+        ("born", lambda own: own.dt.strftime("%d/%m/%Y")),
+        ("kg", lambda own: own.map("{} lb".format)),
+        ("kg", lambda own: pd.to_timedelta(own)),
+    ],
+)
+def test_a_quantity_in_unknown_units_is_an_error(name, change):
+    with pytest.raises(ValueError, match=f"Column '{name}' held"):
+        TableEncoder([name]).fit(MIXED).transform(change(MIXED[name]).to_frame())
+
+
+def test_building_a_lazy_result_hashes_no_data(monkeypatch):
+    encoder, lazy, hashed = TableEncoder().fit(MIXED), dd.from_pandas(MIXED, 20), []
+    monkeypatch.setattr(DataNode, "__dask_tokenize__", lambda node: hashed.append(node) or id(node))
+    assert encoder.transform(lazy).npartitions == 20
+    assert not hashed
 
 
 def test_booleans_in_any_spelling():

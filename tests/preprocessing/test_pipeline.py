@@ -1,5 +1,6 @@
 import pickle
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import dask_ml.decomposition
@@ -10,18 +11,21 @@ import pytest
 import sklearn.pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import adjusted_rand_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import (
+    FunctionTransformer,
     MaxAbsScaler,
     MinMaxScaler,
     Normalizer,
     QuantileTransformer,
     RobustScaler,
     StandardScaler,
+    TargetEncoder,
 )
 
 import evdist
@@ -100,9 +104,98 @@ def test_a_failed_fit_changes_nothing():
     assert_array_equal(pipeline.predict(XY), pipeline.labels_)
 
 
-def test_holes_reach_an_estimator_that_ignores_them():
-    pipeline = make_pipeline(TableEncoder(), ecm().set_params(missing="ignore"))
-    assert pipeline.fit_predict(XY.reindex([1, *XY.index]))[0] == -1
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("between", [[], [StandardScaler()], [PCA(2)]], ids=str)
+@pytest.mark.parametrize("missing", ["raise", "ignore"])
+def test_a_row_with_holes_is_less_sure_and_an_empty_one_has_no_label(missing, between, lazy):
+    table = XY.assign(c=XY["a"] + XY["b"] ** 2)
+    holed = table.copy()
+    holed.iloc[:150], holed.iloc[150:300, 2] = np.nan, np.nan
+    pipeline = make_pipeline(TableEncoder(), *between, ecm()).set_params(ecm__missing=missing)
+    given = dd.from_pandas(holed, 4) if lazy else holed
+    whole = pipeline.fit(given).predict_mass(table).mass_of(...)
+    for partition in pipeline.partition_, pipeline.predict_mass(given):
+        labels, vague = np.asarray(partition.labels()), np.asarray(partition.mass_of(...))
+        assert_array_equal(labels < 0, np.arange(len(table)) < 150)
+        assert (vague[:150] == 1).all()
+        assert np.mean(vague[150:300] > whole[150:300]) > 0.9
+        assert_allclose(vague[300:], whole[300:], atol=1e-9)
+    assert pipeline[0].missing == "auto"
+
+
+def test_a_transformer_that_cross_fits_does_so():
+    draws = np.random.default_rng(0)
+    table = XY.assign(noise=draws.integers(700, size=len(XY))).reset_index(drop=True)
+    y = (TABLE["label"] > 0) ^ (draws.random(len(XY)) < 0.1)
+    encoder = make_column_transformer(
+        (TargetEncoder(cv=KFold()), ["noise"]), remainder="passthrough"
+    )
+    steps = encoder, StandardScaler(), EKNNClassifier(gamma=1)
+    ours, theirs = (
+        make(*map(clone, steps)).fit(table[:1000], y[:1000]).predict_proba(table[1000:])
+        for make in (make_pipeline, sklearn.pipeline.make_pipeline)
+    )
+    assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_metadata_goes_to_the_steps_that_request_it(lazy):
+    weights = np.where(TABLE["label"], 1.0, 50) * (1 + XY["a"].abs().to_numpy())
+    with sklearn.config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=not lazy)
+        pipeline = make_pipeline(scaler, ecm().set_fit_request(sample_weight=lazy))
+        plain = sklearn.pipeline.make_pipeline(*map(clone, pipeline)).fit(XY, sample_weight=weights)
+        pipeline.fit(dd.from_pandas(XY, 3) if lazy else XY, sample_weight=weights)
+    assert_allclose(pipeline[0].mean_, plain[0].mean_)
+    assert_allclose(pipeline[1].cluster_centers_, plain[1].cluster_centers_)
+
+
+TEXTS = pd.Series(
+    [f"{'cat fur' if k % 2 else 'car oil'} w{k}" for k in range(400)], range(0, 800, 2)
+)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("reduced", [[], [TruncatedSVD(2, random_state=0)]], ids=str)
+def test_the_index_outlives_sparse_steps(reduced, lazy):
+    given = dd.from_pandas(TEXTS, 3) if lazy else TEXTS
+    pipeline = make_pipeline(TfidfVectorizer(), *reduced, ECM(2, random_state=0)).fit(given)
+    for partition in pipeline.partition_, pipeline.predict_mass(given):
+        assert dask.is_dask_collection(partition.to_frame()) == lazy
+        [frame] = dask.compute(partition.to_frame())
+        assert frame.index.equals(TEXTS.index)
+        assert adjusted_rand_score(np.arange(400) % 2, frame["label"]) == 1
+
+
+def test_lazy_sparse_rows_are_reduced():
+    rows = TfidfVectorizer().fit_transform(TEXTS)
+    lazy = da.from_array(rows, (150, -1), asarray=False)
+    pipeline = make_pipeline(TruncatedSVD(2, random_state=0), ECM(2, random_state=0))
+    assert_array_equal(clone(pipeline).fit(lazy).labels_.compute(), pipeline.fit(rows).labels_)
+
+
+@pytest.mark.parametrize(
+    "step", [StandardScaler(), TableEncoder(), dask_ml.preprocessing.StandardScaler()], ids=str
+)
+@pytest.mark.parametrize("globally", [False, True])
+def test_lazy_rows_stay_lazy_under_set_output(step, globally):
+    pipeline, lazy = make_pipeline(clone(step), ecm()), dd.from_pandas(XY, 3)
+    expected = clone(pipeline).fit(XY).partition_.to_frame()
+    with sklearn.config_context(transform_output="pandas" if globally else "default"):
+        (pipeline if globally else pipeline.set_output(transform="pandas")).fit(lazy)
+        with nothing_computed():
+            found, distances = pipeline.predict_mass(lazy).to_frame(), pipeline.transform(lazy)
+        assert pipeline.transform(XY).index.equals(XY.index)
+    assert dask.is_dask_collection(distances)
+    pd.testing.assert_frame_equal(found.compute(), expected)
+
+
+@pytest.mark.parametrize("lazy", [dd.from_pandas(XY, 3), da.from_array(XY.to_numpy(), (400, 2))])
+def test_a_function_is_applied_to_each_block(lazy):
+    pipeline = make_pipeline(FunctionTransformer(np.arcsinh), ecm())
+    assert_array_equal(clone(pipeline).fit(lazy).labels_.compute(), pipeline.fit(XY).labels_)
+    with pytest.raises(ValueError, match="another result among other rows"):
+        make_pipeline(FunctionTransformer(lambda own: own - own.mean(axis=0)), ecm()).fit(lazy)
 
 
 def test_texts_go_through_their_own_transformers():

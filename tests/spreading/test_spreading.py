@@ -1,5 +1,6 @@
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -43,7 +44,7 @@ def test_long_walks_solve_the_linear_system(seed):
     votes[[0, 1, 2, 3], [0, 1, 2, 2]] = 1
     sources = votes * (votes.sum(axis=0) + walks.PRIOR_LABELS) / votes.sum(axis=0)
     squares = np.linalg.solve(np.diag(ties.sum(axis=1)) - 0.9 * ties, sources) ** 2
-    found = walks.shares(graph, scipy.sparse.csr_array(votes))
+    found = walks.shares(graph, scipy.sparse.csr_array(votes))[1]
     assert_allclose(found, squares / squares.sum(axis=1, keepdims=True), atol=0.02)
 
 
@@ -56,7 +57,9 @@ def test_a_step_is_the_weighted_mean_under_the_labels(seed, c):
     mean, trust = ties @ shares / ties.sum(axis=1, keepdims=True), votes.sum(axis=1, keepdims=True)
     agreed = votes * (mean + kernels.LEAST_SHARE)
     expected = (1 - trust) * mean + trust * agreed / np.maximum(agreed.sum(1, keepdims=True), 1e-99)
-    states = kernels.stepped(graph, scipy.sparse.csr_array(votes), kernels.states_of(shares))
+    states = kernels.stepped(
+        graph, scipy.sparse.csr_array(votes), kernels.states_of(np.indices(shares.shape)[1], shares)
+    )
     assert_allclose(kernels.masses(c, states).dense(c + 1)[:, :c], expected, atol=1e-5)
 
 
@@ -203,3 +206,20 @@ def test_errors_name_their_cause():
     with pytest.raises(ValueError, match="positive integer"):
         fit().suggest(0)
     assert set(fit().suggest(891)) == set(np.flatnonzero(Y < 0))
+
+
+def test_many_classes_get_the_labels_of_walks_that_go_everywhere(monkeypatch):
+    X, truth = make_blobs(4000, 8, centers=100, cluster_std=2.5, random_state=0)
+    y = np.where(np.arange(len(X)) < 400, truth, -1)
+    near = GraphClassifier(random_state=0).fit(X, y)
+    monkeypatch.setattr(walks, "FEW_CLASSES", 100)
+    everywhere = GraphClassifier(random_state=0).fit(X, y)
+    assert np.mean(near.transduction_ == everywhere.transduction_) > 0.98
+    assert np.abs(near.masses_.pignistic() - everywhere.masses_.pignistic()).sum(1).mean() < 0.1
+
+
+def test_thousands_of_classes_need_no_table_of_them_all():
+    X, truth = make_blobs(18_000, 8, centers=3000, cluster_std=0.3, shuffle=False, random_state=0)
+    with dask.config.set({"evdist.array-limit": "100 MiB"}):
+        model = GraphClassifier(5).fit(X, np.where(np.arange(len(X)) % 6, -1, truth))
+    assert np.mean(model.transduction_ == truth) > 0.99

@@ -223,5 +223,16 @@ def test_a_chunk_cut_short_is_named(tmp_path):
 def test_parameters_may_be_paths_and_ranges(tmp_path):
     evdist.save(evdist.DensityClustering(store=tmp_path / "grids"), tmp_path / "model")
     assert evdist.load(tmp_path / "model").store == str(tmp_path / "grids")
-    evdist.save(evdist.EKNNClus(init=range(3)), tmp_path / "model")
+    evdist.save(evdist.EKNNClus(init=range(3)), tmp_path / "model", overwrite=True)
     assert evdist.load(tmp_path / "model").init == [0, 1, 2]
+
+
+def test_a_save_of_another_class_needs_overwrite(tmp_path):
+    model = evdist.ECM(2).fit([[0.0], [0.1], [5.0], [5.1]])
+    for first, second in (model, model.partition_), (model.partition_, evdist.FCM()):
+        evdist.save(first, tmp_path)
+        with pytest.raises(FileExistsError, match=rf"saved {type(first).__name__}.*overwrite=True"):
+            evdist.save(second, tmp_path)
+        assert type(evdist.load(tmp_path)) is type(first)
+        evdist.save(second, tmp_path, overwrite=True)
+        assert type(evdist.load(tmp_path)) is type(second)

@@ -1,14 +1,16 @@
-"""Tables and series of polars, and pyarrow's tables and its arrays of vectors."""
+"""Tables and series of polars, and pyarrow's tables and arrays."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from evdist.blocks import RowIndex
 from evdist.intake.adapters import pandas_frame
 from evdist.intake.source import Source, is_instance
-from evdist.intake.vectors import is_vector_type, kept_in_arrow
+from evdist.intake.vectors import kept_in_arrow
 
 
 def accepts(data: Any) -> bool:
@@ -23,12 +25,19 @@ def read(data: Any, name: str) -> Source:
             "if it fits in memory. If not, sink_parquet(path), and pass dask.dataframe's "
             "read_parquet(path)."
         )
-    if _is_column(data):
-        return pandas_frame.read(pd.Series(pd.arrays.ArrowExtensionArray(data)), name)
-    if is_instance(data, "polars", "Series"):
-        column = data.to_frame().to_pandas(types_mapper=kept_in_arrow).iloc[:, 0]
-        return pandas_frame.read(column.rename(data.name or None), name)
-    return pandas_frame.read(data.to_pandas(types_mapper=kept_in_arrow), name)
+    if _is_column(data) or is_instance(data, "polars", "Series"):
+        polars = not _is_column(data)
+        # Whole numbers with a null among them would become floats, which merges large ones.
+        found = (data.to_arrow() if polars else data).to_pandas(
+            types_mapper=kept_in_arrow, integer_object_nulls=True
+        )
+        found = found.rename((data.name or None) if polars else None)
+    else:
+        found = data.to_pandas(types_mapper=kept_in_arrow)
+    source = pandas_frame.read(found, name)
+    # These have no index, unless a table came from pandas with one.
+    numbered = found.index.name is None and found.index.equals(pd.RangeIndex(len(found)))
+    return replace(source, index=RowIndex.of_positions(source.blocks)) if numbered else source
 
 
 def with_columns(table: Any, more: pd.DataFrame, renamed: Callable[..., list[str]]) -> Any:
@@ -50,4 +59,4 @@ def with_columns(table: Any, more: pd.DataFrame, renamed: Callable[..., list[str
 
 
 def _is_column(data: Any) -> bool:
-    return isinstance(data, pa.Array | pa.ChunkedArray) and is_vector_type(data.type)
+    return isinstance(data, pa.Array | pa.ChunkedArray)

@@ -7,10 +7,11 @@ from typing import Any
 import dask
 
 from evdist.blocks import Blocks, RowIndex
-from evdist.blocks.ordering import ordered_graph
+from evdist.blocks.ordering import in_index_order, is_shuffled, unordered_error
 from evdist.blocks.visibility import guarded_graph
 from evdist.intake.source import Source, is_instance
-from evdist.upstream import index_by_partition, meta_of
+from evdist.intake.vectors import kept_in_arrow
+from evdist.upstream import index_by_partition, merges_by_partition, meta_of, parquet_reads
 
 
 def accepts(data: Any) -> bool:
@@ -18,14 +19,18 @@ def accepts(data: Any) -> bool:
 
 
 def read(data: Any, name: str) -> Source:
-    frame = data.to_frame() if data.ndim == 1 else data
-    frame = _optimized(frame)
+    frame = _optimized(data.to_frame() if data.ndim == 1 else data)
     blocks = _partitions(frame, len(frame.columns))
+    if is_shuffled(blocks.graph, frame.__dask_keys__()) or merges_by_partition(data):
+        if not frame.known_divisions:
+            raise unordered_error(name)
+        blocks = blocks.map(partial(in_index_order, name))
     divisions = frame.divisions if frame.known_divisions else None
     indexes, alone = blocks.map(attrgetter("index"), width=1), partial(_index, data, blocks)
     index = RowIndex(indexes, meta_of(frame).index, divisions, without_columns=alone)
     row_shape = (len(frame.columns),) if data.ndim == 2 else ()
-    return Source(blocks, index, row_shape, tuple(frame.dtypes), tuple(frame.columns))
+    described = row_shape, tuple(frame.dtypes), tuple(frame.columns)
+    return Source(blocks, index, *described, in_arrow=partial(_in_arrow, data, blocks))
 
 
 def _optimized(collection: Any) -> Any:
@@ -35,7 +40,7 @@ def _optimized(collection: Any) -> Any:
 
 
 def _partitions(collection: Any, width: int) -> Blocks:
-    graph = guarded_graph(ordered_graph(collection.__dask_graph__()))
+    graph = guarded_graph(collection.__dask_graph__())
     return Blocks.from_keys(graph, collection.__dask_keys__(), width)
 
 
@@ -45,3 +50,11 @@ def _index(frame: Any, like: Blocks) -> Blocks | None:
         return None
     index = _optimized(index)
     return _partitions(index, 1) if index.npartitions == len(like.tasks) else None
+
+
+def _in_arrow(frame: Any, like: Blocks) -> Blocks | None:
+    """Dask's own read of Parquet makes a Python object of each vector, which doubles its time."""
+    reads = parquet_reads(frame, kept_in_arrow)
+    if reads is None or len(reads) != len(like.tasks):
+        return None
+    return Blocks(reads, width=like.width, lazy=True).pinned("read")

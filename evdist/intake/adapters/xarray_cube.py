@@ -3,11 +3,17 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from evdist.blocks import RowIndex
 from evdist.blocks.cube import Cube
-from evdist.intake.names import brief
+from evdist.intake.names import Names, brief
 from evdist.intake.source import Source, is_instance, read_rows
 
 FEATURE_DIMS = ("band", "variable", "channel", "feature")
+# The attributes in which readers that decode nothing, such as rioxarray's, leave a no-data value.
+FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")
+_OWN_DIM = "evdist-feature"
 
 
 class Features(NamedTuple):
@@ -21,16 +27,34 @@ class Features(NamedTuple):
         objects = self.array.isel({self.dim: 0}, drop=True)
         return Cube(objects.dims, objects.shape, objects.coords.to_dataset().coords)
 
+    @property
+    def names(self) -> tuple[Any, ...] | None:
+        return _labels(self.array, self.dim)
+
+    def in_order(self, names: Names) -> "Features":
+        """With the features in the order of these names, if it has just those."""
+        own, wanted = (list(map(str, given or ())) for given in (self.names, names))
+        if own == wanted or sorted(own) != sorted(set(wanted)):
+            return self
+        return self._replace(array=self.array.isel({self.dim: list(map(own.index, wanted))}))
+
+    def holding(self, rows: Any) -> "Features":
+        """The same objects with other features, from a matrix."""
+        return Features(self.cube.shaped(rows, None, _OWN_DIM), _OWN_DIM)
+
     def beside(self, values: Any, name: str) -> Any:
         """Labels or weights on the objects' dimensions, as one value a row."""
         if not is_instance(values, "xarray", "DataArray"):
             return values
         import xarray
 
-        if set(values.dims) != set(dims := self.cube.dims):
-            raise ValueError(f"{name} must have the dimensions {brief(dims)}; got {values.dims}.")
+        if set(values.dims) != set((cube := self.cube).dims):
+            raise ValueError(
+                f"{name} must have the dimensions {brief(cube.dims)}; got {values.dims}."
+            )
+        values = cube.arranged(_masked(values))
         xarray.align(values, self.array, join="exact", copy=False)
-        return values.transpose(*dims).data.reshape(-1)
+        return values.data.reshape(-1)
 
 
 def with_features(data: Any, dim: Any) -> Any:
@@ -49,13 +73,30 @@ def with_features(data: Any, dim: Any) -> Any:
                 f"It is unclear which of the dimensions {brief(data.dims)} holds the features. "
                 f"Give it as feature_dim, or call it one of {brief(FEATURE_DIMS)}."
             )
-        return Features(data, named[0])
+        return Features(_masked(data), named[0])
     if dim not in data.dims or data.ndim < 2:
         raise ValueError(
             f"feature_dim={dim!r} must be one of two or more dimensions, but X has "
             f"{brief(data.dims)}."
         )
-    return Features(data, dim)
+    return Features(_masked(data), dim)
+
+
+def on_cube(data: Any, cube: Cube | None) -> Any:
+    """xarray data about the objects of a cube, in their order. Anything else is left as it is."""
+    if cube is None or not is_instance(data, "xarray", "DataArray", "Dataset"):
+        return data
+    if is_instance(data, "xarray", "Dataset"):
+        others = set(data.dims) - set(cube.dims)
+        array = _stacked(data, others.pop() if others and len(data.data_vars) == 1 else None)
+    else:
+        array = _masked(data)
+    if not set(cube.dims) <= set(array.dims) or array.ndim > len(cube.dims) + 1:
+        return data
+    if array.ndim == len(cube.dims):
+        array = array.expand_dims({_OWN_DIM: [array.name or 0]})
+    array = cube.arranged(array)
+    return Features(array, array.dims[-1])
 
 
 def accepts(data: Any) -> bool:
@@ -64,18 +105,38 @@ def accepts(data: Any) -> bool:
 
 def read(data: Any, name: str) -> Source:
     if not isinstance(data := with_features(data, None), Features):
-        return read_rows(data.data, name)
+        return _read_matrix(data, name)
     array = data.array.transpose(..., data.dim)
     if array.chunks:
         array = array.chunk({data.dim: -1})
-    source = read_rows(array.data.reshape(-1, array.shape[-1]), name)
-    named = data.dim in array.indexes
-    return replace(source, names=tuple(array.indexes[data.dim].tolist()) if named else None)
+    return replace(read_rows(array.data.reshape(-1, array.shape[-1]), name), names=data.names)
+
+
+def _read_matrix(array: Any, name: str) -> Source:
+    """Its coordinates, if it has any, are its index and the names of its columns."""
+    source = read_rows(_masked(array).data, name)
+    if (index := array.indexes.get(array.dims[0])) is not None:
+        source = replace(source, index=RowIndex.from_pandas(index, source.blocks.lengths))
+    return replace(source, names=_labels(array, array.dims[1])) if array.ndim == 2 else source
+
+
+def _labels(array: Any, dim: Any) -> tuple[Any, ...] | None:
+    return tuple(array.indexes[dim].tolist()) if dim in array.indexes else None
+
+
+def _masked(array: Any) -> Any:
+    """With NaN for the no-data value."""
+    fills = [array.attrs[key] for key in FILL_ATTRIBUTES if array.attrs.get(key) is not None]
+    for fill in fills if array.dtype.kind in "iuf" else ():
+        # A float32 array holds its fill rounded, and the attribute need not.
+        values = np.asarray(fill, array.dtype if array.dtype.kind == "f" else None)
+        array = array.where(~array.isin(values))
+    return array.drop_attrs(deep=False) if fills else array
 
 
 def _stacked(data: Any, dim: Any) -> Any:
     """Its variables as features. One with no dimension, such as a projection, is none."""
-    variables = {name: own for name, own in data.data_vars.items() if own.ndim}
+    variables = {name: _masked(own) for name, own in data.data_vars.items() if own.ndim}
     if dim is not None and len(variables) == 1 and dim in data.dims:
         return next(iter(variables.values()))
     if dim is not None:
@@ -85,4 +146,5 @@ def _stacked(data: Any, dim: Any) -> Any:
         raise ValueError(
             f"The variables of a Dataset need the same dimensions, but {found or 'it has none'}."
         )
-    return data[list(variables)].to_dataarray("feature" if "variable" in data.dims else "variable")
+    stack = data[list(variables)].assign(variables)
+    return stack.to_dataarray("feature" if "variable" in data.dims else "variable")

@@ -1,0 +1,227 @@
+"""Rows meet their own rows, and columns their own columns, or there is an error."""
+
+from functools import cache
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from sklearn.metrics import pairwise_distances
+from sklearn.preprocessing import StandardScaler
+
+import evdist
+from evdist import ECM, Calibrated, EKNNClassifier, Masses, TableEncoder, make_pipeline, plot
+from evdist.density import ClusterRules
+from evdist.metrics import credal_rand_index, label_issues
+from tests import fits
+from tests.tables import SHUFFLES, TABLE
+
+pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
+SMALL = TABLE[:300]
+XY, LABEL, WEIGHT = SMALL[["a", "b"]], SMALL["label"], SMALL["weight"]
+
+
+def eknn(**options):
+    return EKNNClassifier(gamma=1, **options)
+
+
+def masses(X):
+    return ECM(3, random_state=0).fit(X).partition_
+
+
+PAIRINGS = {
+    **{
+        f"{name}.fit": lambda X, name=name: fits.estimator(name).fit(X, LABEL)
+        for name in ("EKNNClassifier", "ENNClassifier", "GraphClassifier")
+    },
+    **{
+        f"{name} {method}": lambda X, name=name, method=method: getattr(
+            fits.estimator(name).fit(XY), method
+        )(X, sample_weight=WEIGHT)
+        for name in ("ECM", "FCM", "EvidentialMixture")
+        for method in ("fit", "score")
+    },
+    "partial_fit": lambda X: ECM(3).partial_fit(X, sample_weight=WEIGHT),
+    "density": lambda X: evdist.DensityClustering().fit(X, sample_weight=WEIGHT),
+    "rules": lambda X: ClusterRules().fit(X, LABEL),
+    "rules' score": lambda X: ClusterRules().fit(XY, LABEL).score(X, LABEL),
+    "holes": lambda X: eknn(missing="ignore").fit(X.where(X["a"] > -1), LABEL),
+    "soft labels": lambda X: eknn().fit(X, Masses.from_labels(LABEL)),
+    "score": lambda X: eknn().fit(XY, LABEL).score(X, LABEL),
+    "graph": lambda X: eknn().fit(evdist.neighbors.neighbor_graph(X), LABEL),
+    "labels as init": lambda X: evdist.EKNNClus(init=LABEL).fit(X),
+    "masses as init": lambda X: evdist.EVCLUS(3, init=masses(XY), focal_sets="pairs").fit(X),
+    "pipeline": lambda X: make_pipeline(StandardScaler(), eknn()).fit(X, LABEL),
+    "pipeline's score": lambda X: (
+        make_pipeline(TableEncoder(), eknn()).fit(XY, LABEL).score(X, LABEL)
+    ),
+    "Calibrated": lambda X: Calibrated(ECM(3).fit(XY)).fit(X, LABEL),
+    "label_issues": lambda X: label_issues(X, LABEL),
+    "describe": lambda X: evdist.describe(masses(XY), X),
+    "attach": lambda X: masses(XY).attach(X),
+    "credal_rand_index": lambda X: credal_rand_index(masses(X), LABEL),
+    "combine": lambda X: masses(X).combine(masses(XY), normalize=False),
+    "discount": lambda X: masses(X).discount(WEIGHT / 9),
+    "mask": lambda X: masses(X)[LABEL > 0],
+    "plot": lambda X: plot.partition(masses(XY), X),
+    "plot's labels": lambda X: plot.mass_regions(eknn().fit(XY, LABEL), X, LABEL),
+}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("name", PAIRINGS)
+def test_the_same_labels_in_another_order_are_refused(name, lazy):
+    shuffled = XY.sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match=r"has the index of .* in another order.*\.loc\["):
+        PAIRINGS[name](dd.from_pandas(shuffled, 3, sort=False) if lazy else shuffled)
+
+
+def test_an_unrelated_index_or_none_is_matched_by_position():
+    shuffled = SMALL.sample(frac=1, random_state=0)
+    X, y = shuffled[["a", "b"]], shuffled["label"]
+    for own in X.set_axis(range(1, 301)), X.to_numpy(), pl.from_pandas(X):
+        assert eknn().fit(own, y).score(XY, LABEL) > 0.98
+
+
+def test_a_matrix_whose_columns_are_not_in_the_order_of_its_rows_is_refused():
+    matrix = pd.DataFrame(pairwise_distances(XY)).iloc[:, ::-1]
+    for name in "ECM", "EVCLUS", "GraphClustering":
+        with pytest.raises(ValueError, match="index of its rows in another order"):
+            fits.estimator(name, metric="precomputed").fit(matrix)
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks"])
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_a_frame_with_no_fixed_order_must_be_persisted(shuffle, method):
+    with dask.config.set({"dataframe.shuffle.method": method, "num_workers": 8}):
+        frame, model = SHUFFLES[shuffle](), fits.fit("ECM")
+        for job in (
+            lambda: ECM(3).fit(frame[["a", "b"]]),
+            lambda: ECM(3).fit(frame[["a", "b"]].values),
+            lambda: model.predict(frame[["a", "b"]]).compute(),
+            lambda: eknn().fit(fits.X, frame["label"]),
+            lambda: model.partition_.attach(frame),
+            lambda: make_pipeline(StandardScaler(), ECM(3)).fit(frame[["a", "b"]]),
+        ):
+            with pytest.raises(ValueError, match=r"another order each time.*persist\(\)"):
+                job()
+        frame = frame.persist()
+        labels = ECM(3).fit(frame[["a", "b"]]).labels_
+        assert credal_rand_index(labels, frame["label"].compute()) > 0.98
+
+
+def test_an_order_that_a_key_or_the_left_frame_fixes_is_taken():
+    shuffled = dd.from_pandas(TABLE.sample(frac=1, random_state=0), 5, sort=False)
+    joined = shuffled.drop(columns="label").merge(TABLE[["key", "label"]], on="key")
+    for frame in shuffled.set_index("key"), joined:
+        labels = make_pipeline(TableEncoder(), ECM(3)).fit(frame[["a", "b"]]).labels_
+        assert credal_rand_index(labels, frame["label"].compute()) > 0.98
+
+
+def test_blank_text_is_no_class():
+    y = np.where(np.arange(300) < 30, np.array(list("abc"))[LABEL], "")
+    assert evdist.GraphClassifier().fit(XY, y).classes_.tolist() == ["a", "b", "c"]
+    assert Masses.from_labels(pd.Series(y)).is_vacuous().sum() == 270
+    with pytest.raises(ValueError, match="missing label"):
+        eknn().fit(XY, y)
+
+
+@pytest.mark.parametrize("name", ["EKNNClassifier", "ENNClassifier", "GraphClassifier"])
+@pytest.mark.parametrize(("classes", "none"), [([0, 1, 2], -1), ([-1, 0, 1], None), ("abc", None)])
+def test_a_row_with_no_data_gets_no_class(name, classes, none):
+    if name == "GraphClassifier" and -1 in list(classes):
+        classes, none = [0.0, 1.0, 2.0], -1  # since −1 marks an object without a label there
+    y, new = np.array(list(classes))[fits.Y], np.array([[6, 0], [np.nan, np.nan]])
+    model = fits.estimator(name, missing="ignore").fit(fits.X[:1000], y[:1000])
+    calibrated = Calibrated(model).fit(fits.X[1000:], y[1000:])
+    for X in new, da.from_array(new, (1, 2)):
+        for own in model, calibrated:
+            assert np.asarray(own.predict(X)).tolist() == [classes[1], none]
+        assert np.asarray(model.predict_mass(X).decide()).tolist() == [1, Masses.REJECTED]
+        assert np.asarray(calibrated.predict_set(X))[1].all()
+
+
+def test_far_from_all_prototypes_enn_gives_the_nearest_class():
+    model = evdist.ENNClassifier(3, random_state=0).fit(fits.X, fits.Y)
+    for far in 1e2, 1e5, 1e30:
+        assert model.predict(far * np.array([[-1, -1], [1, 0], [0, 1]])).tolist() == [0, 1, 2]
+
+
+def _with_fill(table):
+    return _cube(table.fillna(-9999)).assign_attrs(_FillValue=-9999)
+
+
+def _cube(table):
+    return xr.DataArray(table, dims=["row", "band"])
+
+
+# Each with its own way to say "no data".
+CONTAINERS = {
+    "pandas": lambda table: table,
+    "nullable": lambda table: table.astype("Float64"),
+    "backed by Arrow": lambda table: table.astype("float64[pyarrow]"),
+    "objects": lambda table: table.astype(object).where(table.notna(), None),
+    "Dask": lambda table: dd.from_pandas(table, 3, sort=False),
+    "polars": pl.from_pandas,
+    "Arrow": pa.Table.from_pandas,
+    "matrix of xarray": lambda table: xr.DataArray(table, dims=["row", "column"]),
+    "cube": _cube,
+    "lazy cube": lambda table: _cube(table).chunk(row=70),
+    "cube with a fill": _with_fill,
+    "Dataset": lambda table: table.rename_axis("row").to_xarray(),
+}
+WRAPPERS = {
+    "alone": lambda model: model,
+    "scaler": lambda model: make_pipeline(StandardScaler(), model),
+    "encoder": lambda model: make_pipeline(TableEncoder(), model),
+}
+HOLED = XY.where(pd.Series(np.arange(300) % 29 > 0), axis=0)
+
+
+@cache
+def clean(wrapper):
+    model = WRAPPERS[wrapper](eknn(missing="ignore")).fit(HOLED, LABEL)
+    return model, pd.Series(model.predict(HOLED))
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(list(CONTAINERS)),
+    st.sampled_from(list(WRAPPERS)),
+    st.sampled_from(["", "Calibrated", "Standardized"]),
+    *[st.booleans()] * 3,
+)
+def test_a_table_gives_the_clean_result_or_a_clear_error(
+    container, wrapper, around, rows, columns, refit
+):
+    model, expected = clean(wrapper)
+    assert_array_equal(expected < 0, HOLED["a"].isna())
+    table = HOLED.sample(frac=1, random_state=1) if rows else HOLED
+    X = CONTAINERS[container](table[["b", "a"]] if columns else table)
+    # polars has no index, and a Series beside a cube has no dimensions to be compared by.
+    y = LABEL[table.index] if container == "polars" else LABEL
+    y = xr.DataArray(y, dims="row") if isinstance(X, xr.Dataset | xr.DataArray) else y
+    try:
+        if refit:
+            model = WRAPPERS[wrapper](eknn(missing="ignore")).fit(X, y)
+            X, table = CONTAINERS[container](HOLED), HOLED
+        if around == "Calibrated":
+            model = Calibrated(model).fit(
+                CONTAINERS[container](TABLE[300:][["a", "b"]]), fits.Y[300:]
+            )
+        elif around and wrapper == "alone":
+            model = evdist.Standardized(model, [0, 0], [1, 1])
+        found = np.asarray(model.predict(X))
+    except ValueError as error:
+        assert (rows and refit) or columns, error  # noqa: PT017
+        assert "order" in str(error)  # noqa: PT017
+    else:
+        assert_array_equal(found, expected[table.index])
