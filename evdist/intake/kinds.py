@@ -1,6 +1,7 @@
 """What the columns of a mixed table hold, judged on a sample of its rows."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -190,7 +191,7 @@ def as_shown(value: float, kind: str) -> Any:
 
 
 def texts(column: pd.Series) -> pd.Series:
-    """Categories as text without outer spaces, so that a change of dtype leaves them the same."""
+    """Categories as plain text, so that a change of dtype or of encoding leaves them the same."""
     codes, distinct = _distinct_texts(column)
     return pd.Series(np.append(distinct, np.array(None))[codes], dtype=object, name=column.name)
 
@@ -209,7 +210,9 @@ def category_codes(column: pd.Series, categories: Any) -> Array:
     rows, found = _distinct_texts(column)
     if list(categories) == ["False", "True"]:
         found = found.replace({"0": "False", "1": "True"})
-    codes = pd.Index(categories, dtype=object).get_indexer(found)
+    # A stored model's categories may be in another form of Unicode.
+    places = {unicodedata.normalize("NFKC", own): at for at, own in enumerate(categories)}
+    codes = np.fromiter((places.get(own, -1) for own in found), np.intp, len(found))
     if (unseen := (codes < 0) & found.notna().to_numpy()).any():
         codes[unseen] = _codes_as_numbers(column.name, found[unseen], categories)
     return np.append(codes, -1)[rows]
@@ -233,7 +236,7 @@ def _codes_as_numbers(name: Any, found: pd.Series, categories: Any) -> Array:
 
 def _text(value: Any) -> str | None:
     whole = isinstance(value, float) and value.is_integer()
-    text = str(int(value) if whole else value).strip()
+    text = unicodedata.normalize("NFKC", str(int(value) if whole else value)).strip()
     return text.title() if text.lower() in ("true", "false") else text or None
 
 

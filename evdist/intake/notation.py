@@ -16,10 +16,11 @@ from evdist.records import storable
 
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
 
-_SPACES = " '\u2019\u00a0\u202f"  # which set thousands apart under either decimal mark
+_SPACES = " '\u2019"  # which set thousands apart under either decimal mark
 _AMOUNT = (
     r"^(?P<sign>[-+−(]?)\s*(?P<currency>[$€£¥₹]?)\s*(?P<later_sign>[-−]?)"
-    rf"(?P<digits>[\d.,{_SPACES}]*\d(?:[eE][-+]?\d+)?)\s*(?P<unit>[^\d\s().,:;+-]{{0,8}})\)?$"
+    rf"(?P<digits>[\d.,{_SPACES}]*\d(?:[eE][-+]?\d+)?)\s*"
+    r"(?P<unit>(?:[^\d\s().,:;+-]{1,8}(?:(?<=m)[23])?)?)\)?(?P<last_sign>-?)$"
 )
 _DAY_AND_MONTH = r"^(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)((?:[ T,].*)?)$"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d{4}-\d\d-\d\dT"
@@ -86,7 +87,9 @@ def number_notation(texts: pd.Series, counts: Array) -> Notation | None:
 def _amounts(texts: pd.Series) -> pd.DataFrame:
     """Each text's unit, and its value under either decimal mark."""
     parts = texts.str.extract(_AMOUNT).fillna("").astype(object)
-    signs = np.where((parts["sign"] + parts["later_sign"]).isin(["", "+"]), 1, -1)
+    signs = np.where(
+        (parts["sign"] + parts["later_sign"] + parts["last_sign"]).isin(["", "+"]), 1, -1
+    )
     found = pd.DataFrame({"unit": parts["currency"] + parts["unit"]})
     for mark, other in ".,", ",.":
         whole = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|\d*"

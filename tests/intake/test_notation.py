@@ -20,6 +20,8 @@ NUMBERS = [
     lambda value: f"{value:,.2f}".translate(SWAPPED),
     lambda value: f"{value:,.2f}".translate(SWAPPED).replace(".", "\u00a0"),
     lambda value: f"{value:,.2f}".replace(",", "'"),
+    lambda value: f"{-value:.2f}-" if value < 0 else f"{value:.2f}",
+    lambda value: f"{value:.2f} m²".replace("1", "１"),
     lambda value: f"({-value:,.2f})" if value < 0 else f"{value:,.2f}",
 ]
 
