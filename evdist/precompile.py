@@ -89,7 +89,7 @@ def _spreading(X: Array, y: Array) -> None:
     model = evdist.GraphClassifier(random_state=0).fit(X, np.where(np.arange(len(y)) < 9, y, -1))
     model.suggest(3)
     evdist.GraphClassifier(random_state=0).fit(X, np.arange(len(y)) % 40)  # many classes
-    evdist.Calibrated(model, random_state=0).fit(X, y).predict_mass(X).to_frame()
+    evdist.Calibrated(model, random_state=0).fit(X[9:], y[9:]).predict_mass(X).to_frame()
 
 
 def _enn(X: Array, y: Array) -> None:

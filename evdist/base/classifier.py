@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,21 @@ from evdist.compiled.jit import Array
 from evdist.intake import read_column, read_weights
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.records import stored
+
+# With fewer labels, or links between them, chance hides whether they follow the objects.
+FEW_LABELS = 100
+UNRELATED_LABELS = (
+    "Found no structure: neighbouring objects share a class hardly more often than any two do, so "
+    "the predictions are guesses. Check that y belongs to these rows, and scale the columns."
+)
+
+
+class Recognized(NamedTuple):
+    """``n_equal`` of ``n_tested`` objects equal a training row. Of new ones, ``by_chance`` do."""
+
+    n_equal: int
+    n_tested: int
+    by_chance: float
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -63,6 +78,10 @@ class Classifier(ClassifierMixin, Estimator):
         X = with_features(unfilled(X)[0], self.feature_dim)
         predicted = _positions(rows).map(partial(classes_at, self.classes_))
         return accuracy(predicted, rows.index, X, y, sample_weight, skips=self._takes_unlabelled)
+
+    def _recognized(self, X: Any) -> Recognized | None:
+        """How many of these objects the fit has seen with a label, if the model can tell."""
+        return None
 
     def _classes_of(self, rows: MassRows) -> Any:
         return class_result(self.classes_, _positions(rows), rows)

@@ -2,9 +2,10 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import dask
@@ -15,12 +16,21 @@ from sklearn.utils.validation import check_is_fitted
 
 import evdist
 from evdist.base.context import FitContext, Outcome, make_seed
-from evdist.base.gaps import Gaps, completed, completed_to_fit, filled, filled_to_fit, unfilled
+from evdist.base.gaps import (
+    Gaps,
+    completed,
+    completed_to_fit,
+    filled,
+    filled_to_fit,
+    screened,
+    unfilled,
+)
 from evdist.base.hints import Hints, read_hints
 from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
-from evdist.blocks import Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
+from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
 from evdist.intake import (
+    ROWS,
     Names,
     Table,
     Weights,
@@ -34,6 +44,7 @@ from evdist.intake import (
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.alignment import require_columns_like_rows
 from evdist.intake.holes import Completion
+from evdist.intake.screening import Screen, zero_rows
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.records import Stored, storable, stored
 from evdist.upgrades import FORMER_DEFAULTS
@@ -51,15 +62,29 @@ class TrainingData(NamedTuple):
     labels: MassRows | None
     gaps: Gaps | None = None
     hints: Hints | None = None
+    screening: Callable[[Any], Screen | None] | None = None
+    directions: bool = False  # whether even one row of zeros must be found
 
     def besides(self) -> dict[str, Any]:
         """What a checkpoint knows the fit by, apart from its objects."""
         hints = self.hints and self.hints.contents()
         return {"y": self.labels, "sample_weight": self.weights, "hints": hints}
 
-    def sample(self, size: int, seed: int) -> Sample:
-        """About ``size`` rows of a table, in this process. This pass also checks every value."""
-        return draw_sample(self.objects.finite(), self.weights, size, seed)
+    def sample(self, size: int, seed: int, convert: Callable[[Any], Any] | None = None) -> Sample:
+        """About ``size`` rows of a table, in this process. This pass also checks every value.
+
+        If they show rows that must be left out, the template starts the fit again without those.
+        """
+        values = self.objects.finite().map(convert) if convert else self.objects.finite()
+        rare = zero_rows if self.screening and self.directions else None
+        found = draw_sample(values, self.weights, size, seed, rare)
+        if self.screening and (screen := self.screening(found.values)):
+            raise _Unscreened(screen)
+        return found
+
+
+class _Unscreened(Exception):
+    """Holds the ``Screen`` that a fit needs."""
 
 
 class FitResult(NamedTuple):
@@ -103,10 +128,14 @@ class Estimator(StoredEstimator, ABC):
         *("n_features_in_", "feature_names_in_", "n_iter_", "convergence_"),
         numbered="_numbered",
         completion="_completion",
+        screen="_screen",
     )
     #: Whether the checkpoint holds blocks, which the workers of a lazy fit must be able to write.
     _checkpoints_rows: ClassVar[bool] = False
     _takes_sparse: ClassVar[bool] = False
+    #: Whether ``_fit`` starts with ``TrainingData.sample``, so that the template need draw none.
+    _samples_first: ClassVar[bool] = False
+    _screen = cast("Screen | None", None)  # which rows the fit had to leave out
     _numbered = False  # whether the fit was on a dataframe with pandas' default columns
     _completion = cast("Completion | None", None)  # what fills holes, if they are ignored
     verbose = cast(Verbosity, "auto")
@@ -139,17 +168,63 @@ class Estimator(StoredEstimator, ABC):
         must_link: Any = None,
         cannot_link: Any = None,
     ) -> Self:
-        with self._fitting(checkpoint) as context:
+        def read() -> TrainingData:
             data = self._read_training(X, y, sample_weight)
             if must_link is not None or cannot_link is not None:
                 hints = read_hints(must_link, cannot_link, data.objects.values, data.gaps)
                 data = data._replace(hints=hints)
             self._remember_columns(data.objects)
-            self._bind(data, context)
-            result = self._fit(data, context)
-            self._remember(data, result)
+            return data
+
+        def fit(data: TrainingData) -> FitResult:
+            if self._screen is None:  # or the first try has
+                self._bind(data, context)
+            if data.screening and not self._samples_first and data.objects.values.n_rows:
+                data.sample(ROWS, 0)
+            return self._fit(data, context)
+
+        with self._fitting(checkpoint) as context:
+            self._screen = None
+            data, result = self._screened_fit(read, fit)
         self._warn(data, result)
         return self
+
+    def _screened_fit(
+        self, read: Callable[[], TrainingData], fit: Callable[[TrainingData], FitResult]
+    ) -> tuple[TrainingData, FitResult]:
+        """Fit, and start again without the rows that the first sample shows to be no data."""
+        data = read()
+        try:
+            result = fit(data._replace(**self._screening(data)))
+        except _Unscreened as found:
+            [self._screen] = found.args
+            result = fit(data := read())
+        self._remember(data, result)
+        return data, result
+
+    def _screening(self, data: TrainingData) -> dict[str, Any]:
+        """A classifier may learn from a code for "missing", which does its other rows no harm."""
+        metric, spikes = getattr(self, "metric", "euclidean"), not is_classifier(self)
+        cosine, plain = metric == "cosine", metric != "precomputed" and not callable(metric)
+        if not (isinstance(data.objects, Table) and plain and (spikes or cosine)):
+            return {}
+        return {"screening": partial(Screen.of, cosine=cosine, spikes=spikes), "directions": cosine}
+
+    def _screen_for_new(self) -> Screen | None:
+        """Under the cosine a row of zeros has no answer, whether the fit met one or not."""
+        cosine = getattr(self, "metric", None) == "cosine"
+        return (self._screen or Screen())._replace(zeros=True) if cosine else self._screen
+
+    def _with_screen(
+        self, table: Table, screen: Screen | None, unknown: Blocks | None, *, holes: bool
+    ) -> tuple[Table, Blocks | None]:
+        """Where ``holes`` are taken, what the screen leaves out becomes those."""
+        if screen is None:
+            return table, unknown
+        if unknown is None and holes and type(table) is Table:
+            as_holes = partial(screen.as_holes, whole_rows=self.missing != "ignore")
+            return replace(table, values=table.values.map(as_holes)), None
+        return screened(table, screen, unknown)
 
     @abstractmethod
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
@@ -176,7 +251,7 @@ class Estimator(StoredEstimator, ABC):
         check_is_fitted(self)
         X, gaps = self._completed(X)
         rows = self._mass_rows(self._read_new(X))
-        return gaps.restored(rows) if gaps else rows
+        return gaps.restored(rows, clusters=not is_classifier(self)) if gaps else rows
 
     def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
         """New objects without their holes, if they may have any."""
@@ -187,12 +262,16 @@ class Estimator(StoredEstimator, ABC):
             width = getattr(self, "n_features_in_", 0)
             X = vectors_as_table(X, holes=self._completion is not None, expected=width)
         cube = X.cube if isinstance(X, Features) else None
-        if cube is None and self._completion is None and unknown is None:
+        holes, screen = cube is not None or self._completion is not None, self._screen_for_new()
+        if not (holes or screen or unknown):
             return X, None
         table = read_like_fit(self, self._read_table(X))
-        if unknown is not None:
-            return table, filled(table, cube, unknown)
-        return completed(table, cube, self._completion) if type(table) is Table else (X, None)
+        table, marks = self._with_screen(table, screen, unknown, holes=holes)
+        if marks is None:
+            return completed(table, cube, self._completion) if type(table) is Table else (X, None)
+        if not (marks.lazy or cube or any(marks.map(np.any).gather())):
+            return table, None
+        return table, replace(filled(table, cube, marks), spiked=_has_spikes(screen))
 
     @contextmanager
     def _fitting(self, url: Any = None) -> Iterator[FitContext]:
@@ -228,9 +307,12 @@ class Estimator(StoredEstimator, ABC):
         known, self._completion = self._completion if more else None, None
         if ignore:
             self._require_columns_of_numbers(objects)
+        holes = ignore or cube is not None
+        objects, unknown = self._with_screen(objects, self._screen, unknown, holes=holes)
         if unknown is not None:
             objects, gaps = filled_to_fit(objects, cube, unknown)
-        elif ignore or cube is not None:
+            gaps = replace(gaps, spiked=_has_spikes(self._screen))
+        elif holes:
             objects, gaps, self._completion = completed_to_fit(objects, cube, known or ignore)
         if gaps:
             y = gaps.kept_values(y, "y") if is_classifier(self) else None
@@ -271,6 +353,13 @@ class Estimator(StoredEstimator, ABC):
     def _warn(self, data: TrainingData, result: FitResult) -> None:
         for warning in result.warnings:
             warn(warning)
+        if self._screen and _has_spikes(self._screen):
+            found = self._screen.describe_spikes(data.objects.names)
+            warn(
+                f"Many rows hold {found}, far beyond all other values. That is taken as a code for "
+                "a missing value: those rows are left out, with the label −1, unless you pass "
+                "missing='ignore'. If it is a true value, move it nearer to the others."
+            )
         if result.sample:
             warn_if_dominated(result.sample, data.objects.names)
         if (outcome := result.outcome) and not outcome.converged:
@@ -304,6 +393,8 @@ class Clusterer(ClusterMixin, Estimator):
     _stored = stored(had_holes="_had_holes")
     _gaps = cast("Gaps | None", None)
     _had_holes = False
+    #: What to try if the method's own choice is a single cluster.
+    _if_one_cluster: ClassVar[str] = "Give n_clusters, scale the columns, or try other ones."
 
     def predict_mass(self, X: Any) -> CredalPartition:
         """The credal partition of new objects; lazy if X is."""
@@ -320,9 +411,17 @@ class Clusterer(ClusterMixin, Estimator):
         self._gaps, self._had_holes = data.gaps, bool(data.gaps and data.gaps.unknown)
         self._remember_partition(result.masses or self._mass_rows(data.objects))
 
+    def _warn(self, data: TrainingData, result: FitResult) -> None:
+        super()._warn(data, result)
+        if getattr(self, "n_clusters_", 0) == 1 and getattr(self, "n_clusters", "auto") == "auto":
+            warn(
+                f"Found no structure: {type(self).__name__} has put all the objects in one "
+                f"cluster, so that they are sure says nothing. {self._if_one_cluster}"
+            )
+
     def _remember_partition(self, rows: MassRows) -> None:
         if self._gaps:
-            rows = self._gaps.restored(rows)
+            rows = self._gaps.restored(rows, clusters=True)
         elif self._had_holes:  # a loaded model no longer knows where they were
             return
         self.partition_ = wrapped(CredalPartition, rows.settled())
@@ -336,6 +435,10 @@ class Clusterer(ClusterMixin, Estimator):
         if lazy and "n_iter_" in state:
             state["init"] = inspect.signature(type(self)).parameters["init"].default
         return state
+
+
+def _has_spikes(screen: Screen | None) -> bool:
+    return screen is not None and len(screen.columns) > 0
 
 
 def read_objects_to_fit(X: Any) -> Table:

@@ -5,6 +5,7 @@ A row with no value at all takes no part in a fit, and has all its mass on the w
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -26,8 +27,10 @@ from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import Table, read_column
 from evdist.intake.holes import SAMPLE_ROWS, Completion, has_holes, require_values
+from evdist.intake.screening import Screen
 
 NOTHING = 2.0  # in place of the unknown share of a row with no value
+OUTLYING = 3.0  # and of a row that a ``Screen`` leaves out for a spike
 
 
 class Filled(NamedTuple):
@@ -51,18 +54,21 @@ class Gaps:
         The share of each row that its holes leave unknown, or None if there is no hole.
     counts
         The rows of each block that the method was given, if it was not given all.
+    spiked
+        Whether any row may be ``OUTLYING``.
     """
 
     index: RowIndex
     cube: Cube | None
     unknown: Blocks | None = None
     counts: tuple[int, ...] | None = None
+    spiked: bool = False
 
     def kept(self, rows: Blocks) -> Blocks:
         """Of blocks that match the input's, the rows that the method is given."""
         if self.unknown is None or self.counts is None:
             return rows
-        present = self.unknown.map(partial(np.not_equal, NOTHING))
+        present = self.unknown.map(partial(np.greater, NOTHING))
         return replace(rows.where(present), known_lengths=self.counts)
 
     def rows_given(self) -> Blocks:
@@ -83,8 +89,12 @@ class Gaps:
         """With this value in the rows that had none."""
         return rows if self.unknown is None else rows.map(partial(_blanked, value), self.unknown)
 
-    def restored(self, rows: MassRows) -> MassRows:
-        """A row with no value gets the label −1."""
+    def scored(self, scores: Blocks) -> Blocks:
+        """Of scores that are lower for stranger rows: NaN with no value, and −∞ with a spike."""
+        return scores if self.unknown is None else scores.map(_scored, self.unknown)
+
+    def restored(self, rows: MassRows, *, clusters: bool = False) -> MassRows:
+        """A row that was left out gets the label −1. Among ``clusters``, some are outliers."""
         if (unknown := self.unknown) is None:
             return replace(rows, cube=self.cube)
         if self.counts is not None:
@@ -101,12 +111,36 @@ class Gaps:
             )
         elif lengths := rows.sources[0].known_lengths:
             unknown = unknown.align(lengths)
-        label = partial(_labelled, BestElement(rows.focal))
+        label, given = partial(_labelled, BestElement(rows.focal)), rows
         rows = rows.then(label, unknown, labelled=True, decided=rows.decided)
         rows = combination.discounted(
             rows, unknown.map(partial(np.minimum, 1)), decided=rows.decided
         )
+        # Ω of a single cluster would call a row with no value sure.
+        least = NOTHING if rows.focal.n_elements == 1 else OUTLYING
+        if clusters and (self.spiked or least == NOTHING):
+            focal = rows.focal.including(())
+            step = partial(_on_empty_set, focal.find(()), len(focal), least)
+            rows = rows.then(step, unknown, focal=focal, decided=rows.decided)
+        if directly := getattr(given.decode, "labels", None):
+            rows = replace(rows, decode=_Restored(rows.decode, directly, len(given.sources)))
         return replace(rows, cube=self.cube, hold=None, incomplete=True)
+
+
+@dataclass(frozen=True)
+class _Restored:
+    """Keeps a method's shortcut to its labels, which takes the first ``n_sources``."""
+
+    decode: Callable[..., MassBlock]
+    directly: Callable[..., Array]
+    n_sources: int
+
+    def __call__(self, *blocks: Any) -> MassBlock:
+        return self.decode(*blocks)
+
+    def labels(self, *blocks: Any) -> Array:
+        left_out = blocks[self.n_sources] >= NOTHING
+        return np.where(left_out, -1, self.directly(*blocks[: self.n_sources]))
 
 
 def completed_to_fit(
@@ -178,8 +212,33 @@ def filled(table: Table, cube: Cube | None, unknown: Blocks) -> Gaps:
     return Gaps(table.index, cube, unknown.align(lengths) if lengths else unknown)
 
 
+def screened(table: Table, screen: Screen, unknown: Blocks | None) -> tuple[Table, Blocks]:
+    """The table with stand-ins for the rows that are left out, and what is unknown of each row."""
+    marks = for_many_passes(table.values.map(partial(_marks, screen), width=1))
+    if unknown is not None:
+        lengths = marks.known_lengths
+        marks = marks.map(np.maximum, unknown.align(lengths) if lengths else unknown)
+    return replace(table, values=table.values.map(screen.with_stand_ins)), marks
+
+
+def _marks(screen: Screen, block: Any) -> Array:
+    return np.select([screen.empty(block), screen.spiked(block).any(axis=1)], [NOTHING, OUTLYING])
+
+
+def _on_empty_set(
+    empty: int, n_sets: int, least: float, block: MassBlock, unknown: Array
+) -> MassBlock:
+    """Put all the mass of the rows that are at ``least`` so unknown on ∅."""
+    block, rows = block.widened(n_sets) if block.sets is None else block, unknown >= least
+    mass, sets = np.where(rows[:, None], 0, block.mass), block.sets
+    mass[rows, empty if sets is None else 0] = 1
+    sets = None if sets is None else np.where(rows[:, None], np.int32(empty), sets)
+    verdicts = None if block.verdicts is None else np.where(rows, empty, block.verdicts)
+    return MassBlock(mass, sets, block.labels, verdicts)
+
+
 def _unknown_census(unknown: Array) -> tuple[int, float, int]:
-    return int(np.count_nonzero(unknown != NOTHING)), float(unknown.sum()), len(unknown)
+    return int(np.count_nonzero(unknown < NOTHING)), float(unknown.sum()), len(unknown)
 
 
 def _census(block: Array) -> tuple[int, int, Array, Array]:
@@ -209,7 +268,7 @@ def _filled(completion: Completion | None, block: Array) -> tuple[Array, Array]:
 
 def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
     """Put a mass function in for each row that was left out. Which one does not matter."""
-    present = unknown != NOTHING
+    present = unknown < NOTHING
 
     def spaced(part: Array) -> Array:
         whole = np.zeros((len(present), *part.shape[1:]), part.dtype)
@@ -227,9 +286,13 @@ def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
     )
 
 
+def _scored(scores: Array, unknown: Array) -> Array:
+    return np.select([unknown == OUTLYING, unknown == NOTHING], [-np.inf, np.nan], scores)
+
+
 def _blanked(value: float, block: Array, unknown: Array) -> Array:
-    return np.where(unknown == NOTHING, block.dtype.type(value), block.T).T
+    return np.where(unknown >= NOTHING, block.dtype.type(value), block.T).T
 
 
 def _labelled(best: BestElement, block: MassBlock, unknown: Array) -> MassBlock:
-    return replace(block, labels=np.where(unknown == NOTHING, -1, reports.labels(best, block)))
+    return replace(block, labels=np.where(unknown >= NOTHING, -1, reports.labels(best, block)))

@@ -84,7 +84,7 @@ class CredalPartition(Masses):
 
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""
-        rows, empty = self._rows, self._rows.focal.sizes == 0
+        rows, empty = self._rows, reports.statuses(self._rows.focal) == reports.OUTLIER
         if hasattr(rows.decode, "verdicts"):
             found = reports.verdict_blocks(rows).field(1).map(empty.take).result(bool)
         else:
@@ -126,7 +126,7 @@ class CredalPartition(Masses):
         """
         _require_rule(rule, "mass", "dominance")
         if rule == "mass":
-            upper = partial(_of_best_set, self.focal_sets)
+            upper = partial(_of_best_set, np.pad(self.focal_sets, [(0, 1), (0, 0)]))
         else:
             upper = decisions.undominated(self._rows.focal)
         sides = (partial(_if_alone, upper), upper)

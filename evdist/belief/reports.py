@@ -19,6 +19,8 @@ from evdist.compiled.jit import Array, frozen
 
 STATUS = pd.CategoricalDtype(["sure", "ambiguous", "outlier"])
 SURE, AMBIGUOUS, OUTLIER = range(3)
+# The verdict ∅, where that is no focal set.
+NO_SET = -1
 # What the column ``clusters`` has for the whole frame, which may hold thousands of names.
 ALL_CLUSTERS = "all"
 # A larger set is too vague to say which cluster is the runner-up, and slow to go through.
@@ -55,8 +57,9 @@ def best_sets(block: MassBlock) -> Array:
 
 
 def statuses(focal: FocalSets) -> Array:
-    """The status of an object whose largest mass is on each set."""
-    return np.select([focal.sizes == 1, focal.sizes > 1], [SURE, AMBIGUOUS], OUTLIER).astype("i1")
+    """The status of an object whose verdict is each set, and last ``NO_SET``."""
+    sizes = np.append(focal.sizes, 0)
+    return np.select([sizes == 1, sizes > 1], [SURE, AMBIGUOUS], OUTLIER).astype("i1")
 
 
 def verdicts(best_element: BestElement, block: MassBlock) -> Verdicts:
@@ -174,7 +177,9 @@ def frame_builder(rows: MassRows) -> Any:
     names = (
         ALL_CLUSTERS if len(own) == whole else set_text(own, rows.frame) for own in rows.focal.sets
     )
-    codes, texts = pd.factorize(np.fromiter(names, object, len(rows.focal)))
+    codes, texts = pd.factorize(
+        np.array([*names, *[set_text((), rows.frame)] * rows.decided], object)
+    )
     kind = pd.CategoricalDtype(texts)
     codes = pd.Categorical.from_codes(codes, dtype=kind).codes
     return partial(_build_frame, codes, kind, statuses(rows.focal))
@@ -214,7 +219,11 @@ def _best(
     index: pd.Index,
 ) -> Any:
     score = block.times(sets.astype(float))
-    rows = np.flatnonzero(sets[best_sets(block)]) if strict else np.arange(len(block))
+    rows = (
+        np.flatnonzero(np.append(sets, False)[best_sets(block)])
+        if strict
+        else np.arange(len(block))
+    )
     if strict and block.labels is not None:
         rows = rows[block.labels[rows] >= 0]
     rows = rows[highest(score[rows], count)]

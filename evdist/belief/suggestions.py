@@ -50,7 +50,7 @@ def _candidates(
     labels, best_sets = reports.labels(ranking.best, block), reports.best_sets(block)
     own, rival = _own_and_rival(support, block, labels)
     doubt = np.divide(rival, own, out=np.zeros(len(block)), where=own > 0)
-    inside = (labels >= 0) & (ranking.best.focal.sizes[best_sets] > 0)
+    inside = (labels >= 0) & (reports.statuses(ranking.best.focal)[best_sets] != reports.OUTLIER)
     found = np.asarray(rows), labels
     torn = tuple(part[inside & (doubt > 0)] for part in (*found, doubt))
     typical = tuple(part[inside] for part in (*found, own - rival))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -50,18 +50,25 @@ class Sample(NamedTuple):
         return cls(values, np.ones(len(values)), np.arange(len(values)))
 
 
-def draw_sample(values: Blocks, weights: Blocks | None, size: int, seed: int) -> Sample:
+def draw_sample(
+    values: Blocks,
+    weights: Blocks | None,
+    size: int,
+    seed: int,
+    rare: Callable[[Any], Array] | None = None,
+) -> Sample:
     """Bring about ``size`` rows to this process, or all if there are no more. One pass.
 
     Rows of zero weight are left out. Half of a row's chance is in proportion to its weight, so
-    that heavy rows are not missed, and half is even, so that they do not fill the sample.
+    that heavy rows are not missed, and half is even, so that they do not fill the sample. If any
+    row is marked by ``rare``, the sample has one.
     """
     if weights is None:
         total, count = float(values.n_rows), values.n_rows
     else:
         total, count = weights.reduce(_total_and_count)
     even = 1.0 if count <= size else size / 2 / count
-    draw = partial(_draw, seed=seed, even=even, per_weight=size / 2 / total)
+    draw = partial(_draw, seed=seed, even=even, per_weight=size / 2 / total, rare=rare)
     others = [] if weights is None else [weights]
     # The parts are joined only once, and those of a large sample come here as they are, so that no
     # worker holds them all.
@@ -91,10 +98,13 @@ def _draw(
     seed: int,
     even: float,
     per_weight: float,
+    rare: Callable[[Any], Array] | None,
 ) -> list[tuple[Array, Array, Array]]:
     start, shape = int(rows[0]), (len(block),)
     weight = 1.0 if weights is None else weights
     chance = np.minimum(even + per_weight * weight, 1) * (weight > 0)
+    if rare and (marked := rare(block)).any():
+        chance = np.where(np.arange(len(block)) == marked.argmax(), 1, chance)
     # Where all are kept nothing is drawn, so that small input waits for no compiler.
     draws = np.zeros(shape) if even == 1 else uniforms(seed, start, len(block))
     kept = np.flatnonzero(draws < chance)

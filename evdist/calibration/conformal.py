@@ -25,6 +25,8 @@ from evdist.records import Stored, storable
 Draws = Callable[[Array], Array]
 # Above any true score, so that no class is ruled out for an object with no value at all.
 NO_DATA = 2.0
+# Below any true score: that of an object whose class no set can hold.
+UNSEEN = -1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +112,10 @@ class Ranking(Stored):
     def most_objects(self) -> int:
         """Those of the largest group."""
         return int(np.diff(self.starts).max())
+
+    @property
+    def n_unseen(self) -> int:
+        return int(np.count_nonzero(self.scores == UNSEEN))
 
     @property
     def most_copies(self) -> int:

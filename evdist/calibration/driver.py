@@ -54,12 +54,15 @@ class Calibration(Stored):
         n_classes: int,
         per_class: bool,
         seed: int,
-    ) -> Calibration:
-        """``truth`` has the position of each object's class, in measured blocks."""
+    ) -> tuple[Calibration, Array, Array]:
+        """``truth`` has the position of each object's class, in measured blocks.
+
+        Also give those of the objects that the promise rests on, and their keys.
+        """
         rows, generator, mixes = evidence.rows, np.random.default_rng(seed), None
         chosen = np.sort(generator.choice(truth.n_rows, min(truth.n_rows, MOST_OBJECTS), False))
         classes = truth.take(chosen).compute()
-        groups = classes * per_class
+        groups, totals = classes * per_class, np.bincount(classes)
         if evidence.of_clusters:
             rows, learns = rows.persist(), _random_half(groups, generator)
             label = partial(reports.labels, BestElement(rows.focal))
@@ -68,12 +71,17 @@ class Calibration(Stored):
             chosen, classes, groups = chosen[~learns], classes[~learns], groups[~learns]
 
         others = (own.take(chosen) for own in (truth, *evidence.identities))
-        keys = partial(_keys, Scorer.of(rows.focal, mixes), seed)
-        scores, *draws = _taken(rows, chosen).map(keys, *others, width=n_classes).compute()
+        of_block = partial(_keys, Scorer.of(rows.focal, mixes), seed)
+        scores, *draws = _taken(rows, chosen).map(of_block, *others, width=n_classes).compute()
+        if evidence.of_clusters and not per_class:
+            # Had a class's only object not been checked, no set could hold that class. So these
+            # stand for the objects to come whose class is unseen (Good 1953), and count as missed.
+            scores[totals[classes] == 1] = conformal.UNSEEN
         rank = partial(Ranking.of, scores, groups=groups, n_groups=n_classes if per_class else 1)
         by_index = rank(draws[0]).most_copies > max(MANY_COPIES * len(chosen), 1)
         counts = np.bincount(classes, minlength=n_classes)
-        return cls(model, mixes, rank(draws[by_index]), counts, seed, by_index)
+        ranking, keys = rank(draws[by_index]), scores + 1j * draws[by_index]
+        return cls(model, mixes, ranking, counts, seed, by_index), classes, keys
 
     def sets(self, evidence: Evidence, error: float) -> Blocks:
         thresholds = self.ranking.thresholds(error)

@@ -1,11 +1,13 @@
 """Calibrated: sets of classes with a promised error rate, around any fitted model."""
 
+import math
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import bdtrc
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -15,7 +17,7 @@ from evdist.base.classifier import accuracy, class_result, classes_at
 from evdist.base.parameters import RANDOM_STATE, parameter
 from evdist.belief import CredalPartition, construction, wrapped
 from evdist.blocks import for_many_passes, freed_on_failure, warn
-from evdist.calibration.conformal import fewest_objects, merged_below
+from evdist.calibration.conformal import Ranking, fewest_objects, merged_below
 from evdist.calibration.driver import Calibration
 from evdist.calibration.evidence import Evidence
 from evdist.compiled.jit import Array
@@ -26,13 +28,17 @@ from evdist.upstream import Interval, validate_parameters
 
 # Up to this many classes every subset is a focal set, and no pass has to find those in use.
 FEW_CLASSES = 12
+# This share of training rows among the checked objects raises the error by at most as much of it.
+FEW_SEEN = 0.02
+# A class that is missed this many times as often as promised is named.
+MISSED_MORE = 4
 
 
 class Calibrated(ClassifierMixin, StoredEstimator):
     """Turn a fitted model's masses into sets that hold the true class at a promised rate.
 
     This is split conformal prediction. The promise holds on average over objects that come from
-    the same source as those given to ``fit``. It fails if the model was trained on their labels.
+    the same source as those given to ``fit``. Objects that the model was trained on are refused.
 
     Parameters
     ----------
@@ -86,10 +92,18 @@ class Calibrated(ClassifierMixin, StoredEstimator):
         with freed_on_failure():
             evidence = Evidence.of(model, X, measured=True)
             self._require_enough(evidence.rows.n_rows, halved=evidence.of_clusters)
+            _refuse_training_rows(model, evidence)
             classes, truth = evidence.truth(y, getattr(estimator_of(model), "classes_", None))
-            found = Calibration.of(model, evidence, truth, len(classes), self.per_class, seed)
+            found, checked, keys = Calibration.of(
+                model, evidence, truth, len(classes), self.per_class, seed
+            )
         self._require_enough(found.ranking.most_objects)
+        self._require_seen(found.ranking)
         self._warn_of_scarce_classes(classes, found.counts)
+        if not self.per_class:
+            self._warn_of_missed_classes(
+                classes, checked, keys < found.ranking.thresholds(self.error)
+            )
         self._calibration, self.classes_, self.class_counts_ = found, classes, found.counts
         return self
 
@@ -140,6 +154,32 @@ class Calibrated(ClassifierMixin, StoredEstimator):
                 f"there are {count:,}. Check more objects, or raise error."
             )
 
+    def _require_seen(self, ranking: Ranking) -> None:
+        if (
+            ranking.n_unseen
+            and (least := (ranking.n_unseen + 1) / (ranking.most_objects + 1)) > self.error
+        ):
+            raise ValueError(
+                f"About {ranking.n_unseen / ranking.most_objects:.0%} of the objects to come will "
+                "be of classes that y lacks, as so many are of classes that it has once. No set "
+                f"can hold those, so error={self.error:g} cannot be promised. Raise it to "
+                f"{math.ceil(100 * least) / 100:g}, or check more objects."
+            )
+
+    def _warn_of_missed_classes(self, classes: Array, checked: Array, missed: Array) -> None:
+        """Of classes that the sets miss far more often than ``error``, and not by chance."""
+        counts, misses = (np.bincount(checked, own, len(classes)) for own in (None, missed))
+        rate = min(MISSED_MORE * self.error, (1 + self.error) / 2)
+        chances = bdtrc(misses - 1, counts, rate)
+        if len(found := np.flatnonzero((misses > 0) & (chances < 0.05 / len(classes)))):
+            worst = found[np.argmax(misses[found] / counts[found])]
+            warn(
+                f"error={self.error:g} holds for all classes together, but not for "
+                f"{brief(classes[found].tolist())}: the sets miss "
+                f"{misses[worst] / counts[worst]:.0%} of the class {classes.tolist()[worst]!r}. "
+                "Pass per_class=True to promise it for each."
+            )
+
     def _warn_of_scarce_classes(self, classes: Array, counts: Array) -> None:
         needed = fewest_objects(self.error) if self.per_class else 1
         if (scarce := classes[np.flatnonzero(counts < needed)].tolist()) and self.per_class:
@@ -176,9 +216,23 @@ def calibration_of(calibrated: Calibrated) -> Calibration:
     if calibration.ranking.per_class != calibrated.per_class:
         raise ValueError("per_class has changed since the fit. Fit again.")
     calibrated._require_enough(calibration.ranking.most_objects)  # noqa: SLF001
+    calibrated._require_seen(calibration.ranking)  # noqa: SLF001
     if calibrated.per_class:
         calibrated._warn_of_scarce_classes(calibrated.classes_, calibration.counts)  # noqa: SLF001
     return calibration
+
+
+def _refuse_training_rows(model: Any, evidence: Evidence) -> None:
+    estimator = estimator_of(model)
+    if evidence.of_clusters or not (found := estimator._recognized(evidence.prepared)):  # noqa: SLF001
+        return
+    rate = min(found.by_chance + FEW_SEEN, 1)
+    if found.n_equal and bdtrc(found.n_equal - 1, found.n_tested, rate) < 0.001:
+        raise ValueError(
+            f"The model was trained on about {found.n_equal / found.n_tested:.0%} of these "
+            "objects. It does better on those than on new ones, so the sets would be too small. "
+            "Calibrate on checked objects that you kept out of its fit."
+        )
 
 
 def _fitted_copy(model: Any) -> Any:

@@ -30,18 +30,21 @@ GOLDEN = (5**0.5 - 1) / 2
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """``objects`` are as the estimator takes them."""
+    """``prepared`` is what the estimator was given, and ``objects`` just the rows of that."""
 
     rows: MassRows
     objects: Any
     of_clusters: bool
+    prepared: Any
 
     @classmethod
     def of(cls, model: Any, X: Any, *, measured: bool = False) -> Evidence:
-        estimator, objects = estimator_of(model), prepared(model, X)
-        rows = rows_of(estimator.predict_mass(objects))
-        objects = with_features(unfilled(objects)[0], estimator.feature_dim)
-        return cls(rows.measured() if measured else rows, objects, not is_classifier(estimator))
+        estimator, given = estimator_of(model), prepared(model, X)
+        rows = rows_of(estimator.predict_mass(given))
+        objects = with_features(unfilled(given)[0], estimator.feature_dim)
+        return cls(
+            rows.measured() if measured else rows, objects, not is_classifier(estimator), given
+        )
 
     def truth(self, y: Any, classes: Array | None) -> tuple[Array, Blocks]:
         """The classes, which are by default those in y, and the position of each object's."""

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from evdist.blocks.sparse import as_dense
+from evdist.centers.distances import squared_distances
 from evdist.centers.iteration import lloyd
 from evdist.centers.merging import merged_by_ward
 from evdist.centers.points import Points
@@ -24,12 +25,19 @@ SWAP_ITERATIONS, SWAP_GAIN = 10, 1e-3
 MOST_SWAPS, MOST_FAILED_SWAPS = 12, 4
 # The rows that are tried as new centres in one swap, at the least.
 TRIES = 16
+# A sparse row is nearly all noise: farther from its like than a mean is, or than an empty row. As a
+# centre it would draw no other. So a centre starts at a mean, only this far on the way to its row.
+NUDGE = 0.01
 
 
 def seeded(points: Points, count: int, ceiling: float, seed: int) -> Array:
     """A few of Lloyd's iterations from greedy k-means++ seeds."""
     rows = greedy_seeds(points.squares_from, points.weights, count, seed, min(ceiling, 1e30))
-    return _descended(points, as_dense(points.values[rows]), ceiling)
+    seeds = as_dense(points.values[rows])
+    if points.sparse:
+        mean = points.weights @ points.values.matrix / points.weights.sum()
+        seeds = mean + NUDGE * (seeds - mean)
+    return _descended(points, seeds, ceiling)
 
 
 def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
@@ -44,7 +52,11 @@ def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
         weights = points.weights * errors if turn % 2 else points.weights
         tries = max(4, TRIES // count)
         rows = greedy_seeds(points.squares_from, weights, count, seed + turn, errors, tries)
-        more = _descended(points, np.vstack([centers, as_dense(points.values[rows])]), ceiling)
+        added = as_dense(points.values[rows])
+        if points.sparse:
+            homes = centers[squared_distances(added, centers).argmin(axis=1)]
+            added = homes + NUDGE * (added - homes)
+        more = _descended(points, np.vstack([centers, added]), ceiling)
         trial = _descended(points, _fewer(points, more, ceiling, len(centers)), ceiling)
         found = _errors(points, trial, ceiling)
         gain = 1 - points.weights @ found / before

@@ -14,10 +14,13 @@ from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
 from evdist.blocks import Blocks, as_lazy_as, computed, own_copy, refuse_if_huge_here, total_of
 from evdist.centers import Scaling
 from evdist.cmeans.driver import Data
-from evdist.cmeans.evaluation import Evaluator
+from evdist.cmeans.evaluation import Bounded, Evaluator
+from evdist.cmeans.geometry import automatic_delta
 from evdist.cmeans.model import KMeansModel, Model, ScaledModel
 from evdist.cmeans.reading import Reading, is_small
 from evdist.cmeans.relational import Embedding
+from evdist.cmeans.sample import ScaledSample
+from evdist.cmeans.strangeness import distance_to_mass
 from evdist.cmeans.stream import Reservoir
 from evdist.cmeans.truncation import Truncated
 from evdist.compiled.jit import Array
@@ -29,6 +32,8 @@ from evdist.records import stored
 
 # focal_sets_ is a dense matrix up to this many entries. A notebook reads it to show the model.
 DENSE_FOCAL_SETS = 2**27
+# FCM has no mass for outliers, but calls an object one from this many times ECM's automatic δ.
+FAR = 3
 # With n_clusters and metric, the parameters that later batches cannot change.
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
@@ -46,12 +51,14 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         scale="_scale",
         kmeans="_kmeans",
         counts="_counts",
+        reach="_reach",
         reservoir="_reservoir",
         fitted_metric="_metric",
         fixed_parameters="_shaped_by",
     )
     _takes_sparse = True
     _n_nearest = 0
+    _reach = np.inf  # in the model's units: for a model with no δ, how far an object may be sure
     _shapes = cast("Array | None", None)
     _embedding = cast("Embedding | None", None)
     _pinned = cast("Pinned | None", None)
@@ -112,6 +119,21 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         found = self._points(table.finite()).map(distances, width=c)
         return (gaps.blanked(found, np.nan) if gaps else found).result(table.dtype, (c,))
 
+    def score_samples(self, X: Any) -> Any:
+        """How usual each object is, of shape (n,); lazy if X is. Lower is stranger.
+
+        It is minus the root mean square distance to the nearest tenth of the fitted objects, each
+        taken at its prototype. So a small group is strange, though it has a prototype of its own.
+        Among over 40 clusters, as many objects count as four clusters hold on average.
+        """
+        X, gaps = self._completed(X)
+        table = self._read_new(X)
+        counts = np.ones(self.n_clusters_) if self._counts is None else self._counts
+        strangeness = partial(distance_to_mass, self._evaluator(table), counts / counts.sum())
+        found = self._points(table.finite()).map(strangeness, width=1)
+        found = found.map(partial(np.multiply, -self._scale))
+        return (gaps.scored(found) if gaps else found).result(float)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """−J for these objects, so that higher is better; a Dask scalar if X is lazy.
 
@@ -158,6 +180,12 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         self.delta_ = self.delta if given else float(scaling.scale * model.delta)
         self.alpha_, self._kmeans = model.alpha, isinstance(model, KMeansModel)
         self._origin, self._scale = scaling
+
+    def _remember_reach(self, model: Model, sample: ScaledSample) -> None:
+        self._reach = np.inf
+        if model.delta == np.inf:
+            nearest = sample.two_nearest(model)
+            self._reach = FAR * automatic_delta(nearest, sample.weights, model, model.gaps())
 
     def _remember_criterion(self, criterion: float, data: Data) -> None:
         """From the mean over the objects, in the model's units."""
@@ -209,7 +237,10 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
             )
         narrow = table.n_columns * table.dtype.itemsize < 8 * len(evaluator.focal)
         hold = partial(own_copy, dtype=table.dtype) if narrow and type(table) is Table else None
-        rows = MassRows.of_clusters(points, table.index, evaluator.focal, evaluator, hold=hold)
+        bounded = self._reach < np.inf
+        masses: Any = Bounded(evaluator, self._reach) if bounded else evaluator
+        options = {"hold": hold, "decided": bounded}
+        rows = MassRows.of_clusters(points, table.index, evaluator.focal, masses, **options)
         return self._pinned.over(rows, evaluator.squares) if self._pinned else rows
 
 

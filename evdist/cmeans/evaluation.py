@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
@@ -315,6 +315,22 @@ class FromSquares(Stored):
 
     def compact(self) -> tuple[Callable[[Array], Array], FromSquares, int]:
         return np.asarray, self, len(self.centers)
+
+
+@dataclass(frozen=True, eq=False)
+class Bounded(Stored):
+    """The masses of a model that has none on ∅, with the verdict that far objects are outliers."""
+
+    evaluator: Evaluator
+    reach: float
+
+    def __call__(self, block: Any) -> MassBlock:
+        found = self.evaluator(block)
+        far = self.evaluator.least_costs(block) > self.reach**2
+        return replace(found, verdicts=np.where(far, reports.NO_SET, reports.best_sets(found)))
+
+    def labels(self, block: Any) -> Array:
+        return self.evaluator.labels(block)
 
 
 def _in_cache(block: Array) -> Iterator[Array]:

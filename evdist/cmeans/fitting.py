@@ -13,8 +13,9 @@ from evdist.base.hints import Hints, violated
 from evdist.base.pinned import Pinned
 from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
-from evdist.blocks import Sample, array_limit, draw_sample, for_many_passes, refuse_if_huge
+from evdist.blocks import Sample, array_limit, for_many_passes, refuse_if_huge
 from evdist.centers import FEW_CENTERS, Scaling, scaling_of
+from evdist.centers.valleys import warn_if_one_cloud
 from evdist.cmeans import diagnosis, options, peaks
 from evdist.cmeans.base import FittedCMeans, is_small_table
 from evdist.cmeans.driver import LEAST_GAIN_OF_MANY, Data, refine
@@ -27,7 +28,7 @@ from evdist.cmeans.search import MANY_GAIN, CMeansSettings, Start, search
 from evdist.cmeans.stream import Reservoir, absorb
 from evdist.cmeans.truncation import N_NEAREST, FromNearest
 from evdist.compiled.jit import Array
-from evdist.intake import Table
+from evdist.intake import ROWS, Table
 from evdist.intake.sparse import SparseTable
 from evdist.pairwise.objects import Matrix
 from evdist.pairwise.values import unit_rows
@@ -46,6 +47,7 @@ class CMeans(FittedCMeans):
 
     #: Whether, with a given β, prototypes stay on their belief peaks.
     _keeps_peaks: ClassVar[bool] = False
+    _samples_first = True
     #: What breaking a hint costs, for the method that takes hints.
     constraint_weight: Any = None
 
@@ -72,7 +74,8 @@ class CMeans(FittedCMeans):
             self._embedding, table = embedded(table, count, context, **data.besides())
         points = self._points(table.finite())
         if self._given_count is None:
-            settings = self._from_peaks(table, data.weights, context, hints=hints)
+            settings = self._from_peaks(data, table, context, hints=hints)
+            data = data._replace(screening=None)  # since the peaks are in the checkpoint now
         if self.metric == "mahalanobis":
             settings = replace(settings, n_shaped=points.n_rows)
         small = is_small_table(table, settings.focal, by_kmeans=settings.alpha is None)
@@ -80,7 +83,7 @@ class CMeans(FittedCMeans):
         # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
         context.progress.show("sampling")
         size = _sample_size(settings, points.width)
-        drawn = draw_sample(points, data.weights, size, settings.seed)
+        drawn = self._sample(data, table, size, settings.seed)
         scaling = scaling_of(drawn.values, drawn.weights)
         sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small, overwrite=True)
         reading = Reading(small, scaling, table.dtype, sample.sparse)
@@ -110,6 +113,7 @@ class CMeans(FittedCMeans):
 
         context.progress.show("labelling", 1.0)
         self._remember_model(ScaledModel(model, scaling, None))
+        self._remember_reach(model, sample)
         self._reservoir: dict[str, Any] | None = None
         masses = self._with_hints(table, data.hints, hinted.pinned(model) if hinted else None)
         if isinstance(masses.decode, FromNearest):
@@ -122,15 +126,23 @@ class CMeans(FittedCMeans):
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
         by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
+        if self._given_count and by_units and not problems:
+            rows = Sample.of(sample.values)._replace(weights=sample.weights)
+            warn_if_one_cloud(rows, len(model.centers), model.centers)
         warnings = list(map(ConvergenceWarning, problems))
         return FitResult(outcome, drawn if by_units else None, masses, warnings)
 
+    def _sample(self, data: TrainingData, table: Table, size: int, seed: int) -> Sample:
+        """Of the table's points. A row of zeros stays one, for the screening to find."""
+        convert = partial(unit_rows, keep_zeros=True) if self.metric == "cosine" else None
+        return data._replace(objects=table).sample(size, seed, convert)
+
     def _from_peaks(
-        self, table: Table, weights: Any, context: FitContext, *, hints: bool
+        self, data: TrainingData, table: Table, context: FitContext, *, hints: bool
     ) -> CMeansSettings:
         """The settings of a fit that starts with a prototype on each belief peak."""
         context.progress.show("finding belief peaks")
-        drawn = draw_sample(self._points(table.finite()), weights, peaks.PEAK_ROWS, context.seed)
+        drawn = self._sample(data, table, peaks.PEAK_ROWS, context.seed)
         count = None if self.n_neighbors == "auto" else int(self.n_neighbors)
         find = partial(peaks.decision_graph, drawn, count, context.seed)
         self.decision_graph_ = (context / "peaks").once(find)
@@ -164,10 +176,16 @@ class CMeans(FittedCMeans):
         y : None
         sample_weight : array or series of shape (n,), optional
         """
+        more = hasattr(self, "cluster_centers_")
+
+        def fit(data: TrainingData) -> FitResult:
+            if data.screening and (data.directions or not more):
+                data.sample(ROWS, 0)
+            return self._fit_batch(data, context)
+
         with self._fitting() as context:
-            data = self._read_training(X, y, sample_weight, more=hasattr(self, "cluster_centers_"))
-            result = self._fit_batch(data, context)
-            self._remember(data, result)
+            read = partial(self._read_training, X, y, sample_weight, more=more)
+            data, result = self._screened_fit(read, fit)
         self._warn(data, result)
         return self
 
@@ -197,6 +215,7 @@ class CMeans(FittedCMeans):
             following, reservoir, searched = reservoir.step(fit, batch, settings, context.progress)
             self._reservoir, objects = reservoir._asdict(), batch(following.scaling)
             if searched:
+                self._remember_reach(following.model, searched)
                 found = diagnosis.of_fit(following, searched, table, settings, self._metric)
                 sample = Sample.of(reservoir.values)._replace(weights=reservoir.weights)
         else:

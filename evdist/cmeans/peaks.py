@@ -2,7 +2,8 @@
 
 The paper has the reader pick them by eye, as those high in both belief and separation. Here the
 highest are candidates, each with a cell of the objects around it. A candidate is dropped while no
-valley in the data parts its cell from that of a higher one.
+valley in the data parts its cell from that of a higher one. If that leaves one, the
+communities of the neighbour graph each give a peak.
 """
 
 from __future__ import annotations
@@ -11,10 +12,11 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
 
-from evdist.blocks import Sample
+from evdist.base import FitContext
+from evdist.blocks import Blocks, Sample
 from evdist.centers import refined, scaling_of, squared_distances
+from evdist.centers.valleys import Valleys
 from evdist.compiled.jit import Array
 from evdist.intake.rounding import unrounded
 
@@ -27,12 +29,6 @@ STEPS, RIVALS, AT_ONCE = 3, 3, 0.1
 # A valley holds this many standard errors fewer objects than the lower of its two sides. So few
 # suffice because a cut through one cluster shows a hump, and not level ground.
 SIGNIFICANCE = 1.5
-# Added to the variance of that count: Lloyd's steps find the chance gaps among a few objects.
-LEAST_VARIANCE = 8
-# Where objects are counted on the way between two centres, and over how much of that way.
-STRETCHES, SPREAD = np.array([0, 1 / 3, 1 / 2, 2 / 3, 1]), 1 / 7
-# A third cell's object counts if its own centre is nearer by less than this share of the gap.
-REACH = 0.4
 # A stray's few nearest neighbours are this many times farther than nine objects' in ten.
 STRAY = 10
 # A row with less than this share of the mean weight is no peak.
@@ -64,7 +60,12 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
         )
         weights = sample.weights[kept] / sample.weights[kept].mean()
         found = _peaks(unrounded(points[kept], seed), weights, (belief * separation)[kept])
-        peak = np.isin(np.arange(n_rows), kept[found])
+        found = kept[found]
+        # In one column, chance gaps cut any graph into pieces.
+        if len(found) == 1 and points.shape[1] > 1:
+            more = _of_communities(distances, ids, belief * separation, seed)
+            found = max(found, np.intersect1d(more, kept), key=len)
+        peak = np.isin(np.arange(n_rows), found)
         table = {"belief": belief, "separation": separation * scaling.scale, "peak": peak}
     return pd.DataFrame(table, sample.positions)
 
@@ -101,63 +102,39 @@ def _peaks(points: Array, weights: Array, scores: Array) -> Array:
             # From the lowest peak up, so that the true ones are judged last, with whole clusters.
             held, first = np.unique(cells[order], return_index=True)
             held, peaks = held[np.argsort(-first)], order[np.sort(first)[::-1]]
-            spare = _Cells(points, weights, centers[held]).spare()
+            spare = _spare(Valleys(points, weights, centers[held]))
             centers = np.delete(centers[held], spare, axis=0)
         if n_cells == most or SURPLUS * len(peaks) <= n_cells:
             return peaks
         n_cells = min(2 * n_cells, most)
 
 
-class _Cells:
-    """Objects around some centres."""
+def _spare(cells: Valleys) -> list[int]:
+    """The first few cells that no valley parts from a near, later one."""
+    count, spare = len(cells.gaps), list[int]()
+    near = cells.gaps <= np.sort(cells.gaps, axis=1)[:, [min(RIVALS, count - 1)]]
+    near = np.triu(near | near.T, 1)
+    for cell in range(count):
+        # A neighbour of one that goes is judged later, with its share of those objects.
+        rivals = () if near[spare, cell].any() else np.flatnonzero(near[cell]).tolist()
+        if any(cells.depth(cell, rival) < SIGNIFICANCE for rival in rivals):
+            spare.append(cell)
+        if len(spare) > AT_ONCE * count:
+            break
+    return spare
 
-    def __init__(self, points: Array, weights: Array, centers: Array) -> None:
-        self._weights = weights
-        self._gaps = cdist(centers, centers, "sqeuclidean")
-        squares = squared_distances(centers, points)
-        self._homes, self._least = squares.argmin(axis=0), squares.min(axis=0)
-        # With an object in its own cell's mean, any two cells would look apart in many dimensions.
-        self._sizes = np.bincount(self._homes, minlength=len(centers))
-        without = np.square(self._sizes / np.maximum(self._sizes - 1, 1))
-        squares[self._homes, np.arange(len(points))] *= without[self._homes]
-        self._squares = squares
 
-    def spare(self) -> list[int]:
-        """The first few that no valley parts from a near, later one."""
-        count, spare = len(self._gaps), list[int]()
-        near = self._gaps <= np.sort(self._gaps, axis=1)[:, [min(RIVALS, count - 1)]]
-        near = np.triu(near | near.T, 1)
-        for cell in range(count):
-            # A neighbour of one that goes is judged later, with its share of those objects.
-            rivals = () if near[spare, cell].any() else np.flatnonzero(near[cell]).tolist()
-            if any(self._depth(cell, rival) < SIGNIFICANCE for rival in rivals):
-                spare.append(cell)
-            if len(spare) > AT_ONCE * count:
-                break
-        return spare
+def _of_communities(distances: Array, ids: Array, scores: Array, seed: int) -> Array:
+    """The object of highest score in each community of the graph of nearest neighbours.
 
-    def _depth(self, one: int, other: int) -> float:
-        """How far the objects thin out on the line between two centres, in standard errors.
+    Classes that overlap leave no valley on the line between their centres, but few near neighbours
+    are of different ones.
+    """
+    from evdist.graph.communities.driver import communities, few_neighbors
 
-        They are counted in equal, soft-edged stretches of it. Within one cluster, no stretch
-        between two others is expected to hold fewer than both.
-        """
-        if self._sizes[[one, other]].min() < 2 or not (gap := self._gaps[one, other]):
-            return 0.0
-        first, second = self._squares[one], self._squares[other]
-        close = np.flatnonzero(np.minimum(first, second) - self._least <= gap * REACH)
-        first, second, homes = first[close], second[close], self._homes[close]
-        along, members = (first - second + gap) / (2 * gap), (homes == one) | (homes == other)
-        if not ((homes == one).any() and (homes == other).any()):
-            return 0.0
-        start, stop = (np.median(along[homes == cell]) for cell in (one, other))
-        # Other cells take objects from near the line, which would leave a valley in any cluster.
-        aside = first - along**2 * gap
-        counted = members | (aside <= np.median(aside[members]))
-        along = (along[counted] - start) / max(stop - start, 1e-9)
-        shares = np.exp(-np.square((along - STRETCHES[:, None]) / SPREAD) / 2)
-        shares *= self._weights[close[counted]]
-        drops = min(shares[0], shares[-1], key=np.sum) - shares[1:-1]
-        return float(
-            (drops.sum(axis=1) / np.sqrt(np.square(drops).sum(axis=1) + LEAST_VARIANCE)).max()
-        )
+    count = few_neighbors(len(ids))
+    lengths, lists = (Blocks.from_memory(own[:, :count].copy()) for own in (distances, ids))
+    labels = communities(lengths, lists, FitContext(seed))[0].compute()
+    order = np.argsort(-scores, kind="stable")
+    names, firsts = np.unique(labels[order], return_index=True)
+    return order[firsts[names >= 0]]

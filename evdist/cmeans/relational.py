@@ -18,6 +18,7 @@ from evdist.blocks import Blocks
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import Table
 from evdist.pairwise.objects import Matrix, Precomputed
+from evdist.pairwise.values import similarities_error
 from evdist.records import storable
 
 LANDMARKS, LANDMARKS_A_CLUSTER = 1000, 20
@@ -60,10 +61,7 @@ class Embedding(NamedTuple):
         landmarks, between = landmarks[usual], between[np.ix_(usual, usual)]
         unit = float(between.max()) or 1.0
         if (largest := between.diagonal().max()) > 1e-3 * unit:
-            raise ValueError(
-                f"Under metric='precomputed', X must hold distances, with zeros on its diagonal, "
-                f"but has {largest:g} there. Turn similarities into distances first."
-            )
+            raise similarities_error(largest)
         given = np.square(between / unit)
         squares = (given + given.T) / 2
         means = squares.mean(axis=0)

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 
 from evdist.belief import FocalSets, MassBlock
 from evdist.blocks.sparse import squared_norms
-from evdist.centers import CodedSearch, squared_distances
+from evdist.centers import CodedSearch, Nearest, squared_distances
 from evdist.centers.distances import is_precise
 from evdist.cmeans import equations
 from evdist.cmeans.equations import LEAST_AFFINITY, TINY
@@ -33,9 +33,12 @@ N_NEAREST = 8
 class Truncated(Evaluator):
     """For the focal sets of ``FocalSets.with_pairs``, and a β of 1 + 1/p with a whole p."""
 
+    def nearest(self, block: Array) -> Nearest:
+        return self._search.nearest(block, self.model.n_nearest)
+
     def locate(self, block: Array) -> Array:
         """The rows that ``decode`` takes."""
-        ids, squares = self._search.nearest(block, self.model.n_nearest)
+        ids, squares = self.nearest(block)
         return np.column_stack([ids, squares, self._search.squares_from(block, self._mean)])
 
     @cached_property

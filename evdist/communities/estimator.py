@@ -1,6 +1,7 @@
 """GraphClustering: communities of the neighbour graph, as a credal partition."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -8,10 +9,11 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import FitContext, FitResult, TrainingData, whole_copy
+from evdist.base import FitContext, FitResult, TrainingData, read_like_fit, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import rows_of
 from evdist.blocks import Blocks, Verbosity
+from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_distances
 from evdist.graph.communities.driver import Search, completed
 from evdist.graph.communities.estimator import WalkClusterer
 from evdist.graph.communities.evidence import FittedObjects, Level
@@ -19,7 +21,10 @@ from evdist.graph.communities.resolution import Request
 from evdist.graph.communities.walks import MOST_CLUSTERS
 from evdist.graph.estimator import METRIC, warn_if_mostly_repeats
 from evdist.intake import Table
+from evdist.intake.sparse import SparseTable
+from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges
+from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.records import stored
 
@@ -117,6 +122,30 @@ class GraphClustering(WalkClusterer):
         other._choose(int(n_clusters), *rows)  # noqa: SLF001
         other._remember_partition(other._own_masses(index))  # noqa: SLF001
         return other
+
+    def score_samples(self, X: Any) -> Any:
+        """How usual each object is, of shape (n,); lazy if X is. Lower is stranger.
+
+        It is minus the sum of two distances: the mean one to the object's neighbours, and that to
+        the nearest tenth of the fitted objects, by which a small, compact group is strange too. The
+        second needs a fit on dense rows.
+        """
+        check_is_fitted(self)
+        X, gaps = self._completed(X)
+        graph = self._read_new(X)
+        found = graph.as_given(self._as_lengths(graph).map(mean_distances, width=1))
+        if isinstance(self._index, CellIndex) and not isinstance(X, NeighborGraph):
+            table, sample = (
+                read_like_fit(self, self._read_table(X)),
+                self._index.sample(SCORE_ROWS, 0),
+            )
+            table = table.dense() if isinstance(table, SparseTable) else table
+            wide = table.finite().map(partial(distances_to_tenth, self._index.distance, sample))
+            found = found.map(
+                np.add, wide.align(found.known_lengths) if found.known_lengths else wide
+            )
+        found = found.map(np.negative)
+        return (gaps.scored(found) if gaps else found).result(float)
 
     def _read(self, X: Any) -> Table | Edges:
         if is_graph(X, self.metric):

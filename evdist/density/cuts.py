@@ -7,11 +7,13 @@ Tables by peak start with an entry for the objects that are off the density.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from evdist.belief import FocalSets, MassBlock
+from evdist.belief.reports import best_sets
 from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.density.peaks import Peaks
@@ -145,7 +147,10 @@ def masses(cut: Cut, hierarchy: Hierarchy, located: Array) -> MassBlock:
     mass = mass[:, :used].copy()
     if cut.floors is not None:
         _rescale(mass, degrees, cut.floors[located[:, 1].astype(int)] / cut.thresholds[owners])
-    return MassBlock(mass, sets[:, :used].copy(), cut.label(located))
+    block = MassBlock(mass, sets[:, :used].copy(), cut.label(located))
+    # From its threshold up, a cluster is apart from all others, however shallow the pass between.
+    core = (degrees == 1) & (block.labels == owners)
+    return replace(block, verdicts=np.where(core, owners + 1, best_sets(block)))
 
 
 def _halfway(low: Array, high: Array) -> Array:

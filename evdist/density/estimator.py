@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, parameter
-from evdist.belief import CredalPartition, MassBlock, MassRows, wrapped
+from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, Progress, RowIndex, Sample, Verbosity, computed, for_many_passes
 from evdist.blocks.grid import MOST_AXES
 from evdist.blocks.lookup import ChunkLookup
@@ -125,7 +125,8 @@ class DensityClustering(Clusterer):
         globe="_globe",
     )
     _globe = cast("Globe | None", None)
-    _checkpoints_rows = True
+    _checkpoints_rows = _samples_first = True
+    _if_one_cluster = "Lower the bandwidth or raise the threshold, or try other columns."
     _not_stored = (*Clusterer._not_stored, "_located", "_index")  # noqa: SLF001
 
     def cut(self, threshold: float | str) -> Self:
@@ -214,7 +215,7 @@ class DensityClustering(Clusterer):
         self._located = keep_rows(located, "objects", store) if few else for_many_passes(located)
         self._index = table.index
         self._apply_threshold()
-        return FitResult(masses=self._rows(self._located, self._index), warnings=self._if_shallow())
+        return FitResult(masses=self._rows(self._located, self._index))
 
     def _pilot(self, sample: Sample, bandwidth: Array | None, n_axes: int) -> Pilot | None:
         possible = n_axes in WIDEST and not (self._globe or callable(self.kernel))
@@ -352,20 +353,6 @@ class DensityClustering(Clusterer):
             self._remember_partition(self._rows(self._located, self._index))
         return self
 
-    def _if_shallow(self) -> list[Warning]:
-        """No object is surer than one at a cluster's top."""
-        summits = self._cut.summits
-        tops = Blocks.from_memory(
-            np.column_stack([peak_tree(self.tree_).peaks.heights[summits], summits + 1])
-        )
-        partition = wrapped(CredalPartition, self._rows(tops, RowIndex.of_positions(tops)))
-        shallow = UserWarning(
-            f"The {self.n_clusters_} clusters are shallow hills of one density, so no object is "
-            "sure. Their labels still hold, with −1 for the background. A smaller bandwidth may "
-            "find sharper peaks."
-        )
-        return [] if partition.summary()["sure"].any() else [shallow]
-
     @cached_property
     def _lookup(self) -> ChunkLookup:
         return lookup.lookup_of(peak_tree(self.tree_))
@@ -377,7 +364,12 @@ class DensityClustering(Clusterer):
         """Two numbers a row stand for masses on as many sets as the hierarchy is deep."""
         hierarchy, focal = Hierarchy.of(peak_tree(self.tree_).peaks, self._cut)
         decode = _Masses(self._cut, hierarchy)
-        options = {"entries": hierarchy.entries, "labelled": True, "hold": computed}
+        options = {
+            "entries": hierarchy.entries,
+            "labelled": True,
+            "decided": True,
+            "hold": computed,
+        }
         return MassRows.of_clusters(located, index.following(located), focal, decode, **options)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
+from evdist.base.classifier import FEW_LABELS, UNRELATED_LABELS, Recognized
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import Kept, Verbosity, warn
@@ -141,6 +142,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
                 context=context / "gamma",
             )
             self.gamma_, self.loss_ = np.exp(outcome.state.point), outcome.state.loss
+            warnings += _if_guessing(self.loss_, labels) if self.output == "pignistic" else []
         else:
             self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
             self.gamma_, self.loss_, outcome = gamma, np.nan, Outcome(None, [], 0)
@@ -176,6 +178,9 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             warn(_crowded(self._n_unlabelled))
         return super()._read_new(X)
 
+    def _recognized(self, X: Any) -> Recognized:
+        return self._matches(X, None, self._n_unlabelled)
+
     def _given_gamma(self, classes: Array) -> Array | None:
         if isinstance(self.gamma, str):
             return None
@@ -197,6 +202,18 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
         frame = frame_of(self.classes_)
         return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)
+
+
+def _if_guessing(loss: float, labels: MassRows) -> list[Warning]:
+    """Always answering with the classes' shares p has the squared error 1 − Σ p²."""
+    votes = labels.reduce(partial(_votes, labels.focal.votes()))
+    if votes.sum() < FEW_LABELS or loss < 0.98 * (1 - np.square(votes / votes.sum()).sum()):
+        return []
+    return [UserWarning(UNRELATED_LABELS)]
+
+
+def _votes(shares: Any, block: MassBlock) -> Array:
+    return np.asarray(block.matrix(shares.shape[0]).sum(axis=0) @ shares)
 
 
 def _crowded(n_unlabelled: int) -> Warning:

@@ -19,8 +19,9 @@ from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.eknn.decay import Decay
 from evdist.eknn.evidence import pooled
-from evdist.eknn.start import NEIGHBORS, communities, few_neighbors, from_sample
+from evdist.eknn.start import from_sample
 from evdist.eknn.valleys import joined
+from evdist.graph.communities.driver import NEIGHBORS, communities, few_neighbors
 from evdist.graph.communities.estimator import WalkClusterer
 from evdist.graph.communities.evidence import FittedObjects, Level
 from evdist.graph.communities.walks import MOST_CLUSTERS
@@ -105,6 +106,8 @@ class EKNNClus(WalkClusterer):
 
     _stored = stored("n_clusters_", "criterion_", "n_neighbors_", labels="_labels", decay="_decay")
     _objects = cast(FittedObjects, None)  # unless the masses are those of walks
+
+    _if_one_cluster = "Lower n_neighbors, scale the columns, or give n_clusters to GraphClustering."
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the clusters.

@@ -7,29 +7,11 @@ import numpy as np
 from evdist.base import FitContext
 from evdist.blocks import SILENT, Blocks
 from evdist.compiled.jit import Array
-from evdist.graph.communities.driver import Search
-from evdist.graph.communities.resolution import Request
+from evdist.graph.communities.driver import communities, few_neighbors
 from evdist.intake import read_table
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import build_graph
-
-NEIGHBORS = 15
-
-
-def few_neighbors(n_rows: int) -> int:
-    """Lists that are much longer than the clusters would hide the gaps between them."""
-    return max(min(NEIGHBORS, n_rows // 2), 1)
-
-
-def communities(distances: Blocks, ids: Blocks, context: FitContext) -> tuple[Blocks, Blocks]:
-    """Each object's community, or −1 if it has no path to any; and whether it is a stray."""
-    found = Search(distances, ids, Request.of(ids.n_rows, ids.width), context).run()
-    clusters = np.append(found.tree.clusters(found.tree.n_found), -1)
-    leaves, strays = (
-        found.members.map(partial(np.take, indices=k, axis=1), width=1) for k in (0, 1)
-    )
-    return leaves.map(clusters.take), strays
 
 
 def from_sample(index: CellIndex, size: int, block_size: int, context: FitContext) -> Blocks:

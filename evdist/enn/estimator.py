@@ -7,6 +7,7 @@ from typing import Any, cast
 from sklearn.exceptions import ConvergenceWarning
 
 from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_of
+from evdist.base.classifier import Recognized
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.rows import largest
@@ -14,6 +15,7 @@ from evdist.blocks import Sample, Verbosity, for_threads
 from evdist.compiled.jit import Array
 from evdist.enn import driver
 from evdist.enn.examples import Examples, even_work
+from evdist.enn.fingerprint import Fingerprint
 from evdist.enn.network import Network
 from evdist.enn.support import Support
 from evdist.intake import Table
@@ -91,8 +93,17 @@ class ENNClassifier(Classifier):
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
-    _stored = stored("prototypes_", "alpha_", "gamma_", "memberships_", "loss_", support="_support")
+    _stored = stored(
+        "prototypes_",
+        "alpha_",
+        "gamma_",
+        "memberships_",
+        "loss_",
+        support="_support",
+        fingerprint="_fingerprint",
+    )
     _support = cast("Support | None", None)
+    _fingerprint = cast("Fingerprint | None", None)
 
     def _read(self, X: Any) -> Table:
         table = super()._read(X)
@@ -109,12 +120,17 @@ class ENNClassifier(Classifier):
         self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network
         discounts = self.n_prototypes == "auto" if self.discount == "auto" else self.discount
         self._support = support if discounts else None
+        self._fingerprint = Fingerprint.of(data.objects.values, cast(MassRows, data.labels))
         guesses = ConvergenceWarning(
             "ENNClassifier's probabilities are no better than the classes' shares. "
             f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
             "the columns."
         )
         return FitResult(outcome, Sample.of(few), warnings=[] if beats_guessing else [guesses])
+
+    def _recognized(self, X: Any) -> Recognized | None:
+        values = self._read_new(self._completed(X)[0]).values
+        return self._fingerprint and self._fingerprint.recognized(values)
 
     def _mass_rows(self, table: Table) -> MassRows:
         network = Network(self.prototypes_, self.alpha_, self.gamma_, self.memberships_)

@@ -14,8 +14,10 @@ from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, 
 from evdist.base.pinned import Pinned
 from evdist.belief import CredalPartition, FocalSets, Masses, MassRows, fitted_sets, rows_of
 from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, warn
+from evdist.centers.valleys import warn_if_one_cloud
 from evdist.compiled.jit import Array
 from evdist.evclus.calibration import MANY_OUTLIERS, Scale
+from evdist.evclus.design import refuse_nearest_alone
 from evdist.evclus.general import fit_general, solved_against
 from evdist.evclus.known_pairs import KnownPairs, read_pairs
 from evdist.evclus.pool import PARTNERS_A_CLUSTER, PartnerWeights, fit_pool, placed, pool_size
@@ -232,6 +234,7 @@ class EVCLUS(Clusterer):
         if isinstance(objects, KnownPairs):
             if self.n_partners != objects.count / max(n_rows, 1):
                 self._warn_if_set("n_partners", unused_since="X lists the pairs")
+            refuse_nearest_alone(objects)
             n_init = 5 if objects.count <= 10**7 else 1
             settings = self._settings(n_rows, context, hints, auto_n_init=n_init, auto_tol=1e-4)
             self._warn_if_few(objects.count / n_rows, n_rows, per_cluster=4)
@@ -262,6 +265,8 @@ class EVCLUS(Clusterer):
             f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are ordinary "
             f"ones, {remedy}, or set a d0 above {self.d0_:.3g}."
         )
+        if fit.sample and self.metric == "euclidean":
+            warn_if_one_cloud(fit.sample, int(self.n_clusters))
         many = fit.outlier_share > (MANY_OUTLIERS if self.d0 == "auto" else 0.5)
         return FitResult(fit.outcome, fit.sample, fit.rows, [outliers] if many else [])
 

@@ -13,7 +13,7 @@ from evdist.blocks.gather import Parcel
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.kernels import Pairs, interleaved
 from evdist.intake import read_rows, read_table
-from evdist.pairwise.values import checked
+from evdist.pairwise.values import checked, require_distances
 
 # Each is held with its second object, in 12 bytes.
 MOST_REVERSED = 2**27
@@ -124,6 +124,8 @@ def _read_sparse(X: Any, n_fitted: int | None) -> KnownPairs:
     # Through COO, since a conversion to CSR would add up the values of a pair given twice.
     entries = scipy.sparse.coo_array(X)
     rows, partners, values = entries.row, entries.col, checked(entries.data, "in X")
+    if n_fitted is None and len(own := values[rows == partners]) > X.shape[0] / 2:
+        require_distances(own, np.broadcast_to(np.median(values), (len(own), 1)))
     if n_fitted is None and not _is_symmetric(entries):
         # A pair informs both its objects, whichever row lists it. The stress stays the same.
         rows, partners = np.concatenate([rows, partners]), np.concatenate([partners, rows])

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from evdist.base import Estimator, FitContext, read_like_fit
+from evdist.base.classifier import Recognized
 from evdist.base.gaps import Gaps
 from evdist.blocks import Blocks, Kept, RowIndex, Sample, block_rows, cut, warn
 from evdist.blocks.few import rows_at
 from evdist.blocks.repeats import Repeats, Selection, find_repeats
 from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
-from evdist.graph.undirected import farthest
+from evdist.graph.undirected import farthest, is_fitted_object
 from evdist.intake import ROWS, Table
 from evdist.intake.source import is_sparse
 from evdist.neighbors.cell_index import CellIndex
@@ -135,6 +136,27 @@ class NeighborEstimator(Estimator):
         table = table if self._places is None else _kept_columns(table, self._places)
         return Edges.from_dissimilarities(table, self._n_neighbors, own=False)
 
+    def _matches(self, X: Any, labelled: Blocks | None, n_left_out: int = 0) -> Recognized:
+        """For a classifier. ``labelled`` marks the indexed objects with a label, or is None."""
+        X, gaps = self._completed(X)
+        graph = self._read_new(X)
+        nearest = graph.ids.map(partial(np.take, indices=0, axis=1), width=1)
+        if graph.among_themselves:  # where an object is not among its own neighbours
+            nearest = graph.ids.positions().map(np.asarray, width=1)
+            nearest = nearest if self._places is None else self._places.align(nearest.lengths)
+        marks = nearest.map(np.ones_like) if labelled is None else rows_at(labelled, nearest)
+        own = graph.among_themselves and labelled is not None
+        found = graph.distances.map(partial(_at_no_distance, own), marks, width=2)
+        found = (
+            gaps.blanked(found.align(gaps.unknown.lengths), 0) if gaps and gaps.unknown else found
+        )
+        (count, n_twice), n_tested = found.reduce(partial(np.sum, axis=0)), graph.ids.n_rows
+        n_rows = self._n_fitted - n_left_out
+        n_distinct = n_rows if self._places is None else 1 + self._places.reduce(np.max, merge=max)
+        # A new object repeats a row about as often as a row repeats another (Good 1953).
+        repeated = (n_rows - n_distinct) / n_rows + n_twice / max(n_tested, 1)
+        return Recognized(int(count), n_tested, min(2 * repeated, 1))
+
     def _as_lengths(self, graph: Edges) -> Blocks:
         """The distances, with a cosine's as the length of the chord."""
         metric = self.metric if self._index is None else self._index.distance.metric
@@ -155,6 +177,13 @@ def warn_if_mostly_repeats(model: Estimator, n_distinct: int, n_rows: int) -> No
             f"{type(model).__name__} takes once. If their counts shape the clusters, use "
             "DensityClustering or ECM."
         )
+
+
+def _at_no_distance(own: bool, distances: Array, labelled: Array) -> Array:
+    """For each object, whether it is a labelled, fitted one; and whether it equals two of those."""
+    first = is_fitted_object(distances)
+    second = first & is_fitted_object(distances[:, 1:]) if distances.shape[1] > 1 else first & False
+    return np.column_stack([(first | own) & (labelled > 0), second]).astype(float)
 
 
 def _kept_columns(table: Table, places: Blocks) -> Table:

@@ -40,6 +40,7 @@ class Completion(NamedTuple):
     means: Array
     scales: Array
     precision: Array  # with no rows if the columns are taken to be independent
+    holes: Array = np.zeros(1)  # their share in each column
 
     @classmethod
     def of(cls, sample: Array) -> "Completion":
@@ -60,14 +61,20 @@ class Completion(NamedTuple):
                 z.T @ z / len(z) * (1 - max(SHRINKAGE, len(means) / (len(means) + len(z))))
             )
             np.fill_diagonal(correlations, 1)
-            found = cls(means, scales, np.linalg.inv(correlations))
+            found = cls(means, scales, np.linalg.inv(correlations), holes.mean(axis=0))
         return found
+
+    def lost_variances(self) -> Array:
+        """What the filled columns lack at the least, since their holes are filled with no noise."""
+        return (
+            self.holes * self.scales**2 / (self.precision.diagonal() if self.precision.size else 1)
+        )
 
     def filled(self, block: Array) -> tuple[Array, Array]:
         """The rows without holes, and the share of each that is unknown."""
         if not has_holes(block):
             return block, np.zeros(len(block))
-        values, unknown = _filled(frozen(block, np.float64), *map(frozen, self))
+        values, unknown = _filled(frozen(block, np.float64), *map(frozen, self[:3]))
         return frozen(values, block.dtype), unknown
 
 

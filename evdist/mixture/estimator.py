@@ -14,6 +14,7 @@ from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
 from evdist.blocks import Blocks, RowIndex, Sample, as_lazy_as, near, refuse_if_huge
 from evdist.blocks.location import refuse_if_huge_here
+from evdist.centers.valleys import warn_if_one_cloud
 from evdist.compiled.jit import Array
 from evdist.intake import Fences, Table, read_weights
 from evdist.intake.rounding import unrounded
@@ -116,7 +117,10 @@ class EvidentialMixture(Clusterer):
         fitted_confidence="_confidence",
         replicates="_replicates",
         fences="_fences",
+        reach="_reach",
     )
+    _reach = np.inf
+    _samples_first = True
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         table, auto = data.objects, self.n_clusters == "auto"
@@ -137,6 +141,9 @@ class EvidentialMixture(Clusterer):
         outcome = fit_mixtures(objects, family, start, context=context / "passes", **limits)
         self._remember_mixture(fit := outcome.state.mixtures)
         self._fences, self._replicates = fences and tuple(fences), None
+        self._reach = evidence.reach_of(fit.terms(), search.values, search.weights)
+        if not auto:
+            warn_if_one_cloud(sample, fit.n_clusters, self.means_)
         warnings = _empty_clusters(self.weights_)
         if self.n_bootstrap and fit.n_clusters > 1:
             later = context.after("bootstrap", [outcome])
@@ -201,6 +208,7 @@ class EvidentialMixture(Clusterer):
             Mixtures(*replicates).terms() if replicates else None,
             self._confidence,
             Fences(*self._fences) if self._fences else None,
+            self._reach,
         )
         layout = {"entries": evidence.n_entries(c), "labelled": True, "decided": True}
         focal = evidence.focal_sets(c)

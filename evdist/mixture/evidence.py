@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.special import chdtri
 
 from evdist.belief import FocalSets, MassBlock
+from evdist.blocks import weighted_quantile
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import Fences
 from evdist.mixture import kernels
@@ -23,6 +25,9 @@ from evdist.optimize.simplex import minimize_each
 
 # An object has mass on its likeliest clusters, and on the pairs among the first few of them.
 MOST_SINGLETONS, PAIRED = 8, 3
+# An outlier is farther than all but this share of a Gaussian, and this many times as far as 99% of
+# the objects.
+TAIL, LONG_TAIL = 1e-8, 2
 
 
 def focal_sets(c: int) -> FocalSets:
@@ -42,20 +47,42 @@ class Evidence:
     replicates: Terms | None
     confidence: float
     fences: Fences | None
+    reach: float = np.inf
 
     def labels(self, block: Array) -> Array:
         return posteriors(self.fit, block)[0][0].argmax(axis=1)
 
     def __call__(self, block: Array) -> MassBlock:
-        lower = upper = fitted = posteriors(self.fit, block := frozen(block, float))[0][0]
+        [fitted], [densities] = posteriors(self.fit, block := frozen(block, float))
+        lower = upper = fitted
         if self.replicates is not None:
             lower, upper = kernels.percentiles(block, self.replicates, (1 - self.confidence) / 2)
             lower, upper = np.minimum(lower, fitted), np.maximum(upper, fitted)
         labels = fitted.argmax(axis=1)
         mass, sets, verdicts = masses_within(lower, upper, labels, self.confidence)
         wild = are_wild(self.fences, block)
+        if self.reach < np.inf:
+            wild = wild | (own_squares(self.fit, fitted, densities) > self.reach**2)
         mass[wild], verdicts[wild] = np.eye(1, mass.shape[1]), 0
         return MassBlock(mass, sets, labels.astype(np.int32), verdicts)
+
+
+def own_squares(fit: Terms, probabilities: Array, log_densities: Array) -> Array:
+    """Each object's squared Mahalanobis distance from its most probable cluster."""
+    labels = probabilities.argmax(axis=1)
+    log_joint = np.log(probabilities[np.arange(len(labels)), labels]) + log_densities
+    return np.maximum(2 * (fit[2][0, labels] - log_joint), 0)
+
+
+def reach_of(fit: Terms, values: Array, weights: Array) -> float:
+    """The Mahalanobis distance beyond which an object is an outlier, from a sample.
+
+    It is where a Gaussian's tail ends, or farther if the objects have longer tails than that.
+    """
+    [probabilities], [densities] = posteriors(fit, values)
+    squares = own_squares(fit, probabilities, densities)
+    observed = LONG_TAIL**2 * weighted_quantile(squares, weights, 0.99)
+    return float(max(chdtri(values.shape[1], TAIL), observed) ** 0.5)
 
 
 def masses_within(

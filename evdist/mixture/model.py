@@ -127,8 +127,14 @@ class Family(NamedTuple):
             return cls(covariance, np.minimum(LEAST_CONDITION * variances, added / 2), added)
         # Values that are recorded in steps of h are uncertain by the variance h² / 12. Without that
         # floor, a cluster gains any likelihood by shrinking onto one value of a discrete column.
-        gaps = np.diff(np.sort(values, axis=0), axis=0)
+        gaps = np.diff(ordered := np.sort(values, axis=0), axis=0)
         steps = np.nan_to_num(gaps.min(axis=0, where=gaps > 0, initial=np.inf), posinf=0)
+        # The gaps between distant clusters are no measure of how narrow one may be. A twentieth of
+        # a Gaussian's values typically span a sixth of its deviation.
+        count = max(len(values) // 20, 1)
+        spans = ordered[count:] - ordered[:-count] if len(values) > 1 else np.zeros(values.shape)
+        local = np.square(10 * np.median(spans, axis=0))
+        variances = np.where(local > 0, np.minimum(variances, local), variances)
         return cls(covariance, np.maximum(LEAST_SHARE * variances, steps**2 / 12))
 
     @property

@@ -20,6 +20,8 @@ GROWTH, PATIENCE = 1.5, 4
 MERGES_TRIED, LINE_POINTS = 3, 17
 # A smaller difference in BIC is no evidence for either side.
 LEAST_GAIN = 2.0
+# In standard errors of the kurtosis.
+FLATNESS = 3
 
 
 class Candidate(NamedTuple):
@@ -58,21 +60,34 @@ class Search(NamedTuple):
         A full matrix fits the cell that it is given so well that few objects ever leave it. One
         shared matrix first lets the cells follow the correlations of the columns.
         """
-        start = self._of_kmeans(c, n_init, seed)
+        start = self._start(c, n_init, seed)
         found = [self.converged(start)]
         if self.family.covariance == "full" and c > 1:
-            tied = self._replace(family=self.family._replace(covariance="tied"))
             pooled = np.einsum("bk,bkij->bij", start.weights, start.covariances)[:, None]
-            between = tied.converged(start._replace(covariances=pooled)).mixture
+            between = self._tied().converged(start._replace(covariances=pooled)).mixture
             found.append(self.converged(between))
         return min(found, key=lambda own: own.bic).mixture
 
     def best_start(self, c: int, n_init: int, seed: int) -> Candidate:
-        return self.converged(self._of_kmeans(c, n_init, seed))
+        return self.converged(self._start(c, n_init, seed))
 
-    def _of_kmeans(self, c: int, n_init: int, seed: int) -> Mixtures:
-        """The mixture of the cells of the best of some k-means runs."""
-        points = Points(self.values - np.median(self.values, axis=0), self.weights)
+    def _start(self, c: int, n_init: int, seed: int) -> Mixtures:
+        """The likelier of k-means' cells, and of those along the directions that show clusters.
+
+        k-means cuts across the longest direction, and so cuts long clusters that lie side by side.
+        """
+        found = [self._of_kmeans(self.values, c, n_init, seed)]
+        if c > 1 and self.family.covariance != "spherical" and self.values.shape[1] > 1:
+            views = _flattest_views(self.values, self.weights, c)
+            found += [self._of_kmeans(view, c, min(n_init, 2), seed) for view in views]
+        return max(found, key=self._likelihood) if len(found) > 1 else found[0]
+
+    def _likelihood(self, mixture: Mixtures) -> float:
+        return rounded(self.weights @ posteriors(mixture.terms(), self.values)[1][0])
+
+    def _of_kmeans(self, values: Array, c: int, n_init: int, seed: int) -> Mixtures:
+        """The mixture of the cells of the best of some k-means runs on a view of the rows."""
+        points = Points(values - np.median(values, axis=0), self.weights)
         runs = (
             seeded_kmeans(points, c, seed + run, KMEANS_ITER)
             for run in range(n_init if c > 1 else 1)
@@ -81,7 +96,22 @@ class Search(NamedTuple):
         return self._of_cells(best.first, c)
 
     def by_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Mixtures:
-        """The sound mixture of lowest BIC that is found with up to ``most`` clusters."""
+        """The sound mixture of lowest BIC that is found with up to ``most`` clusters.
+
+        In many columns a full matrix costs so much that BIC joins clusters which lie far apart. So
+        if clusters that share one matrix are the better model, they say how many there are.
+        """
+        best = self._lowest_bic(most, n_init, seed, progress)
+        if self.family.covariance == "full" and self.values.shape[1] > 2:
+            shared = self._tied()._lowest_bic(most, n_init, seed, progress)
+            if shared.beats(best) and shared.n_clusters > best.n_clusters:
+                return self.converged(shared.mixture).mixture
+        return best.mixture
+
+    def _tied(self) -> "Search":
+        return self._replace(family=self.family._replace(covariance="tied"))
+
+    def _lowest_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Candidate:
         best, c, misses = self.best_start(1, 1, seed), 1, 0
         while c < most and misses < PATIENCE:
             c = min(math.ceil(GROWTH * c), most)
@@ -97,7 +127,7 @@ class Search(NamedTuple):
             starts = chain(self._merged(best.mixture), self._divided(best.mixture, most, seed))
             better = next((own for own in map(self.converged, starts) if own.beats(best)), None)
             if better is None:
-                return best.mixture
+                return best
             best = better
 
     def converged(self, mixture: Mixtures) -> Candidate:
@@ -151,6 +181,24 @@ class Search(NamedTuple):
         one, two = (own.best_start(c, 2, seed) for c in (1, 2))
         second = posteriors(two.mixture.terms(), own.values)[0][0, :, 1] > 0.5
         return one.bic - two.bic if two.beats(one) else 0.0, rows[second]
+
+
+def _flattest_views(values: Array, weights: Array, c: int) -> list[Array]:
+    """The whitened rows along the directions of less kurtosis than a Gaussian's, if there are any.
+
+    Clusters of like size make a direction flat or hollow (Peña, Prieto and Viladomat 2010).
+    """
+    weights = weights / weights.sum()
+    centred = values - weights @ values
+    centred /= np.abs(centred).max(axis=0).clip(1e-300)
+    variances, axes = np.linalg.eigh(centred.T @ (centred * weights[:, None]))
+    kept = variances > 1e-10 * variances[-1]
+    white = centred @ (axes[:, kept] / np.sqrt(variances[kept]))
+    fourth = white.T @ (white * (weights * np.square(white).sum(axis=1))[:, None])
+    views = white @ np.linalg.eigh(fourth)[1][:, : c - 1]
+    # A Gaussian's kurtosis is 3, with the variance 24 / n.
+    flat = weights @ views**4 < 3 - FLATNESS * np.sqrt(24 * weights @ weights)
+    return [views[:, flat]] * bool(flat.any())
 
 
 def are_peaks(mixture: Mixtures) -> bool:

@@ -26,7 +26,7 @@ from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex, require_enough
 from evdist.neighbors.sparse_index import SparseIndex
-from evdist.pairwise.values import without_rounding
+from evdist.pairwise.values import require_distances, without_rounding
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
@@ -161,9 +161,11 @@ def _refuse_long_lists(n_neighbors: int, rows: Blocks, *, kept: bool) -> None:
 
 
 def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tuple[Array, Array]:
+    local = np.arange(len(block))
+    if rows is not None:
+        require_distances(block[local, rows], block)
     if block.min(initial=0) < 0 and (block := without_rounding(block)).min() < 0:
         raise ValueError(f"Negative values in data: a dissimilarity is {block.min():g}.")
-    local = np.arange(len(block))
     if rows is not None:
         block = block.copy()
         block[local, rows] = np.inf

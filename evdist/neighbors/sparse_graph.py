@@ -7,6 +7,7 @@ import scipy.sparse
 
 from evdist.blocks import Blocks
 from evdist.neighbors.edges import Edges
+from evdist.pairwise.values import similarities_error
 
 
 def is_graph(X: Any, metric: str) -> bool:
@@ -43,9 +44,7 @@ def edges_of_matrix(
         )
     hollow = not matrix.diagonal().any()
     if n_fitted is None and not hollow:
-        raise ValueError(
-            "X must hold distances, but its diagonal is not zero. Is it a matrix of similarities?"
-        )
+        raise similarities_error(matrix.diagonal().max())
     own = own and n_rows == n_columns and hollow
     kept = np.flatnonzero(rows != ids) if own else np.arange(len(rows))
     if own and not len(kept):

@@ -15,7 +15,7 @@ from evdist.blocks import Blocks, cut, unmasked
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_rows, read_table
-from evdist.pairwise.values import checked
+from evdist.pairwise.values import checked, require_distances
 
 Measure = Callable[[Array], Array]
 
@@ -91,7 +91,9 @@ class Precomputed:
     table: Matrix
 
     def sample(self, positions: Array) -> tuple[Array, Array]:
-        return positions, self.against(positions)[0].take(positions).compute()
+        between = self.against(positions)[0].take(positions).compute()
+        require_distances(between.diagonal(), between)
+        return positions, between
 
     def against(self, others: Array) -> tuple[Blocks, Measure]:
         if self.table.names is not None or not self.table.values.lazy:

@@ -40,19 +40,34 @@ def checked(dissimilarities: Array, source: str) -> Array:
     return dissimilarities
 
 
-def unit_rows(block: Any) -> Any:
+def require_distances(own: Array, rows: Array) -> None:
+    """Refuse similarities: there an object's ``own`` entry is above most others in its row."""
+    few = slice(None, None, len(own) // 64 + 1)
+    own, rows = own[few], rows[few]
+    if len(own) and np.mean((own > np.median(rows, axis=1)) & (own > 0) & (own < np.inf)) > 0.5:
+        raise similarities_error(own.max(initial=0, where=own < np.inf))
+
+
+def similarities_error(found: float) -> ValueError:
+    return ValueError(
+        f"Under metric='precomputed', X must hold distances, with zeros on its diagonal, but has "
+        f"{found:g} there. Turn similarities into distances first, as 1 - X does for a cosine's."
+    )
+
+
+def unit_rows(block: Any, *, keep_zeros: bool = False) -> Any:
     """Finite rows at length 1, where squared distances are twice the cosine distances."""
     if isinstance(block, SparseRows):
-        if not (squares := squared_norms(block)).all():
+        if not ((squares := squared_norms(block)).all() or keep_zeros):
             raise ValueError(_ZEROS)
-        return block.scaled(squares**-0.5)
+        return block.scaled(np.where(squares > 0, squares, 1) ** -0.5)
     with np.errstate(over="ignore"):
         squares = np.einsum("ij,ij->i", block, block)
     if len(extreme := np.flatnonzero((squares < 1e-20) | (squares > 1e20))):
         sizes = np.abs(block[extreme]).max(axis=1, keepdims=True)
-        if not sizes.all():
+        if not (sizes.all() or keep_zeros):
             raise ValueError(_ZEROS)
         block = block.copy()
-        block[extreme] /= sizes
-        squares[extreme] = np.einsum("ij,ij->i", block[extreme], block[extreme])
+        block[extreme] /= np.where(sizes > 0, sizes, 1)
+        squares[extreme] = np.einsum("ij,ij->i", block[extreme], block[extreme]).clip(1)
     return frozen(block / np.sqrt(squares)[:, None])

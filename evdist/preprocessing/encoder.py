@@ -17,6 +17,7 @@ from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Fences, brief, kinds
 from evdist.intake.holes import has_holes
 from evdist.intake.notation import Notation
+from evdist.intake.screening import spikes_in
 from evdist.intake.source import Source
 from evdist.intake.vectors import Vectors, element_names
 from evdist.records import storable, stored
@@ -39,17 +40,19 @@ class Quantity(NamedTuple):
     center: float
     scale: float
     notation: Notation = Notation()
+    spikes: tuple[float, ...] = ()  # which are codes for a hole
 
     @classmethod
     def of(cls, column: pd.Series, kind: str, notation: Notation) -> "Quantity":
         values = kinds.quantities(column, kind, notation)
-        values = values[~np.isnan(values), None]
+        spikes = spikes_in(values[~np.isnan(values), None])[1]
+        values = values[~np.isnan(values) & ~np.isin(values, spikes), None]
         tame = values[~Fences.around(values).are_wild(values)]
         unit = np.abs(tame).max() or np.abs(values).max()  # which keeps the squares in range
         trimmed = np.clip(tame, *np.quantile(tame, [TAIL, 1 - TAIL])) / unit
         spreads = (np.ptp(own) and own.std() for own in (trimmed, tame / unit, values / unit))
         center, scale = unit * trimmed.mean(), unit * next(filter(None, spreads))
-        return cls(kind, float(center), float(scale), notation)
+        return cls(kind, float(center), float(scale), notation, tuple(spikes.tolist()))
 
     @property
     def suffixes(self) -> list[str]:
@@ -62,6 +65,7 @@ class Quantity(NamedTuple):
                 f"Column {column.name!r} must hold {self.kind}s. {count:,} other values are taken "
                 "as holes."
             )
+        values = np.where(np.isin(values, self.spikes), np.nan, values) if self.spikes else values
         with np.errstate(over="ignore"):
             z = (values[:, None] - self.center) / self.scale
         excess = np.clip(np.abs(z) - ORDINARY, 0, 1e300)
@@ -225,6 +229,13 @@ class TableEncoder(Transformer, StoredEstimator):
             raise ValueError(f"{fault}, with n_samples = {n_rows}: {unused}")
         if unused:
             warn(f"These columns are left out: {unused}")
+        for name, coding in codings.items():
+            for spike in getattr(coding, "spikes", ()):
+                shown = str(kinds.as_shown(spike, coding.kind)).removesuffix(".0")
+                warn(
+                    f"Many rows hold {shown} in column {name!r}, far beyond all "
+                    "other values. That is taken as a code for a missing value, and so as a hole."
+                )
         self._remember(source, sample, found, codings)
         return self
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_of
-from evdist.base.classifier import require_some_label
+from evdist.base.classifier import UNRELATED_LABELS, Recognized, require_some_label
 from evdist.base.parameters import COUNT, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, Masses, MassRows, wrapped
 from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as, near
@@ -64,8 +64,11 @@ class GraphClassifier(Classifier, NeighborEstimator):
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
-    _stored = stored(table="_table", survey="_survey", fitted_n_neighbors="_n_neighbors")
+    _stored = stored(
+        table="_table", survey="_survey", labelled="_labelled", fitted_n_neighbors="_n_neighbors"
+    )
     _not_stored: ClassVar[tuple[str, ...]] = ("masses_", "transduction_")
+    _labelled = cast("Blocks | None", None)
     _takes_fewer = _takes_unlabelled = True
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
@@ -112,6 +115,7 @@ class GraphClassifier(Classifier, NeighborEstimator):
         table = found.states.map(_with_radii, radii, width=found.states.width + 1)
         self._table, self._survey = Kept.of(as_lazy_as(table.persist(), values)), found.survey
         self._n_neighbors = int(count)
+        self._labelled = Kept.of(as_lazy_as(found.labelled.persist(), values))
 
         own = self._table if repeats is None else spread(self._table, repeats.places)
         own = own.align(values.lengths).map(partial(_of_fitted, len(self.classes_)))
@@ -122,7 +126,12 @@ class GraphClassifier(Classifier, NeighborEstimator):
             "label."
         )
         masses = self._as_rows(as_lazy_as(own, values), index)
-        return FitResult(None, sample, masses, [unreached] * bool(found.n_unreached))
+        warnings: list[Warning] = [unreached] * bool(found.n_unreached)
+        warnings += [] if found.informative else [UserWarning(UNRELATED_LABELS)]
+        return FitResult(None, sample, masses, warnings)
+
+    def _recognized(self, X: Any) -> Recognized | None:
+        return None if self._labelled is None else self._matches(X, self._labelled)
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         rows = cast(MassRows, result.masses)

@@ -26,6 +26,7 @@ from evdist.neighbors.cell_index import CellIndex
 
 # At a given resolution, Leiden is repeated up to this often, until modularity gains less than this.
 MOST_ITERATIONS, LEAST_GAIN = 10, 1e-4
+NEIGHBORS = 15
 
 
 class Found(NamedTuple):
@@ -111,6 +112,21 @@ class Search:
 
     def _kept(self, blocks: Blocks) -> Blocks:
         return Kept.of(as_lazy_as(blocks.persist(), self.ids))
+
+
+def few_neighbors(n_rows: int) -> int:
+    """Lists that are much longer than the clusters would hide the gaps between them."""
+    return max(min(NEIGHBORS, n_rows // 2), 1)
+
+
+def communities(distances: Blocks, ids: Blocks, context: FitContext) -> tuple[Blocks, Blocks]:
+    """Each object's community, or −1 if it has no path to any; and whether it is a stray."""
+    found = Search(distances, ids, Request.of(ids.n_rows, ids.width), context).run()
+    clusters = np.append(found.tree.clusters(found.tree.n_found), -1)
+    leaves, strays = (
+        found.members.map(partial(np.take, indices=k, axis=1), width=1) for k in (0, 1)
+    )
+    return leaves.map(clusters.take), strays
 
 
 def completed(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:

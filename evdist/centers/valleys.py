@@ -1,0 +1,123 @@
+"""Whether the objects thin out between two centres, and whether they form any clusters at all."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from evdist.blocks import Sample, warn
+from evdist.centers.distances import scaling_of, squared_distances
+from evdist.centers.kmeans import sample_kmeans, seeded_kmeans
+from evdist.centers.points import FEW_CENTERS, Points
+from evdist.compiled.jit import Array
+
+# Added to the variance of a valley's count: Lloyd's steps find the chance gaps among a few objects.
+LEAST_VARIANCE = 8
+# Where objects are counted on the way between two centres, and over how much of that way.
+STRETCHES, SPREAD = np.array([0, 1 / 3, 1 / 2, 2 / 3, 1]), 1 / 7
+# A third cell's object counts if its own centre is nearer by less than this share of the gap.
+REACH = 0.4
+# To tell a cloud from clusters: the fewest and the most rows, and the cells and steps of k-means.
+CLOUD_ROWS, CLOUD_CELLS, CLOUD_STEPS = (100, 1000), 8, 10
+# One valley of this many standard errors shows clusters, whichever pair of them it is found for.
+DEEP = 3
+# So does a criterion of k-means this many standard errors below a cloud's.
+BETTER = 2
+
+
+class Valleys:
+    """Objects around some centres."""
+
+    def __init__(self, points: Array, weights: Array, centers: Array) -> None:
+        self._weights = weights
+        self.gaps = cdist(centers, centers, "sqeuclidean")
+        squares = squared_distances(centers, points)
+        self._homes, self._least = squares.argmin(axis=0), squares.min(axis=0)
+        # With an object in its own cell's mean, any two cells would look apart in many dimensions.
+        self._sizes = np.bincount(self._homes, minlength=len(centers))
+        without = np.square(self._sizes / np.maximum(self._sizes - 1, 1))
+        squares[self._homes, np.arange(len(points))] *= without[self._homes]
+        self._squares = squares
+
+    def depth(self, one: int, other: int) -> float:
+        """How far the objects thin out on the line between two centres, in standard errors.
+
+        They are counted in equal, soft-edged stretches of it. Within one cluster, no stretch
+        between two others is expected to hold fewer than both.
+        """
+        if self._sizes[[one, other]].min() < 2 or not (gap := self.gaps[one, other]):
+            return 0.0
+        first, second = self._squares[one], self._squares[other]
+        close = np.flatnonzero(np.minimum(first, second) - self._least <= gap * REACH)
+        first, second, homes = first[close], second[close], self._homes[close]
+        along, members = (first - second + gap) / (2 * gap), (homes == one) | (homes == other)
+        if not ((homes == one).any() and (homes == other).any()):
+            return 0.0
+        start, stop = (np.median(along[homes == cell]) for cell in (one, other))
+        # Other cells take objects from near the line, which would leave a valley in any cluster.
+        aside = first - along**2 * gap
+        counted = members | (aside <= np.median(aside[members]))
+        along = (along[counted] - start) / max(stop - start, 1e-9)
+        shares = np.exp(-np.square((along - STRETCHES[:, None]) / SPREAD) / 2)
+        shares *= self._weights[close[counted]]
+        drops = min(shares[0], shares[-1], key=np.sum) - shares[1:-1]
+        return float(
+            (drops.sum(axis=1) / np.sqrt(np.square(drops).sum(axis=1) + LEAST_VARIANCE)).max()
+        )
+
+
+def warn_if_one_cloud(sample: Sample, n_clusters: int, centers: Array | None = None) -> None:
+    """For a given number of clusters. Hundreds are meant to cut up whatever the data is.
+
+    The fit's ``centers`` only save time.
+    """
+    values, (fewest, most) = sample.values, CLOUD_ROWS
+    few = slice(None, None, -(-len(values) // most))
+    if (
+        not (1 < n_clusters <= FEW_CENTERS and isinstance(values, np.ndarray))
+        or len(values) < fewest
+    ):
+        return
+    weights = sample.weights[few] / sample.weights[few].mean()
+    scaling = scaling_of(values[few], weights)
+    rows, count = scaling.read(values[few]).clip(-1e6, 1e6), min(n_clusters, CLOUD_CELLS)
+    centers = sample_kmeans(rows, weights, count, 0) if centers is None else scaling.read(centers)
+    if not _has_valley(rows, weights, centers) and not _beats_clouds(rows, weights, count):
+        warn(
+            f"Found no structure: X looks like a single cloud, which these {n_clusters} clusters "
+            "only cut into parts. Another start may cut it elsewhere, however sure the objects "
+            "are. Try other columns, or scale them."
+        )
+
+
+def _has_valley(rows: Array, weights: Array, centers: Array) -> bool:
+    """Between a centre and its nearest, or several such pairs together (Stouffer's sum).
+
+    The most isolated centres come first, as they usually have one.
+    """
+    cells, depths = Valleys(rows, weights, centers), {}
+    gaps = cells.gaps + np.diag(np.full(len(centers), np.inf))
+    for one in np.argsort(-gaps.min(axis=1))[: 2 * CLOUD_CELLS]:
+        if (pair := frozenset([one, other := gaps[one].argmin()])) not in depths:
+            depths[pair] = cells.depth(one, other)
+            if depths[pair] > DEEP:
+                return True
+    return sum(depths.values()) > DEEP * len(depths) ** 0.5
+
+
+def _beats_clouds(rows: Array, weights: Array, count: int) -> bool:
+    """Whether k-means fits these rows better than it fits clouds of the same spread."""
+
+    def criterion(own: Array) -> tuple[float, float]:
+        squares = seeded_kmeans(Points(own, weights), count, 0, CLOUD_STEPS).first_square
+        return np.average(squares, weights=weights), squares.std() / len(own) ** 0.5
+
+    found, error = criterion(rows)
+    return all(found < criterion(cloud)[0] - BETTER * error for cloud in _clouds(rows))
+
+
+def _clouds(rows: Array) -> Iterator[Array]:
+    """The rows with each column shuffled, and then with each principal component shuffled."""
+    generator, centred = np.random.default_rng(0), rows - rows.mean(axis=0)
+    yield generator.permuted(centred, axis=0)
+    yield generator.permuted(centred @ np.linalg.eigh(centred.T @ centred)[1], axis=0)

@@ -1,0 +1,60 @@
+"""What lets a network, which keeps none of its training rows, recognise them: a few hashes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evdist.base.classifier import Recognized
+from evdist.belief import MassBlock, MassRows
+from evdist.blocks import Blocks, join
+from evdist.blocks.repeats import row_hashes
+from evdist.compiled.jit import Array, frozen
+from evdist.records import storable
+
+# Among far more rows, so few may all be missed. But a network then does about as well on new rows.
+SIZE = 512
+
+
+@storable("ENNClassifier.Fingerprint")
+class Fingerprint(NamedTuple):
+    """The least hashes of the labelled rows, and the share of those rows that repeat another."""
+
+    hashes: Array
+    repeated: float
+
+    @classmethod
+    def of(cls, values: Blocks, labels: MassRows) -> Fingerprint:
+        """One pass."""
+        least = partial(_least_of_block, labels.focal.telling)
+        hashes, counts = labels.reduce(least, values, merge=_merged, width=values.width)
+        return cls(hashes, float(counts[counts > 1].sum() / counts.sum()))
+
+    def recognized(self, values: Blocks) -> Recognized:
+        count, n_tested = values.reduce(self._matches)
+        return Recognized(count, n_tested, self.repeated)
+
+    def _matches(self, block: Array) -> tuple[int, int]:
+        own = _hashes(block)
+        own = own[own <= self.hashes[-1]] if len(self.hashes) == SIZE else own
+        return int(np.isin(own, self.hashes).sum()), len(own)
+
+
+def _hashes(block: Array) -> Array:
+    """Of the values as float32, so that a row is known in either precision."""
+    with np.errstate(over="ignore"):
+        return row_hashes(frozen(block, np.float32))[:, 0]
+
+
+def _least_of_block(telling: Array, labels: MassBlock, block: Array) -> tuple[Array, Array]:
+    hashes, counts = np.unique(_hashes(block)[labels.times(telling) > 0], return_counts=True)
+    return hashes[:SIZE], counts[:SIZE]
+
+
+def _merged(parts: Sequence[Any]) -> tuple[Array, Array]:
+    hashes, counts = join(parts)
+    hashes, places = np.unique(hashes, return_inverse=True)
+    return hashes[:SIZE], np.bincount(places, counts)[:SIZE]
