@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import real_sets
 from benchmarks.harness import SHARED_DATA, compare, note, print_means, seconds
-from evdist import ECM, FCM
+from evdist import ECM, FCM, GraphClustering
 from evdist.metrics import sweep_n_clusters
 
 SEEDS = range(5)
@@ -72,7 +72,7 @@ def bench_cmeans_boundaries() -> None:
 
 
 def bench_cmeans_outliers() -> None:
-    """The share of outliers in clean, noisy and heavy-tailed data, and m(∅) as a score."""
+    """The share of outliers in clean, noisy and heavy-tailed data, and scores of anomalies."""
     X = make_blobs(4700, 6, centers=5, random_state=0)[0]
     noise = np.random.default_rng(0).uniform(X.min(axis=0), X.max(axis=0), (300, 6))
     flights = pd.read_parquet(SHARED_DATA / "flights.parquet").drop(columns="carrier")
@@ -90,13 +90,11 @@ def bench_cmeans_outliers() -> None:
     rows = []
     for name, X, anomaly in real_sets.anomalies():
         for seed in SEEDS:
-            scores = {
-                "isolation forest": -IsolationForest(random_state=seed).fit(X).score_samples(X)
-            }
-            for share in ("auto", 0.2):
-                with warnings.catch_warnings(action="ignore"):
-                    model = ECM(outlier_share=share, random_state=seed).fit(X)
-                scores[f"outlier_share={share}"] = model.partition_.mass_of([])
+            models = {"isolation forest": IsolationForest(random_state=seed)}
+            models |= {f"ECM({c})": ECM(c, random_state=seed) for c in (5, 8, 20)}
+            models["GraphClustering"] = GraphClustering(random_state=seed)
+            with warnings.catch_warnings(action="ignore"):
+                scores = {key: -model.fit(X).score_samples(X) for key, model in models.items()}
             rows.append({"set": name} | {k: roc_auc_score(anomaly, v) for k, v in scores.items()})
     print_means(rows)
 

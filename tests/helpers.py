@@ -79,3 +79,8 @@ class Steps:
             return job(), self.count
         with pytest.raises(KeyboardInterrupt):
             job()
+
+
+def holds_on_most_seeds(check):
+    """On 19 of 20."""
+    return sum(map(bool, map(check, range(20)))) >= 19

@@ -56,6 +56,7 @@ def fit(method, *data, partners=None, **parameters):
 def follow(job, pattern, *remedies):
     """The remedies get the numbers that the pattern finds in the message."""
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", "Found no structure")  # as some of these sets have none
         with pytest.raises((ValueError, TypeError, AttributeError, Warning), match=pattern) as said:
             job()
         numbers = map(float, re.search(pattern, str(said.value)).groups())
@@ -113,9 +114,9 @@ ADVICE = {
         lambda: fit(ECM, np.nan_to_num(HOLE)),
     ),
     "Drop such rows, or use another metric": (
-        lambda: fit(EKNNClus, np.nan_to_num(HOLE), metric="cosine"),
-        lambda: fit(EKNNClus, HOLE[1:], metric="cosine"),
-        lambda: fit(EKNNClus, np.nan_to_num(HOLE), metric="manhattan"),
+        lambda: neighbor_graph(np.nan_to_num(HOLE), metric="cosine"),
+        lambda: neighbor_graph(HOLE[1:], metric="cosine"),
+        lambda: neighbor_graph(np.nan_to_num(HOLE), metric="manhattan"),
     ),
     r"the last change was (\S+), .* Raise max_iter or tol": (
         lambda: fit(FCM, max_iter=1, init=X[:3], beta=2),

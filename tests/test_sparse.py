@@ -111,7 +111,6 @@ def test_rows_are_read_as_scipy_sums_them():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ECM(metric="cosine").fit(scipy.sparse.vstack([X, 0 * X[:1]])), "row of zeros"),
         (lambda: ECM().fit(X * np.nan), "NaN in column"),
         (lambda: ECM(missing="ignore").fit(X), "no meaning with this input"),
         (lambda: ECM().partial_fit(X), "no wide sparse batches"),

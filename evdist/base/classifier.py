@@ -37,6 +37,19 @@ UNRELATED_LABELS = (
 )
 
 
+def labels_follow_links(links: Any, votes: Any) -> bool:
+    """Whether linked objects share a class more often than by chance, or are too few to tell.
+
+    ``links`` is a symmetric matrix of 0 and 1, and ``votes`` has a column for each class.
+    """
+    trust, totals = votes.sum(axis=1), votes.sum(axis=0)
+    if (count := trust @ (links @ trust) / 2) < FEW_LABELS:
+        return True
+    chance = np.square(totals / totals.sum()).sum()
+    agreeing = (votes * (links @ votes)).sum() / 2
+    return bool(agreeing > count * chance + 3 * np.sqrt(count * chance * (1 - chance)))
+
+
 class Recognized(NamedTuple):
     """``n_equal`` of ``n_tested`` objects equal a training row. Of new ones, ``by_chance`` do."""
 

@@ -21,6 +21,8 @@ REACH = 0.4
 CLOUD_ROWS, CLOUD_CELLS, CLOUD_STEPS = (100, 1000), 8, 10
 # One valley of this many standard errors shows clusters, whichever pair of them it is found for.
 DEEP = 3
+# Level ground shows valleys of up to about this depth, since the centres were placed to suit it.
+BY_CHANCE = 1
 # So does a criterion of k-means this many standard errors below a cloud's.
 BETTER = 2
 
@@ -91,18 +93,19 @@ def warn_if_one_cloud(sample: Sample, n_clusters: int, centers: Array | None = N
 
 
 def _has_valley(rows: Array, weights: Array, centers: Array) -> bool:
-    """Between a centre and its nearest, or several such pairs together (Stouffer's sum).
+    """Between a centre and its two nearest, or several such pairs together (Stouffer's sum).
 
     The most isolated centres come first, as they usually have one.
     """
     cells, depths = Valleys(rows, weights, centers), {}
     gaps = cells.gaps + np.diag(np.full(len(centers), np.inf))
     for one in np.argsort(-gaps.min(axis=1))[: 2 * CLOUD_CELLS]:
-        if (pair := frozenset([one, other := gaps[one].argmin()])) not in depths:
-            depths[pair] = cells.depth(one, other)
-            if depths[pair] > DEEP:
-                return True
-    return sum(depths.values()) > DEEP * len(depths) ** 0.5
+        for other in np.argsort(gaps[one])[:-1][:2]:
+            if (pair := frozenset([one, other])) not in depths:
+                depths[pair] = cells.depth(one, other)
+                if depths[pair] > DEEP:
+                    return True
+    return sum(depths.values()) - BY_CHANCE * len(depths) > DEEP * len(depths) ** 0.5
 
 
 def _beats_clouds(rows: Array, weights: Array, count: int) -> bool:

@@ -5,11 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from scipy.spatial.distance import cdist
 
 from evdist.base import FitContext, Outcome, iterate
+from evdist.base.classifier import FEW_LABELS, labels_follow_links
 from evdist.blocks import join, refuse_if_huge
-from evdist.centers import nearest_centers, sample_kmeans
+from evdist.centers import nearest_centers, sample_kmeans, squared_distances
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
@@ -28,6 +30,8 @@ WIDEST = 2.0
 # The automatic network is pulled back to its start, by this much of one object's error for each
 # squared unit that a coordinate moves. That matters where there are few objects for each prototype.
 PULL = 0.03
+# To tell whether the classes follow the objects at all.
+LINKED_ROWS, LINKS = 1000, 5
 
 
 class EnnSettings(NamedTuple):
@@ -81,8 +85,23 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
     pulled = pull * np.square(outcome.state.point).sum() / examples.count
     loss_reached = (outcome.state.loss - pulled) * guessing
     error = loss_reached - settings.mu * network.alpha.sum()
-    beats_guessing = error < 0.999 * guessing
+    # On random classes each parameter still gains up to one object's error.
+    beats_chance = error < (1 - outcome.state.point.size / examples.count) * guessing
+    beats_guessing = error < 0.999 * guessing and (
+        beats_chance or _neighbours_agree(values, class_weights)
+    )
     return TrainedNetwork(network, loss_reached, beats_guessing, outcome, values, support)
+
+
+def _neighbours_agree(values: Array, class_weights: Array) -> bool:
+    few = slice(None, None, -(-len(values) // LINKED_ROWS))
+    values, votes = values[few], class_weights[few] / class_weights[few].sum(axis=1, keepdims=True)
+    if len(values) < FEW_LABELS:
+        return True
+    centred = values - np.median(values, axis=0).astype(float)
+    squares = squared_distances(centred, centred) + np.diag(np.full(len(values), np.inf))
+    near = squares <= np.partition(squares, LINKS - 1)[:, [LINKS - 1]]
+    return labels_follow_links(scipy.sparse.csr_array(near | near.T, dtype=float), votes)
 
 
 def relative_loss(

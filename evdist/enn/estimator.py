@@ -122,7 +122,8 @@ class ENNClassifier(Classifier):
         self._support = support if discounts else None
         self._fingerprint = Fingerprint.of(data.objects.values, cast(MassRows, data.labels))
         guesses = ConvergenceWarning(
-            "ENNClassifier's probabilities are no better than the classes' shares. "
+            "Found no structure: ENNClassifier's probabilities are no better than the classes' "
+            "shares, beyond what chance gives. "
             f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
             "the columns."
         )

@@ -240,7 +240,8 @@ class EvidentialMixture(Clusterer):
             )
         weights = weights / weights.mean()
         added = None if self.reg_covar == "auto" else float(self.reg_covar)
-        return Search(values, weights, Family.of(self.covariance, added, values, weights))
+        lost = self._completion.lost_variances() if self._completion else 0
+        return Search(values, weights, Family.of(self.covariance, added, values, weights, lost))
 
     def _start(self, search: Search, init: Array | None, context: FitContext) -> tuple[Array, ...]:
         if init is not None:

@@ -118,8 +118,14 @@ class Family(NamedTuple):
     added: float = 0.0
 
     @classmethod
-    def of(cls, covariance: str, added: float | None, values: Array, weights: Array) -> Family:
-        """Without ``added``, the floors follow from a sample of the objects."""
+    def of(
+        cls, covariance: str, added: float | None, values: Array, weights: Array, lost: Any = 0
+    ) -> Family:
+        """Without ``added``, the floors follow from a sample of the objects.
+
+        Filled holes lie on a plane, where a cluster could gain any likelihood. So the variance that
+        each column has ``lost`` by them is a floor too.
+        """
         centred = values - np.median(values, axis=0)
         variances = np.average((centred - np.average(centred, 0, weights)) ** 2, 0, weights)
         variances[variances == 0] = variances.mean() or 1
@@ -135,7 +141,8 @@ class Family(NamedTuple):
         spans = ordered[count:] - ordered[:-count] if len(values) > 1 else np.zeros(values.shape)
         local = np.square(10 * np.median(spans, axis=0))
         variances = np.where(local > 0, np.minimum(variances, local), variances)
-        return cls(covariance, np.maximum(LEAST_SHARE * variances, steps**2 / 12))
+        floors = np.clip(lost, LEAST_SHARE * variances, variances / 3)
+        return cls(covariance, np.maximum(floors, steps**2 / 12))
 
     @property
     def has_matrices(self) -> bool:

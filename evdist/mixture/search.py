@@ -64,7 +64,7 @@ class Search(NamedTuple):
         found = [self.converged(start)]
         if self.family.covariance == "full" and c > 1:
             pooled = np.einsum("bk,bkij->bij", start.weights, start.covariances)[:, None]
-            between = self._tied().converged(start._replace(covariances=pooled)).mixture
+            between = self._with("tied").converged(start._replace(covariances=pooled)).mixture
             found.append(self.converged(between))
         return min(found, key=lambda own: own.bic).mixture
 
@@ -99,19 +99,23 @@ class Search(NamedTuple):
         """The sound mixture of lowest BIC that is found with up to ``most`` clusters.
 
         In many columns a full matrix costs so much that BIC joins clusters which lie far apart. So
-        if clusters that share one matrix are the better model, they say how many there are.
+        if a shared or a diagonal matrix is the better model, that says how many there are.
         """
-        best = self._lowest_bic(most, n_init, seed, progress)
-        if self.family.covariance == "full" and self.values.shape[1] > 2:
-            shared = self._tied()._lowest_bic(most, n_init, seed, progress)
-            if shared.beats(best) and shared.n_clusters > best.n_clusters:
-                return self.converged(shared.mixture).mixture
-        return best.mixture
+        best = plain = self.lowest_bic(most, n_init, seed, progress)
+        if self.family.covariance != "full" or self.values.shape[1] <= 2:
+            return best.mixture
+        for covariance in "tied", "diag":
+            found = self._with(covariance).lowest_bic(most, n_init, seed, progress)
+            plain = found if found.beats(plain) else plain
+            if plain.n_clusters <= best.n_clusters:
+                return best.mixture
+        shares = posteriors(plain.mixture.terms(), self.values)[0][0]
+        return self.family.of_shares(self.values, shares * self.weights[:, None])
 
-    def _tied(self) -> "Search":
-        return self._replace(family=self.family._replace(covariance="tied"))
+    def _with(self, covariance: str) -> "Search":
+        return self._replace(family=self.family._replace(covariance=covariance))
 
-    def _lowest_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Candidate:
+    def lowest_bic(self, most: int, n_init: int, seed: int, progress: Progress) -> Candidate:
         best, c, misses = self.best_start(1, 1, seed), 1, 0
         while c < most and misses < PATIENCE:
             c = min(math.ceil(GROWTH * c), most)

@@ -9,6 +9,7 @@ from evdist.compiled.jit import Array, frozen
 
 # A hundred roundings of float32, as in 1 − x·y for long rows.
 ROUNDING = 1e-5
+_TURN = "Turn similarities into distances first, as 1 - X does for a cosine's."
 _ZEROS = (
     "X has a row of zeros, whose cosine distance is undefined. Drop such rows, or use another "
     "metric."
@@ -36,7 +37,9 @@ def checked(dissimilarities: Array, source: str) -> Array:
             "those to EVCLUS as a sparse matrix or with partners, under metric='precomputed'."
         )
     if least < 0 and (dissimilarities := without_rounding(dissimilarities)).min() < 0:
-        raise ValueError(f"Dissimilarities cannot be negative, but one {source} is {least:g}.")
+        raise ValueError(
+            f"Dissimilarities cannot be negative, but one {source} is {least:g}. {_TURN}"
+        )
     return dissimilarities
 
 
@@ -51,7 +54,7 @@ def require_distances(own: Array, rows: Array) -> None:
 def similarities_error(found: float) -> ValueError:
     return ValueError(
         f"Under metric='precomputed', X must hold distances, with zeros on its diagonal, but has "
-        f"{found:g} there. Turn similarities into distances first, as 1 - X does for a cosine's."
+        f"{found:g} there. {_TURN}"
     )
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from evdist.base import FitContext
-from evdist.base.classifier import FEW_LABELS
+from evdist.base.classifier import labels_follow_links
 from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, join, near, shuffle
 from evdist.blocks.gather import Parcel
@@ -82,22 +82,12 @@ def spread_labels(
     ties, trust = top.matrix().astype(np.float32), top_votes.sum(axis=1)
     survey = Survey(ties, top.volumes, doubts, trust, candidates, context.random_state)
     labelled = votes.map(_is_labelled, width=1)
-    informative = small.nodes is not None or _links_follow_labels(top, top_votes)
+    informative = small.nodes is not None or labels_follow_links(top.matrix().sign(), top_votes)
     return Spread(states, survey, n_unreached, labelled, informative)
 
 
 def _is_labelled(votes: Any) -> Array:
     return (votes.sum(axis=1) > 0).astype(np.int32)
-
-
-def _links_follow_labels(graph: Adjacency, votes: Any) -> bool:
-    """Whether labelled neighbours agree more often than by chance, or are too few to tell."""
-    links, trust, totals = graph.matrix().sign(), votes.sum(axis=1), votes.sum(axis=0)
-    if (count := trust @ (links @ trust) / 2) < FEW_LABELS:
-        return True
-    chance = np.square(totals / totals.sum()).sum()
-    agreeing = (votes * (links @ votes)).sum() / 2
-    return bool(agreeing > count * chance + 3 * np.sqrt(count * chance * (1 - chance)))
 
 
 def _unjoined(blocks: Blocks) -> Blocks:

@@ -210,7 +210,7 @@ def test_plots():
 )
 def test_too_few_objects(name, options, count, message):
     with pytest.raises(ValueError, match=message):
-        Calibrated(fitted(name), **options).fit(X[:count], Y[:count])
+        Calibrated(fitted(name), **options).fit(X[-count:], Y[-count:])
 
 
 def test_errors_and_warnings_name_their_cause():
@@ -222,13 +222,14 @@ def test_errors_and_warnings_name_their_cause():
     with pytest.raises(TypeError, match="got LogisticRegression"):
         Calibrated(LogisticRegression()).fit(X, Y)
     with pytest.raises(ValueError, match=r"y has \[3\], which the model never predicts"):
-        Calibrated(fitted("eknn")).fit(X, Y + 1)
+        Calibrated(fitted("eknn")).fit(X[NEW], Y[NEW] + 1)
     with pytest.raises(ValueError, match="only the objects whose class was checked"):
-        Calibrated(fitted("eknn")).fit(X, np.full(len(X), np.nan))
+        Calibrated(fitted("eknn")).fit(X[NEW], np.full(2000, np.nan))
     with pytest.raises(ValueError, match="needs 9,999 "):
         calibrated().set_params(error=1e-4).predict_set(X)
+    two = X[NEW][Y[NEW] < 2], Y[NEW][Y[NEW] < 2]
     with pytest.warns(UserWarning, match=r"no object of the classes \[2\]"):
-        Calibrated(fitted("eknn")).fit(X[Y < 2], Y[Y < 2])
+        Calibrated(fitted("eknn")).fit(*two)
     with pytest.warns(UserWarning, match=r"\[2\] have fewer, so they are in every set"):
-        model = Calibrated(fitted("eknn"), per_class=True).fit(X[Y < 2], Y[Y < 2])
+        model = Calibrated(fitted("eknn"), per_class=True).fit(*two)
     assert model.predict_set(X)[:, 2].all()

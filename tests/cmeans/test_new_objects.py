@@ -52,9 +52,11 @@ def test_the_cosine_reads_directions_only(method):
 
 def test_a_row_of_zeros_has_no_cosine(method):
     model, data = method(4, metric="cosine").fit(X), np.vstack([X, [0, 0, 0]])
-    for call in (model.fit, model.partial_fit, model.predict, model.transform, model.score):
-        with pytest.raises(ValueError, match="row of zeros"):
-            call(data)
+    assert model.predict(data)[-1] == -1
+    assert np.isnan(model.transform(data)[-1]).all()
+    assert model.score(data) == pytest.approx(model.score(X))
+    for call in (model.partial_fit, model.fit):
+        assert np.flatnonzero(call(data).labels_ == -1).tolist() == [len(X)]
 
 
 @pytest.mark.parametrize("order", [slice(None), np.argsort(CLASSES)], ids=["shuffled", "sorted"])

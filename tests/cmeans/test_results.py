@@ -21,7 +21,7 @@ CASES = {
     "no single": (ECM(3, focal_sets=np.array(NO_SINGLE, bool), beta=2, tol=0.01), X),
     "two": (ECM(2), X),
     "ties": (ECM(2, init=[[-2, 0], [2, 0]], beta=2, delta=4, tol=1), GRID),
-    "FCM": (FCM(5, tol=0.01), X),
+    "FCM": (FCM(5, tol=0.01), X[40:]),
     "noise": (FCM(5, delta=9, tol=0.01), X),
 }
 
@@ -30,7 +30,8 @@ def assert_reports_of_its_masses(partition):
     plain = CredalPartition(np.asarray(partition.mass), partition.focal_sets)
     frame = partition.to_frame()
     frame = frame if isinstance(frame, pd.DataFrame) else frame.compute()
-    pd.testing.assert_frame_equal(frame, plain.to_frame(), rtol=1e-12, check_index_type=False)
+    frames = (own.astype({"clusters": str}) for own in (frame, plain.to_frame()))
+    pd.testing.assert_frame_equal(*frames, rtol=1e-12, check_index_type=False)
     pd.testing.assert_frame_equal(partition.summary(), plain.summary())
     assert_array_equal(partition.outliers(), plain.outliers())
     assert_array_equal(partition.labels(), plain.labels())

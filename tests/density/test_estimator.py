@@ -324,14 +324,15 @@ def test_too_many_cells(n_axes):
         DensityClustering(bandwidth=1e-7).fit(X)
 
 
-def test_shallow_peaks_draw_a_warning(recwarn):
-    noise = np.random.default_rng(0).normal(size=200_000)
-    sides = np.arange(len(noise)) % 2
-    assert DensityClustering(bandwidth=0.2).fit((noise + 6 * sides)[:, None]).n_clusters_ == 2
-    assert not recwarn
-    with pytest.warns(UserWarning, match="2 clusters are shallow"):
-        model = DensityClustering(bandwidth=0.2).fit((noise + 2.8 * sides)[:, None])
-    assert not model.partition_.summary()["sure"].any()
+@pytest.mark.parametrize("seed", range(20))
+def test_a_shallow_cluster_has_a_sure_core_and_an_ambiguous_border(seed):
+    """The density is 0.204 at its peaks, and 0.150 in the pass between them."""
+    x = np.random.default_rng(seed).normal(size=100_000) + np.resize([-1.4, 1.4], 100_000)
+    frame = DensityClustering(bandwidth=0.2).fit(x[:, None]).partition_.to_frame()
+    assert (frame.status[abs(abs(x) - 1.35) < 0.2] == "sure").all()
+    assert not (frame.status[abs(x) < 0.15] == "sure").any()
+    sure = frame.label[frame.status == "sure"]
+    assert len(set(zip(sure, x[sure.index] > 0, strict=True))) == sure.nunique() == 2
 
 
 def test_the_places_of_very_many_objects_are_found_again(monkeypatch):

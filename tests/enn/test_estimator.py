@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from evdist import EKNNClassifier, ENNClassifier, Masses
 from evdist.blocks import core
-from evdist.enn import driver
+from evdist.enn import driver, fingerprint
 
 X, y = make_blobs(600, centers=[[0, 0], [5, 0], [0, 5]], random_state=0)
 
@@ -296,7 +296,7 @@ def test_on_a_cluster(client, monkeypatch):
 
 def test_a_pickle_holds_no_objects():
     frame, names = pd.DataFrame(X, columns=["u", "v"]), np.array(["a", "b", "c"])[y]
-    assert len(pickle.dumps(fit(dd.from_pandas(frame, 2), names))) < 2000
+    assert len(pickle.dumps(fit(dd.from_pandas(frame, 2), names))) < 2000 + 8 * fingerprint.SIZE
 
 
 @pytest.mark.parametrize("lazy", [False, True])

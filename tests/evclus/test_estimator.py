@@ -175,7 +175,7 @@ def test_bad_dissimilarities_are_named_in_every_input(value, message):
         (0 * SQUARE, None, {}, "are zero"),
         (0 * SQUARE[:, :3], NEXT, {"d0": 1}, "are zero"),
         (0 * POINTS, None, {"metric": "euclidean"}, "are zero"),
-        (POINTS - POINTS[0], None, {"metric": "cosine"}, "'cosine' gives NaN"),
+        (POINTS - POINTS[0], None, {"metric": "correlation"}, "'correlation' gives NaN"),
         (POINTS, NEXT, {"metric": "euclidean"}, "partners needs metric='precomputed'"),
         (SQUARE[:, :3], NEXT, {"d0": 1e12}, "so far above the dissimilarities"),
         (SQUARE, None, {"n_clusters": 11}, "10 sample.* needs at least 11"),
