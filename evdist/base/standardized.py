@@ -13,6 +13,7 @@ from evdist.blocks import Blocks, draw_sample, warn
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import ROWS, Fences, Names, Table, by_name, is_numbered, require_columns
 from evdist.intake.holes import require_values
+from evdist.intake.screening import Screen, spikes_in
 from evdist.records import Stored, storable, stored
 
 
@@ -94,12 +95,16 @@ def scaling_names(saved: Any) -> Names:
 def scaling_of(table: Table) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, which is 1 for a constant column.
 
-    Wild values are left out, as they would flatten their column.
+    Wild values and spikes are left out, as they would flatten their column.
     """
     from dask_ml.preprocessing import StandardScaler  # takes a second
 
     values = table.values
-    fences = Fences.around(draw_sample(values, None, ROWS, seed=0).values, by_column=True)
+    sample = draw_sample(values, None, ROWS, seed=0).values
+    if len((screen := Screen(*spikes_in(sample))).columns):
+        as_holes = partial(screen.as_holes, whole_rows=False)
+        values, sample = values.map(as_holes), as_holes(sample)
+    fences = Fences.around(sample, by_column=True)
     if wild := fences.describe_wildest(table):
         warn(f"{wild} The scaling leaves such values out.")
         values = values.map(partial(_tame, fences))
