@@ -88,6 +88,11 @@ def merges_by_partition(frame: Any) -> bool:
     )
 
 
+def draws_by_partition(frame: Any) -> bool:
+    """Whether a Dask dataframe comes from ``sample`` or ``random_split``."""
+    return any(type(step).__name__ in ("Sample", "Split") for step in frame.expr.walk())
+
+
 def parquet_reads(frame: Any, types_mapper: Callable[..., Any]) -> tuple[Task, ...] | None:
     """A task for each partition, if a Dask dataframe or series is just columns of Parquet.
 

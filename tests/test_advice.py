@@ -56,7 +56,7 @@ def fit(method, *data, partners=None, **parameters):
 def follow(job, pattern, *remedies):
     """The remedies get the numbers that the pattern finds in the message."""
     with warnings.catch_warnings(action="error"):
-        warnings.filterwarnings("ignore", "Found no structure")  # as some of these sets have none
+        warnings.filterwarnings("ignore", r"Found no structure: (X|\w+ has)")  # as some sets have
         with pytest.raises((ValueError, TypeError, AttributeError, Warning), match=pattern) as said:
             job()
         numbers = map(float, re.search(pattern, str(said.value)).groups())

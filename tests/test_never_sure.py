@@ -3,6 +3,7 @@
 import warnings
 from functools import cache
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -31,6 +32,9 @@ from evdist import (
     GraphClustering,
     TableEncoder,
 )
+from evdist.base.standardized import scaling_of
+from evdist.density import ClusterRules
+from evdist.intake import read_table
 from tests.helpers import holds_on_most_seeds
 
 CENTERS = [[10, 10], [20, 10], [10, 20]]
@@ -324,3 +328,74 @@ def test_unseen_classes_count_against_the_promise():
             sets = fit.fit(points[checked], classes[checked]).predict_set(points[new])
         errors.append(1 - (sets & (classes[new, None] == fit.classes_)).any(axis=1).mean())
     assert np.mean(errors) < 0.52
+
+
+def test_scaling_and_rules_leave_a_code_out():
+    points, classes, coded = spiked(0, 0.2)
+    np.testing.assert_allclose(
+        scaling_of(read_table(da.from_array(points)))[1][0], points[~coded, 0].std()
+    )
+    with pytest.warns(UserWarning, match="Many rows hold -9999"):
+        rules = ClusterRules().fit(points, classes)
+    assert rules.score(points[~coded], classes[~coded]) > 0.99
+
+
+def test_scaling_may_not_hide_a_code():
+    points = np.where(np.arange(600)[:, None] < 60, [-99, 10], X)
+    with pytest.raises(ValueError, match=r"-99 in column 0, .* Use --encode"):
+        scaling_of(read_table(da.from_array(points)), to_cluster=True)
+
+
+@pytest.mark.parametrize(("other", "count"), [(-99999, 1), (-999, 100), (9999, 100), (1e30, 3)])
+def test_a_code_is_found_beside_another_or_a_stray(other, count):
+    points, classes, coded = spiked(0, 0.05)
+    points[100 : 100 + count, 0] = other
+    with pytest.warns(UserWarning, match="Many rows hold .*-9999 in column 0"):
+        labels = ECM(3, random_state=0).fit_predict(points)
+    assert (labels[coded] == -1).all()
+    assert adjusted_rand_score(classes[200:], labels[200:]) > 0.99
+
+
+def test_a_code_is_found_in_a_later_batch_and_not_if_told_so():
+    points, classes, coded = spiked(0, 0.1)
+    with pytest.warns(UserWarning, match="Many rows hold -9999"):
+        model = ECM(3, random_state=0).partial_fit(points[1000:]).partial_fit(points[:1000])
+    assert adjusted_rand_score(np.where(coded, -1, classes), model.predict(points)) > 0.99
+    with dask.config.set({"evdist.find-codes": False}):
+        assert ECM(4, random_state=0).fit(points).cluster_centers_.min() < -9000
+
+
+def test_a_new_empty_document_has_no_topic():
+    rows = documents(0)[0]
+    assert ECM(4, random_state=0).fit(rows[:1500]).predict(rows[1499:1501]).tolist()[1] == -1
+
+
+@pytest.mark.parametrize("shape", ["long", "tilted", "ratings"])
+def test_auto_does_not_cut_up_one_cloud(shape):
+    def holds(seed):
+        noise = (generator := np.random.default_rng(seed)).normal(size=(1000, 3))
+        clouds = {"long": noise[:, :2] * [5, 1], "tilted": noise[:, :1] + 0.1 * noise[:, 1:]}
+        rows = clouds.get(shape, generator.integers(1, 6, (1000, 3)))
+        with warnings.catch_warnings(action="ignore"):
+            return ECM("auto", random_state=seed).fit(rows).n_clusters_ == 1
+
+    assert holds_on_most_seeds(holds)
+
+
+def test_far_rows_do_not_hide_each_other_from_a_mixture():
+    points, angles = make_blobs(2000, centers=CENTERS, random_state=0)[0], np.arange(30)
+    points[:30] = 13 + 40 * np.column_stack([np.sin(angles), np.cos(angles)])
+    outliers = EvidentialMixture(3, random_state=0).fit(points).partition_.outliers()
+    assert np.flatnonzero(outliers).tolist() == list(range(30))
+
+
+def test_fcm_reports_on_tight_clusters():
+    points = make_blobs(600, centers=15, cluster_std=0.05, random_state=0)[0]
+    assert (FCM(15, random_state=0).fit(points).partition_.to_frame().status == "sure").all()
+
+
+@pytest.mark.parametrize("name", ["EKNNClassifier", "GraphClassifier", "ENNClassifier"])
+def test_training_rows_are_refused_though_they_were_oversampled(name):
+    model = made(name).fit(np.tile(DIGITS[::2], (2, 1)), np.tile(DIGIT[::2], 2))
+    with pytest.raises(ValueError, match="trained on about 100%"):
+        Calibrated(model).fit(DIGITS[::2], DIGIT[::2])

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from evdist.base.estimator import Estimator
+from evdist.base.estimator import Estimator, on_pixels
 from evdist.base.gaps import unfilled
 from evdist.belief import (
     FocalSets,
@@ -56,6 +56,7 @@ class Recognized(NamedTuple):
     n_equal: int
     n_tested: int
     by_chance: float
+    n_distinct: float  # of the training rows
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -140,17 +141,29 @@ def classes_at(classes: Array, positions: Array) -> Array:
 
 def class_result(classes: Array, positions: Blocks, rows: MassRows) -> Any:
     """What ``predict`` returns. A lazy one must declare its type before its rows are seen."""
-    if rows.lazy and rows.incomplete:
+    if rows.lazy and classes.dtype == bool:  # as objects, ~ would turn them into numbers
+        found = positions.map(partial(_booleans_at, classes))
+    elif rows.lazy and rows.incomplete:
         found = positions.map((classes := _with_no_class(classes)).take)
     else:
         found = positions.map(partial(classes_at, classes))
     return rows.shaped(found.result(classes.dtype), "label")
 
 
+def _booleans_at(classes: Array, positions: Array) -> Array:
+    if (positions < 0).any():
+        raise ValueError(
+            "X has a row with no value, and a lazy array of booleans cannot say that it has no "
+            "class. Drop such rows, or use predict_mass(X).decide()."
+        )
+    return classes[positions]
+
+
 def _with_no_class(classes: Array) -> Array:
-    if classes.dtype.kind == "f":
+    signed = classes.dtype.kind == "i" and -1 in classes.tolist()
+    if classes.dtype.kind == "f" or (signed and np.abs(classes).max() < 2**53):
         return np.append(classes, np.nan)
-    if classes.dtype.kind in "iu" and -1 not in classes.tolist() and classes.max() < 2**63:
+    if classes.dtype.kind in "iu" and not signed and classes.max() < 2**63:
         return np.append(classes.astype(np.int64), -1)
     return np.fromiter([*classes.tolist(), None], object)
 
@@ -167,7 +180,7 @@ def accuracy(
 ) -> float:
     """Takes measured blocks of the classes predicted for X. ``skips`` leaves out the unlabelled."""
     if isinstance(X, Features):
-        y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
+        y, sample_weight = on_pixels(X, y, sample_weight)
     weights = read_weights(sample_weight, predicted, index)
     others = [predicted] if weights is None else [predicted, weights]
     if isinstance(y, Masses):

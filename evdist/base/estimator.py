@@ -44,7 +44,7 @@ from evdist.intake import (
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.alignment import require_columns_like_rows
 from evdist.intake.holes import Completion
-from evdist.intake.screening import Screen, zero_rows
+from evdist.intake.screening import Screen, are_directions, zero_rows
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.records import Stored, storable, stored
 from evdist.upgrades import FORMER_DEFAULTS
@@ -129,6 +129,7 @@ class Estimator(StoredEstimator, ABC):
         numbered="_numbered",
         completion="_completion",
         screen="_screen",
+        directions="_directions",
     )
     #: Whether the checkpoint holds blocks, which the workers of a lazy fit must be able to write.
     _checkpoints_rows: ClassVar[bool] = False
@@ -136,6 +137,7 @@ class Estimator(StoredEstimator, ABC):
     #: Whether ``_fit`` starts with ``TrainingData.sample``, so that the template need draw none.
     _samples_first: ClassVar[bool] = False
     _screen = cast("Screen | None", None)  # which rows the fit had to leave out
+    _directions = False  # whether they had length 1, or were scaled to it
     _numbered = False  # whether the fit was on a dataframe with pandas' default columns
     _completion = cast("Completion | None", None)  # what fills holes, if they are ignored
     verbose = cast(Verbosity, "auto")
@@ -177,14 +179,14 @@ class Estimator(StoredEstimator, ABC):
             return data
 
         def fit(data: TrainingData) -> FitResult:
-            if self._screen is None:  # or the first try has
+            if self._screen is None:  # a second try is on the same input
                 self._bind(data, context)
             if data.screening and not self._samples_first and data.objects.values.n_rows:
                 data.sample(ROWS, 0)
             return self._fit(data, context)
 
         with self._fitting(checkpoint) as context:
-            self._screen = None
+            self._screen, self._directions = None, False
             data, result = self._screened_fit(read, fit)
         self._warn(data, result)
         return self
@@ -195,25 +197,32 @@ class Estimator(StoredEstimator, ABC):
         """Fit, and start again without the rows that the first sample shows to be no data."""
         data = read()
         try:
-            result = fit(data._replace(**self._screening(data)))
+            result = fit(self._with_screening(data))
         except _Unscreened as found:
             [self._screen] = found.args
             result = fit(data := read())
         self._remember(data, result)
         return data, result
 
-    def _screening(self, data: TrainingData) -> dict[str, Any]:
-        """A classifier may learn from a code for "missing", which does its other rows no harm."""
-        metric, spikes = getattr(self, "metric", "euclidean"), not is_classifier(self)
+    def _with_screening(self, data: TrainingData) -> TrainingData:
+        """The same data, whose first sample is searched for rows to leave out."""
+        metric = getattr(self, "metric", "euclidean")
         cosine, plain = metric == "cosine", metric != "precomputed" and not callable(metric)
-        if not (isinstance(data.objects, Table) and plain and (spikes or cosine)):
-            return {}
-        return {"screening": partial(Screen.of, cosine=cosine, spikes=spikes), "directions": cosine}
+        # A classifier may learn from a code for "missing", which does its other rows no harm.
+        if not (isinstance(data.objects, Table) and plain and (cosine or not is_classifier(self))):
+            return data
+
+        def screening(sample: Any) -> Screen | None:
+            self._directions = cosine or are_directions(sample)
+            known = self._screen or Screen()
+            return known.with_more(sample, zeros=self._directions, spikes=not cosine)
+
+        return data._replace(screening=screening, directions=cosine)
 
     def _screen_for_new(self) -> Screen | None:
-        """Under the cosine a row of zeros has no answer, whether the fit met one or not."""
-        cosine = getattr(self, "metric", None) == "cosine"
-        return (self._screen or Screen())._replace(zeros=True) if cosine else self._screen
+        """Among directions a row of zeros has no answer, whether the fit met one or not."""
+        zeros = self._directions or getattr(self, "metric", None) == "cosine"
+        return (self._screen or Screen())._replace(zeros=True) if zeros else self._screen
 
     def _with_screen(
         self, table: Table, screen: Screen | None, unknown: Blocks | None, *, holes: bool
@@ -298,7 +307,7 @@ class Estimator(StoredEstimator, ABC):
         X, unknown = unfilled(X)
         X, cube = with_features(X, self.feature_dim), None
         if isinstance(X, Features):
-            y, sample_weight = X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
+            y, sample_weight = on_pixels(X, y, sample_weight)
             X, cube = X.in_order(fitted_names(self)) if more else X, X.cube
         gaps, ignore = None, self.missing == "ignore"
         objects = self._read(vectors_as_table(X, holes=True) if ignore else X)
@@ -358,7 +367,7 @@ class Estimator(StoredEstimator, ABC):
             warn(
                 f"Many rows hold {found}, far beyond all other values. That is taken as a code for "
                 "a missing value: those rows are left out, with the label −1, unless you pass "
-                "missing='ignore'. If it is a true value, move it nearer to the others."
+                "missing='ignore'. If it is a true value, set Dask's 'evdist.find-codes' to False."
             )
         if result.sample:
             warn_if_dominated(result.sample, data.objects.names)
@@ -435,6 +444,13 @@ class Clusterer(ClusterMixin, Estimator):
         if lazy and "n_iter_" in state:
             state["init"] = inspect.signature(type(self)).parameters["init"].default
         return state
+
+
+def on_pixels(X: Features, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """The labels and the weights of a cube, in the order of its rows."""
+    if isinstance(y, Masses):
+        rows_of(y).require_pixels_of(X.cube, "y")
+    return X.beside(y, "y"), X.beside(sample_weight, "sample_weight")
 
 
 def _has_spikes(screen: Screen | None) -> bool:

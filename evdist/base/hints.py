@@ -155,7 +155,9 @@ def _places(rows: Array, gaps: Gaps) -> Array:
     given = gaps.rows_given()
     found, places = given.reduce(partial(_among, rows), given.positions(), merge=join)
     if len(missing := np.setdiff1d(rows, found)):
-        raise ValueError(f"A hint names row {missing[0]}, which has no value at all.")
+        raise ValueError(
+            f"A hint names row {missing[0]}, which has no value at all, or a code for none."
+        )
     return places
 
 

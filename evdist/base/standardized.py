@@ -12,6 +12,7 @@ from evdist.belief import Masses
 from evdist.blocks import Blocks, draw_sample, warn
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import ROWS, Fences, Names, Table, by_name, is_numbered, require_columns
+from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.holes import require_values
 from evdist.intake.screening import Screen, spikes_in
 from evdist.records import Stored, storable, stored
@@ -83,6 +84,14 @@ class Standardized(Stored):
 
 
 def scaled_input(saved: Standardized, X: Any) -> Any:
+    if isinstance(cube := with_features(X, saved.model.feature_dim), Features):
+        cube = cube.in_order(names := scaling_names(saved) or fitted_names(saved.model))
+        require_columns(cube.names, names, "the fit")
+        if cube.array.sizes[cube.dim] == len(saved.mean):  # or the model refuses it
+            cube = cube._replace(
+                array=(cube.array.transpose(..., cube.dim) - saved.mean) / saved.scale
+            )
+        return cube
     table = read_like_fit(saved.model, X)
     require_columns(table.names, scaling_names(saved), "mean and scale")
     return as_input(table, scaled(table.values, saved.mean, saved.scale))
@@ -92,16 +101,18 @@ def scaling_names(saved: Any) -> Names:
     return getattr(saved, "_names", None)
 
 
-def scaling_of(table: Table) -> tuple[Array, Array]:
+def scaling_of(table: Table, *, to_cluster: bool = False) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, which is 1 for a constant column.
 
-    Wild values and spikes are left out, as they would flatten their column.
+    Wild values and spikes are left out, as they would flatten their column. ``to_cluster`` refuses
+    a spike that the scaling would hide from the model.
     """
     from dask_ml.preprocessing import StandardScaler  # takes a second
 
     values = table.values
     sample = draw_sample(values, None, ROWS, seed=0).values
-    if len((screen := Screen(*spikes_in(sample))).columns):
+    given, screen = sample, Screen(*spikes_in(sample))
+    if len(screen.columns):
         as_holes = partial(screen.as_holes, whole_rows=False)
         values, sample = values.map(as_holes), as_holes(sample)
     fences = Fences.around(sample, by_column=True)
@@ -111,7 +122,13 @@ def scaling_of(table: Table) -> tuple[Array, Array]:
     scaler = StandardScaler().fit(values.result(table.dtype, (table.n_columns,)).astype(float))
     require_values(table, np.isnan(scaler.mean_))
     rounding = scaler.scale_ <= 1e-13 * np.abs(scaler.mean_)
-    return scaler.mean_, np.where(rounding, 1.0, scaler.scale_)
+    scaling = scaler.mean_, np.where(rounding, 1.0, scaler.scale_)
+    if to_cluster and len(spikes_in(_scale(*scaling, given))[0]) < len(screen.columns):
+        raise ValueError(
+            f"Many rows hold {screen.describe_spikes(table.names)}, which looks like a code for a "
+            "missing value. Use --encode, which takes it as a hole and scales the columns too."
+        )
+    return scaling
 
 
 def scaled(values: Blocks, mean: Array, scale: Array) -> Blocks:

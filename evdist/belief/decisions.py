@@ -180,6 +180,8 @@ def _read_loss(loss: Any, frame: Frame) -> Array | None:
 
 def least_risky(risks: Risks, reject: Any, novelty: Any, block: MassBlock) -> Array:
     act, least = risks.best_act(block)
+    if risks.losses is None and block.labels is not None:  # which break the tie far from all data
+        act = np.where(block.times(risks.focal.telling) == 0, block.labels.clip(0), act)
     if reject is not None:
         act, least = np.where(reject < least, REJECTED, act), np.minimum(least, reject)
     if novelty is not None:

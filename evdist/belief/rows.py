@@ -264,7 +264,10 @@ class MassRows(Stored):
     def require_objects_of(self, other: MassRows, name: str, whose: str) -> None:
         """The same for two sets of masses, which may lie on cubes."""
         require_same_order(self.index, other.index, name, whose)
-        if self.cube and other.cube and self.cube.reorders(other.cube):
+        self.require_pixels_of(other.cube, name, whose)
+
+    def require_pixels_of(self, cube: Cube | None, name: str, whose: str = "X") -> None:
+        if self.cube and cube and self.cube.reorders(cube):
             raise ValueError(
                 f"{name} has the pixels of {whose} in another order. Give both cubes the same "
                 "order of dimensions and coordinates, as transpose and sortby do."

@@ -9,6 +9,7 @@ import re
 from collections.abc import Hashable, Iterable
 
 import pandas as pd
+from dask.task_spec import Task
 
 from evdist.blocks.scheduling import Graph
 from evdist.upstream import REORDERING_TASKS, as_tasks
@@ -31,7 +32,8 @@ def is_shuffled(graph: Graph, keys: Iterable[Hashable]) -> bool:
         if key in tasks and key not in seen and not _name(key).startswith("evdist-"):
             seen.add(key)
             waiting += getattr(tasks[key], "dependencies", ())
-    return not seen.isdisjoint(shuffles)
+    # What is persisted keeps its shuffle's key, but is no task any more.
+    return any(isinstance(tasks[key], Task) for key in seen & shuffles)
 
 
 def unordered_error(name: str) -> ValueError:

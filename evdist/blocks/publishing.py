@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from evdist.blocks.folder import Folder
 from evdist.blocks.scheduling import active_client
@@ -63,6 +64,8 @@ def _move(source: Folder, target: Folder) -> None:
 @contextmanager
 def published(output: Folder, *, by_workers: bool, replacing: bool = False) -> Iterator[Folder]:
     """A place to write, which becomes the output unless the writing fails."""
+    if output.is_local:  # a link stays one
+        output = replace(output, path=Path(output.path).resolve().as_posix())
     if output.files() and not replacing:
         raise FileExistsError(f"{output} exists already. Delete it, or choose another path.")
     with staging(output) as scratch:

@@ -95,7 +95,8 @@ class Calibration(Stored):
 
     def best_classes(self, evidence: Evidence) -> Blocks:
         if not self.ranking.per_class:  # p-values are then in the order of the scores
-            return self._mapped(evidence, _highest_score, draws=False)
+            best = partial(_highest_score, Scorer.of(evidence.rows.focal, self.mixes))
+            return evidence.rows.map(best, width=len(self.counts))
         return self.p_values(evidence).map(_labels, width=1)
 
     def _mapped(self, evidence: Evidence, step: Callable[..., Any], *, draws: Any) -> Blocks:
@@ -126,8 +127,12 @@ def _stepped(scorer: Scorer, step: Any, draws: Any, block: MassBlock, *identitie
     return step(scorer(block), draws(*identities) if identities else None)
 
 
-def _highest_score(scores: Array, _: Any) -> Array:
-    return conformal.best_classes(scores)
+def _highest_score(scorer: Scorer, block: MassBlock) -> Array:
+    """Far from all data every score rounds to 0, and a classifier's own label breaks the tie."""
+    best = conformal.best_classes(scores := scorer(block))
+    if scorer.known is None or block.labels is None:
+        return best
+    return np.where(scores.any(axis=1), best, block.labels)
 
 
 def _labels(block: MassBlock) -> Any:

@@ -226,7 +226,10 @@ def _refuse_training_rows(model: Any, evidence: Evidence) -> None:
     estimator = estimator_of(model)
     if evidence.of_clusters or not (found := estimator._recognized(evidence.prepared)):  # noqa: SLF001
         return
-    rate = min(found.by_chance + FEW_SEEN, 1)
+    # Training rows may repeat because someone copied them. But were new objects often among m given
+    # ones, they would repeat each other too: the chances p and q have p² ≤ m q.
+    most = (found.n_distinct * evidence.chance_of_a_repeat()) ** 0.5 if found.n_equal else 0
+    rate = min(min(found.by_chance, most) + FEW_SEEN, 1)
     if found.n_equal and bdtrc(found.n_equal - 1, found.n_tested, rate) < 0.001:
         raise ValueError(
             f"The model was trained on about {found.n_equal / found.n_tested:.0%} of these "

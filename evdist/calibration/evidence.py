@@ -75,6 +75,17 @@ class Evidence:
         both, lengths = (values, self.rows.index.blocks), self.rows.sources[0].known_lengths
         return both if lengths is None else (both[0].align(lengths), both[1].align(lengths))
 
+    def chance_of_a_repeat(self) -> float:
+        """An upper bound on the chance that two objects from this source are equal."""
+        hashes = self.identities[0].map(_hashes).compute()
+        counts = np.unique(hashes, return_counts=True)[1]
+        n_equal = (counts * (counts - 1.0)).sum() / 2
+        return (n_equal + 3 + 3 * n_equal**0.5) / max(len(hashes) * (len(hashes) - 1) / 2, 1)
+
+
+def _hashes(values: Any) -> Array:
+    return row_hashes(frozen(signatures(values)))[:, 0]
+
 
 def draws_of(seed: int, by_index: bool, values: Any, index: pd.Index) -> Callable[[Array], Array]:
     return partial(_draws, seed, by_index, values, index)
@@ -85,7 +96,7 @@ def _draws(seed: int, by_index: bool, values: Any, index: pd.Index, rows: Array)
     if by_index and index.dtype.kind in "iu":
         # Even along any run of rows, and highest for row 0, so that a lone query keeps its ties.
         return 1 - np.asarray(index[rows], np.int64) % 2**32 * GOLDEN % 1
-    hashes = row_hashes(frozen(signatures(values[rows])))[:, 0] + np.uint64(seed)
+    hashes = _hashes(values[rows]) + np.uint64(seed)
     if by_index:
         hashes += pd.util.hash_pandas_object(index[rows]).to_numpy()
     return (pd.util.hash_array(hashes) >> np.uint64(11)) * 2.0**-53

@@ -69,27 +69,30 @@ class Valleys:
 
 
 def warn_if_one_cloud(sample: Sample, n_clusters: int, centers: Array | None = None) -> None:
-    """For a given number of clusters. Hundreds are meant to cut up whatever the data is.
+    """For a given number of clusters. Hundreds are meant to cut up whatever the data is."""
+    if 1 < n_clusters <= FEW_CENTERS and is_one_cloud(sample, n_clusters, centers):
+        warn(
+            f"Found no structure: X looks like a single cloud, with no gap between these "
+            f"{n_clusters} clusters. They may be mere parts of it, however sure the objects are. "
+            "Try other columns, or scale them."
+        )
 
-    The fit's ``centers`` only save time.
-    """
+
+def is_one_cloud(
+    sample: Sample, n_clusters: int, centers: Array | None = None, n_starts: int = 1
+) -> bool:
+    """False for sparse rows or too few to tell. A fit's ``centers`` only save time."""
     values, (fewest, most) = sample.values, CLOUD_ROWS
+    if not isinstance(values, np.ndarray) or len(values) < fewest:
+        return False
     few = slice(None, None, -(-len(values) // most))
-    if (
-        not (1 < n_clusters <= FEW_CENTERS and isinstance(values, np.ndarray))
-        or len(values) < fewest
-    ):
-        return
     weights = sample.weights[few] / sample.weights[few].mean()
     scaling = scaling_of(values[few], weights)
     rows, count = scaling.read(values[few]).clip(-1e6, 1e6), min(n_clusters, CLOUD_CELLS)
     centers = sample_kmeans(rows, weights, count, 0) if centers is None else scaling.read(centers)
-    if not _has_valley(rows, weights, centers) and not _beats_clouds(rows, weights, count):
-        warn(
-            f"Found no structure: X looks like a single cloud, which these {n_clusters} clusters "
-            "only cut into parts. Another start may cut it elsewhere, however sure the objects "
-            "are. Try other columns, or scale them."
-        )
+    return not _has_valley(rows, weights, centers) and not _beats_clouds(
+        rows, weights, count, n_starts
+    )
 
 
 def _has_valley(rows: Array, weights: Array, centers: Array) -> bool:
@@ -108,11 +111,13 @@ def _has_valley(rows: Array, weights: Array, centers: Array) -> bool:
     return sum(depths.values()) - BY_CHANCE * len(depths) > DEEP * len(depths) ** 0.5
 
 
-def _beats_clouds(rows: Array, weights: Array, count: int) -> bool:
+def _beats_clouds(rows: Array, weights: Array, count: int, n_starts: int) -> bool:
     """Whether k-means fits these rows better than it fits clouds of the same spread."""
 
     def criterion(own: Array) -> tuple[float, float]:
-        squares = seeded_kmeans(Points(own, weights), count, 0, CLOUD_STEPS).first_square
+        points = Points(own, weights)
+        runs = (seeded_kmeans(points, count, seed, CLOUD_STEPS) for seed in range(n_starts))
+        squares = min((run.first_square for run in runs), key=weights.dot)
         return np.average(squares, weights=weights), squares.std() / len(own) ** 0.5
 
     found, error = criterion(rows)

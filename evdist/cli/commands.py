@@ -91,6 +91,11 @@ def predict(options: Namespace) -> str:
             fitted, numbers = tuple(report.index), tuple(report.index[report["kind"] == "number"])
             wanted = replace(wanted, fitted=fitted, mixed=True, numbers=numbers)
         source = job.read(wanted)
+        if (
+            not (fitted or options.columns or encoder)
+            and source.values.width > first.n_features_in_
+        ):
+            source = _without_identifiers(job, wanted, source)
         used = source.choice.used if wanted.mixed else source.choice.expanded
         _require_match(used, fitted, len(fitted) or first.n_features_in_)
         one_block = len(source.choice.used) == len(source.choice.widths) == 1
@@ -128,6 +133,10 @@ def _read_to_fit(job: Job, options: Namespace, model: Any, *target: str) -> Inpu
     source = job.read(wanted)
     if options.columns or options.encode or getattr(model, "metric", None) == "precomputed":
         return source
+    return _without_identifiers(job, wanted, source)
+
+
+def _without_identifiers(job: Job, wanted: Wanted, source: Input) -> Input:
     found = identifiers(source.choice, source.values)
     if not 0 < len(found) < len(source.choice.used):
         return source
@@ -135,7 +144,7 @@ def _read_to_fit(job: Job, options: Namespace, model: Any, *target: str) -> Inpu
         f"The model leaves out what looks like an identifier: {listed(found)}. To use it, list "
         "the columns with --columns."
     )
-    return job.read(replace(wanted, keep=[*kept, *found]))
+    return job.read(replace(wanted, keep=[*wanted.keep, *found]))
 
 
 def _fit(
@@ -164,7 +173,7 @@ def _fit(
         else:
             table = source.table
             if options.standardize:
-                scaling = scaling_of(table)
+                scaling = scaling_of(table, to_cluster=y is None)
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
     X = _as_taken_by(model, table)

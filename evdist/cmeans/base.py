@@ -185,7 +185,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         self._reach = np.inf
         if model.delta == np.inf:
             nearest = sample.two_nearest(model)
-            self._reach = FAR * automatic_delta(nearest, sample.weights, model, model.gaps())
+            self._reach = FAR * float(automatic_delta(nearest, sample.weights, model, model.gaps()))
 
     def _remember_criterion(self, criterion: float, data: Data) -> None:
         """From the mean over the objects, in the model's units."""

@@ -126,7 +126,7 @@ class CMeans(FittedCMeans):
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
         by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
-        if self._given_count and by_units and not problems:
+        if self._given_count and self.metric != "mahalanobis" and not (sample.sparse or problems):
             rows = Sample.of(sample.values)._replace(weights=sample.weights)
             warn_if_one_cloud(rows, len(model.centers), model.centers)
         warnings = list(map(ConvergenceWarning, problems))
@@ -179,7 +179,7 @@ class CMeans(FittedCMeans):
         more = hasattr(self, "cluster_centers_")
 
         def fit(data: TrainingData) -> FitResult:
-            if data.screening and (data.directions or not more):
+            if data.screening:
                 data.sample(ROWS, 0)
             return self._fit_batch(data, context)
 

@@ -16,7 +16,7 @@ import pandas as pd
 from evdist.base import FitContext
 from evdist.blocks import Blocks, Sample
 from evdist.centers import refined, scaling_of, squared_distances
-from evdist.centers.valleys import Valleys
+from evdist.centers.valleys import CLOUD_CELLS, Valleys, is_one_cloud
 from evdist.compiled.jit import Array
 from evdist.intake.rounding import unrounded
 
@@ -29,6 +29,8 @@ STEPS, RIVALS, AT_ONCE = 3, 3, 0.1
 # A valley holds this many standard errors fewer objects than the lower of its two sides. So few
 # suffice because a cut through one cluster shows a hump, and not level ground.
 SIGNIFICANCE = 1.5
+# So many runs of k-means keep a lucky one from passing for structure.
+CLOUD_STARTS = 10
 # A stray's few nearest neighbours are this many times farther than nine objects' in ten.
 STRAY = 10
 # A row with less than this share of the mean weight is no peak.
@@ -59,10 +61,14 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
             usual & (sample.weights > LEAST_WEIGHT * sample.weights[usual].mean())
         )
         weights = sample.weights[kept] / sample.weights[kept].mean()
-        found = _peaks(unrounded(points[kept], seed), weights, (belief * separation)[kept])
-        found = kept[found]
-        # In one column, chance gaps cut any graph into pieces.
-        if len(found) == 1 and points.shape[1] > 1:
+        spread = Sample(unrounded(points[kept], seed), weights, kept)
+        found = kept[_peaks(spread.values, weights, (belief * separation)[kept])]
+        # Chance gaps may cut the graph of a single cloud into pieces, and in one column they do.
+        if (
+            len(found) == 1
+            and points.shape[1] > 1
+            and not is_one_cloud(spread, CLOUD_CELLS, n_starts=CLOUD_STARTS)
+        ):
             more = _of_communities(distances, ids, belief * separation, seed)
             found = max(found, np.intersect1d(more, kept), key=len)
         peak = np.isin(np.arange(n_rows), found)

@@ -75,7 +75,9 @@ class ClusterRules(ClassifierMixin, StoredEstimator):
         model = whole_copy(model) if fitted else clone(model).fit(X)
 
         density = density_of(model)
-        located = density.locate(table) if fitted else cast(Blocks, density.located)
+        located = None if fitted else cast(Blocks, density.located)
+        if located is None or located.n_rows < table.values.n_rows:  # the fit left some out
+            located = density.locate(table)
         count = partial(_tally, density.cut, classes)
         tally = table.values.reduce(
             count, located.align(table.values.lengths), outcomes, merge=_merge

@@ -35,7 +35,8 @@ class Fingerprint(NamedTuple):
 
     def recognized(self, values: Blocks) -> Recognized:
         count, n_tested = values.reduce(self._matches)
-        return Recognized(count, n_tested, self.repeated)
+        covered = float(self.hashes[-1]) / 2**64 if len(self.hashes) == SIZE else 1
+        return Recognized(count, n_tested, self.repeated, len(self.hashes) / covered)
 
     def _matches(self, block: Array) -> tuple[int, int]:
         own = _hashes(block)

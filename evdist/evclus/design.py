@@ -24,7 +24,7 @@ STANDARD_ERRORS = 4
 def refuse_nearest_alone(known: KnownPairs) -> None:
     """Near objects share neighbours: the nearer the more, and even the farthest listed ones do."""
     values, n_rows = known.values, known.values.n_rows
-    if known.count > n_rows**2 / 3:
+    if known.count > 0.6 * n_rows**2:
         return
     rows = np.unique(np.random.default_rng(0).integers(n_rows, size=PAIRS))
     firsts, lists = rows, _lists_of(known, rows)

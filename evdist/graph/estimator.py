@@ -153,9 +153,10 @@ class NeighborEstimator(Estimator):
         (count, n_twice), n_tested = found.reduce(partial(np.sum, axis=0)), graph.ids.n_rows
         n_rows = self._n_fitted - n_left_out
         n_distinct = n_rows if self._places is None else 1 + self._places.reduce(np.max, merge=max)
-        # A new object repeats a row about as often as a row repeats another (Good 1953).
+        # A new object repeats a row about as often as a row repeats another (Good 1953), and each
+        # extra copy shows at most two rows that do.
         repeated = (n_rows - n_distinct) / n_rows + n_twice / max(n_tested, 1)
-        return Recognized(int(count), n_tested, min(2 * repeated, 1))
+        return Recognized(int(count), n_tested, min(2 * repeated, 1), n_distinct)
 
     def _as_lengths(self, graph: Edges) -> Blocks:
         """The distances, with a cosine's as the length of the chord."""

@@ -76,6 +76,8 @@ def _refuse_reordered(first: Order, second: Order, name: str, whose: str) -> Non
 
 def _hashes(index: pd.Index) -> tuple[int, int, int, bool]:
     labels = index.as_unit("us") if isinstance(index, pd.DatetimeIndex) else index
+    if index.dtype.kind == "f" and ((index % 1 == 0) & (np.abs(index) < 2**63)).all():
+        labels = index.astype(np.int64)  # as they were before a hole made them floats
     # pandas cannot hash labels of several types, such as tuples among numbers.
     if index.nlevels == 1 and index.inferred_type.startswith("mixed"):
         labels = index.map(repr)

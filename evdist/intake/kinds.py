@@ -35,6 +35,7 @@ MOSTLY = 0.8
 YEARS = 1700, 2200
 _NUMBER_OR_DATE = r"\W?\d+([.,/:'\s-]\d+)+\W?|\d\d?\W+\w{3,9}\W+\d{2,4}|[\d.,]+ \S{1,4}"
 _WHOLE_NUMBER = r"^0*(\d+?)(?:\.0*)?$"
+_RAISED = re.compile(r"(?<=[0-9])(?=[²³¹⁰⁴-⁹])")
 _BOOLEANS = {"False": "0", "True": "1"}
 _PARSERS = {NUMBER: notation.numbers, DATE: notation.dates, DURATION: notation.durations}
 _CALLED_AN_ID = re.compile(r"(\b|_)(?i:id)$|[a-z]I[Dd]$")
@@ -211,7 +212,7 @@ def category_codes(column: pd.Series, categories: Any) -> Array:
     if list(categories) == ["False", "True"]:
         found = found.replace({"0": "False", "1": "True"})
     # A stored model's categories may be in another form of Unicode.
-    places = {unicodedata.normalize("NFKC", own): at for at, own in enumerate(categories)}
+    places = {_normalized(own): at for at, own in enumerate(categories)}
     codes = np.fromiter((places.get(own, -1) for own in found), np.intp, len(found))
     if (unseen := (codes < 0) & found.notna().to_numpy()).any():
         codes[unseen] = _codes_as_numbers(column.name, found[unseen], categories)
@@ -236,8 +237,13 @@ def _codes_as_numbers(name: Any, found: pd.Series, categories: Any) -> Array:
 
 def _text(value: Any) -> str | None:
     whole = isinstance(value, float) and value.is_integer()
-    text = unicodedata.normalize("NFKC", str(int(value) if whole else value)).strip()
+    text = _normalized(str(int(value) if whole else value)).strip()
     return text.title() if text.lower() in ("true", "false") else text or None
+
+
+def _normalized(text: str) -> str:
+    """In one form of Unicode, which on its own would turn 10² into 102."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", _RAISED.sub("^", text))
 
 
 def _quantity(values: pd.Series) -> str | None:
@@ -271,7 +277,8 @@ def _written_quantity(values: pd.Series) -> tuple[str, Notation]:
     else:
         kind, written = NUMBER, of_numbers
     read = shares @ np.isfinite(_PARSERS[kind](distinct, written).values)
-    return (kind, written) if read >= MOSTLY else plain
+    # Among a few values, such as 3G, 4G and WiFi, one that is no quantity is no hole either.
+    return (kind, written) if read >= (1 - 1e-9 if few and written.unit else MOSTLY) else plain
 
 
 def _framed(names: Any, block: Any, index: pd.Index) -> pd.DataFrame:

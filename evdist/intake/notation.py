@@ -17,6 +17,7 @@ from evdist.records import storable
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
 
 _SPACES = " '\u2019"  # which set thousands apart under either decimal mark
+_OTHER_MARK = {".": ",", ",": "."}
 _AMOUNT = (
     r"^(?P<sign>[-+−(]?)\s*(?P<currency>[$€£¥₹]?)\s*(?P<later_sign>[-−]?)"
     rf"(?P<digits>[\d.,{_SPACES}]*\d(?:[eE][-+]?\d+)?)\s*"
@@ -36,12 +37,16 @@ _DOUBTFUL_YEARS = 50, 69
 
 @storable("TableEncoder.Notation")
 class Notation(NamedTuple):
-    """How a column is written. It is ``mixed`` if a few of its values follow another notation."""
+    """How a column is written. It is ``mixed`` if a few of its values follow another notation.
+
+    It is ``grouped`` if it is known to set thousands apart by the mark that is not ``decimal``.
+    """
 
     decimal: str = "."
     unit: str = ""
     day_first: bool | None = None
     mixed: bool = False
+    grouped: bool = False
 
 
 class Parsed(NamedTuple):
@@ -64,6 +69,8 @@ def numbers(texts: pd.Series, notation: Notation) -> Parsed:
         fitting = (amounts["unit"] == notation.unit) | (
             (amounts["unit"] == "") & (not notation.mixed)
         )
+        if not notation.grouped:  # so 1,125 may as well come from a file with decimal commas
+            fitting &= ~_is_doubtful(texts[rest], amounts, notation.decimal)
         values[rest] = amounts[notation.decimal].where(fitting)
         foreign[rest] = np.isnan(values[rest]) & amounts[[".", ","]].notna().any(axis=1)
     return Parsed(values, foreign)
@@ -75,13 +82,24 @@ def number_notation(texts: pd.Series, counts: Array) -> Notation | None:
         return Notation()
     amounts = _amounts(texts)
     by_point, by_comma = (counts @ amounts[mark].notna() for mark in ".,")
-    both = amounts[[".", ","]].dropna()
-    if by_point == by_comma and texts[both.index[both["."] != both[","]]].str.contains(",").any():
+    # Who writes 1.897 for a fraction would write 900.000 beside it, and not 900.
+    doubtful = _is_doubtful(texts, amounts, ".") | (
+        _is_doubtful(texts, amounts, ",") & (amounts["."] == amounts[","]).any()
+    )
+    if by_point == by_comma and doubtful.any():
         return None
     decimal = "," if by_comma > by_point else "."
-    units = pd.Series(counts, texts.index).groupby(amounts["unit"][amounts[decimal].notna()]).sum()
-    found = Notation(decimal, units.idxmax() if len(units) else "", mixed=True)
+    read = amounts[decimal].notna()
+    units = pd.Series(counts, texts.index).groupby(amounts["unit"][read]).sum()
+    grouped = bool(texts[read].str.contains(rf"\d[{_OTHER_MARK[decimal]}]\d").any())
+    found = Notation(decimal, units.idxmax() if len(units) else "", mixed=True, grouped=grouped)
     return found._replace(mixed=bool(numbers(texts, found).foreign.any()))
+
+
+def _is_doubtful(texts: pd.Series, amounts: pd.DataFrame, decimal: str) -> pd.Series:
+    """Which texts have just the other mark, where that could be a decimal one too."""
+    twofold = amounts[[".", ","]].notna().all(axis=1) & (amounts["."] != amounts[","])
+    return twofold & texts.str.contains(_OTHER_MARK[decimal], regex=False).astype(bool)
 
 
 def _amounts(texts: pd.Series) -> pd.DataFrame:
@@ -91,7 +109,7 @@ def _amounts(texts: pd.Series) -> pd.DataFrame:
         (parts["sign"] + parts["later_sign"] + parts["last_sign"]).isin(["", "+"]), 1, -1
     )
     found = pd.DataFrame({"unit": parts["currency"] + parts["unit"]})
-    for mark, other in ".,", ",.":
+    for mark, other in _OTHER_MARK.items():
         whole = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|\d*"
         proper = parts["digits"].str.fullmatch(rf"(?:{whole})(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?")
         plain = parts["digits"].str.translate(str.maketrans(mark, ".", other + _SPACES))

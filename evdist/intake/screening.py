@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 import scipy.sparse
 
@@ -19,43 +20,53 @@ from evdist.records import storable
 LEAST_COPIES, LEAST_SHARE, MOST_SHARE = 6, 0.005, 0.4
 # The others must take so many values, or the column may be a flag.
 LEAST_DISTINCT = 4
+MOST_SPIKES = 3  # at each end of a column
 # A usual code, such as −999, needs only this gap, in ranges of the others; any other WILD_GAP.
 CODE_GAP = 2
-_USUAL_CODE = re.compile(r"-?(9{2,}(\.9*)?|3276[78]|65535|214748364[78]|4294967295)")
+_USUAL_CODE = re.compile(r"-?([-9]9{2,}(\.9*)?|3276[78]|65535|214748364[78]|4294967295)")
 
 
 def spikes_in(sample: Array) -> tuple[Array, Array]:
-    """The columns and values of *spikes*: many copies of one value, far beyond all the others."""
+    """The columns and values of *spikes*: many copies of one value, far beyond the others."""
     sample = sample[:: len(sample) // ROWS + 1]
-    found: list[tuple[int, float]] = []
-    for side in np.min, np.max:
-        ends = side(sample, axis=0)
-        counts = np.count_nonzero(sample == ends, axis=0)
-        least = max(LEAST_COPIES, LEAST_SHARE * len(sample))
-        columns = np.flatnonzero((counts >= least) & (counts <= MOST_SHARE * len(sample)))
-        own = sample[:, columns].astype(float)
-        with np.errstate(over="ignore"):
-            away = np.abs(own - ends[columns])
-        gaps, reaches = (
-            away.min(axis=0, where=away > 0, initial=np.inf),
-            away.max(axis=0, initial=0),
-        )
-        # Most of the others lie near their nearest, even with a second spike at the far end.
-        hopeful = np.count_nonzero(away / (1 + 1 / CODE_GAP) <= gaps, axis=0) - counts[columns]
-        for at in np.flatnonzero((hopeful >= len(sample) / 4) & (reaches > gaps)):
-            if _is_spike(own[:, at], float(ends[columns[at]]), gaps[at]):
-                found.append((columns[at], float(ends[columns[at]])))
+    least, found = max(LEAST_COPIES, LEAST_SHARE * len(sample)), []
+    if len(sample) > least and dask.config.get("evdist.find-codes", True):
+        for column in np.flatnonzero(_have_gaps(sample)):
+            values, counts = np.unique(sample[:, column].astype(float), return_counts=True)
+            values, counts = values[np.isfinite(values)], counts[np.isfinite(values)]
+            if len(values) > LEAST_DISTINCT and counts.max() >= least:
+                low = _spikes_at_start(values, counts, least)
+                high = _spikes_at_start(values[::-1], counts[::-1], least)
+                found += [(column, value) for value in (*low, *high)]
     columns, values = np.reshape(found, (-1, 2)).T
     return columns.astype(np.intp), values
 
 
-def _is_spike(column: Array, value: float, gap: float) -> bool:
-    others = column[(column > column.min()) & (column < column.max())]
-    if len(np.unique(others)) < LEAST_DISTINCT - 1:
-        return False
-    low, high = np.quantile(others, [0.01, 0.99])
-    usual = _USUAL_CODE.fullmatch(f"{value:.10g}")
-    return bool(0 < (high - low) * (CODE_GAP if usual else WILD_GAP) < gap)
+def _have_gaps(sample: Array) -> Array:
+    """Which columns may have a spike: no value lies a bit short of a third of the way across."""
+    low, high = np.fmin.reduce(sample) / 2, np.fmax.reduce(sample) / 2
+    found, left = np.zeros(sample.shape[1], bool), high > low
+    for start, stop in (0.25, 1 / 3), (2 / 3, 0.75):
+        ends = [2 * (low + share * (high - low)) for share in (start, stop)]
+        found |= left & ~((sample > ends[0]) & (sample < ends[1])).any(axis=0)
+    return found
+
+
+def _spikes_at_start(values: Array, counts: Array, least: float) -> Array:
+    """Of a column's distinct values in order. Outside a spike may lie others, and a few strays."""
+    totals, heavy = np.cumsum(counts), counts >= least
+    outer = (totals <= MOST_SHARE * totals[-1]) & (np.cumsum(counts * ~heavy) < counts)
+    with np.errstate(over="ignore"):
+        gaps = np.abs(np.diff(values))
+    places = np.flatnonzero((heavy & outer)[: max(len(values) - LEAST_DISTINCT, 0)])
+    for at in np.sort(places[np.argsort(-gaps[places])[:MOST_SPIKES]])[::-1]:
+        # The last value may be a spike too.
+        others = np.repeat(values[at + 1 : -1], counts[at + 1 : -1])
+        low, high = others[[len(others) // 100, -1 - len(others) // 100]]
+        usual = _USUAL_CODE.fullmatch(f"{values[at]:.10g}")
+        if 0 < abs(high / 2 - low / 2) < gaps[at] / 2 / (CODE_GAP if usual else WILD_GAP):
+            return values[: at + 1][heavy[: at + 1]]
+    return values[:0]
 
 
 def zero_rows(block: Any) -> Array:
@@ -66,7 +77,7 @@ def zero_rows(block: Any) -> Array:
     return found
 
 
-def _are_directions(sample: Any) -> bool:
+def are_directions(sample: Any) -> bool:
     """Whether the rows are scaled to length 1, as TF-IDF and embeddings are, and not one-hot."""
     squares = squared_norms(sample := sample[:: len(sample) // ROWS + 1])
     entries = sample.matrix.data if isinstance(sample, SparseRows) else sample
@@ -81,15 +92,15 @@ class Screen(NamedTuple):
     values: Array = np.empty(0)
     zeros: bool = False
 
-    @classmethod
-    def of(cls, sample: Any, *, cosine: bool, spikes: bool) -> Screen | None:
-        """None if the sample holds nothing to leave out."""
-        zeros = bool(zero_rows(sample).any()) and (cosine or _are_directions(sample))
+    def with_more(self, sample: Any, *, zeros: bool, spikes: bool) -> Screen | None:
+        """With what else this sample holds to leave out, or None if that is nothing."""
+        zeros = zeros and bool(zero_rows(sample).any())
         dense = not isinstance(sample, SparseRows)
-        found = (
-            cls(*spikes_in(sample), zeros) if spikes and dense and not cosine else cls(zeros=zeros)
-        )
-        return found if zeros or len(found.columns) else None
+        more = Screen(*spikes_in(sample)) if spikes and dense else Screen()
+        if not (zeros or len(more.columns)):
+            return None
+        columns, values = np.append(self.columns, more.columns), np.append(self.values, more.values)
+        return Screen(columns, values, zeros or self.zeros)
 
     def spiked(self, block: Any) -> Array:
         """For each row and each spike, whether the row has it."""

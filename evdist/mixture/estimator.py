@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -117,9 +117,9 @@ class EvidentialMixture(Clusterer):
         fitted_confidence="_confidence",
         replicates="_replicates",
         fences="_fences",
-        reach="_reach",
+        reaches="_reaches",
     )
-    _reach = np.inf
+    _reaches = cast("Array | None", None)
     _samples_first = True
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
@@ -141,8 +141,8 @@ class EvidentialMixture(Clusterer):
         outcome = fit_mixtures(objects, family, start, context=context / "passes", **limits)
         self._remember_mixture(fit := outcome.state.mixtures)
         self._fences, self._replicates = fences and tuple(fences), None
-        self._reach = evidence.reach_of(fit.terms(), search.values, search.weights)
-        if not auto:
+        self._reaches = evidence.reaches_of(fit.terms(), search.values, search.weights)
+        if not (auto or search.prefers(fit)):
             warn_if_one_cloud(sample, fit.n_clusters, self.means_)
         warnings = _empty_clusters(self.weights_)
         if self.n_bootstrap and fit.n_clusters > 1:
@@ -208,7 +208,7 @@ class EvidentialMixture(Clusterer):
             Mixtures(*replicates).terms() if replicates else None,
             self._confidence,
             Fences(*self._fences) if self._fences else None,
-            self._reach,
+            self._reaches,
         )
         layout = {"entries": evidence.n_entries(c), "labelled": True, "decided": True}
         focal = evidence.focal_sets(c)

@@ -25,9 +25,12 @@ from evdist.optimize.simplex import minimize_each
 
 # An object has mass on its likeliest clusters, and on the pairs among the first few of them.
 MOST_SINGLETONS, PAIRED = 8, 3
-# An outlier is farther than all but this share of a Gaussian, and this many times as far as 99% of
-# the objects.
-TAIL, LONG_TAIL = 1e-8, 2
+# An outlier is farther than all but this share of a Gaussian, and beyond the median object by
+# this many times the way from there to the ninth of ten. That is twice what a Gaussian needs.
+TAIL, LONG_TAIL = 1e-8, 10
+# With fewer objects a cluster is taken as it is fitted. A smaller unit would make outliers of those
+# that are one step off in a column of steps.
+FEW_MEMBERS, LEAST_UNIT = 30, 2 / 3
 
 
 def focal_sets(c: int) -> FocalSets:
@@ -47,7 +50,7 @@ class Evidence:
     replicates: Terms | None
     confidence: float
     fences: Fences | None
-    reach: float = np.inf
+    reaches: Array | None = None
 
     def labels(self, block: Array) -> Array:
         return posteriors(self.fit, block)[0][0].argmax(axis=1)
@@ -61,8 +64,8 @@ class Evidence:
         labels = fitted.argmax(axis=1)
         mass, sets, verdicts = masses_within(lower, upper, labels, self.confidence)
         wild = are_wild(self.fences, block)
-        if self.reach < np.inf:
-            wild = wild | (own_squares(self.fit, fitted, densities) > self.reach**2)
+        if self.reaches is not None:
+            wild = wild | (own_squares(self.fit, fitted, densities) > self.reaches[labels] ** 2)
         mass[wild], verdicts[wild] = np.eye(1, mass.shape[1]), 0
         return MassBlock(mass, sets, labels.astype(np.int32), verdicts)
 
@@ -74,15 +77,22 @@ def own_squares(fit: Terms, probabilities: Array, log_densities: Array) -> Array
     return np.maximum(2 * (fit[2][0, labels] - log_joint), 0)
 
 
-def reach_of(fit: Terms, values: Array, weights: Array) -> float:
-    """The Mahalanobis distance beyond which an object is an outlier, from a sample.
+def reaches_of(fit: Terms, values: Array, weights: Array) -> Array:
+    """For each cluster, the Mahalanobis distance beyond which an object is an outlier.
 
-    It is where a Gaussian's tail ends, or farther if the objects have longer tails than that.
+    It is where a Gaussian's tail ends, or farther if the sample's objects have longer tails. Far
+    objects widen their cluster and would hide each other, so its median object sets the unit.
     """
     [probabilities], [densities] = posteriors(fit, values)
-    squares = own_squares(fit, probabilities, densities)
-    observed = LONG_TAIL**2 * weighted_quantile(squares, weights, 0.99)
-    return float(max(chdtri(values.shape[1], TAIL), observed) ** 0.5)
+    distances, labels = own_squares(fit, probabilities, densities) ** 0.5, probabilities.argmax(1)
+    usual, tail = chdtri(values.shape[1], [0.5, TAIL]) ** 0.5
+    found = np.full(probabilities.shape[1], tail)
+    for cluster in np.flatnonzero(np.bincount(labels) >= FEW_MEMBERS):
+        own = labels == cluster
+        median, high = (weighted_quantile(distances[own], weights[own], at) for at in (0.5, 0.9))
+        unit = max(median / usual, LEAST_UNIT)
+        found[cluster] = max(unit * tail, median + LONG_TAIL * (high - median))
+    return found
 
 
 def masses_within(

@@ -68,6 +68,15 @@ class Search(NamedTuple):
             found.append(self.converged(between))
         return min(found, key=lambda own: own.bic).mixture
 
+    def prefers(self, mixture: Mixtures) -> bool:
+        """Whether its clusters are peaks, and a better model of the rows than one Gaussian."""
+        count = self.weights.sum()
+        found, single = (
+            bic(own, self._likelihood(own) / count, count)
+            for own in (mixture, self._of_cells(np.zeros(len(self.values), int), 1))
+        )
+        return found < single and are_peaks(mixture)
+
     def best_start(self, c: int, n_init: int, seed: int) -> Candidate:
         return self.converged(self._start(c, n_init, seed))
 

@@ -11,10 +11,11 @@ import sklearn.pipeline
 from sklearn.utils import get_tags
 
 from evdist.base import Estimator, StoredEstimator
-from evdist.base.gaps import Filled
+from evdist.base.gaps import NOTHING, Filled
 from evdist.base.standardized import as_input
 from evdist.blocks import Blocks, RowIndex
-from evdist.intake import Names, Table, read_rows, require_columns, vectors_as_table
+from evdist.compiled.jit import Array
+from evdist.intake import Names, Table, kinds, read_rows, require_columns, vectors_as_table
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.alignment import require_same_order
 from evdist.intake.source import Source, is_instance, is_lazy, is_sparse
@@ -83,6 +84,8 @@ class Passage:
             else (own, self._runnable(step))
             for at, (own, step) in enumerate(before)
         ]
+        if self.source and any(map(_holds_encoder, _active(before))):
+            self.unknown = kinds.read_frames(self.X).blocks.map(_share_of_holes, width=1)
         steps += [(f"before {name}", _Arrival(None, self)), (name, last)]
         return sklearn.pipeline.Pipeline(steps, verbose=verbose)
 
@@ -151,6 +154,17 @@ class _Arrival(StandIn):
 
     def transform(self, X: Any) -> Any:
         return self.passage.arrived(X)
+
+
+def _holds_encoder(step: Any) -> bool:
+    """As a ``ColumnTransformer`` may, within which the encoder cannot say what it has filled."""
+    parts = step.get_params().values() if hasattr(step, "get_params") else ()
+    return any(isinstance(own, TableEncoder) and own.missing == "auto" for own in parts)
+
+
+def _share_of_holes(frame: pd.DataFrame) -> Array:
+    shares = frame.isna().to_numpy().mean(axis=1)
+    return np.where(shares == 1, NOTHING, shares)
 
 
 def _pixels(cube: Features) -> Any:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import Estimator
 from evdist.intake import Names
+from evdist.intake.adapters.xarray_cube import Features
 from evdist.preprocessing.passage import Passage
 from evdist.preprocessing.saved import SavedStep
 from evdist.records import Stored, storable, stored
@@ -46,7 +47,7 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
     """What ``make_pipeline`` returns. Each call runs scikit-learn's pipeline on a ``Passage``."""
 
     _stored = stored("steps", columns="_columns")
-    _columns = cast(Names, None)  # those of the fit, unless the first step checks them itself
+    _columns = cast(Names, None)  # those of the fit
     steps: Any
 
     def __init__(self, steps: Any = (), *, memory: Any = None, verbose: bool = False) -> None:
@@ -137,7 +138,14 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
 
     @_last_has("transform")
     def transform(self, X: Any, **options: Any) -> Any:
-        return self._call("transform", X, **options)
+        found = self._call("transform", X, **options)
+        return found.array.rename({found.dim: "feature"}) if isinstance(found, Features) else found
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        if isinstance(index, slice) and found.steps and found.steps[0][1] is self.steps[0][1]:
+            found._columns = self._columns  # noqa: SLF001
+        return found
 
     @_last_has("score")
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:

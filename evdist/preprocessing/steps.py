@@ -23,8 +23,8 @@ from evdist.intake.sparse import NARROW, read_sparse_rows
 from evdist.preprocessing.saved import is_saved
 from evdist.upstream import meta_of
 
-# So many rows show what a transformer returns, and whether it takes each row on its own.
-PROBE_ROWS = 16
+# So many rows show what a transformer returns; and so many, whether it takes each row on its own.
+PROBE_ROWS, COMPARED_ROWS = 16, 2048
 
 
 class StandIn:
@@ -61,7 +61,10 @@ class Blockwise(StandIn):
         step, name = self.step, type(self.step).__name__
         if isinstance(X, Features):
             sample = kinds.sample_of(kinds.read_frames(X))[0].dropna(how="all")
-            step.fit(sample if isinstance(step, StoredEstimator) else sample.to_numpy(), **options)
+            if isinstance(step, StoredEstimator):
+                step.fit(sample, **options)
+            else:
+                _require_rowwise(step.fit(sample.to_numpy(), **options), sample.to_numpy())
         elif _takes_lazy(step) or not is_lazy(X):
             with config_context(transform_output="default"):
                 step.fit(X, y, **options)
@@ -75,7 +78,7 @@ class Blockwise(StandIn):
                     f"{name} is fitted on {count:,} of the {blocks.n_rows:,} rows. To use them "
                     "all, take a transformer of dask-ml."
                 )
-            _require_rowwise(step.fit(sample), sample[:PROBE_ROWS])
+            _require_rowwise(step.fit(sample), sample)
         return self
 
     def transform(self, X: Any, **options: Any) -> Any:
@@ -112,13 +115,18 @@ def _as_given(block: Any, like: Any) -> Any:
 
 def _require_rowwise(step: Any, rows: Any) -> None:
     """Else the result would depend on where the blocks end."""
+    rows = rows[:: rows.shape[0] // COMPARED_ROWS + 1]
     if is_saved(step) or (half := rows.shape[0] // 2) < 1:
         return
-    whole, part = (_dense(step.transform(own))[:half] for own in (rows, rows[:half]))
-    if whole.dtype.kind in "biuf" and not np.allclose(whole, part, 1e-4, equal_nan=True):
+    whole, *parts = (step.transform(own) for own in (rows, rows[:half], rows[half:]))
+    if scipy.sparse.issparse(whole):  # whose sums by row are enough, and small
+        whole, *parts = (own.sum(axis=1) for own in (whole, *parts))
+    whole, parted = np.asarray(whole), np.concatenate(parts)
+    if whole.dtype.kind in "biuf" and not np.allclose(whole, parted, 1e-4, 1e-5, equal_nan=True):
         raise ValueError(
             f"{type(step).__name__} gives a row another result among other rows, so it cannot take "
-            "lazy X block by block. Use a transformer that learns in fit, such as StandardScaler."
+            "lazy X or a cube block by block. Use a transformer that learns in fit, such as "
+            "StandardScaler."
         )
 
 

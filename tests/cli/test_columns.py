@@ -98,3 +98,10 @@ def test_the_names_of_a_scaling_find_the_columns(run, data):
     write(data[["y", "x"]], "swapped.parquet")
     assert not run("predict model swapped.parquet out.parquet").err
     assert (pd.read_parquet("out.parquet").label == model.labels_).all()
+
+
+def test_a_file_without_names_predicts_without_its_identifier(run, data):
+    data[["x", "y"]].assign(k=range(300)).to_csv("bare.csv", index=False, header=False)
+    run("cluster bare.csv out.csv --clusters 3 --no-header --save model")
+    assert "an identifier: '2'" in run("predict model bare.csv new.csv --no-header").err
+    assert pd.read_csv("new.csv")["label"].equals(pd.read_csv("out.csv")["label"])

@@ -65,4 +65,7 @@ def test_notebook_runs_and_shows_what_it_says(path, tmp_path, monkeypatch, reque
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
     warned = [output.text for output in outputs if "Warning:" in output.get("text", "")]
-    assert ["columns are left out" in text for text in warned] == [True] * (path.stem == "segments")
+    expected = {"segments": "columns are left out", "anomalies": "Found no structure"}.get(
+        path.stem
+    )
+    assert [bool(expected) and expected in text for text in warned] == [True] * bool(expected)

@@ -14,8 +14,9 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.metrics import pairwise_distances
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import evdist
 from evdist import ECM, Calibrated, EKNNClassifier, Masses, TableEncoder, make_pipeline, plot
@@ -135,7 +136,9 @@ def test_blank_text_is_no_class():
 
 
 @pytest.mark.parametrize("name", ["EKNNClassifier", "ENNClassifier", "GraphClassifier"])
-@pytest.mark.parametrize(("classes", "none"), [([0, 1, 2], -1), ([-1, 0, 1], None), ("abc", None)])
+@pytest.mark.parametrize(
+    ("classes", "none"), [([0, 1, 2], -1), ([-1, 0, 1], np.nan), ("abc", None)]
+)
 def test_a_row_with_no_data_gets_no_class(name, classes, none):
     if name == "GraphClassifier" and -1 in list(classes):
         classes, none = [0.0, 1.0, 2.0], -1  # since −1 marks an object without a label there
@@ -144,7 +147,7 @@ def test_a_row_with_no_data_gets_no_class(name, classes, none):
     calibrated = Calibrated(model).fit(fits.X[1000:], y[1000:])
     for X in new, da.from_array(new, (1, 2)):
         for own in model, calibrated:
-            assert np.asarray(own.predict(X)).tolist() == [classes[1], none]
+            np.testing.assert_equal(np.asarray(own.predict(X)).tolist(), [classes[1], none])
         assert np.asarray(model.predict_mass(X).decide()).tolist() == [1, Masses.REJECTED]
         assert np.asarray(calibrated.predict_set(X))[1].all()
 
@@ -225,3 +228,102 @@ def test_a_table_gives_the_clean_result_or_a_clear_error(
         assert "order" in str(error)  # noqa: PT017
     else:
         assert_array_equal(found, expected[table.index])
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_a_merge_that_is_persisted_on_a_cluster_is_taken(broadcast):
+    left, right = (dd.from_pandas(own.reset_index(names="id"), 3) for own in (XY, SMALL[["label"]]))
+    joined = left.merge(right, on="id", broadcast=broadcast).persist()
+    for X in joined[["a", "b"]], joined[["a", "b"]].to_dask_array(lengths=True):
+        assert_array_equal(masses(X).labels().compute(), masses(X.compute()).labels())
+
+
+@pytest.mark.parametrize("filesystem", ["fsspec", "arrow"])
+@pytest.mark.parametrize("split", [False, True])
+def test_a_random_part_of_parquet_files_is_the_one_that_dask_gives(filesystem, split, tmp_path):
+    wide = SMALL[["a", "b", "label"]].assign(**dict.fromkeys("cdefghijk", SMALL["weight"]))
+    dd.from_pandas(wide, 12).to_parquet(tmp_path, write_index=False)
+    table = dd.read_parquet(tmp_path, filesystem=filesystem)[["a", "b", "label"]]
+    part = table.random_split([0.5, 0.5], 0)[0] if split else table.sample(frac=0.5, random_state=0)
+    assert_array_equal(
+        masses(part[["a", "b"]]).labels(), masses(part.compute()[["a", "b"]]).labels()
+    )
+
+
+def test_an_index_that_became_floats_is_still_compared():
+    with pytest.raises(ValueError, match="in another order"):
+        eknn().fit(XY[::-1].rename(index=float), LABEL)
+
+
+PIXELS = xr.DataArray(
+    XY.to_numpy().reshape(15, 20, 2), {"y": range(15), "x": range(20), "band": ["a", "b"]}
+)
+FLIPPED = PIXELS.isel(y=slice(None, None, -1))
+
+
+def test_labels_of_a_flipped_cube_in_other_containers_meet_their_pixels():
+    labels = ECM(3, random_state=0).fit(FLIPPED).labels_
+    model = eknn().fit(PIXELS, labels.to_series())
+    assert model.score(PIXELS, labels) == model.score(PIXELS, labels.T.to_series()) > 0.95
+    with pytest.raises(ValueError, match="y has the pixels of X in another order"):
+        eknn().fit(PIXELS, model.predict_mass(FLIPPED))
+
+
+def test_wrappers_match_bands_by_name_and_keep_pixels_without_data():
+    pipeline = make_pipeline(StandardScaler(), ECM(3, random_state=0)).fit(PIXELS)
+    swapped = PIXELS.isel(band=[1, 0])
+    xr.testing.assert_allclose(pipeline[:-1].transform(swapped), pipeline[:-1].transform(PIXELS))
+    model = ECM(3, random_state=0).fit(PIXELS / [1, 2])
+    filled = swapped.where(swapped.y > 0, -1e4).assign_attrs(nodatavals=(-1e4,), nodata="none")
+    found = evdist.Standardized(model, [0, 0], [1, 2]).predict(filled)
+    xr.testing.assert_equal(found, model.labels_.where(swapped.y > 0, -1))
+
+
+@pytest.mark.parametrize(
+    "function", [np.cumsum, lambda X: X.diff().fillna(0), lambda X: X.fillna(X.mean())]
+)
+def test_a_function_of_whole_columns_is_refused_for_blocks(function):
+    rows = XY.sort_values("a", ignore_index=True)
+    rows.iloc[100::7, 0] = np.nan
+    with pytest.raises(ValueError, match="another result among other rows"):
+        make_pipeline(FunctionTransformer(function), ECM(3)).fit(dd.from_pandas(rows, 3))
+    with pytest.raises(ValueError, match="another result among other rows"):
+        make_pipeline(FunctionTransformer(lambda X: X - X.mean(axis=0)), ECM(3)).fit(PIXELS)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_encoder_within_another_transformer_leaves_an_empty_row_empty(lazy):
+    rows = XY.mask(pd.Series(np.arange(300) == 0, XY.index), axis=0)
+    rows = dd.from_pandas(rows, 2, sort=False) if lazy else rows
+    pipeline = make_pipeline(make_column_transformer((TableEncoder(), ["a", "b"])), ECM(3))
+    for labels in pipeline.fit(rows).labels_, pipeline.predict(rows):
+        assert np.flatnonzero(np.asarray(labels) < 0).tolist() == [0]
+
+
+@pytest.mark.parametrize("classes", [[False, True], [-1, 1]])
+def test_lazy_predictions_keep_a_type_that_computes(classes):
+    y = np.take(classes, XY["a"] > XY["a"].median())
+    pipeline, lazy = make_pipeline(TableEncoder(), eknn()).fit(XY, y), dd.from_pandas(XY, 2)
+    found = pipeline.predict(lazy).compute()
+    assert found.dtype.kind == ("b" if classes[0] is False else "f")
+    assert_array_equal(found, pipeline.predict(XY))
+    if found.dtype == bool:
+        with pytest.raises(ValueError, match="a row with no value"):
+            pipeline.predict(lazy * np.nan).compute()
+
+
+def test_far_from_the_data_every_way_to_a_class_gives_the_nearest():
+    model = evdist.ENNClassifier(3, random_state=0).fit(XY[:200], LABEL[:200])
+    far = 1000 * (XY.groupby(LABEL).mean() - XY.mean())
+    expected = model.predict(far)
+    assert len(set(expected)) > 1
+    assert_array_equal(model.classes_[model.predict_mass(far).decide()], expected)
+    assert_array_equal(Calibrated(model).fit(XY[200:], LABEL[200:]).predict(far), expected)
+
+
+def test_an_output_that_is_a_link_stays_one(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    masses(dd.from_pandas(XY, 2)).to_parquet(tmp_path / "link")
+    assert len(pd.read_parquet(tmp_path / "real")) == 300

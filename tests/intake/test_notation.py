@@ -67,3 +67,38 @@ def test_the_order_of_the_fit_settles_a_later_date():
     assert found["v"].nunique() == 1
     with pytest.raises(ValueError, match="'v' held dates at the fit, but holds '02/13/2024'"):
         encoder.transform(pd.DataFrame({"v": ["02/13/2024"]}))
+
+
+def encoded(fitted, later):
+    encoder = TableEncoder().fit(pd.DataFrame({"v": fitted}))
+    return encoder.transform(pd.DataFrame({"v": later}))
+
+
+def test_points_beside_whole_numbers_may_set_thousands_apart():
+    texts = pd.Series([f"{value:,} €".replace(",", ".") for value in range(900, 200_000, 997)])
+    assert kinds.kind_of(texts, len(texts))[0] == kinds.AMBIGUOUS
+    assert read([f"{value / 1000:.3f} kg" for value in range(900, 5000, 97)])[0] == 0.9
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"),
+    [(np.arange(99) / 40, "1,125"), ([f"1,{at:02}" for at in range(99)], "1.125")],
+)
+def test_a_mark_that_the_fit_did_not_show_is_not_taken_for_thousands(fitted, later):
+    with pytest.raises(ValueError, match=f"'{later}', which is written in another way"):
+        encoded(fitted, [later])
+
+
+def test_a_mark_that_it_showed_is():
+    fitted = [f"{value:,.1f}" for value in range(900, 5000, 97)]
+    assert_allclose(encoded(fitted, ["1,125"]), encoded(fitted, [1125]))
+
+
+@pytest.mark.parametrize("last", ["WiFi", "1TB"])
+def test_a_few_values_that_are_not_all_quantities_are_categories(last):
+    texts = pd.Series((["3G", "4G", "5G"] * 3 + [last]) * 20)
+    assert kinds.kind_of(texts, len(texts))[0] == kinds.CATEGORY
+
+
+def test_a_power_is_not_read_as_digits():
+    assert np.isnan(read(["10²", *map(str, range(20))])[0])

@@ -11,7 +11,13 @@ from evdist.blocks.ordering import in_index_order, is_shuffled, unordered_error
 from evdist.blocks.visibility import guarded_graph
 from evdist.intake.source import Source, is_instance
 from evdist.intake.vectors import kept_in_arrow
-from evdist.upstream import index_by_partition, merges_by_partition, meta_of, parquet_reads
+from evdist.upstream import (
+    draws_by_partition,
+    index_by_partition,
+    merges_by_partition,
+    meta_of,
+    parquet_reads,
+)
 
 
 def accepts(data: Any) -> bool:
@@ -34,7 +40,10 @@ def read(data: Any, name: str) -> Source:
 
 
 def _optimized(collection: Any) -> Any:
-    # Tuning merges the partitions of a Parquet dataset when few of its columns are read.
+    # Tuning merges the partitions of a Parquet dataset when few of its columns are read. Rows that
+    # are drawn at random follow the partitions, so those must be the ones that the user gets.
+    if draws_by_partition(collection):
+        return collection.optimize()
     with dask.config.set({"optimization.tune.active": False}):
         return collection.optimize()
 

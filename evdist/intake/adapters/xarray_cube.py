@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from evdist.blocks import RowIndex
 from evdist.blocks.cube import Cube
@@ -12,7 +13,7 @@ from evdist.intake.source import Source, is_instance, read_rows
 
 FEATURE_DIMS = ("band", "variable", "channel", "feature")
 # The attributes in which readers that decode nothing, such as rioxarray's, leave a no-data value.
-FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")
+FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "nodatavals")
 _OWN_DIM = "evdist-feature"
 
 
@@ -44,7 +45,7 @@ class Features(NamedTuple):
 
     def beside(self, values: Any, name: str) -> Any:
         """Labels or weights on the objects' dimensions, as one value a row."""
-        if not is_instance(values, "xarray", "DataArray"):
+        if not is_instance(values := _in_order_of(values, self.cube), "xarray", "DataArray"):
             return values
         import xarray
 
@@ -84,7 +85,9 @@ def with_features(data: Any, dim: Any) -> Any:
 
 def on_cube(data: Any, cube: Cube | None) -> Any:
     """xarray data about the objects of a cube, in their order. Anything else is left as it is."""
-    if cube is None or not is_instance(data, "xarray", "DataArray", "Dataset"):
+    if cube is None:
+        return data
+    if not is_instance(data := _in_order_of(data, cube), "xarray", "DataArray", "Dataset"):
         return data
     if is_instance(data, "xarray", "Dataset"):
         others = set(data.dims) - set(cube.dims)
@@ -97,6 +100,18 @@ def on_cube(data: Any, cube: Cube | None) -> Any:
         array = array.expand_dims({_OWN_DIM: [array.name or 0]})
     array = cube.arranged(array)
     return Features(array, array.dims[-1])
+
+
+def _in_order_of(data: Any, cube: Cube) -> Any:
+    """pandas data whose index has the cube's coordinates, as ``to_series`` gives, in its order."""
+    if not isinstance(data, pd.Series | pd.DataFrame) or set(data.index.names) != set(cube.dims):
+        return data
+    pixels = cube.shaped(np.empty(np.prod(cube.shape), bool), None).to_series().index
+    index = data.index.reorder_levels(cube.dims) if data.index.nlevels > 1 else data.index
+    if len(index) != len(pixels) or not index.is_unique:
+        return data
+    places = index.get_indexer(pixels)
+    return data.iloc[places] if (places >= 0).all() else data
 
 
 def accepts(data: Any) -> bool:
@@ -129,7 +144,8 @@ def _masked(array: Any) -> Any:
     fills = [array.attrs[key] for key in FILL_ATTRIBUTES if array.attrs.get(key) is not None]
     for fill in fills if array.dtype.kind in "iuf" else ():
         # A float32 array holds its fill rounded, and the attribute need not.
-        values = np.asarray(fill, array.dtype if array.dtype.kind == "f" else None)
+        values = pd.to_numeric(np.ravel(fill), errors="coerce")
+        values = values.astype(array.dtype) if array.dtype.kind == "f" else values
         array = array.where(~array.isin(values))
     return array.drop_attrs(deep=False) if fills else array
 
