@@ -215,7 +215,7 @@ class Estimator(StoredEstimator, ABC):
         def screening(sample: Any) -> Screen | None:
             self._directions = cosine or are_directions(sample)
             known = self._screen or Screen()
-            return known.with_more(sample, zeros=self._directions, spikes=not cosine)
+            return known.with_more(sample, zeros=self._directions, spikes=not self._directions)
 
         return data._replace(screening=screening, directions=cosine)
 
