@@ -36,7 +36,7 @@ class Graph(BaseEstimator):
     def fit(self, X):
         with mock.patch.object(refinement, "_joined", wraps=refinement._joined) as joins:
             self.graph_ = neighbor_graph(X, 15, random_state=0)
-        self._index, self.n_joins_ = cell_index_of(self.graph_.index), joins.call_count
+        self.index, self.n_joins_ = cell_index_of(self.graph_.index), joins.call_count
         return self
 
 
@@ -103,7 +103,7 @@ def sizes_of(model, job, X):
     found |= {"r": getattr(model, "n_bootstrap", 0), "p": getattr(model, "n_prototypes", 0)}
     if hasattr(model, "density_"):
         found["G"] = model.density_.size
-    elif index := getattr(model, "_index", None):
+    elif index := getattr(getattr(model, "_neighborhood", model), "index", None):
         points, cells = index.distance.points(X[:1000]), index.cells
         shards = cells.shard_of(cells.route(points, np.arange(1000), cells.probes, False)[0])
         found |= {"k": index.n_neighbors, "v": np.mean([len(set(own)) - 1 for own in shards])}

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from evdist.belief import CredalPartition, Masses
     from evdist.calibration import Calibrated
     from evdist.cmeans import ECM, FCM
-    from evdist.communities import GraphClustering
+    from evdist.communities import EKNNClus, GraphClustering
     from evdist.density import DensityClustering
     from evdist.description import describe
-    from evdist.eknn import EKNNClassifier, EKNNClus
+    from evdist.eknn import EKNNClassifier
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
     from evdist.mixture import EvidentialMixture
@@ -57,7 +57,7 @@ _HOMES = {
     "DensityClustering": "density",
     "ECM": "cmeans",
     "EKNNClassifier": "eknn",
-    "EKNNClus": "eknn",
+    "EKNNClus": "communities",
     "ENNClassifier": "enn",
     "EVCLUS": "evclus",
     "EvidentialMixture": "mixture",

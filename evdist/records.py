@@ -56,7 +56,8 @@ class Stored:
     def __setstate__(self, found: dict[str, Any]) -> None:
         names = declared(type(self))
         if found.keys() == {"format", "state", "attributes"}:
-            state, others = renewed_state(type(self), found["state"]), found["attributes"]
+            others = found["attributes"]
+            state = renewed_state(type(self), found["state"], others)
         else:
             state, others = upgraded_state(type(self), found, names)
         vars(self).update(others | {names[name]: value for name, value in state.items()})

@@ -43,7 +43,15 @@ _MODULES = {
     "cmeans.model": "upgrades",
     "cmeans.sparse": "cmeans.evaluation",
     "density.grid": "blocks.grid",
-    "eknn.sweeps": "eknn.decay",
+    "communities.estimator": "communities.graph_clustering",
+    "eknn.clusterer": "communities.eknnclus",
+    "eknn.decay": "communities.decay",
+    "eknn.sweeps": "communities.decay",
+    "graph.communities": "communities",
+    **{
+        f"graph.communities.{name}": f"communities.{name}"
+        for name in ("evidence", "hierarchy", "resolution", "sparseness", "walks")
+    },
     "evclus.objects": "pairwise.objects",
     "evclus.pool": "evclus.pool",
     "neighbors.space": "neighbors.distance",
@@ -76,26 +84,32 @@ def upgraded_state(cls: type, fields: dict[str, Any], declared: Any) -> tuple[An
         return _evaluator_state(fields), {}
     if cls.__name__ == "Model" and cls.__module__.endswith("cmeans.model"):
         return {name: value for name, value in now.items() if name in declared}, {}
+    on_graph = "neighborhood" in declared
+    declared = [*declared, "index", "n_fitted"] if on_graph else declared
     own = {name for name in fields if _FIELDS.get(name) in declared}
     own -= {"family"} if "BaseEstimator" in kinds else set()  # which is then a user's
     state = renamed({name: fields[name] for name in own})
     if "CMeans" in kinds and state:
         state |= {"fitted_metric": "euclidean", "kmeans": False, "fixed_parameters": {}}
         state |= {"counts": None, "reservoir": None}
-    if "NeighborEstimator" in kinds and state:
+    if on_graph and state:
         state |= {"index": upgraded_stage(state["index"]), "places": None}
     others = {name: value for name, value in fields.items() if name not in own}
     if "CMeans" in kinds and state:
-        state = renewed_state(cls, state | {"focal_sets_": others.pop("focal_sets_")})
-    return state, others
+        state |= {"focal_sets_": others.pop("focal_sets_")}
+    return renewed_state(cls, state, others), others
 
 
-def renewed_state(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    """A declared state of format 2 or 3, in which ECM and FCM held their sets as a matrix."""
-    if "focal_sets_" not in state or not any(base.__name__ == "CMeans" for base in cls.__mro__):
-        return state
-    state = dict(state)
-    state["focal"] = _find("belief.focal_sets", "FocalSets").from_matrix(state.pop("focal_sets_"))
+def renewed_state(cls: type, state: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
+    """A declared state of format 2 or 3, as format 4 has it."""
+    state, kinds = dict(state), {base.__name__ for base in cls.__mro__}
+    if "focal_sets_" in state and "CMeans" in kinds:
+        matrix = state.pop("focal_sets_")
+        state["focal"] = _find("belief.focal_sets", "FocalSets").from_matrix(matrix)
+    if "n_fitted" in state and "Estimator" in kinds:
+        parts = (state.pop(name, None) for name in ("index", "n_fitted", "places"))
+        neighborhood = _find("neighbors.neighborhood", "Neighborhood")
+        state["neighborhood"] = neighborhood(attributes["metric"], *parts)
     return state
 
 
@@ -159,7 +173,7 @@ class _FormerModules:
         if not name.startswith("evdist.") or name.removeprefix("evdist.") not in _MODULES:
             return None
         gone: Any = SimpleNamespace(exec_module=lambda _: None)
-        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, gone)
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, gone, is_package=True)
         vars(spec.loader)["create_module"] = self._create_module
         return spec
 

@@ -28,7 +28,16 @@ from evdist.base.gaps import (
 from evdist.base.hints import Hints, read_hints
 from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
-from evdist.blocks import Blocks, Progress, Sample, Verbosity, draw_sample, freed_on_failure, warn
+from evdist.blocks import (
+    Blocks,
+    Kept,
+    Progress,
+    Sample,
+    Verbosity,
+    draw_sample,
+    freed_on_failure,
+    warn,
+)
 from evdist.intake import (
     ROWS,
     Names,
@@ -45,6 +54,7 @@ from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.alignment import require_columns_like_rows
 from evdist.intake.holes import Completion
 from evdist.intake.screening import Screen, are_directions, zero_rows
+from evdist.intake.source import is_instance
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.records import Stored, storable, stored
 from evdist.upgrades import FORMER_DEFAULTS
@@ -264,6 +274,8 @@ class Estimator(StoredEstimator, ABC):
 
     def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
         """New objects without their holes, if they may have any."""
+        if is_instance(X, "evdist.neighbors.graph", "NeighborGraph"):
+            return X, None
         X, unknown = unfilled(X)
         if isinstance(X := with_features(X, self.feature_dim), Features):
             X = X.in_order(fitted_names(self))
@@ -274,7 +286,7 @@ class Estimator(StoredEstimator, ABC):
         holes, screen = cube is not None or self._completion is not None, self._screen_for_new()
         if not (holes or screen or unknown):
             return X, None
-        table = read_like_fit(self, self._read_table(X))
+        table = self._read_rows_like_fit(X)
         table, marks = self._with_screen(table, screen, unknown, holes=holes)
         if marks is None:
             return completed(table, cube, self._completion) if type(table) is Table else (X, None)
@@ -342,8 +354,17 @@ class Estimator(StoredEstimator, ABC):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "ignore"
-        tags.input_tags.sparse = self._takes_sparse
+        precomputed = getattr(self, "metric", None) == "precomputed"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        tags.input_tags.sparse = self._takes_sparse and not precomputed
         return tags
+
+    def _to_store(self) -> dict[str, Any]:
+        state = super()._to_store().items()
+        return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
+
+    def _read_rows_like_fit(self, X: Any) -> Table:
+        return read_like_fit(self, self._read_table(X))
 
     def _remember_columns(self, objects: Any) -> None:
         self.n_features_in_, self._numbered = objects.n_columns, is_numbered(objects.names)

@@ -153,9 +153,8 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        if self.metric in ("mahalanobis", "precomputed") or self.n_clusters == "auto":
+        if self.metric == "mahalanobis" or self.n_clusters == "auto":
             tags.input_tags.sparse = False
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
 
     @property

@@ -136,7 +136,7 @@ def _of_communities(distances: Array, ids: Array, scores: Array, seed: int) -> A
     Classes that overlap leave no valley on the line between their centres, but few near neighbours
     are of different ones.
     """
-    from evdist.graph.communities.driver import communities, few_neighbors
+    from evdist.communities.driver import communities, few_neighbors
 
     count = few_neighbors(len(ids))
     lengths, lists = (Blocks.from_memory(own[:, :count].copy()) for own in (distances, ids))

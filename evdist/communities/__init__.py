@@ -1,5 +1,6 @@
-"""Communities of the neighbour graph."""
+"""Communities of the neighbour graph, and EK-NNclus, which starts from them."""
 
-from evdist.communities.estimator import GraphClustering
+from evdist.communities.eknnclus import EKNNClus
+from evdist.communities.graph_clustering import GraphClustering
 
-__all__ = ["GraphClustering"]
+__all__ = ["EKNNClus", "GraphClustering"]

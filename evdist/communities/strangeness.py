@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from evdist.blocks import by_slices, join
 from evdist.centers import squared_distances
 from evdist.compiled.jit import Array
-from evdist.graph.undirected import is_fitted_object
 from evdist.neighbors.distance import Distance
+from evdist.neighbors.edges import is_fitted_object
 
 # The fitted objects that stand for all. A tenth of them gives a distance to a few percent.
 SCORE_ROWS = 512

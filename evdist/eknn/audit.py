@@ -22,8 +22,9 @@ class Auditor(EKNNClassifier):
     _takes_unlabelled = True
 
     def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows:
-        if self._places is not None:  # an object that has no place gets any neighbours
-            places = self._places.map(partial(np.maximum, 0))
+        if (places := self._neighborhood.places) is not None:
+            # An object that has no place gets any neighbours.
+            places = places.map(partial(np.maximum, 0))
             distances, ids = (spread(own, places) for own in (graph.distances, graph.ids))
             graph = replace(graph, distances=distances, ids=ids)
         return self._mass_rows(graph.indexed_like(objects) if isinstance(objects, Table) else graph)

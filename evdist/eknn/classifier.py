@@ -16,16 +16,16 @@ from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
 from evdist.eknn.learning import learn_gamma, tabulate
-from evdist.graph.estimator import METRIC, NeighborEstimator, working_blocks
 from evdist.intake import Table, by_name
 from evdist.neighbors.cell_index import require_enough
-from evdist.neighbors.edges import Edges, Index, build_index
+from evdist.neighbors.edges import Edges
 from evdist.neighbors.graph import NeighborGraph
+from evdist.neighbors.nodes import METRIC, Nodes, read_objects, working_blocks
 from evdist.records import stored
 from evdist.upstream import Interval
 
 
-class EKNNClassifier(Classifier, NeighborEstimator):
+class EKNNClassifier(Classifier):
     """Each neighbour is evidence for its label, the weaker the farther it is.
 
     A neighbour at distance d gives its label the mass α exp(−γ d²), and the rest to the whole
@@ -86,12 +86,14 @@ class EKNNClassifier(Classifier, NeighborEstimator):
     _stored = stored(
         "gamma_",
         "loss_",
+        neighborhood="_neighborhood",
         table="_table",
         evidence="_evidence",
         fitted_n_neighbors="_n_neighbors",
         alpha_="_alpha",
         n_unlabelled="_n_unlabelled",
     )
+    _checkpoints_rows = _takes_sparse = True
     _n_unlabelled = 0  # of those that were left out
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
@@ -112,25 +114,17 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         require_enough(n_neighbors, rows.n_rows, own=True)
         gamma = self._given_gamma(classes)
         evidence, table = tabulate(labels := cast(MassRows, data.labels))
-        objects, labelled, warnings = self._labelled(data.objects, labels)
+        nodes, labelled, warnings = _labelled(Nodes.of(data.objects, self.metric), labels)
         if labelled is not None:
             n_neighbors = min(n_neighbors, labelled.count - 1)
             table, context = labelled.of(table), context / "labelled"
         # Each distinct object is one piece of evidence.
-        objects, repeats = self._distinct(objects, n_neighbors, table)
+        nodes, repeats = nodes.distinct(n_neighbors, table)
         if repeats is not None:
             table = table.align(repeats.shares.lengths).map(evidence.discounted, repeats.shares)
             table, context = repeats.of(table).persist(), context / "distinct"
-        kept = labelled.then(repeats) if labelled and repeats else labelled or repeats
-        # Only learning γ needs the training objects' own neighbours.
-        index: Index | None
-        if gamma is not None and isinstance(objects, Table) and self.metric != "precomputed":
-            options = n_neighbors, self.metric, context.random_state
-            index = (context / "index").once(partial(build_index, objects, *options))
-        else:
-            graph = self._own_graph(objects, n_neighbors, context)
-            index = graph.index
-        if gamma is None:
+        if gamma is None:  # only learning γ needs the training objects' own neighbours
+            self._neighborhood, graph = nodes.link(n_neighbors, context)
             outcome: Outcome[Any] = learn_gamma(
                 evidence,
                 table,
@@ -144,6 +138,7 @@ class EKNNClassifier(Classifier, NeighborEstimator):
             self.gamma_, self.loss_ = np.exp(outcome.state.point), outcome.state.loss
             warnings += _if_guessing(self.loss_, labels) if self.output == "pignistic" else []
         else:
+            self._neighborhood = nodes.index(n_neighbors, context)
             self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
             self.gamma_, self.loss_, outcome = gamma, np.nan, Outcome(None, [], 0)
         # Only a given graph lists the objects that were left out. They share one more row.
@@ -151,35 +146,24 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         self._table, self._evidence = Kept.of(table), evidence
         self._n_unlabelled = rows.n_rows - labelled.count if labelled else 0
         self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
-        sample = self._keep_index(index, rows.n_rows, kept)
         masses = self._left_out(graph, data.objects) if gamma is None else None
-        return FitResult(outcome, sample, masses, warnings)
+        return FitResult(outcome, self._neighborhood.sample(), masses, warnings)
 
     def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows | None:
         """For a subclass that wants each training object's masses from the others."""
         return None
 
-    def _labelled(
-        self, objects: Table | Edges, labels: MassRows
-    ) -> tuple[Table | Edges, Selection | None, list[Warning]]:
-        """Leave out the objects whose labels say nothing, which would take a neighbour's place."""
-        kept = Selection.where(labels.map(partial(_says_something, labels.focal)).persist())
-        n_rows = objects.values.n_rows
-        square = self.metric != "precomputed" or n_rows == objects.n_columns
-        # A lone labelled object would have no neighbour, and the graph refuses what is not square.
-        if kept.count in (1, n_rows) or not square:
-            return objects, None, []
-        if isinstance(objects, Table):
-            return self._only(replace(objects, values=objects.finite()), kept), kept, []
-        return objects, None, [_crowded(n_rows - kept.count)]
+    def _read(self, X: Any) -> Table | Edges:
+        return read_objects(X, self.metric, super()._read)
 
     def _read_new(self, X: Any) -> Edges:
         if self._n_unlabelled and isinstance(X, NeighborGraph):
             warn(_crowded(self._n_unlabelled))
-        return super()._read_new(X)
+        return self._neighborhood.neighbors_of(X, self._n_neighbors, self._read_rows_like_fit)
 
     def _recognized(self, X: Any) -> Recognized:
-        return self._matches(X, None, self._n_unlabelled)
+        X, gaps = self._completed(X)
+        return self._neighborhood.recognized(self._read_new(X), gaps, None, self._n_unlabelled)
 
     def _given_gamma(self, classes: Array) -> Array | None:
         if isinstance(self.gamma, str):
@@ -202,6 +186,19 @@ class EKNNClassifier(Classifier, NeighborEstimator):
         focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
         frame = frame_of(self.classes_)
         return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)
+
+
+def _labelled(nodes: Nodes, labels: MassRows) -> tuple[Nodes, Selection | None, list[Warning]]:
+    """Leave out the objects whose labels say nothing, which would take a neighbour's place."""
+    kept = Selection.where(labels.map(partial(_says_something, labels.focal)).persist())
+    if kept.count in (1, nodes.count):  # a lone labelled object would have no neighbour
+        return nodes, None, []
+    if isinstance(nodes.objects, Edges):
+        return nodes, None, [_crowded(nodes.count - kept.count)]
+    if not nodes.can_be_selected:
+        return nodes, None, []
+    checked = replace(nodes.objects, values=nodes.objects.finite())
+    return replace(nodes, objects=checked).only(kept), kept, []
 
 
 def _if_guessing(loss: float, labels: MassRows) -> list[Warning]:

@@ -18,19 +18,13 @@ from evdist.belief import FocalSets, MassBlock
 from evdist.blocks import add, join
 from evdist.compiled.jit import Array, frozen
 from evdist.eknn import kernels
+from evdist.graph.pooling import pooled
 from evdist.records import Stored, storable
 
 MOST_SETS = 1024
 TILE_VALUES = 2**16
 # A neighbour has no say once γ d² is this large.
 FADED = 20
-
-
-def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock:
-    """Combine neighbours that give these weights to the sets ``table[places]``, singletons all."""
-    operands = frozen(weights, np.float64), frozen(table, np.int64), frozen(places, np.int64)
-    mass, sets, best = kernels.pool(*operands, whole)
-    return MassBlock(mass.T.copy(), sets.T.copy(), best)
 
 
 @storable("eknn.SimpleEvidence")

@@ -332,8 +332,7 @@ class EVCLUS(Clusterer):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        given = tags.input_tags
-        given.pairwise = given.sparse = given.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = self.metric == "precomputed"
         return tags
 
 

@@ -23,7 +23,6 @@ BLOCK_EDGES = 2**22
 # A neighbour counts for less beyond this many times the distance that a third of them are within.
 REACH = 2
 LEAST_CLOSENESS = 1e-3
-ROUNDING = 1e-3  # of the distance to the last neighbour
 
 
 def closeness(distances: Array) -> Array:
@@ -38,16 +37,6 @@ def closeness(distances: Array) -> Array:
     far = listed & (distances > reach)
     ratios = np.divide(reach, distances, out=np.ones(distances.shape, np.float32), where=far)
     return np.maximum(ratios * ratios, LEAST_CLOSENESS) * listed
-
-
-def farthest(distances: Array) -> Array:
-    """The distance to each object's last neighbour that is not absent."""
-    return distances.max(axis=1, where=np.isfinite(distances), initial=0)
-
-
-def is_fitted_object(distances: Array) -> Array:
-    """Which new objects are at distance 0 from their nearest neighbour, to rounding."""
-    return distances[:, 0] <= ROUNDING * farthest(distances)
 
 
 @dataclass(frozen=True)

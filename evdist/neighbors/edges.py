@@ -30,6 +30,8 @@ from evdist.pairwise.values import require_distances, without_rounding
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
+# Rounding may leave an object this far from its copy, as a share of its last neighbour's distance.
+SAME_PLACE = 1e-3
 # A distance and a number, twice over while lists are merged.
 BYTES_A_NEIGHBOR = 24
 
@@ -188,3 +190,13 @@ def _pair(distances: Array, ids: Array) -> tuple[Array, Array]:
 
 def _first_columns(count: int, block: Array) -> Array:
     return block[:, :count]
+
+
+def farthest(distances: Array) -> Array:
+    """The distance to each object's last neighbour that is not absent."""
+    return distances.max(axis=1, where=np.isfinite(distances), initial=0)
+
+
+def is_fitted_object(distances: Array) -> Array:
+    """Which new objects are at distance 0 from their nearest neighbour, to rounding."""
+    return distances[:, 0] <= SAME_PLACE * farthest(distances)

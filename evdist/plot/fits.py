@@ -9,10 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from evdist.base import Estimator
 from evdist.cmeans import ECM, FCM
-from evdist.communities import GraphClustering
+from evdist.communities import EKNNClus, GraphClustering
 from evdist.density import DensityClustering
 from evdist.density.estimator import density_of
-from evdist.eknn import EKNNClus
 from evdist.evclus import EVCLUS
 from evdist.metrics import Sweep
 from evdist.plot import style

@@ -13,19 +13,18 @@ from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_o
 from evdist.base.classifier import UNRELATED_LABELS, Recognized, require_some_label
 from evdist.base.parameters import COUNT, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, Masses, MassRows, wrapped
-from evdist.blocks import Blocks, Kept, RowIndex, Verbosity, as_lazy_as, near
+from evdist.blocks import Blocks, RowIndex, Verbosity, near
 from evdist.blocks.few import look_up_rows
-from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.estimator import METRIC, NeighborEstimator
-from evdist.graph.undirected import farthest, is_fitted_object
-from evdist.neighbors.edges import Edges
+from evdist.intake import Table
+from evdist.neighbors.edges import Edges, farthest, is_fitted_object
+from evdist.neighbors.nodes import METRIC, Nodes, read_objects
 from evdist.records import stored
 from evdist.spreading import driver, kernels
 
 
-class GraphClassifier(Classifier, NeighborEstimator):
+class GraphClassifier(Classifier):
     """Label all objects from a few, along the graph of nearest neighbours.
 
     Objects that are tied by many short paths get the same class, so the unlabelled objects show
@@ -65,11 +64,15 @@ class GraphClassifier(Classifier, NeighborEstimator):
     verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored(
-        table="_table", survey="_survey", labelled="_labelled", fitted_n_neighbors="_n_neighbors"
+        neighborhood="_neighborhood",
+        table="_table",
+        survey="_survey",
+        labelled="_labelled",
+        fitted_n_neighbors="_n_neighbors",
     )
     _not_stored: ClassVar[tuple[str, ...]] = ("masses_", "transduction_")
     _labelled = cast("Blocks | None", None)
-    _takes_fewer = _takes_unlabelled = True
+    _checkpoints_rows = _takes_sparse = _takes_unlabelled = True
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Spread the labels.
@@ -95,43 +98,49 @@ class GraphClassifier(Classifier, NeighborEstimator):
             raise ValueError(f"n must be a positive integer; got {n!r}.")
         return self._survey.suggest(int(n))
 
+    def _read(self, X: Any) -> Table | Edges:
+        return read_objects(X, self.metric, super()._read)
+
+    def _read_new(self, X: Any) -> Edges:
+        read = self._read_rows_like_fit
+        return self._neighborhood.neighbors_of(X, self._n_neighbors, read, or_fewer=True)
+
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         labels, values = cast(MassRows, data.labels), data.objects.values
         require_some_label(labels)
         places = values.positions().map(np.asarray, width=1)
         rows = data.gaps.rows_given() if data.gaps and data.gaps.counts else places
-        objects, repeats = self._distinct(data.objects, 1)
+        nodes, repeats = Nodes.of(data.objects, self.metric).distinct(1)
         if repeats is not None:
             places, rows = repeats.places, repeats.of(rows)
-        count = min(self.n_neighbors, max(rows.n_rows - 1, 1))
-        count = min(count, objects.ids.width) if isinstance(objects, Edges) else count
-        graph = self._own_graph(objects, int(count), context)
-        graph = graph.persist() if isinstance(objects, Edges) else graph
-        sample = self._keep_index(graph.index, values.n_rows, repeats)
+        self._n_neighbors = nodes.at_most(min(self.n_neighbors, max(nodes.count - 1, 1)))
+        self._neighborhood, graph = nodes.link(self._n_neighbors, context)
 
-        distances = self._as_lengths(graph)
+        distances = self._neighborhood.lengths(graph)
         found = driver.spread_labels(distances, graph.ids, labels, places, rows, context)
         radii = near(distances, found.states).map(farthest).align(found.states.lengths)
         table = found.states.map(_with_radii, radii, width=found.states.width + 1)
-        self._table, self._survey = Kept.of(as_lazy_as(table.persist(), values)), found.survey
-        self._n_neighbors = int(count)
-        self._labelled = Kept.of(as_lazy_as(found.labelled.persist(), values))
+        self._table, self._survey = nodes.held(table.persist()), found.survey
+        self._labelled = nodes.held(found.labelled.persist())
 
-        own = self._table if repeats is None else spread(self._table, repeats.places)
-        own = own.align(values.lengths).map(partial(_of_fitted, len(self.classes_)))
+        own = nodes.by_row(self._table).align(values.lengths)
+        own = own.map(partial(_of_fitted, len(self.classes_)))
         index = data.objects.row_index
         unreached = UserWarning(
             f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass is "
             "on the whole frame, and their predicted class means nothing. suggest() names some to "
             "label."
         )
-        masses = self._as_rows(as_lazy_as(own, values), index)
+        masses = self._as_rows(own, index)
         warnings: list[Warning] = [unreached] * bool(found.n_unreached)
         warnings += [] if found.informative else [UserWarning(UNRELATED_LABELS)]
-        return FitResult(None, sample, masses, warnings)
+        return FitResult(None, self._neighborhood.sample(), masses, warnings)
 
     def _recognized(self, X: Any) -> Recognized | None:
-        return None if self._labelled is None else self._matches(X, self._labelled)
+        if self._labelled is None:
+            return None
+        X, gaps = self._completed(X)
+        return self._neighborhood.recognized(self._read_new(X), gaps, self._labelled)
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         rows = cast(MassRows, result.masses)
@@ -140,7 +149,9 @@ class GraphClassifier(Classifier, NeighborEstimator):
 
     def _mass_rows(self, graph: Edges) -> MassRows:
         of_new = partial(_of_new, len(self.classes_))
-        masses = self._as_lengths(graph).map(of_new, *look_up_rows(self._table, graph.ids))
+        masses = self._neighborhood.lengths(graph).map(
+            of_new, *look_up_rows(self._table, graph.ids)
+        )
         return self._as_rows(graph.as_given(masses), graph.row_index)
 
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:

@@ -14,9 +14,9 @@ from sklearn.neighbors import kneighbors_graph
 
 from evdist import GraphClustering
 from evdist.blocks import Blocks, gather
+from evdist.communities import merging
 from evdist.graph import coarsening, leiden
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.communities import merging
 from evdist.graph.undirected import UndirectedGraph
 from evdist.neighbors import NeighborGraph, neighbor_graph
 from tests.communities import naive

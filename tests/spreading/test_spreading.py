@@ -186,7 +186,7 @@ def test_five_labels_a_class_on_the_real_sets(shared):
         points, truth = real_sets.labelled(name)
         graph, model = neighbor_graph(points, 15, random_state=0), GraphClassifier(random_state=0)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("evdist.graph.estimator.MANY_COPIES", 1)
+            patch.setattr("evdist.neighbors.nodes.MANY_COPIES", 1)
             for generator in map(np.random.default_rng, range(3)):
                 found.append(accuracy(model, graph, truth, some_of_each(truth, 5, generator)))
     assert np.mean(found) > 0.81

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 import evdist
 from evdist import ECM, EVCLUS, FCM, CredalPartition, EKNNClassifier, EKNNClus, Masses
 from evdist.blocks.fingerprint import fingerprint
-from evdist.graph import estimator as base
 from evdist.intake.source import read_rows
 from evdist.neighbors import neighbor_graph
+from evdist.neighbors import nodes as base
 from evdist.storage import checkpoints
 from tests import fits
 from tests.fits import ITERATIVE, X, Y, answer, fit

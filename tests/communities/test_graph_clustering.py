@@ -18,7 +18,7 @@ import evdist
 from benchmarks import real_sets
 from benchmarks.harness import SHARED_DATA
 from evdist import GraphClustering
-from evdist.graph.communities import driver
+from evdist.communities import driver
 from evdist.neighbors import NeighborGraph, neighbor_graph
 from tests.communities import naive
 from tests.helpers import nothing_computed
@@ -325,7 +325,7 @@ def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_
         patch.setattr(driver.Search, stage, interrupt)
         with pytest.raises(KeyboardInterrupt):
             GraphClustering(9, random_state=0).fit(BLOBS, checkpoint=tmp_path)
-    monkeypatch.setattr("evdist.graph.estimator.build_graph", interrupt)
+    monkeypatch.setattr("evdist.neighbors.nodes.build_graph", interrupt)
     if stage == "_built":
         monkeypatch.setattr(driver.Search, "_chosen", interrupt)
     for X in (da.from_array(BLOBS, (400, -1)), BLOBS):

@@ -4,11 +4,11 @@ from itertools import chain
 
 import numpy as np
 
+from evdist.communities.hierarchy import Hierarchy
+from evdist.communities.merging import absorbed, connected, linked, merge_order
+from evdist.communities.resolution import Request
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency, numbered, of_members
-from evdist.graph.communities.hierarchy import Hierarchy
-from evdist.graph.communities.merging import absorbed, connected, linked, merge_order
-from evdist.graph.communities.resolution import Request
 from evdist.graph.leiden import coarsened, leiden, moved
 
 # So low that moves follow the edges, and split no cluster.

@@ -11,15 +11,15 @@ from evdist.base import FitContext
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, near
 from evdist.blocks.gather import totals_by
 from evdist.blocks.repeats import spread
+from evdist.communities import resolution
+from evdist.communities.building import build
+from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
+from evdist.communities.merging import Pieces, clouds
+from evdist.communities.resolution import Choice, Profile, Request
+from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.coarsening import Condensed, coarsen, condense
-from evdist.graph.communities import resolution
-from evdist.graph.communities.building import build
-from evdist.graph.communities.hierarchy import MOST_PARTS, Hierarchy
-from evdist.graph.communities.merging import Pieces, clouds
-from evdist.graph.communities.resolution import Choice, Profile, Request
-from evdist.graph.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.graph.leiden import leiden, modularity
 from evdist.graph.undirected import UndirectedGraph
 from evdist.neighbors.cell_index import CellIndex

@@ -6,8 +6,8 @@ import numpy as np
 
 from evdist.base import FitContext
 from evdist.blocks import SILENT, Blocks
+from evdist.communities.driver import communities, few_neighbors
 from evdist.compiled.jit import Array
-from evdist.graph.communities.driver import communities, few_neighbors
 from evdist.intake import read_table
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex

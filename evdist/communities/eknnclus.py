@@ -13,24 +13,23 @@ from evdist.base import FitContext, FitResult, TrainingData
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, gather_rows, refuse_if_huge
+from evdist.blocks import Blocks, Verbosity, gather_rows, refuse_if_huge
 from evdist.blocks.few import look_up_rows
-from evdist.blocks.repeats import spread
+from evdist.communities.clusterer import WalkClusterer
+from evdist.communities.decay import Decay
+from evdist.communities.driver import NEIGHBORS, communities, few_neighbors
+from evdist.communities.evidence import FittedObjects, Level
+from evdist.communities.sample_start import from_sample
+from evdist.communities.valleys import joined
+from evdist.communities.walks import MOST_CLUSTERS
 from evdist.compiled.jit import Array
-from evdist.eknn.decay import Decay
-from evdist.eknn.evidence import pooled
-from evdist.eknn.start import from_sample
-from evdist.eknn.valleys import joined
-from evdist.graph.communities.driver import NEIGHBORS, communities, few_neighbors
-from evdist.graph.communities.estimator import WalkClusterer
-from evdist.graph.communities.evidence import FittedObjects, Level
-from evdist.graph.communities.walks import MOST_CLUSTERS
-from evdist.graph.estimator import METRIC, warn_if_mostly_repeats, working_blocks
+from evdist.graph.pooling import pooled
 from evdist.graph.sweeps import Solution, WeightedGraph
 from evdist.intake import Table, read_column
 from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges
+from evdist.neighbors.nodes import METRIC, Nodes, working_blocks
 from evdist.records import stored
 from evdist.upstream import HasMethods, Interval
 
@@ -123,22 +122,19 @@ class EKNNClus(WalkClusterer):
         return super().fit(X, checkpoint=checkpoint)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        rows, automatic = data.objects.values, isinstance(self.n_neighbors, str)
+        automatic = isinstance(self.n_neighbors, str)
         start = None if isinstance(self.init, str) else _given_labels(self.init, data.objects)
-        objects, repeats = self._distinct(
-            data.objects, NEIGHBORS if automatic else int(self.n_neighbors)
-        )
-        n_rows = repeats.count if repeats else rows.n_rows
+        fewest = NEIGHBORS if automatic else int(self.n_neighbors)
+        nodes, repeats = Nodes.of(data.objects, self.metric).distinct(fewest)
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
-            warn_if_mostly_repeats(self, n_rows, rows.n_rows)
-        self.n_neighbors_, origin = self._strategy(objects, n_rows, context)
+        nodes.warn_if_mostly_repeats(type(self).__name__)
+        self.n_neighbors_, origin = self._strategy(nodes, context)
         if origin not in ("sample", "communities"):
             self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
         # Find the neighbours, weigh them, and sweep until no label moves.
-        graph = self._own_graph(objects, self.n_neighbors_, context)
-        sample = self._keep_index(graph.index, rows.n_rows, repeats)
+        self._neighborhood, graph = nodes.link(self.n_neighbors_, context)
         distances, ids = working_blocks(graph)
         graph, strays = replace(graph, distances=distances, ids=ids), None
         self._decay = Decay.at_quantile(
@@ -150,42 +146,39 @@ class EKNNClus(WalkClusterer):
                 cast(CellIndex, graph.index), self.sample_size, ids.lengths[0], context
             )
         elif origin == "communities":
-            start, strays = communities(self._as_lengths(graph), ids, context)
+            start, strays = communities(self._neighborhood.lengths(graph), ids, context)
         solution = self._solved(weighted, graph, start, context)
         cut_off = int(solution.names[0] < 0)
         labels = solution.numbered().map(partial(np.add, -cut_off))
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
-        self._labels = Kept.of(as_lazy_as(labels, rows))
+        self._labels = nodes.held(labels)
 
         index = data.objects.row_index
         if automatic and origin != "singletons":
-            self._walk(graph, labels, strays, rows)
-            return FitResult(solution.outcome, sample, self._own_masses(index))
-        self.__dict__.pop("_objects", None)
-        weights, own = weighted.weights, labels
-        if repeats is not None:
-            weights, ids, own = (spread(part, repeats.places) for part in (weights, ids, own))
-        graph = replace(graph, ids=as_lazy_as(ids, rows), origin=(index, rows.lengths))
-        return FitResult(
-            solution.outcome, sample, self._pooled(graph, weights, *gather_rows(labels, ids), own)
-        )
+            self._objects = self._for_walks(nodes, graph, labels, strays)
+            masses = self._own_masses(index)
+        else:
+            self.__dict__.pop("_objects", None)
+            weights, ids, own = map(nodes.by_row, (weighted.weights, ids, labels))
+            graph = replace(graph, ids=ids, origin=(index, nodes.rows.lengths))
+            masses = self._pooled(graph, weights, *gather_rows(labels, ids), own)
+        return FitResult(solution.outcome, self._neighborhood.sample(), masses)
 
-    def _walk(self, graph: Edges, labels: Blocks, strays: Blocks | None, like: Blocks) -> None:
+    def _for_walks(
+        self, nodes: Nodes, graph: Edges, labels: Blocks, strays: Blocks | None
+    ) -> FittedObjects:
         if self.n_clusters_ > MOST_CLUSTERS:
             raise ValueError(f"init leaves over {MOST_CLUSTERS:,} clusters. Give n_neighbors.")
-        distances, ids = self._kept_lists(graph, like)
+        distances, ids = nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids)
         strays = labels.map(np.zeros_like) if strays is None else strays.align(labels.lengths)
-        members = Kept.of(as_lazy_as(labels.map(_side_by_side, strays, width=2).persist(), like))
+        members = nodes.held(labels.map(_side_by_side, strays, width=2).persist())
         level = Level.of_labels(self._labels.align(ids.lengths), self.n_clusters_, distances, ids)
-        self._objects = FittedObjects.at(level, distances, ids, members)
+        return FittedObjects.at(level, distances, ids, members)
 
-    @property
-    def _takes_fewer(self) -> bool:  # type: ignore[override]
-        return self._objects is not None
-
-    @property
-    def _n_neighbors(self) -> int:  # type: ignore[override]
-        return super()._n_neighbors if self._objects else self.n_neighbors_
+    def _read_new(self, X: Any) -> Edges:
+        if self._objects:
+            return super()._read_new(X)
+        return self._neighborhood.neighbors_of(X, self.n_neighbors_, self._read_rows_like_fit)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
         if self._objects:
@@ -199,10 +192,9 @@ class EKNNClus(WalkClusterer):
         entries = min(graph.ids.width, self.n_clusters_) + 1
         return MassRows.of_clusters(masses, graph.row_index, focal, entries=entries, labelled=True)
 
-    def _strategy(
-        self, objects: Table | Edges, n_rows: int, context: FitContext
-    ) -> tuple[int, str]:
+    def _strategy(self, nodes: Nodes, context: FitContext) -> tuple[int, str]:
         """K, and what the sweeps start from."""
+        objects, n_rows = nodes.objects, nodes.count
         origin = self.init if isinstance(self.init, str) else "labels"
         graph = objects if isinstance(objects, Edges) else None
         dense = self.metric != "precomputed" and not isinstance(objects, SparseTable)
@@ -216,7 +208,7 @@ class EKNNClus(WalkClusterer):
         elif origin == "auto":
             origin = "sample" if indexed and n_rows > self.sample_size else "communities"
         count = _wide_neighborhood(n_rows) if origin == "singletons" else few_neighbors(n_rows)
-        count = count if graph is None else min(count, graph.ids.width)
+        count = nodes.at_most(count)
         n_bytes = BYTES_AN_EDGE * n_rows * count * (count > NEIGHBORS)
         refuse_if_huge(n_bytes, "3√n neighbours", "Give a small n_neighbors, or use init='auto'.")
         return count, origin

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from evdist.communities.merging import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.communities.merging import cut_of_union
 from evdist.graph.leiden import coarsened, leiden
 from evdist.records import storable
 

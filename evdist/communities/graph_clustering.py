@@ -9,22 +9,22 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import FitContext, FitResult, TrainingData, read_like_fit, whole_copy
+from evdist.base import FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import rows_of
 from evdist.blocks import Blocks, Verbosity
+from evdist.communities.clusterer import WalkClusterer
+from evdist.communities.driver import Search, completed
+from evdist.communities.evidence import FittedObjects, Level
+from evdist.communities.resolution import Request
 from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_distances
-from evdist.graph.communities.driver import Search, completed
-from evdist.graph.communities.estimator import WalkClusterer
-from evdist.graph.communities.evidence import FittedObjects, Level
-from evdist.graph.communities.resolution import Request
-from evdist.graph.communities.walks import MOST_CLUSTERS
-from evdist.graph.estimator import METRIC, warn_if_mostly_repeats
+from evdist.communities.walks import MOST_CLUSTERS
 from evdist.intake import Table
 from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.graph import NeighborGraph
+from evdist.neighbors.nodes import METRIC, Nodes
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.records import stored
 
@@ -91,7 +91,6 @@ class GraphClustering(WalkClusterer):
         excess="_excess",
         sparseness="_sparseness",
     )
-    _takes_fewer = True
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the clusters.
@@ -133,17 +132,14 @@ class GraphClustering(WalkClusterer):
         check_is_fitted(self)
         X, gaps = self._completed(X)
         graph = self._read_new(X)
-        found = graph.as_given(self._as_lengths(graph).map(mean_distances, width=1))
-        if isinstance(self._index, CellIndex) and not isinstance(X, NeighborGraph):
-            table, sample = (
-                read_like_fit(self, self._read_table(X)),
-                self._index.sample(SCORE_ROWS, 0),
-            )
+        index, lengths = self._neighborhood.index, self._neighborhood.lengths(graph)
+        found = graph.as_given(lengths.map(mean_distances, width=1))
+        if isinstance(index, CellIndex) and not isinstance(X, NeighborGraph):
+            table, sample = self._read_rows_like_fit(X), index.sample(SCORE_ROWS, 0)
             table = table.dense() if isinstance(table, SparseTable) else table
-            wide = table.finite().map(partial(distances_to_tenth, self._index.distance, sample))
-            found = found.map(
-                np.add, wide.align(found.known_lengths) if found.known_lengths else wide
-            )
+            wide = table.finite().map(partial(distances_to_tenth, index.distance, sample))
+            wide = wide.align(found.known_lengths) if found.known_lengths else wide
+            found = found.map(np.add, wide)
         found = found.map(np.negative)
         return (gaps.scored(found) if gaps else found).result(float)
 
@@ -153,22 +149,16 @@ class GraphClustering(WalkClusterer):
         return super()._read(X)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        rows = data.objects.values
-        objects, repeats = self._distinct(data.objects, 0)
-        n_rows = repeats.count if repeats else rows.n_rows
-        request = self._request(n_rows)
-        if repeats is not None:
-            warn_if_mostly_repeats(self, n_rows, rows.n_rows)
-        if n_rows == 1:  # an object needs a neighbour, if only its copy
-            objects, repeats, request = data.objects, None, Request(1, None, 1)
-
+        nodes, _ = Nodes.of(data.objects, self.metric).distinct(0)
+        request = self._request(nodes.count)
+        nodes.warn_if_mostly_repeats(type(self).__name__)
         # Lists that are much longer than the clusters would hide the gaps between them.
-        most = max(min(self.n_neighbors, 2 * n_rows // max(request.n_clusters or 0, 4)), 1)
-        most = min(most, objects.ids.width) if isinstance(objects, Edges) else most
-        graph = self._own_graph(objects, most, context, quick=True)
-        graph = graph.persist() if isinstance(objects, Edges) else graph
-        sample = self._keep_index(graph.index, rows.n_rows, repeats)
-        distances, ids = self._kept_lists(graph, rows)
+        most = max(min(self.n_neighbors, 2 * nodes.count // max(request.n_clusters or 0, 4)), 1)
+        if nodes.count == 1:  # an object needs a neighbour, if only its copy
+            nodes, request = Nodes.of(data.objects, self.metric), Request(1, None, 1)
+        self._neighborhood, graph = nodes.link(nodes.at_most(most), context, quick=True)
+
+        distances, ids = nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids)
         search = Search(distances, ids, request, context)
         members, tree, self._excess, self._profile = search.run()
         self._tree, self._sparseness = completed(tree, members, graph.index), search.sparseness
@@ -178,8 +168,8 @@ class GraphClustering(WalkClusterer):
         if request.resolution:
             self.resolution_ = request.resolution
             self.levels_.loc[self.levels_["chosen"], "resolution"] = request.resolution
-        index = data.objects.row_index
-        return FitResult(None, sample, self._own_masses(index))
+        masses = self._own_masses(data.objects.row_index)
+        return FitResult(None, self._neighborhood.sample(), masses)
 
     def _request(self, n_rows: int) -> Request:
         count = None if isinstance(self.n_clusters, str) else int(self.n_clusters)
@@ -201,11 +191,11 @@ class GraphClustering(WalkClusterer):
         self._objects = FittedObjects.at(level, *rows)
 
     def _read_new(self, X: Any) -> Edges:
-        if scipy.sparse.issparse(X) and self._index is None:
-            graph = edges_of_matrix(X, self._n_neighbors, self._n_fitted)
-            if graph.among_themselves and not self._was_fitted(graph):
-                graph = edges_of_matrix(X, self._n_neighbors, self._n_fitted, own=False)
-            return graph
+        if scipy.sparse.issparse(X) and self._neighborhood.index is None:
+            read = partial(edges_of_matrix, X, self._n_neighbors, self._neighborhood.n_fitted)
+            graph = read()
+            is_new = graph.among_themselves and not self._was_fitted(graph)
+            return read(own=False) if is_new else graph
         return super()._read_new(X)
 
     def _was_fitted(self, graph: Edges) -> bool:

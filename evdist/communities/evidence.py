@@ -13,12 +13,13 @@ from evdist.belief import FocalSets, MassBlock
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows
 from evdist.blocks.few import look_up_rows, rows_at
 from evdist.blocks.repeats import spread
+from evdist.communities import walks
+from evdist.communities.hierarchy import Hierarchy
+from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.communities import walks
-from evdist.graph.communities.hierarchy import Hierarchy
-from evdist.graph.communities.sparseness import SAMPLE_ROWS, Sparseness
-from evdist.graph.undirected import closeness, is_fitted_object
+from evdist.graph.undirected import closeness
+from evdist.neighbors.edges import is_fitted_object
 from evdist.records import Stored, storable
 
 # The mass on a cluster is the chance that all of these walks stay in it.

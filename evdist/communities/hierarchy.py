@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import linkage
 
+from evdist.communities import resolution
+from evdist.communities.merging import linked
+from evdist.communities.resolution import Profile
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency, of_members
-from evdist.graph.communities import resolution
-from evdist.graph.communities.merging import linked
-from evdist.graph.communities.resolution import Profile
 from evdist.graph.leiden import modularity
 from evdist.records import Stored, storable
 

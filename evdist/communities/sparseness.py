@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from evdist.compiled.jit import Array
-from evdist.graph.undirected import closeness, farthest
+from evdist.graph.undirected import closeness
+from evdist.neighbors.edges import farthest
 from evdist.records import storable
 
 SAMPLE_ROWS = 2**13

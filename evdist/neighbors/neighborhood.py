@@ -1,0 +1,125 @@
+"""What a model on the neighbour graph keeps to find the fitted neighbours of new objects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evdist.base.classifier import Recognized
+from evdist.base.gaps import Gaps
+from evdist.blocks import Blocks, Kept, Sample
+from evdist.blocks.few import rows_at
+from evdist.compiled.jit import Array
+from evdist.intake import ROWS, Table
+from evdist.intake.source import is_sparse
+from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.edges import Edges, Index, is_fitted_object
+from evdist.neighbors.graph import NeighborGraph, edges_of
+from evdist.records import Stored, storable
+
+
+@storable("neighbors.Neighborhood")
+@dataclass(frozen=True, eq=False, repr=False)
+class Neighborhood(Stored):
+    """``Nodes.link`` makes one.
+
+    Attributes
+    ----------
+    index
+        Of the graph's nodes; None after a fit on dissimilarities, or on a graph that had none.
+    n_fitted
+        The rows of the fit.
+    places
+        Each row's node, or −1, if repeated or unlabelled rows were left out of the graph.
+    """
+
+    metric: str
+    index: Index | None
+    n_fitted: int
+    places: Blocks | None
+
+    def _to_store(self) -> dict[str, Any]:
+        return super()._to_store() | {"places": self.places and Kept.of(self.places)}
+
+    def sample(self) -> Sample | None:
+        """Some of the nodes, if they are dense rows."""
+        dense = self.index if isinstance(self.index, CellIndex) else None
+        return None if dense is None else Sample.of(dense.sample(ROWS, seed=0))
+
+    def neighbors_of(
+        self, X: Any, count: int, read_rows: Callable[[Any], Table], *, or_fewer: bool = False
+    ) -> Edges:
+        """The nodes nearest to new objects; lazy if they are. A given graph may list fewer."""
+        if isinstance(X, NeighborGraph):
+            if (graph := edges_of(X)).n_fitted != self.n_fitted:
+                raise ValueError(
+                    f"The graph's neighbours are among {graph.n_fitted} objects, but the model was "
+                    f"fitted on {self.n_fitted}."
+                )
+            count = min(count, graph.ids.width) if or_fewer else count
+            if self.places is not None:
+                graph = graph.renumbered(rows_at(self.places, graph.ids))
+            return graph.nearest(count)
+        if self.metric != "precomputed" and self.index is None:
+            raise ValueError(
+                "This model was fitted on a graph that has no index, so X must be the new "
+                "objects' graph: NeighborGraph(indices, distances, n_fitted=...)."
+            )
+        refuse_sparse_graph(X, self.metric)
+        table = read_rows(X)
+        if self.index is not None:
+            return Edges.into(self.index, table, count)
+        table = table if self.places is None else kept_columns(table, self.places)
+        return Edges.from_dissimilarities(table, count, own=False)
+
+    def lengths(self, graph: Edges) -> Blocks:
+        """The distances, with a cosine's as the length of the chord."""
+        metric = self.metric if self.index is None else self.index.distance.metric
+        return graph.distances.map(np.sqrt) if metric == "cosine" else graph.distances
+
+    def recognized(
+        self, graph: Edges, gaps: Gaps | None, labelled: Blocks | None, n_left_out: int = 0
+    ) -> Recognized:
+        """Which new objects equal a labelled node. ``labelled`` marks those, unless all are."""
+        nearest = graph.ids.map(partial(np.take, indices=0, axis=1), width=1)
+        if graph.among_themselves:  # where an object is not among its own neighbours
+            nearest = graph.ids.positions().map(np.asarray, width=1)
+            nearest = nearest if self.places is None else self.places.align(nearest.lengths)
+        marks = nearest.map(np.ones_like) if labelled is None else rows_at(labelled, nearest)
+        own = graph.among_themselves and labelled is not None
+        found = graph.distances.map(partial(_at_no_distance, own), marks, width=2)
+        found = (
+            gaps.blanked(found.align(gaps.unknown.lengths), 0) if gaps and gaps.unknown else found
+        )
+        (count, n_twice), n_tested = found.reduce(partial(np.sum, axis=0)), graph.ids.n_rows
+        n_rows = self.n_fitted - n_left_out
+        n_distinct = n_rows if self.places is None else 1 + self.places.reduce(np.max, merge=max)
+        # A new object repeats a row about as often as a row repeats another (Good 1953), and each
+        # extra copy shows at most two rows that do.
+        repeated = (n_rows - n_distinct) / n_rows + n_twice / max(n_tested, 1)
+        return Recognized(int(count), n_tested, min(2 * repeated, 1), n_distinct)
+
+
+def refuse_sparse_graph(X: Any, metric: str) -> None:
+    if metric == "precomputed" and is_sparse(X):
+        raise TypeError(
+            "X is a sparse graph, and toarray() would put its absent pairs at distance 0. "
+            "Pass NeighborGraph(indices, distances) instead."
+        )
+
+
+def _at_no_distance(own: bool, distances: Array, labelled: Array) -> Array:
+    """For each object, whether it is a labelled, fitted one; and whether it equals two of those."""
+    first = is_fitted_object(distances)
+    second = first & is_fitted_object(distances[:, 1:]) if distances.shape[1] > 1 else first & False
+    return np.column_stack([(first | own) & (labelled > 0), second]).astype(float)
+
+
+def kept_columns(table: Table, places: Blocks) -> Table:
+    """Of dissimilarities to the fitted objects, those to the first at each place."""
+    numbers, first = np.unique(places.compute(), return_index=True)
+    first = first[numbers >= 0]
+    values = table.finite().map(partial(np.take, indices=first, axis=1), width=len(first))
+    return replace(table, values=values, names=None)

@@ -1,0 +1,160 @@
+"""The first stage of a fit on the neighbour graph: which rows are its nodes, and their links."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evdist.base import FitContext
+from evdist.blocks import Blocks, Kept, RowIndex, as_lazy_as, block_rows, cut, warn
+from evdist.blocks.repeats import Repeats, Selection, find_repeats, spread
+from evdist.blocks.sparse import signatures
+from evdist.compiled.jit import Array
+from evdist.intake import Table
+from evdist.neighbors.cells import quick_cell
+from evdist.neighbors.distance import METRICS
+from evdist.neighbors.edges import Edges, Index, build_graph, build_index, farthest
+from evdist.neighbors.graph import NeighborGraph, edges_of
+from evdist.neighbors.neighborhood import Neighborhood, kept_columns, refuse_sparse_graph
+
+METRIC = {*METRICS, "precomputed"}
+# A fit warns if this share of a graph's objects have a copy in it, or if its rows are on average so
+# many copies of one. Both are far beyond what chance gives in measured data.
+MANY_COPIES, COPIES_A_ROW = 0.05, 10
+
+
+def read_objects(X: Any, metric: str, read_rows: Callable[[Any], Table]) -> Table | Edges:
+    """Take the objects of a fit as a given graph, or else by ``read_rows``."""
+    if not isinstance(X, NeighborGraph):
+        refuse_sparse_graph(X, metric)
+        return read_rows(X)
+    if not (graph := edges_of(X)).among_themselves:
+        raise ValueError(
+            "fit takes the graph of the objects among themselves, from neighbor_graph(X) or "
+            "index.graph(). This one is a query's."
+        )
+    if X.index is not None and metric not in (X.index.metric, "precomputed"):
+        raise ValueError(f"metric={metric!r}, but the graph was built with {X.index.metric!r}.")
+    return graph
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """The ``objects`` that a fit links. If they are not all the ``rows``, ``kept`` says which."""
+
+    objects: Table | Edges
+    metric: str
+    rows: Blocks
+    kept: Selection | None = None
+
+    @classmethod
+    def of(cls, objects: Table | Edges, metric: str) -> Nodes:
+        return cls(objects, metric, objects.values)
+
+    @property
+    def count(self) -> int:
+        return self.kept.count if self.kept else self.rows.n_rows
+
+    @property
+    def can_be_selected(self) -> bool:
+        """A given graph stays as it is, and so does a matrix that ``link`` will refuse."""
+        square = self.metric != "precomputed" or self.count == self.objects.n_columns
+        return isinstance(self.objects, Table) and square
+
+    def only(self, kept: Selection) -> Nodes:
+        assert isinstance(self.objects, Table)
+        values = kept.of(self.objects.values)
+        table = replace(self.objects, values=values, index=RowIndex.of_positions(values))
+        table = kept_columns(table, kept.places) if self.metric == "precomputed" else table
+        return replace(self, objects=table, kept=self.kept.then(kept) if self.kept else kept)
+
+    def distinct(self, n_neighbors: int, labels: Any = None) -> tuple[Nodes, Repeats | None]:
+        """Take repeated rows once, if that leaves enough neighbours: a copy is no new evidence."""
+        if not (isinstance(self.objects, Table) and self.can_be_selected):
+            return self, None
+        repeats = find_repeats(self.objects.finite().map(signatures), labels)
+        if repeats is None or repeats.count <= n_neighbors:
+            return self, None
+        return self.only(repeats), repeats
+
+    def warn_if_mostly_repeats(self, method: str) -> None:
+        if self.count * COPIES_A_ROW < self.rows.n_rows:
+            warn(
+                f"The {self.rows.n_rows:,} rows hold only {self.count:,} distinct ones, which "
+                f"{method} takes once. If their counts shape the clusters, use "
+                "DensityClustering or ECM."
+            )
+
+    def at_most(self, n_neighbors: int) -> int:
+        """So many neighbours, or as many as a given graph lists."""
+        given = self.objects.ids.width if isinstance(self.objects, Edges) else n_neighbors
+        return int(min(n_neighbors, given))
+
+    def link(
+        self, n_neighbors: int, context: FitContext, *, quick: bool = False
+    ) -> tuple[Neighborhood, Edges]:
+        """Find each node's neighbours. If ``quick``, not exactly even among a few thousand."""
+        objects, metric = self.objects, self.metric
+        if isinstance(objects, Edges):
+            graph = objects.nearest(n_neighbors).persist()
+        else:
+            options = metric, context.random_state, context.progress
+            build = partial(build_graph, objects, n_neighbors, *options)
+            if metric == "precomputed":
+                build = partial(Edges.from_dissimilarities, objects, n_neighbors, own=True)
+            elif quick:
+                size = quick_cell(self.count, objects.n_columns, n_neighbors)
+                build = partial(build, cell_size=size)
+            graph = (context / "graph").once(build).indexed_like(objects)
+        # Rows that are not equal can still be at no distance under these.
+        if isinstance(objects, Edges) or metric in ("precomputed", "cosine"):
+            _warn_of_copies(graph, metric)
+        return self._neighborhood(graph.index), graph
+
+    def index(self, n_neighbors: int, context: FitContext) -> Neighborhood:
+        """For a fit that needs the neighbours of new objects only."""
+        if isinstance(self.objects, Edges) or self.metric == "precomputed":
+            return self.link(n_neighbors, context)[0]
+        build = partial(build_index, self.objects, n_neighbors, self.metric, context.random_state)
+        return self._neighborhood((context / "index").once(build))
+
+    def held(self, blocks: Blocks) -> Kept:
+        """For the model to keep: on the workers if its input was there, and otherwise here."""
+        return Kept.of(as_lazy_as(blocks, self.rows))
+
+    def by_row(self, blocks: Blocks) -> Blocks:
+        """From a value for each node, that of each row's node, where the input was."""
+        return as_lazy_as(spread(blocks, self.kept.places) if self.kept else blocks, self.rows)
+
+    def _neighborhood(self, index: Index | None) -> Neighborhood:
+        places = Kept.of(self.kept.places) if self.kept else None
+        return Neighborhood(self.metric, index, self.rows.n_rows, places)
+
+
+def _warn_of_copies(graph: Edges, metric: str) -> None:
+    rounding = 1e-9 if metric == "cosine" else 1e-6  # a cosine distance is a square
+    share = graph.distances.reduce(partial(_count_copies, rounding)) / graph.ids.n_rows
+    if share > MANY_COPIES:
+        warn(
+            f"{share:.0%} of the objects have a neighbour at distance 0, to rounding. If those are "
+            "repeated rows, they count as further evidence. Drop the repeats first: only rows of "
+            "X that are exactly equal are taken once."
+        )
+
+
+def _count_copies(rounding: float, distances: Array) -> int:
+    return int(np.count_nonzero(distances[:, 0] <= rounding * farthest(distances)))
+
+
+def working_blocks(graph: Edges) -> tuple[Blocks, Blocks]:
+    """Distances and ids for many passes, in blocks that do not depend on the input's."""
+    lengths = cut(graph.ids.n_rows, block_rows(graph.ids.width))
+    distances, ids = (
+        blocks.upload().align(lengths).map(np.ascontiguousarray).persist()
+        for blocks in (graph.distances, graph.ids)
+    )
+    return distances, ids
