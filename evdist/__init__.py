@@ -1,9 +1,10 @@
 """Clustering and classification with belief functions, for millions of objects on Dask."""
 
 from importlib import import_module
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from evdist import upgrades  # noqa: F401 (old pickles need it)
+from evdist import compat  # noqa: F401 (old pickles need it)
 
 if TYPE_CHECKING:
     from evdist.base.standardized import Standardized
@@ -72,13 +73,15 @@ _HOMES = {
     "make_pipeline": "preprocessing.pipeline",
     "save": "storage",
 }
+# Two threads that enter one package by different modules may each see the other's half imported.
+_IMPORTING = RLock()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"evdist.{_HOMES[name]}"), name)
     if name in __all__:
-        return import_module(f"evdist.{name}")
+        with _IMPORTING:
+            module = import_module(f"evdist.{_HOMES.get(name, name)}")
+        return getattr(module, name) if name in _HOMES else module
     raise AttributeError(f"module 'evdist' has no attribute {name!r}")
 
 

@@ -5,7 +5,8 @@ from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
-from evdist.upgrades import FORMAT, renewed_state, upgraded_state
+from evdist.compat import FORMAT
+from evdist.compat.states import renewed_state, upgraded_state
 
 Class = TypeVar("Class", bound=type)
 

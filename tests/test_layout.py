@@ -34,3 +34,14 @@ def test_a_method_does_not_ask_where_its_data_lives(method):
 def test_only_what_is_used_is_imported(program, absent):
     code = f"{program}; import sys; print(sorted(set({absent.split()}) & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_threads_may_first_use_different_methods_at_once():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import evdist
+names = [name for name in evdist.__all__ if name != "plot"]
+print(len(list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(evdist, name), names))))
+"""
+    found = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert int(found) == len(evdist.__all__) - 1

@@ -36,11 +36,6 @@ class FitContext:
         """The seed, as scikit-learn takes one."""
         return self.seed % 2**32
 
-    @property
-    def is_former(self) -> bool:
-        """Whether a release with other defaults began this fit, which must end as it would have."""
-        return bool(self.checkpoint and self.checkpoint.former_defaults)
-
     def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
         """Name what the fit reads, X first, before any stage or loop.
 

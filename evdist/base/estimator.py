@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 import evdist
+from evdist.advice import term
 from evdist.base.context import FitContext, Outcome, make_seed
 from evdist.base.gaps import (
     Gaps,
@@ -57,7 +58,6 @@ from evdist.intake.screening import Screen, are_directions, zero_rows
 from evdist.intake.source import is_instance
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.records import Stored, storable, stored
-from evdist.upgrades import FORMER_DEFAULTS
 from evdist.upstream import validate_parameters
 
 
@@ -388,16 +388,18 @@ class Estimator(StoredEstimator, ABC):
             warn(
                 f"Many rows hold {found}, far beyond all other values. That is taken as a code for "
                 "a missing value: those rows are left out, with the label −1, unless you pass "
-                "missing='ignore'. If it is a true value, set Dask's 'evdist.find-codes' to False."
+                f"{term('ignoring holes')}. If it is a true value, set Dask's 'evdist.find-codes' "
+                "to False."
             )
         if result.sample:
             warn_if_dominated(result.sample, data.objects.names)
         if (outcome := result.outcome) and not outcome.converged:
-            remedy = f", and tol is {outcome.tol:g}. Raise max_iter or tol."
+            remedy = f". Raise {term('max_iter')}"
+            if hasattr(self, "tol"):
+                remedy = f", and tol is {outcome.tol:g}{remedy} or {term('tol')}"
             message = (
                 f"{type(self).__name__} has not converged after max_iter={self.n_iter_} "
-                f"iterations: the last change was {outcome.changes[-1]:.2g}"
-                f"{remedy if hasattr(self, 'tol') else '. Raise max_iter.'}"
+                f"iterations: the last change was {outcome.changes[-1]:.2g}{remedy}."
             )
             warn(ConvergenceWarning(message))
 
@@ -406,7 +408,7 @@ class Estimator(StoredEstimator, ABC):
         known = inspect.signature(type(self)).parameters
         for name in names:
             value, default = getattr(self, name), known[name].default
-            if value not in (default, FORMER_DEFAULTS.get(type(self).__name__, {}).get(name)):
+            if value != default:
                 warn(f"{name}={value!r} has no effect, since {unused_since}.")
 
     def __getattr__(self, name: str) -> Any:

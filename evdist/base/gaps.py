@@ -22,6 +22,7 @@ from evdist.belief import (
     rows_of,
     wrapped,
 )
+from evdist.belief.decoders import GivesLabels
 from evdist.blocks import Blocks, RowIndex, add, draw_sample, for_many_passes
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
@@ -122,8 +123,9 @@ class Gaps:
             focal = rows.focal.including(())
             step = partial(_on_empty_set, focal.find(()), len(focal), least)
             rows = rows.then(step, unknown, focal=focal, decided=rows.decided)
-        if directly := getattr(given.decode, "labels", None):
-            rows = replace(rows, decode=_Restored(rows.decode, directly, len(given.sources)))
+        if isinstance(given.decode, GivesLabels):
+            decode = _Restored(rows.decode, given.decode.labels, len(given.sources))
+            rows = replace(rows, decode=decode)
         return replace(rows, cube=self.cube, hold=None, incomplete=True)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from evdist.belief import MassBlock, MassRows
+from evdist.belief.decoders import GivesLabels
 from evdist.blocks import Blocks, join
 from evdist.compiled.jit import Array
 from evdist.records import Stored, storable
@@ -41,7 +42,7 @@ class Pinned(NamedTuple):
             Task(None, partial(_PinnedBlock.of, part), *bounds)
             for part, bounds in zip(parts, pairwise(edges.tolist()), strict=True)
         )
-        kind = _OverlayWithLabels if hasattr(rows.decode, "labels") else _Overlay
+        kind = _OverlayWithLabels if isinstance(rows.decode, GivesLabels) else _Overlay
         pins = Blocks(tasks, {}, source.lengths, lazy=source.lazy)
         return replace(rows, sources=(source, pins), decode=kind(rows.decode, locate))
 

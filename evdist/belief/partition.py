@@ -16,6 +16,7 @@ from evdist.belief import (
     suggestions,
 )
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
+from evdist.belief.decoders import GivesLabels, GivesVerdicts
 from evdist.belief.masses import Masses
 from evdist.belief.rows import MassBlock
 from evdist.compiled.jit import Array
@@ -76,8 +77,9 @@ class CredalPartition(Masses):
         background of a density, cut off in a graph, or with no data.
         """
         rows = self._rows
-        if directly := getattr(rows.decode, "labels", None):
-            found = rows.sources[0].map(directly, *rows.sources[1:], width=1).result(np.int64)
+        if isinstance(rows.decode, GivesLabels):
+            first, *others = rows.sources
+            found = first.map(rows.decode.labels, *others, width=1).result(np.int64)
         else:
             found = rows.result(partial(reports.labels, measures.BestElement(rows.focal)), np.int64)
         return rows.shaped(found, "label")
@@ -85,7 +87,7 @@ class CredalPartition(Masses):
     def outliers(self) -> Any:
         """Which objects have their largest mass on the empty set, of shape (n,)."""
         rows, empty = self._rows, reports.statuses(self._rows.focal) == reports.OUTLIER
-        if hasattr(rows.decode, "verdicts"):
+        if isinstance(rows.decode, GivesVerdicts):
             found = reports.verdict_blocks(rows).field(1).map(empty.take).result(bool)
         else:
             found = rows.result(partial(_of_best_set, empty), bool)

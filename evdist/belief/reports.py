@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from evdist.belief import kernels
+from evdist.belief.decoders import GivesVerdicts
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
@@ -80,8 +81,8 @@ def verdicts(best_element: BestElement, block: MassBlock) -> Verdicts:
 def verdict_blocks(rows: MassRows) -> Blocks:
     """Blocks of the fields of ``Verdicts``."""
     width = len(Verdicts._fields)
-    if directly := getattr(rows.decode, "verdicts", None):
-        return rows.sources[0].map(directly).map(itemgetter(slice(width)), width=width)
+    if isinstance(rows.decode, GivesVerdicts):
+        return rows.sources[0].map(rows.decode.verdicts).map(itemgetter(slice(width)), width=width)
     return rows.map(partial(verdicts, BestElement(rows.focal)), width=width)
 
 
@@ -134,9 +135,10 @@ def counted(c: int, label: Array, status: Array, other: Array) -> tuple[Array, A
 
 
 def summary(rows: MassRows) -> pd.DataFrame:
-    if directly := getattr(rows.decode, "verdicts", None):
+    if isinstance(rows.decode, GivesVerdicts):
         return tabulated(
-            rows, *rows.sources[0].reduce(partial(_count_directly, rows.focal, directly))
+            rows,
+            *rows.sources[0].reduce(partial(_count_directly, rows.focal, rows.decode.verdicts)),
         )
     return tabulated(rows, *rows.reduce(partial(_count, Ranking.of(rows.focal))))
 

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from evdist.belief import kernels
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import Frame
-from evdist.blocks import Blocks, RowIndex, add, join, refuse_if_huge
+from evdist.blocks import Blocks, RowIndex, add, by_slices, join, refuse_if_huge
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
 from evdist.intake.alignment import require_same_order
@@ -134,14 +134,9 @@ def as_given(block: MassBlock) -> MassBlock:
 class MassRows(Stored):
     """The rows of a ``Masses``: ``decode`` applied to matching rows of the ``sources``.
 
-    ``decode`` must treat each row on its own, and accept no rows. It is called on slices, so
-    n × f masses never exist at once unless they are asked for. Where a method works on whole
-    blocks, give ``blocks.map(work)`` as the only source, and leave ``decode`` out.
-
-    ``decode`` may have shortcuts that make no masses. ``labels`` gives a whole block's most
-    plausible elements, and ``verdicts`` what the reports need. ``compact`` gives a function that
-    turns a block into the few floats that are stored, the storable ``decode`` for those, and
-    their number.
+    ``decode`` is a decoder, as ``decoders.py`` defines one. It is called on slices, so n × f masses
+    never exist at once unless they are asked for. Where a method works on whole blocks, give
+    ``blocks.map(work)`` as the only source, and leave ``decode`` out.
 
     Attributes
     ----------
@@ -294,7 +289,7 @@ class MassRows(Stored):
 
     def _slicer(self, function: Callable[..., Any], width: int) -> Callable[..., Iterator[Any]]:
         n_rows = max(1, SLICE_VALUES // max(self.width, width, 1))
-        return partial(_slices, partial(_then, self.decode, len(self.sources), function), n_rows)
+        return partial(by_slices, partial(_then, self.decode, len(self.sources), function), n_rows)
 
 
 def _then(decode: Callable[..., Any], count: int, step: Callable[..., Any], *blocks: Any) -> Any:
@@ -307,13 +302,8 @@ def _beside(
     return function(block, decode(*rest))
 
 
-def _slices(function: Callable[..., Any], n_rows: int, *blocks: Any) -> Iterator[Any]:
-    for start in range(0, max(len(blocks[0]), 1), n_rows):
-        yield function(*(block[start : start + n_rows] for block in blocks))
-
-
 def _joined(slices: Callable[..., Iterator[Any]], *blocks: Any) -> Any:
-    return join(list(slices(*blocks)))
+    return join(slices(*blocks))
 
 
 def _merged(slices: Callable[..., Iterator[Any]], merge: Callable[..., Any], *blocks: Any) -> Any:

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Generator, Hashable
 from time import time
 from typing import Any
+from weakref import WeakSet
 
-from distributed import Scheduler, SchedulerPlugin
+from distributed import Client, Scheduler, SchedulerPlugin
 from distributed.active_memory_manager import ReduceReplicas
 from tornado.ioloop import PeriodicCallback
 
@@ -15,6 +16,13 @@ from evdist.blocks.copies import is_kept_twice
 
 NAME = "evdist-copier"
 INTERVAL_MS = 100
+_PREPARED: WeakSet[Client] = WeakSet()
+
+
+def start_copying(client: Client) -> None:
+    if client not in _PREPARED:
+        client.register_plugin(Copier())
+        _PREPARED.add(client)
 
 
 class Copier(SchedulerPlugin):

@@ -6,7 +6,7 @@ import math
 import operator
 import uuid
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, islice, pairwise
@@ -23,7 +23,7 @@ from numpy.typing import DTypeLike
 
 from evdist import __version__
 from evdist.blocks.cleanup import made
-from evdist.blocks.copies import persist_action
+from evdist.blocks.copies import ONCE, TWICE, needs_copies
 from evdist.blocks.scheduling import Graph, active_client, run, run_alone
 from evdist.blocks.workers import if_version_is
 
@@ -49,12 +49,12 @@ def block_rows(width: int) -> int:
     return max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(width, 1)))
 
 
-def join(parts: Sequence[Any]) -> Any:
+def join(parts: Iterable[Any]) -> Any:
     """Put arrays, indexes or frames end to end. Tuples of them are joined field by field.
 
     Any other kind of block has ``len``, row indexing and a static ``join_rows(parts)``.
     """
-    first = parts[0]
+    first = (parts := list(parts))[0]
     if len(parts) == 1 or first is None:
         return first
     if isinstance(first, tuple):
@@ -67,17 +67,17 @@ def join(parts: Sequence[Any]) -> Any:
     return pd.concat(parts) if isinstance(first, pd.DataFrame) else np.concatenate(parts)
 
 
-def add(parts: Sequence[Any]) -> Any:
+def add(parts: Iterable[Any]) -> Any:
     """Sum partial results. Tuples of them are summed field by field."""
-    if isinstance(parts[0], tuple):
+    if isinstance((parts := list(parts))[0], tuple):
         return tuple(add(same_field) for same_field in zip(*parts, strict=True))
     return sum(parts[1:], parts[0])
 
 
-def by_slices(work: Callable[..., Any], size: int, *columns: Any) -> list[Any]:
+def by_slices(work: Callable[..., Any], size: int, *columns: Any) -> Iterator[Any]:
     """``work`` on matching slices of ``size`` rows; once if there are no rows."""
     starts = range(0, max(len(columns[0]), 1), size)
-    return [work(*(own[start : start + size] for own in columns)) for start in starts]
+    return (work(*(own[start : start + size] for own in columns)) for start in starts)
 
 
 def in_threads(work: Callable[[int, int], Any], lengths: Sequence[int]) -> list[Any]:
@@ -340,7 +340,11 @@ class Blocks:
         client = active_client(wait=True) if self.lazy or self.uploaded else None
         if client is None:
             return replace(self.in_memory(), lazy=self.lazy)
-        graph, keys = self.as_graph(persist_action(client, self.graph))
+        if twice := needs_copies(self.graph):
+            from evdist.blocks.copier import start_copying  # imports distributed, which is slow
+
+            start_copying(client)
+        graph, keys = self.as_graph(TWICE if twice else ONCE)
         futures = client.get(graph, keys, sync=False)
         made(*futures)
         return self.referring_to(dict(zip(keys, futures, strict=True)))

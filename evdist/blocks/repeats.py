@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from evdist.blocks.core import Blocks, block_rows, cut
-from evdist.blocks.gather import Parcel, gather_rows, reused, shuffle
-from evdist.blocks.location import as_lazy_as
+from evdist.blocks.few import rows_at
+from evdist.blocks.gather import Parcel, reused, shuffle
 from evdist.blocks.sampling import mix
 from evdist.compiled.jit import Array, frozen, kernel
 
@@ -54,7 +54,7 @@ class Selection:
     def then(self, among_these: Selection) -> Selection:
         """What a selection among the kept rows leaves of all."""
         places = self.places.map(partial(np.maximum, 0))
-        is_kept, found = (spread(own, places) for own in (among_these.is_kept, among_these.places))
+        is_kept, found = (rows_at(own, places) for own in (among_these.is_kept, among_these.places))
         both = Selection.where(self.is_kept.map(np.logical_and, is_kept))
         return replace(both, places=self.places.map(_unless_left_out, found))
 
@@ -69,12 +69,6 @@ class Repeats(Selection):
     shares: Blocks
 
 
-def spread(rows: Blocks, places: Blocks) -> Blocks:
-    """``rows[places]``, such as what was found for the distinct rows, for each of their copies."""
-    table, local = gather_rows(rows, places)
-    return as_lazy_as(local.map(_rows_at, table, width=rows.width * places.width), places)
-
-
 def find_repeats(values: Blocks, labels: Blocks | None = None) -> Repeats | None:
     """Takes measured blocks of floats. Rows are equal if their hashes of 128 bits are."""
     count, edges = len(values.tasks), np.cumsum([0, *values.lengths])
@@ -87,7 +81,7 @@ def find_repeats(values: Blocks, labels: Blocks | None = None) -> Repeats | None
     firsts = values.positions().map(_firsts, shuffle(found, count)).persist()
     is_first = firsts.field(0).map(np.equal, values.positions().map(np.asarray))
     kept = Selection.where(is_first)
-    places = spread(reused(kept.places), firsts.field(0)).persist()
+    places = rows_at(reused(kept.places), firsts.field(0)).persist()
     return Repeats(is_first, places, kept.counts, firsts.field(1))
 
 
@@ -140,7 +134,3 @@ def _ranks(offsets: dict[int, int], is_kept: Array, rows: pd.RangeIndex) -> Arra
 
 def _unless_left_out(places: Array, values: Array) -> Array:
     return np.where(places < 0, -1, values)
-
-
-def _rows_at(places: Array, table: Array) -> Array:
-    return table.take(places, axis=0)

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from evdist.advice import advising_in
 from evdist.cli.arguments import UsageError, parse
 
-# The library's advice, in the terms of the command line.
-_RESCALE = "scale the columns first, for example with TableEncoder or dask-ml's StandardScaler"
-_FLAGS = {
-    _RESCALE: "scale the columns with --standardize",
-    "Leave it out if": "Leave it out with --keep if",
-    "To use an identifier or text as it is, list it in columns.": "--columns uses any of them.",
-    "Or use ECM": "Or use --method ecm",
-    "raise n_clusters": "raise --clusters",
-    "Raise max_iter or tol.": "Raise max_iter or tol, with --set.",
-    "Raise max_iter.": "Raise max_iter, with --set.",
-    "set a d0 above": "pass --set d0=VALUE with a value above",
+# How the library's advice names its parameters and remedies here.
+_TERMS = {
+    "scaling": "scale the columns with --standardize",
+    "leaving out": "Leave it out with --keep",
+    "ignoring holes": "--missing ignore",
+    "ECM": "--method ecm",
+    "columns": "--columns",
+    "n_clusters": "--clusters",
+    **{name: f"{name} (with --set)" for name in ("d0", "max_iter", "tol")},
 }
+_ONCE_SCALED = {"scaling": "take logarithms of the columns with long tails"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             options = parse(argv)
             from evdist.cli import commands  # takes seconds, which --help must not
 
-            summary = getattr(commands, options.command)(options)
+            scaled = getattr(options, "standardize", False)
+            with advising_in(_TERMS | _ONCE_SCALED if scaled else _TERMS):
+                summary = getattr(commands, options.command)(options)
     except _Stopped as stop:
         _say("stopped.")
         return 128 + stop.args[0]
@@ -43,8 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {error}" if expected else f"error: {error!r}. --traceback shows where.")
         return 2 if isinstance(error, UsageError) else 1
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        if getattr(options, "standardize", False):
-            message = message.replace(_RESCALE, "take logarithms of the columns with long tails")
         _say(f"warning: {message}")
     encoding = sys.stdout.encoding or "utf-8"
     print(summary.encode(encoding, "backslashreplace").decode(encoding))
@@ -52,8 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _say(message: str) -> None:
-    for advice, flag in _FLAGS.items():
-        message = message.replace(advice, flag)
     print("evdist:", *message.splitlines(), file=sys.stderr)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evdist.advice import term
 from evdist.blocks import weighted_quantile
 from evdist.blocks.sparse import signatures
 from evdist.centers import gaps_of
@@ -33,7 +34,7 @@ def of_fit(
         far = few[fences.are_wild(few)]
         few_far = 0 < len(np.unique(far)) <= max(few.size / 100, few.shape[1])
         if (found or few_far) and (wild := fences.describe_wildest(table)):
-            found = [f"{wild} Or use ECM, which calls them outliers."]
+            found = [f"{wild} Or use {term('ECM')}, which calls them outliers."]
     elif settings.delta is not None and (share := outlying_share(model, sample)) > 0.5:
         enough = sample.delta_for(model, 0.01) * scale
         found.insert(

@@ -5,6 +5,7 @@ from typing import Any
 from evdist.intake import Table
 from evdist.intake.sparse import SparseTable
 from evdist.pairwise.objects import Matrix
+from evdist.pairwise.values import require_square
 
 
 def require_compatible(model: Any, table: Table) -> None:
@@ -19,10 +20,7 @@ def require_compatible(model: Any, table: Table) -> None:
         option = "n_clusters='auto'" if automatic else "metric='mahalanobis'"
         raise TypeError(f"{option} takes no wide sparse rows. Reduce them with TruncatedSVD first.")
     if isinstance(table, Matrix):
-        if (shape := (table.values.n_rows, table.n_columns))[0] != shape[1]:
-            raise ValueError(
-                f"Under metric='precomputed', X must be square, but has shape {shape}."
-            )
+        require_square(table.values.n_rows, table.n_columns)
         if given_start:
             raise ValueError("init needs coordinates, and metric='precomputed' has none.")
 

@@ -1,4 +1,20 @@
-"""Communities of the neighbour graph, and EK-NNclus, which starts from them."""
+"""Communities of the neighbour graph, and EK-NNclus, which starts from them.
+
+Words that these modules share:
+
+volume, cut
+    The weight of all the edges of a group of nodes, and of those that leave it.
+leaf
+    A smallest group of objects. The clusters at every level are unions of leaves.
+inner cut
+    The normalised cut that it would take to split a community in two.
+cloud
+    A region of even density. Modularity cuts a large one into arbitrary pieces.
+stray
+    An object of a group that is too small to be a cluster. It is reported as an outlier.
+rival
+    The other cluster that short random walks from an object most often end in.
+"""
 
 from evdist.communities.eknnclus import EKNNClus
 from evdist.communities.graph_clustering import GraphClustering

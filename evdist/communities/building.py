@@ -43,14 +43,14 @@ def build(
             seed,
         )[leaves]
         if parts.any():
-            pieces, clusters = (_common(graph, own, parts) for own in (pieces, clusters))
+            pieces, clusters = (_intersect(graph, own, parts) for own in (pieces, clusters))
     clusters, strays, alone = _large_clusters(graph, clusters, sizes, least)
     if request.n_clusters:
-        merged = _merged_to(request.n_clusters, graph, clusters, alone, seed)
-        clusters = _absorbed(graph, merged, sizes, least)
-        pieces, leaves = (_common(graph, own, clusters) for own in (pieces, leaves))
-    pieces = _absorbed(graph, pieces, sizes, least, clusters)
-    leaves = _absorbed(graph, leaves, sizes, least, pieces)
+        merged = _merge_down_to(request.n_clusters, graph, clusters, alone, seed)
+        clusters = _absorb_small(graph, merged, sizes, least)
+        pieces, leaves = (_intersect(graph, own, clusters) for own in (pieces, leaves))
+    pieces = _absorb_small(graph, pieces, sizes, least, clusters)
+    leaves = _absorb_small(graph, leaves, sizes, least, pieces)
 
     # The nodes that are alone have no edge to the others, and make one last leaf to be left out.
     leaves = numbered(np.where(alone, len(leaves), leaves))
@@ -85,7 +85,7 @@ def _islands(
     return found
 
 
-def _common(graph: Adjacency, one: Array, other: Array) -> Array:
+def _intersect(graph: Adjacency, one: Array, other: Array) -> Array:
     """The connected groups that are within a group of both partitions."""
     return connected(graph.within(one), other)
 
@@ -95,7 +95,7 @@ def _large_clusters(
 ) -> tuple[Array, Array, Array]:
     """The groups once small ones are absorbed, which nodes were in those, and which still are."""
     small = (np.bincount(groups, sizes) < least)[groups]
-    clusters = _absorbed(graph, groups, sizes, least)
+    clusters = _absorb_small(graph, groups, sizes, least)
     alone = (np.bincount(clusters, sizes) < least)[clusters]
     if alone.all():
         raise ValueError(
@@ -106,7 +106,7 @@ def _large_clusters(
     return clusters, alone | small & (np.bincount(clusters, ~small) > 0)[clusters], alone
 
 
-def _merged_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed: int) -> Array:
+def _merge_down_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed: int) -> Array:
     """Merge clusters down to this many, and let nodes cross the borders that are left."""
     coarse = graph.of_groups(clusters)
     surplus = max(coarse.n_nodes - len(np.unique(clusters[alone])) - count, 0)
@@ -114,9 +114,10 @@ def _merged_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed
     return connected(graph, moved(graph, merged, BORDER_RESOLUTION / graph.volumes.sum(), seed))
 
 
-def _absorbed(
+def _absorb_small(
     graph: Adjacency, groups: Array, sizes: Array, least: int, within: Array | None = None
 ) -> Array:
+    """Join each group of under ``least`` objects to its closest one, ``within`` a larger group."""
     sizes = np.bincount(groups, sizes)
     if sizes.min() >= least:
         return groups

@@ -9,12 +9,12 @@ import scipy.sparse
 
 from evdist.base import FitContext
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, near
+from evdist.blocks.few import rows_at
 from evdist.blocks.gather import totals_by
-from evdist.blocks.repeats import spread
 from evdist.communities import resolution
 from evdist.communities.building import build
 from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
-from evdist.communities.merging import Pieces, clouds
+from evdist.communities.merging import Pieces, merge_without_valley
 from evdist.communities.resolution import Choice, Profile, Request
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
@@ -26,7 +26,7 @@ from evdist.neighbors.cell_index import CellIndex
 
 # At a given resolution, Leiden is repeated up to this often, until modularity gains less than this.
 MOST_ITERATIONS, LEAST_GAIN = 10, 1e-4
-NEIGHBORS = 15
+NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its communities
 
 
 class Found(NamedTuple):
@@ -55,12 +55,14 @@ class Search:
         return self.distances.map(self.sparseness.excess, width=1).upload().persist()
 
     def run(self) -> Found:
-        """Both halves are kept in the checkpoint."""
-        start, choice = (self.context / "resolution").once(self._chosen)
-        members, tree, excess = (self.context / "tree").once(partial(self._built, start, choice))
+        """Choose a resolution, and build the tree there. A checkpoint keeps either step."""
+        start, choice = (self.context / "resolution").once(self._choose_resolution)
+        members, tree, excess = (self.context / "tree").once(
+            partial(self._build_tree, start, choice)
+        )
         return Found(members, tree, excess, choice.profile)
 
-    def _chosen(self) -> tuple[Blocks, Choice]:
+    def _choose_resolution(self) -> tuple[Blocks, Choice]:
         """Find the finest communities, merge them step by step, and choose a resolution."""
         graph = self.graph
         small = coarsen(graph, self._finest_scale, self.context)
@@ -69,7 +71,7 @@ class Search:
         found = small.graph.at_once(choose, small.labels, _sizes(small))
         return self._kept(small.of_objects(found.field(0), graph)), found.field(1).gather()[0]
 
-    def _built(self, start: Blocks, choice: Choice) -> tuple[Blocks, Hierarchy, Array]:
+    def _build_tree(self, start: Blocks, choice: Choice) -> tuple[Blocks, Hierarchy, Array]:
         """Improve the communities at that resolution, and build the tree around them."""
         graph, seed, fixed = self.graph, self.context.seed, self.request.resolution is not None
         start = near(start, graph.blocks).align(graph.lengths)
@@ -78,7 +80,7 @@ class Search:
             self.context.progress.show("improving the communities", 0.7)
             context = replace(self.context, seed=seed + 1024 * (iteration + 1))
             small = condense(graph, labels, scale, context)
-            found = small.graph.at_once(partial(_improved, scale, context.seed), small.labels)
+            found = small.graph.at_once(partial(_run_leiden, scale, context.seed), small.labels)
             [(count, reached)], pieces = found.field(1).gather(), found.field(0)
             labels = small.of_objects(pieces, graph).persist()
             if reached < best + LEAST_GAIN:
@@ -86,7 +88,9 @@ class Search:
             best = reached
 
         self.context.progress.show("building the tree", 0.85)
-        groups = np.arange(count) if fixed else self._clouds(labels, count, start, choice)
+        groups = (
+            np.arange(count) if fixed else self._group_into_clouds(labels, count, start, choice)
+        )
         building = partial(build, self.request, groups, self._finest_scale, seed)
         found = small.graph.at_once(building, pieces, _sizes(small))
         [tree] = found.field(1).gather()
@@ -95,15 +99,18 @@ class Search:
         sums = near(members, excess).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
         return members, tree, sums / tree.sizes
 
-    def _clouds(self, labels: Blocks, count: int, start: Blocks, choice: Choice) -> Array:
+    def _group_into_clouds(
+        self, labels: Blocks, count: int, start: Blocks, choice: Choice
+    ) -> Array:
+        """Measure the communities' borders in one pass, and number the cloud of each."""
         graph, dimension = self.graph, self.sparseness.dimension
-        measure = partial(_measured, count, np.log(choice.inner_cuts))
+        measure = partial(_measure_borders, count, np.log(choice.inner_cuts))
         others = self.excess.align(graph.lengths), start, *graph.seen(labels)
         parts = replace(graph.blocks.map(measure, *others), known_lengths=None)
         weights, excess, inner = parts.reduce(tuple)
         inner = np.exp(inner / np.maximum(weights.sum(axis=1), 1e-30))
         densities = (-dimension / 2 * (excess + excess.T)).tocsr()
-        return clouds(Pieces(weights, densities, inner), dimension)
+        return merge_without_valley(Pieces(weights, densities, inner), dimension)
 
     @property
     def _finest_scale(self) -> float:
@@ -136,7 +143,7 @@ def completed(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
     parts = np.append(tree.clusters(tree.n_parts), tree.n_parts)
     ids = index.ids.align(index.points.lengths)
     sums, counts = index.points.reduce(
-        partial(_sums_by_part, parts), spread(members.map(_leaves, width=1), ids)
+        partial(_sums_by_part, parts), rows_at(members.map(_leaves, width=1), ids)
     )
     return tree.completed(sums[:-1] / counts[:-1, None])
 
@@ -157,12 +164,12 @@ def _sizes(small: Condensed) -> Blocks:
     return totals_by(small.nodes, small.nodes.map(np.ones_like), small.labels.n_rows)
 
 
-def _improved(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[Array, Any]:
+def _run_leiden(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[Array, Any]:
     labels = leiden(graph, scale, seed, labels)
     return labels, (int(labels.max()) + 1, modularity(graph.of_groups(labels), scale))
 
 
-def _measured(
+def _measure_borders(
     count: int,
     log_inner_cuts: Array,
     graph: Adjacency,
@@ -171,7 +178,11 @@ def _measured(
     table: Array,
     places: Array,
 ) -> tuple[Any, Any, Array]:
-    """One block's sums for ``Pieces``. A community has the inner cuts of those it started from."""
+    """One block's sums for ``Pieces``.
+
+    Each community inherits the mean inner cut of the ``start`` communities that its nodes came
+    from, since measuring it again would take a pass.
+    """
     own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
     graph, no_names = graph._replace(targets=places[graph.n_nodes :]), np.full(count, -1)
     shifted = graph._replace(

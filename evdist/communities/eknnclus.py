@@ -129,7 +129,7 @@ class EKNNClus(WalkClusterer):
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
         nodes.warn_if_mostly_repeats(type(self).__name__)
-        self.n_neighbors_, origin = self._strategy(nodes, context)
+        self.n_neighbors_, origin = self._strategy(nodes)
         if origin not in ("sample", "communities"):
             self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
@@ -192,7 +192,7 @@ class EKNNClus(WalkClusterer):
         entries = min(graph.ids.width, self.n_clusters_) + 1
         return MassRows.of_clusters(masses, graph.row_index, focal, entries=entries, labelled=True)
 
-    def _strategy(self, nodes: Nodes, context: FitContext) -> tuple[int, str]:
+    def _strategy(self, nodes: Nodes) -> tuple[int, str]:
         """K, and what the sweeps start from."""
         objects, n_rows = nodes.objects, nodes.count
         origin = self.init if isinstance(self.init, str) else "labels"
@@ -203,9 +203,7 @@ class EKNNClus(WalkClusterer):
             raise ValueError("init='sample' needs dense rows, or a graph with its index.")
         if not isinstance(self.n_neighbors, str):
             return int(self.n_neighbors), "singletons" if origin == "auto" else origin
-        if origin == "auto" and context.is_former and (n_rows <= FEW_OBJECTS or not indexed):
-            origin = "singletons"
-        elif origin == "auto":
+        if origin == "auto":
             origin = "sample" if indexed and n_rows > self.sample_size else "communities"
         count = _wide_neighborhood(n_rows) if origin == "singletons" else few_neighbors(n_rows)
         count = nodes.at_most(count)

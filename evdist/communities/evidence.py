@@ -12,7 +12,6 @@ import scipy.sparse
 from evdist.belief import FocalSets, MassBlock
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows
 from evdist.blocks.few import look_up_rows, rows_at
-from evdist.blocks.repeats import spread
 from evdist.communities import walks
 from evdist.communities.hierarchy import Hierarchy
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
@@ -38,11 +37,12 @@ class Level(Stored):
     Attributes
     ----------
     clusters
-        That of each leaf, and then −1 for the leaf −1.
+        The cluster of each leaf. A last entry, −1, is for the objects that are in no leaf.
     pairs
         The pairs that have a focal set, in order: those of the clusters that are most tied.
     allowances
-        What each cluster's objects may have in excess radius, if it is sparser than most. Then 0.
+        For each cluster, what is taken off its objects' excess radius, so that those of a sparse
+        but cohesive cluster are no outliers. A last entry, 0, is for the label −1.
     """
 
     clusters: Array
@@ -131,23 +131,27 @@ class FittedObjects(Stored):
 
     @classmethod
     def at(cls, level: Level, distances: Blocks, ids: Blocks, members: Blocks) -> FittedObjects:
-        states = members.align(ids.lengths).map(partial(_begun, level.clusters), width=1).persist()
+        states = (
+            members.align(ids.lengths)
+            .map(partial(_first_states, level.clusters), width=1)
+            .persist()
+        )
         for _ in range(STEPS - 1):
             states = states.map(walks.stepped, distances, *gather_rows(states, ids)).persist()
         return cls(distances, ids, members, level, Kept.of(as_lazy_as(states, ids)))
 
     def masses(self, places: Blocks | None) -> Blocks:
-        """Their own, or those of the rows that are copies of the objects at these places."""
+        """The masses of these objects, or with ``places`` those of every row of the fit."""
         own = (part.align(self.ids.lengths) for part in (self.states, self.members))
         rows = self.distances, self.ids, *own
-        distances, ids, *rest = rows if places is None else (spread(own, places) for own in rows)
+        distances, ids, *rest = rows if places is None else (rows_at(own, places) for own in rows)
         found = distances.map(
             partial(_of_fitted, self.level), *gather_rows(self.states, ids), *rest
         )
         return as_lazy_as(found, ids)
 
     def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
-        """Those of new objects with these neighbours."""
+        """The masses of new objects with these neighbours."""
         nearest = rows_at(self.members, ids.map(partial(np.take, indices=0, axis=1), width=1))
         of_new = partial(_of_new, self.level, self.ids.width)
         return distances.map(of_new, *look_up_rows(self.states, ids), nearest)
@@ -173,7 +177,7 @@ def _ties(
     return ties + scipy.sparse.diags_array(inner), excess, sizes
 
 
-def _begun(clusters: Array, members: Array) -> Array:
+def _first_states(clusters: Array, members: Array) -> Array:
     return walks.packed(clusters.take(members[:, 0]), -1, 1.0)
 
 
@@ -194,5 +198,5 @@ def _of_new(
     distances = np.take_along_axis(distances, columns, 1)
     places = np.take_along_axis(places, np.minimum(columns, places.shape[1] - 1), 1)
     own = np.where(same, own, walks.voted(distances, table, places))
-    # What lies nearest to a group that is too small for a cluster is as much of a stray.
+    # A new object is a stray if its nearest neighbour is one.
     return level.masses(distances, table, places, own, nearest[:, 1])

@@ -97,7 +97,7 @@ class Hierarchy(Stored):
             wholes = np.zeros(count)
             np.maximum.at(wholes, clusters, self.wholes)
             known = resolution.information(graph, sizes > 0, wholes)
-            score, found_at = profile.judge(resolution.entropy(graph.volumes), known)
+            score, found_at = profile.score_partition(resolution.entropy(graph.volumes), known)
             rows.append(
                 {
                     "n_clusters": count,

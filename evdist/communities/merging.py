@@ -111,7 +111,7 @@ def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
     return between**balance * own_cuts ** (1 - balance)
 
 
-def clouds(pieces: Pieces, dimension: float) -> Array:
+def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
     """Group the communities that are only pieces of one cloud.
 
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
@@ -135,12 +135,15 @@ def clouds(pieces: Pieces, dimension: float) -> Array:
         members = scipy.sparse.csr_array((np.ones(len(paired)), (paired, np.arange(len(paired)))))
         weights, densities = ((members @ own @ members.T).tocsr() for own in merged[:2])
         groups, merged = paired[groups], Pieces(weights, densities, inner[kept])
-    convincing = _convincing(pieces, groups, merged, dimension)
+    convincing = _is_convincing_union(pieces, groups, merged, dimension)
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
 
 
-def _convincing(pieces: Pieces, groups: Array, unions: Pieces, dimension: float) -> Array:
-    """Among real clusters that touch, chance alone lets some pairs pass, and those form chains."""
+def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimension: float) -> Array:
+    """Which unions are clearly more isolated than their pieces, with no valley on average.
+
+    Among real clusters that touch, chance alone lets some pairs merge, and those form chains.
+    """
     before = np.bincount(groups, pieces.volumes * np.minimum(pieces.isolation, 5)) / unions.volumes
     a, b, weights, borders = pieces.borders()
     inside = weights * (groups[a] == groups[b])

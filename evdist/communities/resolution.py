@@ -24,7 +24,8 @@ PLAIN_GROWTH = 0.7
 SURPLUS = 1.7
 # The normalised cut through m objects on a line is about this over m.
 LINE_CUT = 4
-# Small data can afford to start finer than it is likely to need, up to the first of these.
+# The highest resolution that is tried: small data can afford the first, and none needs more than
+# the second.
 AMPLE_FINEST, MOST_FINEST = 2**7, 2**10
 
 
@@ -74,7 +75,7 @@ class Profile(NamedTuple):
         scores = gaussian_filter1d(scores, SMOOTHING * STEPS_AN_OCTAVE, mode="nearest")
         return cls(finest * 2**-octaves, entropies, informations, scores)
 
-    def judge(self, entropy: float, information: float) -> tuple[float, float]:
+    def score_partition(self, entropy: float, information: float) -> tuple[float, float]:
         """The score and the resolution of a partition, from the best step with about its entropy.
 
         It loses the share of that step's information that it lacks. No resolution joins the
@@ -117,7 +118,10 @@ class Request(NamedTuple):
         return cls(count, resolution, int(least))
 
     def finest_resolution(self, n_objects: int, n_neighbors: int) -> float:
-        """That whose communities are about half a neighbourhood, unless the data is large."""
+        """The highest resolution to try: its communities hold about half a list of neighbours.
+
+        In large data they are larger, which bounds the number of levels.
+        """
         neighborhoods = n_objects / n_neighbors
         own = min(max(neighborhoods / 2, min(2 * neighborhoods, AMPLE_FINEST), 4), MOST_FINEST)
         return max(own, 4 * (self.n_clusters or 0), 2 * (self.resolution or 0))
@@ -177,6 +181,7 @@ class _Level(NamedTuple):
 
 
 def _inner_cuts(fine: Adjacency, groups: Array, coarse: Adjacency, inner: Array) -> Array:
+    """The inner cuts of the ``coarse`` communities, from those of their ``fine`` parts."""
     tiny = np.finfo(np.float32).tiny
     shares = (fine.volumes + tiny) / (coarse.volumes.take(groups) + tiny)
     mixing = np.maximum(1 - np.bincount(groups, shares**2), 0)
@@ -186,4 +191,5 @@ def _inner_cuts(fine: Adjacency, groups: Array, coarse: Adjacency, inner: Array)
 
 
 def _last_best(scores: Array) -> int:
+    """The coarsest of the levels with the highest score."""
     return len(scores) - 1 - int(np.argmax(scores[::-1]))

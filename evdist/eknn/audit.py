@@ -9,7 +9,7 @@ import pandas as pd
 
 from evdist.base import FitResult, TrainingData
 from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks.repeats import spread
+from evdist.blocks.few import rows_at
 from evdist.compiled.jit import Array
 from evdist.eknn.classifier import EKNNClassifier
 from evdist.intake import Table
@@ -25,7 +25,7 @@ class Auditor(EKNNClassifier):
         if (places := self._neighborhood.places) is not None:
             # An object that has no place gets any neighbours.
             places = places.map(partial(np.maximum, 0))
-            distances, ids = (spread(own, places) for own in (graph.distances, graph.ids))
+            distances, ids = (rows_at(own, places) for own in (graph.distances, graph.ids))
             graph = replace(graph, distances=distances, ids=ids)
         return self._mass_rows(graph.indexed_like(objects) if isinstance(objects, Table) else graph)
 

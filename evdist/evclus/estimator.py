@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
+from evdist.advice import term
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData, read_like_fit
 from evdist.base.hints import Hints, violated
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
@@ -25,6 +26,7 @@ from evdist.evclus.search import EvclusSettings
 from evdist.evclus.sharing import Sharing
 from evdist.intake import Table, read_table
 from evdist.pairwise.objects import METRICS, dissimilarities_of, read_matrix, read_objects
+from evdist.pairwise.values import require_square
 from evdist.records import stored
 
 # An object's solve costs at least the square of this.
@@ -188,12 +190,9 @@ class EVCLUS(Clusterer):
         if self._lists_pairs(*given):
             return read_pairs(*given)
         table = self._table(given.X).measured()
-        shape = (table.values.n_rows, table.n_columns)
-        if self.metric == "precomputed" and shape[0] != shape[1]:
-            raise ValueError(
-                f"Under metric='precomputed', X must be square, but has shape {shape}. For "
-                "sampled dissimilarities, pass partners too."
-            )
+        if self.metric == "precomputed":
+            remedy = " For sampled dissimilarities, pass partners too."
+            require_square(table.values.n_rows, table.n_columns, remedy)
         return table
 
     def _read_new(self, X: Any) -> Table | KnownPairs:
@@ -260,10 +259,10 @@ class EVCLUS(Clusterer):
         self.focal_sets_ = fit.rows.focal.matrix()
         self.violated_ = violated(data.hints, fit.rows, self._pinned and self._pinned.labels)
         self.stress_history_ = np.array(fit.outcome.state.stresses)
-        remedy = "raise n_clusters" if self.d0 == "auto" else "use d0='auto'"
+        remedy = f"raise {term('n_clusters')}" if self.d0 == "auto" else "use d0='auto'"
         outliers = ConvergenceWarning(
             f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are ordinary "
-            f"ones, {remedy}, or set a d0 above {self.d0_:.3g}."
+            f"ones, {remedy}, or set {term('d0')} above {self.d0_:.3g}."
         )
         if fit.sample and self.metric == "euclidean":
             warn_if_one_cloud(fit.sample, int(self.n_clusters))
@@ -313,7 +312,7 @@ class EVCLUS(Clusterer):
         return EvclusSettings(
             focal,
             named == "informative",
-            named == self.d0 == "auto" and not context.is_former,
+            named == self.d0 == "auto",
             None if self.d0 == "auto" else float(self.d0),
             None if self.init is None else _read_init(self.init, focal, n_rows, named == "auto"),
             auto_n_init if self.n_init == "auto" else int(self.n_init),

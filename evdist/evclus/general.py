@@ -114,7 +114,7 @@ def fit_general(
     if not len(sample[0]):
         raise ValueError("X has no dissimilarity between two different objects.")
     d0 = choose_d0(sample[2], settings.focal.n_elements, settings.d0)
-    both = None if settings.context.is_former else known.both_ways()
+    both = known.both_ways()
     problem = GivenPairs(both or pairs, d0, settings.hints and settings.hints.places)
     outcome, focal = search(problem, settings)
     if settings.hints:

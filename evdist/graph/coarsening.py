@@ -8,9 +8,9 @@ import pandas as pd
 
 from evdist.base import FitContext, iterate
 from evdist.blocks import Blocks, gather_rows, uniforms
+from evdist.blocks.few import rows_at
 from evdist.blocks.gather import totals_by
 from evdist.blocks.grid import constants
-from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array, frozen
 from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency
@@ -43,7 +43,7 @@ class Condensed(NamedTuple):
 
     def of_objects(self, values: Blocks, like: UndirectedGraph) -> Blocks:
         """From a value for each node."""
-        return values.align(like.lengths) if self.nodes is None else spread(values, self.nodes)
+        return values.align(like.lengths) if self.nodes is None else rows_at(values, self.nodes)
 
 
 def coarsen(
@@ -69,7 +69,7 @@ def coarsen(
         graph = graph.of_groups(numbers, count)
         if count > STALLED * n_nodes:
             scale, most_nodes = scale / 4, np.inf
-        nodes = numbers if nodes is None else spread(numbers, nodes).persist()
+        nodes = numbers if nodes is None else rows_at(numbers, nodes).persist()
     return Condensed(graph, graph.singletons(), nodes, scale)
 
 
@@ -92,7 +92,7 @@ def condense(
             )
         labels = _numbered(labels)[0].align(founders.lengths).where(founders).measured()
         labels = labels.align(graph.lengths).persist()
-        nodes = numbers if nodes is None else spread(numbers, nodes).persist()
+        nodes = numbers if nodes is None else rows_at(numbers, nodes).persist()
     return Condensed(graph, labels, nodes, scale)
 
 
@@ -140,7 +140,7 @@ def _numbered(labels: Blocks) -> tuple[Blocks, Blocks, int]:
     used = totals_by(labels, labels.map(np.ones_like), labels.n_rows).map(np.bool_).persist()
     counts = list(map(int, used.map(np.count_nonzero).gather()))
     ranks = used.map(_ranks, constants(np.cumsum([0, *counts[:-1]]).tolist()))
-    return spread(ranks, labels).persist(), used, sum(counts)
+    return rows_at(ranks, labels).persist(), used, sum(counts)
 
 
 def _seen(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:

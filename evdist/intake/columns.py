@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evdist.advice import term
 from evdist.blocks import Sample, warn, weighted_quantile
 from evdist.compiled.jit import Array
 from evdist.intake.names import Names
@@ -77,8 +78,8 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
         found = " and ".join(describe_column(k, names) for k in sorted(order[:count].tolist()))
         return warn(
             f"The distances are dominated by {found}, with {wide.sum() / variances.sum():.1%} of "
-            "the variance. Leave it out if it is an identifier. Otherwise, unless that is meant, "
-            "scale the columns first, for example with TableEncoder or dask-ml's StandardScaler.",
+            f"the variance. {term('leaving out')} if it is an identifier. Otherwise, unless that "
+            f"is meant, {term('scaling')}."
         )
 
 

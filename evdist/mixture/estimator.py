@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from evdist.advice import term
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.base.starts import given_centers, require_enough_objects
@@ -312,6 +313,7 @@ def _empty_clusters(weights: Array) -> list[Warning]:
 def _unconverged(moving: Array, max_iter: int) -> list[Warning]:
     message = (
         f"{moving.sum()} of the {len(moving)} replicates have not converged after "
-        f"max_iter={max_iter} iterations, so intervals may be too narrow. Raise max_iter or tol."
+        f"max_iter={max_iter} iterations, so intervals may be too narrow. Raise "
+        f"{term('max_iter')} or {term('tol')}."
     )
     return [ConvergenceWarning(message)]

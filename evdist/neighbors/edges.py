@@ -26,7 +26,7 @@ from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex, require_enough
 from evdist.neighbors.sparse_index import SparseIndex
-from evdist.pairwise.values import require_distances, without_rounding
+from evdist.pairwise.values import require_distances, require_square, without_rounding
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
@@ -74,11 +74,8 @@ class Edges(Stored):
     def from_dissimilarities(cls, table: Table, n_neighbors: int, *, own: bool) -> Edges:
         """The least entries of each row, off the diagonal if the rows are the columns' ``own``."""
         values, n_fitted = table.finite(), table.n_columns
-        if own and values.n_rows != n_fitted:
-            raise ValueError(
-                "With metric='precomputed', X must be a square matrix of dissimilarities, but has "
-                f"shape {(values.n_rows, n_fitted)}."
-            )
+        if own:
+            require_square(values.n_rows, n_fitted)
         require_enough(n_neighbors, n_fitted, own=own)
         diagonal = [values.positions()] if own else []
         found = values.map(partial(_least, n_neighbors), *diagonal, width=n_neighbors)

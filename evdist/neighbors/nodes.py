@@ -11,7 +11,8 @@ import numpy as np
 
 from evdist.base import FitContext
 from evdist.blocks import Blocks, Kept, RowIndex, as_lazy_as, block_rows, cut, warn
-from evdist.blocks.repeats import Repeats, Selection, find_repeats, spread
+from evdist.blocks.few import rows_at
+from evdist.blocks.repeats import Repeats, Selection, find_repeats
 from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
 from evdist.intake import Table
@@ -128,7 +129,7 @@ class Nodes:
 
     def by_row(self, blocks: Blocks) -> Blocks:
         """From a value for each node, that of each row's node, where the input was."""
-        return as_lazy_as(spread(blocks, self.kept.places) if self.kept else blocks, self.rows)
+        return as_lazy_as(rows_at(blocks, self.kept.places) if self.kept else blocks, self.rows)
 
     def _neighborhood(self, index: Index | None) -> Neighborhood:
         places = Kept.of(self.kept.places) if self.kept else None

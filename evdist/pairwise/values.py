@@ -51,6 +51,14 @@ def require_distances(own: Array, rows: Array) -> None:
         raise similarities_error(own.max(initial=0, where=own < np.inf))
 
 
+def require_square(n_rows: int, n_columns: int, remedy: str = "") -> None:
+    if n_rows != n_columns:
+        raise ValueError(
+            "Under metric='precomputed', X must be square, with a dissimilarity for every two "
+            f"objects, but has shape {(n_rows, n_columns)}.{remedy}"
+        )
+
+
 def similarities_error(found: float) -> ValueError:
     return ValueError(
         f"Under metric='precomputed', X must hold distances, with zeros on its diagonal, but has "

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from evdist.advice import term
 from evdist.base import StoredEstimator
 from evdist.base.gaps import NOTHING, Filled
 from evdist.base.parameters import parameter
@@ -334,7 +335,7 @@ def _listed(sample: pd.DataFrame, unused: dict[Any, str]) -> str:
     more = f" and {len(found) - MOST_LISTED:,} more" * (len(found) > MOST_LISTED)
     remedies = {
         " Write numbers without separators, and dates as year-month-day.": unread,
-        " To use an identifier or text as it is, list it in columns.": (
+        f" To use an identifier or text as it is, list it in {term('columns')}.": (
             kinds.IDENTIFIER,
             kinds.TEXT,
         ),

@@ -13,8 +13,8 @@ from evdist.base import FitContext
 from evdist.base.classifier import labels_follow_links
 from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, join, near, shuffle
+from evdist.blocks.few import rows_at
 from evdist.blocks.gather import Parcel
-from evdist.blocks.repeats import spread
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.coarsening import coarsen
@@ -69,7 +69,7 @@ def spread_labels(
     top = Adjacency.joined(small.graph.blocks.gather())
     top_votes = _unjoined(votes).reduce(partial(_of_groups, top.n_nodes), groups)
     states = Blocks.from_memory(kernels.states_of(*walks.shares(top, top_votes)))
-    states = spread(states, groups).persist()
+    states = rows_at(states, groups).persist()
     for _ in range(STEPS):
         states = graph.blocks.map(_step, votes, *graph.seen(states), width=states.width).persist()
 

@@ -19,9 +19,10 @@ from evdist.belief import MassBlock, Masses, MassRows, rows_of
 from evdist.blocks import Blocks, Kept, as_lazy_as, near
 from evdist.blocks.fingerprint import fingerprint
 from evdist.blocks.folder import Folder
+from evdist.compat.checkpoints import former_defaults, has_other_stages
+from evdist.compat.states import upgraded_stage
 from evdist.intake import read_rows
 from evdist.storage import versions
-from evdist.upgrades import former_defaults, upgraded_stage
 
 Value = TypeVar("Value")
 
@@ -29,6 +30,8 @@ Value = TypeVar("Value")
 RESPITE = 9
 LOOSEST_AUTO_TOL = 1e-4
 
+# The names of stages start with this where the folder also holds an earlier release's, left unused.
+REDONE = "redone."
 _AFRESH = "To start afresh, give another checkpoint or delete that one."
 _ENTRY = re.compile(r"([^/]*)-(\d+)/")
 
@@ -37,7 +40,7 @@ class Checkpoint:
     """Its ``seed`` is the given one, unless the folder holds a fit that has drawn its own."""
 
     def __init__(self, url: Any, estimator: Any, seed: int) -> None:
-        self._root, self._lazy = Folder.at(url), False
+        self._root, self._lazy, self._prefix = Folder.at(url), False, ""
         self._steps = _finished_entries(self._root)
         self._written: dict[str, int] = {}
         self._due: dict[str, float] = {}
@@ -55,12 +58,11 @@ class Checkpoint:
             self._fit = self._read("fit", 0)
             self._require_same({"estimator": method}, self._fit)
             self._require_same(parameters, self._upgraded(estimator, parameters))
+            if has_other_stages(method, self._fit.get("version")):
+                self._prefix, own = REDONE, (name for name in self._steps if REDONE in name)
+                self._steps = {name.removeprefix(REDONE): self._steps[name] for name in own}
+                self._steps["fit"] = 0
         self.seed: int = self._fit["seed"]
-
-    @property
-    def former_defaults(self) -> dict[str, Any]:
-        """Those of the release that began this fit, where they are not today's."""
-        return former_defaults(self._fit["estimator"], self._fit.get("version"))
 
     def bind(self, *, notes_rows: bool = False, **data: Any) -> None:
         self._lazy = next(iter(data.values())).lazy
@@ -107,7 +109,7 @@ class Checkpoint:
         return Kept.of(replace(value, lazy=self._lazy, uploaded=value.lazy or value.uploaded))
 
     def _entry(self, name: str, n_steps: int) -> Folder:
-        return self._root / f"{name}-{n_steps}"
+        return self._root / f"{self._prefix * (name != 'fit')}{name}-{n_steps}"
 
     def _read(self, name: str, n_steps: int) -> Any:
         try:
@@ -126,8 +128,9 @@ class Checkpoint:
     def _upgraded(self, estimator: Any, given: dict[str, str]) -> dict[str, str]:
         """The stored parameters. A call that left one at its default is still the same call."""
         stored = dict(self._fit["parameters"])
-        defaults = type(estimator)().get_params(deep=False) if self.former_defaults else {}
-        for name, former in self.former_defaults.items():
+        changed = former_defaults(self._fit["estimator"], self._fit.get("version"))
+        defaults = type(estimator)().get_params(deep=False) if changed else {}
+        for name, former in changed.items():
             was_default = stored.setdefault(name, _summary(former)) == _summary(former)
             if was_default and given[name] == _summary(defaults[name]):
                 stored[name] = given[name]

@@ -14,6 +14,7 @@ import pandas as pd
 from dask.task_spec import List, Task
 
 from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.belief.decoders import Compacts
 from evdist.belief.frames import Frame
 from evdist.belief.rows import as_given
 from evdist.blocks import Blocks, RowIndex, block_rows, computed, cut, join, reused
@@ -28,7 +29,8 @@ _AS_JSON = " as JSON"
 def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[str]]:
     """Write the rows in one pass. Return what ``read_masses`` needs, and the files written."""
     rows = rows.measured()
-    encode, decode, width = getattr(rows.decode, "compact", lambda: None)() or (None, None, 0)
+    way = rows.decode.compact() if isinstance(rows.decode, Compacts) else None
+    encode, decode, width = way or (None, None, 0)
     if encode:
         compact = rows.sources[0].map(encode, width=width)
         rows = replace(rows, sources=(compact,), decode=MassBlock, entries=None, labelled=False)

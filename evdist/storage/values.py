@@ -23,10 +23,11 @@ from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks
 from evdist.blocks import folder as arrays
 from evdist.blocks.folder import Folder
+from evdist.compat import FORMAT
+from evdist.compat.states import RECORD_NAMES, renamed
 from evdist.records import RECORDS
 from evdist.storage import labels
 from evdist.storage.masses import read_masses, write_masses
-from evdist.upgrades import FORMAT, RECORD_NAMES, renamed
 
 
 @dataclass

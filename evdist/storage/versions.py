@@ -15,9 +15,9 @@ import zarr
 import evdist
 from evdist.blocks import freed_on_failure
 from evdist.blocks.folder import Folder
+from evdist.compat import FORMAT
 from evdist.records import RECORDS
 from evdist.storage.values import Reader, Writer
-from evdist.upgrades import FORMAT
 
 OWN_FOLDER = " A store needs a folder of its own."
 

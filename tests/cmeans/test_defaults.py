@@ -134,6 +134,6 @@ def test_the_delta_of_a_stream_follows_its_objects():
     assert model.partition_.outliers().mean() == pytest.approx(0.05, abs=0.015)
 
 
-def test_an_outlier_share_of_the_first_release_draws_no_warning(recwarn):
-    ECM(3, delta=3, outlier_share=0.01).fit(make_blobs(random_state=0)[0])
-    assert not recwarn
+def test_an_outlier_share_beside_a_delta_draws_a_warning():
+    with pytest.warns(UserWarning, match=r"outlier_share=0.01 has no effect"):
+        ECM(3, delta=3, outlier_share=0.01).fit(make_blobs(random_state=0)[0])

@@ -311,7 +311,7 @@ def test_errors_of_a_cut(digits):
         digits.cut(1000)
 
 
-@pytest.mark.parametrize("stage", ["_chosen", "_built"])
+@pytest.mark.parametrize("stage", ["_choose_resolution", "_build_tree"])
 @pytest.mark.parametrize("blockwise", [False, True])
 def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_path):
     if blockwise:
@@ -326,8 +326,8 @@ def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_
         with pytest.raises(KeyboardInterrupt):
             GraphClustering(9, random_state=0).fit(BLOBS, checkpoint=tmp_path)
     monkeypatch.setattr("evdist.neighbors.nodes.build_graph", interrupt)
-    if stage == "_built":
-        monkeypatch.setattr(driver.Search, "_chosen", interrupt)
+    if stage == "_build_tree":
+        monkeypatch.setattr(driver.Search, "_choose_resolution", interrupt)
     for X in (da.from_array(BLOBS, (400, -1)), BLOBS):
         model = GraphClustering(9, random_state=0).fit(X, checkpoint=tmp_path)
         assert_array_equal(model.partition_.mass, expected.partition_.mass)

@@ -270,7 +270,7 @@ GRAPH = NeighborGraph([[1], [2], [0]], np.ones((3, 1)))
         (lambda: EKNNClassifier().fit(X, Masses.vacuous(3, n_rows=600)), "No label in y"),
         (lambda: EKNNClassifier(gamma=[1, 2]).fit(X, Y), "each of the 3 classes"),
         (lambda: EKNNClassifier(gamma=[1, 2, -1]).fit(X, Y), "not negative"),
-        (lambda: EKNNClassifier(metric="precomputed").fit(abs(X), Y), "square matrix"),
+        (lambda: EKNNClassifier(metric="precomputed").fit(abs(X), Y), "must be square"),
         (lambda: EKNNClassifier(metric="precomputed").fit(-cdist(X, X), Y), "Negative"),
         (lambda: EKNNClassifier().fit(neighbor_graph(X, 5), Y), "the graph lists 5"),
         (lambda: EKNNClassifier(metric="cosine").fit(neighbor_graph(X), Y), "built with 'eucl"),

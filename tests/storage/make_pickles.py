@@ -13,7 +13,7 @@ import scipy.sparse
 from sklearn.datasets import make_blobs
 
 import evdist
-from evdist.upgrades import FORMAT
+from evdist.compat import FORMAT
 from tests.storage.make_sample import ADDITIONS, HINTS, answer, samples, wide
 
 

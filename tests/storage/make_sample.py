@@ -19,7 +19,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 import evdist
-from evdist.upgrades import FORMAT
+from evdist.compat import FORMAT
 
 
 def answer(stored, X):
