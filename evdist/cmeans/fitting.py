@@ -20,7 +20,7 @@ from evdist.cmeans import diagnosis, options, peaks
 from evdist.cmeans.base import FittedCMeans, is_small_table
 from evdist.cmeans.driver import LEAST_GAIN_OF_MANY, Data, refine
 from evdist.cmeans.hinted import Hinted, follow_hints
-from evdist.cmeans.model import ScaledModel
+from evdist.cmeans.model import Model, ScaledModel
 from evdist.cmeans.reading import Reading
 from evdist.cmeans.relational import embedded
 from evdist.cmeans.sample import ScaledSample
@@ -61,30 +61,15 @@ class CMeans(FittedCMeans):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         self._metric, self._embedding, self._pinned = self.metric, None, None
-        self.__dict__.pop("decision_graph_", None)
-        table = data.objects
-        options.require_compatible(self, table)
-        if self._given_count:
-            self._warn_if_set("n_neighbors", unused_since="n_clusters is given")
-        hints = bool(data.hints and self.constraint_weight)
-        settings = self._settings(table, context.seed, self._given_count or 1, hints=hints)
-        self._check_sizes(table, settings)
-        if isinstance(table, Matrix):
-            count = settings.focal.n_elements
-            self._embedding, table = embedded(table, count, context, **data.besides())
-        points = self._points(table.finite())
-        if self._given_count is None:
-            settings = self._from_peaks(data, table, context, hints=hints)
-            data = data._replace(screening=None)  # since the peaks are in the checkpoint now
-        if self.metric == "mahalanobis":
-            settings = replace(settings, n_shaped=points.n_rows)
-        small = is_small_table(table, settings.focal, by_kmeans=settings.alpha is None)
+        self._reservoir: dict[str, Any] | None = None
+        data, table, settings = self._prepare(data, context)
 
         # Place the prototypes on a sample, and choose α, β, δ and the pairs there.
         context.progress.show("sampling")
-        size = _sample_size(settings, points.width)
+        size = _sample_size(settings, table.n_columns)
         drawn = self._sample(data, table, size, settings.seed)
         scaling = scaling_of(drawn.values, drawn.weights)
+        small = is_small_table(table, settings.focal, by_kmeans=settings.alpha is None)
         sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small, overwrite=True)
         reading = Reading(small, scaling, table.dtype, sample.sparse)
         objects = Data.of(self._points(table.values), data.weights, reading)
@@ -93,7 +78,7 @@ class CMeans(FittedCMeans):
             lambda: search(sample, scaled, context.progress).to_stage()
         )
         (model, gains), hinted = Start.of_stage(**stage), None
-        if data.hints and hints:
+        if data.hints and self.constraint_weight:
             context.progress.show("following the hints")
             found = Hinted.of(data.hints, objects)
             model, hinted = follow_hints(found, sample, model, scaled, self.constraint_weight)
@@ -101,9 +86,9 @@ class CMeans(FittedCMeans):
 
         # Alternate masses and prototypes over all the objects. From given prototypes, these are
         # the textbook's iterations and nothing else.
-        between = replace(sample, correction=objects.correction)
-        shortcut = between if isinstance(self.init, str) and points.n_rows > 2 * size else None
-        ample = size >= min(points.n_rows, len(model.centers) / LEAST_GAIN_OF_MANY)
+        between, n_rows = replace(sample, correction=objects.correction), table.values.n_rows
+        shortcut = between if isinstance(self.init, str) and n_rows > 2 * size else None
+        ample = size >= min(n_rows, len(model.centers) / LEAST_GAIN_OF_MANY)
         if gains and ample and settings.tol is None and not hinted:
             criterion, outcome = None, Outcome[Any](model, list(gains), MANY_GAIN)
         else:
@@ -114,23 +99,57 @@ class CMeans(FittedCMeans):
         context.progress.show("labelling", 1.0)
         self._remember_model(ScaledModel(model, scaling, None))
         self._remember_reach(model, sample)
-        self._reservoir: dict[str, Any] | None = None
         masses = self._with_hints(table, data.hints, hinted.pinned(model) if hinted else None)
-        if isinstance(masses.decode, FromNearest):
-            masses, criterion, counts = _with_totals(masses, masses.decode, objects)
+        masses = self._remember_totals(masses, model, sample, objects, criterion)
+        by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
+        warnings = self._diagnose(model, sample, table, settings)
+        return FitResult(outcome, drawn if by_units else None, masses, warnings)
+
+    def _prepare(
+        self, data: TrainingData, context: FitContext
+    ) -> tuple[TrainingData, Table, CMeansSettings]:
+        """Reduce the variants to rows of coordinates and the settings of a plain fit on those."""
+        self.__dict__.pop("decision_graph_", None)
+        table, hints = data.objects, bool(data.hints and self.constraint_weight)
+        options.require_compatible(self, table)
+        if self._given_count:
+            self._warn_if_set("n_neighbors", unused_since="n_clusters is given")
+        settings = self._settings(table, context.seed, self._given_count or 1, hints=hints)
+        self._check_sizes(table, settings)
+        if isinstance(table, Matrix):  # distances become coordinates
+            count = settings.focal.n_elements
+            self._embedding, table = embedded(table, count, context, **data.besides())
+        if self._given_count is None:  # peaks give the number of clusters, and the start
+            settings = self._from_peaks(data, table, context, hints=hints)
+            data = data._replace(screening=None)  # since the peaks are in the checkpoint now
+        if self.metric == "mahalanobis":  # each cluster gets a shape
+            settings = replace(settings, n_shaped=table.values.n_rows)
+        return data, table, settings
+
+    def _remember_totals(
+        self, masses: MassRows, model: Model, sample: ScaledSample, objects: Data, criterion: Any
+    ) -> MassRows:
+        """Note the clusters' sizes and J, which is measured here if the passes have not."""
+        if isinstance(decode := masses.decode, FromNearest):
+            # In memory, one search for the nearest prototypes then serves the masses too.
+            masses = replace(masses, sources=(for_many_passes(masses.sources[0]),))
+            criterion, shares = objects._replace(values=masses.sources[0]).mean(decode.totals)
         else:
-            counts = model.counts(sample.sums_for(model))
+            shares = model.counts(sample.sums_for(model))
             criterion = objects.criterion(model) if criterion is None else criterion
-        self._counts = counts * objects.total_weight
+        self._counts = shares * objects.total_weight
         self._remember_criterion(criterion, objects)
+        return masses
+
+    def _diagnose(
+        self, model: Model, sample: ScaledSample, table: Table, settings: CMeansSettings
+    ) -> list[Warning]:
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
-        by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
         if self._given_count and self.metric != "mahalanobis" and not (sample.sparse or problems):
             rows = Sample.of(sample.values)._replace(weights=sample.weights)
             warn_if_one_cloud(rows, len(model.centers), model.centers)
-        warnings = list(map(ConvergenceWarning, problems))
-        return FitResult(outcome, drawn if by_units else None, masses, warnings)
+        return list(map(ConvergenceWarning, problems))
 
     def _sample(self, data: TrainingData, table: Table, size: int, seed: int) -> Sample:
         """Of the table's points. A row of zeros stays one, for the screening to find."""
@@ -288,15 +307,6 @@ class CMeans(FittedCMeans):
                     f"partial_fit goes on from a model with {name}={value!r}, but {name} is now "
                     f"{getattr(self, name)!r}. To start again, call fit or clone the estimator."
                 )
-
-
-def _with_totals(
-    masses: MassRows, decode: FromNearest, data: Data
-) -> tuple[MassRows, float, Array]:
-    """Also J and the cells' shares. In memory, one search for the nearest prototypes serves all."""
-    located = for_many_passes(masses.sources[0])
-    criterion, shares = data._replace(values=located).mean(decode.totals)
-    return replace(masses, sources=(located,)), criterion, shares
 
 
 def _sample_size(settings: CMeansSettings, width: int) -> int:

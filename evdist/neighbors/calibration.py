@@ -31,7 +31,7 @@ class Calibration(NamedTuple):
     def of(
         cls, ids: Array, truth: Nearest, ranks: Array, candidates: Array, recall: float, width: int
     ) -> Calibration | None:
-        """None unless the cells that a join can spare cost more than two, which it may take."""
+        """None unless local joins pay: a graph may need two, which must save more in scans."""
         order, n_neighbors = np.argsort(ids), ranks.shape[1]
         held = ids[order], truth.ids[order], truth.costs[order, -1], ranks[order]
         own = cls(*held, candidates, float(recall), join_pairs(width, n_neighbors))
@@ -42,9 +42,11 @@ class Calibration(NamedTuple):
 
     @property
     def first_probes(self) -> int:
-        """A neighbour is lost if both the cells and the join miss it, which is about as likely.
+        """The cells that an object searches before the first join.
 
-        A quarter of the allowed loss is kept back, since to fall just short costs another search.
+        A neighbour is lost only if both the cells and the join miss it, and either is about as
+        likely to. So the cells may miss the square root of the allowed loss, less a quarter of it:
+        to fall just short costs another search.
         """
         missed = np.ones(self.ranks.shape, bool)
         return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), 1)

@@ -183,7 +183,8 @@ def disjoint_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: 
     own_share = layout.sizes / np.diff(layout.cells.firsts)
     candidates = np.cumsum(own_share[routes].mean(axis=0))
     enough = min(np.searchsorted(reached, recall), np.searchsorted(candidates, MOST_CANDIDATES))
-    # Where one or two probes seem enough, more are pruned almost for free, and heal the seams.
+    # Even where one or two probes seem enough, a few more are allowed. The search skips most of
+    # them cheaply, and they find the neighbours of objects on the border between two cells.
     probes = min(max(int(enough) + 1, 4), depth)
     allowed = candidates[: np.searchsorted(candidates, MOST_CANDIDATES) + 1]
     ranks, n_columns = ranks.reshape(trial.truth.ids.shape), trial.points.shape[1]

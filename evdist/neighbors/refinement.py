@@ -37,7 +37,8 @@ def refined_lists(shards: Shards, calibration: Calibration, n_neighbors: int) ->
         missed = calibration.missed(*_lists_of(calibration.ids, lists, n_shards))
         probes = calibration.probes_to_finish(missed, visited)
         pairs, gain = calibration.pairs(visited, probes), (missed & (calibration.ranks < probes))
-        # Another join may find half of what this one did. Further cells may find that for less.
+        # The next join is expected to find half as many missed neighbours as this one did. Stop
+        # if scanning further cells finds as many for less work.
         share = (before.sum() - missed.sum()) / 2 / max(gain.sum(), 1)
         if min(share, 1) * pairs <= calibration.join_pairs:
             break
