@@ -31,13 +31,13 @@ from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
 from evdist.blocks import (
     Blocks,
-    Kept,
     Progress,
     Sample,
     Verbosity,
     draw_sample,
     freed_on_failure,
     warn,
+    with_blocks_kept,
 )
 from evdist.intake import (
     ROWS,
@@ -360,8 +360,7 @@ class Estimator(StoredEstimator, ABC):
         return tags
 
     def _to_store(self) -> dict[str, Any]:
-        state = super()._to_store().items()
-        return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
+        return with_blocks_kept(super()._to_store())
 
     def _read_rows_like_fit(self, X: Any) -> Table:
         return read_like_fit(self, self._read_table(X))

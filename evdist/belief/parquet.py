@@ -10,7 +10,7 @@ import pyarrow.parquet
 from evdist.belief import reports
 from evdist.belief.attachment import free_names
 from evdist.belief.rows import MassRows
-from evdist.blocks import Blocks
+from evdist.blocks import Blocks, only_counts
 from evdist.blocks.folder import Folder
 from evdist.blocks.publishing import published
 
@@ -24,8 +24,7 @@ def write_results(rows: MassRows, path: Any, storage_options: dict[str, Any] | N
     with published(Folder.at(path, storage_options), by_workers=rows.lazy) as place:
         if not rows.lazy:
             frame = reports.to_frame(rows)
-            counting = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
-            return _write(place, frame, with_index=not counting)
+            return _write(place, frame, with_index=not only_counts(frame.index))
         place.make()
         frames = reports.verdict_blocks(rows).map(build, rows.index.blocks)
         numbers = Blocks.from_ranges(range, (1,) * len(frames.tasks), width=0)

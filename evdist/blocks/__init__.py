@@ -13,7 +13,7 @@ from evdist.blocks.core import (
     unmasked,
 )
 from evdist.blocks.gather import gather_rows, reused, shuffle
-from evdist.blocks.index import RowIndex
+from evdist.blocks.index import RowIndex, only_counts
 from evdist.blocks.location import (
     Kept,
     as_lazy_as,
@@ -25,6 +25,7 @@ from evdist.blocks.location import (
     own_copy,
     refuse_if_huge_here,
     total_of,
+    with_blocks_kept,
 )
 from evdist.blocks.progress import SILENT, Progress, Verbosity, warn
 from evdist.blocks.sampling import Sample, draw_sample, uniform_at, uniforms, weighted_quantile

@@ -13,6 +13,11 @@ from dask.tokenize import normalize_token
 from evdist.blocks.core import Blocks
 
 
+def only_counts(index: pd.Index) -> bool:
+    """Whether an index says nothing about its rows: it has no name, and is 0, 1, 2 and so on."""
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class RowIndex:
     """A pandas index for each block; row numbers where the input had none.

@@ -38,6 +38,11 @@ class Kept(Blocks):
         return _kept_in_memory, (self.compute(),)
 
 
+def with_blocks_kept(state: dict[str, Any]) -> dict[str, Any]:
+    """An object's fields as they are stored: those that are blocks become ``Kept``."""
+    return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state.items()}
+
+
 def _kept_in_memory(rows: Array) -> Kept:
     return Kept.of(Blocks.from_memory(rows))
 

@@ -21,10 +21,10 @@ REACH = 0.4
 CLOUD_ROWS, CLOUD_CELLS, CLOUD_STEPS = (100, 1000), 8, 10
 # One valley of this many standard errors shows clusters, whichever pair of them it is found for.
 DEEP = 3
-# Level ground shows valleys of up to about this depth, since the centres were placed to suit it.
-BY_CHANCE = 1
 # So does a criterion of k-means this many standard errors below a cloud's.
 BETTER = 2
+# Level ground shows valleys of up to about this depth, since the centres were placed to suit it.
+BY_CHANCE = 1
 
 
 class Valleys:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows
+from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows, with_blocks_kept
 from evdist.blocks.few import look_up_rows, rows_at
 from evdist.communities import walks
 from evdist.communities.hierarchy import Hierarchy
@@ -157,8 +157,7 @@ class FittedObjects(Stored):
         return distances.map(of_new, *look_up_rows(self.states, ids), nearest)
 
     def _to_store(self) -> dict[str, Any]:
-        state = super()._to_store().items()
-        return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state}
+        return with_blocks_kept(super()._to_store())
 
 
 def _ties(

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from evdist.blocks import RowIndex
+from evdist.blocks import RowIndex, only_counts
 from evdist.intake.adapters import pandas_frame
 from evdist.intake.source import Source, is_instance
 from evdist.intake.vectors import kept_in_arrow
@@ -36,7 +36,7 @@ def read(data: Any, name: str) -> Source:
         found = data.to_pandas(types_mapper=kept_in_arrow)
     source = pandas_frame.read(found, name)
     # These have no index, unless a table came from pandas with one.
-    numbered = found.index.name is None and found.index.equals(pd.RangeIndex(len(found)))
+    numbered = only_counts(found.index)
     return replace(source, index=RowIndex.of_positions(source.blocks)) if numbered else source
 
 
