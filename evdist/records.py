@@ -27,6 +27,11 @@ def storable(name: str) -> Callable[[Class], Class]:
     return register
 
 
+def record_name(value: Any) -> str | None:
+    """The name under which a store holds this value's class, if it can."""
+    return next((name for name, known in RECORDS.items() if known is type(value)), None)
+
+
 def stored(*attributes: str, **private: str) -> dict[str, str]:
     """Declare attributes by their names in a store. A private one is given a lasting name."""
     return {name: name for name in attributes} | private

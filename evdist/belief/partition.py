@@ -241,7 +241,7 @@ class CredalPartition(Masses):
         if self._rows.cube is None:
             raise ValueError(
                 "These objects have no dimensions: they did not come from xarray, or were selected "
-                "or loaded since. Use to_frame(), or predict_mass on the cube."
+                "since. Use to_frame(), or predict_mass on the cube."
             )
         return reports.to_xarray(self._rows)
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 
 class Cube(NamedTuple):
     """Objects are in the order of ``dims``, the last varying fastest."""
@@ -32,6 +34,8 @@ class Cube(NamedTuple):
         found: dict[Any, Any] = {}
         for dim in set(self.dims) & set(self.coords.indexes) & set(coords.indexes):
             own, other = self.coords.indexes[dim], coords.indexes[dim]
+            if own.inferred_type == "string":  # a store holds labels of unusual types as text
+                other = pd.Index(map(str, other))
             if len(own) == len(other) and other.is_unique and not own.equals(other):
                 places = other.get_indexer(own)
                 found |= {dim: places} if (places >= 0).all() else {}

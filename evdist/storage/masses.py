@@ -19,6 +19,7 @@ from evdist.belief.frames import Frame
 from evdist.belief.rows import as_given
 from evdist.blocks import Blocks, RowIndex, block_rows, computed, cut, join, reused
 from evdist.blocks.core import fused
+from evdist.blocks.cube import Cube
 from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
 from evdist.storage import labels
 
@@ -66,6 +67,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         "index_names": list(index.empty.names) if indexes else None,
         "lazy": rows.lazy,
         "decode": decode,
+        "cube": rows.cube and _plain_cube(rows.cube),
     }
     return facts, files
 
@@ -78,6 +80,7 @@ def read_masses(
     index_names: Any,
     lazy: bool,
     decode: Any = None,
+    cube: dict[str, Any] | None = None,
 ) -> MassRows:
     opened = {name: (folder / name).open_array() for name in arrays}
     n_rows, width = opened["mass"].shape
@@ -88,13 +91,32 @@ def read_masses(
         read = partial(_read_index, folder, index_names)
         indexes = Blocks.from_ranges(read, lengths, width=1, lazy=lazy)
         index = RowIndex(indexes if lazy else indexes.in_memory(), read(0, 0)[:0])
+    rows = MassRows((blocks,), focal, frame, index, cube=_built_cube(**cube) if cube else None)
     if decode:
-        compact = blocks.map(attrgetter("mass"))
         entries = decode.entries  # a decoder that lists entries also breaks their ties by labels
-        return MassRows((compact,), focal, frame, index, decode, entries, bool(entries), computed)
+        rows = replace(rows, sources=(blocks.map(attrgetter("mass")),), decode=decode)
+        return replace(rows, entries=entries, labelled=bool(entries), hold=computed)
     entries = width if "sets" in arrays else None
-    carried: Any = {"labelled": "labels" in arrays, "decided": "verdicts" in arrays}
-    return MassRows((blocks,), focal, frame, index, entries=entries, **carried)
+    return replace(rows, entries=entries, labelled="labels" in arrays, decided="verdicts" in arrays)
+
+
+def _plain_cube(cube: Cube) -> dict[str, Any]:
+    """With the coordinates along each dimension, which say in what order the pixels are."""
+    indexes = {dim: cube.coords.indexes[dim] for dim in cube.dims if dim in cube.coords.indexes}
+    coords = {}
+    for dim, index in indexes.items():
+        known = all(isinstance(own, (tuple, *labels.TYPES)) for own in index[:1])
+        coords[dim] = index.to_numpy() if known else np.array(list(map(str, index)))
+    return {"dims": cube.dims, "shape": cube.shape, "coords": coords}
+
+
+def _built_cube(dims: tuple[Any, ...], shape: tuple[int, ...], coords: Any) -> Cube | None:
+    """Without xarray, the masses open as plain rows."""
+    try:
+        import xarray
+    except ImportError:
+        return None
+    return Cube(dims, shape, xarray.Coordinates(coords))
 
 
 def _index_file(start: int) -> str:

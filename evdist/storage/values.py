@@ -25,7 +25,7 @@ from evdist.blocks import folder as arrays
 from evdist.blocks.folder import Folder
 from evdist.compat import FORMAT
 from evdist.compat.states import RECORD_NAMES, renamed
-from evdist.records import RECORDS
+from evdist.records import RECORDS, record_name
 from evdist.storage import labels
 from evdist.storage.masses import read_masses, write_masses
 
@@ -57,8 +57,7 @@ class Writer:
         return self._record(value) or self._container(value) or self._stored(value)
 
     def _record(self, value: Any) -> dict[str, Any] | None:
-        name = next((name for name, known in RECORDS.items() if known is type(value)), None)
-        if name is None:
+        if (name := record_name(value)) is None:
             return None
         if hasattr(value, "_fields"):
             return {"kind": "record", "name": name, "fields": self._fields(value._asdict())}

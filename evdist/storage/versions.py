@@ -16,12 +16,14 @@ import evdist
 from evdist.blocks import freed_on_failure
 from evdist.blocks.folder import Folder
 from evdist.compat import FORMAT
-from evdist.records import RECORDS
+from evdist.records import record_name
 from evdist.storage.values import Reader, Writer
 
 OWN_FOLDER = " A store needs a folder of its own."
 
 _MASSES = {"masses": "Masses", "partition": "CredalPartition"}
+_WRAPPERS = {"make_pipeline.Pipeline": "make_pipeline"}
+_WRAPPERS |= {name: name for name in ("Standardized", "Calibrated")}
 _DATA = r"data-[0-9a-f]{32}"
 # zarr writes a local file under a name that ends in ".partial", and renames it.
 _ARRAY_FILE = r"(zarr\.json|c(\.\d+)*|(zarr|c(\.\d+)*)\.[0-9a-f]{32}\.partial)"
@@ -48,7 +50,7 @@ def save(
     storage_options : dict, optional
         Passed to the fsspec file system.
     overwrite : bool
-        Replace an earlier save of another class too.
+        Replace an earlier save of another class too, or a pipeline that ends in another.
 
     Examples
     --------
@@ -57,13 +59,13 @@ def save(
     >>> evdist.load("memory://weather").to_dict()
     {('rain', 'sun'): 1.0}
     """
-    if type(obj) not in RECORDS.values() and not isinstance(obj, evdist.Masses):
+    if (own := _class_of(obj)) is None:
         hint = " Build a pipeline with evdist.make_pipeline to save it." * hasattr(obj, "steps")
         raise TypeError(
             f"save(obj, path) takes an evdist estimator, or masses; got {type(obj).__name__}.{hint}"
         )
     root = Folder.at(path, storage_options)
-    if not overwrite and (held := _class_in(root)) not in (None, own := _class_of(obj)):
+    if not overwrite and (held := _class_in(root)) not in (None, own):
         raise FileExistsError(
             f"{root} holds a saved {held}, which this {own} would destroy. Choose another path, "
             "or pass overwrite=True."
@@ -72,19 +74,33 @@ def save(
         write(root, obj)
 
 
-def _class_of(obj: Any) -> str:
+def _class_of(obj: Any) -> str | None:
+    """Such as "ECM", or for a wrapper "Calibrated(make_pipeline(ECM))". None if it is not ours."""
     if isinstance(obj, evdist.Masses):
         return _MASSES["partition" if isinstance(obj, evdist.CredalPartition) else "masses"]
-    return next(name for name, known in RECORDS.items() if known is type(obj))
+    name = record_name(obj)
+    if name not in _WRAPPERS:
+        return name
+    return f"{_WRAPPERS[name]}({_class_of(obj[-1] if hasattr(obj, 'steps') else obj.model)})"
 
 
 def _class_in(root: Folder) -> str | None:
-    """None unless the store holds a finished save."""
+    """The same for what a store holds. None unless that is a finished save."""
     files, marker = inspect_store(root)
     if marker is None or f"{marker['current']}/zarr.json" not in files:
         return None
-    value = _read_attributes(root / marker["current"], "value")["value"]
-    return _MASSES.get(value["kind"]) or value["name"]
+    return _class_of_node(_read_attributes(root / marker["current"], "value")["value"])
+
+
+def _class_of_node(node: Any) -> str | None:
+    if not isinstance(node, dict) or (name := node.get("name")) == "make_pipeline.Step":
+        return None
+    if name not in _WRAPPERS:
+        return _MASSES.get(node["kind"], name)
+    parts = node.get("attributes", {}) | node["fields"]
+    parts = parts["calibration"]["fields"] if "calibration" in parts else parts
+    inner = parts["steps"][-1]["items"][1] if "steps" in parts else parts["model"]
+    return f"{_WRAPPERS[name]}({_class_of_node(inner)})"
 
 
 def write(root: Folder, obj: Any) -> None:

@@ -236,3 +236,27 @@ def test_a_save_of_another_class_needs_overwrite(tmp_path):
         assert type(evdist.load(tmp_path)) is type(first)
         evdist.save(second, tmp_path, overwrite=True)
         assert type(evdist.load(tmp_path)) is type(second)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: evdist.make_pipeline(evdist.TableEncoder(), model),
+        lambda model: evdist.Standardized(model, [0], [1]),
+    ],
+)
+def test_a_wrapper_of_another_model_needs_overwrite(wrap, calibrated, tmp_path):
+    y = np.arange(100) % 2
+    X = (5 * y + np.linspace(0, 1, 100))[:, None]
+    first, second = (wrap(kind(2).fit(X)) for kind in (evdist.ECM, evdist.FCM))
+    if hasattr(first, "fit"):
+        first, second = first.fit(X), second.fit(X)
+    if calibrated:
+        first, second = (evdist.Calibrated(own).fit(X, y) for own in (first, second))
+    evdist.save(first, tmp_path)
+    evdist.save(first, tmp_path)
+    with pytest.raises(FileExistsError, match=r"saved \S+\(ECM\)+, which this \S+\(FCM\)"):
+        evdist.save(second, tmp_path)
+    evdist.save(second, tmp_path, overwrite=True)
+    evdist.save(second, tmp_path)
