@@ -35,7 +35,7 @@ def attach(rows: MassRows, table: Any) -> Any:
         frames, index = frames.align(lengths), index.following(results)
     no_rows = meta_of(table) if frames.lazy else frames.take(range(0)).compute()
     empty = _beside(pd.DataFrame(no_rows), build(reports.NO_VERDICTS))
-    joined = index.frame(frames.map(_beside, results), _with_index, empty)
+    joined = index.frame(frames.map(_beside, results), pd.DataFrame.set_axis, empty)
     if isinstance(joined, pd.DataFrame):
         return joined
     from evdist.belief.writable_frame import WritableFrame  # dask.dataframe is slow to import
@@ -55,6 +55,13 @@ def free_names(names: Sequence[Any], results: Sequence[str]) -> list[Any]:
     return renamed
 
 
+def with_free_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with its index named so that it can be written as columns beside the others."""
+    names = frame.index.names
+    free = iter(free_names([name for name in names if name is not None], list(frame.columns)))
+    return frame.rename_axis([name if name is None else next(free) for name in names])
+
+
 def _without_index(build: Any, columns: Any) -> pd.DataFrame:
     return build(columns, pd.RangeIndex(len(columns[0])))
 
@@ -62,7 +69,3 @@ def _without_index(build: Any, columns: Any) -> pd.DataFrame:
 def _beside(frame: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     frame = frame.set_axis(free_names(list(frame.columns), list(results.columns)), axis=1)
     return frame.assign(**{name: column.array for name, column in results.items()})
-
-
-def _with_index(frame: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
-    return frame.set_axis(index)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from evdist.belief import reports
-from evdist.belief.attachment import free_names
+from evdist.belief.attachment import with_free_index
 from evdist.belief.rows import MassRows
 from evdist.blocks import Blocks, only_counts
 from evdist.blocks.folder import Folder
@@ -40,10 +40,7 @@ def _write_part(folder: Folder, frame: pd.DataFrame, number: range) -> int:
 
 def _write(place: Folder, frame: pd.DataFrame, *, with_index: bool = True) -> None:
     """The index is a column. pandas would keep consecutive ids as metadata, which only it reads."""
-    names = frame.index.names
-    free = free_names([name for name in names if name is not None], list(frame.columns))
-    frame = frame.rename_axis([name if name is None else free.pop(0) for name in names])
-    table = pa.Table.from_pandas(frame, preserve_index=with_index, nthreads=1)
+    table = pa.Table.from_pandas(with_free_index(frame), preserve_index=with_index, nthreads=1)
     with place.filesystem.open(place.path, "wb") as file:
         # Searching the other columns for repeats would double the time.
         pyarrow.parquet.write_table(table, file, use_dictionary=["label", "clusters", "status"])

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from dask.dataframe.utils import meta_nonempty
 
+from evdist.belief.attachment import with_free_index
 from evdist.belief.parquet import PART_NAME
 from evdist.blocks.folder import Folder
 from evdist.blocks.publishing import published
@@ -25,6 +26,9 @@ class WritableFrame(dd.DataFrame):
     """Dask's ``to_parquet`` takes a schema from an example with no data, and writes in place."""
 
     def to_parquet(self, path: Any, **options: Any) -> Any:
+        if self.index.name is not None and self.index.name in self.columns:
+            renamed = self.map_partitions(with_free_index, meta=with_free_index(meta_of(self)))
+            return WritableFrame(renamed.expr).to_parquet(path, **options)
         if "schema" not in options and np.dtype(object) in list(self.dtypes):
             options["schema"] = self._schema(with_index=options.get("write_index", True))
         if options.get("append") or not options.get("compute", True) or "filesystem" in options:

@@ -117,3 +117,13 @@ def test_the_set_of_all_clusters_is_one_word():
     found = CredalPartition.from_labels([0, 1, None], range(587)).to_frame()["clusters"]
     assert found.tolist() == ["{0}", "{1}", "all"]
     assert CredalPartition.from_labels([0, 1, None]).to_frame()["clusters"].iloc[2] == "{0, 1}"
+
+
+@pytest.mark.parametrize("name", ["label", "row"])
+def test_an_index_with_the_name_of_a_column_is_written_beside_it(name, tmp_path):
+    table = TABLE.assign(tags=[["a"]] * 100).set_axis(pd.Index(range(100, 200), name=name))
+    MODEL.partition_.attach(dd.from_pandas(table, 3)).to_parquet(tmp_path / "out")
+    found = pq.read_table(tmp_path / "out")
+    assert found[f"input_{name}"].to_pylist() == list(range(100, 200))
+    assert found["row"].to_pylist() == list(range(100))
+    assert_array_equal(found["label"], MODEL.labels_)
