@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from evdist.belief import CredalPartition, MassBlock, display, reports, rows_of
-from evdist.blocks import Blocks, add, join
+from evdist.belief import CredalPartition, MassBlock, MassRows, display, reports, rows_of
+from evdist.blocks import Blocks, RowIndex, add, join, some_rows
 from evdist.compiled.jit import Array
 from evdist.intake import Fences, kinds
 from evdist.intake.adapters.xarray_cube import on_cube
+from evdist.intake.alignment import Order, index_hashes, refuse_reordered
 from evdist.intake.notation import Notation
 
 TYPICAL_ROWS, MOST_TRAITS = 3, 5
@@ -118,11 +119,7 @@ def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = No
         )
     rows = rows_of(partition)
     source = kinds.read_frames(on_cube(X, rows.cube))
-    rows.require_order_of(source.index, "The partition")
-    frames = _named(source, feature_names)
-    each = -(-kinds.sample_size(frames.width) // len(frames.tasks))
-    lengths, samples = zip(*frames.map(partial(_counted_and_thinned, each)).gather(), strict=True)
-    frames, sample = replace(frames, known_lengths=lengths), join(samples)
+    frames, sample = _surveyed(_named(source, feature_names), source.index, rows)
     if not frames.n_rows:
         raise ValueError("X has no rows.")
     rows = rows.aligned(frames, "The partition")
@@ -239,9 +236,23 @@ def _named(source: Any, names: Sequence[Any] | None) -> Blocks:
     return source.blocks.map(partial(pd.DataFrame.set_axis, labels=list(names), axis=1))
 
 
-def _counted_and_thinned(size: int, frame: pd.DataFrame) -> tuple[int, pd.DataFrame]:
-    rows = np.random.default_rng(0).choice(len(frame), min(size, len(frame)), replace=False)
-    return len(frame), frame.iloc[np.sort(rows)]
+def _surveyed(frames: Blocks, index: RowIndex, rows: MassRows) -> tuple[Blocks, pd.DataFrame]:
+    """In one pass: count the rows, take a sample, and compare their order with the masses'."""
+    hashed = frames.lazy and not (index.numbered or rows.index.numbered)
+    each = -(-kinds.sample_size(frames.width) // len(frames.tasks))
+    lengths, samples, hashes = zip(
+        *frames.map(partial(_survey, each, hashed)).gather(), strict=True
+    )
+    if hashed:
+        refuse_reordered(Order.of(rows.index), Order.of_blocks(hashes), "The partition", "X")
+    else:
+        rows.require_order_of(index, "The partition")
+    return replace(frames, known_lengths=lengths), join(samples)
+
+
+def _survey(size: int, hashed: bool, frame: pd.DataFrame) -> tuple[int, pd.DataFrame, Any]:
+    sample = frame.iloc[some_rows(len(frame), size)]
+    return len(frame), sample, index_hashes(frame.index) if hashed else None
 
 
 def _standings(ranking: reports.Ranking, block: MassBlock) -> tuple[Array, ...]:

@@ -32,7 +32,7 @@ def test_the_tables_are_those_of_pandas(partition):
         assert found.typical.loc[cluster].equals(MIXED.loc[rows["belief"].nlargest(3).index])
 
 
-def test_lazy_input_is_read_twice_and_its_index_once(partition):
+def test_lazy_input_is_read_twice(partition):
     reads = []
 
     def read(rows):
@@ -41,7 +41,7 @@ def test_lazy_input_is_read_twice_and_its_index_once(partition):
 
     pieces = np.array_split(np.arange(len(MIXED)), 4)
     found = describe(partition, dd.from_map(read, pieces, meta=MIXED[:0]))
-    assert len(reads) == 3 * len(pieces)
+    assert len(reads) == 2 * len(pieces)
     assert repr(found) == repr(describe(partition, MIXED))
 
 

@@ -78,7 +78,8 @@ class Classifier(ClassifierMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """The class of highest pignistic probability, of shape (n,); lazy if X is.
 
-        An object with no value at all gets none: −1 among whole numbers, and otherwise None.
+        An object with no value at all gets none: −1 among whole numbers, NaN among floats or if
+        −1 is a class, and otherwise None.
         """
         return self._classes_of(self._predicted(X))
 
@@ -136,7 +137,7 @@ def frame_of(classes: Array) -> tuple[Any, ...]:
 
 def classes_at(classes: Array, positions: Array) -> Array:
     """The position −1 stands for no class."""
-    return (_with_no_class(classes) if (positions < 0).any() else classes)[positions]
+    return (with_no_class(classes) if (positions < 0).any() else classes)[positions]
 
 
 def class_result(classes: Array, positions: Blocks, rows: MassRows) -> Any:
@@ -144,7 +145,7 @@ def class_result(classes: Array, positions: Blocks, rows: MassRows) -> Any:
     if rows.lazy and classes.dtype == bool:  # as objects, ~ would turn them into numbers
         found = positions.map(partial(_booleans_at, classes))
     elif rows.lazy and rows.incomplete:
-        found = positions.map((classes := _with_no_class(classes)).take)
+        found = positions.map((classes := with_no_class(classes)).take)
     else:
         found = positions.map(partial(classes_at, classes))
     return rows.shaped(found.result(classes.dtype), "label")
@@ -159,7 +160,8 @@ def _booleans_at(classes: Array, positions: Array) -> Array:
     return classes[positions]
 
 
-def _with_no_class(classes: Array) -> Array:
+def with_no_class(classes: Array) -> Array:
+    """The classes, and last the value that stands for none, in a type that holds them all."""
     signed = classes.dtype.kind == "i" and -1 in classes.tolist()
     if classes.dtype.kind == "f" or (signed and np.abs(classes).max() < 2**53):
         return np.append(classes, np.nan)
@@ -204,7 +206,9 @@ def classes_in(
         raise ValueError("Input y contains infinity.")
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise ValueError("Unknown label type: y is continuous, and a classifier needs classes.")
-    return classes
+    # Whole numbers arrive as objects where their container has marked holes among them.
+    whole = classes.dtype == object and pd.api.types.infer_dtype(classes) == "integer"
+    return pd.Index(classes.tolist()).to_numpy() if whole else classes
 
 
 def warn_if_marked(classes: Array, count_of: Callable[[int], float], like: Blocks) -> None:

@@ -351,6 +351,10 @@ class Estimator(StoredEstimator, ABC):
                 f"meaning with {kind}. Use missing='raise'."
             )
 
+    def __sklearn_is_fitted__(self) -> bool:
+        """scikit-learn's search of all the attributes would take a fifth of a one-row predict."""
+        return "n_features_in_" in vars(self)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "ignore"

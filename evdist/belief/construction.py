@@ -15,6 +15,7 @@ from evdist.belief.rows import SLICE_VALUES, MassBlock, MassRows
 from evdist.blocks import Blocks, RowIndex, block_rows, by_slices, cut, join, refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.intake import Table, brief, read_labels, read_table
+from evdist.intake.tables import is_blank
 
 # How far from 1 a row's masses may sum: enough for float32, and for values rounded in a file.
 TOLERANCE = 1e-5
@@ -133,7 +134,7 @@ def from_labels(labels: Any, frame: Any, *, outlier: Any = None) -> MassRows:
     values, index = read_labels(labels, "labels")
     if frame is None:
         found = pd.Index(distinct_labels(values), tupleize_cols=False).dropna()
-        frame = [label for label in found if label != outlier]
+        frame = [label for label in found if label != outlier and not is_blank(label)]
     return on_labels(values, index, read_frame(frame), outlier)
 
 
@@ -296,6 +297,7 @@ def _on_label(frame: Frame, labels: Array, *, whole: int, outlier: Any, empty: i
     if outlier is not None:
         positions.setdefault(outlier, empty)
     names = pd.Index(found, tupleize_cols=False)
+    positions |= dict.fromkeys(filter(is_blank, names), whole)
     for name in names:
         if name not in positions:
             raise ValueError(f"The label {name!r} is not in the frame {brief(frame)}.")

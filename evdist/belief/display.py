@@ -10,6 +10,7 @@ import pandas as pd
 from evdist.belief import reports
 from evdist.belief.frames import Frame, set_text
 from evdist.belief.rows import MassRows
+from evdist.blocks import some_rows
 
 MOST_ROWS, MOST_ENTRIES, MOST_CLUSTERS, LONGEST_TEXT = 5, 4, 12, 60
 # A partition with more masses than this, or more objects, is summarised from a sample.
@@ -52,7 +53,7 @@ def partition_html(kind: str, rows: MassRows) -> str:
     counted, notes = rows, []
     size = min(MOST_OBJECTS, max(MOST_MASSES // rows.width, 1))
     if rows.n_rows > size:
-        sample = np.sort(np.random.default_rng(0).choice(rows.n_rows, size // 8 + 1, replace=False))
+        sample = some_rows(rows.n_rows, size // 8 + 1)
         counted = rows.select(lambda blocks: blocks.take(sample))
         notes.append(
             f"Counted in a random {len(sample):,} objects; <code>summary()</code> counts all."

@@ -28,5 +28,12 @@ from evdist.blocks.location import (
     with_blocks_kept,
 )
 from evdist.blocks.progress import SILENT, Progress, Verbosity, warn
-from evdist.blocks.sampling import Sample, draw_sample, uniform_at, uniforms, weighted_quantile
+from evdist.blocks.sampling import (
+    Sample,
+    draw_sample,
+    some_rows,
+    uniform_at,
+    uniforms,
+    weighted_quantile,
+)
 from evdist.blocks.scheduling import array_limit, refuse_if_huge

@@ -78,6 +78,11 @@ def draw_sample(
     return Sample(*join([*parts, no_rows]))
 
 
+def some_rows(n_rows: int, most: int, seed: int = 0) -> Array:
+    """The positions of all the rows, or of exactly ``most`` drawn evenly, in order."""
+    return np.sort(np.random.default_rng(seed).choice(n_rows, min(n_rows, most), replace=False))
+
+
 def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     """The least value such that it and the smaller ones hold ``share`` of the weight."""
     order = np.argsort(values)

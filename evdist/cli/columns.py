@@ -14,7 +14,7 @@ import numpy as np
 from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, brief
-from evdist.intake.kinds import FEW_ROWS, are_years, is_identifier
+from evdist.intake.kinds import is_identifier
 from evdist.intake.vectors import collapsed, element_names
 
 
@@ -113,19 +113,19 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
 
 
 def identifiers(choice: Choice, values: Blocks) -> list[str]:
-    """The used columns that ``TableEncoder`` would take for identifiers, or that only count up."""
+    """The used columns that ``TableEncoder`` would take for identifiers."""
     top = values.take(range(min(values.lengths[0], ROWS))).compute().astype(float)
     return [
         name
         for name, column in zip(choice.expanded, top.T, strict=True)
+        # The top of a sorted column shows only its own part of the range, and none of the rest.
         if name in choice.used
-        and (_counts_up(column) or is_identifier(name, column, values.n_rows))
+        and is_identifier(name, column, len(top) if _is_sorted(column) else values.n_rows)
     ]
 
 
-def _counts_up(column: Array) -> bool:
-    rising = (np.diff(column) > 0).all() and (column == column.round()).all()
-    return len(column) >= FEW_ROWS and bool(rising) and not are_years(column)
+def _is_sorted(column: Array) -> bool:
+    return bool((np.diff(column) > 0).all() or (np.diff(column) < 0).all())
 
 
 def _as_flag(names: Sequence[str]) -> str:

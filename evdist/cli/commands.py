@@ -120,7 +120,7 @@ def predict(options: Namespace) -> str:
             rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
         else:
             rows = results.of_partition(rows_of(saved.predict_mass(X)), lengths)
-        counts = job.write(rows, source)
+        counts = job.write(rows, source, getattr(calibrated or model, "classes_", None))
         report = summary(saved, source, counts, fitted=False, calibrated=calibrated)
         job.publish()
     return f"{report}\n\n{job.epilogue()}"

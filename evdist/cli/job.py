@@ -91,12 +91,14 @@ class Job:
         size = values.n_rows * values.width * bytes_a_cell
         return values.persist() if size <= HELD_SHARE * memory else values
 
-    def write(self, rows: Blocks, source: Input) -> pd.Series:
+    def write(self, rows: Blocks, source: Input, classes: Any = None) -> pd.Series:
         """Prepare OUTPUT, and return the number of rows of each label and status."""
         with self.progress("Results") as progress:
             progress.show("computing")
             parts, counts = results.write_parts(rows, source, self._scratch)
-            outputs.write_output(self._output_format, parts, self._finished(), progress)
+            lacking = results.NO_LABEL in counts.index.get_level_values(0)
+            no_class = results.no_class(classes) if lacking else None
+            outputs.write_output(self._output_format, parts, self._finished(), progress, no_class)
         return counts
 
     def publish(self, model: Any = None) -> None:

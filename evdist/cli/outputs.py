@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -39,9 +40,14 @@ def require_writable(kind: str, kept: Any) -> None:
             raise ValueError(f"zarr cannot name an array {field.name!r}. Write Parquet or CSV.")
 
 
-def write_output(kind: str, parts: Sequence[Folder], target: Folder, progress: Progress) -> None:
+def write_output(
+    kind: str, parts: Sequence[Folder], target: Folder, progress: Progress, no_class: Any = None
+) -> None:
+    """``no_class`` is given if any row lacks a label. zarr, which has no nulls, holds it there."""
     writers: dict[str, Callable[..., None]] = {"parquet": _parquet, "csv": _csv, "zarr": _zarr}
     tables = _tables(parts, progress)
+    if kind == "zarr" and no_class is not None:
+        tables = map(partial(_with_labels_filled, pa.scalar(no_class)), tables)
     first = next(tables)
     writers[kind](target, first, chain([first], tables))
 
@@ -52,6 +58,11 @@ def _tables(parts: Sequence[Folder], progress: Progress) -> Iterator[Any]:
         content = pa.BufferReader(part.filesystem.cat_file(part.path))
         yield pyarrow.feather.read_table(content, use_threads=False)
         part.filesystem.rm_file(part.path)
+
+
+def _with_labels_filled(no_class: Any, table: Any) -> Any:
+    labels = table["label"].cast(no_class.type).fill_null(no_class)
+    return table.set_column(table.column_names.index("label"), "label", labels)
 
 
 def _parquet(target: Folder, first: Any, tables: Iterator[Any]) -> None:

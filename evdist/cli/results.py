@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 
+from evdist.base.classifier import with_no_class
 from evdist.belief import BestElement, MassBlock, MassRows, decisions, reports
 from evdist.belief.attachment import free_names
 from evdist.belief.frames import set_text
@@ -51,6 +52,12 @@ def of_classes(
 def of_sets(p_values: Blocks, classes: Array, error: float, lengths: tuple[int, ...]) -> Blocks:
     """Likewise, for a calibrated model."""
     return _framed(p_values, partial(_set_frame, _storable(classes), error), lengths)
+
+
+def no_class(classes: Array) -> Any:
+    """The label of a row with no value, as ``predict`` gives it, for a format without nulls."""
+    found = with_no_class(_storable(classes)).tolist()[-1]
+    return "" if found is None else found
 
 
 def _storable(classes: Array) -> Array:

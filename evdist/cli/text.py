@@ -20,6 +20,7 @@ from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
 from evdist.cli.dialect import ANY_NUMBER, MISSING, NUMBER
 from evdist.cli.totals import ColumnSums, but_the_last_row
 from evdist.compiled.jit import Array
+from evdist.intake.notation import CODE
 
 BATCH_CELLS = 2**20
 LONGEST_CELL = 2**26
@@ -275,11 +276,10 @@ def _with_holes(cells: Any) -> Any:
 
 
 def _holds_numbers(cells: Any) -> bool:
-    """Otherwise ``TableEncoder`` gets the text, and judges it. A leading zero marks a code."""
+    """Otherwise ``TableEncoder`` gets the text, and judges it."""
     filled = pc.utf8_trim_whitespace(_with_holes(cells).drop_null())
-    return bool(
-        _matches(filled, f"^{ANY_NUMBER.pattern}$").all() and not _matches(filled, r"^0\d").any()
-    )
+    numeric = _matches(filled, f"^{ANY_NUMBER.pattern}$") & ~_matches(filled, CODE)
+    return bool(numeric.all())
 
 
 def _is_index(cells: Any) -> bool:

@@ -27,7 +27,12 @@ class Order(NamedTuple):
         """At most one pass, which reads no column where Dask can leave them out."""
         if index.numbered:
             return cls(index.blocks.lengths)
-        lengths, totals, weighted, counting = zip(*index.alone().map(_hashes).gather(), strict=True)
+        return cls.of_blocks(index.alone().map(index_hashes).gather())
+
+    @classmethod
+    def of_blocks(cls, hashes: Sequence[tuple[int, int, int, bool]]) -> "Order":
+        """From each block's ``index_hashes``."""
+        lengths, totals, weighted, counting = zip(*hashes, strict=True)
         sequence = sum(weighted) + sum(map(operator.mul, accumulate(lengths, initial=0), totals))
         return cls(lengths, sum(totals) % 2**64, sequence % 2**64, all(counting))
 
@@ -43,7 +48,7 @@ def require_same_order(
         return
     lazy = index.blocks.lazy or other.blocks.lazy
     if lazy or not index.blocks.compute().equals(other.blocks.compute()):
-        _refuse_reordered(Order.of(index), Order.of(other), name, whose)
+        refuse_reordered(Order.of(index), Order.of(other), name, whose)
 
 
 def require_columns_like_rows(names: Sequence[Any] | None, index: RowIndex) -> None:
@@ -60,11 +65,11 @@ def paired_lengths(
     first, second = Order.of(index), Order.of(other)
     if (given := sum(first.lengths)) != (expected := sum(second.lengths)):
         raise ValueError(f"{name} has {given:,} rows, but {whose} has {expected:,}.")
-    _refuse_reordered(first, second, name, whose)
+    refuse_reordered(first, second, name, whose)
     return first.lengths, second.lengths
 
 
-def _refuse_reordered(first: Order, second: Order, name: str, whose: str) -> None:
+def refuse_reordered(first: Order, second: Order, name: str, whose: str) -> None:
     reordered = first.labels == second.labels and first.sequence != second.sequence
     if reordered and not (first.counting and second.counting):
         raise ValueError(
@@ -74,7 +79,7 @@ def _refuse_reordered(first: Order, second: Order, name: str, whose: str) -> Non
         )
 
 
-def _hashes(index: pd.Index) -> tuple[int, int, int, bool]:
+def index_hashes(index: pd.Index) -> tuple[int, int, int, bool]:
     labels = index.as_unit("us") if isinstance(index, pd.DatetimeIndex) else index
     if index.dtype.kind == "f" and ((index % 1 == 0) & (np.abs(index) < 2**63)).all():
         labels = index.astype(np.int64)  # as they were before a hole made them floats

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from evdist.blocks import Blocks
+from evdist.blocks import Blocks, some_rows
 from evdist.compiled.jit import Array
 from evdist.intake import notation
 from evdist.intake.notation import Notation
@@ -70,9 +70,7 @@ def sample_of(source: Source) -> tuple[pd.DataFrame, int]:
 
 def sampled_rows(blocks: Blocks) -> Any:
     """Some of the rows of measured blocks in their order, wherever the blocks end."""
-    size = min(sample_size(blocks.width), blocks.n_rows)
-    rows = np.sort(np.random.default_rng(0).choice(blocks.n_rows, size, replace=False))
-    return blocks.take(rows).compute()
+    return blocks.take(some_rows(blocks.n_rows, sample_size(blocks.width))).compute()
 
 
 def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> tuple[str, Notation]:
@@ -94,8 +92,12 @@ def kind_of(column: pd.Series, n_rows: int, *, wanted: bool = False) -> tuple[st
     elif kind == NUMBER and not (wanted or written.unit):
         kind = IDENTIFIER if is_identifier(str(column.name), values.to_numpy(), n_rows) else kind
     elif kind == CATEGORY and not (wanted or declared):
-        kind = CATEGORY if count <= max(FEW_CATEGORIES, len(values) / SHARED) else _unshared(values)
+        kind = CATEGORY if are_categories(count, len(values)) else _unshared(values)
     return kind, written
+
+
+def are_categories(n_distinct: int, n_values: int) -> bool:
+    return n_distinct <= max(FEW_CATEGORIES, n_values / SHARED)
 
 
 def _unshared(values: pd.Series) -> str:
@@ -118,16 +120,13 @@ def is_identifier(name: str, values: Array, n_rows: int) -> bool:
         return True
     if n_rows < FEW_ROWS:
         return False
-    if are_years(values) and not _CALLED_A_SERIAL.search(name):
+    years = YEARS[0] <= values.min() and values.max() <= YEARS[1]
+    if years and not _CALLED_A_SERIAL.search(name):
         return False
     steps = np.diff(np.sort(values))
     count = np.count_nonzero(steps) + 1
     serial = _CALLED_A_SERIAL.search(name) and count >= max(FEW_ROWS, np.ptp(values) / 2)
     return bool(serial or np.ptp(values) <= 2 * n_rows * steps.min())
-
-
-def are_years(values: Array) -> bool:
-    return bool(YEARS[0] <= values.min() and values.max() <= YEARS[1])
 
 
 def quantities(column: pd.Series, kind: str, written: Notation) -> Array:
@@ -268,7 +267,7 @@ def _written_quantity(values: pd.Series) -> tuple[str, Notation]:
         kind, written = DATE, notation.date_notation(distinct)
         if notation.dates(distinct, written).foreign.any():
             return plain if few else (AMBIGUOUS, written)
-    elif distinct.str.match(r"0\d").any():  # codes, such as postcodes
+    elif distinct.str.match(notation.CODE).any():
         return plain
     elif (of_numbers := notation.number_notation(distinct, shares)) is None:
         return plain if few else (AMBIGUOUS, Notation())

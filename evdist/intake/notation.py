@@ -16,6 +16,8 @@ from evdist.records import storable
 
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
 
+# Digits with a leading zero are a code, such as a postcode, and no number.
+CODE = r"^0\d"
 _SPACES = " '\u2019"  # which set thousands apart under either decimal mark
 _OTHER_MARK = {".": ",", ",": "."}
 _AMOUNT = (

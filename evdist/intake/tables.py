@@ -124,14 +124,10 @@ def vectors_as_table(X: Any, *, holes: bool, expected: int = 0) -> Any:
 
     If that is its only column, its vectors may be ``expected`` to have a length.
     """
-    kinds = (
-        list(X.dtypes)
-        if isinstance(meta_of(X), pd.DataFrame) or isinstance(X, pd.DataFrame)
-        else [getattr(X, "dtype", None)]
-    )
-    if not (arrow_frame.accepts(X) or any(map(may_hold_vectors, kinds))) or is_instance(
-        X, "xarray", "DataArray"
-    ):
+    frame = isinstance(meta_of(X), pd.DataFrame) or isinstance(X, pd.DataFrame)
+    dtypes = X.dtypes if frame else [getattr(X, "dtype", None)]
+    possible = any(map(may_hold_vectors, dtypes)) or arrow_frame.accepts(X)
+    if not possible or is_instance(X, "xarray", "DataArray"):
         return X
     source = _read_for_vectors(X, "X")
     vectors = vectors_in(source, expected if len(source.dtypes) == 1 else 0)
@@ -203,11 +199,11 @@ def _vector_floats(
 
 def read_column(data: Any, like: Blocks, index: RowIndex | None, name: str) -> Blocks:
     """Take one value for each row of ``like``, which has this index, in blocks of its lengths."""
-    return _aligned(_one_column(data, name), like, index, name).map(_flatten)
+    return _aligned(_one_column(data, name), like, index, name).map(_flatten).map(_blanks_as_none)
 
 
 def read_labels(data: Any, name: str) -> tuple[Blocks, RowIndex]:
-    """Take one value a row, of any type, in the blocks it comes in."""
+    """Take one value a row, of any type, in the blocks it comes in. Blank text is left as it is."""
     source = _one_column(data, name)
     return source.blocks.map(_flatten), source.index
 
@@ -248,17 +244,22 @@ def _aligned(source: Source, like: Blocks, index: RowIndex | None, name: str) ->
 
 
 def _flatten(block: Any) -> Array:
-    """The values, with None for text that is blank."""
     if isinstance(block, pd.DataFrame):
         column = block.iloc[:, 0]
         coded = isinstance(column.dtype, pd.CategoricalDtype) and column.hasnans
         block = column.astype(object).to_numpy() if coded else block.to_numpy()
     values = np.ravel(block)
-    if values.dtype.kind in "OUT":
-        codes, found = pd.factorize(values)
-        blank = [at for at, own in enumerate(found) if isinstance(own, str) and not own.strip()]
-        values = np.where(np.isin(codes, blank), np.array(None), values) if blank else values
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def is_blank(label: Any) -> bool:
+    """Blank text is a missing label."""
+    return isinstance(label, str) and not label.strip()
+
+
+def _blanks_as_none(values: Array) -> Array:
+    blanks = list(filter(is_blank, pd.unique(values))) if values.dtype.kind in "OUT" else []
+    return np.where(pd.Series(values).isin(blanks), np.array(None), values) if blanks else values
 
 
 def describe_column(position: int, names: Sequence[Any] | None) -> str:

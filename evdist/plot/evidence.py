@@ -10,9 +10,9 @@ from matplotlib.patches import Patch
 
 from evdist.belief import BestElement, CredalPartition, Masses, MassRows, reports, rows_of
 from evdist.belief.frames import set_text
+from evdist.blocks import some_rows
 from evdist.compiled.jit import Array
 from evdist.plot import style
-from evdist.plot.plane import some_rows
 
 MOST_BARS, MOST_NAMED_BARS = 1000, 40
 HATCHES = ("///", "\\\\\\", "...", "xxx", "---", "|||")

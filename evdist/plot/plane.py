@@ -59,11 +59,6 @@ def read_limits(limits: Any) -> Array:
     return given
 
 
-def some_rows(n_rows: int, most: int) -> Array:
-    """The positions of all the rows or of a fixed random choice, in order."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False))
-
-
 def _as_floats(block: Array) -> Array:
     return np.asarray(block, float)
 

@@ -14,11 +14,12 @@ from evdist.base.standardized import Standardized, scaled_input
 from evdist.belief import CredalPartition, Masses, rows_of, wrapped
 from evdist.belief.construction import label_codes
 from evdist.belief.frames import Subsets, require_same, set_text
+from evdist.blocks import some_rows
 from evdist.calibration import Calibrated
 from evdist.compiled.jit import Array
 from evdist.intake import brief, read_column, read_table
 from evdist.plot import style
-from evdist.plot.plane import Plane, read_plane, some_rows
+from evdist.plot.plane import Plane, read_plane
 from evdist.preprocessing.wrappers import estimator_of
 
 SIDE, MOST_MARKERS = 200, 1500

@@ -16,6 +16,7 @@ from evdist.base.standardized import as_input
 from evdist.blocks import Blocks, RowIndex
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, kinds, read_rows, require_columns, vectors_as_table
+from evdist.intake.adapters.array_like import refuse_anndata
 from evdist.intake.adapters.xarray_cube import Features, with_features
 from evdist.intake.alignment import require_same_order
 from evdist.intake.source import Source, is_instance, is_lazy, is_sparse
@@ -38,6 +39,7 @@ class Passage:
 
     @classmethod
     def to_fit(cls, steps: Any, X: Any) -> Passage:
+        refuse_anndata(X, "X")  # which another library's transformer would take apart row by row
         first, last = next(iter(_active(steps)), None), steps[-1][1]
         if not isinstance(first, StoredEstimator) and len(getattr(X, "shape", [0])) == 1:
             table = vectors_as_table(X, holes=getattr(last, "missing", None) == "ignore")

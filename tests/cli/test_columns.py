@@ -80,6 +80,15 @@ def test_an_identifier_is_kept_and_not_clustered(name, values, run, data):
     assert not run(f"{command} --columns x,y,{name}").err
 
 
+@pytest.mark.parametrize("n_rows", [300, 20_000])
+def test_a_sorted_measurement_is_no_identifier(n_rows, run):
+    rng = np.random.default_rng(0)
+    grams = np.cumsum(rng.integers(1, 12, n_rows))
+    write(pd.DataFrame({"x": rng.normal(size=n_rows), "grams": grams}), "sorted.parquet")
+    printed = run(f"cluster sorted.parquet {FIT} --standardize")
+    assert "Columns, standardized: 'x', 'grams'" in printed.out
+
+
 def test_predict_shows_no_prototypes_beside_new_rows(run, data):
     fitted = run(f"cluster in.parquet {FIT} --save model").out
     predicted = run("predict model in.parquet new.parquet").out

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import evdist
@@ -121,7 +122,13 @@ def test_penguins_as_they_were_recorded(run):
 @pytest.mark.parametrize("method", ["eknn", "enn", "graph"])
 @pytest.mark.parametrize(
     "classes",
-    [[2**53 + 1, 2**53, -1], ["01234", "1234", "007"], ["NA", "EU", "none"], [-1, 0, 1]],
+    [
+        [2**53 + 1, 2**53, -1],
+        ["01234", "1234", "007"],
+        ["NA", "EU", "none"],
+        [-1, 0, 1],
+        ["1.1", "1.10", "2"],
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
@@ -181,3 +188,22 @@ def test_other_spellings_give_the_clean_result(changes, options, run):
     for name in "clean", "other":
         run(f"cluster {name}.csv {name}.parquet --clusters 3 --encode")
     pd.testing.assert_frame_equal(*map(pd.read_parquet, ["clean.parquet", "other.parquet"]))
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        ([3, 7], [7, -1]),
+        ([-1, 1], [1, np.nan]),
+        ([False, True], ["true", ""]),
+        (["w", "e"], ["e", ""]),
+    ],
+)
+def test_zarr_holds_a_row_with_no_class(classes, expected, run, frame, monkeypatch):
+    monkeypatch.setattr("evdist.cli.results.PART_ROWS", 128)
+    frame[["x", "y"]].assign(side=np.take(classes, frame["x"] > 4)).to_parquet("in.parquet")
+    run("train in.parquet model --target side --missing ignore")
+    pd.DataFrame([[8, 100]] * 200 + [[None, None]], columns=["x", "y"]).to_parquet("new.parquet")
+    run("predict model new.parquet out.zarr")
+    np.testing.assert_equal(zarr.open("out.zarr")["label"][-2:].tolist(), expected)

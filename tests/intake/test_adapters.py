@@ -193,5 +193,12 @@ def test_what_is_no_array_is_refused_at_once():
     class AnnData:
         shape, obsm = (10**6, 10**4), None
 
-    with pytest.raises(TypeError, match=r"AnnData.* X\.X or X\.obsm"):
-        ECM().fit(AnnData())
+    model, pipeline = ECM(2).fit(X), make_pipeline(StandardScaler(), ECM(2)).fit(X)
+    for call in (
+        *(ECM().fit, model.predict, pipeline.fit, pipeline.predict, pipeline.predict_mass),
+        *(TableEncoder().fit, TableEncoder().fit_transform, TableEncoder().fit(X).transform),
+        make_pipeline(TableEncoder(), ECM()).fit,
+        evdist.Standardized(model, [0, 0], [1, 1]).predict,
+    ):
+        with pytest.raises(TypeError, match=r"AnnData.* X\.X or X\.obsm"):
+            call(AnnData())

@@ -1,5 +1,6 @@
 """Rows meet their own rows, and columns their own columns, or there is an error."""
 
+import pickle
 from functools import cache
 
 import dask
@@ -268,6 +269,55 @@ def test_labels_of_a_flipped_cube_in_other_containers_meet_their_pixels():
     assert model.score(PIXELS, labels) == model.score(PIXELS, labels.T.to_series()) > 0.95
     with pytest.raises(ValueError, match="y has the pixels of X in another order"):
         eknn().fit(PIXELS, model.predict_mass(FLIPPED))
+
+
+class Day:
+    """A label that no store knows, as the dates of a climate model's calendar are."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __str__(self):
+        return f"day {self.number}"
+
+
+@pytest.mark.parametrize("how", ["saved", "saved lazily", "pickled"])
+@pytest.mark.parametrize(
+    "y",
+    [np.linspace(0, 1, 15), pd.date_range("2020", periods=15), [*"abcdefghijklmno"]],
+    ids=["numbers", "dates", "text"],
+)
+def test_a_stored_partition_knows_its_pixels(how, y, tmp_path):
+    cube = PIXELS.assign_coords(y=y)
+    partition = masses(cube.chunk(y=5) if how == "saved lazily" else cube)
+    evdist.save(partition, tmp_path)
+    stored = pickle.loads(pickle.dumps(partition)) if how == "pickled" else evdist.load(tmp_path)
+    xr.testing.assert_equal(stored.labels(), partition.labels())
+    for other in cube[::-1], cube.transpose("x", "band", "y"):
+        assert repr(evdist.describe(stored, other)) == repr(evdist.describe(partition, cube))
+        with pytest.raises(ValueError, match="pixels of the first in another order"):
+            stored.combine(masses(other))
+
+
+def test_coordinates_of_an_unknown_type_are_stored_as_text(tmp_path):
+    cube = PIXELS.assign_coords(y=np.array(list(map(Day, range(15)))))
+    evdist.save(partition := masses(cube), tmp_path)
+    found = evdist.describe(evdist.load(tmp_path), cube[::-1])
+    assert repr(found) == repr(evdist.describe(partition, cube))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("first", [0, 2**53])
+def test_a_fill_value_leaves_whole_classes_whole(lazy, first):
+    classes, has_data = [first, first + 1, first + 2], PIXELS.y > 0
+    truth = xr.DataArray(first + LABEL.to_numpy().reshape(15, 20), dims=["y", "x"])
+    y, cube = truth.where(has_data, -9).assign_attrs(_FillValue=-9), PIXELS.where(has_data)
+    y, cube = (y.chunk(y=5), cube.chunk(y=5)) if lazy else (y, cube)
+    for model in eknn().fit(cube, y), evdist.GraphClassifier().fit(PIXELS, y):
+        assert_array_equal(model.classes_, classes, strict=True)
+        assert (model.predict(PIXELS) == truth).mean() > 0.95
+    frame = Masses.from_labels(y.stack(row=["y", "x"], create_index=False)).frame
+    assert repr(frame) == repr(tuple(classes))
 
 
 def test_wrappers_match_bands_by_name_and_keep_pixels_without_data():

@@ -53,7 +53,7 @@ class Features(NamedTuple):
             raise ValueError(
                 f"{name} must have the dimensions {brief(cube.dims)}; got {values.dims}."
             )
-        values = cube.arranged(_masked(values))
+        values = cube.arranged(_masked(values, labels=True))
         xarray.align(values, self.array, join="exact", copy=False)
         return values.data.reshape(-1)
 
@@ -129,7 +129,7 @@ def read(data: Any, name: str) -> Source:
 
 def _read_matrix(array: Any, name: str) -> Source:
     """Its coordinates, if it has any, are its index and the names of its columns."""
-    source = read_rows(_masked(array).data, name)
+    source = read_rows(_masked(array, labels=array.ndim == 1).data, name)
     if (index := array.indexes.get(array.dims[0])) is not None:
         source = replace(source, index=RowIndex.from_pandas(index, source.blocks.lengths))
     return replace(source, names=_labels(array, array.dims[1])) if array.ndim == 2 else source
@@ -139,15 +139,16 @@ def _labels(array: Any, dim: Any) -> tuple[Any, ...] | None:
     return tuple(array.indexes[dim].tolist()) if dim in array.indexes else None
 
 
-def _masked(array: Any) -> Any:
-    """With NaN for the no-data value."""
+def _masked(array: Any, *, labels: bool = False) -> Any:
+    """With NaN for the no-data value. Whole ``labels`` become objects then, and not floats."""
     fills = [array.attrs[key] for key in FILL_ATTRIBUTES if array.attrs.get(key) is not None]
-    for fill in fills if array.dtype.kind in "iuf" else ():
-        # A float32 array holds its fill rounded, and the attribute need not.
-        values = pd.to_numeric(np.ravel(fill), errors="coerce")
-        values = values.astype(array.dtype) if array.dtype.kind == "f" else values
-        array = array.where(~array.isin(values))
-    return array.drop_attrs(deep=False) if fills else array
+    if not fills or array.dtype.kind not in "iuf":
+        return array
+    values = np.concatenate([pd.to_numeric(np.ravel(fill), errors="coerce") for fill in fills])
+    # A float32 array holds its fill rounded, and the attribute need not.
+    known = ~array.isin(values.astype(array.dtype) if array.dtype.kind == "f" else values)
+    array = array.astype(object) if labels and array.dtype.kind != "f" else array
+    return array.where(known).drop_attrs(deep=False)
 
 
 def _stacked(data: Any, dim: Any) -> Any:
