@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from evdist import compat  # noqa: F401 (old pickles need it)
 
 if TYPE_CHECKING:
-    from evdist.base.standardized import Standardized
     from evdist.belief import CredalPartition, Masses
     from evdist.calibration import Calibrated
     from evdist.cmeans import ECM, FCM
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from evdist.mixture import EvidentialMixture
     from evdist.preprocessing.encoder import TableEncoder
     from evdist.preprocessing.pipeline import make_pipeline
+    from evdist.preprocessing.standardized import Standardized
     from evdist.spreading import GraphClassifier
     from evdist.storage import load, save
 
@@ -66,7 +66,7 @@ _HOMES = {
     "GraphClassifier": "spreading",
     "GraphClustering": "communities",
     "Masses": "belief.masses",
-    "Standardized": "base.standardized",
+    "Standardized": "preprocessing.standardized",
     "TableEncoder": "preprocessing.encoder",
     "describe": "description",
     "load": "storage",

@@ -48,9 +48,8 @@ class Description:
         lines = []
         for cluster, heading, traits, typical in self._sections():
             lines += [f"{cluster}: {heading}", *(f"  {trait}" for trait in traits)]
-            lines += [f"  typical rows: {', '.join(map(_plain, typical.index))}"] * bool(
-                len(typical)
-            )
+            if len(typical):
+                lines.append(f"  typical rows: {', '.join(map(_plain, typical.index))}")
         return "\n".join([*lines, *self._rest()])
 
     def _repr_html_(self) -> str:
@@ -73,9 +72,8 @@ class Description:
         largest = self.clusters["size"].rank(method="first", ascending=False) <= SHOWN_CLUSTERS
         for name, size, *shares, rival in self.clusters[largest].itertuples():
             heading = f"{size:,} object{'s' * (size != 1)} ({size / total:.0%})"
-            heading += "; {:.0%} sure, {:.0%} ambiguous, {:.0%} outliers".format(*shares) * (
-                size > 0
-            )
+            if size:
+                heading += "; {:.0%} sure, {:.0%} ambiguous, {:.0%} outliers".format(*shares)
             heading += "" if pd.isna(rival) else f"; confused with {_plain(rival)}"
             traits = self.traits[self.traits.index == name].itertuples(index=False)
             typical = self.typical[self.typical.index.get_level_values(0) == name].droplevel(0)
@@ -125,10 +123,8 @@ def describe(partition: Any, X: Any, *, feature_names: Sequence[Any] | None = No
     rows = rows.aligned(frames, "The partition")
     columns = [_Column.of(sample.iloc[:, at], frames.n_rows) for at in range(frames.width)]
 
-    count, standings = (
-        len(rows.frame),
-        rows.map(partial(_standings, reports.Ranking.of(rows.focal)), width=4),
-    )
+    count, ranking = len(rows.frame), reports.Ranking.of(rows.focal)
+    standings = rows.map(partial(_standings, ranking), width=4)
     counts, sums, typical = frames.reduce(partial(_sums, count, columns), standings, merge=_merged)
     summary = reports.tabulated(rows, *counts)
     shares = summary[["sure", "ambiguous", "outliers"]].div(summary["size"], axis=0)
@@ -275,9 +271,8 @@ def _merged(parts: Sequence[Any]) -> Any:
 
 
 def _most_typical(labels: Array, belief: Array, frame: pd.DataFrame) -> tuple[Any, ...]:
-    order = np.lexsort((-belief, labels))
-    ranks = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    rows = order[(ranks < TYPICAL_ROWS) & (labels[order] >= 0)]
+    rows = reports.highest_by_label(belief, labels, TYPICAL_ROWS)
+    rows = rows[labels[rows] >= 0]
     return labels[rows], belief[rows], frame.iloc[rows]
 
 
@@ -292,11 +287,8 @@ def _sentence(column: Any, category: Any, inside: Any, overall: Any, effect: flo
 def _plain(value: Any, digits: int = 4) -> str:
     """On one line, and with nothing that a terminal would obey."""
     if isinstance(value, float | np.floating):
-        return (
-            f"{value:,.0f}"
-            if 10 ** (digits - 1) <= abs(float(value)) < 1e15
-            else f"{value:.{digits}g}"
-        )
+        whole = 10 ** (digits - 1) <= abs(float(value)) < 1e15
+        return f"{value:,.0f}" if whole else f"{value:.{digits}g}"
     return "".join(own if own.isprintable() else " " for own in str(value))
 
 

@@ -11,6 +11,7 @@ import pytest
 import zarr
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import evdist
 from evdist.blocks.folder import Folder
@@ -96,6 +97,16 @@ def test_means_and_scales_are_matched_by_name(wrap):
         found.predict(frame[["b", "a"]])
     with pytest.raises(ValueError, match=r"scale has values for \['a', 'c'\]"):
         evdist.Standardized(model, mean, scale.rename({"b": "c"}))
+
+
+def test_standardized_is_a_pipeline_that_outlives_a_clone():
+    frame = TABLE[["a", "b"]]
+    model = evdist.ECM(3, random_state=0).fit((frame - 1) / 2)
+    found = evdist.Standardized(model, [1, 1], [2, 2])
+    assert found[-1] is found.model is model
+    pd.testing.assert_frame_equal(found[:-1].transform(frame), (frame - 1) / 2)
+    assert_array_equal(found.labels_, model.labels_)
+    assert_array_equal(clone(found).predict(frame), model.labels_)
 
 
 def test_parameters_are_matched_by_name():

@@ -110,7 +110,7 @@ class Classifier(ClassifierMixin, Estimator):
         if y is None:
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if isinstance(y, Masses):
-            rows = rows_of(y).require_order_of(index, "y").aligned(like, "y")
+            rows = rows_of(y).paired_with(like, index, "y")
             classes = pd.Index(rows.frame, tupleize_cols=False).to_numpy()
         else:
             if (getattr(y, "shape", None) or np.asarray(y).shape)[1:] == (1,):
@@ -186,7 +186,7 @@ def accuracy(
     weights = read_weights(sample_weight, predicted, index)
     others = [predicted] if weights is None else [predicted, weights]
     if isinstance(y, Masses):
-        rows = rows_of(y).require_order_of(index, "y").aligned(predicted, "y")
+        rows = rows_of(y).paired_with(predicted, index, "y")
         hits = partial(_soft_hits, rows.focal, rows.frame)
         right, total = rows.reduce(hits, *others, width=len(rows.frame))
     else:
@@ -265,21 +265,15 @@ def _best_class(risks: decisions.Risks, block: MassBlock) -> Array:
     return risks.best_act(block)[0]
 
 
-def _hits(skips: bool, truth: Array, predicted: Array, weights: Any = None) -> tuple[float, float]:
-    if skips:
-        kept = _is_labelled(truth)
-        truth, predicted, weights = (
-            truth[kept],
-            predicted[kept],
-            weights if weights is None else weights[kept],
-        )
-    if pd.isna(truth).any():
+def _hits(skips: bool, truth: Array, predicted: Array, weights: Any = 1.0) -> tuple[float, float]:
+    kept = _is_labelled(truth) if skips else np.ones(len(truth), bool)
+    if not skips and pd.isna(truth).any():
         raise ValueError(
             "Input y contains NaN, a missing label. To score the other objects, pass "
             "Masses.from_labels(y)."
         )
-    weights = np.ones(len(truth)) if weights is None else weights
-    return weights[predicted == truth].sum(), weights.sum()
+    weights = (weights * kept)[kept]
+    return weights[predicted[kept] == truth[kept]].sum(), weights.sum()
 
 
 def _soft_hits(

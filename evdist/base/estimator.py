@@ -17,15 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 import evdist
 from evdist.advice import term
 from evdist.base.context import FitContext, Outcome, make_seed
-from evdist.base.gaps import (
-    Gaps,
-    completed,
-    completed_to_fit,
-    filled,
-    filled_to_fit,
-    screened,
-    unfilled,
-)
+from evdist.base.gaps import Gaps, completed, completed_to_fit, filled_to_fit, screened, unfilled
 from evdist.base.hints import Hints, read_hints
 from evdist.base.parameters import parameter, write_init
 from evdist.belief import CredalPartition, Masses, MassRows, rows_of, wrapped
@@ -47,7 +39,6 @@ from evdist.intake import (
     is_numbered,
     read_table,
     read_weights,
-    require_columns,
     vectors_as_table,
     warn_if_dominated,
 )
@@ -292,7 +283,8 @@ class Estimator(StoredEstimator, ABC):
             return completed(table, cube, self._completion) if type(table) is Table else (X, None)
         if not (marks.lazy or cube or any(marks.map(np.any).gather())):
             return table, None
-        return table, replace(filled(table, cube, marks), spiked=_has_spikes(screen))
+        marks = marks.align(table.values.known_lengths)
+        return table, Gaps(table.index, cube, marks, spiked=_has_spikes(screen))
 
     @contextmanager
     def _fitting(self, url: Any = None) -> Iterator[FitContext]:
@@ -495,12 +487,7 @@ def read_like_fit(model: Estimator, X: Any) -> Table:
     """Take a table with the columns that a model was fitted on, without computing it."""
     check_is_fitted(model)
     table = read_table(X, holes=model.missing == "ignore")
-    require_columns(table.names, fitted_names(model), "the fit")
-    if table.n_columns != model.n_features_in_:
-        raise ValueError(
-            f"X has {table.n_columns} features, but {type(model).__name__} is expecting "
-            f"{model.n_features_in_} features as input."
-        )
+    table.require_like_fit(fitted_names(model), model.n_features_in_, type(model).__name__)
     return table
 
 

@@ -12,17 +12,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from evdist.belief import (
-    BestElement,
-    MassBlock,
-    Masses,
-    MassRows,
-    combination,
-    reports,
-    rows_of,
-    wrapped,
-)
+from evdist.belief import combination, reports
 from evdist.belief.decoders import GivesLabels
+from evdist.belief.masses import Masses, rows_of, wrapped
+from evdist.belief.measures import BestElement
+from evdist.belief.rows import MassBlock, MassRows, as_given
 from evdist.blocks import Blocks, RowIndex, add, draw_sample, for_many_passes
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
@@ -39,6 +33,11 @@ class Filled(NamedTuple):
 
     objects: Any
     unknown: Blocks
+
+
+def with_empty_marked(unknown: Array) -> Array:
+    """Each row's unknown share, with ``NOTHING`` where that is all of it."""
+    return np.where(unknown == 1, NOTHING, unknown)
 
 
 def unfilled(X: Any) -> tuple[Any, Blocks | None]:
@@ -81,8 +80,8 @@ class Gaps:
         if values is None or self.unknown is None or self.counts is None:
             return values
         if isinstance(values, Masses):
-            rows = rows_of(values).require_order_of(self.index, name)
-            return wrapped(Masses, rows.aligned(self.unknown, name).select(self.kept))
+            rows = rows_of(values).paired_with(self.unknown, self.index, name)
+            return wrapped(Masses, rows.select(self.kept))
         column = self.kept(read_column(values, self.unknown, self.index, name))
         return column.result(column.take(range(1)).compute().dtype)
 
@@ -101,22 +100,13 @@ class Gaps:
         if self.counts is not None:
             blocks = rows.blocks().measured().align(self.counts)
             source = unknown.map(_spaced, blocks, width=rows.width)
-            rows = MassRows(
-                (source,),
-                rows.focal,
-                rows.frame,
-                self.index,
-                entries=rows.entries,
-                labelled=rows.labelled,
-                decided=rows.decided,
-            )
-        elif lengths := rows.sources[0].known_lengths:
-            unknown = unknown.align(lengths)
+            rows = replace(rows, sources=(source,), index=self.index, decode=as_given)
+        else:
+            unknown = unknown.align(rows.sources[0].known_lengths)
         label, given = partial(_labelled, BestElement(rows.focal)), rows
         rows = rows.then(label, unknown, labelled=True, decided=rows.decided)
-        rows = combination.discounted(
-            rows, unknown.map(partial(np.minimum, 1)), decided=rows.decided
-        )
+        rates = unknown.map(partial(np.minimum, 1))
+        rows = combination.discounted(rows, rates, decided=rows.decided)
         # Ω of a single cluster would call a row with no value sure.
         least = NOTHING if rows.focal.n_elements == 1 else OUTLYING
         if clusters and (self.spiked or least == NOTHING):
@@ -208,18 +198,11 @@ def completed(table: Table, cube: Cube | None, completion: Completion | None) ->
     return replace(table, values=values), Gaps(table.index, cube, both.field(1))
 
 
-def filled(table: Table, cube: Cube | None, unknown: Blocks) -> Gaps:
-    """For new objects whose holes are filled already."""
-    lengths = table.values.known_lengths
-    return Gaps(table.index, cube, unknown.align(lengths) if lengths else unknown)
-
-
 def screened(table: Table, screen: Screen, unknown: Blocks | None) -> tuple[Table, Blocks]:
     """The table with stand-ins for the rows that are left out, and what is unknown of each row."""
     marks = for_many_passes(table.values.map(partial(_marks, screen), width=1))
     if unknown is not None:
-        lengths = marks.known_lengths
-        marks = marks.map(np.maximum, unknown.align(lengths) if lengths else unknown)
+        marks = marks.map(np.maximum, unknown.align(marks.known_lengths))
     return replace(table, values=table.values.map(screen.with_stand_ins)), marks
 
 
@@ -279,13 +262,8 @@ def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
 
     mass = spaced(block.mass)
     mass[~present, 0] = 1
-    return MassBlock(
-        mass,
-        *(
-            None if own is None else spaced(own)
-            for own in (block.sets, block.labels, block.verdicts)
-        ),
-    )
+    others = block.sets, block.labels, block.verdicts
+    return MassBlock(mass, *(None if own is None else spaced(own) for own in others))
 
 
 def _scored(scores: Array, unknown: Array) -> Array:

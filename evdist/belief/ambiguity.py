@@ -10,6 +10,7 @@ import numpy as np
 from evdist.belief import kernels
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.measures import per_element
+from evdist.belief.reports import require_count
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks import refuse_if_huge
 from evdist.compiled.jit import Array, frozen
@@ -40,8 +41,7 @@ def plausibility_shared_by(focal: FocalSets, map_blocks: Callable[..., Iterable[
 
 def mutual_pairs(similarity: Array, n_neighbors: int = INFORMATIVE_NEIGHBORS) -> Array:
     """The (p, 2) pairs of clusters that are among each other's most similar."""
-    if not isinstance(n_neighbors, int | np.integer) or n_neighbors < 1:
-        raise ValueError(f"n_neighbors must be a positive integer; got {n_neighbors!r}.")
+    require_count(n_neighbors, "n_neighbors")
     others = np.where(np.eye(len(similarity), dtype=bool), 0, similarity)
     near = np.zeros(others.shape, bool)
     np.put_along_axis(near, np.argsort(-others, axis=1, kind="stable")[:, :n_neighbors], True, 1)

@@ -10,7 +10,7 @@ import pyarrow.parquet
 from evdist.belief import reports
 from evdist.belief.attachment import with_free_index
 from evdist.belief.rows import MassRows
-from evdist.blocks import Blocks, only_counts
+from evdist.blocks import only_counts
 from evdist.blocks.folder import Folder
 from evdist.blocks.publishing import published
 
@@ -27,14 +27,13 @@ def write_results(rows: MassRows, path: Any, storage_options: dict[str, Any] | N
             return _write(place, frame, with_index=not only_counts(frame.index))
         place.make()
         frames = reports.verdict_blocks(rows).map(build, rows.index.blocks)
-        numbers = Blocks.from_ranges(range, (1,) * len(frames.tasks), width=0)
-        if not any(frames.map(partial(_write_part, place), numbers).gather()):
+        if not any(frames.map(partial(_write_part, place), frames.numbers()).gather()):
             _write(place / PART_NAME(0), build(reports.NO_VERDICTS, rows.index.empty))
 
 
-def _write_part(folder: Folder, frame: pd.DataFrame, number: range) -> int:
+def _write_part(folder: Folder, frame: pd.DataFrame, number: int) -> int:
     if len(frame):  # an empty index may not show its type
-        _write(folder / PART_NAME(number[0]), frame)
+        _write(folder / PART_NAME(number), frame)
     return len(frame)
 
 

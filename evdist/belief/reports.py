@@ -129,17 +129,14 @@ def counted(c: int, label: Array, status: Array, other: Array) -> tuple[Array, A
     """Objects by label and status, with −1 last, and ambiguous ones by label and runner-up."""
     counts = np.bincount(label % (c + 1) * 3 + status, minlength=3 * (c + 1)).reshape(-1, 3)
     found = np.flatnonzero(other >= 0)
-    return counts, scipy.sparse.csr_array(
-        (np.ones(len(found)), (label[found], other[found])), (c, c)
-    )
+    entries = np.ones(len(found)), (label[found], other[found])
+    return counts, scipy.sparse.csr_array(entries, (c, c))
 
 
 def summary(rows: MassRows) -> pd.DataFrame:
     if isinstance(rows.decode, GivesVerdicts):
-        return tabulated(
-            rows,
-            *rows.sources[0].reduce(partial(_count_directly, rows.focal, rows.decode.verdicts)),
-        )
+        count = partial(_count_directly, rows.focal, rows.decode.verdicts)
+        return tabulated(rows, *rows.sources[0].reduce(count))
     return tabulated(rows, *rows.reduce(partial(_count, Ranking.of(rows.focal))))
 
 
@@ -159,11 +156,15 @@ def extremes(rows: MassRows, sets: Array, count: int, *, strict: bool = False) -
 
     ``strict`` leaves out the rows whose largest mass is on another set, and those with no label.
     """
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise ValueError(f"The number of objects must be a positive integer; got {count!r}.")
+    require_count(count, "The number of objects")
     best = partial(_best, BestElement(rows.focal), sets, strict, count)
     score, index, columns = rows.reduce(best, rows.index.blocks, merge=partial(_merge_best, count))
     return frame_builder(rows)(columns, index).assign(score=score)
+
+
+def require_count(count: Any, name: str) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} must be a positive integer; got {count!r}.")
 
 
 def _mass_on(block: MassBlock, sets: Array) -> Array:
@@ -179,9 +180,8 @@ def frame_builder(rows: MassRows) -> Any:
     names = (
         ALL_CLUSTERS if len(own) == whole else set_text(own, rows.frame) for own in rows.focal.sets
     )
-    codes, texts = pd.factorize(
-        np.array([*names, *[set_text((), rows.frame)] * rows.decided], object)
-    )
+    no_set = [set_text((), rows.frame)] * rows.decided
+    codes, texts = pd.factorize(np.array([*names, *no_set], object))
     kind = pd.CategoricalDtype(texts)
     codes = pd.Categorical.from_codes(codes, dtype=kind).codes
     return partial(_build_frame, codes, kind, statuses(rows.focal))
@@ -221,13 +221,10 @@ def _best(
     index: pd.Index,
 ) -> Any:
     score = block.times(sets.astype(float))
-    rows = (
-        np.flatnonzero(np.append(sets, False)[best_sets(block)])
-        if strict
-        else np.arange(len(block))
-    )
-    if strict and block.labels is not None:
-        rows = rows[block.labels[rows] >= 0]
+    rows = np.arange(len(block))
+    if strict:
+        rows = np.flatnonzero(np.append(sets, False)[best_sets(block)])
+        rows = rows if block.labels is None else rows[block.labels[rows] >= 0]
     rows = rows[highest(score[rows], count)]
     return score[rows], index[rows], tuple(verdicts(best_element, block[rows]))
 
@@ -243,3 +240,9 @@ def highest(score: Array, count: int) -> Array:
     least = np.partition(score, -count)[-count] if len(score) > count else -np.inf
     rows = np.flatnonzero(score >= least)
     return rows[np.argsort(-score[rows], kind="stable")[:count]]
+
+
+def highest_by_label(score: Array, labels: Array, count: int) -> Array:
+    """The positions of each label's ``count`` largest scores, by label and then in order."""
+    order = np.lexsort((-score, labels))
+    return order[np.arange(len(order)) - np.searchsorted(labels[order], labels[order]) < count]

@@ -17,7 +17,7 @@ from evdist.belief.frames import Frame
 from evdist.blocks import Blocks, RowIndex, add, by_slices, join, refuse_if_huge
 from evdist.blocks.cube import Cube
 from evdist.compiled.jit import Array, frozen
-from evdist.intake.alignment import require_same_order
+from evdist.intake.alignment import cut_like, require_same_order
 from evdist.records import Stored
 
 # Masses are made and used this many at a time, which keeps them in the processor's cache.
@@ -245,11 +245,12 @@ class MassRows(Stored):
     def aligned(self, like: Blocks, name: str) -> MassRows:
         """The same rows, cut like measured blocks of as many."""
         rows = self.measured()
-        if rows.n_rows != like.n_rows:
-            raise ValueError(f"{name} has {rows.n_rows} rows, where {like.n_rows} are expected.")
-        remote = like.lazy or like.uploaded
-        sources = tuple((s.upload() if remote else s).align(like.lengths) for s in rows.sources)
+        sources = tuple(cut_like(source, like, name) for source in rows.sources)
         return replace(rows, sources=sources, index=rows.index.following(sources[0]))
+
+    def paired_with(self, like: Blocks, index: RowIndex, name: str) -> MassRows:
+        """``aligned``, for blocks whose index must not put the same rows in another order."""
+        return self.require_order_of(index, name).aligned(like, name)
 
     def require_order_of(self, index: RowIndex, name: str, whose: str = "X") -> MassRows:
         """These rows, unless they have the labels of that index in another order."""

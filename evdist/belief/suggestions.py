@@ -18,22 +18,18 @@ from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks import join
 from evdist.compiled.jit import Array
 
-Candidates = tuple[Array, Array, Array]  # row numbers, labels and scores
+Candidates = tuple[Array, ...]  # row numbers, labels and scores
 
 
 def suggest_pairs(rows: MassRows, count: int) -> Array:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise ValueError(f"The number of pairs must be a positive integer; got {count!r}.")
+    reports.require_count(count, "The number of pairs")
     rows = rows.measured()
     # Ω adds alike to every plausibility, and would hide which two clusters compete.
     support = per_element(rows.focal, rows.focal.telling | (rows.focal.n_elements == 1))
     pick = partial(_candidates, reports.Ranking.of(rows.focal), support, count)
-    (torn, labels, _), (typical, homes, _) = rows.reduce(
-        pick,
-        rows.sources[0].positions(),
-        merge=partial(_merged, count),
-        width=rows.entries or len(rows.frame),
-    )
+    merge, width = partial(_merged, count), rows.entries or len(rows.frame)
+    found = rows.reduce(pick, rows.sources[0].positions(), merge=merge, width=width)
+    (torn, labels, _), (typical, homes, _) = found
     partners = np.full(len(torn), -1)
     for label in np.unique(labels):
         # Several partners, lest one that is itself in the wrong cluster spoil every answer.
@@ -75,10 +71,5 @@ def _merged(count: int, parts: Sequence[Any]) -> tuple[Candidates, Candidates]:
     """The ``count`` most torn of all, and the ``count`` most typical of each cluster."""
     torn, typical = join(parts)
     first = reports.highest(torn[2], count)
-    order = np.lexsort((-typical[2], typical[1]))
-    labels = typical[1][order]
-    best = order[np.arange(len(order)) - np.searchsorted(labels, labels) < count]
-    return (
-        (torn[0][first], torn[1][first], torn[2][first]),
-        (typical[0][best], typical[1][best], typical[2][best]),
-    )
+    best = reports.highest_by_label(typical[2], typical[1], count)
+    return tuple(part[first] for part in torn), tuple(part[best] for part in typical)

@@ -205,6 +205,10 @@ class Blocks:
         """The global row numbers of each block, as ranges."""
         return Blocks.from_ranges(pd.RangeIndex, self.lengths, width=0, lazy=self.lazy)
 
+    def numbers(self) -> Blocks:
+        """Each block's own number, for a function that ``map`` applies."""
+        return constants(range(len(self.tasks)))
+
     def map(
         self, function: Callable[..., Any], *others: Blocks, width: int | None = None
     ) -> Blocks:
@@ -249,8 +253,10 @@ class Blocks:
             parts = replace(parts, tasks=tuple(Task(None, merge, List(*group)) for group in groups))
         return merge(parts.gather())
 
-    def align(self, lengths: Sequence[int]) -> Blocks:
-        """Cut the same rows into blocks of other lengths."""
+    def align(self, lengths: Sequence[int] | None) -> Blocks:
+        """Cut the same rows into blocks of other lengths, if those are known."""
+        if lengths is None:
+            return self
         lengths, own = tuple(lengths), self.lengths
         if lengths == own:
             return replace(self, known_lengths=own)
@@ -353,7 +359,7 @@ class Blocks:
         """Compute the blocks and keep them in this process, as in-memory rows."""
         blocks = self.gather()
         lengths = self.known_lengths or tuple(map(len, blocks))
-        return Blocks(tuple(DataNode(None, block) for block in blocks), {}, lengths, self.width)
+        return replace(constants(blocks), known_lengths=lengths, width=self.width)
 
     def gather(self) -> list[Any]:
         """Compute the blocks and bring them to this process."""
@@ -397,6 +403,11 @@ class Blocks:
     def referring_to(self, graph: Graph, keys: Sequence[Hashable] | None = None) -> Blocks:
         tasks = Blocks.from_keys(graph, keys or list(graph), self.width).tasks
         return replace(self, tasks=tasks, graph=graph)
+
+
+def constants(values: Iterable[Any]) -> Blocks:
+    """A value for each block, to pass to ``Blocks.map``."""
+    return Blocks(tuple(DataNode(None, value) for value in values))
 
 
 def _merged(

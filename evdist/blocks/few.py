@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from evdist.blocks.core import Blocks, join
+from evdist.blocks.core import Blocks, constants, join
 from evdist.blocks.gather import gather_rows
-from evdist.blocks.grid import constants
 from evdist.blocks.location import as_lazy_as
 from evdist.blocks.scheduling import active_client
 

@@ -105,12 +105,7 @@ class Folder:
             self.filesystem.rm(self.path, recursive=True)
 
     def create_array(
-        self,
-        shape: tuple[int, ...],
-        chunks: tuple[int, ...],
-        dtype: Any,
-        *,
-        level: int = 1,
+        self, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any, *, level: int = 1
     ) -> Any:
         """A ``level`` below 0 only looks for repeats, which is quick where digits are random."""
         return zarr.create_array(
@@ -123,6 +118,10 @@ class Folder:
             zarr_format=3,
             config={"write_empty_chunks": True},
         )
+
+    def create_rows(self, shape: tuple[int, ...], chunk: int, dtype: Any, level: int = 1) -> Any:
+        """An array whose chunks are so many whole rows."""
+        return self.create_array(shape, (min(chunk, shape[0]), *shape[1:]), dtype, level=level)
 
     def open_array(self) -> Any:
         return zarr.open_array(_Strict(self.store(), str(self)), mode="r", zarr_format=3)
@@ -157,16 +156,10 @@ def chunk_names(array: Any) -> list[str]:
     return ["zarr.json", *(".".join(["c", *map(str, at)]) for at in np.ndindex(*grid))]
 
 
-def create_rows(
-    folder: Folder, n_rows: int, shape: tuple[int, ...], dtype: Any, chunk: int, **options: Any
-) -> Any:
-    return folder.create_array((n_rows, *shape), (min(chunk, n_rows), *shape), dtype, **options)
-
-
 def write_blocks(folder: Folder, blocks: Blocks, sample: Array) -> Any:
     """Write blocks whose rows are like those of ``sample``. Each task writes one whole chunk."""
     chunk = block_rows(math.prod(sample.shape[1:]))
-    array = create_rows(folder, blocks.n_rows, sample.shape[1:], sample.dtype, chunk)
+    array = folder.create_rows((blocks.n_rows, *sample.shape[1:]), chunk, sample.dtype)
     blocks = blocks.align(cut(blocks.n_rows, chunk))
     blocks.map(partial(write_rows, array), blocks.positions()).gather()
     return array

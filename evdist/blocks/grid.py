@@ -13,9 +13,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 
-from evdist.blocks.core import Blocks, cut
+from evdist.blocks.core import Blocks, constants, cut
 from evdist.blocks.scheduling import active_client, refuse_if_huge
 from evdist.blocks.stores import ArrayLayout, Region, Store, keep
 from evdist.blocks.visibility import guarded
@@ -174,11 +174,6 @@ def near_grid(rows: Blocks, shape: tuple[int, ...]) -> Blocks:
     if rows.lazy or math.prod(shape) <= SMALL_CELLS or active_client() is None:
         return rows
     return replace(rows.upload(), uploaded=True)
-
-
-def constants(values: Any) -> Blocks:
-    """A value for each block, to pass to ``Blocks.map``."""
-    return Blocks(tuple(DataNode(None, value) for value in values))
 
 
 def _unpickle(chunks: Chunks, places: Array, cells: list[Array], dtype: str, lazy: bool) -> Grid:

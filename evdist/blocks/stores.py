@@ -13,10 +13,9 @@ from functools import partial
 from typing import Any
 
 import zarr
-from dask.task_spec import DataNode, Task
 
 from evdist.blocks.cleanup import made
-from evdist.blocks.core import Blocks
+from evdist.blocks.core import Blocks, constants
 from evdist.blocks.folder import Folder
 from evdist.blocks.scheduling import active_client
 from evdist.compiled.jit import Array
@@ -88,15 +87,12 @@ def keep(results: Blocks, layout: ArrayLayout, store: Store | None) -> tuple[Blo
         return replace(kept.field(0, width=results.width), lazy=True), kept.field(1).gather()
     store = store or Store.temporary()
     array = (store.folder / layout.name).create_array(layout.shape, layout.chunks, float)
-    regions = Blocks(tuple(DataNode(None, region) for region in layout.regions))
+    regions = constants(layout.regions)
     notes = results.map(partial(_write, store, layout.name), regions).gather()
     # Unoccupied chunks are not written, so only this shows others that none is missing.
     array.attrs["complete"] = True
-    read = partial(_read, store, layout.name, layout.row_shape)
-    tasks = tuple(Task(None, read, region) for region in regions.tasks)
-    return Blocks(
-        tasks, {}, results.known_lengths, results.width, lazy=results.lazy or remote
-    ), notes
+    stored = regions.map(partial(_read, store, layout.name, layout.row_shape), width=results.width)
+    return replace(stored, known_lengths=results.known_lengths, lazy=results.lazy or remote), notes
 
 
 def keep_rows(rows: Blocks, name: str, store: Store | None) -> Blocks:

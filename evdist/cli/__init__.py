@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from evdist.advice import advising_in
-from evdist.cli.arguments import UsageError, parse
+from evdist.cli.arguments import UsageError, build_parser
 
 # How the library's advice names its parameters and remedies here.
 _TERMS = {
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = None
     try:
         with _stoppable(), warnings.catch_warnings(record=True) as caught:
-            options = parse(argv)
+            options = build_parser().parse_args(argv)
             from evdist.cli import commands  # takes seconds, which --help must not
 
             scaled = getattr(options, "standardize", False)

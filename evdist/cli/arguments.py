@@ -4,7 +4,6 @@ import ast
 import codecs
 import csv
 from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import evdist
@@ -19,8 +18,6 @@ METHODS = {
     "density": "DensityClustering",
 }
 CLASSIFIERS = {"eknn": "EKNNClassifier", "enn": "ENNClassifier", "graph": "GraphClassifier"}
-CSV_FLAGS = ("delimiter", "decimal", "encoding", "skip_lines", "header", "totals")
-_ROWS, _RESULTS = "write a row of results for each, in their order", {"train": "store it"}
 
 
 class UsageError(ValueError):
@@ -39,79 +36,56 @@ class _Once(Action):
         setattr(namespace, self.dest, values)
 
 
-def parse(argv: Sequence[str] | None) -> Namespace:
-    return build_parser().parse_args(argv)
-
-
 def build_parser() -> ArgumentParser:
     parser = _Parser(prog="evdist", description=evdist.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"evdist {evdist.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    cluster, train, predict = (
-        commands.add_parser(
-            name,
-            help=job,
-            description=f"{job.capitalize()}, and {_RESULTS.get(name, _ROWS)}.",
-            usage=f"evdist {name} {paths} [flags]",
-            prog=f"evdist {name}",
-            epilog=f"Example: evdist {name} {example}",
-            allow_abbrev=False,
-        )
-        for name, job, paths, example in [
-            (
-                "cluster",
-                "find clusters among the rows of a table",
-                "INPUT OUTPUT",
-                "trips.csv groups.csv --clusters 4 --keep id --standardize --save model",
-            ),
-            (
-                "train",
-                "fit a classifier to the labelled rows of a table",
-                "INPUT MODEL --target COLUMN",
-                "birds.csv model --target species --encode",
-            ),
-            (
-                "predict",
-                "apply a saved model to new rows",
-                "MODEL INPUT OUTPUT",
-                "model new.parquet groups.parquet --keep id",
-            ),
-        ]
+    _add_cluster(commands)
+    _add_train(commands)
+    _add_predict(commands)
+    return parser
+
+
+def _command(commands: Any, name: str, job: str, paths: str, example: str) -> ArgumentParser:
+    result = "store it" if name == "train" else "write a row of results for each, in their order"
+    return commands.add_parser(
+        name,
+        help=job,
+        description=f"{job.capitalize()}, and {result}.",
+        usage=f"evdist {name} {paths} [flags]",
+        prog=f"evdist {name}",
+        epilog=f"Example: evdist {name} {example}",
+        allow_abbrev=False,
     )
-    add = cluster.add_argument_group("method").add_argument
+
+
+def _add_cluster(commands: Any) -> None:
+    job = "find clusters among the rows of a table"
+    example = "trips.csv groups.csv --clusters 4 --keep id --standardize --save model"
+    parser = _command(commands, "cluster", job, "INPUT OUTPUT", example)
+    add = parser.add_argument_group("method").add_argument
     add("--method", choices=METHODS, type=str.lower, default="ecm", help="default: ecm")
-    add(
-        "--clusters",
-        type=_clusters,
-        metavar="N",
-        help="default: 8; ecm, fcm, mixture and graph take auto, which is the default of graph",
-    )
-    add(
-        "--must-link",
-        action=_Once,
-        type=_path,
-        metavar="FILE",
-        help="for ecm and evclus: a CSV file of pairs of row numbers, from 0, that belong together",
-    )
-    add(
-        "--cannot-link",
-        action=_Once,
-        type=_path,
-        metavar="FILE",
-        help="the same for pairs that belong apart",
-    )
+    auto = "ecm, fcm, mixture and graph take auto, which is the default of graph"
+    add("--clusters", type=_clusters, metavar="N", help=f"default: 8; {auto}")
+    file: dict[str, Any] = {"action": _Once, "type": _path, "metavar": "FILE"}
+    pairs = "for ecm and evclus: a CSV file of pairs of row numbers, from 0, that belong together"
+    add("--must-link", **file, help=pairs)
+    add("--cannot-link", **file, help="the same for pairs that belong apart")
     add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
     _add_fitting(add)
-    add = train.add_argument_group("method").add_argument
+    _add_shared(parser, "all but those of --keep")
+
+
+def _add_train(commands: Any) -> None:
+    job = "fit a classifier to the labelled rows of a table"
+    example = "birds.csv model --target species --encode"
+    parser = _command(commands, "train", job, "INPUT MODEL --target COLUMN", example)
+    add = parser.add_argument_group("method").add_argument
     add("--target", type=_path, required=True, metavar="COLUMN", help="the classes; may have holes")
     add("--method", choices=CLASSIFIERS, type=str.lower, default="eknn", help="default: eknn")
     _add_fitting(add)
-    _add_predicting(predict)
-    _add_shared(cluster, "all but those of --keep")
-    _add_shared(train, "all but the target and those of --keep", writes=False)
-    _add_shared(predict, "those of the fit, by name")
-    train.set_defaults(output=None, clusters=None, must_link=None, cannot_link=None)
-    return parser
+    _add_shared(parser, "all but the target and those of --keep", writes=False)
+    parser.set_defaults(output=None, clusters=None, must_link=None, cannot_link=None)
 
 
 def _add_fitting(add: Any) -> None:
@@ -130,11 +104,14 @@ def _add_fitting(add: Any) -> None:
     add("--checkpoint", type=_path, metavar="URL", help="keep the fit's state, and resume from it")
 
 
-def _add_predicting(parser: ArgumentParser) -> None:
+def _add_predict(commands: Any) -> None:
+    job, example = "apply a saved model to new rows", "model new.parquet groups.parquet --keep id"
+    parser = _command(commands, "predict", job, "MODEL INPUT OUTPUT", example)
     parser.add_argument("model", type=_path, metavar="MODEL", help="from --save or evdist.save")
     add = parser.add_argument_group("classifiers").add_argument
     add("--reject", type=float, metavar="LOSS", help="the loss of rejecting a row, such as 0.3")
     add("--novelty", type=float, metavar="LOSS", help="that of calling it novel, such as 0.32")
+    _add_shared(parser, "those of the fit, by name")
 
 
 def _add_shared(parser: ArgumentParser, default_columns: str, *, writes: bool = True) -> None:

@@ -6,7 +6,6 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, brief
 from evdist.intake.kinds import is_identifier
-from evdist.intake.vectors import collapsed, element_names
+from evdist.intake.vectors import collapsed, expanded
 
 
 class Choice(NamedTuple):
@@ -32,11 +31,7 @@ class Choice(NamedTuple):
     @property
     def expanded(self) -> list[str]:
         """A name for each number of a row."""
-        parts = (
-            element_names(own, self.widths[own]) if own in self.widths else [own]
-            for own in self.used
-        )
-        return list(chain.from_iterable(parts))
+        return expanded((own, self.widths.get(own, 0)) for own in self.used)
 
 
 @dataclass(frozen=True)

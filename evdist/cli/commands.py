@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import evdist
-from evdist.base import Classifier, Estimator
+from evdist.base import Classifier, Estimator, StoredEstimator
 from evdist.base.gaps import Filled
-from evdist.base.standardized import Standardized, as_input, scaled, scaling_names, scaling_of
+from evdist.base.standardized import scaled, scaling_of
 from evdist.belief import rows_of
 from evdist.blocks import RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
@@ -21,11 +21,10 @@ from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
 from evdist.cli.inputs import Input
 from evdist.cli.job import Job
-from evdist.cli.summary import encoder_of, summary, training_summary
+from evdist.cli.summary import encoder_of, first_step, summary, training_summary
 from evdist.cli.target import read_target
 from evdist.intake import Table, read_table
 from evdist.preprocessing.encoder import encoded
-from evdist.preprocessing.pipeline import Pipeline
 from evdist.preprocessing.wrappers import estimator_of
 from evdist.upstream import validate_parameters
 
@@ -81,33 +80,28 @@ def predict(options: Namespace) -> str:
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
-        first = saved if isinstance(saved, Pipeline) else model
-        fitted = tuple(map(str, scaling_names(saved) or getattr(first, "feature_names_in_", ())))
-        wanted = Wanted(
-            options.columns, options.keep, fitted, holes=bool(encoder) or model.missing == "ignore"
-        )
+        fitted = tuple(map(str, getattr(saved, "feature_names_in_", ())))
+        holes = bool(encoder) or model.missing == "ignore"
+        wanted = Wanted(options.columns, options.keep, fitted, holes=holes)
         if encoder and fitted:
             report = encoder.report_[encoder.report_["outputs"] > 0]
             fitted, numbers = tuple(report.index), tuple(report.index[report["kind"] == "number"])
             wanted = replace(wanted, fitted=fitted, mixed=True, numbers=numbers)
         source = job.read(wanted)
-        if (
-            not (fitted or options.columns or encoder)
-            and source.values.width > first.n_features_in_
-        ):
+        unnamed = not (fitted or options.columns)
+        if unnamed and not encoder and source.values.width > saved.n_features_in_:
             source = _without_identifiers(job, wanted, source)
         used = source.choice.used if wanted.mixed else source.choice.expanded
-        _require_match(used, fitted, len(fitted) or first.n_features_in_)
+        _require_match(used, fitted, len(fitted) or saved.n_features_in_)
         one_block = len(source.choice.used) == len(source.choice.widths) == 1
-        if not (
-            one_block or fitted or options.columns or all(map(str.isdecimal, source.choice.used))
-        ):
+        if unnamed and not (one_block or all(map(str.isdecimal, source.choice.used))):
             warn(
                 f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
                 "order. Confirm or change it with --columns."
             )
         if isinstance(source.empty, np.ndarray):
-            names = fitted if fitted and isinstance(saved, Pipeline) else None
+            # The columns are in order. Only another library's transformer needs their names.
+            names = None if isinstance(first_step(saved), StoredEstimator) else fitted or None
             X = _as_taken_by(saved, replace(source.table, names=names))
         else:
             X = source.as_given(fitted)
@@ -180,13 +174,13 @@ def _fit(
     model.fit(X if unknown is None else Filled(X, unknown), y, **pairs, **resume)
     if encoder:
         return source, evdist.make_pipeline(encoder, model)
-    return source, Standardized(model, *scaling) if scaling else model
+    return source, evdist.Standardized(model, *scaling) if scaling else model
 
 
 def _as_taken_by(model: Any, table: Table) -> Any:
     """An estimator takes the blocks as they are, which spares a Dask dataframe of many columns."""
     directly = isinstance(model, Estimator) and getattr(model, "metric", None) != "precomputed"
-    return table if directly else as_input(table, table.values)
+    return table if directly else table.as_input()
 
 
 def _estimator(options: Namespace, verbose: Any) -> Any:

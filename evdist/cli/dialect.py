@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from statistics import mode
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +17,17 @@ ANY_NUMBER = re.compile(NUMBER.replace("MARK", "[.,]"))
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 # The comma comes last, as it may be a decimal mark.
 _DELIMITERS = "\t;|,"
+
+
+class CsvFormat(NamedTuple):
+    """What the flags of these names say of a file. None leaves it to be found."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_lines: int | None = None
+    header: bool | None = None
+    totals: bool | None = None
 
 
 def declared_delimiter(lines: Sequence[str]) -> str | None:
@@ -54,9 +65,8 @@ def title_lines(lines: Sequence[str], delimiter: str, *, has_header: bool) -> in
     width, reach = mode(map(len, table)), mode(map(_reach, table))
     for position, (cells, start) in enumerate(filled):
         if len(cells) == width and _reach(cells) >= reach:
-            is_data = (
-                _share_of_numbers(cells) or {cell.strip().lower() for cell in cells} <= MISSING
-            )
+            empty = {cell.strip().lower() for cell in cells} <= MISSING
+            is_data = empty or _share_of_numbers(cells)
             return start if position and (has_header or not is_data) else 0
     return 0
 

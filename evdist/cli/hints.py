@@ -1,13 +1,11 @@
 """The files of ``--must-link`` and ``--cannot-link``: CSV, with two row numbers on each line."""
 
-from argparse import Namespace
-
 import pandas as pd
 
 from evdist.blocks import SILENT
 from evdist.blocks.folder import Folder
-from evdist.cli.arguments import CSV_FLAGS
 from evdist.cli.columns import Wanted
+from evdist.cli.dialect import CsvFormat
 from evdist.cli.text import CsvFile
 from evdist.compiled.jit import Array
 
@@ -18,14 +16,13 @@ def read_pairs(place: Folder, flag: str, encoding: str | None, scratch: Folder) 
     """They are read like INPUT, but a first row of numbers is a pair."""
     copy = scratch / "pairs.parquet"
     try:
-        file = CsvFile(place, Namespace(**dict.fromkeys(CSV_FLAGS) | {"encoding": encoding}))
+        file = CsvFile(place, CsvFormat(encoding=encoding, totals=False))
         if (first := file.first_row()) == ["0", "1"]:
             raise ValueError(
                 "The first row, 0 and 1, may be a pair or the names of the columns. Start the "
                 "file with names such as first,second."
             )
         file.header = not all(cell.replace(".", "").isdecimal() for cell in first)
-        file.totals = False
         used = file.convert(Wanted([], []), copy, SILENT).used
     except ValueError as error:
         raise ValueError(f"In {flag}: {str(error).replace('INPUT', str(place))}") from error

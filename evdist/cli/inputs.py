@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import re
-from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import zarr
 from fsspec.utils import infer_compression
 
-from evdist.base.standardized import as_input
 from evdist.blocks import Blocks, Progress, RowIndex, block_rows, cut
 from evdist.blocks.folder import Folder
-from evdist.cli.arguments import CSV_FLAGS, UsageError
-from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
+from evdist.cli.arguments import UsageError
+from evdist.cli.columns import Choice, Wanted, not_numbers, numbers
+from evdist.cli.dialect import CsvFormat
+from evdist.cli.parquet import as_numbers, open_dataset
 from evdist.cli.text import CsvFile
 from evdist.compiled.jit import Array, frozen
-from evdist.intake import Table, read_rows
-from evdist.intake.adapters.npy_file import NpyFile
-from evdist.intake.adapters.parquet import ParquetColumns, open_dataset
+from evdist.intake import Table
+from evdist.intake.tables import float_type
 from evdist.intake.vectors import is_vector_type, kept_in_arrow
 
 _ENDINGS = {"parquet": "parquet pq parq", "zarr": "zarr", "npy": "npy", "csv": "csv tsv txt"}
@@ -45,9 +44,8 @@ class Input(NamedTuple):
 
     @property
     def table(self) -> Table:
-        names = (
-            None if self.choice.used == numbers(self.values.width) else tuple(self.choice.expanded)
-        )
+        numbered = self.choice.used == numbers(self.values.width)
+        names = None if numbered else tuple(self.choice.expanded)
         return Table(self.values, self.empty.dtype, RowIndex.of_positions(self.values), names)
 
     def without_vectors(self) -> Any:
@@ -61,7 +59,7 @@ class Input(NamedTuple):
     def as_given(self, names: Sequence[Any] | None = None) -> Any:
         """A Dask array or dataframe, with these names for mixed columns."""
         if isinstance(self.empty, np.ndarray):
-            return as_input(self.table, self.values)
+            return self.table.as_input()
         build = partial(_frame, list(names or self.choice.used))
         return RowIndex.of_positions(self.values).frame(self.values, build, self.empty)
 
@@ -80,23 +78,19 @@ class Columns:
         return Columns(pa.concat_tables([part.arrow for part in parts]))
 
 
-def input_format(place: Folder, options: Namespace) -> str:
+def input_format(place: Folder, given: str | None, csv: CsvFormat) -> str:
     if not place.exists():
         raise FileNotFoundError(f"There is no INPUT {place}.")
-    kind = options.input_format or _format_by_name(place)
-    for flag in CSV_FLAGS:
-        if kind != "csv" and getattr(options, flag) is not None:
+    kind = given or _format_by_name(place)
+    for flag, value in csv._asdict().items():
+        if kind != "csv" and value is not None:
             raise UsageError(f"--{flag.replace('_', '-')} is for CSV, but INPUT is {kind}.")
     return kind
 
 
-def read_input(
-    place: Folder, kind: str, options: Namespace, wanted: Wanted, scratch: Folder, bar: Progress
-) -> Input:
-    if kind != "csv":
-        return {"parquet": read_parquet, "zarr": _read_zarr, "npy": _read_npy}[kind](place, wanted)
-    file, copy = CsvFile(place, options), scratch / "input.parquet"
-    choice = file.convert(wanted, copy, bar)
+def read_csv(file: CsvFile, wanted: Wanted, copy: Folder, progress: Progress) -> Input:
+    """By way of a ``copy`` in Parquet."""
+    choice = file.convert(wanted, copy, progress)
     found = read_parquet(copy, replace(wanted, columns=choice.used, keep=choice.kept))
     return found._replace(choice=choice, notes=file.notes())
 
@@ -136,9 +130,8 @@ def _frame(names: list[Any], block: pd.DataFrame, index: pd.Index) -> pd.DataFra
 
 def _as_pandas(table: Any) -> pd.DataFrame:
     plain = pa.schema({field.name: _plain(field.type) for field in table.schema})
-    return table.cast(plain).to_pandas(
-        types_mapper=kept_in_arrow, ignore_metadata=True, use_threads=False
-    )
+    table = table.cast(plain)
+    return table.to_pandas(types_mapper=kept_in_arrow, ignore_metadata=True, use_threads=False)
 
 
 def _no_columns(_: Any) -> Columns:
@@ -148,12 +141,11 @@ def _no_columns(_: Any) -> Columns:
 def _checked(names: list[str], dtype: Any, holes: bool, block: Array, rows: pd.RangeIndex) -> Array:
     if not (finite := ~np.isinf(block) if holes else np.isfinite(block)).all():
         row, column = np.argwhere(~finite)[0]
-        found = "a missing value" if np.isnan(block[row, column]) else "infinity"
+        hole = bool(np.isnan(block[row, column]))
         raise ValueError(
-            f"In row {rows[row]} of INPUT, counting from 0, column {names[column]!r} has {found}. "
-            "Fill it in, remove the row, or leave the column out with --columns."
-            + " A fit with --missing ignore takes holes."
-            * bool(np.isnan(block[row, column]))
+            f"In row {rows[row]} of INPUT, counting from 0, column {names[column]!r} has "
+            f"{'a missing value' if hole else 'infinity'}. Fill it in, remove the row, or leave "
+            f"the column out with --columns.{' A fit with --missing ignore takes holes.' * hole}"
         )
     return frozen(block, dtype)
 
@@ -162,7 +154,7 @@ def read_parquet(place: Folder, wanted: Wanted) -> Input:
     _, schema, index, padded = dataset = open_dataset(place)
     choice = wanted.among(schema.names, index)
     kept_schema = pa.schema({name: _plain(schema.field(name).type) for name in choice.kept})
-    kept = dataset.blocks(choice.kept).map(partial(_parquet_kept, kept_schema))
+    kept = dataset.blocks(choice.kept).map(methodcaller("cast", kept_schema)).map(Columns)
     kinds = {name: _plain(schema.field(name).type) for name in choice.used}
     lists = {name: dataset.vectors(name) for name, kind in kinds.items() if is_vector_type(kind)}
     vectors = {name: found for name, found in lists.items() if found}
@@ -180,9 +172,8 @@ def read_parquet(place: Folder, wanted: Wanted) -> Input:
             f"INPUT has columns that are not numbers: {found}; {not_numbers(wrong, choice.used)}"
         )
     dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
-    values = read_rows(
-        ParquetColumns(dataset, choice.used, np.dtype(dtype), vectors, wanted.holes), "INPUT"
-    ).blocks
+    tables = dataset.blocks(choice.used)
+    values = tables.map(partial(as_numbers, dtype, vectors, wanted.holes), tables.positions())
     return _input(values, np.empty(0, dtype), kept, kept_schema, choice, wanted.holes)
 
 
@@ -195,40 +186,13 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _parquet_kept(schema: Any, table: Any) -> Columns:
-    return Columns(table.cast(schema))
-
-
-def _read_zarr(place: Folder, wanted: Wanted) -> Input:
-    array = zarr.open(place.store(), mode="r")
-    if isinstance(array, zarr.Group):
-        names = sorted(array.array_keys())
-        raise ValueError(
-            f"INPUT is a zarr group, with the arrays {listed(names) or 'in its subgroups'}. Give "
-            f"the path of one, as in {place / (names or ['NAME'])[0]}."
-        )
-    return _read_array(array, wanted)
-
-
-def _read_npy(place: Folder, wanted: Wanted) -> Input:
-    return _read_array(NpyFile.open(place.filesystem, place.path, "INPUT"), wanted)
-
-
-def _read_array(array: Any, wanted: Wanted) -> Input:
-    if len(array.shape) not in (1, 2) or array.dtype.kind not in "biuf":
-        raise ValueError(
-            f"INPUT must be real numbers in rows and columns, but is {array.dtype} of shape "
-            f"{array.shape}."
-        )
-    rows, dtype = read_rows(array, "INPUT").blocks, array.dtype.newbyteorder("=")
-    width = rows.width
+def read_array(rows: Blocks, dtype: np.dtype[Any], wanted: Wanted) -> Input:
+    width, dtype = rows.width, dtype.newbyteorder("=")
     choice = wanted.among(numbers(width))
     values = rows.map(partial(_array_numbers, width, list(map(int, choice.used))))
     schema = pa.schema(dict.fromkeys(choice.kept, pa.from_numpy_dtype(dtype)))
     kept = rows.map(partial(_array_kept, width, dtype, choice.kept))
-    single = dtype.kind == "f" and dtype.itemsize <= 4
-    empty = np.empty(0, np.float32 if single else float)
-    return _input(values, empty, kept, schema, choice, wanted.holes)
+    return _input(values, np.empty(0, float_type([dtype])), kept, schema, choice, wanted.holes)
 
 
 def _array_numbers(width: int, columns: list[int], block: Array) -> Array:

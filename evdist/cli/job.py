@@ -19,37 +19,38 @@ from evdist.blocks.publishing import publish, staging
 from evdist.blocks.workers import require_visible
 from evdist.cli import hints, outputs, places, results
 from evdist.cli.arguments import UsageError
+from evdist.cli.arrays import open_npy, open_zarr
 from evdist.cli.columns import Wanted
-from evdist.cli.inputs import Input, input_format, read_input
+from evdist.cli.dialect import CsvFormat
+from evdist.cli.inputs import Input, input_format, read_array, read_csv, read_parquet
+from evdist.cli.text import CsvFile
 from evdist.storage.versions import inspect_store
 
 # The share of the memory that INPUT's numbers may take, so as not to be read again at each pass.
 HELD_SHARE = 1 / 8
-_PLACES = {
-    "model": "MODEL",
-    "input": "INPUT",
-    "output": "OUTPUT",
-    "save": "--save",
-    "checkpoint": "--checkpoint",
-}
+_PLACES = {"model": "MODEL", "input": "INPUT", "output": "OUTPUT", "save": "--save"}
+_PLACES |= {"checkpoint": "--checkpoint", **hints.FLAGS}
 
 
 class Job:
-    """Making one checks the paths, and changes nothing."""
+    """Making one reads the flags that all commands share, checks the paths, and changes nothing."""
 
     _scratch: Folder
 
     def __init__(self, options: Namespace) -> None:
-        self._options, self._start = options, time.monotonic()
+        self._start, self._scheduler = time.monotonic(), options.scheduler
+        self._output, self._save = options.output, vars(options).get("save")
+        self._overwrite = options.overwrite
+        self._csv = CsvFormat._make(getattr(options, flag) for flag in CsvFormat._fields)
         self.verbose: Verbosity = "auto" if options.progress is None else options.progress
         self._client: distributed.Client | None = None
-        urls = {name: vars(options).get(key) for key, name in (_PLACES | hints.FLAGS).items()}
+        urls = {name: vars(options).get(key) for key, name in _PLACES.items()}
         self._places = {name: places.locate(url) for name, url in urls.items() if url}
         self._store = self._places.get("--save")
         if options.output is None:
             self._places["MODEL"] = self._places.pop("--save")
         self._output_format = outputs.output_format(options.output) if options.output else ""
-        self.input_format = input_format(self._places["INPUT"], options)
+        self.input_format = input_format(self._places["INPUT"], options.input_format, self._csv)
         places.require_apart(self._places)
         self._require_free()
 
@@ -58,8 +59,8 @@ class Job:
         beside = self._places.get("OUTPUT") or self._places["MODEL"]
         with ExitStack() as stack:
             self._scratch = stack.enter_context(staging(beside))
-            if self._options.scheduler:
-                self._client = stack.enter_context(_connect(self._options.scheduler))
+            if self._scheduler:
+                self._client = stack.enter_context(_connect(self._scheduler))
                 self._require_shared(self._client)
             yield
 
@@ -68,18 +69,24 @@ class Job:
 
     def read(self, wanted: Wanted) -> Input:
         place, kind = self._places["INPUT"], self.input_format
-        with Progress("Parsing", kind == "csv" and self.verbose) as progress:
-            source = read_input(place, kind, self._options, wanted, self._scratch, progress)
+        if kind == "csv":
+            file, copy = CsvFile(place, self._csv), self._scratch / "input.parquet"
+            with self.progress("Parsing") as progress:
+                source = read_csv(file, wanted, copy, progress)
+        elif kind == "parquet":
+            source = read_parquet(place, wanted)
+        else:
+            source = read_array(*(open_zarr if kind == "zarr" else open_npy)(place), wanted)
         if self._output_format:
             outputs.require_writable(self._output_format, source.schema)
         return source
 
     def hints(self) -> dict[str, Any]:
         """The pairs in the files of hints, as ``fit`` takes them."""
-        given = {name: flag for name, flag in hints.FLAGS.items() if flag in self._places}
         return {
-            name: hints.read_pairs(self._places[flag], flag, self._options.encoding, self._scratch)
-            for name, flag in given.items()
+            name: hints.read_pairs(self._places[flag], flag, self._csv.encoding, self._scratch)
+            for name, flag in hints.FLAGS.items()
+            if flag in self._places
         }
 
     def held(self, values: Blocks, bytes_a_cell: int) -> Blocks:
@@ -107,7 +114,7 @@ class Job:
         new = store is not None and not store.exists()
         try:
             if store is not None:
-                evdist.save(model, self._options.save, overwrite=self._options.overwrite)
+                evdist.save(model, self._save, overwrite=self._overwrite)
             if self._output_format:
                 publish(self._finished(), self._places["OUTPUT"])
         except BaseException:
@@ -116,32 +123,29 @@ class Job:
             raise
 
     def epilogue(self) -> str:
-        model = f"the model {self._options.save}" if self._store else ""
-        written = " and ".join(filter(None, (self._options.output, model)))
+        model = f"the model {self._save}" if self._store else ""
+        written = " and ".join(filter(None, (self._output, model)))
         return f"Wrote {written} in {time.monotonic() - self._start:.1f} s."
 
     def _finished(self) -> Folder:
-        return self._scratch / f"output.{self._options.output.rstrip('/').split('.')[-1].lower()}"
+        return self._scratch / f"output.{self._output.rstrip('/').split('.')[-1].lower()}"
 
     def _require_free(self) -> None:
         if self._output_format:
-            places.require_free_output(self._places["OUTPUT"], self._options.overwrite)
+            places.require_free_output(self._places["OUTPUT"], self._overwrite)
         if store := self._store:
             inspect_store(store)
-            places.require_free(store, self._options.overwrite or not store.files())
+            places.require_free(store, self._overwrite or not store.files())
 
     def _require_shared(self, client: distributed.Client) -> None:
         if not client.nthreads():
-            print(f"evdist: waiting for a worker at {self._options.scheduler}", file=sys.stderr)
+            print(f"evdist: waiting for a worker at {self._scheduler}", file=sys.stderr)
             client.wait_for_workers(1)
-        needed = {
-            f"The folder of {'OUTPUT' if self._output_format else 'MODEL'}": self._scratch
-            / "started"
-        }
+        place, name = self._scratch / "started", "OUTPUT" if self._output else "MODEL"
+        require_visible(client, place.filesystem, place.path, f"The folder of {name}")
         if self.input_format != "csv":
-            needed["INPUT"] = self._places["INPUT"]
-        for name, place in needed.items():
-            require_visible(client, place.filesystem, place.path, name)
+            place = self._places["INPUT"]
+            require_visible(client, place.filesystem, place.path, "INPUT")
 
 
 def _connect(address: str) -> distributed.Client:

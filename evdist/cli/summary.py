@@ -5,7 +5,6 @@ from typing import Any
 import pandas as pd
 
 from evdist.base import Classifier
-from evdist.base.standardized import Standardized
 from evdist.belief.reports import STATUS
 from evdist.cli.columns import listed
 from evdist.cli.inputs import Input
@@ -13,13 +12,18 @@ from evdist.cli.results import DECISIONS, NO_LABEL
 from evdist.density import DensityClustering
 from evdist.preprocessing.encoder import TableEncoder
 from evdist.preprocessing.pipeline import Pipeline
+from evdist.preprocessing.standardized import Scaling
 from evdist.preprocessing.wrappers import estimator_of
 
 MOST_LABELS, MOST_COORDINATES = 30, 8
 
 
+def first_step(saved: Any) -> Any:
+    return saved[0] if isinstance(saved, Pipeline) else saved
+
+
 def encoder_of(saved: Any) -> TableEncoder | None:
-    return saved[0] if isinstance(saved, Pipeline) and isinstance(saved[0], TableEncoder) else None
+    return first if isinstance(first := first_step(saved), TableEncoder) else None
 
 
 def training_summary(saved: Any, source: Input, n_unknown: int) -> str:
@@ -53,14 +57,12 @@ def summary(
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").map("{:,}".format)
     shown = shown.loc[sorted(shown.index, key=lambda label: (label == NO_LABEL, label))]
-    plain = fitted and not isinstance(saved, Pipeline) and len(choice.expanded) <= MOST_COORDINATES
+    plain = fitted and not encoder_of(saved) and len(choice.expanded) <= MOST_COORDINATES
     means = getattr(model, "cluster_centers_", getattr(model, "means_", None))
     if plain and means is not None and getattr(model, "metric", None) != "precomputed":
-        mean, scale = (saved.mean, saved.scale) if isinstance(saved, Standardized) else (0, 1)
-        centers = pd.DataFrame(mean + scale * means, columns=choice.expanded)
-        shown = pd.concat(
-            [shown, centers.reindex(shown.index).map("{:.5g}".format, "ignore").fillna("")], axis=1
-        )
+        means = means if saved is model else saved[0].inverse_transform(means)
+        centers = pd.DataFrame(means, columns=choice.expanded).reindex(shown.index)
+        shown = pd.concat([shown, centers.map("{:.5g}".format, "ignore").fillna("")], axis=1)
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
@@ -75,7 +77,7 @@ def summary(
 
 def _columns(saved: Any, source: Input, kept: str) -> list[str]:
     choice = source.choice
-    how, used = ", standardized" * isinstance(saved, Standardized), choice.used
+    how, used = ", standardized" * isinstance(first_step(saved), Scaling), choice.used
     if (encoder := encoder_of(saved)) and len(encoder.report_) == len(used):
         counts = zip(used, encoder.report_["outputs"], strict=True)
         how, used = ", encoded", [name for name, count in counts if count]

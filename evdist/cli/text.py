@@ -2,7 +2,6 @@
 
 import csv
 import re
-from argparse import Namespace
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -17,7 +16,7 @@ from evdist.blocks import Progress
 from evdist.blocks.folder import Folder
 from evdist.cli import dialect
 from evdist.cli.columns import Choice, Wanted, listed, not_numbers, numbers
-from evdist.cli.dialect import ANY_NUMBER, MISSING, NUMBER
+from evdist.cli.dialect import ANY_NUMBER, MISSING, NUMBER, CsvFormat
 from evdist.cli.totals import ColumnSums, but_the_last_row
 from evdist.compiled.jit import Array
 from evdist.intake.notation import CODE
@@ -32,22 +31,22 @@ class CsvFile:
     Rows are numbered as in a spreadsheet.
     """
 
-    def __init__(self, place: Folder, options: Namespace) -> None:
+    def __init__(self, place: Folder, given: CsvFormat) -> None:
         csv.field_size_limit(LONGEST_CELL)
-        self.place, self.decimal = place, options.decimal
-        self.encoding = "utf-8-sig" if options.encoding in (None, "utf-8") else options.encoding
-        self.header, self.totals = options.header, options.totals
+        self.place, self.decimal = place, given.decimal
+        self.encoding = "utf-8-sig" if given.encoding in (None, "utf-8") else given.encoding
+        self.header, self.totals = given.header, given.totals
         self.n_empty = self._first_row = self._n_index = 0
 
-        top = list(islice(self._lines(), (options.skip_lines or 0) + dialect.TOP))
+        top = list(islice(self._lines(), (given.skip_lines or 0) + dialect.TOP))
         declared = dialect.declared_delimiter(top)
-        self.skipped = int(bool(declared)) if options.skip_lines is None else options.skip_lines
+        self.skipped = int(bool(declared)) if given.skip_lines is None else given.skip_lines
         top = top[self.skipped :]
         usual = "\t" if ".tsv" in place.path[-9:].lower() else ","
-        self.delimiter = options.delimiter or declared or dialect.sniffed_delimiter(top) or usual
+        self.delimiter = given.delimiter or declared or dialect.sniffed_delimiter(top) or usual
         # Semicolons come from countries where 1.234 is a thousand and more.
-        self._points_are_decimal = self.delimiter != ";" or bool(options.delimiter)
-        if options.skip_lines is None and self.header is not False:
+        self._points_are_decimal = self.delimiter != ";" or bool(given.delimiter)
+        if given.skip_lines is None and self.header is not False:
             self.skipped += dialect.title_lines(top, self.delimiter, has_header=bool(self.header))
 
     def notes(self) -> list[str]:
@@ -284,9 +283,8 @@ def _holds_numbers(cells: Any) -> bool:
 
 def _is_index(cells: Any) -> bool:
     """Whether an unnamed first column holds labels, as pandas and R write, and no measurements."""
-    return bool(
-        _matches(cells, r"\S").any() and not _matches(cells, r"^(-|\d*[.,])\d+$|^-\d*[.,]").any()
-    )
+    measured = _matches(cells, r"^(-|\d*[.,])\d+$|^-\d*[.,]").any()
+    return bool(_matches(cells, r"\S").any() and not measured)
 
 
 def _matches(cells: Any, pattern: str) -> Array:

@@ -10,6 +10,7 @@ from evdist.compat.states import find
 
 # The modules in which pickles look for a name in vain, and where to look instead.
 _MODULES = {
+    "base.standardized": "preprocessing.standardized",
     "belief.family": "belief.focal_sets",
     "blocks.gather": "blocks.location",
     "blocks.intake": "intake.tables",
@@ -30,7 +31,7 @@ _MODULES = {
     "evclus.pool": "evclus.pool",
     "neighbors.space": "neighbors.distance",
     "preprocessing.pipeline": "preprocessing.saved",
-    "standardized": "base.standardized",
+    "standardized": "preprocessing.standardized",
     "upgrades": "compat.pickles",
 }
 _CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from evdist.blocks import RowIndex
+from evdist.blocks import Blocks, RowIndex, near
 
 
 class Order(NamedTuple):
@@ -51,6 +51,13 @@ def require_same_order(
         refuse_reordered(Order.of(index), Order.of(other), name, whose)
 
 
+def cut_like(blocks: Blocks, like: Blocks, name: str) -> Blocks:
+    """Measured blocks, with the lengths and in the place of others that have as many rows."""
+    if blocks.n_rows != like.n_rows:
+        raise ValueError(f"{name} has {blocks.n_rows} rows, where {like.n_rows} are expected.")
+    return near(blocks, like).align(like.lengths)
+
+
 def require_columns_like_rows(names: Sequence[Any] | None, index: RowIndex) -> None:
     """For a square matrix of dissimilarities."""
     if names is not None:
@@ -88,9 +95,5 @@ def index_hashes(index: pd.Index) -> tuple[int, int, int, bool]:
         labels = index.map(repr)
     hashes = pd.util.hash_pandas_object(labels, index=False).to_numpy()
     places = np.arange(len(index))
-    return (
-        len(index),
-        int(hashes.sum()),
-        int(hashes @ places.astype(np.uint64)),
-        index.equals(pd.Index(places)),
-    )
+    weighted, counting = hashes @ places.astype(np.uint64), index.equals(pd.Index(places))
+    return len(index), int(hashes.sum()), int(weighted), counting

@@ -16,6 +16,7 @@ from evdist.compiled.jit import Array
 from evdist.intake import notation
 from evdist.intake.notation import Notation
 from evdist.intake.source import Source, read_rows
+from evdist.intake.tables import one_dimension_error
 from evdist.intake.vectors import JUDGED_CELLS, Vectors, vectors_in
 
 NUMBER, DATE, DURATION, CATEGORY = "number", "date", "duration", "category"
@@ -48,10 +49,7 @@ def read_frames(X: Any) -> Source:
     if not source.row_shape and source.names and vectors_in(source):
         source = replace(source, row_shape=(1,))
     if not source.row_shape:
-        raise ValueError(
-            "X must have two dimensions, objects by columns, but has one. Reshape your data: "
-            "X.reshape(-1, 1) or X.to_frame() makes it a single column."
-        )
+        raise one_dimension_error("X")
     if len(twice := (names := pd.Index(source.names or ()))[names.duplicated()]):
         raise ValueError(f"X has several columns called {twice[0]!r}. Rename them.")
     frames = source.blocks.map(partial(_framed, source.names), source.index.blocks)

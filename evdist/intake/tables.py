@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,14 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_nu
 from evdist.blocks import Blocks, RowIndex, block_rows, cut, for_many_passes, refuse_if_huge_here
 from evdist.compiled.jit import Array, frozen
 from evdist.intake.adapters import arrow_frame
-from evdist.intake.alignment import require_same_order
+from evdist.intake.alignment import cut_like, require_same_order
+from evdist.intake.names import Names, require_columns
 from evdist.intake.source import Source, is_instance, read_rows
 from evdist.intake.vectors import (
     NUMBER_KINDS,
     Vectors,
     column_of,
-    element_names,
+    expanded,
     may_hold_vectors,
     vectors_in,
 )
@@ -75,6 +75,23 @@ class Table:
         """What a checkpoint knows the objects by."""
         return {"X": self.values}
 
+    def require_like_fit(self, names: Names, count: int, model: str) -> None:
+        """Refuse other columns than the ``count`` that this model was fitted on."""
+        require_columns(self.names, names, "the fit")
+        if self.n_columns != count:
+            raise ValueError(
+                f"X has {self.n_columns} features, but {model} is expecting {count} features as "
+                "input."
+            )
+
+    def as_input(self, values: Blocks | None = None) -> Any:
+        """An array or a dataframe of the values, or of others, with these names and this index."""
+        values = values or self.values
+        if self.names is None:
+            return values.result(self.dtype, (self.n_columns,))
+        build = partial(pd.DataFrame, columns=list(self.names), copy=False)
+        return self.index.frame(values, build, np.empty((0, self.n_columns), self.dtype))
+
     def describe_column(self, position: int) -> str:
         return describe_column(position, self.names)
 
@@ -98,23 +115,17 @@ def read_table(X: Any, name: str = "X", *, holes: bool = False) -> Table:
     if vectors := vectors_in(source):
         return _with_vectors(source, vectors, name, holes)
     if not source.row_shape:
-        if (
-            source.names
-            and pd.api.types.is_string_dtype(source.dtypes[0])
-            and source.dtypes[0] != np.dtype(object)
-        ):
+        [dtype] = source.dtypes
+        if source.names and pd.api.types.is_string_dtype(dtype) and dtype != np.dtype(object):
             raise _not_numbers(name, describe_column(0, source.names), "text", source.blocks.lazy)
-        raise ValueError(
-            f"{name} must have two dimensions, objects by columns, but has one. Reshape your data: "
-            f"{name}.reshape(-1, 1) or {name}.to_frame() makes it a single column."
-        )
+        raise one_dimension_error(name)
     if source.row_shape == (0,):
         raise ValueError(
             f"{name} has 0 feature(s) (shape=({source.blocks.n_rows}, 0)) while a minimum of 1 is "
             "required."
         )
     _check_real(source, name)
-    dtype = _float_type(source.dtypes)
+    dtype = float_type(source.dtypes)
     values = source.blocks.map(partial(_to_floats, dtype=dtype, name=name))
     return Table(values, dtype, source.index, source.names)
 
@@ -139,7 +150,8 @@ def _read_for_vectors(X: Any, name: str) -> Source:
     return source.for_vectors() if any(map(may_hold_vectors, source.dtypes)) else source
 
 
-def _float_type(dtypes: Sequence[Any]) -> np.dtype[Any]:
+def float_type(dtypes: Sequence[Any]) -> np.dtype[Any]:
+    """float32 if there is nothing more precise than such floats, else float64."""
     single = all(kind.kind == "f" and getattr(kind, "itemsize", 8) <= 4 for kind in dtypes)
     return np.dtype(np.float32 if single else np.float64)
 
@@ -148,23 +160,18 @@ def _with_vectors(source: Source, vectors: dict[int, Vectors], name: str, holes:
     given, dtypes = source.names or (0,), source.dtypes
     dtypes = tuple(vectors[at].dtype if at in vectors else own for at, own in enumerate(dtypes))
     _check_real(replace(source, dtypes=dtypes), name)
-    parts = (
-        element_names(own, vectors[at].width) if at in vectors else [own]
-        for at, own in enumerate(given)
-    )
-    names, dtype = tuple(chain.from_iterable(parts)), _float_type(dtypes)
+    widths = ((own, vectors[at].width if at in vectors else 0) for at, own in enumerate(given))
+    names, dtype = tuple(expanded(widths)), float_type(dtypes)
     blocks, index = source.blocks, source.index
     if not blocks.lazy:
         blocks = blocks.align(cut(blocks.n_rows, block_rows(len(names))))
         index = index.following(blocks)
-    numbers = Blocks.from_ranges(range, (1,) * len(blocks.tasks), width=0)
-    convert = partial(_vector_floats, vectors, dtype, name, holes, blocks.lazy)
-    values = blocks.map(convert, index.blocks, numbers, width=len(names))
+    convert = partial(_vector_floats, vectors, dtype, name, holes)
+    values = blocks.map(convert, index.blocks, *[blocks.numbers()] * blocks.lazy, width=len(names))
     if np.dtype(object) in [source.dtypes[at] for at in vectors]:
         remedy = "Pass a Dask dataframe, or a column that Arrow holds."
-        refuse_if_huge_here(
-            values, len(names) * dtype.itemsize, "A matrix of these vectors", remedy
-        )
+        row_bytes = len(names) * dtype.itemsize
+        refuse_if_huge_here(values, row_bytes, "A matrix of these vectors", remedy)
         values = for_many_passes(values)
     return Table(values, dtype, index, None if given == (0,) else names)
 
@@ -174,10 +181,9 @@ def _vector_floats(
     dtype: np.dtype[Any],
     name: str,
     holes: bool,
-    lazy: bool,
     block: Any,
     index: pd.Index,
-    number: range,
+    partition: int | None = None,
 ) -> Array:
     parts = []
     for at in range(block.shape[1] if block.ndim == 2 else 1):
@@ -187,12 +193,12 @@ def _vector_floats(
         column = column_of(block, at)
         where = name if column.name in (None, 0) else f"Column {column.name!r} of {name}"
         values, lengths = vectors[at].matrix(column, dtype, where)
-        if not holes and len(odd := np.flatnonzero(lengths != vectors[at].width)):
-            row = f"{index[odd[:1]].tolist()[0]!r}" + f" of partition {number[0]}" * lazy
-            raise ValueError(
-                f"{where} {vectors[at].fault(lengths[odd[0]])} in row {row}. Drop such rows, or "
-                "take them as missing with an estimator's missing='ignore'."
+        if not holes:
+            advice = f" of partition {partition}" * (partition is not None)
+            advice += (
+                ". Drop such rows, or take them as missing with an estimator's missing='ignore'."
             )
+            vectors[at].require_whole(lengths, index, where, advice)
         parts.append(values)
     return frozen(parts[0] if len(parts) == 1 else np.hstack(parts))
 
@@ -236,11 +242,9 @@ def _one_column(data: Any, name: str) -> Source:
 
 
 def _aligned(source: Source, like: Blocks, index: RowIndex | None, name: str) -> Blocks:
-    blocks = source.blocks.measured()
-    if blocks.n_rows != like.n_rows:
-        raise ValueError(f"{name} has {blocks.n_rows} rows, where {like.n_rows} are expected.")
+    blocks = cut_like(source.blocks.measured(), like, name)
     require_same_order(source.index, index, name)
-    return (blocks.upload() if like.lazy or like.uploaded else blocks).align(like.lengths)
+    return blocks
 
 
 def _flatten(block: Any) -> Array:
@@ -266,6 +270,13 @@ def describe_column(position: int, names: Sequence[Any] | None) -> str:
     return f"column {position}" if names is None else f"column {names[position]!r}"
 
 
+def one_dimension_error(name: str) -> ValueError:
+    return ValueError(
+        f"{name} must have two dimensions, objects by columns, but has one. Reshape your data: "
+        f"{name}.reshape(-1, 1) or {name}.to_frame() makes it a single column."
+    )
+
+
 def _not_numbers(name: str, where: str, kind: Any, lazy: bool = False) -> ValueError:
     return ValueError(
         f"{name} must hold real numbers, but {where} holds {kind}. Leave it out, or convert it "
@@ -281,9 +292,8 @@ def _check_real(source: Source, name: str) -> None:
         # Columns of Python objects are judged by their values, block by block.
         if not (is_numeric_dtype(dtype) or is_bool_dtype(dtype) or dtype == np.dtype(object)):
             text = dtype.kind in "SUT" or pd.api.types.is_string_dtype(dtype)
-            raise _not_numbers(
-                name, where, "text" if text else f"{dtype} values", source.blocks.lazy
-            )
+            kind = "text" if text else f"{dtype} values"
+            raise _not_numbers(name, where, kind, source.blocks.lazy)
 
 
 def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
@@ -294,10 +304,7 @@ def _to_floats(block: Any, dtype: np.dtype[Any], name: str) -> Array:
     elif block.dtype != object:
         return frozen(block, dtype)
     else:
-        names, columns = (
-            None,
-            [pd.Series(column, dtype=object) for column in np.atleast_2d(block.T)],
-        )
+        names, columns = None, [pd.Series(own, dtype=object) for own in np.atleast_2d(block.T)]
     values = np.empty((len(block), len(columns)), dtype)
     for position, column in enumerate(columns):
         if column.dtype == object and infer_dtype(column) not in NUMBER_KINDS:

@@ -1,7 +1,8 @@
 """Columns whose cells are vectors, such as embeddings. Each is read as that many columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -42,10 +43,8 @@ class Vectors(NamedTuple):
         if _holds_objects(column):
             first = column.dropna().iloc[:JUDGED_CELLS]
             cells = first[[isinstance(cell, np.ndarray | list | tuple) for cell in first]]
-            if (
-                2 * len(cells) < max(len(first), 1)
-                or (dtype := _number_type(cells)).kind not in "biuf"
-            ):
+            dtype = _number_type(cells)
+            if 2 * len(cells) < max(len(first), 1) or dtype.kind not in "biuf":
                 return None
         else:
             dtype = np.dtype(_in_arrow(column).type.value_type.to_pandas_dtype())
@@ -76,11 +75,13 @@ class Vectors(NamedTuple):
         values[whole] = found
         return values, lengths
 
-    def fault(self, length: int) -> str:
-        """What is wrong with a cell of this length."""
-        if length <= 0:
-            return "has no vector"
-        return f"has a vector of {length:,} numbers, where the others have {self.width:,},"
+    def require_whole(self, lengths: Array, rows: pd.Index, where: str, advice: str) -> None:
+        """Refuse cells of other lengths. The error names the first one's row, and then advises."""
+        if len(odd := np.flatnonzero(lengths != self.width)):
+            length, [row] = lengths[odd[0]], rows[odd[:1]].tolist()
+            other = f"a vector of {length:,} numbers, where the others have {self.width:,},"
+            fault = other if length > 0 else "no vector"
+            raise ValueError(f"{where} has {fault} in row {row!r}{advice}")
 
 
 def is_vector_type(kind: Any) -> bool:
@@ -132,17 +133,18 @@ def _judged(positions: list[int], judge: Callable[..., Any], block: Any) -> dict
 
 
 def column_of(block: Any, position: int) -> pd.Series:
-    return (
-        block.iloc[:, position] if isinstance(block, pd.DataFrame) else pd.Series(block, copy=False)
-    )
+    frame = isinstance(block, pd.DataFrame)
+    return block.iloc[:, position] if frame else pd.Series(block, copy=False)
 
 
-def element_names(name: Any, width: int) -> list[str]:
-    return [f"{name}[{position}]" for position in range(width)]
+def expanded(widths: Iterable[tuple[Any, int]]) -> list[Any]:
+    """A name for each number of a row, from each column's name and its vectors' length, or 0."""
+    parts = ([f"{name}[{at}]" for at in range(width)] or [name] for name, width in widths)
+    return list(chain.from_iterable(parts))
 
 
 def collapsed(names: Sequence[str]) -> list[str]:
-    """The names of the columns as they were given, from those that ``element_names`` made."""
+    """The names of the columns as they were given, from those that ``expanded`` made."""
     found: list[str] = []
     count = 0
     for name in names:

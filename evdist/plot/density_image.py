@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks.grid import constants
+from evdist.blocks.core import constants
 from evdist.compiled.jit import Array
 from evdist.density.estimator import FittedDensity
 

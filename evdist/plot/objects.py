@@ -96,9 +96,7 @@ def _read(partition: Any, X: Any, limits: Any, function: str) -> tuple[MassRows,
     style.require(partition, CredalPartition, function, wanted)
     rows = rows_of(partition)
     plane = read_plane(on_cube(X, rows.cube), limits)
-    rows = rows.require_order_of(plane.row_index, "The partition").aligned(
-        plane.points, "The partition"
-    )
+    rows = rows.paired_with(plane.points, plane.row_index, "The partition")
     # Points in memory go to the cluster block by block, not inside one large graph.
     return rows, plane._replace(points=plane.points.upload()) if rows.lazy else plane
 

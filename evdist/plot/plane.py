@@ -1,6 +1,5 @@
 """The plane in which objects are drawn, and the part of it that is in view."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -86,7 +85,7 @@ def _project(center: Array, directions: Array, block: Array) -> Array:
 
 def _view(points: Blocks, sample: Array, margin: float) -> Array:
     """Every object, but for those so far out that they would squeeze the rest into a dot."""
-    least, most = points.reduce(_ends, merge=_merge_ends)
+    least, most = points.reduce(_ends, merge=lambda parts: _ends(np.vstack(parts)))
     low, high = np.quantile(sample, [0.005, 0.995], axis=0)
     fence = FENCE if points.n_rows <= SAMPLE_ROWS else FENCE_OF_MANY
     reach = np.where(high > low, fence * (high - low), np.inf)
@@ -95,10 +94,6 @@ def _view(points: Blocks, sample: Array, margin: float) -> Array:
     return np.column_stack([least - spare, most + spare])
 
 
-def _ends(points: Array) -> tuple[Array, Array]:
-    return np.array([own.min() for own in points.T]), np.array([own.max() for own in points.T])
-
-
-def _merge_ends(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-    lows, highs = zip(*parts, strict=True)
-    return np.min(lows, axis=0), np.max(highs, axis=0)
+def _ends(points: Array) -> Array:
+    """The least and the greatest of each coordinate, as two points."""
+    return np.array([[own.min(), own.max()] for own in points.T]).T

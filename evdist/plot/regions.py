@@ -10,7 +10,6 @@ from matplotlib.patches import Patch
 from sklearn.pipeline import Pipeline
 
 from evdist.base import Classifier, frame_of
-from evdist.base.standardized import Standardized, scaled_input
 from evdist.belief import CredalPartition, Masses, rows_of, wrapped
 from evdist.belief.construction import label_codes
 from evdist.belief.frames import Subsets, require_same, set_text
@@ -20,7 +19,6 @@ from evdist.compiled.jit import Array
 from evdist.intake import brief, read_column, read_table
 from evdist.plot import style
 from evdist.plot.plane import Plane, read_plane
-from evdist.preprocessing.wrappers import estimator_of
 
 SIDE, MOST_MARKERS = 200, 1500
 # Wide enough to show what happens far from the objects.
@@ -145,7 +143,7 @@ def decision_regions(
 
 
 def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene:
-    classifier = model[-1] if isinstance(model, Pipeline) else estimator_of(model)
+    classifier = model[-1] if isinstance(model, Pipeline) else model
     wanted = "a fitted EKNNClassifier, ENNClassifier, GraphClassifier or Calibrated"
     style.require(classifier, Classifier | Calibrated, function, wanted)
     table = read_table(X)
@@ -160,15 +158,13 @@ def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene
         mesh = pd.DataFrame(mesh, columns=table.names)
     if isinstance(model, Pipeline) and len(model) > 1:
         mesh = model[:-1].transform(mesh)
-    elif isinstance(model, Standardized):
-        mesh = scaled_input(model, mesh)
 
     positions = some_rows(plane.points.n_rows, MOST_MARKERS)
     frame, classes = frame_of(classifier.classes_), np.full(len(positions), -1)
     if isinstance(y, Masses):
         require_same(y.frame, frame)
-        rows = rows_of(y).require_order_of(plane.row_index, "y")
-        labels = wrapped(Masses, rows.aligned(plane.points, "y"))[positions].compute()
+        rows = rows_of(y).paired_with(plane.points, plane.row_index, "y")
+        labels = wrapped(Masses, rows)[positions].compute()
         classes = np.where(labels.is_vacuous(), -1, labels.decide())
     elif y is not None:
         labels = read_column(y, plane.points, plane.row_index, "y").take(positions).compute()

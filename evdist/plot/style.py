@@ -13,7 +13,6 @@ from matplotlib.patheffects import withStroke
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base.standardized import Standardized
 from evdist.blocks import weighted_quantile
 from evdist.compiled.jit import Array
 
@@ -158,10 +157,7 @@ def name_groups(
 def require(value: Any, kind: Any, function: str, wanted: str) -> None:
     """Refuse anything but an instance of ``kind``, which must be fitted if it is an estimator."""
     if not isinstance(value, kind):
-        hint = {
-            Pipeline: " Pass its last step, pipeline[-1].",
-            Standardized: " Pass its .model, which is in the scaled units.",
-        }.get(type(value), "")
+        hint = " Pass its last step, pipeline[-1]." * isinstance(value, Pipeline)
         raise TypeError(f"plot.{function} takes {wanted}; got {type(value).__name__}.{hint}")
     if hasattr(value, "fit"):
         check_is_fitted(value)

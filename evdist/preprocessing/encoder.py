@@ -10,17 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.advice import term
 from evdist.base import StoredEstimator
-from evdist.base.gaps import NOTHING, Filled
+from evdist.base.gaps import Filled, with_empty_marked
 from evdist.base.parameters import parameter
 from evdist.base.transformer import Transformer
 from evdist.blocks import for_many_passes, refuse_if_huge_here, warn
 from evdist.compiled.jit import Array
-from evdist.intake import ROWS, Fences, brief, kinds
+from evdist.intake import ROWS, Fences, Table, brief, kinds
 from evdist.intake.holes import has_holes
 from evdist.intake.notation import Notation
 from evdist.intake.screening import spikes_in
 from evdist.intake.source import Source
-from evdist.intake.vectors import Vectors, element_names
+from evdist.intake.vectors import Vectors, expanded
 from evdist.records import storable, stored
 from evdist.upstream import validate_parameters
 
@@ -121,10 +121,8 @@ class Block(NamedTuple):
     def of(cls, column: pd.Series) -> "Block":
         vectors = cast(Vectors, Vectors.of(column))
         few = column.dropna()
-        values = vectors.matrix(
-            few.iloc[:: len(few) // ROWS + 1], float, f"Column {column.name!r}"
-        )[0]
-        values = np.ma.masked_invalid(values)
+        few = few.iloc[:: len(few) // ROWS + 1]
+        values = np.ma.masked_invalid(vectors.matrix(few, float, f"Column {column.name!r}")[0])
         center = values.mean(axis=0).filled(0)
         distances = np.sqrt(np.square(values - center).sum(axis=1).compressed())
         trimmed = np.minimum(distances, np.quantile(distances, 1 - TAIL))
@@ -132,18 +130,15 @@ class Block(NamedTuple):
 
     @property
     def suffixes(self) -> list[str]:
-        return element_names("", len(self.center))
+        return expanded([("", len(self.center))])
 
     def encode(self, column: pd.Series, *, holes: bool) -> Array:
         """With ``holes``, a vector of another length is one, as a missing vector always is."""
         vectors, where = Vectors(len(self.center), np.dtype(float)), f"Column {column.name!r}"
         values, lengths = vectors.matrix(column, float, where)
-        if not holes and len(odd := np.flatnonzero((lengths >= 0) & (lengths != vectors.width))):
-            [row] = column.index[odd[:1]].tolist()
-            raise ValueError(
-                f"{where} {vectors.fault(lengths[odd[0]])} in row {row!r}. Drop such rows, or take "
-                "them as holes with missing='keep'."
-            )
+        if not holes:
+            advice = ". Drop such rows, or take them as holes with missing='keep'."
+            vectors.require_whole(lengths[lengths >= 0], column.index[lengths >= 0], where, advice)
         return np.where(np.isinf(values), np.nan, (values - self.center) / self.scale)
 
     def __str__(self) -> str:
@@ -222,9 +217,7 @@ class TableEncoder(Transformer, StoredEstimator):
             for name, kind in found.items()
             if kind in (*kinds.QUANTITIES, kinds.CATEGORY, kinds.VECTOR)
         }
-        unused = _listed(
-            sample, {name: kind for name, kind in found.items() if name not in codings}
-        )
+        unused = _listed(sample, {name: found[name] for name in found if name not in codings})
         if not codings or (given and unused):
             fault = "Some of the columns are of no use" if codings else "No column of X is of use"
             raise ValueError(f"{fault}, with n_samples = {n_rows}: {unused}")
@@ -303,10 +296,8 @@ def encoded(encoder: TableEncoder, X: Any, *, keep: bool) -> Filled:
     codings = encoder._codings_in(source)  # noqa: SLF001
     both = for_many_passes(source.blocks.map(partial(_encoded, codings, keep)))
     values, unknown = both.field(0, width=len(names)), both.field(1)
-    if source.names is None:
-        return Filled(values.result(float, (len(names),)), unknown)
-    frame = source.index.frame(values, partial(_frame, names), np.empty((0, len(names))))
-    return Filled(frame, unknown)
+    table = Table(values, np.dtype(float), source.index, source.names and tuple(names))
+    return Filled(table.as_input(), unknown)
 
 
 def _encoded(
@@ -318,31 +309,20 @@ def _encoded(
     if has_holes(values):
         unknown = np.mean([np.isnan(own).mean(axis=1) for own in parts], axis=0)
         values = values if keep else np.nan_to_num(values, copy=False)
-    return values, np.where(unknown == 1, NOTHING, unknown)
+    return values, with_empty_marked(unknown)
 
 
 def _listed(sample: pd.DataFrame, unused: dict[Any, str]) -> str:
     """Columns with the reasons to leave them out, and the remedies; or "" for none."""
 
-    def described(name: Any, kind: str) -> str:
-        return f"{name!r} ({kind}{f', such as {example(name)!r}' if kind in unread else ''})"
-
-    def example(name: Any) -> str:
-        return str(kinds.texts(sample[name]).dropna().iloc[0])[:40]
-
-    unread = kinds.UNREAD, kinds.AMBIGUOUS
-    found = [described(*pair) for pair in unused.items()]
+    found, advice, unread = [], "", {kinds.UNREAD, kinds.AMBIGUOUS}
+    for name, kind in unused.items():
+        if kind in unread:
+            kind += f", such as {str(kinds.texts(sample[name]).dropna().iloc[0])[:40]!r}"
+        found.append(f"{name!r} ({kind})")
+    if unread & set(unused.values()):
+        advice += " Write numbers without separators, and dates as year-month-day."
+    if {kinds.IDENTIFIER, kinds.TEXT} & set(unused.values()):
+        advice += f" To use an identifier or text as it is, list it in {term('columns')}."
     more = f" and {len(found) - MOST_LISTED:,} more" * (len(found) > MOST_LISTED)
-    remedies = {
-        " Write numbers without separators, and dates as year-month-day.": unread,
-        f" To use an identifier or text as it is, list it in {term('columns')}.": (
-            kinds.IDENTIFIER,
-            kinds.TEXT,
-        ),
-    }
-    advice = "".join(text for text, own in remedies.items() if set(own) & set(unused.values()))
     return f"{', '.join(found[:MOST_LISTED])}{more}.{advice}" if found else ""
-
-
-def _frame(names: Array, values: Array, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(values, index, list(names), copy=False)

@@ -11,8 +11,7 @@ import sklearn.pipeline
 from sklearn.utils import get_tags
 
 from evdist.base import Estimator, StoredEstimator
-from evdist.base.gaps import NOTHING, Filled
-from evdist.base.standardized import as_input
+from evdist.base.gaps import Filled, with_empty_marked
 from evdist.blocks import Blocks, RowIndex
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, kinds, read_rows, require_columns, vectors_as_table
@@ -45,7 +44,7 @@ class Passage:
             table = vectors_as_table(X, holes=getattr(last, "missing", None) == "ignore")
             if isinstance(table, Table):
                 names = table.names or tuple(range(table.n_columns))
-                X = as_input(replace(table, names=names), table.values)
+                X = replace(table, names=names).as_input()
         X = with_features(X, getattr(last, "feature_dim", None))
         if (source := _labelled_rows(X)) and is_instance(X, "pyarrow", "Table"):
             X = source.blocks.compute()  # which has any index of pandas as one, and not as a column
@@ -88,7 +87,7 @@ class Passage:
         ]
         if self.source and any(map(_holds_encoder, _active(before))):
             self.unknown = kinds.read_frames(self.X).blocks.map(_share_of_holes, width=1)
-        steps += [(f"before {name}", _Arrival(None, self)), (name, last)]
+        steps += [(f"before {name}", _Arrival(self)), (name, last)]
         return sklearn.pipeline.Pipeline(steps, verbose=verbose)
 
     def arrived(self, X: Any) -> Any:
@@ -148,11 +147,10 @@ class _Encoding(Blockwise):
 
 
 class _Arrival(StandIn):
-    def __init__(self, step: None, passage: Passage) -> None:
-        self.step, self.passage = step, passage
+    """The step before the model, which learns nothing."""
 
-    def fit(self, X: Any, y: Any = None) -> _Arrival:
-        return self
+    def __init__(self, passage: Passage) -> None:
+        self.step, self.passage = StoredEstimator(), passage
 
     def transform(self, X: Any) -> Any:
         return self.passage.arrived(X)
@@ -165,8 +163,7 @@ def _holds_encoder(step: Any) -> bool:
 
 
 def _share_of_holes(frame: pd.DataFrame) -> Array:
-    shares = frame.isna().to_numpy().mean(axis=1)
-    return np.where(shares == 1, NOTHING, shares)
+    return with_empty_marked(frame.isna().to_numpy().mean(axis=1))
 
 
 def _pixels(cube: Features) -> Any:

@@ -42,6 +42,10 @@ def _last_has(name: str) -> Any:
     return available_if(lambda pipeline: hasattr(pipeline.steps[-1][1], name))
 
 
+def _of_last(name: str) -> Any:
+    return property(lambda pipeline: getattr(pipeline.steps[-1][1], name))
+
+
 @storable("make_pipeline.Pipeline")
 class Pipeline(Stored, sklearn.pipeline.Pipeline):
     """What ``make_pipeline`` returns. Each call runs scikit-learn's pipeline on a ``Passage``."""
@@ -49,6 +53,8 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
     _stored = stored("steps", columns="_columns")
     _columns = cast(Names, None)  # those of the fit
     steps: Any
+    partition_, labels_ = _of_last("partition_"), _of_last("labels_")
+    masses_, transduction_ = _of_last("masses_"), _of_last("transduction_")
 
     def __init__(self, steps: Any = (), *, memory: Any = None, verbose: bool = False) -> None:
         super().__init__(steps, memory=memory, verbose=verbose)
@@ -94,27 +100,14 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
 
     def _passage(self, X: Any) -> Passage:
         check_is_fitted(self)
-        return Passage.like_fit(self.steps, X, self._columns)
+        return Passage.like_fit(self.steps, X, self._fitted_columns())
+
+    def _fitted_columns(self) -> Names:
+        return self._columns
 
     def _call(self, method: str, X: Any, *more: Any, **options: Any) -> Any:
         passage = self._passage(X)
         return getattr(passage.pipeline(), method)(passage.X, *more, **options)
-
-    @property
-    def partition_(self) -> Any:
-        return self.steps[-1][1].partition_
-
-    @property
-    def labels_(self) -> Any:
-        return self.steps[-1][1].labels_
-
-    @property
-    def masses_(self) -> Any:
-        return self.steps[-1][1].masses_
-
-    @property
-    def transduction_(self) -> Any:
-        return self.steps[-1][1].transduction_
 
     @_last_has("suggest")
     def suggest(self, n: int = 10) -> Any:
@@ -142,9 +135,11 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
         return found.array.rename({found.dim: "feature"}) if isinstance(found, Features) else found
 
     def __getitem__(self, index: Any) -> Any:
-        found = super().__getitem__(index)
-        if isinstance(index, slice) and found.steps and found.steps[0][1] is self.steps[0][1]:
-            found._columns = self._columns  # noqa: SLF001
+        if not isinstance(index, slice) or index.step not in (1, None):
+            return super().__getitem__(index)
+        found = Pipeline(self.steps[index], memory=self.memory, verbose=self.verbose)
+        if 0 in range(len(self))[index]:
+            found._columns = self._fitted_columns()
         return found
 
     @_last_has("score")
@@ -153,9 +148,8 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
         return self._call("score", X, y, **options)
 
     def _to_store(self) -> dict[str, Any]:
-        return super()._to_store() | {
-            "steps": [(name, SavedStep.of(own)) for name, own in self.steps]
-        }
+        steps = [(name, SavedStep.of(own)) for name, own in self.steps]
+        return super()._to_store() | {"steps": steps}
 
     def __setstate__(self, found: dict[str, Any]) -> None:
         super().__setstate__(found)

@@ -33,10 +33,10 @@ class StandIn:
     step: Any
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        raise NotImplementedError
+        return self
 
     def transform(self, X: Any) -> Any:
-        raise NotImplementedError
+        return self.step.transform(X)
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         return self.fit(X, y, **options).transform(X)
@@ -48,7 +48,7 @@ class StandIn:
         return True
 
     def __sklearn_tags__(self) -> Any:
-        return get_tags(StoredEstimator() if self.step is None else self.step)
+        return get_tags(self.step)
 
 
 class Blockwise(StandIn):

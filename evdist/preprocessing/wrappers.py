@@ -1,23 +1,18 @@
-"""Models that hold an estimator behind some preparation: pipelines and ``Standardized``."""
+"""Models that hold an estimator behind some preparation: pipelines, such as ``Standardized``."""
 
 from typing import Any
 
 from evdist.base import whole_copy
-from evdist.base.standardized import Standardized, scaled_input
 from evdist.preprocessing.pipeline import Pipeline, last_input
 
 
 def estimator_of(model: Any) -> Any:
-    if isinstance(model, Pipeline):
-        return model[-1]
-    return model.model if isinstance(model, Standardized) else model
+    return model[-1] if isinstance(model, Pipeline) else model
 
 
 def prepared(model: Any, X: Any) -> Any:
     """X as the model's estimator gets it."""
-    if isinstance(model, Pipeline):
-        return last_input(model, X)
-    return scaled_input(model, X) if isinstance(model, Standardized) else X
+    return last_input(model, X) if isinstance(model, Pipeline) else X
 
 
 def as_it_stands(model: Any) -> Any:
@@ -27,6 +22,4 @@ def as_it_stands(model: Any) -> Any:
     other = whole_copy(model)
     if hasattr(other, "steps"):
         other.steps = [(name, as_it_stands(step)) for name, step in other.steps]
-    elif isinstance(other, Standardized):
-        other.model = whole_copy(other.model)
     return other

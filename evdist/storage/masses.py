@@ -20,7 +20,7 @@ from evdist.belief.rows import as_given
 from evdist.blocks import Blocks, RowIndex, block_rows, computed, cut, join, reused
 from evdist.blocks.core import fused
 from evdist.blocks.cube import Cube
-from evdist.blocks.folder import Folder, chunk_names, create_rows, read_rows, write_rows
+from evdist.blocks.folder import Folder, chunk_names, read_rows, write_rows
 from evdist.storage import labels
 
 # Ends the name of a column of the index that holds each label as JSON.
@@ -49,7 +49,7 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
     if rows.decided:
         layout["verdicts"] = ((), np.int32)
     arrays = {
-        name: create_rows(folder / name, n_rows, shape, dtype, chunk, level=-1 if encode else 1)
+        name: (folder / name).create_rows((n_rows, *shape), chunk, dtype, -1 if encode else 1)
         for name, (shape, dtype) in layout.items()
     }
     files = [f"{name}/{file}" for name, array in arrays.items() for file in chunk_names(array)]
@@ -200,9 +200,8 @@ def _write_index(folder: Folder, start: int, index: pd.Index) -> None:
 def _suits_parquet(level: pd.Series) -> bool:
     """Whether Arrow gives these labels back as they were."""
     if isinstance(level.dtype, pd.CategoricalDtype):
-        return level.cat.categories.inferred_type != "interval" and _suits_parquet(
-            level.cat.categories.to_series()
-        )
+        categories = level.cat.categories
+        return categories.inferred_type != "interval" and _suits_parquet(categories.to_series())
     return not pd.api.types.infer_dtype(level).startswith("mixed")
 
 

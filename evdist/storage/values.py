@@ -4,6 +4,7 @@ Text, whole and finite numbers, booleans, None and lists stand for themselves. A
 object with a "kind". Decoding builds only the kinds below, and runs nothing from the store.
 """
 
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -181,13 +182,11 @@ class Reader:
         if issubclass(cls, tuple):
             return cls(**found)
         if "attributes" in node:  # as format 1 has not
-            found = {
-                "format": FORMAT,
-                "state": found,
-                "attributes": self._fields(node["attributes"]),
-            }
-        # Parameters that are newer than the store keep their defaults.
-        value = cls() if issubclass(cls, BaseEstimator) else object.__new__(cls)
+            attributes = self._fields(node["attributes"])
+            found = {"format": FORMAT, "state": found, "attributes": attributes}
+        value = object.__new__(cls)
+        if isinstance(value, BaseEstimator) and not _needs_arguments(cls):
+            value = cls()  # so that parameters that are newer than the store have their defaults
         value.__setstate__(found)
         return value
 
@@ -249,3 +248,7 @@ class Reader:
 
     def _unknown(self, name: str) -> ValueError:
         return ValueError(f"{self.folder} holds a {name!r}, which this evdist lacks. Upgrade it.")
+
+
+def _needs_arguments(cls: type) -> bool:
+    return any(own.default is own.empty for own in inspect.signature(cls).parameters.values())

@@ -101,6 +101,13 @@ def test_wild_values_in_a_column_of_mostly_zeros(run, data):
     assert "-1e+09 in column 'z'" in run(f"cluster wild.parquet {FIT} --standardize").err
 
 
+def test_a_code_for_a_missing_value_is_warned_of_once(run, data):
+    write(data.assign(x=data["x"].where(data.index % 20 > 0, -1e9)), "coded.parquet")
+    [warning] = run(f"cluster coded.parquet {FIT} --standardize").err.splitlines()
+    assert "in column 'x'" in warning
+    assert "code for a missing value" in warning
+
+
 def test_the_names_of_a_scaling_find_the_columns(run, data):
     model = evdist.ECM(3, random_state=0).fit(((data - data.mean()) / data.std()).to_numpy())
     evdist.save(evdist.Standardized(model, data.mean(), data.std()), "model")

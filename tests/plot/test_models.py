@@ -154,7 +154,7 @@ def test_regions_of_a_pipeline_are_its_masses_and_decisions(blobs, new_axes):
     np.testing.assert_allclose(standardized.predict_proba(at), pipeline.predict_proba(at))
     ax = plot.decision_regions(standardized, X, limits=view, ax=new_axes())
     np.testing.assert_array_equal(named.classes_[cluster_of(pixel_at(ax, at["a"], at["b"]))], drawn)
-    with pytest.raises(TypeError, match=r"Pass its \.model"):
+    with pytest.raises(TypeError, match=r"Pass its last step"):
         plot.convergence(standardized)
     with pytest.raises(ValueError, match="No label in y"):
         plot.decision_regions(pipeline, X, np.zeros(len(X)))

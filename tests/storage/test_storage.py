@@ -249,9 +249,7 @@ def test_a_save_of_another_class_needs_overwrite(tmp_path):
 def test_a_wrapper_of_another_model_needs_overwrite(wrap, calibrated, tmp_path):
     y = np.arange(100) % 2
     X = (5 * y + np.linspace(0, 1, 100))[:, None]
-    first, second = (wrap(kind(2).fit(X)) for kind in (evdist.ECM, evdist.FCM))
-    if hasattr(first, "fit"):
-        first, second = first.fit(X), second.fit(X)
+    first, second = (wrap(kind(2).fit(X)).fit(X) for kind in (evdist.ECM, evdist.FCM))
     if calibrated:
         first, second = (evdist.Calibrated(own).fit(X, y) for own in (first, second))
     evdist.save(first, tmp_path)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset
 from dask.task_spec import Task
 from dask.utils import natural_sort_key
 
-from evdist.blocks import Blocks, RowIndex
+from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.intake.names import brief
-from evdist.intake.source import Source
 from evdist.intake.vectors import JUDGED_CELLS, Vectors
 
 
@@ -55,48 +55,26 @@ class Dataset(NamedTuple):
     def vectors(self, name: str) -> Vectors | None:
         """What a column of lists holds, from its first rows that have any."""
         for group in self.groups:
-            for batch in group.fragment.to_batches(
-                self.schema, [name], batch_size=JUDGED_CELLS, batch_readahead=0
-            ):
+            how = {"batch_size": JUDGED_CELLS, "batch_readahead": 0}
+            for batch in group.fragment.to_batches(self.schema, [name], **how):
                 if found := Vectors.of(batch[name]):
                     return found
         return None
 
 
-class ParquetColumns(NamedTuple):
-    """Columns of numbers and ``vectors``, which with ``holes`` may be missing or ragged."""
-
-    dataset: Dataset
-    names: Sequence[str]
-    dtype: np.dtype[Any]
-    vectors: dict[str, Vectors]
-    holes: bool
-
-
-def accepts(data: Any) -> bool:
-    return isinstance(data, ParquetColumns)
-
-
-def read(data: ParquetColumns, name: str) -> Source:
-    tables = data.dataset.blocks(data.names)
-    width = len(data.names) + sum(own.width - 1 for own in data.vectors.values())
-    convert = partial(_numbers, data.dtype, data.vectors, data.holes)
-    blocks = tables.map(convert, tables.positions(), width=width)
-    return Source(blocks, RowIndex.of_positions(blocks), (width,), (data.dtype,))
-
-
-def _numbers(dtype: Any, vectors: dict[str, Vectors], holes: bool, table: Any, rows: Any) -> Array:
+def as_numbers(
+    dtype: Any, vectors: dict[str, Vectors], holes: bool, table: Any, rows: Any
+) -> Array:
+    """Columns of numbers and of ``vectors``, which with ``holes`` may be missing or ragged."""
     kind, parts = pa.from_numpy_dtype(dtype), []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name not in vectors:
             parts.append(column.cast(kind, safe=False).to_numpy()[:, None])
             continue
         values, lengths = vectors[name].matrix(column, dtype, f"Column {name!r}")
-        if not holes and len(odd := np.flatnonzero(lengths != vectors[name].width)):
-            raise ValueError(
-                f"Column {name!r} {vectors[name].fault(lengths[odd[0]])} in row {rows[odd[0]]} of "
-                "INPUT, counting from 0. Remove the row, or fit with --missing ignore."
-            )
+        if not holes:
+            advice = " of INPUT, counting from 0. Remove the row, or fit with --missing ignore."
+            vectors[name].require_whole(lengths, rows, f"Column {name!r}", advice)
         parts.append(values)
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
@@ -128,7 +106,6 @@ def open_dataset(place: Any) -> Dataset:
 
 def _partitioned(place: Any) -> tuple[Any, list[str]]:
     """Only folders below ``place`` are partitions."""
-    import pyarrow.dataset  # which every other container would wait for
 
     def opened(partitioning: Any) -> Any:
         filesystem = None if place.is_local else place.filesystem
