@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, SchedulerPlugin
 from numpy.testing import assert_allclose, assert_array_equal
 
-from evdist.blocks import Blocks
+from evdist.blocks import Blocks, copier
 from evdist.blocks.copies import is_kept_twice
 from tests import fits
 from tests.fits import answer, fit
@@ -62,6 +62,19 @@ def copies(client, blocks, expected):
     return counts
 
 
+def release_all_but(blocks, client):
+    """Wait until the scheduler and the copier have seen that the client wants only these."""
+    name, keys = client.id, set(blocks.graph)
+
+    def released(dask_scheduler):
+        dask_scheduler.periodic_callbacks[copier.NAME].callback()
+        return {task.key for task in dask_scheduler.clients[name].wants_what} <= keys
+
+    deadline = time.monotonic() + 30
+    while not client.run_on_scheduler(released):
+        assert time.monotonic() < deadline
+
+
 def swept(blocks):
     """Every block depends on all of the sweep before."""
     return blocks.map(lambda own, every: own + every.sum() % 7, blocks.whole_for_each(blocks))
@@ -97,7 +110,7 @@ def test_no_earlier_sweep_is_done_again_even_if_the_last_has_no_copies_yet(clust
         monkeypatch.setattr(cluster.scheduler, "request_acquire_replicas", lambda *_, **__: None)
         blocks, expected = swept(blocks).persist(), expected + expected.sum() % 7
         blocks.gather()
-        time.sleep(0.3)  # for the scheduler to free the sweep before, if it would
+        release_all_but(blocks, client)  # which frees the sweep before, unless the copier holds it
         cluster.kill_oldest()
         assert_array_equal(blocks.compute(), expected)
         assert set(filter(is_kept_twice, runs.repeated())) <= set(blocks.graph)

@@ -75,20 +75,27 @@ def test_rows_are_fetched_from_their_holders(client, monkeypatch):
 
 
 def test_a_worker_may_die_while_rows_are_sent_or_received(tmp_path):
-    def dying(mark, block):
-        """The first worker to get here dies, once the others have had time for their part."""
+    def dying(mark, n_blocks, block, number):
+        """The first worker to get here dies, once all the other blocks have passed."""
         try:
-            mark.touch(exist_ok=False)
+            mark.mkdir()
         except FileExistsError:
+            (mark / str(number)).touch()
             return block
-        time.sleep(0.3)
+        deadline = time.monotonic() + 60
+        while len(list(mark.iterdir())) < n_blocks - 1:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
         return os.kill(os.getpid(), signal.SIGKILL)
+
+    def with_a_death(blocks, name):
+        return blocks.map(partial(dying, tmp_path / name, len(blocks.tasks)), blocks.numbers())
 
     with Cluster(tmp_path) as cluster, Client(cluster) as client:
         cluster.add_workers(3)
         assert_delivered(shuffled().gather())
         parcels = lazy(TARGETS).map(lambda *own: own, lazy(ROWS))
-        sent = parcels.map(partial(dying, tmp_path / "sending"))
-        arrived = gather.shuffle(sent, 7).field(0).map(partial(dying, tmp_path / "receiving"))
+        sent = with_a_death(parcels, "sending")
+        arrived = with_a_death(gather.shuffle(sent, 7).field(0), "receiving")
         assert_delivered(arrived.gather())
         assert len(client.nthreads()) == 1

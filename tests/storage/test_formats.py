@@ -21,11 +21,13 @@ def reopened(archive, resume, folder):
     X, y, kinds = answers.pop("X"), answers.pop("y"), set()
     # These fits have no seed, so only their checkpoints can give the same answers.
     resumed = resume(X, y, folder)
-    for name, found in resume(X, y, folder).items():
+    redone = {name for name in resumed if any((folder / name).glob("redone.*"))}
+    assert all("evclus" in name or "eknnclus" in name for name in redone)
+    # A fit that had to start again must at least repeat itself from its new checkpoint.
+    again = resume(X, y, folder) if redone else {}
+    for name, found in resumed.items():
         expected = answers.pop(name)
-        redone = any((folder / name).glob("redone.*"))
-        assert not redone or ("evclus" in name or "eknnclus" in name)
-        assert_allclose(found, resumed[name] if redone else expected, atol=1e-6, err_msg=name)
+        assert_allclose(found, again[name] if name in redone else expected, atol=1e-6, err_msg=name)
     for name, expected in answers.items():
         stored = evdist.load(folder / name)
         assert_allclose(answer(stored, X), expected, atol=1e-6, err_msg=name)
