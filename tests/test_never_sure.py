@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -69,6 +70,24 @@ def fitted(name):
     return made(name, missing="ignore").fit(X, Y)
 
 
+def few_blobs(seed, n_rows=300):
+    return make_blobs(n_rows, centers=CENTERS, random_state=seed)
+
+
+def finds_no_structure(model, *data, **more):
+    with warnings.catch_warnings(record=True, action="always") as said:
+        model.fit(*data, **more)
+    return any("Found no structure" in str(own.message) for own in said)
+
+
+def is_refused(reason, call, *data, **more):
+    try:
+        call(*data, **more)
+    except ValueError as error:
+        return reason in str(error)
+    return False
+
+
 def trusted(model, objects):
     masses = model.predict_mass(objects)
     if is_classifier(model):
@@ -84,36 +103,84 @@ def test_every_estimator_is_listed():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_an_empty_row_and_a_far_row_are_not_trusted(name):
-    rows = [CENTERS[0], [np.nan, np.nan], [-15, 10], [45, 45], [1e6, -1e6]]
-    assert trusted(fitted(name), np.array(rows)).tolist() == [True, False, False, False, False]
+    rows = np.array([CENTERS[0], [np.nan, np.nan], [-15, 10], [45, 45], [1e6, -1e6]])
+
+    def holds(seed):
+        model = made(name, seed, missing="ignore").fit(*few_blobs(seed))
+        return trusted(model, rows).tolist() == [True, False, False, False, False]
+
+    assert holds_on_most_seeds(holds)
 
 
 @pytest.mark.parametrize("name", ["ECM-auto", "mixture-auto", "density"])
 def test_nor_are_they_beside_a_single_cluster(name):
-    with pytest.warns(UserWarning, match="Found no structure"):
-        model = made(name, missing="ignore").fit(X[Y == 0])
-    assert model.n_clusters_ == 1
-    assert not trusted(model, np.array([[np.nan, np.nan], [35, 10]])).any()
+    def holds(seed):
+        points, classes = few_blobs(seed, 600)
+        model = made(name, seed, missing="ignore")
+        warned = finds_no_structure(model, points[classes == 0])
+        doubted = not trusted(model, np.array([[np.nan, np.nan], [35, 10]])).any()
+        return warned and doubted and model.n_clusters_ == 1
+
+    assert holds_on_most_seeds(holds)
 
 
 @pytest.mark.parametrize("name", WITH_METRIC)
 @pytest.mark.parametrize("kernel", [cosine_similarity, rbf_kernel])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_similarities_are_refused(name, kernel, lazy):
-    matrix = kernel(X - X.mean(axis=0))
-    with pytest.raises(ValueError, match="Turn similarities into distances"):
-        made(name, metric="precomputed").fit(da.from_array(matrix, 200) if lazy else matrix, Y)
+    def holds(seed):
+        points, classes = few_blobs(seed, 120)
+        matrix, model = kernel(points - points.mean(axis=0)), made(name, seed, metric="precomputed")
+        matrix = da.from_array(matrix, 50) if lazy else matrix
+        return is_refused("Turn similarities into distances", model.fit, matrix, classes)
+
+    assert holds_on_most_seeds(holds)
+
+
+@pytest.mark.parametrize("name", ["ECM", "FCM", "EVCLUS"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_similarities_of_fitted_objects_are_refused_at_prediction(name, lazy):
+    def holds(seed):
+        points, classes = few_blobs(seed, 120)
+        model = made(name, seed, metric="precomputed").fit(cdist(points, points), classes)
+
+        def predict(matrix):
+            return np.asarray(model.predict(da.from_array(matrix, 50) if lazy else matrix))
+
+        right = adjusted_rand_score(classes[:80], predict(cdist(points[:80], points))) > 0.95
+        similarities = rbf_kernel(points[:80], points)
+        return right and is_refused("Turn similarities into distances", predict, similarities)
+
+    assert holds_on_most_seeds(holds)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_data_with_no_structure_draws_a_warning(name):
     def warns(seed):
         generator = np.random.default_rng(seed)
-        with warnings.catch_warnings(record=True, action="always") as said:
-            made(name, seed).fit(generator.normal(size=(600, 3)), generator.integers(3, size=600))
-        return any("Found no structure" in str(own.message) for own in said)
+        noise = generator.normal(size=(600, 3)), generator.integers(3, size=600)
+        return finds_no_structure(made(name, seed), *noise)
 
     assert holds_on_most_seeds(warns)
+
+
+@pytest.mark.parametrize("given", ["manhattan", "cosine", "matrix", "partners", "sparse"])
+@pytest.mark.parametrize("gap", [0, 6])
+def test_evclus_tells_one_cloud_from_clusters_by_any_dissimilarity(given, gap):
+    def holds(seed):
+        generator = np.random.default_rng(seed)
+        points = generator.normal(4, 1, (300, 5)) + gap * np.eye(5)[np.arange(300) % 3]
+        matrix, partners = cdist(points, points), generator.integers(300, size=(300, 30))
+        objects = {
+            "matrix": matrix,
+            "partners": np.take_along_axis(matrix, partners, axis=1),
+            "sparse": scipy.sparse.csr_array(matrix * (generator.random(matrix.shape) < 0.1)),
+        }
+        model = made("EVCLUS", seed, metric="precomputed" if given in objects else given)
+        more = {"partners": partners} if given == "partners" else {}
+        return finds_no_structure(model, objects.get(given, points), **more) == (gap == 0)
+
+    assert holds_on_most_seeds(holds)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -122,16 +189,30 @@ def test_clear_clusters_draw_none(name):
         assert adjusted_rand_score(Y, made(name).fit(X, Y).predict(X)) > 0.99
 
 
-def test_evclus_refuses_nearest_neighbours_alone():
-    def is_refused(seed):
-        points = make_blobs(600, 4, random_state=seed)[0]
-        try:
-            EVCLUS(3, metric="precomputed").fit(kneighbors_graph(points, 30, mode="distance"))
-        except ValueError as error:
-            return "needs distant pairs too" in str(error)
-        return False
+def neighbours_and_random_pairs(seed, n_near, n_random):
+    points, classes = few_blobs(seed, 600)
+    drawn = np.random.default_rng(seed).random((600, 600)) < n_random / 600
+    listed = drawn | (kneighbors_graph(points, n_near).toarray() > 0)
+    return scipy.sparse.csr_array(cdist(points, points) * listed), classes
 
-    assert holds_on_most_seeds(is_refused)
+
+@pytest.mark.parametrize("n_random", [0, 1, 3, 5])
+def test_evclus_refuses_nearest_neighbours_with_few_other_pairs(n_random):
+    def holds(seed):
+        pairs = neighbours_and_random_pairs(seed, 30, n_random)[0]
+        model = made("EVCLUS", seed, metric="precomputed")
+        return is_refused("needs distant pairs too", model.fit, pairs)
+
+    assert holds_on_most_seeds(holds)
+
+
+def test_evclus_takes_nearest_neighbours_among_enough_random_pairs():
+    def holds(seed):
+        pairs, classes = neighbours_and_random_pairs(seed, 10, 30)
+        labels = EVCLUS(3, metric="precomputed", random_state=seed).fit_predict(pairs)
+        return adjusted_rand_score(classes, labels) > 0.99
+
+    assert holds_on_most_seeds(holds)
 
 
 def spiked(seed, share):

@@ -1,7 +1,7 @@
-"""Whether some given pairs are just each object's nearest neighbours.
+"""Whether given pairs are mostly each object's nearest neighbours, and not a random sample.
 
-EVCLUS learns what lies apart only from pairs that do. Among nearest neighbours none does, and it
-would cut each true cluster up.
+EVCLUS takes the pairs beyond d₀ to lie in different clusters. If those are still neighbours, it
+cuts each true cluster up.
 """
 
 from functools import partial
@@ -15,57 +15,49 @@ from evdist.compiled.jit import Array
 from evdist.evclus.kernels import Pairs
 from evdist.evclus.known_pairs import KnownPairs
 
-PAIRS = 2000
+# The most pairs that are tested, and the fewest for which the tests' normal approximation holds.
+MOST_PAIRS, FEWEST_PAIRS = 2000, 30
 # Pairs that were drawn with no regard to their dissimilarity pass either test by chance less than
 # once in 30,000 times.
 STANDARD_ERRORS = 4
 
 
-def refuse_nearest_alone(known: KnownPairs) -> None:
-    """Near objects share neighbours: the nearer the more, and even the farthest listed ones do."""
-    values, n_rows = known.values, known.values.n_rows
-    if known.count > 0.6 * n_rows**2:
+def refuse_nearest_neighbors(known: KnownPairs, shuffled: tuple[Array, ...], d0: float) -> None:
+    """``shuffled`` has the two objects and the dissimilarity of some pairs, in random order.
+
+    Two objects that were paired at random have common partners only by chance. Neighbours have
+    more, and the more the nearer they are. X is refused if the tenth of its pairs just beyond d₀,
+    or else its longest tenth, still shows that surplus. One pass.
+    """
+    n_rows = known.values.n_rows
+    one_a_row = np.sort(np.unique(shuffled[0], return_index=True)[1])[:MOST_PAIRS]
+    first, second, distances = (part[one_a_row] for part in shuffled)
+    if known.count > 0.6 * n_rows**2 or len(distances) < FEWEST_PAIRS:
         return
-    rows = np.unique(np.random.default_rng(0).integers(n_rows, size=PAIRS))
-    firsts, lists = rows, _lists_of(known, rows)
-    kept = np.flatnonzero(counts := np.diff(lists.indptr))
-    picks = lists.indptr[kept] + np.random.default_rng(1).integers(counts[kept])
-    seconds, distances = lists.indices[picks], lists.data[picks]
-    others, places = np.unique(seconds, return_inverse=True)
-    own, theirs = _pattern(lists[kept]), _pattern(_lists_of(known, others))[places]
-    apart = firsts[kept] != seconds
-    shared = (own * theirs).sum(axis=1)[apart]
-    by_chance = (own.sum(axis=1) * theirs.sum(axis=1))[apart] / values.n_rows
-    distances = distances[apart]
-    if len(shared) < 30 or shared.min() == shared.max() or distances.min() == distances.max():
+    objects, ends = np.unique([first, second], return_inverse=True)
+    parts = known.values.map(partial(_partners, objects, n_rows), known.values.positions())
+    partners = scipy.sparse.vstack(parts.gather(), "csr")
+    common = (partners[ends[0]] * partners[ends[1]]).sum(axis=1)
+    if common.min() == common.max() or distances.min() == distances.max():
         return
-    falling = pd.Series(shared).corr(pd.Series(distances), "spearman") * len(shared) ** 0.5
-    longest = distances >= np.quantile(distances, 0.9)
-    expected = by_chance[longest].sum()
-    surplus = shared[longest].sum() - 1.25 * expected
-    if falling < -STANDARD_ERRORS and surplus > STANDARD_ERRORS * (expected + 1) ** 0.5:
+    trend = pd.Series(common).corr(pd.Series(distances), "spearman") * len(common) ** 0.5
+    tenth = len(distances) // 10
+    start = min(int(np.sum(distances < d0)), len(distances) - tenth)
+    beyond = np.argsort(distances)[start : start + tenth]
+    by_chance = partners.sum(axis=1)[ends[:, beyond]].prod(axis=0).sum() / n_rows
+    surplus = common[beyond].sum() - 1.25 * by_chance  # a few neighbours among them do no harm
+    if trend < -STANDARD_ERRORS and surplus > STANDARD_ERRORS * (by_chance + 1) ** 0.5:
         raise ValueError(
-            "X lists only pairs that are near each other, as a graph of nearest neighbours does, "
-            "and EVCLUS needs distant pairs too. Draw the pairs at random, or pass the graph to "
-            "GraphClustering."
+            "X lists mostly pairs that are near each other, as a graph of nearest neighbours "
+            "does, and EVCLUS needs distant pairs too. Draw the pairs at random, or pass the "
+            "graph to GraphClustering."
         )
 
 
-def _lists_of(known: KnownPairs, rows: Array) -> scipy.sparse.csr_array:
-    """These rising rows of the sparse matrix of the pairs. One pass."""
-    pick = partial(_picked, rows, known.values.n_rows)
-    return scipy.sparse.vstack(known.values.map(pick, known.values.positions()).gather(), "csr")
-
-
-def _picked(wanted: Array, n_objects: int, pairs: Pairs, rows: pd.RangeIndex) -> Any:
-    parts = pairs.dissimilarities, pairs.partners, pairs.starts
-    own = wanted[(rows.start <= wanted) & (wanted < rows.stop)] - rows.start
-    return scipy.sparse.csr_array(parts, (len(rows), n_objects))[own]
-
-
-def _pattern(lists: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-    found = scipy.sparse.csr_array(
-        (np.ones(lists.nnz), lists.indices, lists.indptr), lists.shape, copy=True
-    )
+def _partners(objects: Array, n_rows: int, pairs: Pairs, rows: pd.RangeIndex) -> Any:
+    """A sparse row for each of the ``objects`` that is in this block, with 1 at its partners."""
+    listed = np.ones(len(pairs.partners)), pairs.partners, pairs.starts
+    own = objects[(rows.start <= objects) & (objects < rows.stop)] - rows.start
+    found = scipy.sparse.csr_array(listed, (len(rows), n_rows))[own]
     found.sum_duplicates()
     return found.sign()

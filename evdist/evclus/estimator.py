@@ -10,15 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from evdist.advice import term
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData, read_like_fit
-from evdist.base.hints import Hints, violated
+from evdist.base.hints import violated
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
 from evdist.base.pinned import Pinned
 from evdist.belief import CredalPartition, FocalSets, Masses, MassRows, fitted_sets, rows_of
-from evdist.blocks import Blocks, Kept, Verbosity, as_lazy_as, warn
+from evdist.blocks import Blocks, Sample, Verbosity, warn
 from evdist.centers.valleys import warn_if_one_cloud
 from evdist.compiled.jit import Array
 from evdist.evclus.calibration import MANY_OUTLIERS, Scale
-from evdist.evclus.design import refuse_nearest_alone
 from evdist.evclus.general import fit_general, solved_against
 from evdist.evclus.known_pairs import KnownPairs, read_pairs
 from evdist.evclus.pool import PARTNERS_A_CLUSTER, PartnerWeights, fit_pool, placed, pool_size
@@ -141,6 +140,7 @@ class EVCLUS(Clusterer):
     _signatures = cast("Blocks | None", None)  # of the fitted rows, which keep their masses
     _pinned = cast("Pinned | None", None)
     _pairs = cast("Array | None", None)  # those that mass is moved to, if any is
+    _samples_first = True  # the pool's pass also screens the rows
 
     def fit(  # type: ignore[override]
         self,
@@ -227,35 +227,23 @@ class EVCLUS(Clusterer):
         self._mass: Blocks | Array | None = None
         self.pool_: Array | None = None
         self._signatures = self._pinned = None
-        hints = data.hints if self.constraint_weight else None
-        if isinstance(self.init, Masses):
-            rows_of(self.init).require_order_of(objects.index, "init")
+        settings = self._settings(data, context)
         if isinstance(objects, KnownPairs):
-            if self.n_partners != objects.count / max(n_rows, 1):
+            if self.n_partners != objects.count / n_rows:
                 self._warn_if_set("n_partners", unused_since="X lists the pairs")
-            refuse_nearest_alone(objects)
-            n_init = 5 if objects.count <= 10**7 else 1
-            settings = self._settings(n_rows, context, hints, auto_n_init=n_init, auto_tol=1e-4)
             self._warn_if_few(objects.count / n_rows, n_rows, per_cluster=4)
-            fit, mass, known = fit_general(objects, settings)
-            self._signatures = known and Kept.of(as_lazy_as(known, objects.values))
-            self._mass = Kept.of(as_lazy_as(mass, objects.values))
+            fit, self._mass, self._signatures = fit_general(objects, settings)
         else:
             n_partners = n_rows if self.n_partners == "all" else int(self.n_partners)
             n_partners = n_rows if n_partners >= n_rows - 1 else n_partners
             size = pool_size(n_rows, n_partners, int(self.n_clusters), callable(self.metric))
-            settings = self._settings(n_rows, context, hints, auto_n_init=5, auto_tol=1e-6)
             self._warn_if_few(n_partners, n_rows, PARTNERS_A_CLUSTER)
-            found = fit_pool(dissimilarities_of(objects, self.metric), size, n_partners, settings)
+            found = fit_pool(data, self.metric, size, n_partners, settings)
             fit, self._partner_weights, self.pool_, self._pinned = found
-        (self.d0_, self.gain_, sharing), self.stress_, self.shepard_ = (
-            fit.scale,
-            fit.stress,
-            fit.shepard,
-        )
-        self._focal, self._pairs = (
-            (settings.focal, sharing.pairs) if sharing else (fit.rows.focal, None)
-        )
+        self.d0_, self.gain_, sharing = fit.scale
+        self.stress_, self.shepard_ = fit.stress, fit.shepard
+        self._focal = settings.focal if sharing else fit.rows.focal
+        self._pairs = sharing.pairs if sharing else None
         self.focal_sets_ = fit.rows.focal.matrix()
         self.violated_ = violated(data.hints, fit.rows, self._pinned and self._pinned.labels)
         self.stress_history_ = np.array(fit.outcome.state.stresses)
@@ -264,8 +252,7 @@ class EVCLUS(Clusterer):
             f"EVCLUS calls {fit.outlier_share:.0%} of the objects outliers. If they are ordinary "
             f"ones, {remedy}, or set {term('d0')} above {self.d0_:.3g}."
         )
-        if fit.sample and self.metric == "euclidean":
-            warn_if_one_cloud(fit.sample, int(self.n_clusters))
+        warn_if_one_cloud(Sample.of(fit.coordinates), int(self.n_clusters))
         many = fit.outlier_share > (MANY_OUTLIERS if self.d0 == "auto" else 0.5)
         return FitResult(fit.outcome, fit.sample, fit.rows, [outliers] if many else [])
 
@@ -274,9 +261,8 @@ class EVCLUS(Clusterer):
         fitted = self._focal, Scale(self.d0_, self.gain_, sharing)
         if self._partner_weights is None:
             return solved_against(objects, self._mass, self._signatures, *fitted)
-        return placed(
-            dissimilarities_of(objects, self.metric), self._partner_weights, *fitted, self._pinned
-        )
+        measured = dissimilarities_of(objects, self.metric)
+        return placed(measured, self._partner_weights, *fitted, self._pinned)
 
     def _warn_if_few(self, n_partners: float, n_rows: int, per_cluster: float) -> None:
         if n_partners < (needed := min(int(per_cluster * self.n_clusters), n_rows - 1)):
@@ -286,15 +272,10 @@ class EVCLUS(Clusterer):
             )
             warn(ConvergenceWarning(message))
 
-    def _settings(
-        self,
-        n_rows: int,
-        context: FitContext,
-        hints: Hints | None,
-        *,
-        auto_n_init: int,
-        auto_tol: float,
-    ) -> EvclusSettings:
+    def _settings(self, data: TrainingData, context: FitContext) -> EvclusSettings:
+        n_rows, listed = data.objects.values.n_rows, isinstance(data.objects, KnownPairs)
+        auto_n_init = 1 if listed and data.objects.count > 10**7 else 5
+        auto_tol = 1e-4 if listed else 1e-6
         if n_rows < max(self.n_clusters, 2):
             raise ValueError(
                 f"X has {n_rows} sample(s), and n_clusters={self.n_clusters} needs at least "
@@ -314,12 +295,12 @@ class EVCLUS(Clusterer):
             named == "informative",
             named == self.d0 == "auto",
             None if self.d0 == "auto" else float(self.d0),
-            None if self.init is None else _read_init(self.init, focal, n_rows, named == "auto"),
+            None if self.init is None else _read_init(self.init, focal, data, named == "auto"),
             auto_n_init if self.n_init == "auto" else int(self.n_init),
             self.max_iter,
             auto_tol if self.tol == "auto" else float(self.tol),
             context,
-            hints,
+            data.hints if self.constraint_weight else None,
             self.constraint_weight,
         )
 
@@ -339,8 +320,10 @@ def _given(X: Any, partners: Any) -> Any:
     return X if partners is None else _Given(X, partners)
 
 
-def _read_init(init: Any, focal: FocalSets, n_rows: int, shared: bool) -> MassRows:
-    if not isinstance(init, Masses):
+def _read_init(init: Any, focal: FocalSets, data: TrainingData, shared: bool) -> MassRows:
+    if isinstance(init, Masses):
+        rows_of(init).require_order_of(data.objects.index, "init")
+    else:
         shape, c = np.shape(init), focal.n_elements
         if shared and len(shape) == 2 and 0 < shape[1] - len(focal) <= c * (c - 1) // 2:
             # The default's own result, whose pairs are not known here. Their mass goes to Ω.
@@ -351,7 +334,7 @@ def _read_init(init: Any, focal: FocalSets, n_rows: int, shared: bool) -> MassRo
                 f"{shape}. For labels, pass CredalPartition.from_labels(labels)."
             )
         init = Masses(init, focal.matrix())
-    rows = rows_of(init).measured()
+    rows, n_rows = rows_of(init).measured(), data.objects.values.n_rows
     if (rows.n_rows, len(rows.frame)) != (n_rows, focal.n_elements):
         raise ValueError(
             f"init must hold masses for {n_rows} objects and {focal.n_elements} clusters, but "

@@ -4,32 +4,25 @@ Every object is solved against the masses of the sweep before, whatever its bloc
 does not depend on the chunks, and a sweep measures the true stress of the masses it starts from.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks import (
-    Blocks,
-    add,
-    as_lazy_as,
-    beside,
-    near,
-    refuse_if_huge,
-    refuse_if_huge_here,
-    uniforms,
-)
+from evdist.blocks import Blocks, add, as_lazy_as, beside, near, refuse_if_huge, uniforms
+from evdist.blocks.location import refuse_if_huge_here
 from evdist.blocks.repeats import row_hashes
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
+from evdist.evclus.design import refuse_nearest_neighbors
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, shepard, widest_set
 from evdist.evclus.kernels import Bars, Pairs, damped, similarities, solve_pairs, stress_sums
 from evdist.evclus.known_pairs import KnownPairs
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
+from evdist.evclus.structure import clearest_clusters, coordinates
 
 SAMPLED_PAIRS = 200_000
 SAMPLED_ROWS = 500
@@ -66,14 +59,14 @@ class GivenPairs:
         # Objects that all move at once overshoot together, so that whole steps would oscillate for
         # ever. A rise in stress is the sign that the step is still too long.
         step = 0.8 * 0.85 ** int(np.count_nonzero(np.diff(state.stresses) > 0))
-        moved = self.against(state.mass, focal, partial(_move, step), state.mass).persist()
+        moved = self.against(state.mass, focal).map(partial(_move, step), state.mass).persist()
         before, after, total = add(moved.field(1).gather())
         stresses = (*state.stresses, float(before / total))
         change = float(step**2 * abs(before - after) / total)
         return MassState(moved.field(0, width=len(focal)), stresses), change
 
     def label_costs(self, mass: Blocks, focal: FocalSets) -> Array:
-        return self.against(mass, focal, partial(_label_costs, self.hinted, focal)).compute()
+        return self.against(mass, focal).map(partial(_label_costs, self.hinted, focal)).compute()
 
     def barred(self, bars: Bars) -> "GivenPairs":
         return replace(self, bars=bars)
@@ -86,14 +79,27 @@ class GivenPairs:
         errors, total = add(sums.gather())
         return float(errors / total)
 
-    def against(
-        self, fitted: Blocks, focal: FocalSets, work: Callable[..., Any], *others: Blocks
-    ) -> Blocks:
-        """Map ``work`` over the blocks, each with the plausibilities of all fitted objects."""
+    def against(self, fitted: Blocks, focal: FocalSets) -> Blocks:
+        """A ``_BlockProblem`` for each block, whose partners have these ``fitted`` masses."""
         plausibility = fitted.map(partial(_plausibility, meeting(focal)))
         shared = beside(plausibility, self.pairs).whole_for_each(self.pairs)
-        function = partial(work, self.d0, widest_set(focal), self.bars)
-        return self.pairs.map(function, shared, self.pairs.positions(), *others, width=len(focal))
+        problem = partial(_BlockProblem, self.d0, widest_set(focal), self.bars)
+        return self.pairs.map(problem, shared, self.pairs.positions(), width=len(focal))
+
+
+class _BlockProblem(NamedTuple):
+    """The ``pairs`` of these ``rows``, and each fitted object's ``plausibility`` of each set."""
+
+    d0: float
+    vacuous: int
+    bars: Bars
+    pairs: Pairs
+    plausibility: Array
+    rows: pd.RangeIndex
+
+    def solve(self, first: int, start: Array) -> tuple[Array, Array]:
+        operands = _frozen(self.pairs), first, frozen(start), frozen(self.plausibility)
+        return solve_pairs(*operands, self.d0, self.vacuous, self.bars.frozen())
 
 
 def fit_general(
@@ -113,7 +119,10 @@ def fit_general(
     sample = pairs.map(partial(_sample, settings.seed - 1, share), pairs.positions()).compute()
     if not len(sample[0]):
         raise ValueError("X has no dissimilarity between two different objects.")
-    d0 = choose_d0(sample[2], settings.focal.n_elements, settings.d0)
+    order = np.random.default_rng(settings.seed).permutation(len(sample[0]))
+    first, second, dissimilarities = (part[order] for part in sample)
+    d0 = choose_d0(dissimilarities, settings.focal.n_elements, settings.d0)
+    refuse_nearest_neighbors(known, (first, second, dissimilarities), d0)
     both = known.both_ways()
     problem = GivenPairs(both or pairs, d0, settings.hints and settings.hints.places)
     outcome, focal = search(problem, settings)
@@ -124,33 +133,33 @@ def fit_general(
 
     settings.context.progress.show("placing the objects")
     fitted = outcome.state.mass
-    solved = problem.against(fitted, focal, partial(_solve, True)).persist()
+    solved = problem.against(fitted, focal).map(partial(_solve, True)).persist()
     if informed:
         fitted = problem.hold(solved)
         solved = as_lazy_as(fitted.map(_normalized), solved)
-    shown = np.random.default_rng(settings.seed).permutation(len(sample[0]))[:SHEPARD_PAIRS]
-    objects, ends = np.unique([sample[0][shown], sample[1][shown]], return_inverse=True)
+    objects, ends = np.unique([first[:SHEPARD_PAIRS], second[:SHEPARD_PAIRS]], return_inverse=True)
     mass = solved.take(objects).compute()
     scale = Scale(d0).fitted_to(mass, focal, lifts=settings.d0 is None, shares=settings.shares)
     block, returned = scale.returned(mass, focal)
     mass = block.dense(len(returned))
     stress = GivenPairs(pairs, d0).stress(solved, scale, focal, meeting(returned))
-    similarity = similarities(frozen(sample[2][None, shown]), d0)[0]
+    similarity = similarities(frozen(dissimilarities[None, :SHEPARD_PAIRS]), d0)[0]
     diagram = shepard(similarity, mass[ends[0]], mass[ends[1]], returned)
-    rows = _rows(known, solved, focal, scale)
-    fit = EvclusFit(rows, outcome, scale, stress, diagram, outlier_share(mass, returned))
-    return fit, fitted, pairs.map(_signatures, width=1).persist() if informed else None
+    clusters = solved.map(partial(clearest_clusters, focal), width=1).take(second).compute()
+    places = coordinates(first, clusters, dissimilarities, focal.n_elements)
+    rows, share = _rows(known, solved, focal, scale), outlier_share(mass, returned)
+    signatures = known.held(pairs.map(_signatures, width=1).persist()) if informed else None
+    fit = EvclusFit(rows, outcome, scale, stress, diagram, share, places)
+    return fit, known.held(fitted), signatures
 
 
 def solved_against(
     known: KnownPairs, fitted: Any, signatures: Blocks | None, focal: FocalSets, scale: Scale
 ) -> MassRows:
     """The masses of new objects, not yet computed. ``fitted`` masses are blocks or an array."""
-    fitted = near(
-        fitted if isinstance(fitted, Blocks) else Blocks.from_memory(fitted), known.values
-    )
-    problem = GivenPairs(known.values, scale.d0)
-    solved = problem.against(fitted, focal, partial(_solve, False))
+    fitted = fitted if isinstance(fitted, Blocks) else Blocks.from_memory(fitted)
+    fitted = near(fitted, known.values)
+    solved = GivenPairs(known.values, scale.d0).against(fitted, focal).map(partial(_solve, False))
     if signatures is not None:
         tables = (beside(near(own, known.values), known.values) for own in (signatures, fitted))
         whole = (own.whole_for_each(known.values) for own in tables)
@@ -178,10 +187,8 @@ def _recalled(
 
 
 def _rows(known: KnownPairs, solved: Blocks, focal: FocalSets, scale: Scale) -> MassRows:
-    index = known.index.following(solved)
-    return scale.of_rows(
-        MassRows.of_clusters(solved, index, focal, partial(_decode, focal, scale.gain))
-    )
+    index, decode = known.index.following(solved), partial(_decode, focal, scale.gain)
+    return scale.of_rows(MassRows.of_clusters(solved, index, focal, decode))
 
 
 def _decode(focal: FocalSets, gain: float, mass: Array) -> MassBlock:
@@ -226,47 +233,20 @@ def _plausibility(meets: Array, mass: Array) -> Array:
     return (mass @ meets).astype(np.float32)
 
 
-def _move(
-    step: float,
-    d0: float,
-    vacuous: int,
-    bars: Bars,
-    pairs: Pairs,
-    table: Array,
-    rows: pd.RangeIndex,
-    mass: Array,
-) -> tuple[Array, Array]:
+def _move(step: float, problem: _BlockProblem, mass: Array) -> tuple[Array, Array]:
     mass = frozen(mass, np.float64)
-    solved, sums = solve_pairs(
-        _frozen(pairs), rows.start, mass, frozen(table), d0, vacuous, bars.frozen()
-    )
+    solved, sums = problem.solve(problem.rows.start, mass)
     return damped(mass, solved, step), sums
 
 
-def _solve(
-    are_fitted: bool,
-    d0: float,
-    vacuous: int,
-    bars: Bars,
-    pairs: Pairs,
-    table: Array,
-    rows: pd.RangeIndex,
-) -> Array:
-    cold, first = frozen(np.zeros((len(rows), table.shape[1]))), rows.start
-    first = first if are_fitted else len(table)  # new objects are nobody's partners
-    return solve_pairs(_frozen(pairs), first, cold, frozen(table), d0, vacuous, bars.frozen())[0]
+def _solve(are_fitted: bool, problem: _BlockProblem) -> Array:
+    n_fitted, n_sets = problem.plausibility.shape
+    first = problem.rows.start if are_fitted else n_fitted  # new objects are nobody's partners
+    return problem.solve(first, np.zeros((len(problem.rows), n_sets)))[0]
 
 
-def _label_costs(
-    hinted: Array,
-    focal: FocalSets,
-    d0: float,
-    vacuous: int,
-    bars: Bars,
-    pairs: Pairs,
-    table: Array,
-    rows: pd.RangeIndex,
-) -> Array:
+def _label_costs(hinted: Array, focal: FocalSets, problem: _BlockProblem) -> Array:
+    d0, _, _, pairs, table, rows = problem
     own = hinted[slice(*np.searchsorted(hinted, [rows.start, rows.stop]))]
     costs, sets = np.zeros((len(own), focal.n_elements)), focal.narrowest
     for cost, row in zip(costs, own, strict=True):

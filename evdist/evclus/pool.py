@@ -6,22 +6,26 @@ the similarities to a few partners, so each object is measured against those alo
 
 import copy
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from evdist.base import TrainingData
 from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
-from evdist.blocks import Blocks, Sample, array_limit, join, refuse_if_huge
+from evdist.blocks import Blocks, Sample, array_limit, by_slices, join, refuse_if_huge
 from evdist.centers import greedy_seeds
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares, shepard, stress
 from evdist.evclus.kernels import BAR, Bars, similarities, sweep_all_pairs
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
+from evdist.evclus.structure import clearest_clusters, coordinates
+from evdist.intake import ROWS
 from evdist.optimize.simplex import minimize_each
-from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed
+from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed, dissimilarities_of
 from evdist.records import storable
 
 POOL_SIZE = 2000
@@ -32,6 +36,8 @@ CANDIDATES = 8
 # The most of a pool that hinted objects fill. They may be untypical, and the rest are not.
 HINTED_SHARE = 0.25
 TILE_VALUES = 2**16
+# As many objects as the test for structure looks at.
+PLACED_ROWS = 1000
 
 
 @storable("EVCLUS.PartnerWeights")
@@ -105,11 +111,11 @@ class AllPairs:
 
 
 def fit_pool(
-    objects: Measured | Precomputed, size: int, n_partners: int, settings: EvclusSettings
+    data: TrainingData, metric: Any, size: int, n_partners: int, settings: EvclusSettings
 ) -> tuple[EvclusFit, PartnerWeights, Array, Pinned | None]:
     """Also give the pool's row numbers, and the masses of any hinted objects."""
+    objects = dissimilarities_of(data.objects, metric)
     n_rows, n_clusters = objects.table.values.n_rows, settings.focal.n_elements
-    metric = getattr(objects, "metric", "precomputed")
     generator = np.random.default_rng(settings.seed)
     positions, hints = generator.choice(n_rows, size, replace=False), settings.hints
     if hints:
@@ -118,7 +124,7 @@ def fit_pool(
     positions = np.sort(positions)
 
     settings.context.progress.show("measuring the pool")
-    members, between = objects.sample(positions)
+    members, between = _read_pool(data, objects, positions)
     between = frozen(between, np.float64)
     # A function is known by what it returns for the pool.
     known_by = between.astype(np.float32) if callable(metric) else None
@@ -151,6 +157,7 @@ def fit_pool(
             own[:, focal.sizes > 0].any(axis=1), BestElement(focal)(MassBlock(own))[0], labels
         )
         pinned = Pinned(hints.rows, signature(problem.hinted[:, chosen]), labels, own)
+    places = members if metric == "euclidean" else _coordinates(between, mass, focal)
     (block, returned), similarity = scale.returned(mass, focal), problem.given
     mass = block.dense(len(returned))
 
@@ -166,7 +173,7 @@ def fit_pool(
     diagram = shepard(similarity[first, second], mass[first], mass[second], returned)
     true_stress, share = stress(similarity, mass, returned), outlier_share(mass, returned)
     sample = Sample.of(members) if metric in BY_UNITS else None
-    fit = EvclusFit(rows, outcome, scale, true_stress, diagram, share, sample)
+    fit = EvclusFit(rows, outcome, scale, true_stress, diagram, share, places, sample)
     return fit, partner_weights, positions, pinned
 
 
@@ -199,6 +206,29 @@ def pool_size(n_rows: int, n_partners: int, n_clusters: int, costly: bool) -> in
     )
     refuse_if_huge(BYTES_A_PAIR * size**2, f"Fitting all pairs of {size:,} objects", remedy)
     return size
+
+
+def _read_pool(
+    data: TrainingData, objects: Measured | Precomputed, positions: Array
+) -> tuple[Array, Array]:
+    """``objects.sample``, from a pass that also looks for rows which the fit must leave out."""
+    if data.directions:  # one row of zeros has no cosine, so every row must be looked at
+        data.sample(ROWS, 0)
+    elif data.screening:
+        table = data.objects
+        read = np.union1d(positions, np.linspace(0, table.values.n_rows - 1, ROWS, dtype=int))
+        table = replace(table, values=table.finite().take(read).in_memory())
+        data._replace(objects=table).sample(ROWS, 0)
+        objects, positions = replace(objects, table=table), np.searchsorted(read, positions)
+    return objects.sample(positions)
+
+
+def _coordinates(between: Array, mass: Array, focal: FocalSets) -> Array:
+    """From the pairs of two different members, in rows that are spread over the pool."""
+    rows = np.arange(0, len(between), -(-len(between) // PLACED_ROWS))
+    first, second = np.nonzero(rows[:, None] != np.arange(len(between)))
+    clusters = clearest_clusters(focal, mass)[second]
+    return coordinates(first, clusters, between[rows[first], second], focal.n_elements)
 
 
 def _partner_weights(
@@ -251,6 +281,6 @@ def _decode(
 ) -> MassBlock:
     if not len(block):
         return MassBlock(np.empty((0, len(focal))), labels=np.empty(0, np.int64))
-    step, best = max(1, TILE_VALUES // len(partner_weights.weights)), BestElement(focal)
-    tiles = (block[start : start + step] for start in range(0, len(block), step))
-    return join([_place(partner_weights, best, scale, measure(tile)) for tile in tiles])
+    size = max(1, TILE_VALUES // len(partner_weights.weights))
+    place = partial(_place, partner_weights, BestElement(focal), scale)
+    return join(map(place, by_slices(measure, size, block)))

@@ -71,7 +71,10 @@ class Problem(Protocol):
 
 
 class EvclusFit(NamedTuple):
-    """``rows`` are the returned masses, which ``stress`` and ``shepard`` describe."""
+    """``rows`` are the returned masses, which ``stress`` and ``shepard`` describe.
+
+    ``coordinates`` place some of the objects, to test whether they form clusters at all.
+    """
 
     rows: MassRows
     outcome: Outcome[MassState]
@@ -79,6 +82,7 @@ class EvclusFit(NamedTuple):
     stress: float
     shepard: Array
     outlier_share: float
+    coordinates: Array
     sample: Sample | None = None
 
 
@@ -93,14 +97,14 @@ def search(problem: Problem, settings: EvclusSettings) -> tuple[Outcome[MassStat
         )
         best = min(runs, key=lambda run: run.state.stresses[-1])
     else:
-        best = _run_from(
-            problem, problem.own_rows(settings.init), focal, settings, context / "init"
-        )
+        mass = _mass_on(problem, problem.own_rows(settings.init), focal)
+        best = _run(problem, mass, focal, settings, context / "init")
     if settings.informative:
         blocks = problem.blocks(best.state.mass)
         rows = MassRows.of_clusters(blocks, RowIndex.of_positions(blocks), focal, MassBlock)
         focal = FocalSets.with_pairs(focal.n_elements, mutual_pairs(ambiguity(rows)))
-        best = _run_from(problem, rows, focal, settings, context.after("pairs", [best]))
+        mass = _mass_on(problem, rows, focal)
+        best = _run(problem, mass, focal, settings, context.after("pairs", [best]))
     return best, focal
 
 
@@ -134,24 +138,12 @@ def _run(
         state, fall = problem.sweep(state, focal)
         return state, fall / max(state.stresses[-1], NEGLIGIBLE_STRESS)
 
-    return iterate(
-        step,
-        MassState(mass),
-        max_iter=settings.max_iter,
-        tol=settings.tol,
-        context=context,
-    )
+    start = MassState(mass)
+    return iterate(step, start, max_iter=settings.max_iter, tol=settings.tol, context=context)
 
 
-def _run_from(
-    problem: Problem,
-    rows: MassRows,
-    focal: FocalSets,
-    settings: EvclusSettings,
-    context: FitContext,
-) -> Outcome[MassState]:
-    """Start from masses on other focal sets. Those of a set that these lack go to their widest."""
+def _mass_on(problem: Problem, rows: MassRows, focal: FocalSets) -> Any:
+    """Masses moved onto ``focal``. That of a set which it lacks goes to its widest one."""
     places = np.array([focal.find(members) for members in rows.focal.sets])
     moves = np.eye(len(focal))[np.where(places < 0, widest_set(focal), places)]
-    mass = rows.map(partial(MassBlock.times, weights=moves), width=len(focal))
-    return _run(problem, problem.hold(mass), focal, settings, context)
+    return problem.hold(rows.map(partial(MassBlock.times, weights=moves), width=len(focal)))

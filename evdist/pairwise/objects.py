@@ -15,7 +15,7 @@ from evdist.blocks import Blocks, cut, unmasked
 from evdist.blocks.visibility import guarded
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_rows, read_table
-from evdist.pairwise.values import checked, require_distances
+from evdist.pairwise.values import checked, refuse_new_similarities, require_distances
 
 Measure = Callable[[Array], Array]
 
@@ -91,26 +91,29 @@ class Precomputed:
     table: Matrix
 
     def sample(self, positions: Array) -> tuple[Array, Array]:
-        between = self.against(positions)[0].take(positions).compute()
+        between = self._columns_of(positions).take(positions).compute()
         require_distances(between.diagonal(), between)
         return positions, between
 
     def against(self, others: Array) -> tuple[Blocks, Measure]:
+        found = self._columns_of(others)
+        if found.known_lengths is not None:
+            found = found.map(partial(refuse_new_similarities, others), found.positions())
+        return found, np.asarray
+
+    def _columns_of(self, others: Array) -> Blocks:
         if self.table.names is not None or not self.table.values.lazy:
             pick = partial(_columns, others, [0])
-            return self.table.values.map(pick, width=len(others)), np.asarray
+            return self.table.values.map(pick, width=len(others))
         # Whole rows of a large matrix would not fit in memory, so columns are picked by chunk.
         matrix = self.table.given
         if not isinstance(matrix, da.Array):
             matrix = da.from_array(matrix, matrix.chunks, name=False)
         matrix = guarded(matrix)
         edges = np.cumsum([0, *matrix.chunks[1]])
-        chunks = (
-            self.table.values.lengths,
-            tuple(np.diff(np.searchsorted(others, edges)).tolist()),
-        )
+        chunks = self.table.values.lengths, tuple(np.diff(np.searchsorted(others, edges)).tolist())
         picked = matrix.map_blocks(partial(_columns, others, edges), chunks=chunks, meta=np.eye(0))
-        return Blocks.from_dask(picked), np.asarray
+        return Blocks.from_dask(picked)
 
 
 def dissimilarities_of(table: Table, metric: Any) -> Measured | Precomputed:

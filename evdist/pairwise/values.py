@@ -9,6 +9,9 @@ from evdist.compiled.jit import Array, frozen
 
 # A hundred roundings of float32, as in 1 − x·y for long rows.
 ROUNDING = 1e-5
+# Each row of true dissimilarities has its largest in one given column of k with the chance 1 / k.
+# So about one row does, and more than this many do in about one matrix of 100,000.
+BY_CHANCE = 7
 _TURN = "Turn similarities into distances first, as 1 - X does for a cosine's."
 _ZEROS = (
     "X has a row of zeros, whose cosine distance is undefined. Drop such rows, or use another "
@@ -49,6 +52,19 @@ def require_distances(own: Array, rows: Array) -> None:
     own, rows = own[few], rows[few]
     if len(own) and np.mean((own > np.median(rows, axis=1)) & (own > 0) & (own < np.inf)) > 0.5:
         raise similarities_error(own.max(initial=0, where=own < np.inf))
+
+
+def refuse_new_similarities(fitted: Array, block: Array, rows: Any) -> Array:
+    """Pass on a block of dissimilarities at prediction, whose columns are these ``fitted`` objects.
+
+    Similarities show only if the rows are those objects again: each then has its largest entry in
+    its own column. Those of a new object may be the dissimilarities of one in another cluster.
+    """
+    [columns] = np.nonzero((rows.start <= fitted) & (fitted < rows.stop))
+    own = block[fitted[columns] - rows.start]
+    if np.count_nonzero(own.argmax(axis=1) == columns) > max(len(columns) / 2, BY_CHANCE):
+        raise similarities_error(own.max())
+    return block
 
 
 def require_square(n_rows: int, n_columns: int, remedy: str = "") -> None:

@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -225,3 +226,16 @@ def test_asymmetric_and_infinite_dissimilarities(blobs, naive_stress):
     model = fit(D, metric="precomputed")
     assert ari(labels, model.labels_) == 1
     assert model.stress_ == pytest.approx(naive_stress(model, D))
+
+
+def test_the_fit_reads_lazy_rows_once(blobs):
+    reads = []
+
+    def counted(block):
+        reads.append(len(block))
+        return block
+
+    rows = da.from_array(blobs(9000)[0], (3000, 3)).map_blocks(counted, meta=np.eye(0))
+    with dask.config.set(scheduler="synchronous"):
+        EVCLUS(3, n_init=1, random_state=0).fit(rows)
+    assert sum(reads) == 9000
