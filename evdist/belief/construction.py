@@ -103,9 +103,8 @@ def from_beliefs(belief: Any, subsets: Any, frame: Any) -> MassRows:
 
 def consonant(possibility: Any, frame: Any) -> MassRows:
     table = read_values(possibility, "possibility")
-    return nested(
-        table.values.map(MassBlock), _frame_of(table, frame, table.n_columns), table.index
-    )
+    frame = _frame_of(table, frame, table.n_columns)
+    return nested(table.values.map(MassBlock), frame, table.index)
 
 
 def nested(
@@ -206,11 +205,15 @@ def _from_sparse(mass: scipy.sparse.csr_array, focal: FocalSets, frame: Frame) -
 
 def _entries(matrix: scipy.sparse.csr_array, start: int, stop: int) -> MassBlock:
     rows = matrix[start:stop].tocoo().tocsr()  # which merges repeated entries
-    counts = np.diff(rows.indptr)
-    held = np.arange(max(1, counts.max(initial=0))) < counts[:, None]
+    return _checked(*_padded(np.diff(rows.indptr), rows.data, rows.indices))
+
+
+def _padded(counts: Array, values: Array, positions: Array) -> tuple[Array, Array]:
+    """A ``MassBlock``'s masses and sets, from entries in the order of rows that have ``counts``."""
+    held = np.arange(counts.max(initial=1)) < counts[:, None]
     mass, sets = np.zeros(held.shape), np.zeros(held.shape, np.int32)
-    mass[held], sets[held] = rows.data, rows.indices
-    return _checked(mass, sets)
+    mass[held], sets[held] = values, positions
+    return mass, sets
 
 
 def _inverted(sizes: Array, inclusion: Any, rest: int, belief: Array) -> MassBlock:
@@ -283,12 +286,9 @@ def _union_of_keys(parts: Sequence[Array]) -> Array:
 
 def _on_level_sets(keys: Array, block: MassBlock, level: float | None = None) -> MassBlock:
     mass, found = _level_sets(block.mass)
-    counts = np.count_nonzero(mass, axis=1)
-    held = np.arange(counts.max(initial=1)) < counts[:, None]
-    result, sets = np.zeros(held.shape), np.zeros(held.shape, np.int32)
-    result[held], sets[held] = mass[mass != 0], np.searchsorted(keys, found)
+    entries = _padded(np.count_nonzero(mass, axis=1), mass[mass != 0], np.searchsorted(keys, found))
     verdicts = None if level is None else np.searchsorted(keys, _keys_of(block.mass > level))
-    return MassBlock(result, sets, block.labels, verdicts)
+    return MassBlock(*entries, block.labels, verdicts)
 
 
 def _on_label(frame: Frame, labels: Array, *, whole: int, outlier: Any, empty: int) -> MassBlock:
