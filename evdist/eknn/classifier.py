@@ -10,17 +10,18 @@ import numpy as np
 from evdist.base import Classifier, FitContext, FitResult, Outcome, TrainingData, frame_of
 from evdist.base.classifier import FEW_LABELS, UNRELATED_LABELS, Recognized
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
-from evdist.belief import FocalSets, MassBlock, MassRows
-from evdist.blocks import Kept, Verbosity, warn
+from evdist.belief import MassRows
+from evdist.blocks import Verbosity, warn
 from evdist.blocks.few import look_up_rows
 from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
-from evdist.eknn.learning import learn_gamma, tabulate
+from evdist.eknn.evidence import Loss
+from evdist.eknn.learning import has_label, learn_gamma, read_labels
 from evdist.intake import Table, by_name
 from evdist.neighbors.cell_index import require_enough
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.graph import NeighborGraph
-from evdist.neighbors.nodes import METRIC, Nodes, read_objects, working_blocks
+from evdist.neighbors.nodes import METRIC, Nodes, read_objects
 from evdist.records import stored
 from evdist.upstream import Interval
 
@@ -94,7 +95,7 @@ class EKNNClassifier(Classifier):
         n_unlabelled="_n_unlabelled",
     )
     _checkpoints_rows = _takes_sparse = True
-    _n_unlabelled = 0  # of those that were left out
+    _n_unlabelled = 0  # the objects that the fit left out for having no label
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Index the training objects, and learn gamma.
@@ -110,47 +111,44 @@ class EKNNClassifier(Classifier):
         return super().fit(X, y, checkpoint=checkpoint)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        n_neighbors, rows, classes = int(self.n_neighbors), data.objects.values, self.classes_
-        require_enough(n_neighbors, rows.n_rows, own=True)
-        gamma = self._given_gamma(classes)
-        evidence, table = tabulate(labels := cast(MassRows, data.labels))
-        nodes, labelled, warnings = _labelled(Nodes.of(data.objects, self.metric), labels)
-        if labelled is not None:
-            n_neighbors = min(n_neighbors, labelled.count - 1)
+        self._n_neighbors, self._alpha = int(self.n_neighbors), float(self.alpha)
+        nodes, given = Nodes.of(data.objects, self.metric), cast(MassRows, data.labels)
+        require_enough(self._n_neighbors, nodes.count, own=True)
+        gamma, labels = self._given_gamma(self.classes_), read_labels(given)
+        evidence, table = labels.evidence, labels.table
+        self._evidence, self._n_unlabelled = evidence, 0
+
+        # The nodes of the graph: each distinct object with a label is one piece of evidence.
+        if labelled := _labelled_rows(nodes, given, labels.n_labelled):
+            self._n_unlabelled = nodes.count - labelled.count
+            self._n_neighbors = min(self._n_neighbors, labelled.count - 1)
+            checked = replace(data.objects, values=data.objects.finite())
+            nodes = replace(nodes, objects=checked).only(labelled)
             table, context = labelled.of(table), context / "labelled"
-        # Each distinct object is one piece of evidence.
-        nodes, repeats = nodes.distinct(n_neighbors, table)
+        nodes, repeats = nodes.distinct(self._n_neighbors, table)
         if repeats is not None:
             table = table.align(repeats.shares.lengths).map(evidence.discounted, repeats.shares)
             table, context = repeats.of(table).persist(), context / "distinct"
-        if gamma is None:  # only learning γ needs the training objects' own neighbours
-            self._neighborhood, graph = nodes.link(n_neighbors, context)
-            outcome: Outcome[Any] = learn_gamma(
-                evidence,
-                table,
-                *working_blocks(graph),
-                alpha=self.alpha,
-                share=1 / len(classes) if self.output == "pignistic" else 1.0,
-                max_iter=self.max_iter,
-                tol=self.tol,
-                context=context / "gamma",
-            )
-            self.gamma_, self.loss_ = np.exp(outcome.state.point), outcome.state.loss
-            warnings += _if_guessing(self.loss_, labels) if self.output == "pignistic" else []
-        else:
-            self._neighborhood = nodes.index(n_neighbors, context)
+        # A graph that is given to predict may list unlabelled objects. They share one last row.
+        self._table = nodes.held(table.followed_by(evidence.vacuous()) if labelled else table)
+
+        if gamma is not None:  # which needs no neighbours of the training objects
+            self._neighborhood = nodes.index(self._n_neighbors, context)
             self._warn_if_set("output", "max_iter", "tol", unused_since="gamma is given")
-            self.gamma_, self.loss_, outcome = gamma, np.nan, Outcome(None, [], 0)
-        # Only a given graph lists the objects that were left out. They share one more row.
-        table = table.followed_by(evidence.vacuous()) if labelled else table
-        self._table, self._evidence = Kept.of(table), evidence
-        self._n_unlabelled = rows.n_rows - labelled.count if labelled else 0
-        self._n_neighbors, self._alpha = n_neighbors, float(self.alpha)
-        masses = self._left_out(graph, data.objects) if gamma is None else None
-        return FitResult(outcome, self._neighborhood.sample(), masses, warnings)
+            self.gamma_, self.loss_ = gamma, np.nan
+            return FitResult(Outcome(None, [], 0), self._neighborhood.sample())
+
+        self._neighborhood, graph = nodes.link(self._n_neighbors, context)
+        loss = Loss(self.alpha, 1 / len(self.classes_) if self.output == "pignistic" else 1.0)
+        limits = self.max_iter, self.tol, context / "gamma"
+        outcome = learn_gamma(labels._replace(table=table), graph, loss, *limits)
+        self.gamma_, self.loss_ = np.exp(outcome.state.point), outcome.state.loss
+        if self.output == "pignistic" and _is_guessing(self.loss_, labels.votes):
+            warn(UNRELATED_LABELS)
+        return FitResult(outcome, self._neighborhood.sample(), self._left_out(graph, data.objects))
 
     def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows | None:
-        """For a subclass that wants each training object's masses from the others."""
+        """Each training object's masses from the others. Only the search for wrong labels asks."""
         return None
 
     def _read(self, X: Any) -> Table | Edges:
@@ -158,7 +156,7 @@ class EKNNClassifier(Classifier):
 
     def _read_new(self, X: Any) -> Edges:
         if self._n_unlabelled and isinstance(X, NeighborGraph):
-            warn(_crowded(self._n_unlabelled))
+            _warn_of_unlabelled(self._n_unlabelled)
         return self._neighborhood.neighbors_of(X, self._n_neighbors, self._read_rows_like_fit)
 
     def _recognized(self, X: Any) -> Recognized:
@@ -181,48 +179,37 @@ class EKNNClassifier(Classifier):
         combine = partial(self._evidence.masses, self._alpha, self.gamma_)
         ids = graph.ids
         if self._n_unlabelled:
-            ids = ids.map(partial(_from_the_end, self._table.n_rows))
+            ids = ids.map(partial(_negative_to_last, self._table.n_rows))
         source = graph.as_given(graph.distances.map(combine, *look_up_rows(self._table, ids)))
         focal, entries = self._evidence.focal, self._evidence.entries(self._n_neighbors)
         frame = frame_of(self.classes_)
         return MassRows((source,), focal, frame, graph.row_index, entries=entries, labelled=True)
 
 
-def _labelled(nodes: Nodes, labels: MassRows) -> tuple[Nodes, Selection | None, list[Warning]]:
-    """Leave out the objects whose labels say nothing, which would take a neighbour's place."""
-    kept = Selection.where(labels.map(partial(_says_something, labels.focal)).persist())
-    if kept.count in (1, nodes.count):  # a lone labelled object would have no neighbour
-        return nodes, None, []
+def _labelled_rows(nodes: Nodes, labels: MassRows, count: int) -> Selection | None:
+    """The ``count`` rows with a label, if the others can be kept from a neighbour's place."""
+    if count in (1, nodes.count):  # a lone labelled object would have no neighbour
+        return None
     if isinstance(nodes.objects, Edges):
-        return nodes, None, [_crowded(nodes.count - kept.count)]
+        _warn_of_unlabelled(nodes.count - count)
     if not nodes.can_be_selected:
-        return nodes, None, []
-    checked = replace(nodes.objects, values=nodes.objects.finite())
-    return replace(nodes, objects=checked).only(kept), kept, []
+        return None
+    return Selection.where(labels.map(partial(has_label, labels.focal)).persist())
 
 
-def _if_guessing(loss: float, labels: MassRows) -> list[Warning]:
-    """Always answering with the classes' shares p has the squared error 1 − Σ p²."""
-    votes = labels.reduce(partial(_votes, labels.focal.votes()))
-    if votes.sum() < FEW_LABELS or loss < 0.98 * (1 - np.square(votes / votes.sum()).sum()):
-        return []
-    return [UserWarning(UNRELATED_LABELS)]
+def _is_guessing(loss: float, votes: Array) -> bool:
+    """Whether the error is within 2% of 1 − Σ p², that of answering with the classes' shares p."""
+    guessing = 1 - np.square(votes / votes.sum()).sum()
+    return votes.sum() >= FEW_LABELS and loss >= 0.98 * guessing
 
 
-def _votes(shares: Any, block: MassBlock) -> Array:
-    return np.asarray(block.matrix(shares.shape[0]).sum(axis=0) @ shares)
-
-
-def _crowded(n_unlabelled: int) -> Warning:
-    return UserWarning(
-        f"{n_unlabelled:,} objects have no label, and in a given graph they take the places of "
+def _warn_of_unlabelled(count: int) -> None:
+    warn(
+        f"{count:,} objects have no label, and in a given graph they take the places of "
         "neighbours that have one. Pass X itself, or use GraphClassifier."
     )
 
 
-def _says_something(focal: FocalSets, block: MassBlock) -> Array:
-    return block.times(focal.telling) > 0
-
-
-def _from_the_end(count: int, ids: Array) -> Array:
-    return np.where(ids < 0, count + ids, ids)
+def _negative_to_last(n_rows: int, ids: Array) -> Array:
+    """An unlabelled neighbour has the id −1, and its label is the table's last row."""
+    return np.where(ids < 0, n_rows + ids, ids)

@@ -1,30 +1,42 @@
 """What neighbours say of an object's class: masses, and the leave-one-out error, on one block.
 
-A neighbour at distance d is believed with the strength s = α exp(−γ d²). Each kind of evidence
-turns the training labels into a table with a row for each object, and reads the rows of an object's
-neighbours as ``table[places]``.
+A neighbour at distance d is believed with the strength s = α exp(−γ d²). A label's *trust* is its
+mass on anything but the whole frame Ω, so a missing label has none.
+
+There are two kinds of evidence, with the same methods. Each turns the training labels into a
+``table`` with a row for each object. ``distances`` and ``places`` have a row for each object to
+classify and a column for each of its neighbours, whose labels are ``table[places]``.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import add, join
+from evdist.blocks import add, by_slices, join
 from evdist.compiled.jit import Array, frozen
 from evdist.eknn import kernels
 from evdist.graph.pooling import pooled
 from evdist.records import Stored, storable
 
+# Soft labels need a matrix of sets × sets, which takes 8 MB at this size.
 MOST_SETS = 1024
-TILE_VALUES = 2**16
-# A neighbour has no say once γ d² is this large.
+# Rows are taken in slices of about this many values, whose temporary arrays stay in the cache.
+SLICE_VALUES = 2**16
+# A neighbour counts as out of reach once γ d² is this large: its strength is then 2 × 10⁻⁹.
 FADED = 20
+
+
+class Loss(NamedTuple):
+    """The squared error that γ minimises, between each class q and m({q}) + ``share`` · m(Ω)."""
+
+    alpha: float
+    share: float
 
 
 @storable("eknn.SimpleEvidence")
@@ -46,9 +58,11 @@ class SimpleEvidence(Stored):
         return 2
 
     def entries(self, n_neighbors: int) -> int | None:
+        """The most sets on which an object can have mass: its neighbours' classes, and Ω."""
         return min(n_neighbors, self.n_classes) + 1
 
     def tabulate(self, given: FocalSets, block: MassBlock) -> Array:
+        """The table's rows for labels whose masses are on the sets ``given``."""
         singletons = given.sizes == 1
         elements = np.zeros(len(given), np.int64)
         elements[singletons] = given.members[given.starts[:-1][singletons]]
@@ -57,55 +71,53 @@ class SimpleEvidence(Stored):
         return np.column_stack([classes[np.arange(len(held)), held.argmax(1)], held.sum(1)])
 
     def vacuous(self) -> Array:
+        """The table's row for an object with no label."""
         return np.zeros((1, self.width))
 
     def discounted(self, table: Array, trust: Array) -> Array:
+        """The same labels, with their trust multiplied by this one."""
         return np.column_stack([table[:, 0], table[:, 1] * trust])
 
-    def spread(
-        self, gamma: Array, distances: Array, table: Array, places: Array
-    ) -> tuple[Array, Array]:
-        """For each class, Σ d² over its neighbours that have a say, and their number."""
+    def squares(self, gamma: Array, distances: Array, table: Array, places: Array) -> Array:
+        """Two rows: for each class, Σ d² over its neighbours within reach, and their number."""
         classes, trust = self._read(table, places)
         squares = np.square(distances, dtype=np.float64)
         trust = trust * (gamma[classes] * squares < FADED)
-        return self._by_class(classes, trust * squares), self._by_class(classes, trust)
+        return np.array([self._by_class(classes, own) for own in (trust * squares, trust)])
 
     def masses(
         self, alpha: float, gamma: Array, distances: Array, table: Array, places: Array
     ) -> MassBlock:
+        """Each object's neighbours, combined by Dempster's rule."""
         classes, trust = self._read(table, places)
         strengths = alpha * trust * np.exp(-gamma[classes] * np.square(distances, dtype=np.float64))
         own_places = np.arange(classes.size).reshape(classes.shape)
-        # Where no neighbour weighs anything, the first names the class: the nearest with a label.
+        # If all strengths round to 0, pooling predicts the class of the first neighbour. So a
+        # neighbour with no label takes the class of the nearest that has one, still at no strength.
         nearest = np.take_along_axis(classes, (trust > 0).argmax(axis=1)[:, None], axis=1)
         np.copyto(classes, nearest, where=trust == 0)
         return pooled(-np.log1p(-strengths), classes.ravel(), own_places, self.n_classes)
 
     def error(
-        self,
-        alpha: float,
-        share: float,
-        gamma: Array,
-        distances: Array,
-        table: Array,
-        places: Array,
-        own: Array,
+        self, loss: Loss, gamma: Array, distances: Array, table: Array, places: Array, own: Array
     ) -> tuple[float, Array, float]:
-        """The error, its gradient in log γ, and the weight of the objects that it is taken over."""
-        parts = []
-        for rows in _tiles(*places.shape):
-            classes, trust = self._read(table, places[rows])
-            exponents = gamma[classes] * np.square(distances[rows], dtype=np.float64)
-            strengths = alpha * trust * np.exp(-exponents)
-            targets = frozen(own[rows, 0], np.int64), frozen(own[rows, 1])
-            weights = -np.log(1 - strengths)
-            error, slopes = kernels.error_slopes(weights, classes, *targets, self.n_classes, share)
-            slopes *= exponents * strengths / (strengths - 1)
-            parts.append((error, self._by_class(classes, slopes), own[rows, 1].sum()))
-        return add(parts)
+        """The summed error against the objects' ``own`` labels, its gradient in log γ, and the
+        total trust of those labels, by which each error is weighted.
+        """
+
+        def of_slice(distances: Array, places: Array, own: Array) -> tuple[float, Array, float]:
+            classes, trust = self._read(table, places)
+            exponents = gamma[classes] * np.square(distances, dtype=np.float64)
+            strengths = loss.alpha * trust * np.exp(-exponents)
+            labels = classes, frozen(own[:, 0], np.int64), frozen(own[:, 1]), self.n_classes
+            error, slopes = kernels.error_slopes(-np.log(1 - strengths), *labels, loss.share)
+            slopes *= exponents * strengths / (strengths - 1)  # each weight's slope in log γ
+            return error, self._by_class(classes, slopes), own[:, 1].sum()
+
+        return add(by_slices(of_slice, _slice_rows(places), distances, places, own))
 
     def _read(self, table: Array, places: Array) -> tuple[Array, Array]:
+        """Each neighbour's class and trust."""
         rows = table.take(places, axis=0)
         return rows[..., 0].astype(np.int64), rows[..., 1]
 
@@ -127,6 +139,7 @@ class SoftEvidence(Stored):
 
     @classmethod
     def closing(cls, sets: list[tuple[int, ...]], n_classes: int) -> SoftEvidence:
+        """On these sets, the classes and Ω, and every intersection that the rule can make."""
         closed = {frozenset(range(n_classes))} | {frozenset([k]) for k in range(n_classes)}
         for members in map(frozenset, sets):
             if members not in closed and len(closed) <= MOST_SETS:
@@ -158,61 +171,54 @@ class SoftEvidence(Stored):
     def discounted(self, table: Array, trust: Array) -> Array:
         return table * trust[:, None] + (1 - trust[:, None])
 
-    def spread(
-        self, gamma: Array, distances: Array, table: Array, places: Array
-    ) -> tuple[Array, Array]:
-        parts = []
-        for rows in _tiles(len(places), places.shape[1] * self.width):
-            squares = np.square(distances[rows].ravel(), dtype=np.float64)
-            votes = self._votes(table[places[rows].ravel()]) * (np.outer(squares, gamma) < FADED)
-            parts.append((squares @ votes, votes.sum(0)))
-        return add(parts)
+    def squares(self, gamma: Array, distances: Array, table: Array, places: Array) -> Array:
+        def of_slice(distances: Array, places: Array) -> Array:
+            squares = np.square(distances.ravel(), dtype=np.float64)
+            votes = self._votes(table[places.ravel()]) * (np.outer(squares, gamma) < FADED)
+            return np.array([squares @ votes, votes.sum(0)])
+
+        return add(by_slices(of_slice, _slice_rows(places, self.width), distances, places))
 
     def masses(
         self, alpha: float, gamma: Array, distances: Array, table: Array, places: Array
     ) -> MassBlock:
-        parts = []
-        for rows in _tiles(len(places), places.shape[1] * self.width):
-            labels = table[places[rows]]
-            votes = self._votes(labels)
-            strengths = alpha * np.exp(-self._rates(votes, distances[rows]) @ gamma)
+        def of_slice(distances: Array, places: Array) -> MassBlock:
+            votes = self._votes(labels := table[places])
+            strengths = alpha * np.exp(-self._rates(votes, distances) @ gamma)
             mass = np.maximum(self._combined(labels, strengths)[0] @ self._inverse, 0)
             mass /= mass.sum(axis=1, keepdims=True)
-            # Far from all the neighbours rounding wipes out the masses, but not their first order.
-            faint = np.einsum("ik,ikc->ic", strengths, votes)
-            lost = np.flatnonzero(~faint.any(axis=1))
-            faint[lost] = votes[lost, votes[lost].any(axis=2).argmax(axis=1)]
-            support = np.where(mass[:, -1:] > 1 - 1e-9, faint, mass @ self._shares)
-            parts.append(MassBlock(mass, None, support.argmax(axis=1)))
-        return join(parts)
+            # Far from all its neighbours, an object's masses round to m(Ω) = 1. Its class is then
+            # that of most strength in sum, or if that is 0 too, of the nearest with a label.
+            summed = np.einsum("ik,ikc->ic", strengths, votes)
+            zero = np.flatnonzero(~summed.any(axis=1))
+            summed[zero] = votes[zero, votes[zero].any(axis=2).argmax(axis=1)]
+            support = np.where(mass[:, -1:] > 1 - 1e-9, summed, mass @ self._shares)
+            return MassBlock(mass, None, support.argmax(axis=1))
+
+        return join(by_slices(of_slice, _slice_rows(places, self.width), distances, places))
 
     def error(
-        self,
-        alpha: float,
-        share: float,
-        gamma: Array,
-        distances: Array,
-        table: Array,
-        places: Array,
-        own: Array,
+        self, loss: Loss, gamma: Array, distances: Array, table: Array, places: Array, own: Array
     ) -> tuple[float, Array, float]:
-        # Outputs are linear in the commonalities, and so is their normalising sum.
-        readout = self._inverse @ (self._shares if share < 1 else self._shares > 0)
-        summing, parts = self._inverse.sum(axis=1), []
-        for rows in _tiles(len(places), places.shape[1] * self.width):
-            labels, votes = table[places[rows]], self._votes(own[rows])
-            rates = self._rates(self._votes(labels), distances[rows])
-            strengths = alpha * np.exp(-rates @ gamma)
-            combined, factors = self._combined(labels, strengths)
-            combined /= (combined @ summing)[:, None]
-            outputs, trust = combined @ readout, votes.sum(axis=1, keepdims=True)
-            gaps = outputs - votes / np.where(trust > 0, trust, 1)
-            along = (gaps * outputs).sum(axis=1, keepdims=True)
-            by_set = 2 * trust * combined * (gaps @ readout.T - along * summing)
+        # Both the outputs and the total mass that normalises them are linear in the commonalities.
+        to_outputs = self._inverse @ (self._shares if loss.share < 1 else self._shares > 0)
+        to_total = self._inverse.sum(axis=1)
+
+        def of_slice(distances: Array, places: Array, own: Array) -> tuple[float, Array, float]:
+            labels, votes = table[places], self._votes(own)
+            rates = self._rates(self._votes(labels), distances)
+            combined, factors = self._combined(labels, loss.alpha * np.exp(-rates @ gamma))
+            combined /= (combined @ to_total)[:, None]
+            outputs, trust = combined @ to_outputs, votes.sum(axis=1, keepdims=True)
+            residuals = outputs - votes / np.where(trust > 0, trust, 1)
+            # The chain rule: to the log of each commonality, to each exponent, and to log γ.
+            overlap = (residuals * outputs).sum(axis=1, keepdims=True)
+            by_set = 2 * trust * combined * (residuals @ to_outputs.T - overlap * to_total)
             by_neighbor = np.einsum("ig,ikg->ik", by_set, 1 / factors - 1)
             gradient = gamma * np.einsum("ik,ikc->c", by_neighbor, rates)
-            parts.append(((trust * gaps**2).sum(), gradient, trust.sum()))
-        return add(parts)
+            return (trust * residuals**2).sum(), gradient, trust.sum()
+
+        return add(by_slices(of_slice, _slice_rows(places, self.width), distances, places, own))
 
     @cached_property
     def _inverse(self) -> Array:
@@ -222,16 +228,18 @@ class SoftEvidence(Stored):
 
     @cached_property
     def _shares(self) -> Array:
+        """Sets × classes: each set's mass, shared evenly among its classes."""
         return self.focal.incidence(1 / self.focal.sizes).toarray()
 
     @cached_property
     def _voting(self) -> Array:
+        """The matrix that turns commonalities into ``_votes``."""
         return self._inverse[:, :-1] @ self._shares[:-1]
 
     def _votes(self, labels: Array) -> Array:
         """Each label's pignistic shares, without its mass on Ω."""
         votes = labels.reshape(-1, self.width) @ self._voting
-        votes[votes < 1e-12] = 0
+        votes[votes < 1e-12] = 0  # what rounding leaves of a class with no vote
         return votes.reshape(*labels.shape[:-1], self.focal.n_elements)
 
     def _rates(self, votes: Array, distances: Array) -> Array:
@@ -249,6 +257,5 @@ class SoftEvidence(Stored):
 Evidence = SimpleEvidence | SoftEvidence
 
 
-def _tiles(n_rows: int, width: int) -> Iterator[slice]:
-    step = max(1, TILE_VALUES // width)
-    return (slice(start, start + step) for start in range(0, max(n_rows, 1), step))
+def _slice_rows(places: Array, values_a_neighbor: int = 1) -> int:
+    return max(1, SLICE_VALUES // (places.shape[1] * values_a_neighbor))

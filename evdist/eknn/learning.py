@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,44 +12,52 @@ from evdist.base.classifier import require_some_label
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, gather_rows, near
 from evdist.compiled.jit import Array
-from evdist.eknn.evidence import Evidence, SimpleEvidence, SoftEvidence
+from evdist.eknn.evidence import Evidence, Loss, SimpleEvidence, SoftEvidence
+from evdist.neighbors.edges import Edges
+from evdist.neighbors.nodes import working_blocks
 from evdist.optimize import lbfgs
 
+# The most rounds that drop far neighbours from the start of γ. Each is a pass, and drops all that
+# lie beyond √FADED times the root of the mean, so a few suffice.
 MOST_TRIMMINGS = 5
 
 
-def tabulate(labels: MassRows) -> tuple[Evidence, Blocks]:
-    """The cheapest kind of evidence that holds these labels, and its table."""
+class Labels(NamedTuple):
+    """The training labels as the ``evidence`` reads them, and each class's total of ``votes``."""
+
+    evidence: Evidence
+    table: Blocks
+    votes: Array
+    n_labelled: int
+
+
+def read_labels(labels: MassRows) -> Labels:
+    """Take the cheapest kind of evidence that can hold these labels. Two passes."""
     given, n_classes = labels.focal, len(labels.frame)
-    require_some_label(labels)
-    uses, n_mixed = labels.reduce(partial(_usage, given))
-    used = np.flatnonzero(uses * (given.sizes < n_classes))
+    totals, n_labelled, n_mixed = labels.reduce(partial(_count_labels, given))
+    if not n_labelled:
+        require_some_label(labels)
+    used = np.flatnonzero(totals * (given.sizes < n_classes))
     evidence: Evidence = SimpleEvidence(n_classes)
     if n_mixed or (given.sizes[used] != 1).any():
         evidence = SoftEvidence.closing([given.sets[k] for k in used], n_classes)
     table = labels.map(partial(evidence.tabulate, given), width=evidence.width)
-    return evidence, table.persist()
+    return Labels(evidence, table.persist(), totals @ given.votes(), n_labelled)
 
 
 def learn_gamma(
-    evidence: Evidence,
-    table: Blocks,
-    distances: Blocks,
-    ids: Blocks,
-    *,
-    alpha: float,
-    share: float,
-    max_iter: int,
-    tol: float,
-    context: FitContext,
+    labels: Labels, graph: Edges, loss: Loss, max_iter: int, tol: float, context: FitContext
 ) -> Outcome[lbfgs.Iterate]:
     """Minimise the leave-one-out error in log γ. Each step of the search is one pass."""
-    own = near(table, distances).align(distances.lengths).persist()
-    neighbors = gather_rows(table, ids, keep=True)
-    blocks = replace(distances, known_lengths=None)  # tables cannot be fused
+    (distances, ids), evidence = working_blocks(graph), labels.evidence
+    own = near(labels.table, distances).align(distances.lengths).persist()
+    neighbors = gather_rows(labels.table, ids, keep=True)
+    # With unknown lengths a reduction joins no blocks. It must not, since each block's places
+    # point into its own table of neighbours.
+    blocks = replace(distances, known_lengths=None)
 
     def objective(log_gamma: Array) -> tuple[float, Array]:
-        in_block = partial(evidence.error, alpha, share, np.exp(log_gamma))
+        in_block = partial(evidence.error, loss, np.exp(log_gamma))
         error, gradient, weight = blocks.reduce(in_block, *neighbors, own)
         return error / weight, gradient / weight
 
@@ -58,23 +67,25 @@ def learn_gamma(
         steepness = np.abs(search.gradient).sum()
         return (search, steepness) if steepness <= tol else lbfgs.step(objective, search)
 
-    def spread(gamma: Array) -> tuple[Array, Array]:
-        return blocks.reduce(partial(evidence.spread, gamma), *neighbors)
+    def squares(gamma: Array) -> Array:
+        return blocks.reduce(partial(evidence.squares, gamma), *neighbors)
 
-    search = lbfgs.begin(objective, np.log(_first_gamma(spread, evidence.focal.n_elements)))
+    search = lbfgs.begin(objective, np.log(_first_gamma(squares, len(labels.votes))))
     return iterate(step, search, max_iter=max_iter, tol=tol, context=context)
 
 
-def _first_gamma(spread: Callable[[Array], tuple[Array, Array]], n_classes: int) -> Array:
-    """1 / the mean squared distance at which each class is met, outliers apart.
+def _first_gamma(measure: Callable[[Array], Array], n_classes: int) -> Array:
+    """For each class, 1 / the mean squared distance at which its objects occur as neighbours.
 
     One far object can make up that mean, and the error is too flat at so small a γ to leave it.
+    So the mean is taken again over the neighbours within reach of the last γ, while that halves it.
+    ``measure(γ)`` gives each class's sum of those squares, and their number.
     """
-    squares, counts = spread(np.zeros(n_classes))
+    squares, counts = measure(np.zeros(n_classes))
     gamma = np.full(n_classes, counts.sum() / squares.sum() if squares.any() else 1.0)
     np.divide(counts, squares, out=gamma, where=squares > 0)
     for _ in range(MOST_TRIMMINGS):
-        squares, counts = spread(gamma)
+        squares, counts = measure(gamma)
         skewed = (squares > 0) & (counts > 2 * gamma * squares)
         if not skewed.any():
             break
@@ -82,9 +93,14 @@ def _first_gamma(spread: Callable[[Array], tuple[Array, Array]], n_classes: int)
     return gamma
 
 
-def _usage(focal: FocalSets, block: MassBlock) -> tuple[Array, int]:
-    """How many rows have mass on each set, and how many have it on two sets besides Ω."""
-    held = block.mass > 0
-    sets = np.broadcast_to(block.of_sets(np.arange(len(focal))), held.shape)
-    informative = held & (focal.sizes[sets] < focal.n_elements)
-    return np.bincount(sets[held], minlength=len(focal)), (informative.sum(axis=1) > 1).sum()
+def _count_labels(focal: FocalSets, block: MassBlock) -> tuple[Array, int, int]:
+    """Each set's total mass, the rows that have a label, and those with two sets besides Ω."""
+    sets = np.broadcast_to(block.of_sets(np.arange(len(focal))), block.mass.shape)
+    n_mixed = (((block.mass > 0) & (focal.sizes[sets] < focal.n_elements)).sum(axis=1) > 1).sum()
+    totals = np.bincount(sets.ravel(), block.mass.ravel(), len(focal))
+    return totals, has_label(focal, block).sum(), n_mixed
+
+
+def has_label(focal: FocalSets, block: MassBlock) -> Array:
+    """Which rows have mass on a set other than ∅ and Ω."""
+    return block.times(focal.telling) > 0

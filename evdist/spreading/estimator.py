@@ -1,6 +1,6 @@
 """GraphClassifier: a few labels, spread over the neighbour graph."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self, cast
@@ -13,12 +13,12 @@ from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_o
 from evdist.base.classifier import UNRELATED_LABELS, Recognized, require_some_label
 from evdist.base.parameters import COUNT, RANDOM_STATE, parameter
 from evdist.belief import FocalSets, MassBlock, Masses, MassRows, wrapped
-from evdist.blocks import Blocks, RowIndex, Verbosity, near
+from evdist.blocks import Blocks, RowIndex, Verbosity, warn
 from evdist.blocks.few import look_up_rows
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.intake import Table
-from evdist.neighbors.edges import Edges, farthest, is_fitted_object
+from evdist.neighbors.edges import Edges, is_fitted_object
 from evdist.neighbors.nodes import METRIC, Nodes, read_objects
 from evdist.records import stored
 from evdist.spreading import driver, kernels
@@ -27,7 +27,7 @@ from evdist.spreading import driver, kernels
 class GraphClassifier(Classifier):
     """Label all objects from a few, along the graph of nearest neighbours.
 
-    Objects that are tied by many short paths get the same class, so the unlabelled objects show
+    Objects that are linked by many short paths get the same class, so the unlabelled objects show
     where the classes end. One that no path leads to has all its mass on the whole frame.
 
     Parameters
@@ -71,7 +71,7 @@ class GraphClassifier(Classifier):
         fitted_n_neighbors="_n_neighbors",
     )
     _not_stored: ClassVar[tuple[str, ...]] = ("masses_", "transduction_")
-    _labelled = cast("Blocks | None", None)
+    _labelled = cast("Blocks | None", None)  # which nodes have a label; older stores do not say
     _checkpoints_rows = _takes_sparse = _takes_unlabelled = True
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
@@ -108,6 +108,8 @@ class GraphClassifier(Classifier):
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         labels, values = cast(MassRows, data.labels), data.objects.values
         require_some_label(labels)
+
+        # The graph. places has the node of each row, and rows the user's row number of each node.
         places = values.positions().map(np.asarray, width=1)
         rows = data.gaps.rows_given() if data.gaps and data.gaps.counts else places
         nodes, repeats = Nodes.of(data.objects, self.metric).distinct(1)
@@ -116,25 +118,23 @@ class GraphClassifier(Classifier):
         self._n_neighbors = nodes.at_most(min(self.n_neighbors, max(nodes.count - 1, 1)))
         self._neighborhood, graph = nodes.link(self._n_neighbors, context)
 
-        distances = self._neighborhood.lengths(graph)
-        found = driver.spread_labels(distances, graph.ids, labels, places, rows, context)
-        radii = near(distances, found.states).map(farthest).align(found.states.lengths)
-        table = found.states.map(_with_radii, radii, width=found.states.width + 1)
-        self._table, self._survey = nodes.held(table.persist()), found.survey
-        self._labelled = nodes.held(found.labelled.persist())
+        lists = replace(graph, distances=self._neighborhood.lengths(graph))
+        found = driver.spread_labels(lists, labels, places, rows, context)
+        self._table, self._labelled = nodes.held(found.table), nodes.held(found.labelled)
+        self._survey = found.survey
+        if found.n_unreached:
+            warn(
+                f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass "
+                "is on the whole frame, and their predicted class means nothing. suggest() names "
+                "some to label."
+            )
+        if not found.informative:
+            warn(UNRELATED_LABELS)
 
         own = nodes.by_row(self._table).align(values.lengths)
-        own = own.map(partial(_of_fitted, len(self.classes_)))
-        index = data.objects.row_index
-        unreached = UserWarning(
-            f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass is "
-            "on the whole frame, and their predicted class means nothing. suggest() names some to "
-            "label."
-        )
-        masses = self._as_rows(own, index)
-        warnings: list[Warning] = [unreached] * bool(found.n_unreached)
-        warnings += [] if found.informative else [UserWarning(UNRELATED_LABELS)]
-        return FitResult(None, self._neighborhood.sample(), masses, warnings)
+        own = own.map(partial(_masses_of_fitted, len(self.classes_)))
+        masses = self._as_rows(own, data.objects.row_index)
+        return FitResult(None, self._neighborhood.sample(), masses)
 
     def _recognized(self, X: Any) -> Recognized | None:
         if self._labelled is None:
@@ -148,10 +148,8 @@ class GraphClassifier(Classifier):
         self.masses_, self.transduction_ = wrapped(Masses, rows), self._classes_of(rows)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
-        of_new = partial(_of_new, len(self.classes_))
-        masses = self._neighborhood.lengths(graph).map(
-            of_new, *look_up_rows(self._table, graph.ids)
-        )
+        step = partial(_masses_of_new, len(self.classes_))
+        masses = self._neighborhood.lengths(graph).map(step, *look_up_rows(self._table, graph.ids))
         return self._as_rows(graph.as_given(masses), graph.row_index)
 
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
@@ -160,19 +158,19 @@ class GraphClassifier(Classifier):
         return MassRows((masses,), focal, frame, index, entries=entries)
 
 
-def _with_radii(states: Array, radii: Array) -> Array:
-    return np.column_stack([states, np.minimum(radii, np.finfo(np.float32).max).astype(np.float32)])
-
-
-def _of_fitted(n_classes: int, table: Array) -> MassBlock:
+def _masses_of_fitted(n_classes: int, table: Array) -> MassBlock:
     return kernels.masses(n_classes, table[:, :-1])
 
 
-def _of_new(n_classes: int, distances: Array, table: Array, places: Array) -> MassBlock:
-    """One step more, trusted less where the object is farther than its neighbours' own are."""
+def _masses_of_new(n_classes: int, distances: Array, table: Array, places: Array) -> MassBlock:
+    """The weighted mean of the states of each object's neighbours, which are ``table[places]``.
+
+    The table's last column is a node's radius: the distance to its farthest neighbour. An object
+    beyond its neighbours' mean radius r, at the distance d, keeps (r / d)² of its mass off Ω.
+    """
     n_rows, width = places.shape
     weights = driver.weights(distances) ** driver.POWER
-    weights[is_fitted_object(distances), 1:] = 0
+    weights[is_fitted_object(distances), 1:] = 0  # a fitted object keeps its own state
     rows = table.take(places.ravel(), axis=0)
     starts = width * np.arange(n_rows + 1)
     graph = Adjacency.of(starts, np.arange(places.size), weights.ravel(), ())

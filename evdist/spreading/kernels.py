@@ -14,15 +14,18 @@ from evdist.compiled.jit import Array, frozen, inlined_loop, kernel
 from evdist.compiled.packs import prefetch
 from evdist.graph.adjacency import Adjacency
 
+# The classes in a state. With their shares and a radius, a node takes 15 float32: one cache line.
 MOST_ENTRIES = 7
-AHEAD = 24  # edges, whose targets are fetched meanwhile
+# A step prefetches the target this many edges ahead, about a node's worth, to hide the wait for it.
+AHEAD = 24
 # A class that an object's label allows keeps this share, whatever its neighbours say.
 LEAST_SHARE = 1e-6
+# A sum of float32 shares may miss 1 by ROUNDING. A NEGLIGIBLE share takes no entry of a state.
 ROUNDING, NEGLIGIBLE = 1e-6, 1e-9
 
 
 def states_of(classes: Array, shares: Array) -> Array:
-    """From any number of classes a row, among which −1 is padding, and their shares."""
+    """Keep the likeliest of each row's ``classes``, among which −1 is padding with no share."""
     order = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_ENTRIES]
     parts = [np.take_along_axis(own, order, 1) for own in (classes.clip(0), shares)]
     return np.hstack(parts, dtype=np.float32)
@@ -33,7 +36,7 @@ def shares_of(states: Array) -> Array:
 
 
 def masses(n_classes: int, states: Array, trust: Array | float = 1.0) -> MassBlock:
-    """On the singletons and then Ω, which gets all that is not trusted."""
+    """Each class gets its share times ``trust`` as its mass, and the whole frame Ω the rest."""
     shares = shares_of(states).astype(float)
     total = shares.sum(axis=1, keepdims=True)
     rest = np.where(total < 1 - ROUNDING, 1 - total, 0)
@@ -48,11 +51,8 @@ def stepped(graph: Adjacency, votes: scipy.sparse.csr_array, table: Array) -> Ar
     As far as a label is trusted, it keeps the classes that it allows, in proportion to its votes
     and to that mean. So a sure label stays, and the neighbours choose within a set of classes.
     """
-    given = (
-        frozen(votes.indptr, np.int64),
-        frozen(votes.indices, np.int64),
-        frozen(votes.data, float),
-    )
+    starts, classes = frozen(votes.indptr, np.int64), frozen(votes.indices, np.int64)
+    given = starts, classes, frozen(votes.data, float)
     return _step(Adjacency.of(*graph), *given, votes.shape[1], frozen(table, np.float32))
 
 
@@ -60,11 +60,13 @@ def stepped(graph: Adjacency, votes: scipy.sparse.csr_array, table: Array) -> Ar
 def _step(
     graph: Adjacency, firsts: Array, allowed: Array, votes: Array, n_classes: int, table: Array
 ) -> Array:
+    """``stepped``, where row i votes for the classes ``allowed[firsts[i]:firsts[i + 1]]``."""
     starts, targets, weights, _ = graph
     n_entries = table.shape[1] // 2
     states = np.zeros((len(starts) - 1, table.shape[1]), np.float32)
     totals, met = np.zeros(n_classes), np.empty(n_classes + 1, np.uint32)
     for row in range(len(states)):
+        # Sum the neighbours' shares in totals, and list in met the classes that have any.
         volume, count = 0.0, 0
         for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
             target, weight = np.uintp(targets[edge]), np.float64(weights[edge])
@@ -82,6 +84,8 @@ def _step(
                 totals[label] += share
         volume = volume if volume > 0 else 1.0
 
+        # The label's trust goes to its classes by votes × totals, which agreed normalises. The
+        # rest follows the neighbours alone. totals is left all 0 for the next row.
         trust = agreed = 0.0
         for at in range(firsts[row], firsts[row + 1]):
             trust += votes[at]
@@ -100,6 +104,7 @@ def _step(
 
 @inlined_loop
 def _insert(state: Array, label: Any, share: float) -> None:
+    """Put a class in its place among a state's falling shares, which drops the last of them."""
     n_entries = len(state) // 2
     at = n_entries - 1
     if share > max(state[n_entries + at], NEGLIGIBLE):
@@ -122,7 +127,7 @@ class WalkWithin:
 
     def __matmul__(self, visits: Array) -> Array:
         padded = frozen(np.column_stack([visits, np.zeros(len(visits))]))
-        return _walked(*self._edges, self._weights, self._slots, padded)
+        return _sum_visits(*self._edges, self._weights, self._slots, padded)
 
 
 @kernel
@@ -143,7 +148,10 @@ def _matching_slots(starts: Array, targets: Array, classes: Array) -> Array:
 
 
 @kernel
-def _walked(starts: Array, targets: Array, weights: Array, slots: Array, visits: Array) -> Array:
+def _sum_visits(
+    starts: Array, targets: Array, weights: Array, slots: Array, visits: Array
+) -> Array:
+    """For each node and each of its classes, the weighted sum of its targets' visits."""
     found = np.zeros((len(visits), slots.shape[1]))
     for row in range(len(found)):
         for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):

@@ -12,7 +12,11 @@ from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import leiden
 from evdist.records import storable
 
-REGIONS_A_LABEL, STEPS = 1.5, 3
+# More regions than labels, so that those with least doubt can go without one.
+REGIONS_A_LABEL = 1.5
+# A region's most typical group is the one with the most weight of paths this long inside it. One
+# step would favour any heavy edge, and many would tend to a single dense spot.
+STEPS = 3
 
 
 @storable("GraphClassifier.Survey")
@@ -21,12 +25,14 @@ class Survey(NamedTuple):
 
     Attributes
     ----------
+    ties, volumes
+        The weights of the edges between the groups, and each group's total weight of edges.
     doubts
         The sum over its objects of what the likeliest class lacks of 1.
     n_labels
         The sum of the trust in its objects' labels.
     candidates
-        The row of its best tied object without a sure label, or −1.
+        The row of its most strongly linked object without a sure label, or −1.
     """
 
     ties: scipy.sparse.csr_array
@@ -38,28 +44,31 @@ class Survey(NamedTuple):
 
     def suggest(self, count: int) -> Array:
         """The most typical object of each of the regions that have most doubt for their labels."""
-        open_nodes = np.flatnonzero(self.candidates >= 0)
-        if count > len(open_nodes):
+        askable = np.flatnonzero(self.candidates >= 0)
+        if count > len(askable):
             raise ValueError(
-                f"This model can suggest up to {len(open_nodes):,} objects, not {count:,}: only "
+                f"This model can suggest up to {len(askable):,} objects, not {count:,}: only "
                 "those without a sure label, and of large data one from each small group."
             )
         graph = Adjacency.of(self.ties.indptr, self.ties.indices, self.ties.data, self.volumes)
-        regions = self._regions(graph, open_nodes, count)
-        inside, ties = graph.within(regions).matrix(), np.ones(graph.n_nodes)
+        regions = self._regions(graph, askable, count)
+        inside, centrality = graph.within(regions).matrix(), np.ones(graph.n_nodes)
         for _ in range(STEPS):
-            ties = inside @ ties
-        ranked = open_nodes[np.argsort(-ties[open_nodes], kind="stable")]
+            centrality = inside @ centrality
+        ranked = askable[np.argsort(-centrality[askable], kind="stable")]
         names, first = np.unique(regions[ranked], return_index=True)
         need = np.bincount(regions, self.doubts) / (1 + np.bincount(regions, self.n_labels))
         return self.candidates[ranked[first[np.argsort(-need[names], kind="stable")[:count]]]]
 
-    def _regions(self, graph: Adjacency, open_nodes: Array, count: int) -> Array:
-        """Communities, a few more than there will be labels."""
+    def _regions(self, graph: Adjacency, askable: Array, count: int) -> Array:
+        """Leiden's communities, at a resolution that is raised until there are enough of them.
+
+        Only those with an ``askable`` group count. If most groups are needed, each is a region.
+        """
         wanted, resolution = REGIONS_A_LABEL * (count + self.n_labels.sum()), 1.0
-        while wanted < len(open_nodes) / 2 and len(graph.targets):
+        while wanted < len(askable) / 2 and len(graph.targets):
             regions = leiden(graph, resolution / graph.volumes.sum(), self.seed)
-            if (found := len(np.unique(regions[open_nodes]))) >= wanted:
+            if (found := len(np.unique(regions[askable]))) >= wanted:
                 return regions
-            resolution *= max(wanted / found, 1.3)
+            resolution *= max(wanted / found, 1.3)  # by 30% at least, so that few runs are needed
         return np.arange(graph.n_nodes)

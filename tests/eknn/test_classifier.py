@@ -18,7 +18,7 @@ from sklearn.neighbors import kneighbors_graph
 import evdist
 from evdist import EKNNClassifier, Masses
 from evdist.blocks import gather
-from evdist.eknn.evidence import SimpleEvidence, SoftEvidence
+from evdist.eknn.evidence import Loss, SimpleEvidence, SoftEvidence
 from evdist.neighbors import NeighborGraph, cells, neighbor_graph
 from tests.helpers import nothing_computed
 
@@ -88,7 +88,8 @@ def test_the_gradient_is_that_of_the_error(kind, share, seed):
         table = evidence.tabulate(rows.focal, rows.blocks().compute())
 
         def error(log_gamma, evidence=evidence, table=table):
-            return evidence.error(0.9, share, np.exp(log_gamma), distances, table, places, table)
+            loss = Loss(0.9, share)
+            return evidence.error(loss, np.exp(log_gamma), distances, table, places, table)
 
         numeric = approx_fprime(point, lambda at: error(at)[0], 1e-7)
         np.testing.assert_allclose(error(point)[1], numeric, atol=1e-5)
