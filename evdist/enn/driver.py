@@ -40,7 +40,6 @@ class EnnSettings(NamedTuple):
     n_init: int | str
     max_iter: int
     tol: float
-    seed: int
 
 
 class TrainedNetwork(NamedTuple):
@@ -61,11 +60,11 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
     run = partial(iterate, max_iter=settings.max_iter, tol=settings.tol)
 
     context.progress.show("sampling")
-    sample = examples.sample(size, settings.seed, n_prototypes)
+    sample = examples.sample(size, context.seed, n_prototypes)
     chosen = isinstance(settings.n_prototypes, str)
     pull, context = PULL * chosen, context / "by_class" if chosen else context
     attempts: list[tuple[Chart, Outcome[lbfgs.Iterate]]] = []
-    for seed in range(settings.seed + 1, settings.seed + 1 + n_init):
+    for seed in range(context.seed + 1, context.seed + 1 + n_init):
         context.progress.show("k-means")
         few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
         values, class_weights = few.values.compute(), few.class_weights()
@@ -131,9 +130,8 @@ def start(
     deviations = values - np.average(values, axis=0, weights=tame)
     variance = np.average((deviations**2).sum(axis=1), weights=tame) or 1.0
 
-    centers, held, squares = (_class_cells if by_class else _cells)(
-        values, class_weights, n_prototypes, seed
-    )
+    find_cells = _class_cells if by_class else _cells
+    centers, held, squares = find_cells(values, class_weights, n_prototypes, seed)
     total = held.sum(axis=1)
     filled = total > 0
     spread = squares / np.where(filled, total, 1)

@@ -111,23 +111,21 @@ class ENNClassifier(Classifier):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         examples = Examples.of(data.objects, cast(MassRows, data.labels), data.weights)
-        settings = driver.EnnSettings(
-            self.n_prototypes, self.mu, self.n_init, int(self.max_iter), self.tol, context.seed
-        )
-        network, self.loss_, beats_guessing, outcome, few, support = driver.train(
-            examples, settings, context
-        )
-        self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = network
+        limits = self.n_init, int(self.max_iter), self.tol
+        settings = driver.EnnSettings(self.n_prototypes, self.mu, *limits)
+        found = driver.train(examples, settings, context)
+        self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = found.network
         discounts = self.n_prototypes == "auto" if self.discount == "auto" else self.discount
-        self._support = support if discounts else None
-        self._fingerprint = Fingerprint.of(data.objects.values, cast(MassRows, data.labels))
+        self._support = found.support if discounts else None
+        self.loss_, self._fingerprint = found.loss, examples.fingerprint
         guesses = ConvergenceWarning(
             "Found no structure: ENNClassifier's probabilities are no better than the classes' "
             "shares, beyond what chance gives. "
             f"{f'Lower mu={self.mu:g}, raise' if self.mu else 'Raise'} n_prototypes, or scale "
             "the columns."
         )
-        return FitResult(outcome, Sample.of(few), warnings=[] if beats_guessing else [guesses])
+        warnings = [] if found.beats_guessing else [guesses]
+        return FitResult(found.outcome, Sample.of(found.sample), warnings=warnings)
 
     def _recognized(self, X: Any) -> Recognized | None:
         values = self._read_new(self._completed(X)[0]).values

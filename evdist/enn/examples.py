@@ -19,6 +19,7 @@ from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import BLOCK_VALUES, Blocks, add, cut, draw_sample, for_many_passes, join
 from evdist.compiled.jit import Array, frozen
 from evdist.enn import kernels
+from evdist.enn.fingerprint import Fingerprint, least_hashes, merge_hashes
 from evdist.enn.kernels import STRIP
 from evdist.enn.network import Network
 from evdist.intake import Table
@@ -47,14 +48,16 @@ class Examples:
     dtype: np.dtype[Any]
     count: int
     shares: Array
+    fingerprint: Fingerprint
 
     @classmethod
     def of(cls, table: Table, rows: MassRows, weights: Blocks | None) -> Examples:
-        """Check and weigh the objects, in one pass."""
+        """Check, weigh and hash the objects, in one pass."""
         labels, focal = rows.blocks(), rows.focal
         if weights is not None:
             labels = labels.map(_weighted, weights)
-        count, totals = table.finite().reduce(partial(_count_and_totals, focal), labels)
+        survey = partial(_survey, focal)
+        (count, totals), hashes = table.finite().reduce(survey, labels, merge=_merge_surveys)
         if np.count_nonzero(totals) < 2:
             raise ValueError(
                 "ENNClassifier needs two classes or more, but y and sample_weight give weight to "
@@ -63,7 +66,8 @@ class Examples:
         totals = coarse(totals)
         labels = labels.map(partial(_weighted, weights=count / totals.sum()))
         values, labels = map(for_many_passes, (table.values, labels))
-        return cls(values, labels, focal, table.dtype, count, totals / totals.sum())
+        shares = totals / totals.sum()
+        return cls(values, labels, focal, table.dtype, count, shares, Fingerprint.of(*hashes))
 
     def sample(self, size: int, seed: int, n_prototypes: int) -> Examples:
         """About ``size`` objects, here in memory, whose weights stand for all.
@@ -78,11 +82,9 @@ class Examples:
         values = self.values.take(drawn.positions).compute()
         width = self.values.width + n_prototypes
         lengths = even_work(len(values), width)
-        return replace(
-            self,
-            values=replace(Blocks.from_memory(values, lengths), width=width),
-            labels=Blocks.from_ranges(lambda a, b: labels[a:b], lengths, width=1),
-        )
+        rows = replace(Blocks.from_memory(values, lengths), width=width)
+        cut_labels = Blocks.from_ranges(lambda a, b: labels[a:b], lengths, width=1)
+        return replace(self, values=rows, labels=cut_labels)
 
     def class_weights(self) -> Array:
         """The n × c weights, with that of a set shared among its classes."""
@@ -114,10 +116,17 @@ def _weighted(labels: MassBlock, weights: Array | float) -> MassBlock:
     return MassBlock(labels.mass * np.reshape(weights, (-1, 1)), labels.sets)
 
 
-def _count_and_totals(focal: FocalSets, _: Array, labels: MassBlock) -> tuple[int, Array]:
+def _survey(focal: FocalSets, block: Array, labels: MassBlock) -> tuple[Any, Any]:
+    """The count of the rows with any weight and each class's weight; and those rows' hashes."""
     shares = focal.votes()
-    count = int(np.count_nonzero(labels.times(shares.sum(axis=1))))
-    return count, labels.matrix(len(focal)).sum(axis=0) @ shares
+    weighted = labels.times(shares.sum(axis=1)) > 0
+    totals = int(weighted.sum()), labels.matrix(len(focal)).sum(axis=0) @ shares
+    return totals, least_hashes(block, weighted)
+
+
+def _merge_surveys(parts: Sequence[Any]) -> tuple[Any, Any]:
+    totals, hashes = zip(*parts, strict=True)
+    return add(totals), merge_hashes(hashes)
 
 
 def _sums(

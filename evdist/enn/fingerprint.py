@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evdist.base.classifier import Recognized
-from evdist.belief import MassBlock, MassRows
 from evdist.blocks import Blocks, join
 from evdist.blocks.repeats import row_hashes
 from evdist.compiled.jit import Array, frozen
@@ -27,10 +25,8 @@ class Fingerprint(NamedTuple):
     repeated: float
 
     @classmethod
-    def of(cls, values: Blocks, labels: MassRows) -> Fingerprint:
-        """One pass."""
-        least = partial(_least_of_block, labels.focal.telling)
-        hashes, counts = labels.reduce(least, values, merge=_merged, width=values.width)
+    def of(cls, hashes: Array, counts: Array) -> Fingerprint:
+        """From what ``least_hashes`` gives for all the labelled rows."""
         return cls(hashes, float(counts[counts > 1].sum() / counts.sum()))
 
     def recognized(self, values: Blocks) -> Recognized:
@@ -50,12 +46,13 @@ def _hashes(block: Array) -> Array:
         return row_hashes(frozen(block, np.float32))[:, 0]
 
 
-def _least_of_block(telling: Array, labels: MassBlock, block: Array) -> tuple[Array, Array]:
-    hashes, counts = np.unique(_hashes(block)[labels.times(telling) > 0], return_counts=True)
+def least_hashes(block: Array, labelled: Array) -> tuple[Array, Array]:
+    """The least hashes of a block's labelled rows, and how many rows have each."""
+    hashes, counts = np.unique(_hashes(block)[labelled], return_counts=True)
     return hashes[:SIZE], counts[:SIZE]
 
 
-def _merged(parts: Sequence[Any]) -> tuple[Array, Array]:
+def merge_hashes(parts: Sequence[Any]) -> tuple[Array, Array]:
     hashes, counts = join(parts)
     hashes, places = np.unique(hashes, return_inverse=True)
     return hashes[:SIZE], np.bincount(places, counts)[:SIZE]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks import weighted_quantile
+from evdist.blocks import by_slices, join, weighted_quantile
 from evdist.centers import squared_distances
 from evdist.compiled.jit import Array
 from evdist.enn.network import Network
@@ -57,14 +57,13 @@ class Support(NamedTuple):
         """The least squared distance to a centre, in its reach."""
         origin, unit = np.median(self.centers, axis=0), self.reaches.min()
         centers, scales = (self.centers - origin) / unit, np.square(unit / self.reaches)[:, None]
-        step, found = TILE_VALUES // len(centers) + 1, np.empty(len(block))
-        for start in range(0, len(block), step):
+
+        def least(rows: Array) -> Array:
             with np.errstate(over="ignore"):
-                rows = np.clip((block[start : start + step] - origin) / unit, -1e20, 1e20)
-            squares = squared_distances(centers, rows)
-            squares *= scales
-            found[start : start + step] = squares.min(axis=0)
-        return found
+                rows = np.clip((rows - origin) / unit, -1e20, 1e20)
+            return (squared_distances(centers, rows) * scales).min(axis=0)
+
+        return join(by_slices(least, TILE_VALUES // len(centers) + 1, block))
 
     def discounted(self, mass: Array, block: Array) -> Array:
         """Move mass to the last column, which is that of Ω. The order of the classes stays."""
