@@ -95,9 +95,8 @@ class Ranking(Stored):
         scores, draws, groups = scores[order], draws[order], groups[order]
         same = (np.diff(scores) == 0) & (np.diff(groups) == 0)
         tied = np.append(same, False) | np.append(False, same)
-        return cls(
-            scores, np.where(tied, draws, -1.0), np.searchsorted(groups, range(n_groups + 1))
-        )
+        starts = np.searchsorted(groups, range(n_groups + 1))
+        return cls(scores, np.where(tied, draws, -1.0), starts)
 
     @cached_property
     def _keys(self) -> list[Array]:
@@ -149,9 +148,8 @@ class Ranking(Stored):
 
 def p_values(ranking: Ranking, scores: Array, draws: Draws | None) -> MassBlock:
     """Its labels are the classes of highest p-value, and among those of highest score."""
-    found = ranking.p_values(
-        scores, draws(np.arange(len(scores))) if draws else np.zeros(len(scores))
-    )
+    drawn = draws(np.arange(len(scores))) if draws else np.zeros(len(scores))
+    found = ranking.p_values(scores, drawn)
     highest = found == found.max(axis=1, keepdims=True)
     return MassBlock(found, None, best_classes(scores, highest))
 

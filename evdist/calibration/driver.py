@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -47,13 +48,7 @@ class Calibration(Stored):
 
     @classmethod
     def of(
-        cls,
-        model: Any,
-        evidence: Evidence,
-        truth: Blocks,
-        n_classes: int,
-        per_class: bool,
-        seed: int,
+        cls, evidence: Evidence, truth: Blocks, n_classes: int, per_class: bool, seed: int
     ) -> tuple[Calibration, Array, Array]:
         """``truth`` has the position of each object's class, in measured blocks.
 
@@ -81,7 +76,7 @@ class Calibration(Stored):
         by_index = rank(draws[0]).most_copies > max(MANY_COPIES * len(chosen), 1)
         counts = np.bincount(classes, minlength=n_classes)
         ranking, keys = rank(draws[by_index]), scores + 1j * draws[by_index]
-        return cls(model, mixes, ranking, counts, seed, by_index), classes, keys
+        return cls(evidence.model, mixes, ranking, counts, seed, by_index), classes, keys
 
     def sets(self, evidence: Evidence, error: float) -> Blocks:
         thresholds = self.ranking.thresholds(error)
@@ -94,10 +89,12 @@ class Calibration(Stored):
         return self._mapped(evidence, step, draws=self.ranking.draws.max() >= 0)
 
     def best_classes(self, evidence: Evidence) -> Blocks:
-        if not self.ranking.per_class:  # p-values are then in the order of the scores
-            best = partial(_highest_score, Scorer.of(evidence.rows.focal, self.mixes))
-            return evidence.rows.map(best, width=len(self.counts))
-        return self.p_values(evidence).map(_labels, width=1)
+        """Those of highest p-value. With one ranking, p-values are in the order of the scores."""
+        if self.ranking.per_class:
+            return self.p_values(evidence).map(attrgetter("labels"), width=1)
+        if self.mixes is None and evidence.rows.labelled:  # right even where all scores round to 0
+            return evidence.rows.map(attrgetter("labels"))
+        return self._mapped(evidence, _highest_score, draws=False)
 
     def _mapped(self, evidence: Evidence, step: Callable[..., Any], *, draws: Any) -> Blocks:
         """``step(scores, draws)`` for each block. Only if draws may count is X read for them."""
@@ -118,22 +115,14 @@ def _taken(rows: MassRows, positions: Array) -> MassRows:
 
 def _keys(scorer: Scorer, seed: int, block: MassBlock, truth: Array, *identities: Any) -> Any:
     """The true classes' scores, and the draws without the index and with it."""
-    rows = np.arange(len(block))
-    draws = (draws_of(seed, by_index, *identities)(rows) for by_index in (False, True))
+    rows, (values, index) = np.arange(len(block)), identities
+    draws = (draws_of(seed, by_index, values, index, rows) for by_index in (False, True))
     return scorer(block)[rows, truth], *draws
 
 
 def _stepped(scorer: Scorer, step: Any, draws: Any, block: MassBlock, *identities: Any) -> Any:
-    return step(scorer(block), draws(*identities) if identities else None)
+    return step(scorer(block), partial(draws, *identities) if identities else None)
 
 
-def _highest_score(scorer: Scorer, block: MassBlock) -> Array:
-    """Far from all data every score rounds to 0, and a classifier's own label breaks the tie."""
-    best = conformal.best_classes(scores := scorer(block))
-    if scorer.known is None or block.labels is None:
-        return best
-    return np.where(scores.any(axis=1), best, block.labels)
-
-
-def _labels(block: MassBlock) -> Any:
-    return block.labels
+def _highest_score(scores: Array, draws: None) -> Array:
+    return conformal.best_classes(scores)

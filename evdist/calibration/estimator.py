@@ -92,18 +92,15 @@ class Calibrated(ClassifierMixin, StoredEstimator):
         with freed_on_failure():
             evidence = Evidence.of(model, X, measured=True)
             self._require_enough(evidence.rows.n_rows, halved=evidence.of_clusters)
-            _refuse_training_rows(model, evidence)
+            _refuse_training_rows(evidence)
             classes, truth = evidence.truth(y, getattr(estimator_of(model), "classes_", None))
-            found, checked, keys = Calibration.of(
-                model, evidence, truth, len(classes), self.per_class, seed
-            )
-        self._require_enough(found.ranking.most_objects)
-        self._require_seen(found.ranking)
+            per_class = self.per_class
+            found, checked, keys = Calibration.of(evidence, truth, len(classes), per_class, seed)
+        self._require_promise(found.ranking)
         self._warn_of_scarce_classes(classes, found.counts)
         if not self.per_class:
-            self._warn_of_missed_classes(
-                classes, checked, keys < found.ranking.thresholds(self.error)
-            )
+            missed = keys < found.ranking.thresholds(self.error)
+            self._warn_of_missed_classes(classes, checked, missed)
         self._calibration, self.classes_, self.class_counts_ = found, classes, found.counts
         return self
 
@@ -154,11 +151,10 @@ class Calibrated(ClassifierMixin, StoredEstimator):
                 f"there are {count:,}. Check more objects, or raise error."
             )
 
-    def _require_seen(self, ranking: Ranking) -> None:
-        if (
-            ranking.n_unseen
-            and (least := (ranking.n_unseen + 1) / (ranking.most_objects + 1)) > self.error
-        ):
+    def _require_promise(self, ranking: Ranking) -> None:
+        """Refuse an ``error`` that so few objects, or so many of unseen classes, cannot give."""
+        self._require_enough(ranking.most_objects)
+        if (least := (ranking.n_unseen + 1) / (ranking.most_objects + 1)) > self.error:
             raise ValueError(
                 f"About {ranking.n_unseen / ranking.most_objects:.0%} of the objects to come will "
                 "be of classes that y lacks, as so many are of classes that it has once. No set "
@@ -215,15 +211,14 @@ def calibration_of(calibrated: Calibrated) -> Calibration:
     calibration = calibrated._calibration  # noqa: SLF001
     if calibration.ranking.per_class != calibrated.per_class:
         raise ValueError("per_class has changed since the fit. Fit again.")
-    calibrated._require_enough(calibration.ranking.most_objects)  # noqa: SLF001
-    calibrated._require_seen(calibration.ranking)  # noqa: SLF001
+    calibrated._require_promise(calibration.ranking)  # noqa: SLF001
     if calibrated.per_class:
         calibrated._warn_of_scarce_classes(calibrated.classes_, calibration.counts)  # noqa: SLF001
     return calibration
 
 
-def _refuse_training_rows(model: Any, evidence: Evidence) -> None:
-    estimator = estimator_of(model)
+def _refuse_training_rows(evidence: Evidence) -> None:
+    estimator = estimator_of(evidence.model)
     if evidence.of_clusters or not (found := estimator._recognized(evidence.prepared)):  # noqa: SLF001
         return
     # Training rows may repeat because someone copied them. But were new objects often among m given

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -32,9 +31,9 @@ GOLDEN = (5**0.5 - 1) / 2
 class Evidence:
     """``prepared`` is what the estimator was given, and ``objects`` just the rows of that."""
 
+    model: Any
     rows: MassRows
     objects: Any
-    of_clusters: bool
     prepared: Any
 
     @classmethod
@@ -42,9 +41,11 @@ class Evidence:
         estimator, given = estimator_of(model), prepared(model, X)
         rows = rows_of(estimator.predict_mass(given))
         objects = with_features(unfilled(given)[0], estimator.feature_dim)
-        return cls(
-            rows.measured() if measured else rows, objects, not is_classifier(estimator), given
-        )
+        return cls(model, rows.measured() if measured else rows, objects, given)
+
+    @property
+    def of_clusters(self) -> bool:
+        return not is_classifier(estimator_of(self.model))
 
     def truth(self, y: Any, classes: Array | None) -> tuple[Array, Blocks]:
         """The classes, which are by default those in y, and the position of each object's."""
@@ -87,11 +88,7 @@ def _hashes(values: Any) -> Array:
     return row_hashes(frozen(signatures(values)))[:, 0]
 
 
-def draws_of(seed: int, by_index: bool, values: Any, index: pd.Index) -> Callable[[Array], Array]:
-    return partial(_draws, seed, by_index, values, index)
-
-
-def _draws(seed: int, by_index: bool, values: Any, index: pd.Index, rows: Array) -> Array:
+def draws_of(seed: int, by_index: bool, values: Any, index: pd.Index, rows: Array) -> Array:
     """They follow from an object's values, so it gets one answer wherever and whenever it comes."""
     if by_index and index.dtype.kind in "iu":
         # Even along any run of rows, and highest for row 0, so that a lone query keeps its ties.
