@@ -50,9 +50,8 @@ class Cut(NamedTuple):
     floors: Array | None = None
 
     @classmethod
-    def at(cls, peaks: Peaks, threshold: float, summits: Array | None = None) -> Cut:
-        """The components of {x : d(x) ≥ t}, or those with these summits."""
-        summits = peaks.summits(threshold) if summits is None else summits
+    def at(cls, peaks: Peaks, threshold: float, summits: Array) -> Cut:
+        """The components of {x : d(x) ≥ t} that have these summits."""
         if not len(summits):
             raise ValueError(
                 f"The threshold {threshold:.3g} leaves no cluster: the highest density is "

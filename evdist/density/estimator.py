@@ -36,6 +36,17 @@ from evdist.upstream import validate_parameters
 MOST_KEPT_PLACES = 2**25
 
 
+class _Setup(NamedTuple):
+    """What both the search for a bandwidth and the final density start from."""
+
+    data: TrainingData
+    sample: Sample
+    window: Window
+    shape: Array | None
+    pilot: Pilot | None
+    progress: Progress
+
+
 class DensityClustering(Clusterer):
     """Clusters of any shape: the connected components of a Parzen density, with fuzzy degrees.
 
@@ -190,27 +201,26 @@ class DensityClustering(Clusterer):
         bandwidth = _for_each_axis(self.bandwidth, "bandwidth", table, float)
         shape = _for_each_axis(self.grid_shape, "grid_shape", table, int)
         window = Window.of(self.kernel, table.n_columns)
-        values = table.finite()
 
         progress.show("sampling")
         sample = data.sample(search.SAMPLE_SIZE, seed=0)
         pilot = self._pilot(sample, bandwidth, table.n_columns)
+        setup = _Setup(data, sample, window, shape, pilot, progress)
         self.search_: pd.DataFrame | None = None
         if bandwidth is None:
-            searched = partial(self._search, table, sample, window, shape, pilot, progress)
-            bandwidth, self.search_ = (context / "bandwidth").once(searched)
+            bandwidth, self.search_ = (context / "bandwidth").once(partial(self._search, setup))
         self.bandwidth_ = bandwidth[: self.n_features_in_]
-        estimate = partial(self._estimate, data, sample, bandwidth, window, shape, pilot, progress)
         store = None if self.store is None else Store.under(self.store, "density")
         # A store goes with a fit that fails, so its density is made again.
-        found = estimate(store) if store else (context / "density").once(partial(estimate, None))
+        estimate = partial(self._estimate, setup, bandwidth, store)
+        found = estimate() if store else (context / "density").once(estimate)
         self._axes, tree, self._gradient, self._significance, self.widening_, self.store_ = found
         self.tree_ = MergeTree(tree)
 
         progress.show("labels", 0.8)
         self.__dict__.pop("_lookup", None)
         # The objects' places are kept, so that other cuts need neither the data nor the grid.
-        located = lookup.locate(values, self._axes, self._lookup)
+        located = lookup.locate(table.finite(), self._axes, self._lookup)
         few = store or located.n_rows <= MOST_KEPT_PLACES
         self._located = keep_rows(located, "objects", store) if few else for_many_passes(located)
         self._index = table.index
@@ -232,44 +242,29 @@ class DensityClustering(Clusterer):
             scales = np.maximum(scales, bandwidth)
         return Pilot.of(sample, search.worth(sample), scales) if scales.all() else None
 
-    def _estimate(
-        self,
-        data: TrainingData,
-        sample: Sample,
-        bandwidth: Array,
-        window: Window,
-        shape: Any,
-        pilot: Pilot | None,
-        progress: Progress,
-        store: Store | None,
-    ) -> tuple[Any, ...]:
+    def _estimate(self, setup: _Setup, bandwidth: Array, store: Store | None) -> tuple[Any, ...]:
         """The axes, the tree of the density, and what else follows from the whole data."""
+        data, sample, window, shape, pilot, progress = setup
         progress.show("density")
         values = data.objects.finite()
-        weights = data.weights or values.positions().map(_ones, width=1)
+        weights = data.weights or values.positions().map(
+            partial(np.ones_like, dtype=float), width=1
+        )
         extent = smoothing.measure(values, weights, window.reach * bandwidth)
         # A sample holds only its share of an object's other copies.
         n_copies = 1 + (copies(sample.values) - 1) * max(values.n_rows / search.SAMPLE_SIZE, 1)
         size = (extent.weight / extent.norm) ** 2 / n_copies / (NOISE if self._globe else 1)
         widening = Widening.of(pilot, size, bandwidth)
-        window = window._replace(
-            reach=np.maximum(window.reach, (REACH * widening.most) * bool(pilot))
-        )
-        axes = smoothing.lay_out(extent, bandwidth, window, shape, self.search_ is not None)
-        grid, gradient = smoothing.estimate_density(
-            values, weights, axes, bandwidth, window, extent.weight, store, pilot, widening
-        )
+        reach = np.maximum(window.reach, (REACH * widening.most) * bool(pilot))
+        window = window._replace(reach=reach)
+        kernel = smoothing.Kernel(window, bandwidth, pilot, widening, extent.weight)
+        axes = smoothing.lay_out(extent, kernel, shape, self.search_ is not None)
+        grid, gradient = smoothing.estimate_density(values, weights, axes, kernel, store)
         progress.show("merge tree", 0.6)
         tree, steps = build_tree(grid), np.array([axis.step for axis in axes])
         noise = Noise.of(size, window.spread * bandwidth, steps, widening.most)
-        return (
-            axes,
-            tree,
-            gradient,
-            noise.significance(tree.peaks),
-            widening.most,
-            store and store.url,
-        )
+        significance = noise.significance(tree.peaks)
+        return axes, tree, gradient, significance, widening.most, store and store.url
 
     def _globe_for(self, data: TrainingData) -> Globe:
         if data.objects.n_columns != 2:
@@ -277,9 +272,8 @@ class DensityClustering(Clusterer):
                 "metric='haversine' takes two columns, the latitude and the longitude, but X has "
                 f"{data.objects.n_columns}."
             )
-        if re.search(
-            r"longitude|(\b|_)(lon|long|lng)\b", str((data.objects.names or [""])[0]).lower()
-        ):
+        first = str((data.objects.names or [""])[0]).lower()
+        if re.search(r"longitude|(\b|_)(lon|long|lng)\b", first):
             raise ValueError("metric='haversine' takes the latitude first, and then the longitude.")
         if np.ndim(self.bandwidth) or np.ndim(self.grid_shape) or callable(self.kernel):
             raise ValueError(
@@ -288,15 +282,8 @@ class DensityClustering(Clusterer):
             )
         return Globe.suiting(*data.sample(search.SAMPLE_SIZE, seed=0)[:2])
 
-    def _search(
-        self,
-        table: Table,
-        sample: Sample,
-        window: Window,
-        shape: Any,
-        pilot: Pilot | None,
-        progress: Progress,
-    ) -> tuple[Array, pd.DataFrame]:
+    def _search(self, setup: _Setup) -> tuple[Array, pd.DataFrame]:
+        data, sample, window, shape, pilot, progress = setup
         if len(sample.values) == 1:
             raise ValueError("A bandwidth cannot be chosen from 1 sample. Give one.")
         columns = sample.values.T
@@ -304,8 +291,8 @@ class DensityClustering(Clusterer):
         scales = np.full(3, scales.max()) if self._globe else scales
         if not scales.all():
             raise ValueError(
-                f"X is constant in {table.describe_column(int(scales.argmin()))}, so no bandwidth "
-                "can be chosen for it. Leave that column out, or give a bandwidth."
+                f"X is constant in {data.objects.describe_column(int(scales.argmin()))}, so no "
+                "bandwidth can be chosen for it. Leave that column out, or give a bandwidth."
             )
         least = np.array([rounding_floor(column) for column in columns])
         if shape is not None:
@@ -364,13 +351,9 @@ class DensityClustering(Clusterer):
         """Two numbers a row stand for masses on as many sets as the hierarchy is deep."""
         hierarchy, focal = Hierarchy.of(peak_tree(self.tree_).peaks, self._cut)
         decode = _Masses(self._cut, hierarchy)
-        options = {
-            "entries": hierarchy.entries,
-            "labelled": True,
-            "decided": True,
-            "hold": computed,
-        }
-        return MassRows.of_clusters(located, index.following(located), focal, decode, **options)
+        options = {"entries": hierarchy.entries, "labelled": True, "decided": True}
+        index = index.following(located)
+        return MassRows.of_clusters(located, index, focal, decode, hold=computed, **options)
 
 
 class _Masses(NamedTuple):
@@ -416,18 +399,11 @@ def _for_each_axis(value: Any, name: str, table: Table, kind: type) -> Any:
         return None
     given, n_axes = np.asarray(by_name(value, table.names, name)), table.n_columns
     typed = given.dtype.kind in ("iu" if kind is int else "iuf")
-    if (
-        given.shape not in ((), (n_axes,))
-        or not typed
-        or not np.all((given > 0) & (given < np.inf))
-    ):
+    fits = typed and given.shape in ((), (n_axes,))
+    if not (fits and np.all((given > 0) & (given < np.inf))):
         number = "whole number" if kind is int else "number"
         raise ValueError(
             f"{name} must be a positive {number}, or one for each of the {n_axes} columns; "
             f"got {value!r}."
         )
     return np.broadcast_to(given, n_axes).astype(kind)
-
-
-def _ones(rows: Array) -> Array:
-    return np.ones(len(rows))

@@ -69,10 +69,8 @@ class Axis(NamedTuple):
         return cls(runs.lows, np.append(0, np.cumsum(lengths)), float(step), margin)
 
     @classmethod
-    def of_length(cls, runs: Runs, n_cells: int, reach: float, coarsest: float) -> Axis | None:
-        """The finest cover by this many cells, or None if its step would be above ``coarsest``."""
-        if cls.over(runs, coarsest, reach).n_cells > n_cells:
-            return None
+    def of_length(cls, runs: Runs, n_cells: int, reach: float, coarsest: float) -> Axis:
+        """The finest cover by this many cells, which must be enough at the step ``coarsest``."""
         fine, coarse = reach / n_cells, coarsest
         for _ in range(24):
             step = np.sqrt(fine) * np.sqrt(coarse)

@@ -141,9 +141,8 @@ class _Tally(NamedTuple):
 
 def _read_outcomes(y: Any, like: Blocks, index: RowIndex) -> Blocks:
     # numpy would turn a NaN among texts into the text "nan".
-    return read_column(
-        pd.Series(y).to_numpy() if isinstance(y, list | tuple) else y, like, index, "y"
-    )
+    y = pd.Series(y).to_numpy() if isinstance(y, list | tuple) else y
+    return read_column(y, like, index, "y")
 
 
 def _known_outcomes(outcomes: Blocks) -> Array:

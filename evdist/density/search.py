@@ -52,6 +52,14 @@ class Step(NamedTuple):
     widened: float
 
 
+class Objects(NamedTuple):
+    """A sample, with weights that sum to 1, and the number of independent objects it is worth."""
+
+    values: Array
+    weights: Array
+    size: float
+
+
 class BandwidthSearch(NamedTuple):
     """The k bandwidths (k, D) that were tried, their counts of clusters and their scores."""
 
@@ -67,8 +75,8 @@ def search_bandwidth(
     least: Array,
     progress: Progress,
     *,
-    on_sphere: bool = False,
-    pilot: Pilot | None = None,
+    pilot: Pilot | None,
+    on_sphere: bool,
 ) -> BandwidthSearch:
     """Choose among multiples of the columns' scales, raised where need be to ``least``.
 
@@ -78,13 +86,10 @@ def search_bandwidth(
     values, weights = sample.values, sample.weights / sample.weights.sum()
     size = worth(sample)
     size, units = (size / NOISE, scales) if on_sphere else (size, balanced(values.T, scales))
-    ladder, counts, scores, widened = _climb_ladder(
-        values, weights, size, units, least, progress, pilot
-    )
-    best = scores.max()
-    if best < FAINT or (
-        best < CONVINCING and not on_sphere and _is_one_slanted_blob(values / scales, weights, size)
-    ):
+    objects = Objects(values, weights, size)
+    ladder, counts, scores, widened = _climb_ladder(objects, units, least, progress, pilot)
+    doubtful = scores.max() < CONVINCING and not on_sphere
+    if scores.max() < FAINT or (doubtful and _is_one_slanted_blob(objects, scales)):
         scores[:] = 0
     if scores.any():
         # Scores level off, so take the middle of the steps that are about as good as the best.
@@ -104,19 +109,10 @@ def worth(sample: Sample) -> float:
 
 
 def _climb_ladder(
-    values: Array,
-    weights: Array,
-    size: float,
-    scales: Array,
-    least: Array,
-    progress: Progress,
-    pilot: Pilot | None = None,
+    objects: Objects, scales: Array, least: Array, progress: Progress, pilot: Pilot | None = None
 ) -> tuple[Array, ...]:
-    """The bandwidths that the grid allows, their counts, scores and shares of widened windows.
-
-    ``size`` is the number of independent objects that the sample is worth.
-    """
-    n_axes = len(scales)
+    """The bandwidths that the grid allows, their counts, scores and shares of widened windows."""
+    (values, weights, size), n_axes = objects, len(scales)
     narrowest = NARROWEST / size ** (1 / max(n_axes, 2))
     n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
@@ -138,62 +134,49 @@ def _climb_ladder(
     for start in range(0, len(ladder), stride):
         progress.show("bandwidth search", start / len(ladder) / 2)
         own = slice(start, start + stride)
-        steps += _widen(values, weights, size, axes_from(start), ladder[own], widenings[own], rough)
+        steps += _widen(objects, axes_from(start), ladder[own], widenings[own], rough)
     widened = np.array([step.widened for step in steps])
     scores = np.array([_score(steps, at) for at in range(len(steps))]) * (1 - SAME * widened**3)
     scores[scores < CHANCE * widened] = 0
     return ladder, np.array([step.n_clusters for step in steps]), scores, widened
 
 
-def _is_one_slanted_blob(values: Array, weights: Array, size: float) -> bool:
+def _is_one_slanted_blob(objects: Objects, units: Array) -> bool:
     """Whether correlated columns show one cluster along their principal axes.
 
     To a window that follows the columns, a slanted blob is a thin ridge with chance gaps.
     """
+    values = objects.values / units
     values = values - np.median(values, axis=0)
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(np.clip(values, -9, 9).T)))
     if variances[-1] < SLANTED * variances[0]:
         return False
     turned = values @ directions[:, variances > 1e-9 * variances[-1]]
-    scales = np.array([column_scale(column, weights) for column in turned.T])
+    scales = np.array([column_scale(column, objects.weights) for column in turned.T])
     if not scales.all():
         return False
+
+    def best_score(axes: slice) -> float:
+        own, steps = turned[:, axes], balanced(turned.T[axes], scales[axes])
+        return _climb_ladder(objects._replace(values=own), steps, 0 * steps, SILENT)[2].max()
+
     # A gap along the main axis shows best by itself, where the other axes do not thin the objects.
-    return not any(
-        _climb_ladder(
-            turned[:, own],
-            weights,
-            size,
-            balanced(turned[:, own].T, scales[own]),
-            0 * scales[own],
-            SILENT,
-        )[2].max()
-        > least
-        for own, least in ((slice(-1, None), FAINT), (slice(None), 0))
-    )
+    return not (best_score(slice(-1, None)) > FAINT or best_score(slice(None)) > 0)
 
 
 def _axes(runs: list[Runs], bandwidths: Array, widening: float) -> list[Axis]:
     """The rim of a widened window may be cut off, as long as a gap between two stays a gap."""
     resolution, reach = RESOLUTION[len(runs)], REACH[len(runs)]
-    return [
-        Axis.over(
-            own, widths[0] / resolution, max(reach * widths[-1], widening * widths[0]), STRAY_SHARE
-        )
-        for own, widths in zip(runs, bandwidths.T, strict=True)
-    ]
+    steps = bandwidths[0] / resolution
+    reaches = np.maximum(reach * bandwidths[-1], widening * bandwidths[0])
+    return [Axis.over(*axis, STRAY_SHARE) for axis in zip(runs, steps, reaches, strict=True)]
 
 
 def _widen(
-    values: Array,
-    weights: Array,
-    size: float,
-    axes: list[Axis],
-    bandwidths: Array,
-    widenings: list[Widening],
-    rough: Array,
+    objects: Objects, axes: list[Axis], bandwidths: Array, widenings: list[Widening], rough: Array
 ) -> Iterator[Step]:
     """``rough`` is the pilot's log density at each object."""
+    values, weights, size = objects
     shape, sides = np.array([a.n_cells for a in axes]), np.array([a.step for a in axes])
     placed = positions(axes, values)
     # Witnesses are drawn at random, since the rows' order may have a pattern.

@@ -48,12 +48,8 @@ class Noise(NamedTuple):
         """For a Gaussian window with these standard deviations, on cells with these sides."""
         unit = 1 / (n_effective * np.prod(2 * np.sqrt(np.pi) * spreads))
         ripple = np.exp(np.sort((steps / spreads) ** 2 / 8)[1:].sum())
-        return cls(
-            float(unit),
-            float(unit * 2 ** (len(spreads) / 2)),
-            float(ripple),
-            widening ** len(spreads),
-        )
+        single = unit * 2 ** (len(spreads) / 2)
+        return cls(float(unit), float(single), float(ripple), widening ** len(spreads))
 
     def _steadied(self, levels: Array) -> Array:
         """√d in units of twice its standard error, which falls as windows widen."""

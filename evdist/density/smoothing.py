@@ -48,32 +48,38 @@ def measure(values: Blocks, weights: Blocks, reaches: Array) -> Extent:
     return values.reduce(partial(_extent, 2 * reaches), weights, merge=partial(_merge, 2 * reaches))
 
 
-def lay_out(
-    extent: Extent, bandwidth: Array, window: Window, shape: Sequence[int] | None, may_trim: bool
-) -> list[Axis]:
+class Kernel(NamedTuple):
+    """What each object adds to the density: its ``window``, widened where the ``pilot`` is low."""
+
+    window: Window
+    bandwidth: Array
+    pilot: Pilot | None
+    widening: Widening
+    weight: float  # of all the objects, by which the sum is divided
+
+
+def lay_out(extent: Extent, kernel: Kernel, shape: Array | None, may_trim: bool) -> list[Axis]:
     """The axes of the grid. ``may_trim`` lets a large one leave out the stray objects."""
-    spreads, reaches = window.spread * bandwidth, window.reach * bandwidth
-    each = list(zip(extent.runs, spreads, reaches, strict=True))
+    window, bandwidth = kernel.window, kernel.bandwidth
+    each = list(zip(extent.runs, window.spread * bandwidth, window.reach * bandwidth, strict=True))
+
+    def axes_at(resolution: float, trim: float = 0.0) -> list[Axis]:
+        return [Axis.over(runs, spread / resolution, reach, trim) for runs, spread, reach in each]
+
     if shape is None:
-        axes = [Axis.over(runs, spread / window.resolution, reach) for runs, spread, reach in each]
-        if may_trim and math.prod(axis.n_cells for axis in axes) > 4 * SMALL_CELLS:
-            return [
-                Axis.over(runs, spread / window.resolution, reach, search.STRAY_SHARE)
-                for runs, spread, reach in each
-            ]
-        return axes
-    fitted = [
+        axes = axes_at(window.resolution)
+        trims = may_trim and math.prod(axis.n_cells for axis in axes) > 4 * SMALL_CELLS
+        return axes_at(window.resolution, search.STRAY_SHARE) if trims else axes
+    least = tuple(axis.n_cells for axis in axes_at(LEAST_RESOLUTION))
+    if (shape < least).any():
+        raise ValueError(
+            f"grid_shape {tuple(map(int, shape))} is too coarse for the bandwidth {bandwidth}, "
+            f"which needs at least {least}. Raise either, or use grid_shape='auto'."
+        )
+    return [
         Axis.of_length(runs, n_cells, reach, spread / LEAST_RESOLUTION)
         for (runs, spread, reach), n_cells in zip(each, shape, strict=True)
     ]
-    if any(axis is None for axis in fitted):
-        least = [Axis.over(runs, spread / LEAST_RESOLUTION, reach) for runs, spread, reach in each]
-        raise ValueError(
-            f"grid_shape {tuple(map(int, shape))} is too coarse for the bandwidth {bandwidth}, "
-            f"which needs at least {tuple(axis.n_cells for axis in least)}. Raise either, or use "
-            "grid_shape='auto'."
-        )
-    return [axis for axis in fitted if axis is not None]
 
 
 @dataclass(frozen=True)
@@ -107,27 +113,18 @@ class _Plan:
 
 
 def estimate_density(
-    values: Blocks,
-    weights: Blocks,
-    axes: list[Axis],
-    bandwidth: Array,
-    window: Window,
-    weight: float,
-    store: Store | None,
-    pilot: Pilot | None,
-    widening: Widening,
+    values: Blocks, weights: Blocks, axes: list[Axis], kernel: Kernel, store: Store | None
 ) -> tuple[Grid, float]:
-    """The density, and the threshold of the gradient formula."""
+    """The density, in the ``store`` if there is one, and the threshold of the gradient formula."""
+    window, bandwidth, pilot, widening, weight = kernel
     shape, steps = tuple(axis.n_cells for axis in axes), np.array([axis.step for axis in axes])
     volume = math.prod(steps.tolist())
     if not 1e-250 < volume < 1e250:
         raise ValueError(f"A density overflows on cells with sides {steps}. Rescale the columns.")
     chunks = even_chunks(shape) if math.prod(shape) < 2**62 else _refuse_cells(shape, 2**62)
     sides = np.array([lengths[0] for lengths in chunks])
-    adaptation = pilot if widening.most > 1 else None, widening
-    plan = _Plan(
-        axes, np.array(shape), sides, window.spread * bandwidth / steps, weight, *adaptation
-    )
+    widths, pilot = window.spread * bandwidth / steps, pilot if widening.most > 1 else None
+    plan = _Plan(axes, np.array(shape), sides, widths, weight, pilot, widening)
     padded = math.prod(np.minimum(sides + 2 * plan.halos + 2, shape).tolist())
     refuse_if_huge(256 * padded, "Smoothing one chunk and its halo", REMEDY)
 

@@ -51,42 +51,35 @@ class State(NamedTuple):
         return Mixtures(self.weights, self.means, self.covariances)
 
 
-def fit_mixtures(
-    objects: Objects,
-    family: Family,
-    start: Mixtures,
-    seeds: Array = NO_SEEDS,
-    *,
-    max_iter: int,
-    tol: float,
-    context: FitContext,
-) -> Outcome[State]:
-    """Run EM on each mixture until its mean log-likelihood changes by no more than ``tol``."""
+class EM(NamedTuple):
+    """Runs on each mixture until its mean log-likelihood changes by no more than ``tol``."""
 
-    def step(state: State) -> tuple[State, float]:
-        moving = state.changes > tol
-        mixtures = state.mixtures.take(moving)
-        sums = objects.sums(mixtures, seeds[moving] if len(seeds) else seeds)
-        likelihoods = sums.mean_likelihoods
-        changes = np.abs(likelihoods - state.likelihoods[moving])
-        following = State(*map(np.array, state))
-        updates = *family.updated(mixtures.means, sums), likelihoods, changes
-        for part, update in zip(following, updates, strict=True):
-            part[moving] = update
-        return following, changes.max()
+    objects: Objects
+    family: Family
+    max_iter: int
+    tol: float
 
-    unknown = np.full(len(start.weights), np.inf)
-    first = State(*start, -unknown, unknown)
-    return iterate(step, first, max_iter=max_iter, tol=tol, context=context)
+    def fit(self, start: Mixtures, context: FitContext, seeds: Array = NO_SEEDS) -> Outcome[State]:
+        def step(state: State) -> tuple[State, float]:
+            moving = state.changes > self.tol
+            mixtures = state.mixtures.take(moving)
+            sums = self.objects.sums(mixtures, seeds[moving] if len(seeds) else seeds)
+            likelihoods = sums.mean_likelihoods
+            changes = np.abs(likelihoods - state.likelihoods[moving])
+            following = State(*map(np.array, state))
+            updates = *self.family.updated(mixtures.means, sums), likelihoods, changes
+            for part, update in zip(following, updates, strict=True):
+                part[moving] = update
+            return following, changes.max()
 
+        unknown = np.full(len(start.weights), np.inf)
+        first = State(*start, -unknown, unknown)
+        return iterate(step, first, max_iter=self.max_iter, tol=self.tol, context=context)
 
-def bootstrap(
-    objects: Objects, family: Family, fit: Mixtures, count: int, context: FitContext, **limits: Any
-) -> Outcome[State]:
-    """Refit on ``count`` bootstrap samples. From the fit as start, clusters keep their order."""
-    seeds = np.random.default_rng(context.seed).integers(2**62, size=count)
-    copies = fit.take(np.zeros(count, int))
-    return fit_mixtures(objects, family, copies, seeds, context=context, **limits)
+    def bootstrap(self, fit: Mixtures, count: int, context: FitContext) -> Outcome[State]:
+        """Refit on ``count`` bootstrap samples. Started from the fit, clusters keep their order."""
+        seeds = np.random.default_rng(context.seed).integers(2**62, size=count)
+        return self.fit(fit.take(np.zeros(count, int)), context, seeds)
 
 
 def are_wild(fences: Fences | None, block: Array) -> Array:

@@ -20,7 +20,7 @@ from evdist.compiled.jit import Array
 from evdist.intake import Fences, Table, read_weights
 from evdist.intake.rounding import unrounded
 from evdist.mixture import evidence
-from evdist.mixture.driver import Objects, are_wild, bootstrap, fit_mixtures
+from evdist.mixture.driver import EM, Objects, are_wild
 from evdist.mixture.kernels import LANES
 from evdist.mixture.model import Family, Mixtures, Terms, bic, posteriors
 from evdist.mixture.search import Search
@@ -137,23 +137,31 @@ class EvidentialMixture(Clusterer):
         start = Mixtures(*(context / "start").once(partial(self._start, search, init, context)))
         self._check_sizes(start.n_clusters, table)
 
-        objects, family = Objects.of(table.values, data.weights, fences), search.family
-        limits: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
-        outcome = fit_mixtures(objects, family, start, context=context / "passes", **limits)
+        objects = Objects.of(table.values, data.weights, fences)
+        em = EM(objects, search.family, self.max_iter, self.tol)
+        outcome = em.fit(start, context / "passes")
         self._remember_mixture(fit := outcome.state.mixtures)
         self._fences, self._replicates = fences and tuple(fences), None
         self._reaches = evidence.reaches_of(fit.terms(), search.values, search.weights)
         if not (auto or search.prefers(fit)):
             warn_if_one_cloud(sample, fit.n_clusters, self.means_)
-        warnings = _empty_clusters(self.weights_)
+        warnings = []
+        if n_empty := np.count_nonzero(self.weights_ < 1e-15):
+            warnings.append(
+                f"{n_empty} of the {fit.n_clusters} clusters hold no object. X may have too few "
+                "distinct rows, or init a mean far from them all. Use fewer clusters."
+            )
         if self.n_bootstrap and fit.n_clusters > 1:
-            later = context.after("bootstrap", [outcome])
-            refits = bootstrap(objects, family, fit, self.n_bootstrap, later, **limits)
+            refits = em.bootstrap(fit, self.n_bootstrap, context.after("bootstrap", [outcome]))
             self._replicates = tuple(refits.state.mixtures)
             if outcome.converged and not refits.converged:
-                warnings += _unconverged(refits.state.changes > self.tol, self.max_iter)
+                warnings.append(
+                    f"{np.sum(refits.state.changes > self.tol)} of the {self.n_bootstrap} "
+                    f"replicates have not converged after max_iter={self.max_iter} iterations, so "
+                    f"intervals may be too narrow. Raise {term('max_iter')} or {term('tol')}."
+                )
         context.progress.show("labelling", 1.0)
-        return FitResult(outcome, sample, warnings=warnings)
+        return FitResult(outcome, sample, warnings=list(map(ConvergenceWarning, warnings)))
 
     def predict_proba(self, X: Any) -> Any:
         """Each cluster's probability under the mixture, of shape (n, c); lazy if X is."""
@@ -298,22 +306,3 @@ def _totals(densities: Array, weights: Any = 1.0) -> Array:
     """One row: Σ w log f(x), Σ w, and the number of rows that count."""
     weights = weights * ~np.isnan(densities)
     return np.array([[np.nansum(weights * densities), weights.sum(), np.count_nonzero(weights)]])
-
-
-def _empty_clusters(weights: Array) -> list[Warning]:
-    if not (count := np.count_nonzero(weights < 1e-15)):
-        return []
-    message = (
-        f"{count} of the {len(weights)} clusters hold no object. X may have too few distinct rows, "
-        "or init a mean far from them all. Use fewer clusters."
-    )
-    return [ConvergenceWarning(message)]
-
-
-def _unconverged(moving: Array, max_iter: int) -> list[Warning]:
-    message = (
-        f"{moving.sum()} of the {len(moving)} replicates have not converged after "
-        f"max_iter={max_iter} iterations, so intervals may be too narrow. Raise "
-        f"{term('max_iter')} or {term('tol')}."
-    )
-    return [ConvergenceWarning(message)]

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import weighted_quantile
+from evdist.blocks import by_slices, join, weighted_quantile
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import Fences
 from evdist.mixture import kernels
@@ -171,13 +171,10 @@ def _favour_first(singles: Array, larger: Array, pairs: list[tuple[int, int]]) -
 
 def pair_intervals(replicates: Terms, confidence: float, block: Array, others: Array) -> Array:
     """(n, 2): percentile intervals of Σ p(k | x) p(k | x′), for matching rows."""
-    means = replicates[0]
-    size, tail = max(2**20 // means[..., 0].size, 1), (1 - confidence) / 2
-    found = np.empty((len(block), 2))
-    for start in range(0, len(block), size):
-        rows = slice(start, start + size)
-        same = np.einsum(
-            "bik,bik->bi", *(posteriors(replicates, x[rows])[0] for x in (block, others))
-        )
-        found[rows] = np.quantile(same, [tail, 1 - tail], axis=0).T
-    return found
+    size, tail = max(2**20 // replicates[0][..., 0].size, 1), (1 - confidence) / 2
+
+    def of_slice(*both: Array) -> Array:
+        same = np.einsum("bik,bik->bi", *(posteriors(replicates, rows)[0] for rows in both))
+        return np.quantile(same, [tail, 1 - tail], axis=0).T
+
+    return join(by_slices(of_slice, size, block, others))

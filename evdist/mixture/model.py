@@ -81,12 +81,8 @@ def block_sums(
 ) -> Sums:
     """The E-step. With ``seeds``, each mixture sees its own bootstrap sample of these ``rows``."""
     means, factors, offsets = terms
-    sums = (
-        np.zeros(len(means)),
-        np.zeros(offsets.shape),
-        np.zeros(means.shape),
-        np.zeros((*offsets.shape, *factors.shape[2:])),
-    )
+    shapes = (len(means),), offsets.shape, means.shape, (*offsets.shape, *factors.shape[2:])
+    sums = tuple(np.zeros(shape) for shape in shapes)
     size = max(SLICE_VALUES // block.shape[1], 16 * kernels.TILE)
     for start in range(0, len(block), size):
         values, own = (frozen(part[start : start + size], float) for part in (block, weights))

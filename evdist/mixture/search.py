@@ -70,12 +70,9 @@ class Search(NamedTuple):
 
     def prefers(self, mixture: Mixtures) -> bool:
         """Whether its clusters are peaks, and a better model of the rows than one Gaussian."""
-        count = self.weights.sum()
-        found, single = (
-            bic(own, self._likelihood(own) / count, count)
-            for own in (mixture, self._of_cells(np.zeros(len(self.values), int), 1))
-        )
-        return found < single and are_peaks(mixture)
+        count, single = self.weights.sum(), self._of_cells(np.zeros(len(self.values), int), 1)
+        found, plain = (bic(own, self._likelihood(own) / count, count) for own in (mixture, single))
+        return found < plain and are_peaks(mixture)
 
     def best_start(self, c: int, n_init: int, seed: int) -> Candidate:
         return self.converged(self._start(c, n_init, seed))
@@ -97,10 +94,8 @@ class Search(NamedTuple):
     def _of_kmeans(self, values: Array, c: int, n_init: int, seed: int) -> Mixtures:
         """The mixture of the cells of the best of some k-means runs on a view of the rows."""
         points = Points(values - np.median(values, axis=0), self.weights)
-        runs = (
-            seeded_kmeans(points, c, seed + run, KMEANS_ITER)
-            for run in range(n_init if c > 1 else 1)
-        )
+        seeds = range(seed, seed + (n_init if c > 1 else 1))
+        runs = (seeded_kmeans(points, c, own, KMEANS_ITER) for own in seeds)
         best = min(runs, key=lambda run: rounded(float(self.weights @ run.first_square)))
         return self._of_cells(best.first, c)
 
