@@ -130,7 +130,8 @@ class EKNNClassifier(Classifier):
             table = table.align(repeats.shares.lengths).map(evidence.discounted, repeats.shares)
             table, context = repeats.of(table).persist(), context / "distinct"
         # A graph that is given to predict may list unlabelled objects. They share one last row.
-        self._table = nodes.held(table.followed_by(evidence.vacuous()) if labelled else table)
+        no_label = evidence.discounted(np.zeros((1, evidence.width)), trust=np.zeros(1))
+        self._table = nodes.held(table.followed_by(no_label) if labelled else table)
 
         if gamma is not None:  # which needs no neighbours of the training objects
             self._neighborhood = nodes.index(self._n_neighbors, context)

@@ -70,10 +70,6 @@ class SimpleEvidence(Stored):
         classes = np.broadcast_to(block.of_sets(elements), held.shape)
         return np.column_stack([classes[np.arange(len(held)), held.argmax(1)], held.sum(1)])
 
-    def vacuous(self) -> Array:
-        """The table's row for an object with no label."""
-        return np.zeros((1, self.width))
-
     def discounted(self, table: Array, trust: Array) -> Array:
         """The same labels, with their trust multiplied by this one."""
         return np.column_stack([table[:, 0], table[:, 1] * trust])
@@ -164,9 +160,6 @@ class SoftEvidence(Stored):
         inside = given.overlaps(self.focal)
         inside.data = (inside.data == self.focal.sizes[inside.indices]).astype(float)
         return block.times(inside)
-
-    def vacuous(self) -> Array:
-        return np.ones((1, self.width))
 
     def discounted(self, table: Array, trust: Array) -> Array:
         return table * trust[:, None] + (1 - trust[:, None])

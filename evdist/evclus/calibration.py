@@ -37,7 +37,9 @@ class Scale(NamedTuple):
         return (self.sharing(block), self.sharing.focal) if self.sharing else (block, focal)
 
     def of_rows(self, lifted_rows: MassRows) -> MassRows:
-        return self.sharing.of_rows(lifted_rows) if self.sharing else lifted_rows
+        if not (sharing := self.sharing):
+            return lifted_rows
+        return lifted_rows.then(sharing, focal=sharing.focal, entries=sharing.n_clusters + 3)
 
 
 def choose_d0(dissimilarities: Array, n_clusters: int, given: float | None) -> float:

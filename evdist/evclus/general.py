@@ -98,7 +98,7 @@ class _BlockProblem(NamedTuple):
     rows: pd.RangeIndex
 
     def solve(self, first: int, start: Array) -> tuple[Array, Array]:
-        operands = _frozen(self.pairs), first, frozen(start), frozen(self.plausibility)
+        operands = self.pairs.frozen(), first, frozen(start), frozen(self.plausibility)
         return solve_pairs(*operands, self.d0, self.vacuous, self.bars.frozen())
 
 
@@ -206,7 +206,7 @@ def _stress_sums(
     d0: float, meets: Array, pairs: Pairs, every: MassBlock, rows: pd.RangeIndex
 ) -> Array:
     mass, sets = frozen(every.mass), frozen(every.sets)
-    return stress_sums(_frozen(pairs), rows.start, mass, sets, frozen(meets), d0)
+    return stress_sums(pairs.frozen(), rows.start, mass, sets, frozen(meets), d0)
 
 
 def _listed(pairs: Pairs) -> tuple[Array, ...]:
@@ -256,7 +256,3 @@ def _label_costs(hinted: Array, focal: FocalSets, problem: _BlockProblem) -> Arr
         errors = table[pairs.partners[listed][others]][:, sets] - similarity
         cost += np.square(errors).sum(axis=0) / max(len(errors), 1)
     return costs
-
-
-def _frozen(pairs: Pairs) -> Pairs:
-    return Pairs(*map(frozen, pairs))

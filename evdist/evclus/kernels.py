@@ -35,6 +35,9 @@ class Pairs(NamedTuple):
     partners: Array
     dissimilarities: Array
 
+    def frozen(self) -> "Pairs":
+        return Pairs(*map(frozen, self, (np.intp, np.intp, np.float64)))
+
 
 class Bars(NamedTuple):
     """For some rows, in rising order, the sets on which hints allow them no mass."""

@@ -91,7 +91,7 @@ def _by_row(rows: pd.RangeIndex, arrived: Parcel) -> Parcel:
 
 
 def _together(own: Pairs, others: Parcel) -> Pairs:
-    return _pairs(*interleaved(_pairs(*own), *map(frozen, others)))
+    return Pairs(*interleaved(own.frozen(), *map(frozen, others)))
 
 
 def _require_columns(shape: tuple[int, ...], n_objects: int) -> None:
@@ -114,11 +114,7 @@ def _from_dense(n_objects: int, values: Array, partners: Any = None) -> Pairs:
                 f"{n_objects - 1}."
             )
     starts = np.arange(len(values) + 1) * values.shape[1]
-    return _pairs(starts, partners.ravel(), checked(values, "in X").ravel())
-
-
-def _pairs(starts: Array, partners: Array, values: Array) -> Pairs:
-    return Pairs(frozen(starts, np.intp), frozen(partners, np.intp), frozen(values, np.float64))
+    return Pairs(starts, partners.ravel(), checked(values, "in X").ravel()).frozen()
 
 
 def _read_sparse(X: Any, n_fitted: int | None) -> KnownPairs:
@@ -152,4 +148,4 @@ def _is_symmetric(entries: scipy.sparse.coo_array) -> bool:
 
 def _from_sorted(starts: Array, partners: Array, values: Array, first: int, stop: int) -> Pairs:
     held = slice(starts[first], starts[stop])
-    return _pairs(starts[first : stop + 1] - starts[first], partners[held], values[held])
+    return Pairs(starts[first : stop + 1] - starts[first], partners[held], values[held]).frozen()

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.belief import FocalSets, MassBlock
 from evdist.compiled.jit import Array, frozen, kernel
 
 # Each of the two gives this share of the second's mass, so the pair has the most where the second
@@ -38,9 +38,6 @@ class Sharing:
     @cached_property
     def focal(self) -> FocalSets:
         return FocalSets.with_pairs(self.n_clusters, self.pairs.tolist())
-
-    def of_rows(self, rows: MassRows) -> MassRows:
-        return rows.then(self, focal=self.focal, entries=self.n_clusters + 3)
 
     def __call__(self, block: MassBlock) -> MassBlock:
         """Its entries are ∅, the singletons, Ω and a pair."""
