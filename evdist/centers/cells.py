@@ -58,9 +58,8 @@ def add_rows(
         if low <= cells[row] < high and weights[row]:
             x, to, weight = block[row], moments[cells[row]], weights[row]
             for column in range(len(x)):
-                to[column] += weight * max(
-                    min((x[column] - origin[column]) * inverse_scale, reach), -reach
-                )
+                scaled = (x[column] - origin[column]) * inverse_scale
+                to[column] += weight * max(min(scaled, reach), -reach)
 
 
 @kernel
@@ -149,11 +148,8 @@ def split_cells(
                 to[column] = x[column]
             shares[count] = weights[own[at]] / total
             squares[count] = min(squared_distance(to, centers, cell), ceiling)
-            error, held, count = (
-                error + shares[count] * squares[count],
-                held + shares[count],
-                count + 1,
-            )
+            error, held = error + shares[count] * squares[count], held + shares[count]
+            count += 1
         errors[cell] = gains[cell] = 0
         if not error > 0:
             continue

@@ -11,7 +11,7 @@ import numpy as np
 
 from evdist.blocks import BLOCK_VALUES, by_slices, cut, in_threads, join
 from evdist.centers import cells
-from evdist.centers.distances import Scaling, reach_of
+from evdist.centers.distances import Scaling, units_of
 from evdist.centers.iteration import lloyd
 from evdist.centers.search import Nearest, Search
 from evdist.centers.shortlists import Centers, Rows, Visits, visit
@@ -68,35 +68,32 @@ class CodedSearch(Search):
 
     def between(self, firsts: Array, seconds: Array) -> Array:
         """The squared distances between these pairs of centres."""
-        return cells.pair_squares(
-            self.coded.values, frozen(firsts, np.intp), frozen(seconds, np.intp)
-        )
+        firsts, seconds = frozen(firsts, np.intp), frozen(seconds, np.intp)
+        return cells.pair_squares(self.coded.values, firsts, seconds)
 
     def squares_from(self, block: Array, point: Array) -> Array:
         """Each row's squared distance from one more point, in the centres' units."""
-        units, point = (
-            units_of(self.scaling, block, self.dtype),
-            cells.padded(point[None], self.dtype),
-        )
-        return cells.squares_from(frozen(block, self.dtype), *units, point)
+        padded = cells.padded(point[None], self.dtype)
+        return cells.squares_from(frozen(block, self.dtype), *self._units, padded)
 
     def nothing_found(self, n_rows: int, count: int) -> Nearest:
-        return Nearest(
-            np.zeros((n_rows, count), np.intp), np.full((n_rows, count), np.inf, self.dtype)
-        )
+        shape = n_rows, count
+        return Nearest(np.zeros(shape, np.intp), np.full(shape, np.inf, self.dtype))
 
     def visit(self, rows: Rows, visits: Visits, found: Nearest, tolerance: float = 0.0) -> None:
-        visit(
-            rows, self.coded, Visits(*(frozen(own, np.intp) for own in visits)), tolerance, *found
-        )
+        visits = Visits(*(frozen(own, np.intp) for own in visits))
+        visit(rows, self.coded, visits, tolerance, *found)
+
+    @property
+    def _units(self) -> tuple[Array, Any, Any]:
+        return units_of(self.scaling, self.centers.shape[1], self.dtype)
 
     @cached_property
     def coded(self) -> Centers:
         values = cells.padded(self.centers, self.dtype)
         (codes, facts), shifts = encode_centers(values[:, : self.centers.shape[1]])
-        coarsest = (facts[:, STEP] / np.maximum(facts[:, LENGTH], 1e-18)).max(
-            initial=0, where=facts[:, LENGTH] > 0
-        )
+        ratios = facts[:, STEP] / np.maximum(facts[:, LENGTH], 1e-18)
+        coarsest = ratios.max(initial=0, where=facts[:, LENGTH] > 0)
         return Centers(values, frozen(codes), frozen(facts), frozen(shifts), float(coarsest))
 
     def _nearest(self, count: int, block: Array) -> Nearest:
@@ -120,14 +117,13 @@ class CodedSearch(Search):
             found.squares[left] = np.inf
         if len(left):
             ends = np.array([[0, len(left)], [0, len(self.centers)]])
-            self.visit(
-                rows, Visits(ends[0], left, ends[1], np.arange(ends[1, 1])), found, tolerance
-            )
+            with_all = Visits(ends[0], left, ends[1], np.arange(len(self.centers)))
+            self.visit(rows, with_all, found, tolerance)
 
     def _moments(self, block: Array, own: Array, weights: Array) -> Array:
-        moments, units = np.zeros(self.centers.shape), units_of(self.scaling, block, self.dtype)
+        moments = np.zeros(self.centers.shape)
         given = frozen(own, np.intp), frozen(weights, float)
-        cells.add_rows(frozen(block, self.dtype), *units, *given, moments, 0, len(moments))
+        cells.add_rows(frozen(block, self.dtype), *self._units, *given, moments, 0, len(moments))
         return moments
 
     @cached_property
@@ -145,15 +141,9 @@ class CodedSearch(Search):
         return Groups(exact(means[used]), *cells.sorted_by_cell(frozen(homes), len(used)))
 
 
-def units_of(scaling: Scaling | None, block: Array, dtype: Any) -> tuple[Array, Any, Any]:
-    """The origin, inverse scale and reach with which the kernels read a block."""
-    number, (origin, scale) = np.dtype(dtype).type, scaling or Scaling.identity(block.shape[1])
-    return frozen(origin, dtype), number(1 / scale), number(reach_of(dtype))
-
-
 def coded_rows(block: Array, scaling: Scaling | None, dtype: Any, *, threads: bool = False) -> Rows:
     block, codes = frozen(block, dtype), Codes.empty(*block.shape)
-    units = units_of(scaling, block, dtype)
+    units = units_of(scaling, block.shape[1], dtype)
 
     def encode(start: int, stop: int) -> None:
         encode_rows(block[start:stop], *units, codes.of_rows(start, stop))

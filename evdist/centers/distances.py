@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 
 from evdist.blocks import weighted_quantile
 from evdist.blocks.sparse import SparseRows, squared_norms
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 
 # ‖x‖² + ‖v‖² − 2 x·v serves while its rounding is below this share of the distances that matter.
 ROUNDING = 1e-5
@@ -21,10 +21,6 @@ class Scaling(NamedTuple):
     origin: Array
     scale: float
 
-    @classmethod
-    def identity(cls, n_columns: int) -> "Scaling":
-        return cls(np.zeros(n_columns), 1.0)
-
     def read(self, block: Array, dtype: Any = np.float64, out: Array | None = None) -> Array:
         """Clipped, so that sums of squares stay finite."""
         number, reach = np.dtype(dtype).type, reach_of(dtype)
@@ -37,6 +33,12 @@ class Scaling(NamedTuple):
 def reach_of(dtype: Any) -> float:
     """The largest coordinate that is read as it is. Its fourth power is still finite."""
     return 1e9 if dtype == np.float32 else 1e75
+
+
+def units_of(scaling: Scaling | None, n_columns: int, dtype: Any) -> tuple[Array, Any, Any]:
+    """The origin, inverse scale and reach with which the kernels read rows of this dtype."""
+    number, (origin, scale) = np.dtype(dtype).type, scaling or (np.zeros(n_columns), 1.0)
+    return frozen(origin, dtype), number(1 / scale), number(reach_of(dtype))
 
 
 def scaling_of(rows: Any, all_weights: Array) -> Scaling:

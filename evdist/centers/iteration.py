@@ -28,9 +28,9 @@ def share_of(fall: float, sums: Sums) -> float:
     return float(fall / max(sums.criterion, 1e-12 * sums.totals.sum(), 1e-300))
 
 
-def rounded(criterion: float) -> float:
+def rounded(criterion: float, digits: int = 7) -> float:
     """Rounding, and the first among equals, keep the best of several fits the same in any units."""
-    return float(f"{criterion:.7g}")
+    return float(f"{criterion:.{digits}g}")
 
 
 def lloyd(

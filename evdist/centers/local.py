@@ -89,9 +89,8 @@ class LocalKMeans:
 
     def _nearest(self, centers: Array, count: int, tolerance: float) -> Nearest:
         if self._homes is None:
-            return CodedSearch(centers, dtype=self._dtype, probes=QUICK).of_rows(
-                self._rows, count, tolerance
-            )
+            search = CodedSearch(centers, dtype=self._dtype, probes=QUICK)
+            return search.of_rows(self._rows, count, tolerance)
         search = CodedSearch(centers, dtype=self._dtype, probes=NEARBY)
         if self._steps_left <= 0:
             self._list_neighbors(search)
@@ -129,9 +128,8 @@ class LocalKMeans:
                 cells.add_rows(rows.values, *units, own, weights, moments, low, high)
 
         self._by_cells(move, 2)  # each part goes through all the rows' cells
-        totals = np.bincount(found.first, self._weights * inside, len(centers))
+        criterion, totals, _ = found.weigh(self._weights, self.ceiling, len(centers))
         moments[totals == 0] = 0  # and not what rounding has left
-        criterion = np.einsum("i,i", self._weights, np.minimum(found.first_square, self.ceiling))
         self._homes, self._counted, self._steps_left = found.first, now, self._steps_left - 1
         self._sums = Sums(criterion, totals, moments)
         return self._sums
@@ -143,7 +141,7 @@ class LocalKMeans:
         if not len(self._around):
             self._list_neighbors(search)
         homes, inside = self.cells.first.copy(), self.cells.first_square <= self.ceiling
-        sizes = np.bincount(homes, self._weights * inside, count)
+        sizes = self.cells.weigh(self._weights, self.ceiling, count)[1]
         errors, gains, halves = self._splits(search, np.where(inside, homes, count), seed)
         heirs, merging = self._cheapest_merges(search, sizes)
         # A centre may also just go, and leave all its rows at the ceiling.
@@ -158,10 +156,8 @@ class LocalKMeans:
 
         # The places that want a centre are numbered: the cells, and then those groups. A swap must
         # gain more than rounding, so that units do not decide.
-        gains, taken = (
-            np.append(gains - 1e-5 * errors, group_gains),
-            np.zeros(count + len(groups), bool),
-        )
+        gains = np.append(gains - 1e-5 * errors, group_gains)
+        taken = np.zeros(len(gains), bool)
         new_homes, gained, halved = np.arange(len(taken)), 0.0, []
         wanting = iter(np.argsort(-gains, kind="stable"))
         for gone in np.argsort(costs, kind="stable"):

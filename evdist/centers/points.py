@@ -46,8 +46,7 @@ def search_for(
         return SparseSearch(*given)
     if small:
         return PlainSearch(*given)
-    coded = len(centers) > FEW_CENTERS or centers.size > CODED_PRODUCT
-    if not coded:
+    if len(centers) <= FEW_CENTERS and centers.size <= CODED_PRODUCT:
         return TileSearch(*given)
     # It measures in the rows' dtype, in which the centres are also less to send to the workers.
     return CodedSearch(centers.astype(dtype), *given[1:], QUICK if quick else THOROUGH)
@@ -80,9 +79,8 @@ class Points:
     def squares_from(self, rows: Array) -> Array:
         """The squared distances of all the rows from each of these."""
         if self.sparse:
-            return np.ascontiguousarray(
-                squared_distances(self.values, as_dense(self.values[rows])).T
-            )
+            seeds = as_dense(self.values[rows])
+            return np.ascontiguousarray(squared_distances(self.values, seeds).T)
         squares = center_terms(self.values[rows]) @ self._terms.T
         return np.maximum(squares, 0, out=squares)
 
@@ -103,4 +101,5 @@ class Points:
 
     @cached_property
     def _terms(self) -> Array:
-        return row_terms(self.values)
+        """Stored by columns, in which order a product with a few centres reads them quickest."""
+        return np.asfortranarray(row_terms(self.values))

@@ -11,12 +11,21 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 
 from evdist.blocks import add, by_slices, join
-from evdist.centers.distances import Scaling, center_terms, is_precise, row_terms, squared_distances
+from evdist.centers.distances import (
+    Scaling,
+    center_terms,
+    is_precise,
+    row_terms,
+    squared_distances,
+    squared_gaps,
+)
 from evdist.compiled.jit import Array
 from evdist.records import Stored
 
 # Distances are made this many at a time, which keeps them in the processor's cache.
 SLICE_DISTANCES = 2**18
+# Rows are scaled this many numbers at a time, for the same reason.
+SLICE_COORDINATES = 2**16
 
 
 class Nearest(NamedTuple):
@@ -28,15 +37,26 @@ class Nearest(NamedTuple):
     @classmethod
     def of(cls, squares: Array, count: int) -> Nearest:
         """From the n × c squared distances, which may be overwritten. Past the c-th, they are ∞."""
-        (n_rows, c), flat, shape = squares.shape, squares.ravel(), (len(squares), count)
-        found = cls(np.empty(shape, np.intp), np.empty(shape))
+        # numpy's argmin is slow on short rows. A minimum over the centres for all the rows at once
+        # is not, and the first centre that attains it has the highest number in a countdown.
+        (n_rows, c), by_center = squares.shape, np.ascontiguousarray(squares.T)
+        countdown = np.arange(c, 0, -1, dtype=np.min_scalar_type(c))[:, None]
+        ids, least = np.empty((count, n_rows), np.intp), np.empty((count, n_rows))
         for rank in range(count):
-            found.ids[:, rank] = ids = flat.reshape(n_rows, c).argmin(axis=1)
-            ids += np.arange(0, n_rows * c, c)
-            found.squares[:, rank] = flat.take(ids)
-            if rank + 1 < count:
-                flat[ids] = np.inf
-        return found
+            if rank:
+                by_center[ids[rank - 1], np.arange(n_rows)] = np.inf
+            least[rank] = own = by_center.min(axis=0)
+            ids[rank] = c - ((by_center == own).view(np.uint8) * countdown).max(axis=0)
+        return cls(ids.T, least.T)
+
+    def weigh(self, weights: Array, ceiling: float, count: int) -> tuple[float, Array, Array]:
+        """k-means' criterion, the weight in each of ``count`` cells, and each row's weight there.
+
+        A row beyond the ``ceiling`` costs just that, and has no weight in its cell.
+        """
+        inside = weights * (self.first_square <= ceiling)
+        criterion = np.einsum("i,i", weights, np.minimum(self.first_square, ceiling))
+        return criterion, np.bincount(self.first, inside, count), inside
 
     @property
     def first(self) -> Array:
@@ -80,9 +100,7 @@ class Search(Stored, ABC):
     def sums_in(self, block: Any, weights: Array | None, cells: Nearest) -> Sums:
         """The sums of rows whose centres are given."""
         weights = np.ones(len(block)) if weights is None else weights
-        inside = weights * (cells.first_square <= self.ceiling)
-        criterion = np.einsum("i,i", weights, np.minimum(cells.first_square, self.ceiling))
-        totals = np.bincount(cells.first, inside, len(self.centers))
+        criterion, totals, inside = cells.weigh(weights, self.ceiling, len(self.centers))
         return Sums(criterion, totals, self._moments(block, cells.first, inside))
 
     def _moments(self, block: Any, cells: Array, weights: Array) -> Array:
@@ -104,28 +122,25 @@ class PlainSearch(Search):
             return read.sums_in(rows, own, read.nearest(rows, 1))
 
         # Fresh memory costs as much as the arithmetic, and a slice's is used again.
-        read, size = (
-            replace(self, scaling=None),
-            max(2**15 // block.shape[1], 8 * len(self.centers)),
-        )
+        read = replace(self, scaling=None)
+        size = max(SLICE_COORDINATES // block.shape[1], 8 * len(self.centers))
         weights = np.ones(len(block)) if weights is None else weights
         return Sums(*add(by_slices(of_slice, size, block, weights)))
 
     def of_terms(self, rows: Array, count: int) -> Nearest:
         """``nearest``, from the ``row_terms`` of rows in the centres' units."""
-        terms = center_terms(self.centers)
-        gaps = terms[:, :-2] @ self.centers.T + terms[:, -2:-1] + terms[:, -2]
+        terms, gaps = center_terms(self.centers), squared_gaps(self.centers)
         gaps.flat[:: len(gaps) + 1] = min(self.ceiling, 1)
         limits = terms[:, -2].max(), gaps.min()
 
         def of_slice(part: Array) -> Nearest:
             if is_precise(part.dtype, *limits):
-                return Nearest.of(part @ terms.astype(part.dtype, copy=False).T, count)
-            if part.dtype != float and is_precise(float, *limits):
+                return Nearest.of((terms.astype(part.dtype, copy=False) @ part.T).T, count)
+            if is_precise(float, *limits):
                 return Nearest.of(
-                    squared_distances(part[:, :-2].astype(float), self.centers), count
+                    squared_distances(self.centers, part[:, :-2].astype(float)).T, count
                 )
-            return Nearest.of(cdist(part[:, :-2], self.centers, "sqeuclidean"), count)
+            return Nearest.of(cdist(self.centers, part[:, :-2], "sqeuclidean").T, count)
 
         size = max(SLICE_DISTANCES // len(terms), 256)
         ids, squares = join(by_slices(of_slice, size, rows))

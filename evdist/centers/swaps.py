@@ -78,7 +78,7 @@ def _errors(points: Points, centers: Array, ceiling: float) -> Array:
 def _fewer(points: Points, centers: Array, ceiling: float, count: int) -> Array:
     """Down to ``count`` centres: each time, merge two or drop one, whichever costs least."""
     nearest, weights = points.nearest(centers, 2, ceiling), points.weights
-    sizes = np.bincount(nearest.first, weights * (nearest.first_square <= ceiling), len(centers))
+    sizes = nearest.weigh(weights, ceiling, len(centers))[1]
     own, following = np.minimum(nearest.squares, ceiling).T
     dropping = np.bincount(nearest.first, weights * (following - own), len(centers))
     return merged_by_ward(centers, sizes, count, dropping)

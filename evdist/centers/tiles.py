@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.blocks.sparse import squared_norms
-from evdist.centers.distances import Scaling, expansion_serves, reach_of
+from evdist.centers.distances import Scaling, expansion_serves, units_of
 from evdist.centers.search import Nearest, Search, Sums
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.compiled.packs import (
@@ -36,17 +36,13 @@ class Prototypes(NamedTuple):
     @classmethod
     def of(cls, centers: Array, scaling: Scaling | None, dtype: Any, ceiling: float) -> Prototypes:
         """Squared distances are told apart down to ``ceiling``, if that is less than the gaps."""
-        (count, n_columns), number = centers.shape, np.dtype(dtype).type
-        origin, scale = scaling or Scaling.identity(n_columns)
+        count, n_columns = centers.shape
+        origin, inverse_scale, reach = units_of(scaling, n_columns, dtype)
         terms = np.zeros((count + -count % 4, n_columns + 1))
         terms[:count, :-1], terms[:count, -1] = -2 * centers, squared_norms(centers)
-        return cls(
-            frozen(np.append(origin, np.zeros(-n_columns % 4)), dtype),
-            number(1 / scale),
-            frozen(centers, dtype),
-            frozen(terms if expansion_serves(centers, dtype, ceiling) else terms[:0], dtype),
-            number(reach_of(dtype)),
-        )
+        origin = frozen(np.append(origin, np.zeros(-n_columns % 4)), dtype)
+        terms = frozen(terms if expansion_serves(centers, dtype, ceiling) else terms[:0], dtype)
+        return cls(origin, inverse_scale, frozen(centers, dtype), terms, reach)
 
 
 class TileSearch(Search):

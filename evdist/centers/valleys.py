@@ -1,4 +1,8 @@
-"""Whether the objects thin out between two centres, and whether they form any clusters at all."""
+"""Whether the objects thin out between two centres, and whether they form any clusters at all.
+
+A *valley* is a dip in the density on the line between two centres. A *cloud* is data with no
+clusters, such as a sample of one Gaussian or of one uniform distribution.
+"""
 
 from collections.abc import Iterator
 
@@ -63,9 +67,8 @@ class Valleys:
         shares = np.exp(-np.square((along - STRETCHES[:, None]) / SPREAD) / 2)
         shares *= self._weights[close[counted]]
         drops = min(shares[0], shares[-1], key=np.sum) - shares[1:-1]
-        return float(
-            (drops.sum(axis=1) / np.sqrt(np.square(drops).sum(axis=1) + LEAST_VARIANCE)).max()
-        )
+        errors = np.sqrt(np.square(drops).sum(axis=1) + LEAST_VARIANCE)
+        return float((drops.sum(axis=1) / errors).max())
 
 
 def warn_if_one_cloud(sample: Sample, n_clusters: int, centers: Array | None = None) -> None:
@@ -90,8 +93,8 @@ def is_one_cloud(
     scaling = scaling_of(values[few], weights)
     rows, count = scaling.read(values[few]).clip(-1e6, 1e6), min(n_clusters, CLOUD_CELLS)
     centers = sample_kmeans(rows, weights, count, 0) if centers is None else scaling.read(centers)
-    return not _has_valley(rows, weights, centers) and not _beats_clouds(
-        rows, weights, count, n_starts
+    return not (
+        _has_valley(rows, weights, centers) or _beats_clouds(rows, weights, count, n_starts)
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import Clusterer, read_like_fit
+from evdist.base import FitContext, TrainingData, read_like_fit
 from evdist.base.pinned import Pinned
 from evdist.base.transformer import Transformer
 from evdist.belief import CredalPartition, FocalSets, MassRows, wrapped
@@ -17,28 +17,30 @@ from evdist.cmeans.driver import Data
 from evdist.cmeans.evaluation import Bounded, Evaluator
 from evdist.cmeans.geometry import automatic_delta
 from evdist.cmeans.model import KMeansModel, Model, ScaledModel
+from evdist.cmeans.options import SharedParameters
 from evdist.cmeans.reading import Reading, is_small
 from evdist.cmeans.relational import Embedding
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.strangeness import distance_to_mass
-from evdist.cmeans.stream import Reservoir
 from evdist.cmeans.truncation import Truncated
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_weights
 from evdist.intake.sparse import SparseTable
-from evdist.pairwise.objects import read_matrix
+from evdist.pairwise.objects import Matrix, read_matrix
 from evdist.pairwise.values import unit_rows
 from evdist.records import stored
 
-# focal_sets_ is a dense matrix up to this many entries. A notebook reads it to show the model.
+# focal_sets_ is a dense matrix up to this many entries, 128 MiB. It cannot raise an error beyond
+# that, since a notebook reads it to show the model.
 DENSE_FOCAL_SETS = 2**27
 # FCM has no mass for outliers, but calls an object one from this many times ECM's automatic δ.
+# The margin is wide because its user has asked for no outliers.
 FAR = 3
 # With n_clusters and metric, the parameters that later batches cannot change.
 _SHAPING = ("focal_sets", "alpha", "beta", "delta", "outlier_share")
 
 
-class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
+class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameters):
     _stored = stored(
         *("cluster_centers_", "alpha_", "beta_", "delta_", "criterion_"),
         *("decision_graph_", "violated_"),
@@ -63,16 +65,8 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
     _embedding = cast("Embedding | None", None)
     _pinned = cast("Pinned | None", None)
     _metric: str
-    n_clusters: int | str
-    n_neighbors: int | str
-    beta: Any
     delta: Any
-    init: Any
-    n_init: Any
-    max_iter: int
     tol: Any
-    random_state: Any
-    metric: str
 
     @property
     def n_clusters_(self) -> int:
@@ -96,6 +90,11 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
 
     def _read_table(self, X: Any) -> Table:
         return read_matrix(X) if self.metric == "precomputed" else super()._read_table(X)
+
+    def _bind(self, data: TrainingData, context: FitContext) -> None:
+        # A checkpoint knows a matrix of distances by the part that ``embedded`` reads of it.
+        if not isinstance(data.objects, Matrix):
+            super()._bind(data, context)
 
     def _read_new(self, X: Any) -> Table:
         check_is_fitted(self)
@@ -161,13 +160,6 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _to_store(self) -> dict[str, Any]:
-        """A stream's sample holds the user's rows, so only summaries of its groups leave."""
-        state = super()._to_store()
-        if (held := state.get("_reservoir")) and "sizes" not in held:
-            state["_reservoir"] = Reservoir(**held).summarized(self._fitted())
-        return state
-
     def _remember_model(self, fit: ScaledModel) -> None:
         model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
@@ -181,17 +173,26 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         self._origin, self._scale = scaling
 
     def _remember_reach(self, model: Model, sample: ScaledSample) -> None:
-        self._reach = np.inf
-        if model.delta == np.inf:
-            nearest = sample.two_nearest(model)
-            self._reach = FAR * float(automatic_delta(nearest, sample.weights, model, model.gaps()))
+        """For a model with no δ, note the distance beyond which an object is called an outlier."""
+        self._reach = (
+            FAR * float(automatic_delta(sample, model)) if model.delta == np.inf else np.inf
+        )
 
     def _remember_criterion(self, criterion: float, data: Data) -> None:
-        """From the mean over the objects, in the model's units."""
+        """Note J in the units of X, from its mean over the objects in the model's units."""
         total = float(criterion) * float(data.total_weight) * self._scale * self._scale
         self.criterion_ = total * getattr(data.weights, "unit", 1)
 
+    def _remember_partition(self, rows: MassRows) -> None:
+        """Take the labels that the fit found along with J, unless some rows were left out of it."""
+        labels = self.__dict__.pop("_found_labels", None)
+        if labels is None or self._gaps:
+            super()._remember_partition(rows)
+        else:
+            self.partition_, self.labels_ = wrapped(CredalPartition, rows.settled()), labels
+
     def _fitted(self) -> ScaledModel:
+        """The model that the fitted attributes describe, even if the user has changed them."""
         centers = (self.cluster_centers_ - self._origin) / self._scale
         given = centers, self._focal, self.alpha_, self.beta_, (self.delta_ or np.inf) / self._scale
         kind = KMeansModel if self._kmeans else Model
@@ -203,27 +204,24 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         return values.map(unit_rows) if self._metric == "cosine" else values
 
     def _evaluator(self, table: Table) -> Evaluator:
-        """Preparing thousands of prototypes takes far longer than to answer a few objects."""
+        """The fitted model, ready for this table's blocks.
+
+        Among many clusters it is kept, as making it takes far longer than answering a few objects.
+        """
         small = is_small_table(table, self._focal, by_kmeans=self._kmeans)
-        kind = (
-            small,
-            table.dtype,
-            isinstance(table, SparseTable),
-            self.alpha_,
-            self.beta_,
-            self.delta_,
-            self._focal,
-        )
+        reading = Reading(small, None, table.dtype, isinstance(table, SparseTable))
+        kind = reading, self.alpha_, self.beta_, self.delta_, self._focal
         centers, last_kind, found = self._last_evaluator
         if centers is not self.cluster_centers_ or last_kind != kind:
             model, scaling, _ = self._fitted()
-            found = Reading(small, scaling, *kind[1:3]).evaluator(model)
+            found = reading._replace(scaling=scaling).evaluator(model)
             if model.n_nearest:
                 self._last_evaluator = self.cluster_centers_, kind, found
         return found
 
     @cached_property
     def _last_evaluator(self) -> tuple[Any, Any, Any]:
+        """What ``_evaluator`` keeps. As a cached property, it is left out of saves and pickles."""
         return None, None, None
 
     def _mass_rows(self, table: Table) -> MassRows:
@@ -234,6 +232,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
             return MassRows.of_clusters(
                 located, table.index, decode.focal, decode, decode.entries, **options
             )
+        # A copy of the rows is kept in place of their masses, if it is smaller.
         narrow = table.n_columns * table.dtype.itemsize < 8 * len(evaluator.focal)
         hold = partial(own_copy, dtype=table.dtype) if narrow and type(table) is Table else None
         bounded = self._reach < np.inf
@@ -244,10 +243,9 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
 
 
 def is_small_table(table: Table, focal: FocalSets, *, by_kmeans: bool = False) -> bool:
-    lengths = table.values.known_lengths
-    return lengths is not None and is_small(
-        sum(lengths), table.n_columns, focal, by_kmeans=by_kmeans
-    )
+    """``is_small`` for a table. One of unknown length is not."""
+    lengths, width = table.values.known_lengths, table.n_columns
+    return lengths is not None and is_small(sum(lengths), width, focal, by_kmeans=by_kmeans)
 
 
 def _distances(evaluator: Evaluator, scale: float, block: Any) -> Array:

@@ -21,29 +21,32 @@ from evdist.centers import (
 )
 from evdist.compiled.jit import Array
 
-# The first solution has so many more prototypes than the most that are asked for.
+# The first solution has SURPLUS times the most prototypes that are asked for, so that every true
+# cluster is likely to get one. Each later one starts near its optimum, and takes only STEPS steps.
 SURPLUS, STEPS = 1.5, 2
-# An object's mass on its two nearest prototypes falls from 1 at the border between them to the
-# least, this share of the way to its own. The least makes the finest of crisp partitions the best.
-BORDER, LEAST_DOUBT = 0.25, 0.04
-# The objects of a smaller cell are outliers, since a handful always looks crisp.
+# An object's *doubt* is its mass on the pair of its two nearest prototypes. It is 1 midway between
+# them, and falls to its floor this share of the way from there to its own prototype.
+BORDER = 0.25
+# That floor. Divided by log₂ c like all doubt, it makes the partition with most clusters win among
+# perfectly separated ones. It is small, so that it decides little else.
+LEAST_DOUBT = 0.04
+# The objects of a smaller cluster count as outliers, since a handful always looks well separated.
 FEWEST_OBJECTS = 10
-# A stray is this many times farther from a crowd than nine objects in ten are.
+# A *stray* is an isolated object: it is this many times farther from the nearest sizeable cluster
+# than nine objects in ten are. No tail of an ordinary cluster comes near an order of magnitude.
 STRAY = 10
 
 
 class Solution(NamedTuple):
     labels: Array
-    misfit: float  # which compares fits of one number of clusters
+    misfit: float  # the fit's own criterion, which compares fits of one number of clusters
     nonspecificity: float
 
 
 def solutions(values: Array, counts: Sequence[int], seed: int) -> Iterator[Solution]:
-    """One for each of these counts, which fall. ``values`` are around the origin."""
-    weights = np.ones(len(values))
-    centers = sample_kmeans(
-        values, weights, min(int(SURPLUS * counts[0]) + 2, len(values)), seed, 1
-    )
+    """A solution for each of these decreasing counts. ``values`` must lie around the origin."""
+    weights, n_first = np.ones(len(values)), min(int(SURPLUS * counts[0]) + 2, len(values))
+    centers = sample_kmeans(values, weights, n_first, seed, 1)
     (centers, cells), points = refined(values, weights, centers, STEPS), Points(values, weights)
     for count in counts:
         # Many joins at once call for more steps.
@@ -55,29 +58,30 @@ def solutions(values: Array, counts: Sequence[int], seed: int) -> Iterator[Solut
 
 
 def without_strays(values: Array, seed: int) -> Array:
-    """Leave out the objects that are far from every crowd, since each would take a prototype."""
+    """The rows without their isolated ones, each of which would take a prototype of its own."""
     centers = sample_kmeans(values, np.ones(len(values)), math.isqrt(len(values)), seed, STEPS)
     sizes = np.bincount(nearest_centers(values, centers), minlength=len(centers))
-    crowds = centers[sizes >= min(FEWEST_OBJECTS, sizes.max())]
-    distances = np.linalg.norm(values - crowds[nearest_centers(values, crowds)], axis=1)
+    sizeable = centers[sizes >= min(FEWEST_OBJECTS, sizes.max())]
+    distances = np.linalg.norm(values - sizeable[nearest_centers(values, sizeable)], axis=1)
     reach = STRAY * np.quantile(distances, 0.9)
     return values[distances <= reach] if reach else values
 
 
 def _score_partition(points: Points, centers: Array) -> Solution:
-    """Only an object's place along the line through two prototypes counts, in any dimension."""
+    """The partition by nearest prototype, with its objects' mean doubt over log₂ c.
+
+    Only an object's place along the line through its two nearest prototypes counts, so the score
+    means the same in any dimension.
+    """
     nearest, values = points.nearest(centers, 2), points.values
     (first, second), (own, following) = nearest.ids.T, nearest.squares.T
     gaps, sizes = squared_gaps(centers)[first, second], np.bincount(first)[first]
     # Without the object itself, its own prototype would be farther from it.
     leads = following - own * np.square(sizes / (sizes - 1 + 1e-6))
+    # This is 0 midway between the two prototypes, and 1 at the object's own.
     ways = np.divide(leads * (sizes > 1), gaps, np.zeros(len(first)), where=gaps > 1e-14)
     doubts = LEAST_DOUBT + (1 - LEAST_DOUBT) * np.clip(1 - ways / BORDER, 0, 1)
     enough = min(FEWEST_OBJECTS, len(values) // FEWEST_OBJECTS)
     n_used = max(int(np.count_nonzero(np.bincount(first) >= max(enough, 1))), 2)
     nonspecificity = np.where(sizes >= enough, doubts / np.log2(n_used), 1).mean()
-    return Solution(
-        first,
-        float(own.sum()),
-        float(nonspecificity),
-    )
+    return Solution(first, float(own.sum()), float(nonspecificity))

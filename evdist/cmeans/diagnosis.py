@@ -5,29 +5,32 @@ from collections.abc import Iterator
 import numpy as np
 
 from evdist.advice import term
-from evdist.blocks import weighted_quantile
+from evdist.blocks import Sample, weighted_quantile
 from evdist.blocks.sparse import signatures
 from evdist.centers import gaps_of
+from evdist.centers.valleys import warn_if_one_cloud
 from evdist.cmeans.model import KMeansModel, Model, ScaledModel
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import CMeansSettings
+from evdist.cmeans.shape_search import shapes_explain
 from evdist.compiled.jit import Array
 from evdist.intake import Table, columns
 
-# The separation below which prototypes have merged.
+# Prototypes have merged if their ``separations`` are below this, a quarter of what k-means gives.
 MERGED = 0.25
-# A smaller batch may be mostly outliers by chance.
+# A smaller batch may be mostly outliers by chance. If a tenth of all objects are, one batch of ten
+# in 7,000 is.
 FEW_OBJECTS = 10
 
 
 def of_fit(
     fit: ScaledModel, sample: ScaledSample, table: Table, settings: CMeansSettings, metric: str
 ) -> list[str]:
+    """A message for each thing that is wrong with a fit. ``settings`` are in the units of X."""
     model, (origin, scale), counts = fit
     found = list(problems(model, sample, counts if model.n_nearest else None))
-    if (
-        model.delta == np.inf and metric != "cosine" and not sample.sparse
-    ):  # no object may be an outlier
+    # Where no object may be an outlier, a wild value drags a prototype away, or takes one.
+    if model.delta == np.inf and metric != "cosine" and not sample.sparse:
         few = sample.thinned(columns.ROWS, 0).values * np.float64(scale) + origin
         fences = columns.Fences.around(few)
         # A distant cluster is no fault: it has many objects, and they differ.
@@ -36,16 +39,33 @@ def of_fit(
         if (found or few_far) and (wild := fences.describe_wildest(table)):
             found = [f"{wild} Or use {term('ECM')}, which calls them outliers."]
     elif settings.delta is not None and (share := outlying_share(model, sample)) > 0.5:
-        enough = sample.delta_for(model, 0.01) * scale
-        found.insert(
-            0,
+        enough = sample.threshold(sample.least_costs(model), 0.01) * scale
+        message = (
             f"{share:.0%} of the objects are outliers under delta={settings.delta:g}, a distance "
-            f"in the units of X. Raise it: about {enough:.3g} would leave 1%.",
+            f"in the units of X. Raise it: about {enough:.3g} would leave 1%."
         )
+        found.insert(0, message)
     return found
 
 
+def warn_if_no_structure(model: Model, sample: ScaledSample) -> None:
+    """Warn if the clusters are mere parts of one cloud, as ``centers/valleys.py`` defines it.
+
+    That test is for round clusters, so rows and prototypes are first mapped to where the clusters'
+    mean shape is round. Clusters that cross leave no gap even there, but their shapes show them.
+    """
+    values, centers = sample.values, model.centers
+    if model.shapes is not None:
+        rounding, nearest = np.linalg.cholesky(model.shapes.mean(axis=0)), sample.two_nearest(model)
+        values, centers = values @ rounding, centers @ rounding
+        inside = nearest.first_square <= model.ceiling
+        if shapes_explain(values[inside], sample.weights[inside], nearest.first[inside]):
+            return
+    warn_if_one_cloud(Sample.of(values)._replace(weights=sample.weights), len(centers), centers)
+
+
 def of_batch(model: Model, batch: ScaledSample) -> list[str]:
+    """A message if a batch lies mostly where a model that cannot search again has no cluster."""
     if len(batch.values) < FEW_OBJECTS or outlying_share(model, batch) <= 0.5:
         return []
     return [
@@ -83,7 +103,10 @@ def decisiveness(model: Model, objects: ScaledSample) -> float:
 
 
 def problems(model: Model, objects: ScaledSample, sizes: Array | None) -> Iterator[str]:
-    """A message for each thing that is wrong with a fit, whose cells' ``sizes`` may be known."""
+    """The first of these faults: too few distinct rows, merged or idle prototypes, flat masses.
+
+    ``sizes`` has the weight of the objects that are nearest to each prototype, if that is known.
+    """
     n_clusters, by_kmeans = len(model.centers), isinstance(model, KMeansModel)
     # k-means cannot merge its prototypes, nor does an automatic β leave its masses flat.
     apart, others = np.ones(n_clusters), np.arange(n_clusters)
@@ -114,6 +137,7 @@ def problems(model: Model, objects: ScaledSample, sizes: Array | None) -> Iterat
 
 
 def outlying_share(model: Model, objects: ScaledSample) -> float:
+    """The share of the objects for which ∅ is the cheapest set."""
     return float(objects.weights[np.sqrt(objects.least_costs(model)) > model.delta].sum())
 
 

@@ -7,24 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
-from evdist.blocks import BLOCK_VALUES, Blocks, add, draw_sample
+from evdist.blocks import BLOCK_VALUES, Blocks, add, join
 from evdist.blocks.core import FAN_IN, fused
 from evdist.centers import FEW_CENTERS, Sums
+from evdist.cmeans.evaluation import weighted_sum
 from evdist.cmeans.model import KMeansModel, Model
 from evdist.cmeans.reading import Reading
 from evdist.cmeans.sample import ScaledSample
+from evdist.cmeans.search import CMeansSettings
+from evdist.cmeans.truncation import FromNearest
 from evdist.compiled.jit import Array
 
+# The longest move of a prototype at which the paper's iteration ends. It is KMeans' default tol.
 TOL = 1e-4
-# Among many clusters, some prototype drifts for hundreds of passes with no gain to the fit. k-means
-# has converged on the sample by then, so its passes need only take out the sample's error.
+# k-means ends when a pass lowers its criterion by less than this share. It has converged on the
+# sample already, and some prototype may go on drifting for hundreds of passes with no gain.
 LEAST_GAIN = 1e-3
-# With many clusters a pass is costly, and gains about c / m on a fit to m objects. One that would
-# gain less than this is left out, and one that has is the last.
+# The same among many clusters, where a pass is costly. After a fit to m objects a pass gains about
+# c / m, so a sample of 200 objects a cluster needs none.
 LEAST_GAIN_OF_MANY = 5e-3
+# A cap on the iterations on the sample between two passes, which usually converge long before.
 MOST_SAMPLE_ITERATIONS = 100
-# A task's sums are as large as the prototypes, so it takes this many rows for each if it can hold
-# them, and no more sums wait to be added than that.
+# A task's sums are as large as the prototypes. So that sending them costs little beside reading the
+# rows, a task takes this many rows for each prototype, up to the memory of 16 blocks.
 ROWS_A_PROTOTYPE, TASK_VALUES = 8, 16 * BLOCK_VALUES
 
 
@@ -35,47 +40,50 @@ class Data(NamedTuple):
     weights: Blocks | None
     total_weight: float
     reading: Reading
-    correction: Callable[[Model], Sums] | None = None
 
     @classmethod
     def of(cls, values: Blocks, weights: Blocks | None, reading: Reading) -> "Data":
         total = values.n_rows if weights is None else weights.reduce(np.sum)
         return cls(values.upload(), weights and weights.upload(), total, reading)
 
-    def mean(self, of_block: Callable[..., Any], fan_in: int = FAN_IN) -> Any:
-        """One pass: the weighted mean over all the objects of what is summed over a block."""
+    def total(self, of_block: Callable[..., Any], fan_in: int = FAN_IN) -> Any:
+        """One pass: the sum of ``of_block(block, weights)``, with weights whose mean is 1."""
         # Weights of about 1 are safe in float32, whatever they were given as.
-        n_rows, weights = self.values.n_rows, [] if self.weights is None else [self.weights]
-        weighted = partial(_weighted, of_block, n_rows / self.total_weight)
-        found = self.values.reduce(weighted, *weights, fan_in=fan_in)
-        return (
-            tuple(part / n_rows for part in found) if isinstance(found, tuple) else found / n_rows
-        )
+        weights = [] if self.weights is None else [self.weights]
+        weighted = partial(_weighted, of_block, self.values.n_rows / self.total_weight)
+        return self.values.reduce(weighted, *weights, fan_in=fan_in)
 
     def sums(self, model: Model, *, quick: bool = False) -> Sums:
+        """The sums of the model's iteration, over the total weight. See ``Reading.search``."""
         enough = min(ROWS_A_PROTOTYPE * len(model.centers), TASK_VALUES // self.values.width)
         lengths = fused(self.values.lengths, enough)
         weights = self.weights and self.weights.align(lengths)
         joined = self._replace(values=self.values.align(lengths), weights=weights)
         fan_in = min(max(TASK_VALUES // model.state.size, 2), FAN_IN)
-        found = joined.mean(self.reading.sums(model, quick=quick), fan_in)
-        return Sums(*add([found, self.correction(model)])) if self.correction else Sums(*found)
-
-    def sample(self, seed: int) -> ScaledSample:
-        drawn, (small, scaling, *_) = (
-            draw_sample(self.values, self.weights, 1024, seed),
-            self.reading,
-        )
-        assert scaling is not None
-        return ScaledSample.of(drawn.values, drawn.weights, scaling, small)
+        found = joined.total(self.reading.sums(model, quick=quick), fan_in)
+        return Sums(*(part / self.values.n_rows for part in found))
 
     def criterion(self, model: Model) -> float:
-        """J without any hints, and not that of k-means."""
-        return self.mean(self.reading.evaluator(model).criterion)
+        """J over the total weight, even for a model whose iteration is that of k-means."""
+        return self.total(self.reading.evaluator(model).criterion) / self.values.n_rows
+
+    def summarize(self, decode: Any) -> tuple[float, Array, Array | None]:
+        """The ``criterion`` and the labels, from one pass of ``decode.summarize``.
+
+        The labels are None for lazy rows. Between the two comes the share of the objects that is
+        nearest to each prototype, which only ``FromNearest`` tells.
+        """
+        criterion, sizes, labels = self.total(partial(_summarize, decode, not self.values.lazy))
+        n_rows = self.values.n_rows
+        return criterion / n_rows, sizes / n_rows, join(labels) if labels else None
 
 
 class PrototypeState(NamedTuple):
-    """The ``Model.state`` for the next pass; the last one, its criterion and its plain update."""
+    """What ``refine`` carries from one pass to the next. The arrays are each a ``Model.state``.
+
+    The last pass was made at ``last``, and gave ``criterion`` and ``update``. The next is made at
+    ``centers``, which is further on than ``update`` if iterations on the sample came between.
+    """
 
     centers: Array
     last: Array
@@ -87,26 +95,30 @@ def refine(
     data: Data,
     model: Model,
     sample: ScaledSample | None,
-    max_iter: int,
-    tol: float | None,
+    settings: CMeansSettings,
     context: FitContext,
+    adjust: Callable[[Model, Sums], Sums] | None = None,
 ) -> tuple[Model, float | None, Outcome[PrototypeState]]:
     """Iterate to convergence. Return the model, and its ``Data.criterion`` if a pass has given it.
 
     With a ``sample``, the iteration goes on there between the passes.
     Without a ``tol``, k-means stops on its gain, and any other model at ``TOL``.
+    ``adjust(model, sums)`` changes the sums of each iteration, and so what is minimised.
     """
-    by_kmeans = isinstance(model, KMeansModel)
+    by_kmeans, max_iter, tol = isinstance(model, KMeansModel), settings.max_iter, settings.tol
     by_gain = tol is None and by_kmeans
     least_gain = LEAST_GAIN_OF_MANY if len(model.centers) > FEW_CENTERS else LEAST_GAIN
     tol = (least_gain if by_gain else TOL) if tol is None else tol
 
+    def sums_over(sums_of: Callable[[Model], Sums], model: Model) -> Sums:
+        return adjust(model, sums_of(model)) if adjust else sums_of(model)
+
     def step(state: PrototypeState) -> tuple[PrototypeState, float]:
         current = model.at(state.centers)
-        sums = data.sums(current, quick=by_gain)
+        sums = sums_over(partial(data.sums, quick=by_gain), current)
         went_further = not np.array_equal(state.centers, state.update)
         if went_further and not sums.criterion <= state.criterion * (1 + 1e-6):
-            # Go back to the plain update, whose move is the last that counts.
+            # The sample has misled: go back to the last pass's own update, and report its move.
             change = model.at(state.update).distance_to(model.at(state.last))
             return state._replace(centers=state.update), change
         following = update = current.updated(sums)
@@ -114,34 +126,47 @@ def refine(
         if sample is not None and not by_gain and change > max(tol, 1e-6):
             # These iterations cost no more than the passes.
             budget = min(MOST_SAMPLE_ITERATIONS, max_iter, data.values.n_rows // len(sample.values))
-            following = _iterate_on_sample(
-                sample, current, sums, update, budget, max(change / 100, tol / 4)
-            )
+            on_sample, enough = partial(sums_over, sample.sums_for), max(change / 100, tol / 4)
+            following = _iterate_on_sample(on_sample, current, sums, update, budget, enough)
         return PrototypeState(following.state, state.centers, sums.criterion, update.state), change
 
     start = PrototypeState(model.state, model.state, np.inf, model.state)
     outcome = iterate(step, start, max_iter=max_iter, tol=tol, context=context)
-    if outcome.converged and not by_kmeans and not data.correction:
+    if outcome.converged and not by_kmeans and not adjust:
         return model.at(outcome.state.last), outcome.state.criterion, outcome
     return model.at(outcome.state.update), None, outcome
 
 
 def _iterate_on_sample(
-    sample: ScaledSample, passed: Model, sums: Sums, update: Model, max_iter: int, tol: float
+    sums_of: Callable[..., Sums],
+    passed: Model,
+    sums: Sums,
+    update: Model,
+    max_iter: int,
+    tol: float,
 ) -> Model:
-    """Iterate on the sample, with its sums corrected by what they missed in the last pass.
+    """Iterate from ``update`` on a sample, whose ``sums_of`` are corrected by the last pass.
 
+    That pass gave ``sums`` at ``passed``, and the correction is what the sample missed there.
     The error of the corrected sums shrinks with the distance from that pass's prototypes, so the
     fixed point is that of all the objects, and is reached in a few passes, not dozens.
     """
-    missed = add([sums, tuple(-np.asarray(part) for part in sample.sums_for(passed))])
+    missed = add([sums, tuple(-np.asarray(part) for part in sums_of(passed))])
 
     def step(model: Model) -> tuple[Model, float]:
-        found = Sums(*add([sample.sums_for(model), missed]))
+        found = Sums(*add([sums_of(model), missed]))
+        # The correction must not leave a set with no weight, or a negative one.
         following = model.updated(found._replace(totals=np.maximum(found.totals, sums.totals / 4)))
         return following, following.distance_to(model)
 
     return iterate(step, update, max_iter=max_iter, tol=tol).state
+
+
+def _summarize(decode: Any, labelled: bool, block: Array, weights: Array | None) -> tuple[Any, ...]:
+    """A block's part of ``Data.summarize``. The labels are in a list, which adding joins."""
+    labels, _, terms = decode.summarize(block)
+    sizes = decode.sizes(block, weights) if isinstance(decode, FromNearest) else 0
+    return weighted_sum(terms, weights), sizes, [labels] if labelled else []
 
 
 def _weighted(

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.spatial.distance import cdist
 
 from evdist.centers import Sums
 from evdist.compiled.jit import Array
 
-# |A|^α stops here, short of overflow in float32. Such a set has no mass either way.
+# |A|^α is capped here, so that times a squared distance it fits in float32.
+# Such a set has no mass either way.
 LARGEST_PENALTY = 1e12
 # The best set other than ∅ keeps this much mass, so that the farthest outlier still has a label.
+# Any value serves that is negligible beside 1 and far above float64's least.
 LEAST_AFFINITY = 1e-100
-# Costs stay between this and its inverse: an object may lie on a prototype, or at 1e300.
+# Costs stay between this and its inverse: an object may lie on a prototype, or at 1e300. The ratio
+# or product of two costs then still fits in float64.
 TINY = 1e-150
 
 
@@ -26,15 +28,11 @@ def penalties(sizes: Array, alpha: float) -> Array:
     return np.exp(np.minimum(alpha * np.log(np.maximum(sizes, 1)), np.log(LARGEST_PENALTY)))
 
 
-def costs(X: Array, centers: Array, sets: Array, alpha: float, delta: float) -> Array:
-    """|A|^α ‖x − v̄_A‖², with v̄_A the mean of A's prototypes, and δ² for ∅. Of shape (n, f)."""
-    sizes = sets.sum(axis=1)
-    barycenters = sets @ centers / np.maximum(sizes, 1)[:, None]
-    return costs_of_squares(cdist(X, barycenters, "sqeuclidean"), sizes, alpha, delta)
+def costs(squares: Array, sizes: Array, alpha: float, delta: float) -> Array:
+    """|A|^α ‖x − v̄_A‖², and δ² for ∅, of shape (n, f).
 
-
-def costs_of_squares(squares: Array, sizes: Array, alpha: float, delta: float) -> Array:
-    """The same, from the ‖x − v̄_A‖²."""
+    v̄_A is the mean of A's prototypes, and ``squares`` holds the ‖x − v̄_A‖².
+    """
     cost = np.multiply(squares, penalties(sizes, alpha), order="F")
     cost[:, sizes == 0] = min(delta, TINY**-0.5) ** 2
     return np.clip(cost, TINY, 1 / TINY, out=cost)

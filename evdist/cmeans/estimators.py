@@ -1,4 +1,4 @@
-"""ECM and FCM: their parameters."""
+"""ECM and FCM: their documentation, and the parameters in which they differ."""
 
 from dataclasses import KW_ONLY
 from numbers import Real
@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from evdist.base.parameters import COUNT, NOT_NEGATIVE, POSITIVE, RANDOM_STATE, parameter
+from evdist.base.parameters import NOT_NEGATIVE, POSITIVE, parameter
 from evdist.belief import FocalSets, fitted_sets
 from evdist.belief.focal_sets import MOST_FITTED_SETS
-from evdist.blocks import Verbosity
-from evdist.cmeans.fitting import CMeans, number_or_none
+from evdist.cmeans.fitting import number_or_none
+from evdist.cmeans.stream import StreamingCMeans
 from evdist.upstream import Interval
 
 # Where an object has mass on a few sets only, this many may be given: a million clusters.
 MOST_TRUNCATED_SETS = 2**20
 
 
-class ECM(CMeans):
+class ECM(StreamingCMeans):
     """Evidential c-means (Masson and Denœux 2008).
 
     Each set of clusters is represented by the mean of their prototypes, and an object's mass goes
@@ -104,24 +104,15 @@ class ECM(CMeans):
     ['sure', 'ambiguous', 'outlier']
     """
 
-    n_clusters: int | str = parameter(8, COUNT, {"auto"})
     _: KW_ONLY
     focal_sets: Any = parameter(
         "neighbors", {"simple", "informative", "pairs", "full"}, "array-like"
     )
     alpha: float | str = parameter("auto", NOT_NEGATIVE)
-    beta: float | str = parameter("auto", Interval(Real, 1, None, closed="neither"))
     delta: float | str = parameter("auto", POSITIVE)
     outlier_share: float | str = parameter("auto", Interval(Real, 0, 1, closed="left"))
-    metric: str = parameter("euclidean", {"cosine", "mahalanobis", "precomputed"})
     constraint_weight: float = parameter(10.0, NOT_NEGATIVE)
-    n_neighbors: int | str = parameter("auto", COUNT)
-    init: Any = parameter("k-means++", "array-like")
-    n_init: int | str = parameter("auto", COUNT)
-    max_iter: int = parameter(300, COUNT)
     tol: float | str = parameter("auto", NOT_NEGATIVE)
-    random_state: Any = parameter(None, *RANDOM_STATE)
-    verbose: Verbosity = parameter("auto", "verbose")
 
     _keeps_peaks = True
 
@@ -155,9 +146,8 @@ class ECM(CMeans):
 
     def _may_truncate(self) -> bool:
         sets = self.focal_sets
-        of_pairs = (
-            sets not in ("pairs", "full") if isinstance(sets, str) else np.shape(sets)[1:] == (2,)
-        )
+        named = isinstance(sets, str)
+        of_pairs = sets not in ("pairs", "full") if named else np.shape(sets)[1:] == (2,)
         return self.alpha == "auto" and self.beta == "auto" and of_pairs
 
     def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
@@ -167,10 +157,9 @@ class ECM(CMeans):
         alpha = number_or_none(self.alpha)
         if alpha is None and self.beta != "auto":
             alpha = 1.0
+        most = MOST_TRUNCATED_SETS if truncated else MOST_FITTED_SETS
         return {
-            "focal": fitted_sets(
-                self.focal_sets, n_clusters, MOST_TRUNCATED_SETS if truncated else MOST_FITTED_SETS
-            ),
+            "focal": fitted_sets(self.focal_sets, n_clusters, most),
             "pairs": name if name in ("neighbors", "informative") and n_clusters > 2 else None,
             "alpha": alpha,
             "delta": number_or_none(self.delta),
@@ -178,7 +167,7 @@ class ECM(CMeans):
         }
 
 
-class FCM(CMeans):
+class FCM(StreamingCMeans):
     """Fuzzy c-means, with noise clustering if ``delta`` is given.
 
     The memberships are ``partition_.fuzzy()``. The other parameters and the attributes are those
@@ -200,24 +189,10 @@ class FCM(CMeans):
     array([[0.8, 0.2]])
     """
 
-    n_clusters: int | str = parameter(8, COUNT, {"auto"})
     _: KW_ONLY
-    beta: float | str = parameter("auto", Interval(Real, 1, None, closed="neither"))
     delta: float | None = parameter(None, None, POSITIVE)
-    metric: str = parameter("euclidean", {"cosine", "mahalanobis", "precomputed"})
-    n_neighbors: int | str = parameter("auto", COUNT)
-    init: Any = parameter("k-means++", "array-like")
-    n_init: int | str = parameter("auto", COUNT)
-    max_iter: int = parameter(300, COUNT)
     tol: float = parameter(1e-4, NOT_NEGATIVE)
-    random_state: Any = parameter(None, *RANDOM_STATE)
-    verbose: Verbosity = parameter("auto", "verbose")
 
     def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
-        return {
-            "focal": FocalSets.singletons(n_clusters, empty=self.delta is not None),
-            "pairs": None,
-            "alpha": 0.0,
-            "delta": float(self.delta or np.inf),
-            "outlier_share": None,
-        }
+        focal = FocalSets.singletons(n_clusters, empty=self.delta is not None)
+        return {"focal": focal, "alpha": 0.0, "delta": float(self.delta or np.inf)}

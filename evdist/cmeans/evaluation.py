@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from functools import cached_property, lru_cache, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from evdist.belief import SLICE_VALUES, BestElement, FocalSets, MassBlock, reports
 from evdist.blocks import add, by_slices, join
 from evdist.blocks.sparse import SparseRows
-from evdist.centers import Scaling, Sums, squared_distances, squared_gaps
+from evdist.centers import Nearest, Scaling, Sums, squared_distances, squared_gaps
 from evdist.centers.sparse import read_sparse, uncentred
 from evdist.centers.tiles import Prototypes, distance_matrix
 from evdist.cmeans import equations, kernels, shapes
@@ -25,9 +25,17 @@ from evdist.compiled.tiles import TILE
 from evdist.records import Stored, storable
 
 
+class Summary(NamedTuple):
+    """Each object's label, its least |A|^α d² among the sets other than ∅, and its term of J."""
+
+    labels: Array
+    least_costs: Array
+    criterion_terms: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluator(Stored, ABC):
-    """A model applied to blocks of a ``dtype``: in their own units, or its own without ``scaling``.
+    """A model applied to blocks of a ``dtype``, which ``scaling``, if any, brings to its units.
 
     Calling it gives a block's masses, which are float64 whatever the objects are. A pickled
     partition may hold one, so all that it needs besides its fields is made when first used.
@@ -48,33 +56,31 @@ class Evaluator(Stored, ABC):
     def __call__(self, block: Any) -> MassBlock: ...
 
     @abstractmethod
-    def labels(self, block: Any) -> Array: ...
-
-    @abstractmethod
-    def least_costs(self, block: Any) -> Array:
-        """Each object's least |A|^α d² among the sets other than ∅."""
-
-    @abstractmethod
-    def criterion_terms(self, block: Any) -> Array:
-        """Each object's part of J."""
+    def summarize(self, block: Any) -> Summary: ...
 
     @abstractmethod
     def squares(self, block: Any) -> Array:
         """The n × c squared distances from the prototypes."""
 
-    def criterion(self, block: Any, weights: Array | None = None) -> float:
-        terms = self.criterion_terms(block)
-        return float(terms.sum() if weights is None else np.einsum("i,i", weights, terms))
+    def labels(self, block: Any) -> Array:
+        return self.summarize(block).labels
 
-    def sums(self, block: Any, weights: Array | None = None) -> Sums:
-        """What the paper's iteration needs, which takes the masses on all the focal sets."""
-        raise NotImplementedError
+    def least_costs(self, block: Any) -> Array:
+        return self.summarize(block).least_costs
+
+    def criterion_terms(self, block: Any) -> Array:
+        return self.summarize(block).criterion_terms
+
+    def criterion(self, block: Any, weights: Array | None = None) -> float:
+        return weighted_sum(self.criterion_terms(block), weights)
 
 
 class Plain(Evaluator):
-    """The equations as they stand, on a slice at a time."""
+    """The equations as they stand, on a slice of the rows at a time."""
 
     def sums(self, block: Any, weights: Array | None = None) -> Sums:
+        """What one of the paper's iterations needs of a block."""
+
         def of_slice(rows: Any, own: Array) -> Sums:
             return self.sums_at(rows, own, self.costs(rows))
 
@@ -82,13 +88,12 @@ class Plain(Evaluator):
         return Sums(*add(by_slices(of_slice, self._slice_rows(summing=True), block, weights)))
 
     def costs(self, block: Any) -> Array:
-        """Those of the focal sets, of shape (n, f)."""
+        """What each object costs in each focal set, of shape (n, f)."""
         model = self.model
-        return equations.costs(
-            self._read(block), model.centers, self._sets, model.alpha, model.delta
-        )
+        return equations.costs(self._set_squares(block), self.focal.sizes, model.alpha, model.delta)
 
     def sums_at(self, block: Any, weights: Array, costs: Array) -> Sums:
+        """``sums`` under these costs, in which hints may have barred some sets."""
         X, model = self._read(block), self.model
         return equations.sums(X, weights, costs, self._sets, model.alpha, model.beta)
 
@@ -96,21 +101,33 @@ class Plain(Evaluator):
         return cdist(self._read(block), self.model.centers, "sqeuclidean")
 
     def __call__(self, block: Any) -> MassBlock:
-        return MassBlock(self._for_each(lambda rows: self._masses(self.costs(rows)), block))
+        return MassBlock(self._for_each(self._masses, block))
 
-    def labels(self, block: Any) -> Array:
-        return self._for_each(lambda rows: _best_element(self.focal)(self(rows))[0], block)
+    def masses_and_least_costs(self, block: Any) -> tuple[Array, Array]:
+        return self._for_each(lambda cost: (self._masses(cost), self._least(cost)), block)
 
     def least_costs(self, block: Any) -> Array:
-        inside = self.focal.sizes > 0
-        return self._for_each(lambda rows: self.costs(rows)[:, inside].min(axis=1), block)
+        return self._for_each(self._least, block)
 
-    def criterion_terms(self, block: Any) -> Array:
-        def terms(rows: Any) -> Array:
-            cost = self.costs(rows)
-            return equations.criterion_terms(cost, self._masses(cost), self.model.beta)
+    def summarize(self, block: Any) -> Summary:
+        def of_costs(cost: Array) -> Summary:
+            mass = self._masses(cost)
+            # BLAS is quick, but its rounding varies, so it does not decide between near equals.
+            best = Nearest.of(-(members_of(self.focal).T @ mass.T).T, 2)
+            tied = best.squares[:, 1] <= best.first_square * (1 - kernels.TIE)
+            best.first[tied] = _best_element(self.focal)(MassBlock(mass[tied]))[0]
+            terms = equations.criterion_terms(cost, mass, self.model.beta)
+            return Summary(best.first.astype(np.int64), self._least(cost), terms)
 
-        return self._for_each(terms, block)
+        return Summary(*self._for_each(of_costs, block))
+
+    def _set_squares(self, block: Any) -> Array:
+        """The n × f squared distances from the mean of each set's prototypes."""
+        barycenters = self._sets @ self.model.centers / np.maximum(self.focal.sizes, 1)[:, None]
+        return cdist(self._read(block), barycenters, "sqeuclidean")
+
+    def _least(self, cost: Array) -> Array:
+        return cost.min(axis=1, where=self.focal.sizes > 0, initial=np.inf)
 
     @property
     def _sets(self) -> Array:
@@ -122,8 +139,9 @@ class Plain(Evaluator):
     def _read(self, block: Any) -> Any:
         return np.asarray(block, float) if self.scaling is None else self.scaling.read(block)
 
-    def _for_each(self, work: Callable[[Any], Array], block: Any) -> Array:
-        return join(by_slices(work, self._slice_rows(), block))
+    def _for_each(self, work: Callable[[Array], Any], block: Any) -> Any:
+        """``work`` on the costs of each slice of a block, joined."""
+        return join(by_slices(lambda rows: work(self.costs(rows)), self._slice_rows(), block))
 
     def _slice_rows(self, *, summing: bool = False) -> int:
         """The equations hold about eight arrays of a slice's size."""
@@ -133,11 +151,10 @@ class Plain(Evaluator):
 class ByProducts(Plain):
     """For wide rows. One matrix product gives the distances, and those of the sets follow."""
 
-    def costs(self, block: Any) -> Array:
-        model, (means, spreads) = self.model, self._averaging
+    def _set_squares(self, block: Any) -> Array:
+        means, spreads = self._averaging
         squares = (means @ self.squares(block).T).T
-        squares -= spreads
-        return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
+        return np.subtract(squares, spreads, out=squares)
 
     def squares(self, block: Any) -> Array:
         return squared_distances(self._read(block), self.model.centers)
@@ -159,24 +176,23 @@ class Sparse(ByProducts):
 
     @cached_property
     def _centers(self) -> Array:
-        """By columns, as scipy's product reads them."""
+        """The prototypes, stored by columns, as scipy's product reads them."""
         return np.asfortranarray(uncentred(self.model.centers, self.scaling))
 
     def _read(self, block: SparseRows) -> Any:
         return read_sparse(block, self.scaling).matrix
 
     def _slice_rows(self, *, summing: bool = False) -> int:
-        """Each slice's sums are as large as the prototypes."""
+        """Each slice's sums are as large as the prototypes, so few slices should be summed."""
         return max(super()._slice_rows(), 2**14 if summing else 1)
 
 
 class Shaped(Plain):
     """For clusters with shapes. Matrix products do most of the work."""
 
-    def costs(self, block: Array) -> Array:
+    def _set_squares(self, block: Array) -> Array:
         model, means = self.model, self._averaging[0]
-        squares = shapes.squares(self._read(block), means @ model.centers, model.shapes, means)
-        return equations.costs_of_squares(squares, self.focal.sizes, model.alpha, model.delta)
+        return shapes.squares(self._read(block), means @ model.centers, model.shapes, means)
 
     def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
         criterion, powers = equations.powers(weights, costs, self._sets, self.model.beta)
@@ -209,13 +225,18 @@ class Compiled(Evaluator):
         return distance_matrix(frozen(block, np.float64), self._prototypes(np.float64))
 
     def __call__(self, block: Array) -> MassBlock:
-        return MassBlock(self._masses(block, dense=True)[0])
+        return MassBlock(self.masses_and_least_costs(block)[0])
 
-    def labels(self, block: Array) -> Array:
-        labels = self._for_each(block, 1).astype(np.int64)
+    def masses_and_least_costs(self, block: Array) -> tuple[Array, Array]:
+        mass, _, least, _ = kernels.masses(frozen(block, np.float64), *self._operands, True)
+        return mass, least
+
+    def summarize(self, block: Array) -> Summary:
+        parts = (kernels.masses(rows, *self._operands, False)[1:] for rows in _in_cache(block))
+        labels, least, terms = join(parts)
         for rows in self._tied(labels):
-            labels[rows] = BestElement(self.focal)(self(block[rows]))[0]
-        return labels
+            labels[rows] = _best_element(self.focal)(self(block[rows]))[0]
+        return Summary(labels.astype(np.int64), least, terms)
 
     def verdicts(self, block: Array) -> tuple[Array, ...]:
         """The fields of ``reports.Verdicts``, and each object's second most plausible cluster."""
@@ -230,6 +251,7 @@ class Compiled(Evaluator):
         return found
 
     def compact(self) -> tuple[Callable[[Array], Array], FromSquares, int] | None:
+        """For a store: the c squared distances in place of the f masses, if those are more."""
         if (count := len(self.model.centers)) >= len(self.focal):
             return None
         model = self.model
@@ -244,21 +266,9 @@ class Compiled(Evaluator):
         tied, size = np.flatnonzero(labels < 0), max(1, SLICE_VALUES // len(self.focal))
         return [tied[start : start + size] for start in range(0, len(tied), size)]
 
-    def least_costs(self, block: Array) -> Array:
-        return self._for_each(block, 2)
-
-    def criterion_terms(self, block: Array) -> Array:
-        return self._for_each(block, 3)
-
     def _pass(self, block: Array, weights: Array | None, *, with_moments: bool) -> Sums:
         weights = frozen(np.empty(0) if weights is None else weights, block.dtype)
         return Sums(*kernels.pass_sums(frozen(block), weights, *self._pass_operands, with_moments))
-
-    def _for_each(self, block: Array, field: int) -> Array:
-        return join([self._masses(rows)[field] for rows in _in_cache(block)])
-
-    def _masses(self, block: Array, *, dense: bool = False) -> tuple[Array, ...]:
-        return kernels.masses(frozen(block, np.float64), *self._operands, dense)
 
     def _prototypes(self, dtype: Any) -> Prototypes:
         return Prototypes.of(self.model.centers, self.scaling, dtype, self.model.ceiling)
@@ -269,6 +279,7 @@ class Compiled(Evaluator):
 
     @cached_property
     def _operands(self) -> tuple[Prototypes, kernels.Costs, int, float]:
+        """The arguments of ``kernels.masses``, which takes the cost of ∅ apart from the others."""
         prototypes, costs = self._prototypes(np.float64), _costs(self.model, np.dtype(np.float64))
         if costs.power < 1:  # a root would magnify the rounding of a distance near zero
             prototypes = prototypes._replace(expansion=prototypes.expansion[:0])
@@ -319,29 +330,35 @@ class FromSquares(Stored):
 
 @dataclass(frozen=True, eq=False)
 class Bounded(Stored):
-    """The masses of a model that has none on ∅, with the verdict that far objects are outliers."""
+    """The masses of a model that has none on ∅, which calls objects beyond ``reach`` outliers."""
 
-    evaluator: Evaluator
+    evaluator: Any
     reach: float
 
     def __call__(self, block: Any) -> MassBlock:
-        found = self.evaluator(block)
-        far = self.evaluator.least_costs(block) > self.reach**2
+        mass, least = self.evaluator.masses_and_least_costs(block)
+        found, far = MassBlock(mass), least > self.reach**2
         return replace(found, verdicts=np.where(far, reports.NO_SET, reports.best_sets(found)))
 
     def labels(self, block: Any) -> Array:
         return self.evaluator.labels(block)
 
 
+def weighted_sum(values: Array, weights: Array | None) -> float:
+    return float(values.sum() if weights is None else np.einsum("i,i", weights, values))
+
+
 def _in_cache(block: Array) -> Iterator[Array]:
     """The rows as float64, as many at a time as stay in the cache."""
     size = TILE * max(8, SLICE_VALUES // block.shape[1] // TILE)
-    starts = range(0, max(len(block), 1), size)
-    return (frozen(block[start : start + size], np.float64) for start in starts)
+    return by_slices(partial(frozen, dtype=np.float64), size, block)
 
 
 def _costs(model: Model, dtype: np.dtype[Any]) -> kernels.Costs:
-    """‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less the prototypes' own spread around v̄_A."""
+    """The model as the kernels read it.
+
+    ‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less the prototypes' own spread around v̄_A.
+    """
     focal, centers, tiny = model.focal, model.centers, 1e-18 if dtype == np.float32 else TINY
     sizes, members = np.maximum(focal.sizes, 1), members_of(focal)
     barycenters = members @ centers / sizes[:, None]
@@ -350,15 +367,10 @@ def _costs(model: Model, dtype: np.dtype[Any]) -> kernels.Costs:
     offsets = np.where(empty, min(model.delta, tiny**-0.5) ** 2, -penalties * spreads * (sizes > 1))
     pulls = np.where(empty, 0, penalties / sizes)
     power = 1 / (model.beta - 1)
-    return kernels.Costs(
-        len(centers),
-        _set_offsets(focal),
-        frozen(pulls / np.where(sizes == 2, 1, 2), dtype),
-        frozen(offsets, dtype),
-        frozen(pulls, dtype),
-        power,
-        round(power) if abs(power - round(power)) < 1e-9 and power < 2**16 else 0,
-        dtype.type(tiny),
+    whole = round(power) if abs(power - round(power)) < 1e-9 and power < 2**16 else 0
+    terms = (frozen(own, dtype) for own in (pulls / np.where(sizes == 2, 1, 2), offsets, pulls))
+    return kernels.Costs._make(
+        [len(centers), _set_offsets(focal), *terms, power, whole, dtype.type(tiny)]
     )
 
 
@@ -368,7 +380,7 @@ _best_element = lru_cache(maxsize=16)(BestElement)
 
 @lru_cache(maxsize=4)
 def _set_offsets(focal: FocalSets) -> kernels.SetOffsets:
-    """Making it would cost more than a pass over a sample."""
+    """The focal sets as the kernels read them. Cached, as this costs more than a sample's pass."""
     large = np.flatnonzero(focal.sizes > 2)
     ends = [(members[0], members[-1]) if members else (0, 0) for members in focal.sets]
     rows = np.array(ends)

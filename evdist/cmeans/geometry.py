@@ -9,18 +9,22 @@ import numpy as np
 from evdist.blocks import weighted_quantile
 from evdist.centers import Gaps, Nearest
 from evdist.cmeans.model import Model
-from evdist.cmeans.sample import LEAST_DELTA
+from evdist.cmeans.sample import LEAST_DELTA, ScaledSample
 from evdist.compiled.jit import Array
 
-# On the line between two prototypes, α = 1 lets their pair win from this share of the way on.
+# On the line between two prototypes, α = 1 lets their pair win from this share t of the way on,
+# where t² = 2 (½ − t)².
 EDGE = 1 - 0.5**0.5
 # Tukey's fence for values that are "far out": this many interquartile ranges past the quartile.
 FENCE = 3
-# The widest clusters do not set δ while they hold less than this share: they may be the noise.
+# The widest clusters do not set δ while they hold less than this share, since they may consist of
+# noise. It is a judgement of how much of ordinary data may be noise.
 NOISE_SHARE = 0.1
-# Noise lies around other clusters. One whose fence reaches no other prototype is no noise, from
-# this share on.
+# Noise lies around other clusters. So a cluster whose fence reaches no other prototype does set δ,
+# if it holds this share. A smaller one may be a few wild values.
 LEAST_SHARE = 0.01
+# A cluster is in at most this many of the closest pairs, as a square of a grid has four sides. The
+# focal sets then grow in proportion to the clusters.
 PAIRS_A_CLUSTER = 4
 
 
@@ -46,31 +50,34 @@ class PairPositions(NamedTuple):
 
     @property
     def between(self) -> Array:
+        """Which objects lie far enough towards the other prototype to be ambiguous."""
         return self.along > EDGE * self.gap
 
 
 def automatic_alpha(positions: PairPositions) -> float:
     """The α under which a pair wins beyond ``EDGE`` of the way, for 99% of the objects there.
 
-    Each object asks for its own α, by its distance aside. Too small a one does little harm, as it
-    moves the edge no nearer than a quarter, while too large a one leaves a coin flip sure.
+    For an object at r from the line, the pair ties at the edge if 2^α = (r² + t²) / (r² + t′²),
+    where t and t′ run from the edge to the prototype and to the midpoint. A low quantile of these
+    α is taken: too small an α moves the edge no nearer than a quarter of the way, while too large
+    a one calls an object at the midpoint sure.
     """
     if not len(positions.gap):
         return 1.0
     to_single, to_pair = (EDGE * positions.gap) ** 2, ((0.5 - EDGE) * positions.gap) ** 2
     alphas = np.log2((positions.aside + to_single) / (positions.aside + to_pair))
-    weights = (
-        positions.weights * positions.between if positions.between.any() else positions.weights
-    )
+    between = positions.between
+    weights = positions.weights * between if between.any() else positions.weights
     return float(f"{weighted_quantile(alphas, weights, 0.01):.2g}")
 
 
 def automatic_beta(positions: PairPositions, model: Model) -> float:
     """1 + 1/p, where p is the dimension that the clusters have: d for round ones, or less.
 
-    It is the objects' squared distance from their prototypes, over its part along the line to the
+    p is the objects' squared distance from their prototypes, over its part along the line to the
     next. Masses then fall off as quickly in any dimension, and fuzzy prototypes, which merge below
-    about half of this p, stay apart. A whole p needs no logarithm. Shapes make all clusters round.
+    about half of this p, stay apart. p is rounded, since whole powers are quicker. Under its own
+    shape every cluster is round, so p is then d.
     """
     n_columns = model.centers.shape[1]
     if model.shapes is not None:
@@ -80,9 +87,18 @@ def automatic_beta(positions: PairPositions, model: Model) -> float:
     return 1 + 1 / (round(1 + aside / along) if aside < (n_columns - 1) * along else n_columns)
 
 
-def automatic_delta(nearest: Nearest, weights: Array, model: Model, gaps: Gaps) -> float:
-    """The distance from its prototype at which an object is far out even for a wide cluster."""
-    centers = model.centers
+def automatic_delta(
+    objects: ScaledSample, model: Model, nearest: Nearest | None = None, gaps: Gaps | None = None
+) -> float:
+    """The distance from its prototype at which an object is far out even for a wide cluster.
+
+    Each cluster has Tukey's fence on its objects' distances. δ is the least that covers the fences
+    of all but ``NOISE_SHARE`` of the objects, and of every cluster that lies apart. The objects'
+    ``nearest`` prototypes and the ``gaps`` between those are measured unless they are given.
+    """
+    nearest, gaps = nearest or objects.two_nearest(model), gaps or model.gaps(objects.values.dtype)
+    centers, weights = model.centers, objects.weights
+    # In the order of cluster and then distance, one cumulative weight gives all the quartiles.
     labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest
     order = np.argsort(nearest.first_square)
     order = order[np.argsort(labels[order], kind="stable")]
@@ -102,13 +118,15 @@ def automatic_delta(nearest: Nearest, weights: Array, model: Model, gaps: Gaps) 
 
 
 def adjacent_pairs(gaps: Gaps, positions: PairPositions | None = None) -> Array:
-    """Pairs with no other prototype nearer to their midpoint: the closest, a few a cluster.
+    """Pairs of prototypes with no other nearer to their midpoint (edges of the Gabriel graph).
 
-    With ``positions``, as many again may be added, of those with most objects between them.
+    The closest come first, up to ``PAIRS_A_CLUSTER`` for each cluster. With ``positions``, as many
+    again may be added, of those with most objects between them.
     """
     count = len(gaps.nearest.ids)
     others = gaps.nearest.ids[:, : min(4 * PAIRS_A_CLUSTER, count) - 1]
     own = np.broadcast_to(np.arange(count)[:, None], others.shape)
+    # The code of a pair is lower · count + higher.
     codes = np.unique(np.minimum(own, others) * count + np.maximum(own, others))
     codes = codes[np.argsort(gaps.between(*np.divmod(codes, count)), kind="stable")]
     closest, degrees = [], [0] * count
@@ -121,8 +139,8 @@ def adjacent_pairs(gaps: Gaps, positions: PairPositions | None = None) -> Array:
     if positions is not None:
         between = positions.between
         codes, which = np.unique(positions.pairs[between] @ [count, 1], return_inverse=True)
-        crowds = np.bincount(which, positions.weights[between]).round(12)
-        codes = codes[np.argsort(-crowds, kind="stable")]
+        held = np.bincount(which, positions.weights[between]).round(12)
+        codes = codes[np.argsort(-held, kind="stable")]
         more = codes[~np.isin(codes, chosen) & _are_adjacent(gaps, *np.divmod(codes, count))]
         chosen = np.concatenate([chosen, more[: PAIRS_A_CLUSTER * count // 2]])
     return np.column_stack(np.divmod(chosen, count))

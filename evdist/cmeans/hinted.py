@@ -8,6 +8,7 @@ themselves are those of a fit without hints.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +27,15 @@ from evdist.cmeans.search import CMeansSettings, renumbered
 from evdist.compiled.jit import Array
 from evdist.optimize.assignment import Assignment
 
-ROUNDS, ITERATIONS, TOL = 5, 30, 1e-3
-# Hinted objects stand for the others as a sample would, to which so many for each cluster are
-# added that agree with the fit. A few hints then cannot drag a prototype away.
+# Labels and prototypes alternate at most ROUNDS times, and until under RELABELLED of the labels
+# change. A round takes at most ITERATIONS, down to TOL. These only cap the cost of comparing
+# starts: the passes converge afterwards.
+ROUNDS, RELABELLED, ITERATIONS, TOL = 5, 0.01, 30, 1e-3
+# The hinted objects stand for all objects, as a sample would. So that a few hints cannot drag a
+# prototype away, this many imagined objects for each cluster join them, which agree with the fit.
 PRIOR_OBJECTS = 10
-# Other starts are tried while the hints cost an object this share of what its distance does.
+# Up to RESTARTS other starts are tried, while the hints cost an object more than this share of what
+# its distance does. Below that, no start could gain much by suiting them better.
 RESTARTS, NOTICEABLE = 8, 0.01
 
 
@@ -62,28 +67,31 @@ class Hinted:
         objects = replace(objects, weights=weights / data.total_weight, small=data.reading.small)
         return cls(hints, objects, np.empty(0, np.int64), np.ones(len(hints)))
 
-    def correction(self, model: Model) -> Sums:
-        """What the hints change in the sums over all the objects."""
-        if isinstance(model, KMeansModel):
-            return self._kmeans_correction(model)
+    def adjust(self, model: Model, sums: Sums) -> Sums:
+        """The sums of all objects, with the hinted ones' free part replaced by their bound part."""
+        change = self._kmeans_change if isinstance(model, KMeansModel) else self._soft_change
+        return Sums(*add([sums, add(change(model))]))
+
+    def _soft_change(self, model: Model) -> list[Sums]:
+        """The sums to add for the paper's iteration, in which a barred set costs all but ∞."""
         values, weights, own = self.objects.values, self.objects.weights, self._evaluator(model)
         costs = own.costs(values)
         barred = np.where(self._allowed(model), costs, 1 / TINY)
         held = own.sums_at(values, weights * self.boosts, barred)
-        return Sums(*add([held, own.sums_at(values, -weights, costs)]))
+        return [held, own.sums_at(values, -weights, costs)]
 
-    def _kmeans_correction(self, model: Model) -> Sums:
-        """Most objects are in their nearest cluster, and change nothing."""
+    def _kmeans_change(self, model: Model) -> list[Sums]:
+        """The same for k-means. An unboosted object in its nearest cluster changes nothing."""
         squares = self.squares(model)
         rows = np.flatnonzero((squares.argmin(axis=1) != self.labels) | (self.boosts != 1))
         values, weights = self.objects.values[rows], self.objects.weights[rows]
         hinted = Nearest(self.labels[rows, None], squares[rows, self.labels[rows], None])
         search = self.objects.reading._replace(small=True).search(model)
         held = search.sums_in(values, weights * self.boosts[rows], hinted)
-        return Sums(*add([held, search.sums_in(values, -weights, Nearest.of(squares[rows], 1))]))
+        return [held, search.sums_in(values, -weights, Nearest.of(squares[rows], 1))]
 
     def pinned(self, model: Model) -> Pinned:
-        """Their labels, and their masses: ECM's, shared among the allowed sets alone."""
+        """The hinted objects' labels and masses: ECM's, shared among the allowed sets alone."""
         values, allowed = self.objects.values, self._allowed(model)
         mass = self._evaluator(model, self.objects.small)(values).mass
         mass *= allowed
@@ -99,14 +107,16 @@ class Hinted:
         return self._evaluator(model, self.objects.small).squares(self.objects.values)
 
     def _evaluator(self, model: Model, small: bool = True) -> Any:
+        """By default one in numpy, since only those give and take the costs of all the sets."""
         return self.objects.reading._replace(small=small).evaluator(model)
 
     def _allowed(self, model: Model) -> Array:
+        """For each object and focal set, whether mass there breaks none of its hints."""
         return self.hints.allowed(self.labels, model.focal, outliers=True)
 
 
 class _Trial(NamedTuple):
-    """A model, with what its distances and its hints cost an object."""
+    """A model, with what an object costs on average: by its distance, and ``misfit`` by hints."""
 
     model: Model
     hinted: Hinted
@@ -117,24 +127,24 @@ class _Trial(NamedTuple):
 def follow_hints(
     hinted: Hinted, sample: ScaledSample, model: Model, settings: CMeansSettings, weight: float
 ) -> tuple[Model, Hinted]:
-    """From a fit of the sample without hints, one with them."""
+    """From a fit of the sample without hints, the best of a few starts with them."""
     objects, trial = hinted.objects, sample.thinned(settings.trial_rows, settings.seed + 1)
     assignment = Assignment.of(hinted.hints, hinted.squares(model), weight)
     count = len(objects.values) + PRIOR_OBJECTS * len(model.centers)
     boost = 1 / np.clip(objects.weights.mean() * count, 1e-12, 1)
-    best = _settled(hinted, assignment, trial, model, boost)
+    best = _alternate(hinted, assignment, trial, model, boost)
     # k-means has many optima of about one criterion, and the hints can tell them apart.
     for turn in range(RESTARTS * (settings.init is None and model.shapes is None)):
         if best.misfit <= NOTICEABLE * best.criterion:
             break
         centers = seeded(trial, len(model.centers), model.ceiling, settings.seed + 7 + turn)
         start = renumbered(trial, model.but(centers=centers), model.centers)
-        found = _settled(hinted, assignment, trial, start, boost)
+        found = _alternate(hinted, assignment, trial, start, boost)
         best = min(best, found, key=lambda own: rounded(own.criterion + own.misfit))
     return best.model, best.hinted
 
 
-def _settled(
+def _alternate(
     hinted: Hinted, assignment: Assignment, trial: ScaledSample, model: Model, boost: float
 ) -> _Trial:
     """Alternate labels and prototypes. The objects that the hints move at first get the boost."""
@@ -143,10 +153,14 @@ def _settled(
     boosts = np.where(labels != squares.argmin(axis=1), boost, 1)
     hinted = replace(hinted, labels=labels, boosts=boosts)
     for _ in range(ROUNDS):
-        model = replace(trial, correction=hinted.correction).descend(model, ITERATIONS, TOL)
+        model = model.descended(partial(_sums, hinted, trial), ITERATIONS, TOL)
         squares = hinted.squares(model)
         before, hinted = hinted, replace(hinted, labels=assignment.labels(squares))
-        if np.mean(before.labels != hinted.labels) < 10 * TOL:
+        if np.mean(before.labels != hinted.labels) < RELABELLED:
             break
     misfit = assignment.total(squares, hinted.labels) / len(labels)
     return _Trial(model, hinted, trial.sums_for(model.hard()).criterion, misfit)
+
+
+def _sums(hinted: Hinted, trial: ScaledSample, model: Model) -> Sums:
+    return hinted.adjust(model, trial.sums_for(model))

@@ -4,8 +4,10 @@ With cost(A) = |A|^α d_A² (δ² for ∅) and p = 1 / (β − 1), each set has 
 in (0, 1] and an affinity = ratio^p. Then m(A) = affinity / Σ affinity, and
 m(A)^β = affinity · ratio / (Σ affinity)^β, so no power can overflow.
 
-After their distances, objects go through in groups of two packs, so that a group's least cost and
-sum of affinities stay in registers, and its costs in the first-level cache.
+A *pack* is a 64-byte vector with one number for each of several objects, and a *tile* is ``TILE``
+objects stored by columns. Distances are made a tile at a time. The objects then go on in *groups*
+of two packs, so that a group's least cost and sum of affinities stay in registers, and its costs in
+the first-level cache.
 """
 
 from typing import Any, NamedTuple
@@ -30,10 +32,15 @@ from evdist.compiled.packs import (
 )
 from evdist.compiled.tiles import TILE, add_product, read_row
 
-# From this many columns on, a pack holds columns of one object while the moments are summed.
+# From this many columns on, a pack holds columns of one object while Σ w x is summed. Fewer would
+# leave too much of two packs, 32 float32, empty.
 WIDE = 24
-# Sums stay in packs, at the objects' precision, for this many objects. Then they join float64s.
+# Sums stay in packs, at the objects' precision, for this many objects. Then they are added to
+# float64s. Each lane has by then a few dozen terms, so float32 loses little.
 RUN = 16 * TILE
+# Two plausibilities within this share of each other may differ by rounding alone, which a high
+# power of the costs magnifies far beyond float64's 1e-16.
+TIE = 1e-9
 
 
 class SetOffsets(NamedTuple):
@@ -94,7 +101,10 @@ def _costs(squares: Array, t: int, model: Costs, costs: Array) -> tuple[Any, Any
 
 @inlined_loop
 def raised(ratio: Any, power: Any, whole: int) -> Any:
-    """A pack to a power, which ``whole`` repeats if it is a whole number, and is else 0."""
+    """A pack to a power. ``whole`` is that power if it is a whole number, and else 0.
+
+    Whole powers are made by squaring, with no loop for the lowest four bits.
+    """
     if whole == 1:
         return ratio
     if whole == 0:
@@ -115,6 +125,7 @@ def raised(ratio: Any, power: Any, whole: int) -> Any:
 def _affinities_for(
     whole: int, power: Any, floor: Any, least: Any, costs: Array, weigh: bool
 ) -> tuple[Any, Any]:
+    """``_affinities`` for a ``power`` and ``whole`` as ``raised`` takes them."""
     step = lanes(costs)
     sum0 = sum1 = splat(costs, 0)
     for at in range(0, len(costs), 2 * step):
@@ -148,12 +159,13 @@ def _affinities(model: Costs, floor: Any, least: Any, costs: Array, weigh: bool)
 
 @inlined_loop
 def _least_ratio(model: Costs) -> Any:
-    """Arithmetic on subnormal numbers is a hundred times slower: stay clear of them."""
+    """A floor on the ratios. It keeps their powers from being subnormal, which is very slow."""
     return splat(model.slope, model.tiny ** (1 / (model.power + 1)))
 
 
 @inlined_loop
 def _to_minus_beta(total: Any, model: Costs) -> Any:
+    """total^−β, with β = 1 + 1/p."""
     if model.whole_power == 1:
         return 1 / (total * total)
     return exp2(maximum(log2(total) * (-1 - 1 / model.power), -60))
@@ -198,6 +210,7 @@ def _add_moments(pulls: Array, n_clusters: int, tile: Array, moments: Array) -> 
 
 @inlined_loop
 def _flush(packs: Array, sums: Array) -> None:
+    """Add the lanes of each pack to its float64 sum, and set the pack to zero."""
     for k in range(len(sums)):
         sums[k] += lane_sum(load(packs, k * lanes(packs)))
         store(packs, k * lanes(packs), 0)
@@ -205,7 +218,7 @@ def _flush(packs: Array, sums: Array) -> None:
 
 @inlined_loop
 def _read_rows(block: Array, first: int, model: Prototypes, rows: Array) -> None:
-    """A tile that is not transposed."""
+    """Scale the objects of a tile into ``rows``, one object a row."""
     origin, inverse_scale, reach = model.origin, model.inverse_scale, model.reach
     for row in range(min(TILE, len(block) - first)):
         read_row(block[np.uintp(first + row)], origin, inverse_scale, reach, rows[row])
@@ -267,24 +280,32 @@ def pass_sums(
 
 @inlined_loop
 def _most_plausible(model: Costs, affinities: Array, at: int) -> tuple[Any, Any, Any]:
-    """A pack's labels, or −1 where rounding could decide; their affinities; and the runners-up."""
+    """For a pack of objects: the most plausible cluster, its sum of affinities, and the next one.
+
+    The first is −1 where rounding could decide between the two.
+    """
     layout, step = model.layout, lanes(affinities)
-    top = second = best = rival = splat(affinities, 0)
+    top = second = best = runner_up = splat(affinities, 0)
     for cluster in range(model.n_clusters):
         total = splat(affinities, 0)
         for holder in range(layout.holder_starts[cluster], layout.holder_starts[cluster + 1]):
             total += load(affinities, 2 * layout.holders[np.uintp(holder)] * step + at)
-        rival = where_less(top, total, best, where_less(second, total, splat(top, cluster), rival))
+        runner_up = where_less(
+            top, total, best, where_less(second, total, splat(top, cluster), runner_up)
+        )
         best = where_less(top, total, splat(top, cluster), best)
         top, second = maximum(total, top), maximum(minimum(total, top), second)
-    return where_less(second, top * (1 - 1e-9), best, splat(top, -1)), top, rival
+    return where_less(second, top * (1 - TIE), best, splat(top, -1)), top, runner_up
 
 
 @inlined_loop
 def _final_affinities(
     squares: Array, t: int, model: Costs, floor: Any, empty: int, delta: float, costs: Array
 ) -> tuple[Any, Any, Any]:
-    """Of a group: the least costs without ∅ and with it, and the sums of the affinities."""
+    """Fill ``costs`` with a group's affinities, for which the set at ``empty`` costs δ².
+
+    Return the least costs without ∅ and with it, and the sums of the affinities.
+    """
     step, least_ratio = lanes(costs), LEAST_AFFINITY ** (1 / model.power)
     least0, least1 = inside = _costs(squares, t, model, costs)
     if empty >= 0:
@@ -334,14 +355,14 @@ def masses(
 def verdicts(
     block: Array, prototypes: Prototypes, model: Costs, empty: int, delta: float, singles: Array
 ) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Each object's label, best set, belief, plausibility, mass on ∅ and runner-up, from no masses.
+    """Each object's label, best set, belief, plausibility, mass on ∅ and runner-up.
 
     ``singles`` has each cluster's own set, or −1. The other arguments are those of ``masses``.
     """
     n_rows, n_sets, step = len(block), len(model.slope), lanes(block)
     tile, squares = tile_scratch(block, model.n_clusters + len(model.layout.large_starts))
     costs, found = aligned_zeros(n_sets * 2 * step, block), aligned_zeros(5 * step, block)
-    labels, rivals = np.empty(n_rows, np.int64), np.empty(n_rows, np.int32)
+    labels, runners_up = np.empty(n_rows, np.int64), np.empty(n_rows, np.int32)
     best_sets, floor = np.empty(n_rows, np.int32), _least_ratio(model)
     belief, plausibility, on_empty = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows)
 
@@ -350,19 +371,19 @@ def verdicts(
         for t in range(0, min(TILE, n_rows - first), 2 * step):
             sums = _final_affinities(squares, t, model, floor, empty, delta, costs)[2]
             for at, total in ((0, sums[0]), (step, sums[1])):
-                label, top, rival = _most_plausible(model, costs, at)
+                label, top, runner_up = _most_plausible(model, costs, at)
                 best = largest = splat(costs, 0)
                 for k in range(n_sets):
                     affinity = load(costs, 2 * k * step + at)
                     best = where_less(largest, affinity, splat(costs, k), best)
                     largest = maximum(affinity, largest)
-                for part, value in enumerate((label, best, top, rival, 1 / total)):
+                for part, value in enumerate((label, best, top, runner_up, 1 / total)):
                     store(found, part * step, value)
                 for lane in range(min(step, n_rows - first - t - at)):
                     row, share = np.uintp(first + t + at + lane), found[4 * step + lane]
                     labels[row], best_sets[row] = found[lane], found[step + lane]
                     plausibility[row] = found[2 * step + lane] * share
-                    rivals[row], own = found[3 * step + lane], singles[labels[row]]
+                    runners_up[row], own = found[3 * step + lane], singles[labels[row]]
                     belief[row] = costs[2 * own * step + at + lane] * share * (own >= 0)
                     on_empty[row] = costs[2 * empty * step + at + lane] * share * (empty >= 0)
-    return labels, best_sets, belief, plausibility, on_empty, rivals
+    return labels, best_sets, belief, plausibility, on_empty, runners_up

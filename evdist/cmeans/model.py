@@ -12,7 +12,7 @@ import numpy as np
 from evdist.base import iterate
 from evdist.belief import FocalSets
 from evdist.belief.measures import per_element
-from evdist.centers import Gaps, Scaling, Sums, gain, gaps_of, lloyd, moved, share_of
+from evdist.centers import Gaps, Scaling, Sums, gain, gaps_of, moved, share_of
 from evdist.cmeans import equations, shapes
 from evdist.compiled.jit import Array
 from evdist.records import Stored
@@ -44,14 +44,15 @@ class Model(Stored):
     n_nearest: int = 0
 
     def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return replace(self, **changes)
 
     def soft(self) -> Model:
-        """The same, with the paper's iteration."""
+        """A copy whose iteration is the paper's."""
         return Model(**vars(self))
 
     def hard(self) -> KMeansModel:
-        """The same, with Lloyd's iteration."""
+        """A copy whose iteration is that of k-means."""
         return KMeansModel(**vars(self))
 
     @property
@@ -67,11 +68,13 @@ class Model(Stored):
         return np.concatenate([self.centers[:, None], self.shapes], axis=1)
 
     def at(self, state: Array) -> Self:
+        """A copy with this ``state``."""
         if self.shapes is None:
             return self.but(centers=state)
         return self.but(centers=state[:, 0], shapes=state[:, 1:])
 
     def ordered(self, order: Array) -> Self:
+        """A copy whose cluster k is this one's cluster ``order[k]``."""
         return self.at(self.state[order])
 
     def gaps(self, dtype: Any = np.float64) -> Gaps:
@@ -81,7 +84,7 @@ class Model(Stored):
         return Gaps.of_matrix(shapes.gaps(self.centers, self.shapes))
 
     def averaging(self) -> tuple[Array, Array]:
-        """For the sets that an iteration weighs: 1 / |A| at their clusters, and |A|^α."""
+        """The f × c matrix that averages over each set's clusters, and each set's |A|^α."""
         sizes = self.focal.sizes
         means = self.focal.matrix() / np.maximum(sizes, 1)[:, None]
         return means, equations.penalties(sizes, self.alpha)
@@ -106,7 +109,7 @@ class Model(Stored):
         return iterate(step, self, max_iter=max_iter, tol=tol).state
 
     def change(self, update: Model, sums: Sums) -> float:
-        """How much an iteration has done."""
+        """What ``tol`` is compared with, after the iteration that has led to ``update``."""
         return self.distance_to(update)
 
     def distance_to(self, other: Model) -> float:
@@ -119,6 +122,7 @@ class Model(Stored):
         return max(move, float(np.sqrt(np.abs(changes).max())))
 
     def scatters(self, sums: Sums) -> Array:
+        """Each cluster's scatter matrix Σ_l around these prototypes, from the sums of a pass."""
         firsts, seconds = np.split(sums.moments, [len(sums.totals)])
         seconds = seconds.reshape(*self.centers.shape, -1)
         return shapes.scatters(sums.totals, firsts, seconds, *self.averaging(), self.centers)
@@ -128,6 +132,7 @@ class Model(Stored):
         return equations.prototypes(H, sums.moments, self.centers, counts)
 
     def _reshaped(self, sums: Sums) -> Self:
+        """An iteration with shapes: new prototypes, and then the shapes around those."""
         assert self.shapes is not None
         assert self.units is not None
         update, (means, penalties) = self, self.averaging()
@@ -151,11 +156,6 @@ class KMeansModel(Model):
 
     def counts(self, sums: Sums) -> Array:
         return sums.totals
-
-    def descended(self, sums_of: Callable[[Model], Sums], max_iter: int, tol: float) -> Self:
-        if self.shapes is not None:
-            return super().descended(sums_of, max_iter, tol)
-        return self.at(lloyd(lambda own: sums_of(self.at(own)), self.centers, max_iter, tol).state)
 
     def change(self, update: Model, sums: Sums) -> float:
         """The share of k-means' criterion that the move to ``update`` takes away."""
@@ -181,9 +181,7 @@ class ScaledModel(NamedTuple):
         return self.scaling.origin + self.scaling.scale * self.model.centers
 
     def within(self, scaling: Scaling) -> ScaledModel:
+        """The same prototypes and δ, expressed in the units of another scaling."""
         centers = (self.prototypes - scaling.origin) / scaling.scale
         delta = self.model.delta * self.scaling.scale / scaling.scale
         return ScaledModel(self.model.but(centers=centers, delta=delta), scaling, self.counts)
-
-    def distance_to(self, other: ScaledModel) -> float:
-        return self.model.distance_to(other.within(self.scaling).model)

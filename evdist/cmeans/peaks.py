@@ -3,7 +3,8 @@
 The paper has the reader pick them by eye, as those high in both belief and separation. Here the
 highest are candidates, each with a cell of the objects around it. A candidate is dropped while no
 valley in the data parts its cell from that of a higher one. If that leaves one, the
-communities of the neighbour graph each give a peak.
+communities of the neighbour graph each give a peak. ``centers/valleys.py`` defines *valley* and
+*cloud*.
 """
 
 from __future__ import annotations
@@ -20,21 +21,31 @@ from evdist.centers.valleys import CLOUD_CELLS, Valleys, is_one_cloud
 from evdist.compiled.jit import Array
 from evdist.intake.rounding import unrounded
 
+# The sample's size. It bounds the cost of the graph, and still gives a cluster of 0.1% a cell's
+# objects.
 PEAK_ROWS = 10_000
+# The paper's q: an object's scale is this quantile of its distances to its neighbours.
 QUANTILE = 0.9
-# The candidates are doubled until they are this many times the peaks, or their cells are too small.
+# There are FIRST_CELLS candidates at first. They are doubled until they are SURPLUS times the peaks
+# found, so that every cluster is likely to have one, or until the cells are too small to show a
+# valley.
 FIRST_CELLS, SURPLUS, OBJECTS_A_CELL = 64, 3, 10
-# Lloyd's steps between two rounds, the cells that one is compared with, and the share that may go.
-STEPS, RIVALS, AT_ONCE = 3, 3, 0.1
+# A round takes STEPS of Lloyd's steps, compares each cell with its N_COMPARED nearest, and drops at
+# most the share AT_ONCE of the cells. All three trade time against care, and come from no theory.
+STEPS, N_COMPARED, AT_ONCE = 3, 3, 0.1
 # A valley holds this many standard errors fewer objects than the lower of its two sides. So few
 # suffice because a cut through one cluster shows a hump, and not level ground.
 SIGNIFICANCE = 1.5
-# So many runs of k-means keep a lucky one from passing for structure.
+# The test for a cloud takes the best of this many runs of k-means, as KMeans does from random
+# seeds, so that one lucky run does not pass for structure.
 CLOUD_STARTS = 10
-# A stray's few nearest neighbours are this many times farther than nine objects' in ten.
-STRAY = 10
-# A row with less than this share of the mean weight is no peak.
-LEAST_WEIGHT = 1e-4
+# An object is isolated if its fifth neighbour is this many times farther than that of nine objects
+# in ten. No tail of an ordinary cluster comes near an order of magnitude.
+ISOLATION = 10
+# A row with less than this share of the mean weight is no peak: the whole sample could consist of
+# such rows, and would weigh no more than one ordinary row.
+LEAST_WEIGHT = 1 / PEAK_ROWS
+# Distances are made this many at a time, which is 32 MiB.
 MOST_DISTANCES = 2**22
 
 
@@ -54,22 +65,20 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
         distances, ids = graph.distances, graph.indices
         belief = beliefs(distances, ids)
         separation = separations(points, belief, distances, ids)
-        # A stray would drag the mean of one cell after another away.
+        # An isolated object is left out: it would drag the mean of one cell after another away.
         isolation = distances[:, min(count, OBJECTS_A_CELL // 2) - 1]
-        usual = isolation <= (STRAY * np.quantile(isolation, 0.9) or np.inf)
+        usual = isolation <= (ISOLATION * np.quantile(isolation, 0.9) or np.inf)
         kept = np.flatnonzero(
             usual & (sample.weights > LEAST_WEIGHT * sample.weights[usual].mean())
         )
         weights = sample.weights[kept] / sample.weights[kept].mean()
         spread = Sample(unrounded(points[kept], seed), weights, kept)
-        found = kept[_peaks(spread.values, weights, (belief * separation)[kept])]
-        # Chance gaps may cut the graph of a single cloud into pieces, and in one column they do.
-        if (
-            len(found) == 1
-            and points.shape[1] > 1
-            and not is_one_cloud(spread, CLOUD_CELLS, n_starts=CLOUD_STARTS)
-        ):
-            more = _of_communities(distances, ids, belief * separation, seed)
+        found = kept[_find_peaks(spread.values, weights, (belief * separation)[kept])]
+        # Chance gaps may cut the graph of a single cloud into communities, and in one column they
+        # do.
+        undivided = len(found) == 1 and points.shape[1] > 1
+        if undivided and not is_one_cloud(spread, CLOUD_CELLS, n_starts=CLOUD_STARTS):
+            more = _community_peaks(distances, ids, belief * separation, seed)
             found = max(found, np.intersect1d(more, kept), key=len)
         peak = np.isin(np.arange(n_rows), found)
         table = {"belief": belief, "separation": separation * scaling.scale, "peak": peak}
@@ -86,17 +95,17 @@ def separations(points: Array, belief: Array, distances: Array, ids: Array) -> A
     """The distance to the nearest object of higher belief, or an earlier one of equal belief."""
     ranks = np.argsort(np.argsort(-belief, kind="stable"))
     found = np.where(ranks[ids] < ranks[:, None], distances, np.inf).min(axis=1)
+    # An object with no higher one among its neighbours is compared with all the objects.
     tops = np.flatnonzero(np.isinf(found) & (ranks > 0))
     for rows in np.array_split(tops, len(tops) * len(points) // MOST_DISTANCES + 1):
-        squares = np.where(
-            ranks < ranks[rows, None], squared_distances(points[rows], points), np.inf
-        )
+        squares = squared_distances(points[rows], points)
+        squares[ranks >= ranks[rows, None]] = np.inf
         found[rows] = np.linalg.norm(points[rows] - points[squares.argmin(axis=1)], axis=1)
     found[ranks == 0] = found[ranks > 0].max()
     return found
 
 
-def _peaks(points: Array, weights: Array, scores: Array) -> Array:
+def _find_peaks(points: Array, weights: Array, scores: Array) -> Array:
     """The object of highest score in each of the cells that valleys part from their neighbours."""
     order = np.argsort(-scores, kind="stable")
     most = max(min(len(points) // OBJECTS_A_CELL, int(np.count_nonzero(scores))), 1)
@@ -108,29 +117,29 @@ def _peaks(points: Array, weights: Array, scores: Array) -> Array:
             # From the lowest peak up, so that the true ones are judged last, with whole clusters.
             held, first = np.unique(cells[order], return_index=True)
             held, peaks = held[np.argsort(-first)], order[np.sort(first)[::-1]]
-            spare = _spare(Valleys(points, weights, centers[held]))
+            spare = _cells_to_drop(Valleys(points, weights, centers[held]))
             centers = np.delete(centers[held], spare, axis=0)
         if n_cells == most or SURPLUS * len(peaks) <= n_cells:
             return peaks
         n_cells = min(2 * n_cells, most)
 
 
-def _spare(cells: Valleys) -> list[int]:
-    """The first few cells that no valley parts from a near, later one."""
+def _cells_to_drop(cells: Valleys) -> list[int]:
+    """The first few cells that no valley parts from a near, later one. Later peaks are higher."""
     count, spare = len(cells.gaps), list[int]()
-    near = cells.gaps <= np.sort(cells.gaps, axis=1)[:, [min(RIVALS, count - 1)]]
+    near = cells.gaps <= np.sort(cells.gaps, axis=1)[:, [min(N_COMPARED, count - 1)]]
     near = np.triu(near | near.T, 1)
     for cell in range(count):
-        # A neighbour of one that goes is judged later, with its share of those objects.
-        rivals = () if near[spare, cell].any() else np.flatnonzero(near[cell]).tolist()
-        if any(cells.depth(cell, rival) < SIGNIFICANCE for rival in rivals):
+        # The neighbour of a dropped cell waits for the next round, when it has taken its objects.
+        others = () if near[spare, cell].any() else np.flatnonzero(near[cell]).tolist()
+        if any(cells.depth(cell, other) < SIGNIFICANCE for other in others):
             spare.append(cell)
         if len(spare) > AT_ONCE * count:
             break
     return spare
 
 
-def _of_communities(distances: Array, ids: Array, scores: Array, seed: int) -> Array:
+def _community_peaks(distances: Array, ids: Array, scores: Array, seed: int) -> Array:
     """The object of highest score in each community of the graph of nearest neighbours.
 
     Classes that overlap leave no valley on the line between their centres, but few near neighbours

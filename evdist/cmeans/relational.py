@@ -21,12 +21,16 @@ from evdist.pairwise.objects import Matrix, Precomputed
 from evdist.pairwise.values import similarities_error
 from evdist.records import storable
 
+# The number of landmarks, kept low because their eigenvectors cost its cube. With many clusters
+# there are more, so that each cluster is likely to hold several.
 LANDMARKS, LANDMARKS_A_CLUSTER = 1000, 20
-# An eigenvalue below this share of the largest is rounding, by the bytes of a distance.
+# An eigenvalue below this share of the largest is rounding, for distances of 4 and of 8 bytes.
 ROUNDING = {4: 1e-7, 8: 1e-12}
-# A landmark this many times farther from the others than most are would drown their distances.
-STRAY = 30
-# Where more than this share of the distances' spread has no coordinates, the clusters may differ.
+# A landmark is dropped if it is this many times farther from the others than 98% are. Its squared
+# distances are then about a thousand times theirs, as much as all the landmarks' together.
+ISOLATION = 30
+# The fit warns if more than this share of the distances' spread has no coordinates, since the
+# clusters may then differ. The share is a judgement.
 MOST_LOST = 0.1
 
 
@@ -56,8 +60,9 @@ class Embedding(NamedTuple):
 
     @classmethod
     def of(cls, landmarks: Array, between: Array, rounding: float) -> Embedding:
+        """Classical scaling of the square matrix of distances ``between`` the landmarks."""
         isolation = np.median(_finite(between), axis=1)
-        usual = isolation <= (STRAY * np.quantile(isolation, 0.98, method="lower") or np.inf)
+        usual = isolation <= (ISOLATION * np.quantile(isolation, 0.98, method="lower") or np.inf)
         landmarks, between = landmarks[usual], between[np.ix_(usual, usual)]
         unit = float(between.max()) or 1.0
         if (largest := between.diagonal().max()) > 1e-3 * unit:
@@ -72,18 +77,14 @@ class Embedding(NamedTuple):
         axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(values))])
         lost = -values[values < 0].sum() + np.abs(given - squares).sum() / (2 * len(given))
         share = float(lost / max(values[values > 0].sum(), 1e-300))
-        return cls(
-            landmarks,
-            unit,
-            means,
-            axes / np.sqrt(np.abs(values)),
-            int(sum(values > 0)),
-            share,
-            rounding,
-        )
+        axes, n_positive = axes / np.sqrt(np.abs(values)), int(sum(values > 0))
+        return cls(landmarks, unit, means, axes, n_positive, share, rounding)
 
     def coordinates(self, distances: Array) -> Array:
-        """The last coordinate is how far an object lies outside the space of the landmarks."""
+        """Those of objects at these distances from the landmarks.
+
+        The last coordinate is how far an object lies outside the space that the landmarks span.
+        """
         squares = np.square(np.minimum(_finite(distances) / self.unit, 1e50))
         inside, negative = np.split((self.means - squares) @ self.axes / 2, [self.n_positive], 1)
         norms = squares.mean(axis=1) - self.means.mean() / 2
@@ -107,18 +108,23 @@ class Embedding(NamedTuple):
 def embedded(
     matrix: Matrix, n_clusters: int, context: FitContext, **bound: Any
 ) -> tuple[Embedding, Table]:
-    """The coordinates of a square matrix's objects, which is read once, and is not kept."""
+    """The embedding of a square matrix of distances, and its objects' coordinates.
+
+    The matrix is read once, and is not kept. ``bound`` is the rest of what a checkpoint knows the
+    fit by.
+    """
     n_rows, generator = matrix.values.n_rows, np.random.default_rng(context.seed)
     count = min(n_rows, max(LANDMARKS, LANDMARKS_A_CLUSTER * n_clusters))
     landmarks = np.sort(generator.choice(n_rows, count, replace=False))
     context.progress.show("reading the landmarks' distances")
     distances = Precomputed(matrix).against(landmarks)[0].persist()
     context.bind(X=distances, **bound)
-    embedding = (context / "embedding").once(
-        lambda: Embedding.of(
-            landmarks, distances.take(landmarks).compute(), ROUNDING[matrix.dtype.itemsize]
-        )
-    )
+
+    def decompose() -> Embedding:
+        between = distances.take(landmarks).compute()
+        return Embedding.of(landmarks, between, ROUNDING[matrix.dtype.itemsize])
+
+    embedding = (context / "embedding").once(decompose)
     used = np.isin(landmarks, embedding.landmarks)
     table = _table(embedding, matrix, distances.map(partial(np.compress, used, axis=1)))
     return embedding, replace(table, values=table.values.persist())

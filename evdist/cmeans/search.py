@@ -14,6 +14,7 @@ from evdist.base import Outcome
 from evdist.belief import FocalSets
 from evdist.belief.ambiguity import mutual_pairs, plausibility_shared_by
 from evdist.blocks import Progress
+from evdist.blocks.sparse import squared_norms
 from evdist.centers import (
     FEW_CENTERS,
     Gaps,
@@ -32,19 +33,27 @@ from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.shape_search import with_shapes
 from evdist.compiled.jit import Array
 
+# Starts and swaps are tried on the *trial*, a part of the sample with this many rows, or this many
+# for each cluster. That is enough to place a prototype to within a sixth of its cluster's radius.
 TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER = 8192, 40
-# Trials need only tell one optimum from another.
+# Iterations on the trial need only tell one optimum from another, so they end ten times sooner than
+# the passes.
 TRIAL_TOL = 1e-3
-# k-means has converged on the sample when an iteration gains less than this.
+# k-means has converged on the sample when an iteration lowers its criterion by less than this
+# share, which is about a hundred times the rounding of float32.
 SAMPLE_GAIN = 1e-5
-# While prototypes are swapped, an outlier costs as much as at this many times an automatic δ. A
-# small distant cluster is then worth a prototype, and scattered noise or a wild value is not.
-REACH = 2
-# Starts for a given β on small input, where they cost little and J has most local minima.
+# While prototypes are swapped, an automatic δ is multiplied by this. A small distant cluster is
+# then worth a prototype, and scattered noise or a wild value is not.
+WIDENING = 2
+# Starts for a given β on small input, where they cost little and J has most local minima. It is the
+# number that scikit-learn's KMeans takes from random seeds.
 RESTARTS = 10
 # Among many clusters, k-means ends when a step or a round of swaps gains less than this. All the
 # later ones together would gain about three times as much.
 MANY_GAIN = 5e-4
+# δ and the prototypes are settled in turn at most this often, and until δ changes by this share.
+# δ is read off quartiles of the sample, and is not known more closely than that.
+DELTA_ROUNDS, DELTA_TOL = 5, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +67,16 @@ class CMeansSettings:
     """
 
     focal: FocalSets
-    pairs: str | None
     alpha: float | None
     beta: float | None
     delta: float | None
-    outlier_share: float | None
     init: Array | None
     n_init: int | None
     max_iter: int
     tol: float | None
     seed: int
+    pairs: str | None = None
+    outlier_share: float | None = None
     n_shaped: int = 0
     fixed: bool = False
     n_nearest: int = 0
@@ -81,9 +90,17 @@ class CMeansSettings:
     def trial_rows(self) -> int:
         return max(TRIAL_ROWS, TRIAL_ROWS_A_CLUSTER * self.focal.n_elements)
 
+    @property
+    def widening(self) -> float:
+        """What δ is multiplied by during swaps. The user's δ or share of outliers is kept."""
+        return WIDENING if self.delta is None and self.outlier_share is None else 1
+
 
 class Start(NamedTuple):
-    """The model from which the passes start, and any ``gains`` of local k-means' last steps."""
+    """The model from which the passes start.
+
+    Among many clusters, ``gains`` has what each of the last steps of k-means gained on the sample.
+    """
 
     model: Model
     gains: Sequence[float] = ()
@@ -101,9 +118,14 @@ class Start(NamedTuple):
 def search(
     sample: ScaledSample, settings: CMeansSettings, progress: Progress, earlier: Array | None = None
 ) -> Start:
-    """Unless ``init`` is given, clusters are numbered like ``earlier`` prototypes, or by size."""
+    """Place the prototypes on the sample, and choose there what the ``settings`` leave automatic.
+
+    Unless ``init`` is given, clusters are numbered like ``earlier`` prototypes, or by size.
+    """
     trial = sample.thinned(settings.trial_rows, settings.seed + 1)
-    reach = settings.delta or trial.radius(settings.outlier_share or 0.01)
+    # Until there are prototypes, δ is the radius around the origin that holds nearly all objects.
+    share = settings.outlier_share or 0.01
+    reach = settings.delta or trial.threshold(squared_norms(trial.values), share)
     start = np.empty((0, 0)) if settings.init is None else settings.init
     model: Model = KMeansModel(start, settings.focal, 1.0, settings.beta or 2.0, reach)
     if settings.init is not None and settings.beta is not None:
@@ -123,14 +145,14 @@ def search(
     if settings.alpha is None:
         model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
         model = _with_geometry(sample, model, sample.two_nearest(model), settings)
-        return Start(
-            _with_delta(sample, model, settings) if settings.outlier_share is not None else model
-        )
+        if settings.outlier_share is not None:
+            model = _settle_delta(sample, model, settings)
+        return Start(model)
     if settings.pairs:
-        model = _with_delta(trial, model, settings)
+        model = _settle_delta(trial, model, settings)
         model = _with_pairs(sample, model, model.gaps(), settings)
     if settings.delta is None:
-        model = _with_delta(sample, _with_delta(trial, model, settings), settings)
+        model = _settle_delta(sample, _settle_delta(trial, model, settings), settings)
     return Start(model)
 
 
@@ -141,14 +163,14 @@ def _search_among_many(
     settings: CMeansSettings,
     earlier: Array | None,
 ) -> Start:
-    """The default search where meeting all the prototypes is costly, and is done seldom."""
+    """``search`` among over ``FEW_CENTERS`` clusters, where an object seldom meets them all."""
 
     def placed(turn: int) -> tuple[Outcome[Array], Nearest]:
         fit = _local_kmeans([trial, sample], model, settings, _seed(settings, turn))
         return fit.descend(settings.max_iter, MANY_GAIN), fit.nearest(2)
 
     def criterion(found: tuple[Any, Nearest]) -> float:
-        return rounded(np.sum(sample.weights * np.minimum(found[1].first_square, model.ceiling)))
+        return rounded(found[1].weigh(sample.weights, model.ceiling, 0)[0])
 
     outcome, nearest = min(map(placed, range(settings.n_init or 1)), key=criterion)
     best = model.but(centers=outcome.state, n_nearest=settings.n_nearest)
@@ -157,7 +179,7 @@ def _search_among_many(
         best, nearest = best.ordered(order), nearest._replace(ids=np.argsort(order)[nearest.ids])
     best = _with_geometry(sample, best, nearest, settings)
     if settings.outlier_share is not None:
-        best = best.but(delta=_delta(sample, best, settings))
+        best = _with_delta(sample, best, settings)
     return Start(best, outcome.changes)
 
 
@@ -166,27 +188,26 @@ def _has_many(objects: ScaledSample, settings: CMeansSettings) -> bool:
 
 
 def _seed(settings: CMeansSettings, turn: int) -> int:
+    """The seed of one start. The starts' seeds are apart, as each start uses the next ones too."""
     return settings.seed + 2 + 100 * turn
-
-
-def _widening(settings: CMeansSettings) -> float:
-    return REACH if settings.delta is None and settings.outlier_share is None else 1
 
 
 def _local_kmeans(
     samples: list[ScaledSample], model: Model, settings: CMeansSettings, seed: int
 ) -> LocalKMeans:
-    """On the last sample, from ``init``, or from random objects with swaps on each in turn."""
+    """k-means among many clusters, ready to descend on the last of these growing samples.
+
+    It starts from ``init``, or else from random objects, with swaps on each sample in turn.
+    """
     if settings.init is not None:
         return LocalKMeans(samples[-1], settings.init, (settings.delta or np.inf) ** 2)
-    first, widening = samples[0], _widening(settings)
+    first, widening = samples[0], settings.widening
     start = first.values[random_seeds(first.weights, settings.focal.n_elements, seed)]
     ceiling = widening**2 * model.ceiling
 
     def ceiling_of(objects: ScaledSample, fit: LocalKMeans) -> float:
-        own = model.but(centers=fit.centers)
-        delta = _kmeans_delta(objects, own, fit.cells, own.gaps(objects.values.dtype), settings)
-        return (widening * delta) ** 2
+        own = _with_delta(objects, model.but(centers=fit.centers), settings, fit.cells)
+        return (widening * own.delta) ** 2
 
     for turn, objects in enumerate(dict.fromkeys(samples), 1):
         fit = LocalKMeans(objects, start, ceiling)
@@ -197,30 +218,28 @@ def _local_kmeans(
 
 
 def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: int) -> Model:
-    """Prototypes by k-means, which then follow the equations unless α is automatic."""
-    seed, widening = _seed(settings, turn), _widening(settings)
+    """One start on the trial: k-means, any shapes, and for a given α the paper's iteration."""
+    seed, widening = _seed(settings, turn), settings.widening
     if _has_many(trial, settings):
         fit = _local_kmeans([trial], model, settings, seed)
         model = model.but(centers=fit.descend(settings.max_iter, MANY_GAIN).state)
     elif settings.init is None:
         count, ceiling = settings.focal.n_elements, widening**2 * model.ceiling
         model = model.but(centers=seeded(trial, count, ceiling, seed))
-        model = model.but(delta=widening * _delta(trial, model, settings))
+        model = model.but(delta=widening * _with_delta(trial, model, settings).delta)
         # Swaps bring all starts to k-means' best optimum, which need not lead to that of J.
         if not turn or settings.alpha is None:
             model = model.but(centers=swapped(trial, model.centers, model.ceiling, seed + 1))
     else:
-        model = trial.descend(
-            model.but(delta=settings.delta or np.inf), settings.max_iter, TRIAL_TOL
-        )
-    model = _with_shapes(trial, model, settings, seed + 2)
-    model = model.but(delta=_delta(trial, model, settings))
+        model = model.but(delta=settings.delta or np.inf)
+        model = trial.descend(model, settings.max_iter, TRIAL_TOL)
+    model = _with_delta(trial, _with_shapes(trial, model, settings, seed + 2), settings)
     if settings.alpha is None:
         return model
     nearest = trial.two_nearest(model)
     positions = geometry.PairPositions.of(nearest, trial.weights, model.gaps(), model.ceiling)
     beta = settings.beta or geometry.automatic_beta(positions, model)
-    return _with_delta(trial, model.soft().but(alpha=settings.alpha, beta=beta), settings)
+    return _settle_delta(trial, model.soft().but(alpha=settings.alpha, beta=beta), settings)
 
 
 def _with_shapes(trial: ScaledSample, model: Model, settings: CMeansSettings, seed: int) -> Model:
@@ -230,10 +249,10 @@ def _with_shapes(trial: ScaledSample, model: Model, settings: CMeansSettings, se
 
 
 def _best(sample: ScaledSample, fits: list[Model]) -> Model:
-    """Judge the fits on the whole sample, under one β and δ."""
+    """The fit with the lowest criterion on the whole sample, under one β and δ for them all."""
     if len(fits) == 1:
         return fits[0]
-    delta = min(fit.delta for fit in fits) * (REACH if isinstance(fits[0], KMeansModel) else 1)
+    delta = min(fit.delta for fit in fits) * (WIDENING if isinstance(fits[0], KMeansModel) else 1)
     alike = {"beta": fits[0].beta, "delta": delta}
     return min(fits, key=lambda fit: rounded(sample.sums_for(fit.but(**alike)).criterion))
 
@@ -243,6 +262,7 @@ def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Mode
 
 
 def _numbering(model: Model, cells: Array, weights: Array, earlier: Array | None) -> Array:
+    """The order of the clusters that matches ``earlier`` prototypes, or else the largest first."""
     if earlier is not None:
         return linear_sum_assignment(squared_distances(earlier, model.centers))[1]
     return np.argsort(-np.bincount(cells, weights, len(model.centers)).round(9), kind="stable")
@@ -253,41 +273,41 @@ def _with_geometry(
 ) -> Model:
     """Read δ, α, β and the pairs off the clusters of k-means, and each object's two nearest."""
     gaps = model.gaps(sample.values.dtype)
-    model = model.but(delta=_kmeans_delta(sample, model, nearest, gaps, settings))
+    model = _with_delta(sample, model, settings, nearest, gaps)
     positions = geometry.PairPositions.of(nearest, sample.weights, gaps, model.ceiling)
-    model = model.but(
-        alpha=geometry.automatic_alpha(positions),
-        beta=geometry.automatic_beta(positions, model),
-    )
+    alpha, beta = geometry.automatic_alpha(positions), geometry.automatic_beta(positions, model)
+    model = model.but(alpha=alpha, beta=beta)
     return _with_pairs(sample, model, gaps, settings, positions) if settings.pairs else model
 
 
-def _delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> float:
+def _with_delta(
+    objects: ScaledSample,
+    model: Model,
+    settings: CMeansSettings,
+    nearest: Nearest | None = None,
+    gaps: Gaps | None = None,
+) -> Model:
+    """With the given δ, the one that leaves the given share of outliers, or the automatic one.
+
+    The objects' ``nearest`` prototypes and the ``gaps`` between those are measured unless given.
+    With ``nearest``, only single clusters count for the share.
+    """
     if settings.delta is not None:
-        return settings.delta
+        return model.but(delta=settings.delta)
     if settings.outlier_share is not None:
-        return objects.delta_for(model, settings.outlier_share)
-    nearest = objects.two_nearest(model)
-    return geometry.automatic_delta(nearest, objects.weights, model, model.gaps())
+        costs = nearest.first_square if nearest else objects.least_costs(model)
+        return model.but(delta=objects.threshold(costs, settings.outlier_share))
+    return model.but(delta=geometry.automatic_delta(objects, model, nearest, gaps))
 
 
-def _kmeans_delta(
-    objects: ScaledSample, model: Model, nearest: Nearest, gaps: Gaps, settings: CMeansSettings
-) -> float:
-    """δ for a model that has single clusters only as yet, from a search that is done already."""
-    if settings.outlier_share is not None:
-        return objects.beyond(nearest.first_square, settings.outlier_share)
-    return settings.delta or geometry.automatic_delta(nearest, objects.weights, model, gaps)
-
-
-def _with_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
+def _settle_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
     """δ moves the prototypes, which move δ: a few rounds settle both."""
     tol = SAMPLE_GAIN if settings.alpha is None else max(settings.tol or 0, TRIAL_TOL)
-    model = model.but(delta=_delta(objects, model, settings))
-    for _ in range(5):
+    model = _with_delta(objects, model, settings)
+    for _ in range(DELTA_ROUNDS):
         before, model = model.delta, objects.descend(model, settings.max_iter, tol)
-        model = model.but(delta=_delta(objects, model, settings))
-        if settings.delta or abs(model.delta / before - 1) < 0.02:
+        model = _with_delta(objects, model, settings)
+        if settings.delta or abs(model.delta / before - 1) < DELTA_TOL:
             break
     return model
 
@@ -299,6 +319,7 @@ def _with_pairs(
     settings: CMeansSettings,
     positions: geometry.PairPositions | None = None,
 ) -> Model:
+    """With the pairs of adjacent clusters, or those that the masses confuse most, as focal sets."""
     if settings.pairs == "neighbors":
         pairs = geometry.adjacent_pairs(gaps, positions)
     else:

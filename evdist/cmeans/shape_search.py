@@ -9,16 +9,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evdist.centers import Points, merge_greedily, seeded_kmeans
+from evdist.centers import Points, merge_greedily, rounded, seeded_kmeans
 from evdist.cmeans import geometry, shapes
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import ScaledSample
 from evdist.compiled.jit import Array
 
+# So many small cells for each cluster are about round even in one that is ten times as long as
+# wide.
 CELLS_A_CLUSTER = 10
-# Joining k cells of d columns takes about k² d³ operations, and is left out beyond this many.
+# Joining k cells of d columns takes about k² d³ operations. Beyond this many, which caps its time,
+# that start is left out.
 MOST_JOINING = 2**29
+# Caps on the cost: the axes along which k-means is tried, and the rounds of further starts.
 MOST_AXES, ROUNDS = 4, 4
+# A start is iterated only far enough to compare it: so often, or until it gains less than this.
 ITERATIONS, GAIN = 30, 1e-3
 
 
@@ -28,7 +33,8 @@ def with_shapes(
     """Give round k-means clusters their shapes. With ``search``, other starts may replace them."""
     values, weights = np.asarray(objects.values, float), objects.weights
     nearest = objects.two_nearest(model)
-    delta = geometry.automatic_delta(nearest, weights, model, model.gaps())
+    delta = geometry.automatic_delta(objects, model, nearest)
+    # Far outliers would stretch the shapes, and are left out.
     inside = nearest.first_square <= (2 * delta) ** 2
     values, weights = values[inside], weights[inside]
     values = values - (origin := weights @ values / weights.sum())
@@ -39,6 +45,7 @@ def with_shapes(
     model = model.but(shapes=round_ones, units=units, n_objects=n_objects)
 
     def fitted(labels: Array) -> Model:
+        """The model that starts from these clusters."""
         totals, firsts, seconds = _cells(values, weights, labels, len(model.centers))
         centers = np.where(totals[:, None] > 0, origin + _means(totals, firsts), model.centers)
         own = shapes.of_scatters(_scatters(totals, firsts, seconds), totals * n_objects, units)
@@ -46,48 +53,60 @@ def with_shapes(
         return objects.descend(start, ITERATIONS, GAIN) if search else start
 
     def criterion(fit: Model) -> float:
-        """Rounding, and the first among equals, keep the winner the same in any units."""
-        return float(f"{objects.sums_for(fit).criterion:.6g}")
+        return rounded(objects.sums_for(fit).criterion, 6)
 
     best, count = fitted(nearest.first[inside]), len(model.centers)
     if not search:
         return best
-    best = min(
-        best, *map(fitted, _first_starts(values / units, weights, count, seed)), key=criterion
-    )
+    starts = _first_starts(values / units, weights, count, seed)
+    best = min(best, *map(fitted, starts), key=criterion)
     for turn in range(ROUNDS):
         # Clusters that are partly right have about the right shape, in which the rest are round.
         points = values @ np.linalg.cholesky(best.state[:, 1:].mean(axis=0))
         starts = _starts_in(points, values / units, weights, count, seed + 2 + turn)
-        if criterion(found := min(map(fitted, starts), key=criterion)) > (1 - GAIN) * criterion(
-            best
-        ):
+        found = min(map(fitted, starts), key=criterion)
+        if criterion(found) > (1 - GAIN) * criterion(best):
             break
         best = found
     return best
 
 
+def shapes_explain(values: Array, weights: Array, labels: Array) -> bool:
+    """Whether a Gaussian for each cluster describes the rows better than one Gaussian does.
+
+    This is the ICL of Biernacki, Celeux and Govaert (2000): the likelihood of the rows together
+    with their labels, less BIC's penalty. Cutting one Gaussian or uniform cloud gains nothing.
+    """
+    (n_rows, d), labels = values.shape, np.unique(labels, return_inverse=True)[1]
+
+    def icl(labels: Array, count: int) -> float:
+        shares, *moments = _cells(values, weights / weights.sum(), labels, count)
+        covariances = _scatters(shares, *moments) / shares[:, None, None]
+        log_volumes = np.log(shapes.spectra(covariances, shares * n_rows)[0]).sum(axis=1) / 2
+        penalty = count * (d + 1) * (d + 2) / 4 * np.log(n_rows)
+        return n_rows * shares @ (np.log(shares) - log_volumes) - penalty
+
+    return not len(labels) or icl(labels, labels.max() + 1) > icl(0 * labels, 1)
+
+
 def _first_starts(values: Array, weights: Array, count: int, seed: int) -> Iterator[Array]:
-    variances, axes = shapes.spectra(
-        ((values.T * weights) @ values)[None], np.array([len(values)]), vectors=True
-    )
-    rounded = values @ (axes[0] / np.sqrt(variances[0]))
-    for turn, points in enumerate((values, rounded)):
+    """Partitions of the rows as they are, whitened, and along each of their widest axes."""
+    covariance = ((values.T * weights) @ values)[None]
+    variances, axes = shapes.spectra(covariance, np.array([len(values)]), vectors=True)
+    whitened = values @ (axes[0] / np.sqrt(variances[0]))
+    for turn, points in enumerate((values, whitened)):
         yield from _starts_in(points, values, weights, count, seed + turn)
-    for axis in rounded.T[::-1][:MOST_AXES]:
+    for axis in whitened.T[::-1][:MOST_AXES]:
         yield _kmeans(axis[:, None], weights, count, seed)
 
 
 def _starts_in(
     points: Array, values: Array, weights: Array, count: int, seed: int
 ) -> Iterator[Array]:
-    """From k-means on ``points``, which are the ``values`` under some one shape."""
+    """Partitions by k-means on ``points``, a linear map of ``values``, and by joining its cells."""
     n_rows, n_columns = values.shape
-    n_cells = min(
-        CELLS_A_CLUSTER * count,
-        n_rows // (shapes.OBJECTS_A_COLUMN * n_columns),
-        int((MOST_JOINING / n_columns**3) ** 0.5),
-    )
+    ample = n_rows // (shapes.OBJECTS_A_COLUMN * n_columns)
+    n_cells = min(CELLS_A_CLUSTER * count, ample, int((MOST_JOINING / n_columns**3) ** 0.5))
     yield _kmeans(points, weights, count, seed)
     if n_cells > count:
         cells = _kmeans(points, weights, n_cells, seed)

@@ -15,12 +15,15 @@ from evdist.blocks import by_slices, join
 from evdist.centers import Nearest, Search
 from evdist.compiled.jit import Array
 
-# No variance of the clusters' common shape falls below this share of their mean.
+# No variance of the clusters' common shape falls below this share of their mean, so that a cluster
+# may be about a hundred times as long as it is wide.
 LEAST_VARIANCE = 1e-4
 # The same for a cluster, measured by that shape. One that is constant in a column would otherwise
 # flatten without end, and then tell objects by that column alone.
 LEAST_OWN = 0.1
-# A cluster with fewer objects than this for each column is drawn towards the common shape.
+# A cluster with fewer objects than this for each column is drawn towards the common shape. Even
+# with five, chance alone spreads the variances of a round cluster from 0.3 to 2.1 (Marchenko and
+# Pastur).
 OBJECTS_A_COLUMN = 5
 
 
@@ -32,13 +35,10 @@ class ShapedSearch(Search):
 
     def nearest(self, block: Array, count: int) -> Nearest:
         def of_slice(X: Array) -> Nearest:
-            return Nearest.of(
-                squares(X, self.centers, self.shapes, np.eye(len(self.shapes))), count
-            )
+            return Nearest.of(squares(X, self.centers, self.shapes, singles), count)
 
-        return Nearest(
-            *join(by_slices(of_slice, slice_rows(*self.centers.shape), self._read(block)))
-        )
+        singles, size = np.eye(len(self.centers)), slice_rows(*self.centers.shape)
+        return Nearest(*join(by_slices(of_slice, size, self._read(block))))
 
     def _moments(self, block: Array, cells: Array, weights: Array) -> Array:
         return cell_moments(self._read(block), cells, weights, len(self.centers))
@@ -72,7 +72,7 @@ def squares(X: Array, barycenters: Array, shapes: Any, means: Array) -> Array:
 
 
 def moments(X: Array, powers: Array, pulls: Array) -> Array:
-    """From w m(A)^β for each set, and its sum Σ_{A ∋ l} |A|^(α−1) w m(A)^β for each cluster."""
+    """A pass's moments, from each object's w m(A)^β and its Σ_{A ∋ l} |A|^(α−1) w m(A)^β."""
     found = [powers.T @ X]
     for pull in pulls.T:
         held = pull != 0
@@ -120,7 +120,11 @@ def scatters(
 
 
 def of_scatters(scatter: Array, counts: Array, units: Array) -> Array:
-    """S_l, for clusters of so many objects. ``units`` are the columns', with a product of 1."""
+    """The shapes S_l, from the scatter matrices Σ_l of clusters with ``counts`` objects.
+
+    ``units`` are the columns' spreads, with a product of 1. The clusters' common shape is
+    regularised first, and then each cluster's own where that common one is round.
+    """
     scatter = scatter / np.outer(units, units)
     common, turn = spectra(scatter.sum(axis=0)[None], counts.sum(keepdims=True), vectors=True)
     rounding = turn[0] * np.sqrt(_stretches(common))
@@ -130,13 +134,17 @@ def of_scatters(scatter: Array, counts: Array, units: Array) -> Array:
 
 
 def _stretches(variances: Array) -> Array:
+    """The eigenvalues of det(Σ)^(1/d) Σ⁻¹, from those of Σ."""
     return np.exp(np.log(variances).mean(axis=1, keepdims=True)) / variances
 
 
 def spectra(
     scatter: Array, counts: Array, least: float = LEAST_VARIANCE, *, vectors: bool = False
 ) -> tuple[Array, Any]:
-    """The regularised eigenvalues. Those of an ample cluster that is not flat are its own."""
+    """The regularised eigenvalues of each scatter matrix, and with ``vectors`` its eigenvectors.
+
+    They stay above ``least`` times their mean, and are drawn to it if a cluster has few objects.
+    """
     values, axes = np.linalg.eigh(scatter) if vectors else (np.linalg.eigvalsh(scatter), None)
     values = np.maximum(values, 0)
     mean = values.mean(axis=1, keepdims=True)

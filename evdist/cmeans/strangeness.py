@@ -10,13 +10,17 @@ from evdist.cmeans.evaluation import Evaluator
 from evdist.cmeans.truncation import Truncated
 from evdist.compiled.jit import Array
 
-# A group that holds less than this share is too small to vouch for its members. Among many clusters
-# all are small, so the share is at most that of a few.
+# An object is measured against the nearest SHARE of the fitted objects, so a group that is smaller,
+# as anomalies usually are, cannot make its own members look usual. Among many clusters all are
+# smaller, so the share is at most that of FEW clusters: half of the eight that are searched for.
 SHARE, FEW = 0.1, 4
 
 
 def distance_to_mass(evaluator: Evaluator, shares: Array, block: Any) -> Array:
-    """``shares`` are those of the fitted objects at each prototype."""
+    """Each row's root mean square distance to the nearest fitted objects, at their prototypes.
+
+    ``shares`` are those of the fitted objects at each prototype.
+    """
     wanted = min(SHARE, FEW / len(shares))
 
     def of_slice(rows: Any) -> Array:

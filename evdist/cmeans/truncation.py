@@ -20,13 +20,14 @@ from evdist.centers import CodedSearch, Nearest, squared_distances
 from evdist.centers.distances import is_precise
 from evdist.cmeans import equations
 from evdist.cmeans.equations import LEAST_AFFINITY, TINY
-from evdist.cmeans.evaluation import Evaluator
+from evdist.cmeans.evaluation import Evaluator, Summary
 from evdist.cmeans.kernels import raised
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.compiled.packs import lane_max, lanes, load, maximum, minimum, splat, store
 from evdist.records import Stored, storable
 
-#: With this many, over 99% of the objects keep the status that all the focal sets would give them.
+#: With this many nearest prototypes, over 99% of the objects keep the status that all the focal
+#: sets would give them. The benchmark ``centers.approximations`` measures that.
 N_NEAREST = 8
 
 
@@ -49,14 +50,8 @@ class Truncated(Evaluator):
     def __call__(self, block: Array) -> MassBlock:
         return self.decode(self.locate(block))
 
-    def labels(self, block: Array) -> Array:
-        return self.decode.labels(self.locate(block))
-
-    def least_costs(self, block: Array) -> Array:
-        return self.decode.least_costs(self.locate(block))
-
-    def criterion_terms(self, block: Array) -> Array:
-        return self.decode.criterion_terms(self.locate(block))
+    def summarize(self, block: Array) -> Summary:
+        return self.decode.summarize(self.locate(block))
 
     def squares(self, block: Array) -> Array:
         centers, least = self.model.centers.astype(float), min(self.model.ceiling, 1)
@@ -87,13 +82,6 @@ class _Terms(NamedTuple):
     power: int
 
 
-class _Summary(NamedTuple):
-    widest: int  # the most entries that any object has
-    labels: Array
-    least_costs: Array  # among the sets other than ∅
-    largest_masses: Array
-
-
 def _pairs(focal: FocalSets) -> tuple[Array, Array]:
     """The lower and the higher cluster of each focal pair."""
     firsts = focal.starts[:-1][focal.sizes == 2]
@@ -103,10 +91,11 @@ def _pairs(focal: FocalSets) -> tuple[Array, Array]:
 @storable("ECM.FromNearest")
 @dataclass(frozen=True, eq=False)
 class FromNearest(Stored):
-    """The masses of *located* objects. ``gaps`` has each pair's squared distance between its two.
+    """The masses of *located* objects.
 
-    A row holds the numbers of an object's nearest prototypes, its squared distances from them, and
-    its squared distance from the mean of all the prototypes.
+    A located row holds the numbers of an object's nearest prototypes, its squared distances from
+    them, and its squared distance from the mean of all the prototypes. ``gaps`` has the squared
+    distance between the two prototypes of each focal pair.
     """
 
     focal: FocalSets
@@ -125,37 +114,30 @@ class FromNearest(Stored):
 
     @property
     def entries(self) -> int:
+        """The most sets on which an object can have mass: ∅, Ω, its clusters and their pairs."""
         return 2 + self.n_nearest * (self.n_nearest + 1) // 2
 
     def __call__(self, located: Array) -> MassBlock:
         shape = len(located), self.entries
         mass, sets = np.zeros(shape), np.zeros(shape, np.int32)
-        found = self._summarize(located, mass, sets)
-        return MassBlock(mass[:, : found.widest], sets[:, : found.widest], found.labels)
+        widest, labels, *_ = _masses(frozen(located, float), self._terms, mass, sets)
+        return MassBlock(mass[:, :widest], sets[:, :widest], labels)
+
+    def summarize(self, located: Array) -> Summary:
+        no_rows = np.empty((0, self.entries)), np.empty((0, self.entries), np.int32)
+        _, labels, least, largest = _masses(frozen(located, float), self._terms, *no_rows)
+        terms = np.minimum(least, self._terms.ceiling) * largest ** (self.beta - 1)
+        return Summary(labels, least, terms)
 
     def labels(self, located: Array) -> Array:
-        return self._summarize(located).labels
+        return self.summarize(located).labels
 
-    def least_costs(self, located: Array) -> Array:
-        return self._summarize(located).least_costs
-
-    def criterion_terms(self, located: Array) -> Array:
-        *_, least, largest = self._summarize(located)
-        return np.minimum(least, self._terms.ceiling) * largest ** (self.beta - 1)
-
-    def totals(self, located: Array, weights: Array | None = None) -> tuple[float, Array]:
-        """J, and the weight of the objects that are nearest to each prototype."""
-        weights = np.ones(len(located)) if weights is None else weights
-        nearest = np.bincount(located[:, 0].astype(np.intp), weights, self.focal.n_elements)
-        return np.einsum("i,i", weights, self.criterion_terms(located)), nearest
+    def sizes(self, located: Array, weights: Array | None) -> Array:
+        """The weight of the objects that are nearest to each prototype."""
+        return np.bincount(located[:, 0].astype(np.intp), weights, self.focal.n_elements)
 
     def compact(self) -> tuple[Callable[[Array], Array], FromNearest, int]:
         return np.asarray, self, self.width
-
-    def _summarize(self, located: Array, *entries: Array) -> _Summary:
-        """Also fill in the masses and their sets, if arrays for those are given."""
-        mass, sets = entries or (np.empty((0, self.entries)), np.empty((0, self.entries), np.int32))
-        return _Summary(*_masses(frozen(located, float), self._terms, mass, sets))
 
     @cached_property
     def _terms(self) -> _Terms:
@@ -176,23 +158,22 @@ class FromNearest(Stored):
 def _masses(
     located: Array, model: _Terms, mass: Array, sets: Array
 ) -> tuple[int, Array, Array, Array]:
-    """Return the fields of ``_Summary``, and fill in ``mass`` and ``sets`` if they have rows.
+    """Fill in ``mass`` and ``sets``, if they have rows, with ∅, Ω, the clusters and then the pairs.
 
-    An object's entries are ∅, Ω, the single clusters and then the pairs.
+    Return the most such entries that any object has, and each object's label, its least cost among
+    the sets other than ∅, and its largest mass.
     """
     n_rows, k, c = len(located), located.shape[1] // 2, len(model.pair_starts) - 1
     labels, least_costs, largest = np.empty(n_rows, np.int64), np.empty(n_rows), np.empty(n_rows)
     size = mass.shape[1] + 8  # whole packs are read and written past a row's last entry
     costs, affinities, plausibilities = np.empty(size), np.empty(size), np.empty(k)
-    positions, lows, highs = (
-        np.zeros(size, np.intp),
-        np.empty(size, np.intp),
-        np.empty(size, np.intp),
-    )
-    nearest = np.empty(k, np.int64)
+    # Each entry's place among the focal sets, and for a pair its two clusters' ranks in
+    # ``nearest``.
+    positions, nearest = np.zeros(size, np.intp), np.empty(k, np.int64)
+    lows, highs = np.empty(size, np.intp), np.empty(size, np.intp)
     ranks = np.zeros(c, np.int8)  # one more than its place among the row's nearest, or 0
     positions[1], widest = 1 + c + len(model.partners), 1
-    # Arithmetic on subnormal numbers is a hundred times slower: stay clear of them.
+    # The floor keeps the affinities from being subnormal, on which arithmetic is very slow.
     floor, least_ratio = TINY ** (1 / model.power), LEAST_AFFINITY ** (1 / model.power)
 
     for row in range(n_rows):

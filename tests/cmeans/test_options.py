@@ -1,5 +1,6 @@
 """Shapes, belief peaks and relational data."""
 
+import warnings
 from itertools import permutations
 
 import dask.array as da
@@ -19,7 +20,7 @@ from sklearn.metrics import adjusted_rand_score
 import evdist
 from evdist import ECM, FCM
 from evdist.cmeans import relational
-from tests.helpers import nothing_computed
+from tests.helpers import holds_on_most_seeds, nothing_computed
 
 X, Y = make_blobs(600, centers=[[0, 0], [8, 0], [0, 8]], random_state=0)
 D = cdist(X, X)
@@ -56,6 +57,39 @@ def test_shapes_part_long_parallel_clusters(method, shape):
     assert adjusted_rand_score(y, model.labels_) > 0.95
     assert_allclose(np.linalg.det(model.shapes_), 1)
     assert_array_equal(model.predict(points), model.labels_)
+
+
+def finds_no_structure(count, points, seed):
+    with warnings.catch_warnings(record=True, action="always") as said:
+        ECM(count, metric="mahalanobis", random_state=seed).fit(points)
+    return any("Found no structure" in str(own.message) for own in said)
+
+
+@pytest.mark.parametrize("n_columns", [2, 10])
+@pytest.mark.parametrize("tilted", [False, True])
+def test_shapes_find_no_structure_in_one_gaussian(n_columns, tilted):
+    def warns(seed):
+        draws = np.random.default_rng(seed)
+        points = draws.normal(size=(3000, n_columns))
+        mixing = draws.normal(size=(n_columns, n_columns)) if tilted else np.eye(n_columns)
+        return finds_no_structure(3, points @ mixing, seed)
+
+    assert holds_on_most_seeds(warns)
+
+
+@pytest.mark.parametrize("n_columns", [2, 10])
+def test_long_parallel_clusters_are_structure(n_columns):
+    assert holds_on_most_seeds(
+        lambda seed: not finds_no_structure(3, strips(3, n_columns, 20, seed)[0], seed)
+    )
+
+
+def test_clusters_that_cross_are_structure():
+    def is_silent(seed):
+        points = np.random.default_rng(seed).normal(size=(1000, 2))
+        return not finds_no_structure(2, points * np.tile([[10, 1], [1, 10]], (500, 1)), seed)
+
+    assert holds_on_most_seeds(is_silent)
 
 
 def test_gustafson_and_kessel_s_equations_hold_at_the_end():

@@ -72,3 +72,13 @@ def test_a_store_holds_a_number_for_each_cluster_and_notices_damage(tmp_path):
         chunk.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             evdist.load(tmp_path)
+
+
+@pytest.mark.parametrize("count", [5, 140])
+def test_labels_that_come_with_the_criterion_are_the_partition_s(count, each_path):
+    points, _ = make_blobs(4000, 3, centers=count, random_state=0)
+    weights = np.random.default_rng(0).random(len(points))
+    model = ECM(count, random_state=0).fit(points, sample_weight=weights)
+    assert_array_equal(model.labels_, model.partition_.labels())
+    assert model.labels_.dtype == np.int64
+    assert model.criterion_ == pytest.approx(-model.score(points, sample_weight=weights))
