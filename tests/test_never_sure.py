@@ -183,6 +183,18 @@ def test_evclus_tells_one_cloud_from_clusters_by_any_dissimilarity(given, gap):
     assert holds_on_most_seeds(holds)
 
 
+@pytest.mark.parametrize("n_columns", [2, 3])
+def test_evclus_tells_one_cloud_from_rays_by_the_cosine(n_columns):
+    def holds(seed):
+        generator, model = np.random.default_rng(seed), made("EVCLUS", seed, metric="cosine")
+        cloud, lengths = generator.normal(size=(300, n_columns)), generator.uniform(1, 9, (300, 1))
+        directions = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 1]])[np.arange(300) % 3, :n_columns]
+        rays = lengths * (directions + 0.05 * cloud)
+        return finds_no_structure(model, cloud) and not finds_no_structure(model, rays)
+
+    assert holds_on_most_seeds(holds)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_clear_clusters_draw_none(name):
     with warnings.catch_warnings(action="error"):

@@ -22,7 +22,7 @@ from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares, shepard, stress
 from evdist.evclus.kernels import BAR, Bars, similarities, sweep_all_pairs
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
-from evdist.evclus.structure import clearest_clusters, coordinates
+from evdist.evclus.structure import clearest_clusters, coordinates, flat_directions
 from evdist.intake import ROWS
 from evdist.optimize.simplex import minimize_each
 from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed, dissimilarities_of
@@ -157,7 +157,10 @@ def fit_pool(
             own[:, focal.sizes > 0].any(axis=1), BestElement(focal)(MassBlock(own))[0], labels
         )
         pinned = Pinned(hints.rows, signature(problem.hinted[:, chosen]), labels, own)
-    places = members if metric == "euclidean" else _coordinates(between, mass, focal)
+    if metric in ("euclidean", "cosine"):
+        places = members if metric == "euclidean" else flat_directions(members)
+    else:
+        places = _coordinates(between, mass, focal)
     (block, returned), similarity = scale.returned(mass, focal), problem.given
     mass = block.dense(len(returned))
 
