@@ -20,6 +20,10 @@ from evdist.compiled.jit import Array
 
 # A swap is judged after at most this many iterations, or when they gain less than this.
 SWAP_ITERATIONS, SWAP_GAIN = 10, 1e-3
+# Before centres are removed, the added ones take only this many steps. They need only find their
+# cells, since the iteration goes on afterwards. On real data two lose a little ARI, and more gain
+# none.
+ADDED_STEPS = 3
 # Swaps are of two kinds, in turn, and each kind may fail twice. With one failure each, a small
 # cluster in many dimensions is missed more often.
 MOST_SWAPS, MOST_FAILED_SWAPS = 12, 4
@@ -56,7 +60,7 @@ def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
         if points.sparse:
             homes = centers[squared_distances(added, centers).argmin(axis=1)]
             added = homes + NUDGE * (added - homes)
-        more = _descended(points, np.vstack([centers, added]), ceiling)
+        more = _descended(points, np.vstack([centers, added]), ceiling, ADDED_STEPS)
         trial = _descended(points, _fewer(points, more, ceiling, len(centers)), ceiling)
         found = _errors(points, trial, ceiling)
         gain = 1 - points.weights @ found / before
@@ -67,8 +71,10 @@ def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
     return centers
 
 
-def _descended(points: Points, centers: Array, ceiling: float) -> Array:
-    return lloyd(partial(points.sums, ceiling=ceiling), centers, SWAP_ITERATIONS, SWAP_GAIN).state
+def _descended(
+    points: Points, centers: Array, ceiling: float, steps: int = SWAP_ITERATIONS
+) -> Array:
+    return lloyd(partial(points.sums, ceiling=ceiling), centers, steps, SWAP_GAIN).state
 
 
 def _errors(points: Points, centers: Array, ceiling: float) -> Array:

@@ -114,8 +114,8 @@ class Plain(Evaluator):
             mass = self._masses(cost)
             # BLAS is quick, but its rounding varies, so it does not decide between near equals.
             best = Nearest.of(-(members_of(self.focal).T @ mass.T).T, 2)
-            tied = best.squares[:, 1] <= best.first_square * (1 - kernels.TIE)
-            best.first[tied] = _best_element(self.focal)(MassBlock(mass[tied]))[0]
+            if (tied := best.squares[:, 1] <= best.first_square * (1 - kernels.TIE)).any():
+                best.first[tied] = _best_element(self.focal)(MassBlock(mass[tied]))[0]
             terms = equations.criterion_terms(cost, mass, self.model.beta)
             return Summary(best.first.astype(np.int64), self._least(cost), terms)
 
