@@ -93,10 +93,10 @@ class PrototypeState(NamedTuple):
 
 def refine(
     data: Data,
-    model: Model,
     sample: ScaledSample | None,
     settings: CMeansSettings,
     context: FitContext,
+    model: Model,
     adjust: Callable[[Model, Sums], Sums] | None = None,
 ) -> tuple[Model, float | None, Outcome[PrototypeState]]:
     """Iterate to convergence. Return the model, and its ``Data.criterion`` if a pass has given it.

@@ -52,7 +52,7 @@ BYTES_A_ROW, BYTES_A_LIST = 512, 4096
 
 
 class CMeans(FittedCMeans):
-    """FCM is ECM on singletons, so they differ only in their parameters."""
+    """FCM is ECM on single clusters, so the two differ only in their parameters."""
 
     #: Whether, with a given β, prototypes stay on their belief peaks.
     _keeps_peaks: ClassVar[bool] = False
@@ -82,22 +82,20 @@ class CMeans(FittedCMeans):
 
         # Alternate masses and prototypes over all the objects, and on the sample between the
         # passes. From given prototypes, these are the textbook's iterations and nothing else.
-        n_rows, passes = table.values.n_rows, context / "passes"
+        n_rows, model, criterion, pinned = table.values.n_rows, start.model, None, None
         between = sample if isinstance(self.init, str) and n_rows > 2 * size else None
-        ample = size >= min(n_rows, len(start.model.centers) / LEAST_GAIN_OF_MANY)
-        criterion = pinned = None
+        passes = partial(refine, objects, between, scaled, context / "passes")
+        ample = size >= min(n_rows, len(model.centers) / LEAST_GAIN_OF_MANY)
         if data.hints and self.constraint_weight:
             context.progress.show("following the hints")
             hinted = Hinted.of(data.hints, objects)
-            model, hinted = follow_hints(
-                hinted, sample, start.model, scaled, self.constraint_weight
-            )
-            model, _, outcome = refine(objects, model, between, scaled, passes, hinted.adjust)
+            model, hinted = follow_hints(hinted, sample, model, scaled, self.constraint_weight)
+            model, _, outcome = passes(model, hinted.adjust)
             pinned = hinted.pinned(model)
         elif start.gains and ample and settings.tol is None:  # a pass would gain too little
-            model, outcome = start.model, Outcome[Any](start.model, list(start.gains), MANY_GAIN)
+            outcome = Outcome[Any](model, list(start.gains), MANY_GAIN)
         else:
-            model, criterion, outcome = refine(objects, start.model, between, scaled, passes)
+            model, criterion, outcome = passes(model)
 
         # Label the objects, and say what may be wrong with the fit.
         context.progress.show("labelling", 1.0)
@@ -149,10 +147,10 @@ class CMeans(FittedCMeans):
         if criterion is None and isinstance(decode, Evaluator) and masses.hold and not masses.lazy:
             # The partition will hold no masses, so the labels would need them made once more.
             criterion, _, self._found_labels = objects.summarize(decode)
+        elif criterion is None:
+            criterion = objects.criterion(model)
         self._counts = shares * objects.total_weight
-        self._remember_criterion(
-            objects.criterion(model) if criterion is None else criterion, objects
-        )
+        self._remember_criterion(criterion, objects)
         return masses
 
     def _sample(self, data: TrainingData, table: Table, size: int, seed: int) -> Sample:
@@ -235,6 +233,7 @@ class CMeans(FittedCMeans):
 
 
 def _sample_size(settings: CMeansSettings, width: int) -> int:
+    """How many rows of ``width`` columns the sample should have."""
     n_clusters = settings.focal.n_elements
     each = MANY_ROWS_A_CLUSTER if settings.n_nearest else SAMPLE_ROWS_A_CLUSTER
     wanted = min(each * n_clusters, MOST_SAMPLE_VALUES // width)
@@ -242,6 +241,7 @@ def _sample_size(settings: CMeansSettings, width: int) -> int:
 
 
 def refuse_too_many_pairs(n_clusters: int) -> None:
+    """Refuse so many clusters that a c × c table would pass the size limit."""
     most = math.isqrt(array_limit() // BYTES_A_PAIR)
     remedy = (
         f"Use at most {most}, or a default fit of ECM on dense rows, which needs no such table."
@@ -250,6 +250,7 @@ def refuse_too_many_pairs(n_clusters: int) -> None:
 
 
 def number_or_none(parameter: Any) -> float | None:
+    """A parameter as ``CMeansSettings`` holds it, with None for "auto"."""
     return None if parameter == "auto" else float(parameter)
 
 

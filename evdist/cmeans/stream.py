@@ -219,7 +219,10 @@ class Reservoir(NamedTuple):
     def search(
         self, fit: ScaledModel | None, settings: CMeansSettings, progress: Progress
     ) -> tuple[ScaledModel, ScaledSample]:
-        """New parameters, and new prototypes unless those of ``fit`` are as good."""
+        """New parameters, and new prototypes unless those of ``fit`` are as good.
+
+        Also return the sample in the new model's units.
+        """
         scaling = scaling_of(self.values, self.weights)
         sample = self._scaled(scaling, settings.focal)
         settings = replace(settings.within(scaling), seed=self.seed)
