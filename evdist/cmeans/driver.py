@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
-from evdist.blocks import BLOCK_VALUES, Blocks, add, join
+from evdist.belief import MassRows
+from evdist.blocks import BLOCK_VALUES, Blocks, add, for_many_passes
 from evdist.blocks.core import FAN_IN, fused
 from evdist.centers import FEW_CENTERS, Sums
 from evdist.cmeans.evaluation import weighted_sum
@@ -67,15 +68,15 @@ class Data(NamedTuple):
         """J over the total weight, even for a model whose iteration is that of k-means."""
         return self.total(self.reading.evaluator(model).criterion) / self.values.n_rows
 
-    def summarize(self, decode: Any) -> tuple[float, Array, Array | None]:
-        """The ``criterion`` and the labels, from one pass of ``decode.summarize``.
+    def summarize(self, masses: MassRows) -> tuple[float, Array, Any]:
+        """The ``criterion``, each cluster's share of the objects, and the objects' labels.
 
-        The labels are None for lazy rows. Between the two comes the share of the objects that is
-        nearest to each prototype, which only ``FromNearest`` tells.
+        In memory these come from making the masses once. Their decoder must have ``summarize``.
         """
-        criterion, sizes, labels = self.total(partial(_summarize, decode, not self.values.lazy))
+        rows = for_many_passes(masses.sources[0].map(partial(_summary, masses.decode), width=3))
+        criterion, sizes = self._replace(values=rows).total(partial(_totals, len(masses.frame)))
         n_rows = self.values.n_rows
-        return criterion / n_rows, sizes / n_rows, join(labels) if labels else None
+        return criterion / n_rows, sizes / n_rows, rows.map(_labels, width=1).result(np.int64)
 
 
 class PrototypeState(NamedTuple):
@@ -162,11 +163,23 @@ def _iterate_on_sample(
     return iterate(step, update, max_iter=max_iter, tol=tol).state
 
 
-def _summarize(decode: Any, labelled: bool, block: Array, weights: Array | None) -> tuple[Any, ...]:
-    """A block's part of ``Data.summarize``. The labels are in a list, which adding joins."""
+def _summary(decode: Any, block: Array) -> Array:
+    """Each row's label, its term of J, and the cluster in whose share it counts.
+
+    Among many clusters that is the nearest one, as in k-means, and a located row starts with it.
+    """
     labels, _, terms = decode.summarize(block)
-    sizes = decode.sizes(block, weights) if isinstance(decode, FromNearest) else 0
-    return weighted_sum(terms, weights), sizes, [labels] if labelled else []
+    cells = block[:, 0] if isinstance(decode, FromNearest) else labels
+    return np.column_stack([labels, terms, cells])
+
+
+def _totals(n_clusters: int, summary: Array, weights: Array | None) -> tuple[float, Array]:
+    sizes = np.bincount(summary[:, 2].astype(np.intp), weights, n_clusters)
+    return weighted_sum(summary[:, 1], weights), sizes
+
+
+def _labels(summary: Array) -> Array:
+    return summary[:, 0].astype(np.int64)
 
 
 def _weighted(

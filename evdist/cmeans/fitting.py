@@ -22,7 +22,7 @@ from evdist.centers import FEW_CENTERS, scaling_of
 from evdist.cmeans import diagnosis, peaks
 from evdist.cmeans.base import FittedCMeans, is_small_table
 from evdist.cmeans.driver import LEAST_GAIN_OF_MANY, Data, refine
-from evdist.cmeans.evaluation import Evaluator
+from evdist.cmeans.evaluation import Plain
 from evdist.cmeans.hinted import Hinted, follow_hints
 from evdist.cmeans.model import Model, ScaledModel
 from evdist.cmeans.reading import Reading
@@ -140,13 +140,12 @@ class CMeans(FittedCMeans):
         if isinstance(decode, FromNearest):
             # In memory, one search for the nearest prototypes then serves the masses too.
             masses = replace(masses, sources=(for_many_passes(masses.sources[0]),))
-            located = objects._replace(values=masses.sources[0])
-            criterion, shares, self._found_labels = located.summarize(decode)
+            criterion, shares, self._found_labels = objects.summarize(masses)
         else:
             shares = model.counts(sample.sums_for(model))
-        if criterion is None and isinstance(decode, Evaluator) and masses.hold and not masses.lazy:
-            # The partition will hold no masses, so the labels would need them made once more.
-            criterion, _, self._found_labels = objects.summarize(decode)
+        if criterion is None and isinstance(decode, Plain) and masses.hold:
+            # numpy makes the masses for J, and the partition will not keep them for the labels.
+            criterion, _, self._found_labels = objects.summarize(masses)
         elif criterion is None:
             criterion = objects.criterion(model)
         self._counts = shares * objects.total_weight

@@ -60,6 +60,8 @@ class Hinted:
     def of(cls, hints: Hints, data: Data) -> Hinted:
         """Bring the hinted objects here, as yet without labels. Blocks with none are not read."""
         values, weights = data.values.take(hints.places).compute(), np.ones(len(hints))
+        if not data.reading.sparse:  # ``predict`` recognises them by their distances in float64
+            values = values.astype(float)
         assert data.reading.scaling is not None
         objects = ScaledSample.of(values, weights, data.reading.scaling, small=True)
         if data.weights:

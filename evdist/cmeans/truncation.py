@@ -132,10 +132,6 @@ class FromNearest(Stored):
     def labels(self, located: Array) -> Array:
         return self.summarize(located).labels
 
-    def sizes(self, located: Array, weights: Array | None) -> Array:
-        """The weight of the objects that are nearest to each prototype."""
-        return np.bincount(located[:, 0].astype(np.intp), weights, self.focal.n_elements)
-
     def compact(self) -> tuple[Callable[[Array], Array], FromNearest, int]:
         return np.asarray, self, self.width
 
