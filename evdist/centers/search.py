@@ -26,6 +26,8 @@ from evdist.records import Stored
 SLICE_DISTANCES = 2**18
 # Rows are scaled this many numbers at a time, for the same reason.
 SLICE_COORDINATES = 2**16
+# Up to this many centres, numpy's argmin over a row is slower than ``_first_minima`` by columns.
+SHORT_ROW = 100
 
 
 class Nearest(NamedTuple):
@@ -37,16 +39,12 @@ class Nearest(NamedTuple):
     @classmethod
     def of(cls, squares: Array, count: int) -> Nearest:
         """From the n × c squared distances, which may be overwritten. Past the c-th, they are ∞."""
-        # numpy's argmin is slow on short rows. A minimum over the centres for all the rows at once
-        # is not, and the first centre that attains it has the highest number in a countdown.
-        (n_rows, c), by_center = squares.shape, np.ascontiguousarray(squares.T)
-        countdown = np.arange(c, 0, -1, dtype=np.min_scalar_type(c))[:, None]
-        ids, least = np.empty((count, n_rows), np.intp), np.empty((count, n_rows))
+        rows = np.arange(len(squares))
+        ids, least = np.empty((count, len(rows)), np.intp), np.empty((count, len(rows)))
         for rank in range(count):
             if rank:
-                by_center[ids[rank - 1], np.arange(n_rows)] = np.inf
-            least[rank] = own = by_center.min(axis=0)
-            ids[rank] = c - ((by_center == own).view(np.uint8) * countdown).max(axis=0)
+                squares[rows, ids[rank - 1]] = np.inf
+            ids[rank], least[rank] = _first_minima(squares)
         return cls(ids.T, least.T)
 
     def weigh(self, weights: Array, ceiling: float, count: int) -> tuple[float, Array, Array]:
@@ -135,16 +133,29 @@ class PlainSearch(Search):
 
         def of_slice(part: Array) -> Nearest:
             if is_precise(part.dtype, *limits):
-                return Nearest.of((terms.astype(part.dtype, copy=False) @ part.T).T, count)
+                own = terms.astype(part.dtype, copy=False)
+                return Nearest.of(
+                    (own @ part.T).T if len(own) <= SHORT_ROW else part @ own.T, count
+                )
             if is_precise(float, *limits):
                 return Nearest.of(
-                    squared_distances(self.centers, part[:, :-2].astype(float)).T, count
+                    squared_distances(part[:, :-2].astype(float), self.centers), count
                 )
-            return Nearest.of(cdist(self.centers, part[:, :-2], "sqeuclidean").T, count)
+            return Nearest.of(cdist(part[:, :-2], self.centers, "sqeuclidean"), count)
 
         size = max(SLICE_DISTANCES // len(terms), 256)
         ids, squares = join(by_slices(of_slice, size, rows))
         return Nearest(ids, np.maximum(squares, 0, out=squares))
+
+
+def _first_minima(squares: Array) -> tuple[Array, Array]:
+    """The first position of each row's least value, and that value."""
+    n_rows, c = squares.shape
+    if c > SHORT_ROW or squares.flags.c_contiguous:
+        return (ids := squares.argmin(axis=1)), squares[np.arange(n_rows), ids]
+    # Of the centres that attain the minimum, the first has the highest number in a countdown.
+    least, countdown = squares.min(axis=1), np.arange(c, 0, -1, dtype=np.uint8)[:, None]
+    return c - ((least == squares.T).view(np.uint8) * countdown).max(axis=0), least
 
 
 def cell_moments(rows: Array, cells: Array, weights: Array, count: int) -> Array:
