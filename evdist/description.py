@@ -21,6 +21,7 @@ TYPICAL_ROWS, MOST_TRAITS = 3, 5
 # A column sets a cluster apart if its mean there is this many standard deviations from the usual.
 LEAST_EFFECT = 0.25
 SHOWN_CLUSTERS, SHOWN_COLUMNS = 30, 12
+_HEADING = ["size", "sure", "ambiguous", "outlier", "confused_with", "stability"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +32,8 @@ class Description:
     ----------
     clusters : DataFrame
         Each cluster's ``size``, its shares of ``sure``, ``ambiguous`` and ``outlier`` objects, and
-        the cluster that it is most ``confused_with``.
+        the cluster that it is most ``confused_with``. If the model has a ``stability_``, the
+        column ``stability`` holds it.
     traits : DataFrame
         By cluster, up to five columns that set it apart, the strongest first: the ``column``, its
         ``category`` if it has any, the mean or the share ``inside`` the cluster and ``overall``,
@@ -70,10 +72,12 @@ class Description:
     def _sections(self) -> list[tuple[str, str, list[str], pd.DataFrame]]:
         found, total = [], self.clusters["size"].sum()
         largest = self.clusters["size"].rank(method="first", ascending=False) <= SHOWN_CLUSTERS
-        for name, size, *shares, rival in self.clusters[largest].itertuples():
+        shown = self.clusters[largest].reindex(columns=_HEADING)
+        for name, size, *shares, rival, stability in shown.itertuples():
             heading = f"{size:,} object{'s' * (size != 1)} ({size / total:.0%})"
             if size:
                 heading += "; {:.0%} sure, {:.0%} ambiguous, {:.0%} outliers".format(*shares)
+            heading += "" if pd.isna(stability) else f"; stability {stability:.2f}"
             heading += "" if pd.isna(rival) else f"; confused with {_plain(rival)}"
             traits = self.traits[self.traits.index == name].itertuples(index=False)
             typical = self.typical[self.typical.index.get_level_values(0) == name].droplevel(0)

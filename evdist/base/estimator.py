@@ -99,12 +99,15 @@ class FitResult(NamedTuple):
         Rows to check for a column that dominates the distances.
     masses
         Those of the fitted objects, if they are not the ones that ``_mass_rows`` would give.
+    labels
+        The labels of those masses, if the fit has found them already.
     """
 
     outcome: Outcome[Any] | None = None
     sample: Sample | None = None
     masses: MassRows | None = None
     warnings: Sequence[Warning] = ()
+    labels: Any = None
 
 
 class StoredEstimator(Stored, BaseEstimator):
@@ -425,7 +428,7 @@ class Clusterer(ClusterMixin, Estimator):
 
     def predict_mass(self, X: Any) -> CredalPartition:
         """The credal partition of new objects; lazy if X is."""
-        return wrapped(CredalPartition, self._predicted(X).settled())
+        return self._as_partition(self._predicted(X))
 
     def predict(self, X: Any) -> Any:
         """The most plausible cluster of each object, of shape (n,); lazy if X is."""
@@ -436,7 +439,7 @@ class Clusterer(ClusterMixin, Estimator):
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         super()._remember(data, result)
         self._gaps, self._had_holes = data.gaps, bool(data.gaps and data.gaps.unknown)
-        self._remember_partition(result.masses or self._mass_rows(data.objects))
+        self._remember_partition(result.masses or self._mass_rows(data.objects), result.labels)
 
     def _warn(self, data: TrainingData, result: FitResult) -> None:
         super()._warn(data, result)
@@ -446,13 +449,20 @@ class Clusterer(ClusterMixin, Estimator):
                 f"cluster, so that they are sure says nothing. {self._if_one_cluster}"
             )
 
-    def _remember_partition(self, rows: MassRows) -> None:
-        if self._gaps:
-            rows = self._gaps.restored(rows, clusters=True)
+    def _remember_partition(self, rows: MassRows, labels: Any = None) -> None:
+        if self._gaps:  # the fit's own labels lack the rows that were left out of it
+            rows, labels = self._gaps.restored(rows, clusters=True), None
         elif self._had_holes:  # a loaded model no longer knows where they were
             return
-        self.partition_ = wrapped(CredalPartition, rows.settled())
-        self.labels_ = self.partition_.labels()
+        self.partition_ = self._as_partition(rows)
+        self.labels_ = self.partition_.labels() if labels is None else labels
+
+    def _as_partition(self, rows: MassRows) -> CredalPartition:
+        """The masses, with what the model knows about each cluster and about their number."""
+        rows = rows.with_cluster_values(stability=getattr(self, "stability_", None))
+        if suggested := suggested_counts(self):
+            rows = replace(rows, suggested=suggested)
+        return wrapped(CredalPartition, rows.settled())
 
     def _to_store(self) -> dict[str, Any]:
         """A fitted model holds no Dask graph, so a lazy ``init`` gives way to the default."""
@@ -462,6 +472,13 @@ class Clusterer(ClusterMixin, Estimator):
         if lazy and "n_iter_" in state:
             state["init"] = inspect.signature(type(self)).parameters["init"].default
         return state
+
+
+def suggested_counts(model: Any) -> tuple[int, ...]:
+    """The numbers of clusters that a model's ``levels_`` marks as suggested, if it marks any."""
+    if "suggested" not in (levels := getattr(model, "levels_", {})):
+        return ()
+    return tuple(levels["n_clusters"].to_numpy()[levels["suggested"].to_numpy(bool)].tolist())
 
 
 def on_pixels(X: Features, y: Any, sample_weight: Any) -> tuple[Any, Any]:

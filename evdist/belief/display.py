@@ -69,16 +69,23 @@ def partition_html(kind: str, rows: MassRows) -> str:
 
 
 def _clusters(table: pd.DataFrame) -> str:
-    titles = ["cluster", "size", *_COLORS, "confused with", ""]
+    usual = ["size", *_COLORS, "confused_with"]
+    others = table.drop(columns=usual).dropna(axis=1, how="all")
+    titles = ["cluster", "size", *_COLORS, "confused with", *map(as_text, others), ""]
     lines = [[f"<th>{title}</th>" for title in titles]]
-    for name, size, *counts, rival in table.itertuples():
+    for at, (name, size, *counts, rival) in enumerate(table[usual].itertuples()):
         parts = dict(zip(_COLORS, np.divide(counts, table["size"].max()), strict=True))
         cells = [f"{count:,}" for count in (size, *counts)]
         cells.append("" if rival is None or rival is pd.NA else as_text(rival))
+        cells += map(_cluster_value, others.iloc[at])
         lines.append(
             [f"<th>{as_text(name)}</th>", *map(_cell, cells), _cell(_bar(parts, 12), _LEFT)]
         )
     return _table(lines)
+
+
+def _cluster_value(value: Any) -> str:
+    return "" if pd.isna(value) else f"{value:.2f}" if isinstance(value, float) else as_text(value)
 
 
 def _page(kind: str, rows: MassRows, row: str, element: str, body: str) -> str:
@@ -88,6 +95,7 @@ def _page(kind: str, rows: MassRows, row: str, element: str, body: str) -> str:
         _counted(len(rows.frame), element) + _names(rows.frame),
         _counted(len(rows.focal), "focal set"),
     ]
+    body += "".join(map(_note, reports.suggestion(rows.suggested)))
     return as_page(f"<div><strong>{escape(kind)}</strong>: {', '.join(facts)}</div>{body}")
 
 

@@ -67,6 +67,9 @@ class CredalPartition(Masses):
         """A rough partition, from what ``rough`` returns or its upper approximations."""
         return cls.consonant(upper.upper if isinstance(upper, Rough) else upper, frame)
 
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *reports.suggestion(self._rows.suggested)])
+
     def _repr_html_(self) -> str:
         return display.partition_html(type(self).__name__, self._rows)
 
@@ -172,7 +175,8 @@ class CredalPartition(Masses):
         """A row for each cluster, in memory.
 
         ``size`` counts the objects with its label, which are ``sure``, ``ambiguous`` or
-        ``outliers``. ``confused_with`` is the most frequent runner-up of the ambiguous ones.
+        ``outliers``. ``confused_with`` is the most frequent runner-up of the ambiguous ones. If
+        the model has a ``stability_``, the column ``stability`` holds it.
         """
         return reports.summary(self._rows)
 

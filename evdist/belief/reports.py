@@ -148,7 +148,15 @@ def tabulated(rows: MassRows, counts: Array, confusions: Any) -> pd.DataFrame:
     # A cluster's name goes first, so that the column has their type even if it has no value.
     typed = pd.Series([rows.frame[0], *others, None], dtype=object).convert_dtypes()
     table["confused_with"] = typed.array[1:]
+    for name, values in (rows.per_cluster or {}).items():
+        table[name] = pd.Series(values).reindex(range(len(table))).array  # the label −1 has none
     return table.iloc[: len(rows.frame) + counts[-1].any()].rename_axis("cluster")
+
+
+def suggestion(counts: Sequence[int]) -> list[str]:
+    """A line that names the suggested numbers of clusters, or no line if there are none."""
+    listed = " or ".join(f"{count:,}" for count in counts)
+    return [f"Suggested numbers of clusters: {listed}"] if counts else []
 
 
 def extremes(rows: MassRows, sets: Array, count: int, *, strict: bool = False) -> pd.DataFrame:

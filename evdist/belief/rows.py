@@ -151,6 +151,10 @@ class MassRows(Stored):
         The dimensions of the objects, if they came from xarray.
     incomplete
         Whether some objects may have no value at all.
+    per_cluster
+        Arrays with a value for each element of the frame, by the name of their column in a summary.
+    suggested
+        The numbers of clusters that the fit suggests, from coarse to fine.
     """
 
     sources: tuple[Blocks, ...]
@@ -164,6 +168,8 @@ class MassRows(Stored):
     cube: Cube | None = None
     decided: bool = False
     incomplete: bool = False
+    per_cluster: dict[str, Array] | None = None
+    suggested: tuple[int, ...] = ()
 
     @classmethod
     def of_clusters(
@@ -227,7 +233,21 @@ class MassRows(Stored):
         """The rows that ``step(block, *more)`` makes of these, with these fields changed."""
         decode = partial(_then, self.decode, len(self.sources), step)
         changes.setdefault("decided", False)
+        if changes.get("frame", self.frame) != self.frame:
+            changes = {"per_cluster": None, "suggested": (), **changes}
         return replace(self, sources=(*self.sources, *more), decode=decode, **changes)
+
+    def with_cluster_values(self, **values: Any) -> MassRows:
+        """These rows, with a copy of each array of one value a cluster. None leaves a name out."""
+        found = dict(self.per_cluster or {})
+        found |= {name: np.array(own) for name, own in values.items() if own is not None}
+        for name, own in found.items():
+            if own.shape != (len(self.frame),):
+                raise ValueError(
+                    f"{name} must have a value for each of the {len(self.frame):,} clusters, but "
+                    f"has shape {own.shape}."
+                )
+        return replace(self, per_cluster=found) if found else self
 
     def beside(self, other: MassRows, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of a block of these rows and the sources of ``other``, for two blocks."""

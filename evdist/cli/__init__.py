@@ -20,6 +20,7 @@ _TERMS = {
     "columns": "--columns",
     "n_clusters": "--clusters",
     **{name: f"{name} (with --set)" for name in ("d0", "max_iter", "tol")},
+    **{name: f"{name} (with --set)" for name in ("sample_size", "n_refits")},
 }
 _ONCE_SCALED = {"scaling": "take logarithms of the columns with long tails"}
 

@@ -5,7 +5,8 @@ from typing import Any
 import pandas as pd
 
 from evdist.base import Classifier
-from evdist.belief.reports import STATUS
+from evdist.base.estimator import suggested_counts
+from evdist.belief.reports import STATUS, suggestion
 from evdist.cli.columns import listed
 from evdist.cli.inputs import Input
 from evdist.cli.results import DECISIONS, NO_LABEL
@@ -57,6 +58,9 @@ def summary(
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").map("{:,}".format)
     shown = shown.loc[sorted(shown.index, key=lambda label: (label == NO_LABEL, label))]
+    stability = pd.Series(getattr(model, "stability_", []), dtype=float).dropna()
+    if len(stability) and not calibrated:
+        shown["stability"] = stability.map("{:.2f}".format).reindex(shown.index, fill_value="")
     plain = fitted and not encoder_of(saved) and len(choice.expanded) <= MOST_COORDINATES
     means = getattr(model, "cluster_centers_", getattr(model, "means_", None))
     if plain and means is not None and getattr(model, "metric", None) != "precomputed":
@@ -66,6 +70,8 @@ def summary(
     lines += ["", shown.rename_axis(columns="label").to_string()]
     if len(table) > len(shown):
         lines.append(f"and {len(table) - len(shown):,} smaller ones")
+    if fitted:
+        lines += suggestion(suggested_counts(model))
     if fitted and len(broken := getattr(model, "violated_", [])):
         lines.append(f"Hints that do not hold: {len(broken):,}, such as rows {broken[0].tolist()}.")
     if calibrated:

@@ -183,14 +183,6 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
         total = float(criterion) * float(data.total_weight) * self._scale * self._scale
         self.criterion_ = total * getattr(data.weights, "unit", 1)
 
-    def _remember_partition(self, rows: MassRows) -> None:
-        """Take the labels that the fit found along with J, unless some rows were left out of it."""
-        labels = self.__dict__.pop("_found_labels", None)
-        if labels is None or self._gaps:
-            super()._remember_partition(rows)
-        else:
-            self.partition_, self.labels_ = wrapped(CredalPartition, rows.settled()), labels
-
     def _fitted(self) -> ScaledModel:
         """The model that the fitted attributes describe, even if the user has changed them."""
         centers = (self.cluster_centers_ - self._origin) / self._scale

@@ -102,14 +102,14 @@ class CMeans(FittedCMeans):
         self._remember_model(ScaledModel(model, scaling, None))
         self._remember_reach(model, sample)
         masses = self._pin(self._mass_rows(table), table, data.hints, pinned)
-        masses = self._remember_totals(masses, model, sample, objects, criterion)
+        masses, labels = self._remember_totals(masses, model, sample, objects, criterion)
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
         if self._given_count and not (sample.sparse or problems):
             diagnosis.warn_if_no_structure(model, sample)
         by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
         warnings = list(map(ConvergenceWarning, problems))
-        return FitResult(outcome, drawn if by_units else None, masses, warnings)
+        return FitResult(outcome, drawn if by_units else None, masses, warnings, labels)
 
     def _prepare(
         self, data: TrainingData, context: FitContext
@@ -134,23 +134,26 @@ class CMeans(FittedCMeans):
 
     def _remember_totals(
         self, masses: MassRows, model: Model, sample: ScaledSample, objects: Data, criterion: Any
-    ) -> MassRows:
-        """Note the clusters' sizes and J, which is measured here unless a pass has given it."""
-        decode = masses.decode
+    ) -> tuple[MassRows, Any]:
+        """Note the clusters' sizes and J, which is measured here unless a pass has given it.
+
+        Return the masses, and their labels if measuring J has found them.
+        """
+        decode, labels = masses.decode, None
         if isinstance(decode, FromNearest):
             # In memory, one search for the nearest prototypes then serves the masses too.
             masses = replace(masses, sources=(for_many_passes(masses.sources[0]),))
-            criterion, shares, self._found_labels = objects.summarize(masses)
+            criterion, shares, labels = objects.summarize(masses)
         else:
             shares = model.counts(sample.sums_for(model))
         if criterion is None and isinstance(decode, Plain) and masses.hold:
             # numpy makes the masses for J, and the partition will not keep them for the labels.
-            criterion, _, self._found_labels = objects.summarize(masses)
+            criterion, _, labels = objects.summarize(masses)
         elif criterion is None:
             criterion = objects.criterion(model)
         self._counts = shares * objects.total_weight
         self._remember_criterion(criterion, objects)
-        return masses
+        return masses, labels
 
     def _sample(self, data: TrainingData, table: Table, size: int, seed: int) -> Sample:
         """About ``size`` rows. The cosine scales them, but leaves zeros to the screening."""

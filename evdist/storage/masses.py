@@ -68,6 +68,8 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         "lazy": rows.lazy,
         "decode": decode,
         "cube": rows.cube and _plain_cube(rows.cube),
+        "per_cluster": rows.per_cluster,
+        "suggested": rows.suggested,
     }
     return facts, files
 
@@ -81,6 +83,8 @@ def read_masses(
     lazy: bool,
     decode: Any = None,
     cube: dict[str, Any] | None = None,
+    per_cluster: dict[str, Any] | None = None,
+    suggested: Sequence[int] = (),
 ) -> MassRows:
     opened = {name: (folder / name).open_array() for name in arrays}
     n_rows, width = opened["mass"].shape
@@ -92,6 +96,7 @@ def read_masses(
         indexes = Blocks.from_ranges(read, lengths, width=1, lazy=lazy)
         index = RowIndex(indexes if lazy else indexes.in_memory(), read(0, 0)[:0])
     rows = MassRows((blocks,), focal, frame, index, cube=_built_cube(**cube) if cube else None)
+    rows = replace(rows, per_cluster=per_cluster, suggested=tuple(suggested))
     if decode:
         entries = decode.entries  # a decoder that lists entries also breaks their ties by labels
         rows = replace(rows, sources=(blocks.map(attrgetter("mass")),), decode=decode)
