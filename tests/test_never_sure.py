@@ -33,7 +33,7 @@ from evdist import (
     GraphClustering,
     TableEncoder,
 )
-from evdist.base.standardized import scaling_of
+from evdist.cli.scaling import scaling_of
 from evdist.density import ClusterRules
 from evdist.intake import read_table
 from tests.helpers import holds_on_most_seeds
@@ -184,9 +184,10 @@ def test_evclus_tells_one_cloud_from_clusters_by_any_dissimilarity(given, gap):
 
 
 @pytest.mark.parametrize("n_columns", [2, 3])
-def test_evclus_tells_one_cloud_from_rays_by_the_cosine(n_columns):
+@pytest.mark.parametrize("name", ["ECM", "FCM", "EVCLUS"])
+def test_one_cloud_is_told_from_rays_by_the_cosine(name, n_columns):
     def holds(seed):
-        generator, model = np.random.default_rng(seed), made("EVCLUS", seed, metric="cosine")
+        generator, model = np.random.default_rng(seed), made(name, seed, metric="cosine")
         cloud, lengths = generator.normal(size=(300, n_columns)), generator.uniform(1, 9, (300, 1))
         directions = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 1]])[np.arange(300) % 3, :n_columns]
         rays = lengths * (directions + 0.05 * cloud)

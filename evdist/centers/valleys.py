@@ -14,6 +14,7 @@ from evdist.centers.distances import scaling_of, squared_distances
 from evdist.centers.kmeans import sample_kmeans, seeded_kmeans
 from evdist.centers.points import FEW_CENTERS, Points
 from evdist.compiled.jit import Array
+from evdist.pairwise.values import unit_rows
 
 # Added to the variance of a valley's count: Lloyd's steps find the chance gaps among a few objects.
 LEAST_VARIANCE = 8
@@ -79,6 +80,17 @@ def warn_if_one_cloud(sample: Sample, n_clusters: int, centers: Array | None = N
             f"{n_clusters} clusters. They may be mere parts of it, however sure the objects are. "
             "Try other columns, or scale them."
         )
+
+
+def flat_directions(rows: Array) -> Array:
+    """The rows' directions on a flat map, which keeps their angles from a central one.
+
+    On their sphere, the hollow in the middle would look like a gap between clusters.
+    """
+    units = unit_rows(rows.astype(np.float64))
+    pole = units[np.argmax(units @ units.mean(axis=0))]
+    cosines = (units @ pole).clip(-1, 1)[:, None]
+    return (units - cosines * pole) / np.sinc(np.arccos(cosines) / np.pi).clip(1e-8)
 
 
 def is_one_cloud(

@@ -10,7 +10,7 @@ import numpy as np
 import evdist
 from evdist.base import Classifier, Estimator, StoredEstimator
 from evdist.base.gaps import Filled
-from evdist.base.standardized import scaled, scaling_of
+from evdist.base.standardized import scaled
 from evdist.belief import rows_of
 from evdist.blocks import RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
@@ -21,6 +21,7 @@ from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
 from evdist.cli.inputs import Input
 from evdist.cli.job import Job
+from evdist.cli.scaling import scaling_of
 from evdist.cli.summary import encoder_of, first_step, summary, training_summary
 from evdist.cli.target import read_target
 from evdist.intake import Table, read_table

@@ -8,7 +8,7 @@ from evdist.advice import term
 from evdist.blocks import Sample, weighted_quantile
 from evdist.blocks.sparse import signatures
 from evdist.centers import gaps_of
-from evdist.centers.valleys import warn_if_one_cloud
+from evdist.centers.valleys import CLOUD_ROWS, flat_directions, warn_if_one_cloud
 from evdist.cmeans.model import KMeansModel, Model, ScaledModel
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.search import CMeansSettings
@@ -48,20 +48,28 @@ def of_fit(
     return found
 
 
-def warn_if_no_structure(model: Model, sample: ScaledSample) -> None:
+def warn_if_no_structure(fit: ScaledModel, sample: ScaledSample, metric: str) -> None:
     """Warn if the clusters are mere parts of one cloud, as ``centers/valleys.py`` defines it.
 
     That test is for round clusters, so rows and prototypes are first mapped to where the clusters'
     mean shape is round. Clusters that cross leave no gap even there, but their shapes show them.
+    Under the cosine they are mapped from their sphere to a plane.
     """
-    values, centers = sample.values, model.centers
-    if model.shapes is not None:
+    model, (origin, scale), _ = fit
+    values, weights, centers = sample.values, sample.weights, model.centers
+    if metric == "cosine":
+        few = slice(None, None, -(-len(values) // CLOUD_ROWS[1]))  # all that the test reads
+        points = np.vstack([values[few], centers]) * scale + origin
+        directed = points.any(axis=1)  # the mean of opposite directions has none
+        points[directed] = flat_directions(points[directed])
+        (values, centers), weights = np.split(points, [-len(centers)]), weights[few]
+    elif model.shapes is not None:
         rounding, nearest = np.linalg.cholesky(model.shapes.mean(axis=0)), sample.two_nearest(model)
         values, centers = values @ rounding, centers @ rounding
         inside = nearest.first_square <= model.ceiling
-        if shapes_explain(values[inside], sample.weights[inside], nearest.first[inside]):
+        if shapes_explain(values[inside], weights[inside], nearest.first[inside]):
             return
-    warn_if_one_cloud(Sample.of(values)._replace(weights=sample.weights), len(centers), centers)
+    warn_if_one_cloud(Sample.of(values)._replace(weights=weights), len(centers), centers)
 
 
 def of_batch(model: Model, batch: ScaledSample) -> list[str]:

@@ -106,7 +106,7 @@ class CMeans(FittedCMeans):
         problems = diagnosis.of_fit(self._fitted(), sample, table, settings, self._metric)
         problems += self._embedding.problems() if self._embedding else []
         if self._given_count and not (sample.sparse or problems):
-            diagnosis.warn_if_no_structure(model, sample)
+            diagnosis.warn_if_no_structure(ScaledModel(model, scaling, None), sample, self._metric)
         by_units = self.metric in ("euclidean", "cosine") and not sample.sparse
         warnings = list(map(ConvergenceWarning, problems))
         return FitResult(outcome, drawn if by_units else None, masses, warnings, labels)

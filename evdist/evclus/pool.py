@@ -17,12 +17,13 @@ from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Sample, array_limit, by_slices, join, refuse_if_huge
 from evdist.centers import greedy_seeds
+from evdist.centers.valleys import flat_directions
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares, shepard, stress
 from evdist.evclus.kernels import BAR, Bars, similarities, sweep_all_pairs
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
-from evdist.evclus.structure import clearest_clusters, coordinates, flat_directions
+from evdist.evclus.structure import clearest_clusters, coordinates
 from evdist.intake import ROWS
 from evdist.optimize.simplex import minimize_each
 from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed, dissimilarities_of

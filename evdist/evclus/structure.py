@@ -4,7 +4,6 @@ import numpy as np
 
 from evdist.belief import FocalSets
 from evdist.compiled.jit import Array
-from evdist.pairwise.values import unit_rows
 
 
 def clearest_clusters(focal: FocalSets, mass: Array) -> Array:
@@ -29,14 +28,3 @@ def coordinates(objects: Array, clusters: Array, dissimilarities: Array, c: int)
     overall = sums.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
     means = np.where(counts > 0, sums / np.maximum(counts, 1), overall)[:, :c]
     return means - means.mean(axis=1, keepdims=True)
-
-
-def flat_directions(rows: Array) -> Array:
-    """The rows' directions on a flat map, which keeps their angles from a central one.
-
-    On their sphere, the hollow in the middle would look like a gap between clusters.
-    """
-    units = unit_rows(rows.astype(np.float64))
-    pole = units[np.argmax(units @ units.mean(axis=0))]
-    cosines = (units @ pole).clip(-1, 1)[:, None]
-    return (units - cosines * pole) / np.sinc(np.arccos(cosines) / np.pi).clip(1e-8)

@@ -80,8 +80,11 @@ def zero_rows(block: Any) -> Array:
 def are_directions(sample: Any) -> bool:
     """Whether the rows are scaled to length 1, as TF-IDF and embeddings are, and not one-hot."""
     squares = squared_norms(sample := sample[:: len(sample) // ROWS + 1])
+    if not np.allclose(squares[squares > 0], 1, atol=0.01):
+        return False
     entries = sample.matrix.data if isinstance(sample, SparseRows) else sample
-    return np.allclose(squares[squares > 0], 1, atol=0.01) and bool((entries % 1).any())
+    # The first row nearly always holds a fraction, which spares reading the others.
+    return any((part != np.rint(part)).any() for part in (entries[:1], entries))
 
 
 @storable("Screen")
