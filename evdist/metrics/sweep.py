@@ -1,9 +1,8 @@
-"""Comparing credal partitions, checking labels, and choosing the number of clusters."""
+"""Choosing the number of clusters."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,122 +11,16 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from evdist.base import make_seed
-from evdist.belief import CredalPartition, Masses, MassRows, pairwise, rows_of
 from evdist.belief.pairwise import adjusted_rand
-from evdist.blocks import Progress, Verbosity, draw_sample, refuse_if_huge, warn
+from evdist.blocks import Progress, Verbosity, draw_sample, warn
 from evdist.cmeans import ECM
 from evdist.cmeans.descent import Solution, solutions, without_strays
-from evdist.eknn.audit import Auditor
 from evdist.evclus import EVCLUS
 from evdist.intake import read_table
-
-__all__ = ["credal_rand_index", "label_issues", "sweep_n_clusters"]
+from evdist.metrics.checks import is_count
 
 # Nonspecificity flattens past the true number of clusters; this much above its minimum is flat.
 FLAT = 0.03
-
-
-def credal_rand_index(
-    first: Any,
-    second: Any,
-    *,
-    kind: str = "consistency",
-    n_pairs: int | None = None,
-    random_state: Any = 0,
-) -> float:
-    """How far two partitions of the same objects agree on which belong together, from 0 to 1.
-
-    For two hard partitions it is the Rand index.
-
-    Parameters
-    ----------
-    first, second : CredalPartition, or labels of shape (n,)
-        In one order of rows. Their clusters need not be the same. The label −1 marks an outlier.
-    kind : {"consistency", "jousselme"}
-        "consistency" is 1 minus the mean conflict between the two about a pair of objects. It is
-        exact, and takes one pass; a vague partition is consistent with any other. "jousselme" is
-        1 minus the mean Jousselme distance, and is 1 only for equal partitions.
-    n_pairs : int, default 100,000
-        The random pairs on which "jousselme" is estimated, with a standard error below
-        0.5 / √n_pairs. If there are no more pairs than this, all are used.
-    random_state : int, RandomState or Generator
-        Draws those pairs.
-
-    Examples
-    --------
-    >>> credal_rand_index([0, 0, 1, 1], ["a", "a", "a", "b"])
-    0.5
-    """
-    if kind not in ("consistency", "jousselme"):
-        raise ValueError(f"kind must be 'consistency' or 'jousselme'; got {kind!r}.")
-    if n_pairs is not None and (kind != "jousselme" or not _is_count(n_pairs, 1)):
-        raise ValueError(
-            f"n_pairs is a positive integer, for kind='jousselme'; got {n_pairs!r} with {kind!r}."
-        )
-    if kind == "consistency" and random_state != 0:
-        raise ValueError("random_state is for kind='jousselme', since consistency is exact.")
-    one, two = _rows(first), _rows(second)
-    n = one.n_rows
-    if n != two.n_rows or n < 2:
-        raise ValueError(
-            f"The partitions must be of the same objects, at least two; got {n} and {two.n_rows}."
-        )
-    two.require_objects_of(one, "The second partition", "the first")
-    if kind == "consistency":
-        one, two = (two, one) if two.lazy else (one, two)
-        return min(1.0, 1 - pairwise.mean_conflict(one, two.aligned(one.sources[0], "second")))
-
-    n_pairs = min(n_pairs or 100_000, n * (n - 1) // 2)
-    refuse_if_huge(100 * n_pairs, "The pairs", "Lower n_pairs.")
-    if n_pairs == n * (n - 1) // 2:
-        left, right = np.triu_indices(n, 1)
-    else:
-        generator = np.random.default_rng(make_seed(random_state))
-        left = np.sort(generator.integers(n, size=n_pairs))
-        right = (left + generator.integers(1, n, size=n_pairs)) % n
-    masses = (pairwise.pair_masses(rows, left, right) for rows in (one, two))
-    return float(1 - pairwise.jousselme(*masses).mean())
-
-
-def label_issues(
-    X: Any,
-    y: Any,
-    *,
-    n_neighbors: int = 10,
-    metric: str = "euclidean",
-    missing: str = "raise",
-    random_state: Any = 0,
-) -> Any:
-    """Rank the labelled objects by how far their neighbours contradict their labels.
-
-    Each object's neighbours are combined as in ``EKNNClassifier``, without it or its copies.
-
-    Parameters
-    ----------
-    X : array or dataframe of shape (n, d), or NeighborGraph
-    y : array of shape (n,), or Masses
-        Objects whose label is −1, None, NaN or vacuous are left out.
-    n_neighbors, metric, missing, random_state
-        As in ``EKNNClassifier``.
-
-    Returns
-    -------
-    DataFrame
-        On the index of X, from the largest ``conflict`` down, and lazy if X is. ``label`` is the
-        given class, ``likelier`` the one that the neighbours support most, and ``conflict`` their
-        mass on what the label rules out.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import make_blobs
-    >>> X, y = make_blobs(200, centers=[[0, 0], [9, 0]], random_state=0)
-    >>> y[7] = 1 - y[7]
-    >>> label_issues(X, y).head(1).round(1)
-       label  likelier  conflict
-    7      0         1       1.0
-    """
-    options = {"metric": metric, "missing": missing, "random_state": random_state}
-    return Auditor(n_neighbors, **options).fit(X, y).issues_
 
 
 class Sweep(NamedTuple):
@@ -190,10 +83,10 @@ def sweep_n_clusters(
     3
     """
     counts = sorted(set(n_clusters)) if isinstance(n_clusters, Iterable) else []
-    if not counts or not all(_is_count(count, 2) for count in counts):
+    if not counts or not all(is_count(count, 2) for count in counts):
         raise ValueError(f"n_clusters must list integers from 2 up; got {n_clusters!r}.")
     for name, value, least in (("n_seeds", n_seeds, 2), ("sample_size", sample_size, counts[-1])):
-        if not _is_count(value, least):
+        if not is_count(value, least):
             raise ValueError(f"{name} must be an integer, at least {least}; got {value!r}.")
     if not isinstance(estimator, ECM | EVCLUS | None):
         raise ValueError(
@@ -270,12 +163,3 @@ def _with_shared_parameters(template: ECM, sample: Any, fewest: int) -> ECM:
             if not any(warning.category is ConvergenceWarning for warning in caught):
                 break
     return template
-
-
-def _rows(partition: Any) -> MassRows:
-    masses = partition if isinstance(partition, Masses) else CredalPartition.from_labels(partition)
-    return rows_of(masses).measured()
-
-
-def _is_count(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and int(value) >= least
