@@ -19,6 +19,9 @@ from evdist.compiled.jit import Array
 # A floor on δ, in a model's units, for data in which most objects sit exactly on their prototypes.
 # Its square is still above the rounding of float32.
 LEAST_DELTA = 1e-3
+# numpy sums float32 in float32. A mean of coordinates beyond this is then off by a ten-thousandth
+# of the scale or more, and a few wild rows would look like a wide cluster.
+WILD = 1e3
 
 
 class ScaledSample(Points):
@@ -37,6 +40,8 @@ class ScaledSample(Points):
             scaling.read(values[start:stop], values.dtype, scaled[start:stop])
 
         in_threads(read, cut(len(values), block_rows(4 * values.shape[1])))
+        if small and max(scaled.max(), -scaled.min()) > WILD:
+            scaled = scaled.astype(np.float64)
         return cls(scaled, weights / weights.sum(), small)
 
     @property
