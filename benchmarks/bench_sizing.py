@@ -28,7 +28,14 @@ N_WORKERS, N_CHUNKS, SHRINK, COMPARED = 16, 32, 64, 2**15
 LARGE = {"n": 10**9, "m": 500_000, "w": 100, "R": 8, "shrink": 1}
 BLOCK_SIZES = (
     *("BLOCK_VALUES", "BLOCK_ROWS", "FUSED_VALUES", "KEYED_ROWS", "PARTS"),
-    *("SHARD_VALUES", "SHARD_ROWS", "TASK_NEIGHBORS", "BLOCK_EDGES", "MOST_EDGES_AT_ONCE"),
+    *(
+        "SHARD_BYTES",
+        "TASK_VALUES",
+        "SHARD_ROWS",
+        "TASK_NEIGHBORS",
+        "BLOCK_EDGES",
+        "MOST_EDGES_AT_ONCE",
+    ),
 )
 
 

@@ -71,6 +71,7 @@ def _neighbors(X: Array, y: Array) -> None:
     index.query(X[:1])
     noise = np.random.default_rng(0).normal(size=(2000, 16)).astype(X.dtype)
     neighbor_graph(noise, 2, cell_size=100, random_state=0, verbose=False)  # which is refined
+    NeighborIndex(np.tile(noise, 3), 2, random_state=0).graph()  # whose rows are wide
 
 
 def _eknn(X: Array, y: Array) -> None:
@@ -83,6 +84,13 @@ def _communities(X: Array, y: Array) -> None:
     model = evdist.GraphClustering(random_state=0).fit(X)
     model.predict(X)
     _report(model.partition_)
+    # Wide rows that are many enough for an index of bytes, and a fit on a sample of them.
+    wide = np.random.default_rng(0).normal(size=(17_000, 40)).astype(X.dtype)
+    wide[:, 0] += 9 * (np.arange(len(wide)) % 2)
+    model = evdist.GraphClustering(n_refits=1, random_state=0).fit(wide)
+    model.predict(wide[:2000])
+    model.predict(wide[:1])
+    model.set_params(sample_size=1000).fit(wide)
 
 
 def _spreading(X: Array, y: Array) -> None:

@@ -247,11 +247,21 @@ class Blocks:
         parts = operands[0].map(function, *operands[1:])
         if not (parts.lazy or parts.uploaded or parts.graph):
             return _merged(run_alone(parts.tasks), len(parts.tasks), merge, fan_in)
+        return merge(parts._fewer(merge, fan_in).gather())  # noqa: SLF001
+
+    def merged(self, merge: Callable[[Sequence[Any]], Any], fan_in: int = FAN_IN) -> Blocks:
+        """The partial results in these blocks merged into one block, which is not yet computed."""
+        parts = self._fewer(merge, fan_in).pinned("part")
+        return replace(parts, tasks=(Task(None, merge, List(*parts.tasks)),), known_lengths=(1,))
+
+    def _fewer(self, merge: Callable[[Sequence[Any]], Any], fan_in: int) -> Blocks:
+        """Merge ``fan_in`` partial results at a time, until no more than that many are left."""
+        parts = self
         while len(parts.tasks) > fan_in:
             parts = parts.pinned("reduce")
             groups = [parts.tasks[k : k + fan_in] for k in range(0, len(parts.tasks), fan_in)]
             parts = replace(parts, tasks=tuple(Task(None, merge, List(*group)) for group in groups))
-        return merge(parts.gather())
+        return parts
 
     def align(self, lengths: Sequence[int] | None) -> Blocks:
         """Cut the same rows into blocks of other lengths, if those are known."""
@@ -375,6 +385,10 @@ class Blocks:
     def field(self, position: int, *, width: int = 1) -> Blocks:
         """One field of blocks that are tuples."""
         return self.map(operator.itemgetter(position), width=width)
+
+    def column(self, position: int) -> Blocks:
+        """One column of blocks that are matrices."""
+        return self.map(partial(np.take, indices=position, axis=1), width=1)
 
     def result(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Any:
         """The rows, each of this shape, as the user gets them: a Dask array or a numpy array."""

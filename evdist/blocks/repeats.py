@@ -10,7 +10,7 @@ import pandas as pd
 
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.few import rows_at
-from evdist.blocks.gather import Parcel, reused, shuffle
+from evdist.blocks.gather import Parcel, reused, shuffle, totals_by
 from evdist.blocks.sampling import mix
 from evdist.compiled.jit import Array, frozen, kernel
 
@@ -67,6 +67,11 @@ class Repeats(Selection):
     """
 
     shares: Blocks
+
+    @property
+    def copies(self) -> Blocks:
+        """How many rows each kept one stands for."""
+        return totals_by(self.places, self.places.map(np.ones_like), self.count)
 
 
 def find_repeats(values: Blocks, labels: Blocks | None = None) -> Repeats | None:

@@ -8,8 +8,9 @@ from evdist.communities.hierarchy import Hierarchy
 from evdist.communities.merging import absorbed, connected, linked, merge_order
 from evdist.communities.resolution import Request
 from evdist.compiled.jit import Array
-from evdist.graph.adjacency import Adjacency, numbered, of_members
+from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import coarsened, leiden, moved
+from evdist.graph.partitions import numbered, of_members
 
 # So low that moves follow the edges, and split no cluster.
 BORDER_RESOLUTION = 0.5
@@ -20,6 +21,7 @@ ISLAND_TIES, ISLAND_LEAK = 0.5, 0.1
 def build(
     request: Request,
     clouds: Array,
+    with_islands: bool,
     scale: float,
     seed: int,
     graph: Adjacency,
@@ -33,7 +35,7 @@ def build(
     """
     least, in_cloud = request.min_size, (np.bincount(clouds) > 1)[clouds[pieces]]
     clusters, leaves = clouds[pieces], leiden(graph.within(pieces), scale, seed)
-    if request.resolution is None:
+    if with_islands:
         parts = _islands(
             graph.of_groups(leaves),
             of_members(leaves, pieces),
@@ -66,6 +68,11 @@ def build(
     return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32), tree
 
 
+def are_islands(groups: Adjacency, usual: float) -> Array:
+    """Which groups are all but disconnected, where an object has the ``usual`` volume."""
+    return groups.cuts < np.minimum(ISLAND_TIES * usual, ISLAND_LEAK * groups.volumes)
+
+
 def _islands(
     graph: Adjacency, pieces: Array, sizes: Array, least: int, scale: float, seed: int
 ) -> Array:
@@ -74,13 +81,11 @@ def _islands(
     Modularity lumps those together, or with a large neighbour, if they are small enough.
     """
     found, groups = np.zeros(graph.n_nodes, np.int64), np.arange(graph.n_nodes)
-    weak = ISLAND_TIES * graph.volumes.sum() / sizes.sum()
-    steps = (step for step, _ in coarsened(graph.within(pieces), scale, 2, seed))
-    for step in chain([groups], steps):
+    usual = graph.volumes.sum() / sizes.sum()
+    for step in chain([groups], coarsened(graph.within(pieces), scale, seed)):
         graph, groups = graph.of_groups(step), step[groups]
         large = np.bincount(groups, sizes) >= least
-        apart = graph.cuts < np.minimum(weak, ISLAND_LEAK * graph.volumes)
-        new = (large & apart & (np.bincount(groups, found) == 0))[groups]
+        new = (large & are_islands(graph, usual) & (np.bincount(groups, found) == 0))[groups]
         found[new] = found.max() + 1 + groups[new]
     return found
 
@@ -129,7 +134,7 @@ def _absorb_small(
 def _links(graph: Adjacency, pieces: Array, clusters: Array, scale: float, seed: int) -> Array:
     """Merges that pass through Leiden's communities in the pieces, the pieces and the clusters."""
     stages, groups = [], np.arange(graph.n_nodes)
-    for step, _ in coarsened(graph.within(pieces), scale, 2, seed):
+    for step in coarsened(graph.within(pieces), scale, seed):
         stages.append(groups := step[groups])
     links, leaves = [np.empty((0, 2), np.int64)], np.arange(graph.n_nodes)
     for stage in (*stages, clusters, np.zeros_like(clusters)):

@@ -5,7 +5,7 @@ from typing import Any
 from evdist.base import Clusterer
 from evdist.belief import MassRows
 from evdist.blocks import Blocks, RowIndex
-from evdist.communities.evidence import ENTRIES, FittedObjects
+from evdist.communities.evidence import ENTRIES
 from evdist.intake import Table
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.neighborhood import Neighborhood
@@ -17,20 +17,15 @@ class WalkClusterer(Clusterer):
     _stored = stored(neighborhood="_neighborhood", objects="_objects")
     _checkpoints_rows = _takes_sparse = True
     _neighborhood: Neighborhood
-    _objects: FittedObjects
+    _objects: Any  # FittedObjects, or the Groups of a sample
     metric: str
-
-    @property
-    def _n_neighbors(self) -> int:
-        """One more than in the fit, since a new object may be a fitted one."""
-        return min(self._objects.ids.width + 1, self._objects.ids.n_rows)
 
     def _read(self, X: Any) -> Table | Edges:
         return read_objects(X, self.metric, super()._read)
 
     def _read_new(self, X: Any) -> Edges:
         read = self._read_rows_like_fit
-        return self._neighborhood.neighbors_of(X, self._n_neighbors, read, or_fewer=True)
+        return self._neighborhood.neighbors_of(X, self._objects.n_listed, read, or_fewer=True)
 
     def _own_masses(self, index: RowIndex | None) -> MassRows:
         masses = self._objects.masses(self._neighborhood.places)

@@ -1,6 +1,6 @@
-"""From a graph of neighbours to the tree of its communities."""
+"""From the lists of neighbours to the tree of their graph's communities."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -8,25 +8,60 @@ import numpy as np
 import scipy.sparse
 
 from evdist.base import FitContext
-from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, near
+from evdist.blocks import Blocks, Kept, add, as_lazy_as, draw_sample, gather_rows, near
 from evdist.blocks.few import rows_at
 from evdist.blocks.gather import totals_by
 from evdist.communities import resolution
 from evdist.communities.building import build
 from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
 from evdist.communities.merging import Pieces, merge_without_valley
-from evdist.communities.resolution import Choice, Profile, Request
+from evdist.communities.resolution import Profile, Request
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.coarsening import Condensed, coarsen, condense
-from evdist.graph.leiden import leiden, modularity
-from evdist.graph.undirected import UndirectedGraph
+from evdist.graph.leiden import consensus, leiden, modularity
+from evdist.graph.undirected import LEAST_CLOSENESS, UndirectedGraph, closeness
 from evdist.neighbors.cell_index import CellIndex
 
-# At a given resolution, Leiden is repeated up to this often, until modularity gains less than this.
-MOST_ITERATIONS, LEAST_GAIN = 10, 1e-4
 NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its communities
+# The resolution is the mean of this many sweeps' choices, which take a thread each.
+SWEEPS = 2
+# At a given resolution a large graph is improved up to this often, until modularity gains less.
+ROUNDS, LEAST_GAIN = 10, 1e-4
+# Leiden's runs for the consensus. Six agree between seeds at an ARI of 0.95 on the real sets, and
+# three, which a large graph can afford, at 0.94.
+RUNS, FEWER_RUNS, MANY_EDGES = 6, 3, 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Lists:
+    """Each node's ``distances`` to its neighbours, their ``ids``, and its ``counts`` of rows."""
+
+    distances: Blocks
+    ids: Blocks
+    counts: Blocks | None = None
+
+    @cached_property
+    def weights(self) -> Blocks:
+        """What each neighbour weighs. An edge between repeated rows counts as the rarer."""
+        if self.counts is None:
+            return self.distances.map(_weights)
+        counts = self.counts.align(self.ids.lengths)
+        return self.distances.map(_counted_weights, counts, *gather_rows(counts, self.ids))
+
+    @cached_property
+    def graph(self) -> UndirectedGraph:
+        return UndirectedGraph.of_neighbors(self.weights, self.ids, np.asarray)
+
+    @cached_property
+    def sample(self) -> Array:
+        """The distances of some nodes."""
+        return draw_sample(self.distances, None, SAMPLE_ROWS, 0).values
+
+    @cached_property
+    def sparseness(self) -> Sparseness:
+        return Sparseness.of(self.sample)
 
 
 class Found(NamedTuple):
@@ -36,89 +71,56 @@ class Found(NamedTuple):
     tree: Hierarchy
     excess: Array
     profile: Profile
+    resolution: float
 
 
-class Search:
-    """The steps of a fit on each object's ``distances`` to the neighbours with these ``ids``."""
+def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
+    """Choose a resolution, find the communities there, and build the tree around them.
 
-    def __init__(self, distances: Blocks, ids: Blocks, request: Request, context: FitContext):
-        self.distances, self.ids, self.request, self.context = distances, ids, request, context
-        self.sparseness = Sparseness.of(draw_sample(distances, None, SAMPLE_ROWS, 0).values)
-
-    @cached_property
-    def graph(self) -> UndirectedGraph:
-        self.context.progress.show("weighing the edges", 0.5)
-        return UndirectedGraph.of_neighbors(self.distances, self.ids)
-
-    @cached_property
-    def excess(self) -> Blocks:
-        return self.distances.map(self.sparseness.excess, width=1).upload().persist()
-
-    def run(self) -> Found:
-        """Choose a resolution, and build the tree there. A checkpoint keeps either step."""
-        start, choice = (self.context / "resolution").once(self._choose_resolution)
-        members, tree, excess = (self.context / "tree").once(
-            partial(self._build_tree, start, choice)
+    Where the graph fits in one task, all of that is a single computation on the cluster.
+    """
+    context.progress.show("weighing the edges", 0.5)
+    graph, seed = lists.graph, context.seed
+    finest = request.finest_resolution(lists.ids.n_rows, lists.ids.width) / (graph.volume or 1)
+    small = coarsen(graph, finest, context)
+    context.progress.show("finding the communities", 0.6)
+    choose = partial(resolution.choose, request, small.scale)
+    seeds = [seed + 8192 * k for k in range(SWEEPS)]
+    choice = small.graph.in_parallel(choose, seeds, small.labels, _sizes(small))
+    choice = choice.map(resolution.averaged).pinned("choice")
+    choice = replace(choice, known_lengths=(small.labels.n_rows,))
+    if small.nodes is not None:
+        choice = choice.persist()
+    start, inner_cuts = (small.of_objects(choice.field(k), graph) for k in (0, 1))
+    if small.nodes is None:
+        small = small._replace(labels=start)
+    else:  # whose groups were made before the resolution was known
+        scale = choice.field(2).gather()[0] / graph.volume
+        small = _condense_at(
+            scale, graph, start.persist(), 1 if request.resolution is None else ROUNDS, context
         )
-        return Found(members, tree, excess, choice.profile)
 
-    def _choose_resolution(self) -> tuple[Blocks, Choice]:
-        """Find the finest communities, merge them step by step, and choose a resolution."""
-        graph = self.graph
-        small = coarsen(graph, self._finest_scale, self.context)
-        self.context.progress.show("choosing the resolution", 0.6)
-        choose = partial(resolution.choose, self.request, small.scale, self.context.seed)
-        found = small.graph.at_once(choose, small.labels, _sizes(small))
-        return self._kept(small.of_objects(found.field(0), graph)), found.field(1).gather()[0]
+    n_runs = RUNS if small.graph.n_edges <= MANY_EDGES else FEWER_RUNS
+    seeds = [seed + 2048 + 64 * k for k in range(n_runs)]
+    runs = small.graph.in_parallel(_run_leiden, seeds, choice.field(2))
+    pieces = small.graph.at_once(partial(_agree, seed), choice.field(2), small.labels, runs)
 
-    def _build_tree(self, start: Blocks, choice: Choice) -> tuple[Blocks, Hierarchy, Array]:
-        """Improve the communities at that resolution, and build the tree around them."""
-        graph, seed, fixed = self.graph, self.context.seed, self.request.resolution is not None
-        start = near(start, graph.blocks).align(graph.lengths)
-        labels, scale, best = start, choice.resolution / (graph.volume or 1), -np.inf
-        for iteration in range(MOST_ITERATIONS if fixed else 1):
-            self.context.progress.show("improving the communities", 0.7)
-            context = replace(self.context, seed=seed + 1024 * (iteration + 1))
-            small = condense(graph, labels, scale, context)
-            found = small.graph.at_once(partial(_run_leiden, scale, context.seed), small.labels)
-            [(count, reached)], pieces = found.field(1).gather(), found.field(0)
-            labels = small.of_objects(pieces, graph).persist()
-            if reached < best + LEAST_GAIN:
-                break
-            best = reached
+    borders = _borders(lists, small.of_objects(pieces, graph), inner_cuts, pieces.map(np.max))
+    building = partial(_build_tree, request, lists.sparseness.dimension, finest, seed)
+    built = small.graph.at_once(building, pieces, _sizes(small), borders)
+    built = built.map(_with_choice, choice.field(2), choice.field(3)).persist()
+    members = small.of_objects(built.field(0, width=2), graph)
+    members = Kept.of(as_lazy_as(members if small.nodes is None else members.persist(), lists.ids))
+    [(tree, chosen, profile)] = built.field(1).gather()
+    excess = lists.distances.map(lists.sparseness.excess, width=1).align(members.lengths)
+    sums = near(members, excess).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
+    return Found(members, tree, sums / tree.sizes, profile, chosen)
 
-        self.context.progress.show("building the tree", 0.85)
-        groups = (
-            np.arange(count) if fixed else self._group_into_clouds(labels, count, start, choice)
-        )
-        building = partial(build, self.request, groups, self._finest_scale, seed)
-        found = small.graph.at_once(building, pieces, _sizes(small))
-        [tree] = found.field(1).gather()
-        members = self._kept(small.of_objects(found.field(0, width=2), graph))
-        excess = self.excess.align(members.lengths)
-        sums = near(members, excess).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
-        return members, tree, sums / tree.sizes
 
-    def _group_into_clouds(
-        self, labels: Blocks, count: int, start: Blocks, choice: Choice
-    ) -> Array:
-        """Measure the communities' borders in one pass, and number the cloud of each."""
-        graph, dimension = self.graph, self.sparseness.dimension
-        measure = partial(_measure_borders, count, np.log(choice.inner_cuts))
-        others = self.excess.align(graph.lengths), start, *graph.seen(labels)
-        parts = replace(graph.blocks.map(measure, *others), known_lengths=None)
-        weights, excess, inner = parts.reduce(tuple)
-        inner = np.exp(inner / np.maximum(weights.sum(axis=1), 1e-30))
-        densities = (-dimension / 2 * (excess + excess.T)).tocsr()
-        return merge_without_valley(Pieces(weights, densities, inner), dimension)
-
-    @property
-    def _finest_scale(self) -> float:
-        finest = self.request.finest_resolution(self.ids.n_rows, self.ids.width)
-        return finest / (self.graph.volume or 1)
-
-    def _kept(self, blocks: Blocks) -> Blocks:
-        return Kept.of(as_lazy_as(blocks.persist(), self.ids))
+def find_tree_once(lists: Lists, request: Request, context: FitContext) -> Found:
+    """``find_tree``, which a checkpoint keeps."""
+    fields: Any = (context / "communities").once(lambda: tuple(find_tree(lists, request, context)))
+    return Found(*fields)
 
 
 def few_neighbors(n_rows: int) -> int:
@@ -128,71 +130,139 @@ def few_neighbors(n_rows: int) -> int:
 
 def communities(distances: Blocks, ids: Blocks, context: FitContext) -> tuple[Blocks, Blocks]:
     """Each object's community, or −1 if it has no path to any; and whether it is a stray."""
-    found = Search(distances, ids, Request.of(ids.n_rows, ids.width), context).run()
+    found = find_tree_once(Lists(distances, ids), Request.of(ids.n_rows, ids.width), context)
     clusters = np.append(found.tree.clusters(found.tree.n_found), -1)
-    leaves, strays = (
-        found.members.map(partial(np.take, indices=k, axis=1), width=1) for k in (0, 1)
-    )
-    return leaves.map(clusters.take), strays
+    return found.members.column(0).map(clusters.take), found.members.column(1)
 
 
-def completed(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
+def link_parts(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
     """Join the parts of a disconnected graph by the distances between their means."""
     if not isinstance(index, CellIndex) or not 2 < tree.n_parts <= MOST_PARTS:
         return tree
     parts = np.append(tree.clusters(tree.n_parts), tree.n_parts)
-    ids = index.ids.align(index.points.lengths)
-    sums, counts = index.points.reduce(
-        partial(_sums_by_part, parts), rows_at(members.map(_leaves, width=1), ids)
-    )
+    leaves = rows_at(members.column(0), index.ids.align(index.points.lengths))
+    sums, counts = index.points.reduce(partial(_sums_by_part, parts), leaves)
     return tree.completed(sums[:-1] / counts[:-1, None])
 
 
-def _leaves(members: Array) -> Array:
-    return members[:, 0]
+def _weights(distances: Array) -> Array:
+    """Squared, so that a group of fewer objects than neighbours is an island if it stands apart."""
+    return np.maximum(np.square(closeness(distances)), LEAST_CLOSENESS) * np.isfinite(distances)
+
+
+def _counted_weights(distances: Array, counts: Array, table: Array, places: Array) -> Array:
+    """The root, since an edge weighs the square of its ends' weights."""
+    rarer = np.minimum(counts[:, None], table.take(places))
+    return _weights(distances) * np.sqrt(rarer, dtype=np.float32)
+
+
+def _sizes(small: Condensed) -> Blocks:
+    """How many objects each node stands for."""
+    if small.nodes is None:
+        return small.labels.map(np.ones_like)
+    return totals_by(small.nodes, small.nodes.map(np.ones_like), small.labels.n_rows)
+
+
+def _condense_at(
+    scale: float, graph: UndirectedGraph, labels: Blocks, n_rounds: int, context: FitContext
+) -> Condensed:
+    """Improve the communities of a large graph, and shrink it to groups that lie within them."""
+    best = -np.inf
+    for turn in range(1, n_rounds + 1):
+        seed = context.seed + 1024 * turn
+        small = condense(graph, labels, scale, replace(context, seed=seed))
+        if turn == n_rounds:
+            break
+        found = small.graph.at_once(partial(_improve, scale, seed), small.labels).persist()
+        if (reached := found.field(1).gather()[0]) < best + LEAST_GAIN:
+            return small._replace(labels=found.field(0))
+        labels, best = small.of_objects(found.field(0), graph).persist(), reached
+    return small
+
+
+def _improve(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[Array, float]:
+    labels = leiden(graph, scale, seed, labels)
+    return labels, modularity(graph.of_groups(labels), scale)
+
+
+def _run_leiden(graph: Adjacency, resolution: float, seed: int) -> Array:
+    return leiden(graph, resolution / (graph.volumes.sum() or 1), seed)
+
+
+def _agree(
+    seed: int, graph: Adjacency, resolution: float, start: Array, runs: list[Array]
+) -> Array:
+    return consensus(graph, resolution / (graph.volumes.sum() or 1), seed, [start, *runs])
+
+
+def _borders(lists: Lists, labels: Blocks, inner_cuts: Blocks, last: Blocks) -> Blocks:
+    """One block with the sums for ``Pieces``, for communities that are numbered up to ``last``."""
+    graph = lists.graph
+    excess = lists.distances.map(partial(_excess_by_rows, lists.sparseness), lists.weights, width=1)
+    columns = (near(own, graph.blocks).align(graph.lengths) for own in (excess, inner_cuts))
+    others = last.whole_for_each(graph.blocks), *columns, *graph.seen(labels)
+    return graph.blocks.map(_measure_borders, *others).merged(add)
+
+
+def _excess_by_rows(sparseness: Sparseness, distances: Array, weights: Array) -> Array:
+    """The excess radius that the neighbourhood would have if its repeated rows were spread out."""
+    counted, plain = (np.square(own).sum(axis=1) + 1e-30 for own in (weights, _weights(distances)))
+    return sparseness.excess(distances) - np.log(counted / plain) / sparseness.dimension
+
+
+def _measure_borders(
+    graph: Adjacency, last: int, excess: Array, inner_cuts: Array, table: Array, places: Array
+) -> tuple[Any, Any, Array]:
+    """One block's weights between communities, those times the excess radius, and the inner cuts.
+
+    Each community inherits the mean logarithm of the inner cuts that its nodes come with, since
+    measuring them again would take another sweep of the resolutions.
+    """
+    own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
+    graph, no_names = graph._replace(targets=places[graph.n_nodes :]), np.full(last + 1, -1)
+    # Weights must be positive to be summed.
+    shifted = graph.weights * graph.at_edges((excess + shift).astype(np.float32))
+    weights, sums = (
+        rows.summed(own, no_names, no_names, table).matrix()
+        for rows in (graph, graph._replace(weights=shifted))
+    )
+    return (
+        weights,
+        sums - shift * weights,
+        np.bincount(own, graph.volumes * np.log(inner_cuts), last + 1),
+    )
+
+
+def _build_tree(
+    request: Request,
+    dimension: float,
+    finest: float,
+    seed: int,
+    graph: Adjacency,
+    pieces: Array,
+    sizes: Array,
+    borders: tuple[Any, Any, Array],
+) -> tuple[Array, Hierarchy]:
+    """Join the communities that are pieces of one cloud, unless the resolution was given."""
+    weights, excess, inner = borders
+    clouds = np.arange(len(inner))
+    if request.resolution is None:
+        inner = np.exp(inner / np.maximum(weights.sum(axis=1), 1e-30))
+        densities = (-dimension / 2 * (excess + excess.T)).tocsr()
+        clouds = merge_without_valley(Pieces(weights, densities, inner), dimension)
+    # On a line, which is estimated at 1.3 dimensions, chance gaps all but disconnect the graph.
+    with_islands = request.resolution is None and dimension > 1.5
+    return build(request, clouds, with_islands, finest, seed, graph, pieces, sizes)
+
+
+def _with_choice(built: tuple[Array, Hierarchy], *choice: Any) -> tuple[Array, Any]:
+    return built[0], (built[1], *choice)
 
 
 def _sums_by_part(parts: Array, points: Array, leaves: Array) -> tuple[Array, Array]:
     rows = parts.take(leaves), np.arange(len(points))
     inside = scipy.sparse.csr_array((np.ones(len(points)), rows), (parts[-1] + 1, len(points)))
     return inside @ points, inside.sum(axis=1)
-
-
-def _sizes(small: Condensed) -> Blocks:
-    if small.nodes is None:
-        return small.labels.map(np.ones_like)
-    return totals_by(small.nodes, small.nodes.map(np.ones_like), small.labels.n_rows)
-
-
-def _run_leiden(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[Array, Any]:
-    labels = leiden(graph, scale, seed, labels)
-    return labels, (int(labels.max()) + 1, modularity(graph.of_groups(labels), scale))
-
-
-def _measure_borders(
-    count: int,
-    log_inner_cuts: Array,
-    graph: Adjacency,
-    excess: Array,
-    start: Array,
-    table: Array,
-    places: Array,
-) -> tuple[Any, Any, Array]:
-    """One block's sums for ``Pieces``.
-
-    Each community inherits the mean inner cut of the ``start`` communities that its nodes came
-    from, since measuring it again would take a pass.
-    """
-    own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
-    graph, no_names = graph._replace(targets=places[graph.n_nodes :]), np.full(count, -1)
-    shifted = graph._replace(
-        weights=graph.weights * graph.at_edges((excess + shift).astype(np.float32))
-    )
-    weights, sums = (
-        rows.summed(own, no_names, no_names, table).matrix() for rows in (graph, shifted)
-    )
-    inner = np.bincount(own, graph.volumes * log_inner_cuts.take(start), count)
-    return weights, sums - shift * weights, inner
 
 
 def _sums_by_leaf(n_leaves: int, members: Array, values: Array) -> Array:

@@ -173,7 +173,7 @@ class EKNNClus(WalkClusterer):
         strays = labels.map(np.zeros_like) if strays is None else strays.align(labels.lengths)
         members = nodes.held(labels.map(_side_by_side, strays, width=2).persist())
         level = Level.of_labels(self._labels.align(ids.lengths), self.n_clusters_, distances, ids)
-        return FittedObjects.at(level, distances, ids, members)
+        return FittedObjects.walked(level, distances, ids, members)
 
     def _read_new(self, X: Any) -> Edges:
         if self._objects:

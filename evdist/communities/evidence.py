@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.special import ndtr
 
 from evdist.belief import FocalSets, MassBlock
 from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows, with_blocks_kept
 from evdist.blocks.few import look_up_rows, rows_at
 from evdist.communities import walks
+from evdist.communities.driver import NEIGHBORS
 from evdist.communities.hierarchy import Hierarchy
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
@@ -21,8 +23,17 @@ from evdist.graph.undirected import closeness
 from evdist.neighbors.edges import is_fitted_object
 from evdist.records import Stored, storable
 
-# The mass on a cluster is the chance that all of these walks stay in it.
+# The mass on a cluster is the chance that this many walks, of STEPS each, all stay in it. An object
+# is then sure if about four walks in five do.
 WALKS, STEPS = 3, 3
+# With refits it is the chance that this many all keep the object: sure if about five in six do.
+DRAWS = 4
+# A count of n neighbours varies between samples with the variance n. This allows for half as much
+# again, since the neighbours' own clusters vary together.
+VARIANCE = 1.5
+# A placed object is weighed between this many centres.
+CENTERS = 4
+# Only the pairs of a cluster with those most tied to it have focal sets, so that these are few.
 PAIRS_A_CLUSTER = 16
 ENTRIES = 4  # ∅, the cluster, a pair and Ω
 # A cluster that keeps this share of its edges is real, however sparse. Noise keeps less.
@@ -43,12 +54,15 @@ class Level(Stored):
     allowances
         For each cluster, what is taken off its objects' excess radius, so that those of a sparse
         but cohesive cluster are no outliers. A last entry, 0, is for the label −1.
+    by_refits
+        Whether the states of objects are those of refits, and not of walks.
     """
 
     clusters: Array
     pairs: Array
     allowances: Array
     sparseness: Sparseness
+    by_refits: bool = False
 
     @classmethod
     def of(cls, tree: Hierarchy, count: int, excess: Array, sparseness: Sparseness) -> Level:
@@ -88,27 +102,36 @@ class Level(Stored):
     def focal(self) -> FocalSets:
         return FocalSets.with_pairs(self.n_clusters, self.pairs.tolist())
 
+    def empty_mass(self, excess: Array, own: Array, strays: Array) -> Array:
+        """For objects with this excess radius and the labels ``own``."""
+        empty = self.sparseness.empty_mass(excess - self.allowances[own])
+        return np.where((strays > 0) | (own < 0), 1, empty)
+
     def masses(
-        self, distances: Array, table: Array, places: Array, own: Array, strays: Array
+        self, weights: Array, table: Array, places: Array, own: Array, empty: Array
     ) -> MassBlock:
         """For objects with the labels ``own``, whose neighbours have the states ``table[places]``.
 
-        Walks that stay support the cluster. Those that leave for the rival support the pair, and
-        the others say nothing. So no cluster is more plausible than the object's own.
+        What stays supports the cluster. What leaves for the rival supports the pair, and the rest
+        says nothing. So no cluster is more plausible than the object's own.
         """
-        count, (stays, rivals, to_rival) = (
-            self.n_clusters,
-            walks.step(own, distances, table, places),
-        )
+        count = self.n_clusters
+        stays, rivals, to_rival, inside = walks.step(own, weights, table, places)
+        if self.by_refits:
+            # A refit keeps an object if it keeps the neighbours in its cluster, and if those still
+            # outweigh the rival's once some are left out.
+            variance = VARIANCE * (stays + to_rival) / np.maximum(weights.sum(axis=1), 1)
+            lead = ndtr((stays - to_rival) / np.sqrt(variance + 1e-30))
+            belief = (lead * np.minimum(stays / np.maximum(inside, 1e-12), 1)) ** DRAWS
+        else:
+            belief = stays**WALKS
+        leaving = (1 - belief) * (count > 1)
+
         listed = np.append(self.pairs @ [count, 1], count**2)
         wanted = np.minimum(own, rivals) * count + np.maximum(own, rivals)
         at = np.searchsorted(listed, wanted)
         on_pair = np.minimum(to_rival / np.maximum(1 - stays, 1e-12), 1) * (listed[at] == wanted)
-        leaving = 1 - stays ** (WALKS * (count > 1))
         shares = np.column_stack([1 - leaving, leaving * on_pair, leaving * (1 - on_pair)])
-
-        empty = self.sparseness.empty_mass(self.sparseness.excess(distances) - self.allowances[own])
-        empty = np.where((strays > 0) | (own < 0), 1, empty)
         whole = count + len(self.pairs) + (count > 1)
         sets = np.broadcast_arrays(0, own + 1, np.minimum(1 + count + at, whole), whole)
         mass = np.column_stack([empty, shares * (1 - empty[:, None])])
@@ -120,7 +143,8 @@ class Level(Stored):
 class FittedObjects(Stored):
     """A row for each distinct object: its neighbours, its leaf and whether it is a stray.
 
-    ``states`` are those of its walks at the ``level``, one step before their end.
+    ``states`` are those of its refits at the ``level``, or of its walks one step before their end.
+    ``counts`` has how many rows it stands for, unless that is always one.
     """
 
     distances: Blocks
@@ -128,9 +152,10 @@ class FittedObjects(Stored):
     members: Blocks
     level: Level
     states: Blocks
+    counts: Blocks | None = None
 
     @classmethod
-    def at(cls, level: Level, distances: Blocks, ids: Blocks, members: Blocks) -> FittedObjects:
+    def walked(cls, level: Level, distances: Blocks, ids: Blocks, members: Blocks) -> FittedObjects:
         states = (
             members.align(ids.lengths)
             .map(partial(_first_states, level.clusters), width=1)
@@ -139,6 +164,11 @@ class FittedObjects(Stored):
         for _ in range(STEPS - 1):
             states = states.map(walks.stepped, distances, *gather_rows(states, ids)).persist()
         return cls(distances, ids, members, level, Kept.of(as_lazy_as(states, ids)))
+
+    @property
+    def n_listed(self) -> int:
+        """The neighbours that a new object needs: one more than in the fit, as it may be fitted."""
+        return min(self.ids.width + 1, self.ids.n_rows)
 
     def masses(self, places: Blocks | None) -> Blocks:
         """The masses of these objects, or with ``places`` those of every row of the fit."""
@@ -152,12 +182,44 @@ class FittedObjects(Stored):
 
     def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
         """The masses of new objects with these neighbours."""
-        nearest = rows_at(self.members, ids.map(partial(np.take, indices=0, axis=1), width=1))
+        nearest = rows_at(self.members, ids.column(0))
         of_new = partial(_of_new, self.level, self.ids.width)
         return distances.map(of_new, *look_up_rows(self.states, ids), nearest)
 
     def _to_store(self) -> dict[str, Any]:
         return with_blocks_kept(super()._to_store())
+
+
+@storable("GraphClustering.Groups")
+@dataclass(frozen=True, eq=False, repr=False)
+class Groups(Stored):
+    """What a fit on a sample keeps in place of its objects: each small group's leaf and state."""
+
+    leaves: Array
+    level: Level
+    states: Array
+
+    @property
+    def n_listed(self) -> int:
+        return min(CENTERS, len(self.leaves))
+
+    def __sizeof__(self) -> int:
+        """By this, the tasks of a graph share one copy."""
+        return self.leaves.nbytes + self.states.nbytes + self.level.pairs.nbytes
+
+    def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
+        """The masses of objects at these distances from the centres of their nearest groups."""
+        return distances.map(self._masses, ids)
+
+    def _masses(self, distances: Array, ids: Array) -> MassBlock:
+        """An object's neighbours would be shared among the groups as among Gaussians."""
+        level, squares = self.level, np.square(distances, dtype=float)
+        variances = squares[:, :2].mean(axis=1, keepdims=True) / level.sparseness.dimension
+        weights = np.exp((squares[:, :1] - squares) / (2 * variances + 1e-300))
+        weights *= NEIGHBORS / weights.sum(axis=1, keepdims=True)
+        own = walks.labels_of(self.states.take(ids[:, 0]))
+        empty = level.empty_mass(level.sparseness.excess(distances[:, :1]), own, np.zeros(1))
+        return level.masses(weights, self.states, ids, own, empty)
 
 
 def _ties(
@@ -183,7 +245,7 @@ def _first_states(clusters: Array, members: Array) -> Array:
 def _of_fitted(
     level: Level, distances: Array, table: Array, places: Array, states: Array, members: Array
 ) -> MassBlock:
-    return level.masses(distances, table, places, walks.labels_of(states), members[:, 1])
+    return _of_listed(level, distances, table, places, walks.labels_of(states), members[:, 1])
 
 
 def _of_new(
@@ -196,6 +258,13 @@ def _of_new(
     columns = same[:, None] + np.arange(min(width, places.shape[1]))
     distances = np.take_along_axis(distances, columns, 1)
     places = np.take_along_axis(places, np.minimum(columns, places.shape[1] - 1), 1)
-    own = np.where(same, own, walks.voted(distances, table, places))
+    own = np.where(same, own, walks.voted(closeness(distances), table, places))
     # A new object is a stray if its nearest neighbour is one.
-    return level.masses(distances, table, places, own, nearest[:, 1])
+    return _of_listed(level, distances, table, places, own, nearest[:, 1])
+
+
+def _of_listed(
+    level: Level, distances: Array, table: Array, places: Array, own: Array, strays: Array
+) -> MassBlock:
+    empty = level.empty_mass(level.sparseness.excess(distances), own, strays)
+    return level.masses(closeness(distances), table, places, own, empty)

@@ -1,32 +1,39 @@
 """GraphClustering: communities of the neighbour graph, as a credal partition."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
+from evdist.advice import term
 from evdist.base import FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
-from evdist.belief import rows_of
-from evdist.blocks import Blocks, Verbosity
+from evdist.belief import MassRows, rows_of
+from evdist.blocks import Blocks, RowIndex, Verbosity
+from evdist.communities import sampling
 from evdist.communities.clusterer import WalkClusterer
-from evdist.communities.driver import Search, completed
-from evdist.communities.evidence import FittedObjects, Level
-from evdist.communities.resolution import Request
+from evdist.communities.copies import without_near_copies
+from evdist.communities.driver import NEIGHBORS, Found, Lists, find_tree_once, link_parts
+from evdist.communities.evidence import FittedObjects, Groups, Level
+from evdist.communities.refits import Refits
+from evdist.communities.resolution import SURPLUS, Request, entropy
 from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_distances
 from evdist.communities.walks import MOST_CLUSTERS
 from evdist.intake import Table
 from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.graph import NeighborGraph
+from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC, Nodes
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.records import stored
+from evdist.upstream import Interval
 
 
 class GraphClustering(WalkClusterer):
@@ -46,6 +53,12 @@ class GraphClustering(WalkClusterer):
     min_cluster_size : int or "auto"
         The objects of a smaller group are outliers. Repeated rows count once. "auto" is √n / 4,
         from 2 up to ``n_neighbors``, or 1 at a given resolution.
+    sample_size : int, "auto" or None
+        With more objects than this, cluster about so many, and place the others in one pass. "auto"
+        takes all up to about 2 million, and else half a million. None always takes all.
+    n_refits : int or "auto"
+        The refits on parts of the graph, by which objects are sure. "auto" is 12, or 6 beyond about
+        170,000 objects. With 0, short random walks take their place.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
     random_state : int, RandomState, Generator or None
@@ -58,11 +71,14 @@ class GraphClustering(WalkClusterer):
         Numbered from the largest cluster down. −1 marks an object with no path to any cluster.
     partition_ : CredalPartition
         Each object has mass on its cluster, on a pair, on the whole frame and on the empty set.
+    stability_ : array of shape (n_clusters_,)
+        The share of the refits in which each cluster comes back; NaN with no refits.
     resolution_ : float
         The given one, or that at which modularity gives about these clusters, if there is any.
     levels_ : DataFrame
         Nested partitions from coarse to fine, with their ``n_clusters``, ``score``, ``resolution``,
-        ``modularity`` at resolution 1, ``smallest`` and ``largest`` size, and which is ``chosen``.
+        ``modularity`` at resolution 1, ``smallest`` and ``largest`` size, which is ``chosen``, and
+        which are ``suggested``: that one, a coarser and a finer one.
 
     Examples
     --------
@@ -78,6 +94,10 @@ class GraphClustering(WalkClusterer):
     n_neighbors: int = parameter(15, COUNT)
     resolution: float | str = parameter("auto", POSITIVE)
     min_cluster_size: int | str = parameter("auto", COUNT)
+    sample_size: int | str | None = parameter(
+        "auto", Interval(Integral, 100, None, closed="left"), None
+    )
+    n_refits: int | str = parameter("auto", Interval(Integral, 0, 256, closed="both"))
     metric: str = parameter("euclidean", METRIC)
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
@@ -86,11 +106,17 @@ class GraphClustering(WalkClusterer):
         "n_clusters_",
         "resolution_",
         "levels_",
+        "stability_",
         tree="_tree",
         profile="_profile",
         excess="_excess",
         sparseness="_sparseness",
+        places_rows="_places_rows",
     )
+    _not_stored = ("partition_", "labels_", "_gaps", "_placed")
+    #: The fitted rows' neighbours among the nodes, if the rows are placed like new objects.
+    _placed = cast("Edges | None", None)
+    _places_rows = False
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
         """Find the clusters.
@@ -117,9 +143,10 @@ class GraphClustering(WalkClusterer):
         other = whole_copy(self).set_params(n_clusters=n_clusters, resolution="auto")
         index = rows_of(self.partition_).index if hasattr(self, "partition_") else None
         index = None if self._gaps and self._gaps.counts else index
-        rows = self._objects.distances, self._objects.ids, self._objects.members
-        other._choose(int(n_clusters), *rows)  # noqa: SLF001
-        other._remember_partition(other._own_masses(index))  # noqa: SLF001
+        if n_clusters != self.n_clusters_:
+            other._cut_to(int(n_clusters))  # noqa: SLF001
+        if self._placed or not self._places_rows:  # a loaded model no longer has the rows
+            other._remember_partition(other._own_masses(index))  # noqa: SLF001
         return other
 
     def score_samples(self, X: Any) -> Any:
@@ -134,12 +161,11 @@ class GraphClustering(WalkClusterer):
         graph = self._read_new(X)
         index, lengths = self._neighborhood.index, self._neighborhood.lengths(graph)
         found = graph.as_given(lengths.map(mean_distances, width=1))
-        if isinstance(index, CellIndex) and not isinstance(X, NeighborGraph):
+        if isinstance(index, CellIndex | CenterIndex) and not isinstance(X, NeighborGraph):
             table, sample = self._read_rows_like_fit(X), index.sample(SCORE_ROWS, 0)
             table = table.dense() if isinstance(table, SparseTable) else table
             wide = table.finite().map(partial(distances_to_tenth, index.distance, sample))
-            wide = wide.align(found.known_lengths) if found.known_lengths else wide
-            found = found.map(np.add, wide)
+            found = found.map(np.add, wide.align(found.known_lengths))
         found = found.map(np.negative)
         return (gaps.scored(found) if gaps else found).result(float)
 
@@ -149,50 +175,151 @@ class GraphClustering(WalkClusterer):
         return super()._read(X)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        nodes, _ = Nodes.of(data.objects, self.metric).distinct(0)
-        request = self._request(nodes.count)
-        nodes.warn_if_mostly_repeats(type(self).__name__)
+        objects = data.objects
+        if size := self._rows_to_sample(objects):
+            self._fit_on_sample(objects, size, context)
+        else:
+            self._fit_graph(objects, context)
+        self._placed = self._read_new(objects) if self._places_rows else None
+        return FitResult(None, self._neighborhood.sample(), self._own_masses(objects.row_index))
+
+    def _fit_graph(self, objects: Table | Edges, context: FitContext) -> None:
+        """Link the objects, find the tree of communities, and weigh the evidence at one level."""
+        nodes, repeats = Nodes.of(objects, self.metric).distinct(0)
+        request, self._places_rows = self._request(nodes.count), False
+        if nodes.count == 1:  # an object needs a neighbour, if only its copy
+            nodes, repeats, request = Nodes.of(objects, self.metric), None, Request(1, None, 1)
+        counts = None if repeats is None else repeats.copies
+        self._neighborhood, lists = self._link(nodes, counts, request, context)
+        thinned = self._tree_without_near_copies(nodes, lists, context / "copies")
+        lists, found = thinned or (lists, find_tree_once(lists, request, context))
+
+        self._tree = link_parts(found.tree, found.members, self._neighborhood.index)
+        self._excess, self._profile, self._sparseness = (
+            found.excess,
+            found.profile,
+            lists.sparseness,
+        )
+        context.progress.show("refitting", 0.85)
+        level = self._level(request.n_clusters or found.tree.n_found)
+        refits = Refits(self.n_refits, found.resolution, request.n_clusters, context.seed)
+        self._weigh(level, refits, lists, found.members)
+        if not request.n_clusters and (request.resolution or self.n_clusters_ > 1):
+            self.resolution_ = self.levels_.loc[self.levels_["chosen"], "resolution"] = (
+                found.resolution
+            )
+
+    def _link(
+        self, nodes: Nodes, counts: Blocks | None, request: Request, context: FitContext
+    ) -> tuple[Neighborhood, Lists]:
         # Lists that are much longer than the clusters would hide the gaps between them.
         most = max(min(self.n_neighbors, 2 * nodes.count // max(request.n_clusters or 0, 4)), 1)
-        if nodes.count == 1:  # an object needs a neighbour, if only its copy
-            nodes, request = Nodes.of(data.objects, self.metric), Request(1, None, 1)
-        self._neighborhood, graph = nodes.link(nodes.at_most(most), context, quick=True)
+        neighborhood, graph = nodes.link(nodes.at_most(most), context, rough=True)
+        distances, ids = nodes.held(neighborhood.lengths(graph)), nodes.held(graph.ids)
+        return neighborhood, Lists(distances, ids, counts and nodes.held(counts.persist()))
 
-        distances, ids = nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids)
-        search = Search(distances, ids, request, context)
-        members, tree, self._excess, self._profile = search.run()
-        self._tree, self._sparseness = completed(tree, members, graph.index), search.sparseness
+    def _tree_without_near_copies(
+        self, nodes: Nodes, lists: Lists, context: FitContext
+    ) -> tuple[Lists, Found] | None:
+        """Link only the first of each set of near copies, unless those sets are the clusters."""
+        searchable = isinstance(nodes.objects, Table) and self.metric != "precomputed"
+        if not (searchable and (found := without_near_copies(lists))):
+            return None
+        kept, counts, certain = found
+        if kept.count < 4 * max(_given(self.n_clusters) or 1, _given(self.min_cluster_size) or 1):
+            return None
+        request = self._request(kept.count)
+        neighborhood, lists = self._link(nodes.only(kept), counts, request, context)
+        tree = find_tree_once(lists, request, context)
+        if tree.tree.n_found == 1 and not certain:
+            return None
+        self._neighborhood, self._places_rows = neighborhood, True
+        return lists, tree
 
-        context.progress.show("weighing the evidence", 0.95)
-        self._choose(request.n_clusters or tree.n_found, distances, ids, members)
-        if request.resolution:
-            self.resolution_ = request.resolution
-            self.levels_.loc[self.levels_["chosen"], "resolution"] = request.resolution
-        masses = self._own_masses(data.objects.row_index)
-        return FitResult(None, self._neighborhood.sample(), masses)
+    def _rows_to_sample(self, objects: Table | Edges) -> int | None:
+        n_rows, size = objects.values.n_rows, self.sample_size
+        dense = type(objects) is Table and self.metric != "precomputed"
+        if isinstance(size, str):
+            size = sampling.automatic_size(n_rows, objects.n_columns) if dense else None
+        if size is None or size >= n_rows:
+            return None
+        if not dense:
+            raise ValueError(f"{term('sample_size')} needs dense rows. Without them, give None.")
+        return int(size)
+
+    def _fit_on_sample(self, table: Table, size: int, context: FitContext) -> None:
+        """Fit a sample, and again with the rows of any rare cluster that it has missed."""
+        sample = sampling.draw(table, size, context.seed)
+        index, groups = self._fit_groups(sample, context / "sample")
+        context.progress.show("looking for rare clusters", 0.9)
+        least = _given(self.min_cluster_size) or NEIGHBORS
+        search = partial(sampling.rare_rows, table, index, groups, size, least)
+        if len(rare := (context / "rare").once(search)):
+            self._fit_groups(sampling.with_rows(sample, rare), context / "with rare")
+
+    def _fit_groups(self, sample: Table, context: FitContext) -> tuple[CenterIndex, Groups]:
+        """Keep the centres of small groups in place of the sample's objects."""
+        self._fit_graph(sample, context)
+        fitted = cast(CellIndex, self._neighborhood.index), self._objects, self._tree.n_leaves
+        index, groups, self._excess = sampling.in_groups(*fitted, context.seed)
+        self._sparseness, self._places_rows = groups.level.sparseness, True
+        level = Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
+        self._objects = groups = replace(groups, level=replace(level, by_refits=True))
+        self._neighborhood = Neighborhood(self.metric, index, index.n_rows, None)
+        return index, groups
 
     def _request(self, n_rows: int) -> Request:
-        count = None if isinstance(self.n_clusters, str) else int(self.n_clusters)
-        resolution = None if isinstance(self.resolution, str) else float(self.resolution)
+        count, resolution = _given(self.n_clusters), _given(self.resolution)
         if count and resolution:
             raise ValueError("Give n_clusters or resolution, not both: each decides the other.")
-        least = None if isinstance(self.min_cluster_size, str) else int(self.min_cluster_size)
-        return Request.of(n_rows, self.n_neighbors, count, resolution, least)
+        return Request.of(
+            n_rows, self.n_neighbors, count, resolution, _given(self.min_cluster_size)
+        )
 
-    def _choose(self, count: int, *rows: Blocks) -> None:
+    def _level(self, count: int) -> Level:
         """Take the level with this many clusters."""
-        levels = self._tree.levels(self._profile, count)
+        self.levels_ = levels = self._tree.levels(self._profile, count)
         self.n_clusters_ = int(count)
-        self.levels_ = levels.assign(chosen=levels["n_clusters"] == count)
-        self.resolution_ = float(levels["resolution"][self.levels_["chosen"]].item())
+        self.resolution_ = float(levels["resolution"][levels["chosen"]].item())
         if count > MOST_CLUSTERS:
             raise ValueError(f"There are {count:,} clusters, and the limit is {MOST_CLUSTERS:,}.")
-        level = Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
-        self._objects = FittedObjects.at(level, *rows)
+        return Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
+
+    def _cut_to(self, count: int) -> None:
+        level, objects = self._level(count), self._objects
+        volumes = np.bincount(level.clusters[:-1], self._tree.volumes)
+        resolution = self._profile.resolution_for(entropy(volumes) + np.log(SURPLUS))
+        refits = Refits(self.n_refits, resolution, count, 0)
+        if isinstance(objects, Groups):
+            states, stability = refits.of_leaves(self._tree, level)
+            self.stability_ = stability
+            self._objects = Groups(
+                objects.leaves, replace(level, by_refits=True), states[objects.leaves]
+            )
+        else:
+            self._weigh(
+                level,
+                refits,
+                Lists(objects.distances, objects.ids, objects.counts),
+                objects.members,
+            )
+
+    def _weigh(self, level: Level, refits: Refits, lists: Lists, members: Blocks) -> None:
+        """Find how firmly each node is in its cluster at this level."""
+        rows = lists.distances, lists.ids, members
+        if not refits.n_refits:
+            self.stability_ = np.full(level.n_clusters, np.nan)
+            self._objects = replace(FittedObjects.walked(level, *rows), counts=lists.counts)
+            return
+        states, self.stability_ = refits.of_objects(lists, members, self._tree, level)
+        self._objects = FittedObjects(*rows, replace(level, by_refits=True), states, lists.counts)
+
+    def _own_masses(self, index: RowIndex | None) -> MassRows:
+        return self._mass_rows(self._placed) if self._placed else super()._own_masses(index)
 
     def _read_new(self, X: Any) -> Edges:
         if scipy.sparse.issparse(X) and self._neighborhood.index is None:
-            read = partial(edges_of_matrix, X, self._n_neighbors, self._neighborhood.n_fitted)
+            read = partial(edges_of_matrix, X, self._objects.n_listed, self._neighborhood.n_fitted)
             graph = read()
             is_new = graph.among_themselves and not self._was_fitted(graph)
             return read(own=False) if is_new else graph
@@ -202,3 +329,8 @@ class GraphClustering(WalkClusterer):
         """A square matrix may be that of as many new objects."""
         nearest = (own.compute()[:, 0] for own in (graph.ids, self._objects.ids))
         return np.array_equal(*nearest)
+
+
+def _given(value: Any) -> Any:
+    """A parameter's number, or None for "auto"."""
+    return None if isinstance(value, str) else np.asarray(value).item()

@@ -14,11 +14,15 @@ from evdist.communities import resolution
 from evdist.communities.merging import linked
 from evdist.communities.resolution import Profile
 from evdist.compiled.jit import Array
-from evdist.graph.adjacency import Adjacency, of_members
+from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import modularity
+from evdist.graph.partitions import of_members
 from evdist.records import Stored, storable
 
+# Listed levels are a factor of √2 apart: near enough for one to be about right.
 LEVELS_AN_OCTAVE = 2
+# A level with under this share of the top score is no rival answer.
+WORTH_A_LOOK = 0.5
 # Separate parts of the graph are merged by the distances between all their means.
 MOST_PARTS = 4096
 
@@ -85,13 +89,13 @@ class Hierarchy(Stored):
             leaves.append(leaves[one])
         return replace(self, links=np.vstack([self.links, links]))
 
-    def levels(self, profile: Profile, *counts: int) -> pd.DataFrame:
-        """A row for these numbers of clusters, and for others that span the tree."""
+    def levels(self, profile: Profile, chosen: int) -> pd.DataFrame:
+        """A row for the ``chosen`` number of clusters, and for others that span the tree."""
         n_steps = int(LEVELS_AN_OCTAVE * np.log2(self.n_leaves))
         steps = 2 ** (np.arange(-n_steps, n_steps + 1) / LEVELS_AN_OCTAVE)
         spanning = np.round(self.n_found * steps).clip(self.n_parts, self.n_leaves).astype(int)
         rows = []
-        for count in sorted({1, self.n_parts, self.n_leaves, *spanning.tolist(), *counts}):
+        for count in sorted({1, self.n_parts, self.n_leaves, *spanning.tolist(), chosen}):
             clusters = self.clusters(count)
             graph, sizes = self.graph.of_groups(clusters), np.bincount(clusters, self.sizes)
             wholes = np.zeros(count)
@@ -108,4 +112,17 @@ class Hierarchy(Stored):
                     "largest": int(sizes.max()),
                 }
             )
-        return pd.DataFrame(rows)
+        table = pd.DataFrame(rows)
+        return table.assign(
+            chosen=table["n_clusters"] == chosen, suggested=_suggested(table, chosen)
+        )
+
+
+def _suggested(levels: pd.DataFrame, chosen: int) -> pd.Series:
+    """The chosen level, and the best of the coarser and of the finer ones, if they score well."""
+    counts, scores = levels["n_clusters"], levels["score"]
+    suggested, good = counts == chosen, scores > WORTH_A_LOOK * scores.max()
+    for side in (good & (counts < chosen), good & (counts > chosen)):
+        if side.any():
+            suggested[scores[side].idxmax()] = True
+    return suggested

@@ -7,8 +7,11 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 from evdist.compiled.jit import Array
-from evdist.graph.adjacency import Adjacency, numbered, of_members
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.partitions import numbered, of_members
 
+# The limits below lie just above what Gaussian and uniform clouds give, of 100 to 20,000 objects in
+# 1 to 50 dimensions.
 # The fall of the log density, from a community to its border with another, that keeps them apart.
 VALLEY = 0.6
 # In a cloud of d dimensions, a cut within a piece is 2^(1/d) times as costly as that between two
@@ -18,7 +21,14 @@ SLACK, GAP = 1.2, 2.5
 GAIN = 2
 # Nor may the density fall by more than MEAN_VALLEY + VOIDS / d at its inner borders, on average.
 # Cuts seek out the voids that chance leaves, which matter most in few dimensions.
-MEAN_VALLEY, VOIDS = 0.15, 0.4
+MEAN_VALLEY, VOIDS = 0.07, 0.55
+# The mean isolation of k pieces of a cloud is below ISOLATION / d − 0.9, and 0, to within 1 / √k.
+ISOLATION = 3.5
+# Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
+# widest gap. The log density there falls by up to this: five times its error of 1 / √15.
+CHAIN_VALLEY = 1.3
+# So many pieces in a row are a thin shape. Fewer may well be clusters that happen to lie so.
+SHORTEST_CHAIN = 4
 
 
 def linked(n_nodes: int, links: Array) -> Array:
@@ -98,6 +108,12 @@ class Pieces(NamedTuple):
         leaks = np.maximum(1 - self.weights.diagonal() / self.volumes, 1e-12)
         return np.log(self.inner_cuts / leaks)
 
+    def joined(self, groups: Array, inner_cuts: Array) -> "Pieces":
+        """The unions of these groups, which have these inner cuts."""
+        members = scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+        weights, densities = ((members @ own @ members.T).tocsr() for own in self[:2])
+        return Pieces(weights, densities, inner_cuts)
+
     def borders(self) -> tuple[Array, Array, Array, Array]:
         """The pairs that touch, with the weight and the log density of their border."""
         edges = scipy.sparse.triu(self.weights, 1).tocoo()
@@ -112,12 +128,16 @@ def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
 
 
 def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
-    """Group the communities that are only pieces of one cloud.
+    """Group the communities that are only pieces of one cloud, or of one thin shape.
 
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
     not fall between them, and if the cut between them is no cheaper than their size explains.
     """
-    groups, merged = np.arange(len(pieces.inner_cuts)), pieces
+    groups = _chains(pieces)
+    # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
+    merged = pieces.joined(
+        groups, np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
+    )
     while True:
         (a, b, weights, borders), volumes = merged.borders(), merged.volumes
         cuts, inner = weights * (1 / volumes[a] + 1 / volumes[b]), merged.inner_cuts.copy()
@@ -132,11 +152,21 @@ def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
         own = inner[a] ** share * inner[b] ** (1 - share)
         inner[a] = cut_of_union(own, cuts[pairs], 4 * share * (1 - share))
         paired, kept = _paired(a, b, len(inner))
-        members = scipy.sparse.csr_array((np.ones(len(paired)), (paired, np.arange(len(paired)))))
-        weights, densities = ((members @ own @ members.T).tocsr() for own in merged[:2])
-        groups, merged = paired[groups], Pieces(weights, densities, inner[kept])
+        groups, merged = paired[groups], merged.joined(paired, inner[kept])
     convincing = _is_convincing_union(pieces, groups, merged, dimension)
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
+
+
+def _chains(pieces: Pieces) -> Array:
+    """Join the pieces that lie in a long row, each touching two others at most, with no valley."""
+    (a, b, _, borders), count = pieces.borders(), len(pieces.inner_cuts)
+    degrees = np.bincount(np.append(a, b), minlength=count)
+    falls = np.minimum(pieces.inner_densities[a], pieces.inner_densities[b]) - borders
+    links = np.column_stack([a, b])[
+        (np.maximum(degrees[a], degrees[b]) <= 2) & (falls < CHAIN_VALLEY)
+    ]
+    rows = linked(count, links)
+    return linked(count, links[np.bincount(rows)[rows[links[:, 0]]] >= SHORTEST_CHAIN])
 
 
 def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimension: float) -> Array:
@@ -148,8 +178,14 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimensio
     a, b, weights, borders = pieces.borders()
     inside = weights * (groups[a] == groups[b])
     falls = (pieces.inner_densities[a] + pieces.inner_densities[b]) / 2 - borders
-    excess = np.bincount(groups[a], inside * (falls - MEAN_VALLEY - VOIDS / dimension), len(before))
-    return (unions.isolation > before + np.log(GAIN)) & (excess <= 0)
+    # Pieces in a row, with no more borders than pieces, are like those of a line.
+    counts = np.bincount(groups)
+    in_row = np.bincount(groups[a], inside > 0, len(counts)) <= counts
+    voids = VOIDS / np.where(in_row & (counts >= SHORTEST_CHAIN), 1, dimension)
+    excess = np.bincount(groups[a], inside * (falls - MEAN_VALLEY - voids[groups[a]]), len(counts))
+    by_chance = max(ISOLATION / dimension - 0.9, 0) + counts**-0.5
+    cloudlike = in_row | (before < by_chance)
+    return (unions.isolation > before + np.log(GAIN)) & (excess <= 0) & cloudlike
 
 
 def _mutual_best(a: Array, b: Array, scores: Array, n_nodes: int) -> Array:

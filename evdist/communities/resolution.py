@@ -1,26 +1,35 @@
-"""Nested communities at every resolution, and the score that chooses among them."""
+"""Communities at every resolution, and the choice among them."""
 
 import math
+from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from evdist.communities.merging import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.leiden import coarsened, leiden
+from evdist.graph.leiden import leiden, moved
+from evdist.graph.partitions import adjusted_rand, numbered
 from evdist.records import storable
 
-STEPS_AN_OCTAVE = 4
+STEPS_AN_OCTAVE = 2
+# A level's score is what a random walk of this length still tells of its start. Shorter walks
+# favour finer levels. This length and the next three constants were chosen on the real sets.
 WALK_STEPS = 7
+# Groups that lose this share of their edges are no communities: Leiden finds such in pure noise.
+MOST_LEAK = 2 / 3
 # A partition is steady if it changes little over this many octaves of the resolution.
 COARSER, FINER = 2, 1
-# Scores are averaged over about this many octaves, so that no lucky step decides.
-SMOOTHING = 0.5
+# A level counts as the right one in proportion to this power of its score: half, at 8% below.
+CONFIDENCE = 8
+# Levels whose expected ARI is within about this of the best share the choice, so none wins by luck.
+NEAR_TIE = 0.05
 # Where data has no clusters, their number grows about as this power of the resolution.
 PLAIN_GROWTH = 0.7
 # Given the number of clusters, the search is for this many times as many, which are then merged.
+# Leiden's own communities are of more unequal size than classes tend to be.
 SURPLUS = 1.7
 # The normalised cut through m objects on a line is about this over m.
 LINE_CUT = 4
@@ -36,19 +45,21 @@ def entropy(volumes: Array) -> float:
 
 
 def information(communities: Adjacency, counted: Array, wholes: Array | None = None) -> float:
-    """What a random walk still knows of its start after some steps, in nats.
+    """What a random walk still knows of its start after ``WALK_STEPS``, in nats.
 
-    That is Σ p q^t log(1 / p), for communities with the share p of the volume, which keep the
-    share q of their edges. One that is a piece of a homogeneous whole tells only of that whole:
-    ``wholes`` has those volumes. Where most edges leave, there are no communities at all.
+    That is Σ p λ^t log(1 / p) over the ``counted`` communities. One has the share p of the volume
+    and keeps the share q of its edges, of which λ = (q − p) / (1 − p) is more than chance would.
+    One that is a piece of a homogeneous whole tells only of that whole: ``wholes`` has those
+    volumes.
     """
-    volumes, cuts, total = communities.volumes, communities.cuts, communities.volumes.sum()
-    if 2 * cuts.sum() >= total:
+    volumes, total = communities.volumes, communities.volumes.sum()
+    if communities.cuts.sum() >= MOST_LEAK * total:
         return 0.0
-    kept = counted & (volumes > 0)
-    known = np.log(total / (volumes if wholes is None else np.maximum(volumes, wholes))[kept])
-    stays = (1 - cuts[kept] / volumes[kept]) ** WALK_STEPS
-    return float(np.sum(volumes[kept] * stays * known, where=known > 1e-9) / total)
+    known = volumes if wholes is None else np.maximum(volumes, wholes)
+    kept = counted & (volumes > 0) & (known < total * (1 - 1e-9))
+    shares, leaks = volumes[kept] / total, communities.cuts[kept] / volumes[kept]
+    stays = np.maximum(1 - leaks / (1 - shares), 0) ** WALK_STEPS
+    return float(np.sum(shares * stays * np.log(total / known[kept])))
 
 
 @storable("GraphClustering.Profile")
@@ -72,7 +83,6 @@ class Profile(NamedTuple):
         finer = np.interp(octaves - FINER, octaves, entropies)
         finer += PLAIN_GROWTH * np.log(2) * np.maximum(FINER - octaves, 0)
         scores = informations * np.exp((coarser - finer) / 2)
-        scores = gaussian_filter1d(scores, SMOOTHING * STEPS_AN_OCTAVE, mode="nearest")
         return cls(finest * 2**-octaves, entropies, informations, scores)
 
     def score_partition(self, entropy: float, information: float) -> tuple[float, float]:
@@ -86,6 +96,10 @@ class Profile(NamedTuple):
         share = min(information / (self.informations[at] or np.inf), 1)
         joins_parts = entropy < self.entropies[-1] - 0.02
         return self.scores[at] * share, np.nan if joins_parts else self.resolutions[at]
+
+    def resolution_for(self, entropy: float) -> float:
+        """The lowest one whose communities have at least this entropy, or else the highest."""
+        return float(self.resolutions[max(int(np.sum(self.entropies >= entropy)) - 1, 0)])
 
 
 class Request(NamedTuple):
@@ -127,69 +141,100 @@ class Request(NamedTuple):
         return max(own, 4 * (self.n_clusters or 0), 2 * (self.resolution or 0))
 
 
-@storable("GraphClustering.Choice")
 class Choice(NamedTuple):
-    """The resolution to work at, and for each of its communities the normalised cut within it."""
+    """The resolution to work at, and for each node its community there and that one's inner cut."""
 
-    resolution: float
+    labels: Array
     inner_cuts: Array
+    resolution: float
     profile: Profile
 
 
-def choose(
-    request: Request, scale: float, seed: int, graph: Adjacency, labels: Array, sizes: Array
-) -> tuple[Array, Choice]:
-    """Go from the finest communities to the coarsest, and give each node's at the chosen level."""
-    finest = leiden(graph, scale, seed, labels)
-    graph, sizes, total = graph.of_groups(finest), np.bincount(finest, sizes), graph.volumes.sum()
-    # A cut through one of the finest communities costs about what it does to leave one, and at
-    # least what it does on a line.
-    inner = np.clip(LINE_CUT / sizes, max(graph.cuts.sum() / (total or 1), 1e-9), 1)
-    steps, levels = [finest], [_Level.of(graph, sizes >= request.min_size, inner)]
-    for groups, coarser in coarsened(graph, scale, 2 ** (1 / STEPS_AN_OCTAVE), seed):
-        steps.append(groups)
-        if coarser is not graph:
-            inner, sizes = _inner_cuts(graph, groups, coarser, inner), np.bincount(groups, sizes)
-        same, graph = coarser is graph, coarser
-        levels.append(levels[-1] if same else _Level.of(graph, sizes >= request.min_size, inner))
+class _Step(NamedTuple):
+    """The communities at one resolution: each node's, their graph, and their inner cuts."""
 
-    # The last level lasts to a resolution of 0, and is steady over the last few octaves.
-    levels += levels[-1:] * (4 * STEPS_AN_OCTAVE)
-    counts, entropies, informations, inner_cuts = zip(*levels, strict=True)
-    profile = Profile.of(scale * (total or 1), np.array(entropies), np.array(informations))
-    resolutions = profile.resolutions
-    if request.resolution is not None:
-        at = max(int(np.sum(resolutions >= 2 * request.resolution)) - 1, 0)
-    elif request.n_clusters is not None:
-        at = _last_best(np.minimum(counts, SURPLUS * request.n_clusters))
-    else:
-        at = _last_best(profile.scores)
-    for groups in steps[1 : at + 1]:
-        finest = groups.take(finest)
-    return finest, Choice(float(request.resolution or resolutions[at]), inner_cuts[at], profile)
-
-
-class _Level(NamedTuple):
-    n_large: int
-    entropy: float
-    information: float
+    labels: Array
+    graph: Adjacency
     inner_cuts: Array
 
-    @classmethod
-    def of(cls, graph: Adjacency, large: Array, inner_cuts: Array) -> "_Level":
-        return cls(int(large.sum()), entropy(graph.volumes), information(graph, large), inner_cuts)
+
+def choose(
+    request: Request, scale: float, graph: Adjacency, labels: Array, sizes: Array, seed: int
+) -> Choice:
+    """Go from the finest communities, at ``scale``, to the coarsest, and choose a resolution."""
+    finest, total = leiden(graph, scale, seed, labels), graph.volumes.sum()
+    graph, sizes = graph.of_groups(finest), np.bincount(finest, sizes)
+    steps = list(_sweep(graph, sizes, scale, seed))
+    # The last level lasts to a resolution of 0, and is steady over the last few octaves.
+    steps += steps[-1:] * (2 * COARSER * STEPS_AN_OCTAVE)
+    large = [np.bincount(step.labels, sizes) >= request.min_size for step in steps]
+    entropies = np.array([entropy(step.graph.volumes) for step in steps])
+    informations = np.array(list(map(information, (step.graph for step in steps), large)))
+    profile = Profile.of(scale * (total or 1), entropies, informations)
+
+    resolutions = profile.resolutions
+    if request.resolution is not None:
+        resolution = request.resolution
+    elif request.n_clusters is not None:
+        counts = np.minimum(list(map(np.count_nonzero, large)), SURPLUS * request.n_clusters)
+        resolution = resolutions[counts == counts.max()][-1]
+    else:
+        resolution = _hedge(profile, [step.labels for step in steps], sizes)
+    # Leiden merges more readily than it splits, so a given resolution is reached from a finer one.
+    start = 2 * resolution if request.resolution else resolution
+    step = steps[np.abs(np.log(resolutions / start)).argmin()]
+    labels = step.labels.take(finest)
+    return Choice(labels, step.inner_cuts.take(labels), float(resolution), profile)
 
 
-def _inner_cuts(fine: Adjacency, groups: Array, coarse: Adjacency, inner: Array) -> Array:
-    """The inner cuts of the ``coarse`` communities, from those of their ``fine`` parts."""
-    tiny = np.finfo(np.float32).tiny
+def averaged(choices: list[Choice]) -> Choice:
+    """The first of several choices, at the geometric mean of their resolutions."""
+    resolutions = [own.resolution for own in choices]
+    mean = np.exp(np.mean(np.log(resolutions))) if np.ptp(resolutions) else resolutions[0]
+    return choices[0]._replace(resolution=float(mean))
+
+
+def _sweep(graph: Adjacency, sizes: Array, scale: float, seed: int) -> Iterator[_Step]:
+    """Lower the scale until no edge is left. Communities merge, and then nodes may change sides."""
+    # A cut through one of the finest communities costs about what it does to leave one, and at
+    # least what it does on a line.
+    leak = max(graph.cuts.sum() / (graph.volumes.sum() or 1), 1e-9)
+    yield (step := _Step(np.arange(graph.n_nodes), graph, np.clip(LINE_CUT / sizes, leak, 1)))
+    while len(step.graph.targets):
+        scale, seed = scale / 2 ** (1 / STEPS_AN_OCTAVE), seed + 64
+        groups = leiden(step.graph, scale, seed)
+        if groups.max() + 1 < step.graph.n_nodes:
+            merged = groups.take(step.labels)
+            logs = np.log(_inner_cuts(step.graph, groups, step.inner_cuts)).take(merged)
+            labels = numbered(moved(graph, merged, scale, seed))
+            inner = np.exp(np.bincount(labels, sizes * logs) / np.bincount(labels, sizes))
+            step = _Step(labels, graph.of_groups(labels), inner)
+        yield step
+
+
+def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:
+    """The resolution whose level agrees best with those that may be the right one.
+
+    The top score alone can flip between two far-apart levels that nearly tie.
+    """
+    if not profile.scores.max() > 0:
+        return profile.resolutions[-1]
+    chances = (profile.scores / profile.scores.max()) ** CONFIDENCE
+    [likely] = np.nonzero(chances > 0.01)
+    agreement = np.eye(len(likely))
+    for (row, one), (column, other) in combinations(enumerate(likely), 2):
+        found = adjusted_rand(levels[one], levels[other], sizes)
+        agreement[row, column] = agreement[column, row] = found
+    expected = agreement @ chances[likely] / chances[likely].sum()
+    shares = chances[likely] * np.exp((expected - expected.max()) / NEAR_TIE)
+    return np.exp(np.average(np.log(profile.resolutions[likely]), weights=shares))
+
+
+def _inner_cuts(fine: Adjacency, groups: Array, inner: Array) -> Array:
+    """The inner cut of each group of the ``fine`` communities, which have the ``inner`` ones."""
+    tiny, coarse = np.finfo(np.float32).tiny, fine.of_groups(groups)
     shares = (fine.volumes + tiny) / (coarse.volumes.take(groups) + tiny)
     mixing = np.maximum(1 - np.bincount(groups, shares**2), 0)
     joining = np.maximum(np.bincount(groups, fine.cuts) - coarse.cuts, tiny)
     own = np.exp(np.bincount(groups, shares * np.log(inner)))
     return cut_of_union(own, joining / (coarse.volumes * mixing + tiny), np.minimum(2 * mixing, 1))
-
-
-def _last_best(scores: Array) -> int:
-    """The coarsest of the levels with the highest score."""
-    return len(scores) - 1 - int(np.argmax(scores[::-1]))

@@ -27,4 +27,4 @@ def from_sample(index: CellIndex, size: int, block_size: int, context: FitContex
 
 
 def _nearest_label(sample: Array, labels: Array, manhattan: bool, points: Array) -> Array:
-    return labels[exact.search(exact.plant(sample), points, 1, manhattan).ids[:, 0]]
+    return labels[exact.search(exact.prepare(sample, manhattan), points, 1, manhattan).ids[:, 0]]

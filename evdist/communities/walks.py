@@ -1,14 +1,15 @@
-"""Short random walks over the neighbours, until they leave their object's cluster.
+"""Steps from objects to their neighbours, and the chance that they stay in the object's cluster.
 
-An object's *rival* is the cluster that its walks most often leave for. After each step, its
-cluster, its rival and its chance to stay are packed into one *state*, so that the next step reads
-one number for each neighbour: ``table[places]``.
+An object's *state* packs three things into one number, so that a step reads one for each
+neighbour, ``table[places]``: its cluster, its chance to stay there, and its *rival*, the cluster
+that it most often leaves for. The chance is that of a short random walk, or of a refit.
 """
 
 import numpy as np
 
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.graph.kernels import add_up, heaviest, new_tally
+from evdist.graph.partitions import of_members, plurality
 from evdist.graph.undirected import closeness
 
 LABEL_BITS, CHANCE_BITS = 24, 15
@@ -19,9 +20,21 @@ def labels_of(states: Array) -> Array:
     return (states >> (LABEL_BITS + CHANCE_BITS)) - 1
 
 
-def voted(distances: Array, table: Array, places: Array) -> Array:
-    """For new objects: the cluster in which most of their walks stay, or −1."""
-    return _vote(frozen(table), frozen(places, np.int64), frozen(closeness(distances), np.float32))
+def stays_of(states: Array) -> Array:
+    return (states & (2**CHANCE_BITS - 1)) / (2**CHANCE_BITS - 1)
+
+
+def averaged(states: Array, groups: Array) -> Array:
+    """A state for each group of objects that are in one cluster."""
+    stays, rivals = stays_of(states), states >> CHANCE_BITS & (2**LABEL_BITS - 1)
+    means = np.bincount(groups, stays) / np.bincount(groups)
+    rivals = plurality(groups, rivals, 1 - stays + 1e-9) - 1
+    return packed(of_members(groups, labels_of(states)), rivals, means)
+
+
+def voted(weights: Array, table: Array, places: Array) -> Array:
+    """For new objects: the cluster in which most of their neighbours' weight stays, or −1."""
+    return _vote(frozen(table), frozen(places, np.int64), frozen(weights, np.float32))
 
 
 def packed(labels: Array, rivals: Array | int, stays: Array | float) -> Array:
@@ -31,13 +44,17 @@ def packed(labels: Array, rivals: Array | int, stays: Array | float) -> Array:
 
 def stepped(states: Array, distances: Array, table: Array, places: Array) -> Array:
     own = labels_of(states)
-    stays, rivals, _ = step(own, distances, table, places)
+    stays, rivals, *_ = step(own, closeness(distances), table, places)
     return packed(own, rivals, stays)
 
 
-def step(own: Array, distances: Array, table: Array, places: Array) -> tuple[Array, ...]:
-    """One step more: the chance to stay, the rival or −1, and the chance to leave for it."""
-    weights = frozen(closeness(distances), np.float32)
+def step(own: Array, weights: Array, table: Array, places: Array) -> tuple[Array, ...]:
+    """One step more, to neighbours of these weights.
+
+    Gives the chance to stay, the rival or −1, the chance to leave for it, and the chance that this
+    first step stays.
+    """
+    weights = frozen(weights, np.float32)
     return _walk(frozen(own, np.int64), frozen(table), frozen(places, np.int64), weights)
 
 
@@ -46,7 +63,7 @@ def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Arra
     n_rows, n_neighbors = places.shape
     stays, rivals, to_rival = np.zeros(n_rows), np.full(n_rows, -1), np.zeros(n_rows)
     tally, exits = new_tally(n_neighbors), np.empty(n_neighbors, np.int64)
-    leaving = np.empty((1, n_neighbors))
+    leaving, inside = np.empty((1, n_neighbors)), np.zeros(n_rows)
     for row in range(n_rows):
         total, count = 0.0, 0
         for k in range(n_neighbors):
@@ -56,6 +73,7 @@ def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Arra
             if label == own[row]:
                 stay = (state & (2**CHANCE_BITS - 1)) / (2**CHANCE_BITS - 1)
                 stays[row] += weight * stay
+                inside[row] += weight
                 label, weight = (
                     (state >> CHANCE_BITS & (2**LABEL_BITS - 1)) - 1,
                     weight * (1 - stay),
@@ -66,7 +84,8 @@ def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Arra
             best = heaviest(tally.labels, tally.totals, add_up(tally, exits[:count], leaving, 0))
             rivals[row], to_rival[row] = tally.labels[best], tally.totals[best] / total
         stays[row] = stays[row] / total if total else 1.0
-    return stays, rivals, to_rival
+        inside[row] = inside[row] / total if total else 1.0
+    return stays, rivals, to_rival, inside
 
 
 @kernel

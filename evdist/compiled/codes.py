@@ -30,6 +30,9 @@ from evdist.compiled.tiles import read_row
 
 # Its square is 2¹⁵ less twenty deviations of a product's error.
 CODE_LENGTH = 176
+#: An estimate is trusted to this many deviations of its error. To lose a near vector, its error
+#: must pass that and also the lead that the vector has.
+DEVIATIONS = 4
 # Coordinates are clipped to this, so that sums of their squares are finite in float32.
 REACH = 1e15
 #: The columns of ``Codes.facts``: what one unit of the code stands for, the vector's length, and
@@ -55,15 +58,18 @@ class Codes(NamedTuple):
 def encode_rows(rows: Array, origin: Array, inverse_scale: Any, reach: Any, out: Codes) -> None:
     """The codes of what ``read_row`` gives, for the side of a product that fills tiles."""
     own, other = _dithers(out.values.shape[1])
-    units = frozen(origin), inverse_scale, min(reach, rows.dtype.type(REACH))
+    units = frozen(origin), inverse_scale, min(reach, origin.dtype.type(REACH))
     _encode(frozen(rows), *units, own, other, 127.0, TILE_OFFSET, *out)
 
 
-def encode_centers(centers: Array) -> tuple[Codes, Array]:
+def encode_centers(
+    centers: Array, origin: Array | None = None, inverse_scale: Any = 1
+) -> tuple[Codes, Array]:
     """The codes for the other side, and the ``shifts`` that ``tile_products`` needs for each."""
-    out, origin = Codes.empty(*centers.shape), frozen(np.zeros(centers.shape[1], centers.dtype))
+    out = Codes.empty(*centers.shape)
+    origin = np.zeros(centers.shape[1], centers.dtype) if origin is None else origin
     other, own = _dithers(out.values.shape[1])
-    units = origin, centers.dtype.type(1), centers.dtype.type(REACH)
+    units = frozen(origin), origin.dtype.type(inverse_scale), origin.dtype.type(REACH)
     _encode(frozen(centers), *units, own, other, float(LARGEST_FACTOR), 0, *out)
     totals = out.values.view(np.int8).sum(axis=1, dtype=np.int32)
     return out, -TILE_OFFSET * totals.astype(np.int64) - out.facts[:, DITHERED].round().astype(int)

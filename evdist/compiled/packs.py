@@ -3,7 +3,8 @@
 Numba's own vectoriser gives up on loops that keep several sums in registers, and has no vector
 ``pow`` or ``exp``. A pack is an LLVM vector, which LLVM maps to whatever the processor has: one
 AVX-512 register, two of AVX2 or four of NEON. Packs support ``+ - * /`` with packs and scalars.
-Everything here can be called only from a kernel, and no access is bounds-checked.
+An array of int8 is read as packs of float32. The operations on packs can be called only from a
+kernel, and no access is bounds-checked.
 """
 
 import math
@@ -31,7 +32,7 @@ WIDE_PACKS = 2 if "+avx512f" in FEATURES else 1
 
 class PackType(types.Type):
     def __init__(self, dtype: Any, n_packs: int = 1) -> None:
-        self.dtype = dtype
+        self.dtype = dtype = types.float32 if dtype == types.int8 else dtype
         self.lanes = 8 * PACK_BYTES * n_packs // dtype.bitwidth
         super().__init__(f"Pack({dtype} x {self.lanes})")
 
@@ -77,8 +78,10 @@ def _loader(n_packs: int) -> Any:
         pack = PackType(array.dtype, n_packs)
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = context.get_value_type(pack)
-            return builder.load(address_in(context, builder, signature, arguments, vector), align=1)
+            held = ir.VectorType(context.get_value_type(array.dtype), pack.lanes)
+            found = builder.load(address_in(context, builder, signature, arguments, held), align=1)
+            same = array.dtype == pack.dtype
+            return found if same else builder.sitofp(found, context.get_value_type(pack))
 
         return pack(array, types.intp), emit
 
@@ -322,3 +325,10 @@ def aligned_zeros(size: int, like: Array) -> Array:
     padded = np.zeros(size + lanes(like), like.dtype)
     start = (PACK_BYTES - np.intp(padded.ctypes.data % PACK_BYTES)) // like.itemsize
     return padded[start : start + size]
+
+
+def on_cache_lines(shape: tuple[int, ...], dtype: Any) -> Array:
+    """``aligned_zeros`` outside kernels. Rows that start on a cache line are read twice as fast."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(n_bytes + PACK_BYTES, np.uint8)
+    return room[-room.ctypes.data % PACK_BYTES :][:n_bytes].view(dtype).reshape(shape)

@@ -73,21 +73,28 @@ class Adjacency(NamedTuple):
 
     def within(self, groups: Array) -> Adjacency:
         """This whole graph without the edges between groups, but with the same volumes."""
-        kept = self.at_edges(groups) == groups.take(self.targets)
-        starts = np.concatenate([[0], np.cumsum(kept)]).take(self.starts)
-        return Adjacency.of(starts, self.targets[kept], self.weights[kept], self.volumes)
+        starts, targets, weights = _within(Adjacency.of(*self), frozen(groups, np.int32))
+        return Adjacency.of(starts, targets, weights, self.volumes)
+
+    def among(self, kept: Array) -> Adjacency:
+        """This whole graph of objects with only the edges, and volumes, among ``kept`` ones."""
+        if kept.all():
+            return self
+        part = self.within(np.where(kept, -1, np.arange(len(kept))))
+        return Adjacency.of(*part._replace(volumes=part.cuts))
 
 
-def numbered(labels: Array) -> Array:
-    """Labels that are small whole numbers, as 0, 1, 2 and so on, in the same order."""
-    return (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1).take(labels)
-
-
-def of_members(groups: Array, values: Array) -> Array:
-    """For each group, a value that all of its members have."""
-    found = np.zeros(groups.max(initial=-1) + 1, values.dtype)
-    found[groups] = values
-    return found
+@kernel
+def _within(graph: Adjacency, groups: Array) -> tuple[Array, ...]:
+    starts, targets, weights, _ = graph
+    new_starts, count = np.zeros(len(starts), np.int64), np.uintp(0)
+    found, kept = np.empty(len(targets) + 1, np.int32), np.empty(len(targets) + 1, np.float32)
+    for row in range(len(groups)):
+        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            found[count], kept[count] = targets[edge], weights[edge]
+            count += np.uintp(groups[np.uintp(targets[edge])] == groups[row])
+        new_starts[row + 1] = count
+    return new_starts, found[:count], kept[:count]
 
 
 @kernel

@@ -8,16 +8,16 @@ import pandas as pd
 
 from evdist.base import FitContext, iterate
 from evdist.blocks import Blocks, gather_rows, uniforms
+from evdist.blocks.core import constants
 from evdist.blocks.few import rows_at
 from evdist.blocks.gather import totals_by
-from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array, frozen
 from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import UndirectedGraph
 
 # Counted from both ends. Leiden needs about 32 bytes for each.
-MOST_EDGES_AT_ONCE = 2**22
+MOST_EDGES_AT_ONCE = 2**24
 # Blocks move at the same time, so two nodes could swap for ever if both moved in every sweep.
 MOVING_SHARE = 0.9
 MOST_SWEEPS, COARSENING_SWEEPS, SETTLED = 4, 1, 0.01
@@ -52,6 +52,7 @@ def coarsen(
     context: FitContext,
     *,
     most_nodes: float = np.inf,
+    most_edges: int | None = None,
     loyalty: float = LOYALTY,
 ) -> Condensed:
     """Find small communities and aggregate them, while the graph is too large.
@@ -61,7 +62,8 @@ def coarsen(
     ``most_nodes`` is given up.
     """
     nodes, seed = None, context.seed
-    while graph.n_edges > MOST_EDGES_AT_ONCE or (graph.n_edges and sum(graph.lengths) > most_nodes):
+    most_edges = min(most_edges or MOST_EDGES_AT_ONCE, MOST_EDGES_AT_ONCE)
+    while graph.n_edges > most_edges or (graph.n_edges and sum(graph.lengths) > most_nodes):
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"small communities among {n_nodes:,} nodes")
         parts = _grown(graph, None, 1 / LEAST_SHRINKING, scale, seed, loyalty)

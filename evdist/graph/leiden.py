@@ -1,15 +1,13 @@
 """Leiden on a graph that one process holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from evdist.compiled.jit import Array, frozen
 from evdist.graph import moves
-from evdist.graph.adjacency import Adjacency, numbered, of_members
-
-# A graph with more edges is coarsened only once for each halving of the resolution.
-MANY_EDGES = 2**19
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.partitions import intersection, numbered, of_members
 
 
 def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None) -> Array:
@@ -27,11 +25,28 @@ def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None
         labels, seed = of_members(parts, labels), seed + 1
 
 
-def moved(graph: Adjacency, labels: Array, scale: float, seed: int) -> Array:
-    """The labels once no node can gain by a move."""
+def consensus(graph: Adjacency, scale: float, seed: int, runs: Sequence[Array]) -> Array:
+    """Communities of higher modularity than those of the ``runs``, and less subject to chance.
+
+    The nodes that every run keeps together make a small graph, which can be searched thoroughly
+    (Ovelgönne and Geyer-Schulz 2012).
+    """
+    groups = intersection(runs)
+    cores, found = graph.of_groups(groups), []
+    for turn, labels in enumerate(runs):
+        labels = leiden(cores, scale, seed + 64 * turn, of_members(groups, labels))
+        found.append((modularity(cores.of_groups(labels), scale), -turn, labels))
+    return leiden(graph, scale, seed, leiden(cores, scale, ~seed, max(found)[2]).take(groups))
+
+
+def moved(
+    graph: Adjacency, labels: Array, scale: float, seed: int, movable: Array | None = None
+) -> Array:
+    """The labels once no node, or no ``movable`` one, can gain by a move."""
     labels = numbered(labels)
     totals = np.bincount(labels, graph.volumes, graph.n_nodes)
-    moves.move(graph, 0, labels, totals, np.ones(graph.n_nodes, bool), scale, seed)
+    movable = np.ones(graph.n_nodes, bool) if movable is None else movable
+    moves.move(graph, 0, labels, totals, movable, scale, seed)
     return labels
 
 
@@ -41,20 +56,11 @@ def modularity(graph: Adjacency, scale: float) -> float:
     return float(np.sum(volumes - graph.cuts - scale * volumes**2) / (volumes.sum() or 1))
 
 
-def coarsened(
-    graph: Adjacency, scale: float, step: float, seed: int
-) -> Iterator[tuple[Array, Adjacency]]:
-    """Divide the scale by ``step`` until no edge is left.
-
-    Gives each time the community of each of the last ones, and the graph of the communities.
-    """
-    waited = 1.0
+def coarsened(graph: Adjacency, scale: float, seed: int) -> Iterator[Array]:
+    """Halve the scale until no edge is left. Gives each time the community of the last ones."""
     while len(graph.targets):
-        scale, seed, waited = scale / step, seed + 64, waited * step
-        groups, large = np.arange(graph.n_nodes), len(graph.targets) > MANY_EDGES
-        if not large or waited > 1.99:
-            groups, waited = leiden(graph, scale, seed), 1.0
+        scale, seed = scale / 2, seed + 64
+        groups = leiden(graph, scale, seed)
         if groups.max() + 1 < graph.n_nodes:
-            groups = groups if large else leiden(graph, scale, seed + 32, groups)
+            yield groups
             graph = graph.of_groups(groups)
-        yield groups, graph

@@ -16,8 +16,9 @@ from evdist.graph.adjacency import Adjacency
 
 # Nodes are visited in runs of this many, whose edges lie together in memory.
 RUN = 16
-# Rounding must not move a node back and forth for ever.
-LEAST_GAIN = 1e-9
+# A move must gain this share of the terms that it is judged by: ten roundings of float32. Less
+# could move a node back and forth for ever.
+LEAST_GAIN = 1e-6
 
 
 @inlined
@@ -77,7 +78,8 @@ def move(
             pulls[label] += weights[edge]
         old, cost = np.uint32(labels[first + node]), scale * volumes[node]
         totals[old] -= volumes[node]
-        best, top = old, pulls[old] - cost * totals[old] + LEAST_GAIN * volumes[node]
+        best, top = old, pulls[old] - cost * totals[old]
+        top += LEAST_GAIN * (pulls[old] + cost * (abs(totals[old]) + volumes[node]))
         for label in met[:count]:
             pull, pulls[label] = pulls[label], 0
             if pull > top:  # which spares most reads of the totals

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from dask.task_spec import List, Task
 
 from evdist.blocks import Blocks, cut, gather_rows, shuffle
+from evdist.blocks.core import constants
 from evdist.blocks.gather import Parcel, totals_by
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
@@ -95,11 +96,33 @@ class UndirectedGraph:
         return self.of(volumes.map(_received, volumes.positions(), shuffle(parcels, len(lengths))))
 
     def at_once(self, function: Callable[..., Any], *columns: Blocks) -> Blocks:
-        """One task that calls ``function(graph, *columns)`` with all the edges and rows."""
-        n_nodes = sum(self.lengths)
+        """One task, not yet computed, that calls ``function(graph, *columns)`` with all the edges.
+
+        A column is a single block, or has a row for each node.
+        """
+        whole = self._whole
+        return whole.map(function, *map(_in_one_block, columns), width=1).pinned("graph")
+
+    def in_parallel(
+        self, function: Callable[..., Any], items: Sequence[Any], *columns: Blocks
+    ) -> Blocks:
+        """A single block that lists ``function(graph, *columns, item)``, with a task an item."""
+        each = constants(items)
+        graph, *others = (
+            _in_one_block(own).whole_for_each(each) for own in (self._whole, *columns)
+        )
+        return graph.map(function, *others, each).merged(list, len(items) + 1)
+
+    @cached_property
+    def _whole(self) -> Blocks:
         task = Task(None, Adjacency.joined, List(*self.blocks.tasks))
-        whole = replace(self.blocks, tasks=(task,), known_lengths=(n_nodes,))
-        return whole.map(function, *(own.align([n_nodes]) for own in columns), width=1).persist()
+        return replace(self.blocks, tasks=(task,), known_lengths=(sum(self.lengths),)).pinned(
+            "graph"
+        )
+
+
+def _in_one_block(column: Blocks) -> Blocks:
+    return column if len(column.tasks) == 1 else column.as_one()
 
 
 def _listed(ids: Array, weights: Array, rows: pd.RangeIndex) -> tuple[Array, Array, Array]:

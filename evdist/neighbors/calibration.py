@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.compiled.jit import Array
+from evdist.neighbors.exact import LEAST_PROBES, is_wide
 from evdist.neighbors.kernels import Nearest
 from evdist.records import storable
 
@@ -26,18 +27,31 @@ class Calibration(NamedTuple):
     candidates: Array  # (p,) the pairs of the first 1, 2, ... probes, as far as they are allowed
     recall: float
     join_pairs: float  # what a local join costs an object
+    least_probes: int = 1  # that fill an object's list
 
     @classmethod
     def of(
-        cls, ids: Array, truth: Nearest, ranks: Array, candidates: Array, recall: float, width: int
+        cls,
+        ids: Array,
+        truth: Nearest,
+        ranks: Array,
+        candidates: Array,
+        recall: float,
+        points: Array,
+        manhattan: bool,
     ) -> Calibration | None:
         """None unless local joins pay: a graph may need two, which must save more in scans."""
         order, n_neighbors = np.argsort(ids), ranks.shape[1]
         held = ids[order], truth.ids[order], truth.costs[order, -1], ranks[order]
-        own = cls(*held, candidates, float(recall), join_pairs(width, n_neighbors))
+        least = min(LEAST_PROBES, len(candidates)) if is_wide(points.shape[1], manhattan) else 1
+        own = cls(
+            *held, candidates, float(recall), join_pairs(points, n_neighbors, manhattan), least
+        )
         needed = own._probes(np.ones(ranks.shape, bool), 0, 1 - recall)
         # In d dimensions a tree compares about K 2^d objects, however large the cells.
-        spared = min(own.pairs(own.first_probes, needed), n_neighbors * 2.0 ** min(width, 64))
+        spared = min(
+            own.pairs(own.first_probes, needed), n_neighbors * 2.0 ** min(points.shape[1], 64)
+        )
         return own if spared > 2 * own.join_pairs else None
 
     @property
@@ -49,7 +63,7 @@ class Calibration(NamedTuple):
         to fall just short costs another search.
         """
         missed = np.ones(self.ranks.shape, bool)
-        return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), 1)
+        return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), self.least_probes)
 
     def missed(self, costs: Array, listed: Array) -> Array:
         """Which true neighbours these lists of the objects lack. A tie with the K-th is as good."""
@@ -73,9 +87,12 @@ class Calibration(NamedTuple):
         return max(min(needed, len(self.candidates)), visited)
 
 
-def join_pairs(n_columns: int, n_neighbors: int) -> float:
+def join_pairs(points: Array, n_neighbors: int, manhattan: bool) -> float:
     """A join follows about 3 K² ties, each at a price that depends little on the columns.
 
-    As measured, a tie takes as long as a scan does for 256 + d numbers, and a pair for 24 + d.
+    As measured, a tie takes as long as a tree's scan does for 256 + d numbers of float32, and a
+    pair for 24 + d. Through codes its columns cost a sixth of that.
     """
-    return 3 * n_neighbors**2 * (256 + n_columns) / (24 + n_columns)
+    n_columns = points.shape[1]
+    pair = 24 + n_columns / (6 if is_wide(n_columns, manhattan) else 1)
+    return 3 * n_neighbors**2 * (256 + n_columns * min(points.itemsize / 4, 1)) / pair

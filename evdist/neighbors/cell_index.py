@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from evdist.base import make_seed
-from evdist.blocks import Blocks, Kept, near
+from evdist.blocks import Blocks, Kept, near, some_rows, with_blocks_kept
 from evdist.blocks.few import are_few
 from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, require_columns
 from evdist.intake.sparse import SparseTable, read_dense_or_sparse
-from evdist.neighbors import descent, few
+from evdist.neighbors import descent, exact, few
 from evdist.neighbors.calibration import Calibration
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
@@ -55,7 +55,9 @@ class CellIndex(Stored):
         recall: float = RECALL,
         cell_size: int | str = "auto",
         algorithm: str = "auto",
+        rough: bool = False,
     ) -> CellIndex:
+        """A ``rough`` index is for clustering: see ``plan``."""
         n_rows, forced = table.values.n_rows, algorithm == "pynndescent"
         require_enough(n_neighbors, n_rows, own=False)
         if forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
@@ -65,8 +67,9 @@ class CellIndex(Stored):
             )
         values, seed = table.finite(), make_seed(random_state)
         size = None if isinstance(cell_size, str) else int(cell_size)
-        distance, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, seed)
-        chosen.warn_if_below(recall)
+        distance, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, seed, rough)
+        if not (rough and exact.is_wide(values.width, distance.manhattan)):
+            chosen.warn_if_below(recall)
         shards = Shards.fill(chosen.cells, values.map(distance.points), distance.manhattan)
         held = shards.cells, shards.sizes, Kept.of(shards.points), Kept.of(shards.ids)
         return cls(
@@ -102,7 +105,7 @@ class CellIndex(Stored):
         return self.cells.probes
 
     def _to_store(self) -> dict[str, Any]:
-        return super()._to_store() | {"points": Kept.of(self.points), "ids": Kept.of(self.ids)}
+        return with_blocks_kept(super()._to_store())
 
     def read(self, X: Any) -> Table:
         table = read_queries(X, self.n_columns)
@@ -110,9 +113,8 @@ class CellIndex(Stored):
         return table
 
     def sample(self, size: int, seed: int) -> Array:
-        """Some of the points, in their first order."""
-        ids = np.random.default_rng(seed).choice(self.n_rows, min(size, self.n_rows), False)
-        return self.shards.pick(np.sort(ids))
+        """Some of the points, in their first order and their own units."""
+        return self.distance.unrounded(self.shards.pick(some_rows(self.n_rows, size, seed)))
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         """Blocks of the distances and ids of new objects' neighbours."""
@@ -120,7 +122,7 @@ class CellIndex(Stored):
         values = table.finite()
         by_tree = self.n_cells == 1 and not self.points.lazy
         if are_few(values, few.MOST_ROWS if by_tree else few.most_rows(self.cells)):
-            queries = self.distance.points(values.compute())
+            queries = self.distance.queries(values.compute())
             if by_tree:
                 begun = Queries.begin(self.cells, self.distance.manhattan, n_neighbors, queries)
                 nearest = self._only_shard.search(begun).nearest
@@ -128,7 +130,7 @@ class CellIndex(Stored):
                 nearest = few.search(self._side_by_side, queries, n_neighbors)
             found = self.distance.of_nearest(nearest)
             return replace(constants([found]), known_lengths=(len(queries),), width=n_neighbors)
-        points = near(values, self.points).map(self.distance.points)
+        points = near(values, self.points).map(self.distance.queries)
         return self.shards.query(points, n_neighbors).map(self.distance.of_nearest)
 
     def graph(self, n_neighbors: int) -> Blocks:
@@ -149,8 +151,7 @@ class CellIndex(Stored):
         values, listed = self.read(X).measured().finite(), listed.measured()
         if values.n_rows != listed.n_rows or not listed.n_rows:
             raise ValueError(f"X has {values.n_rows} rows, and the graph has {listed.n_rows}.")
-        generator = np.random.default_rng(seed)
-        rows = np.sort(generator.choice(values.n_rows, min(n_samples, values.n_rows), False))
+        rows = some_rows(values.n_rows, n_samples, seed)
         queries = self.distance.points(values.take(rows).compute())
         own_ids = rows if own else np.full(len(rows), -1)
         truth = scan(self.points, self.ids, queries, own_ids, listed.width, self.distance.manhattan)

@@ -13,20 +13,26 @@ from evdist.centers import balanced_centers
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.calibration import Calibration
+from evdist.neighbors.exact import LEAST_PROBES
 from evdist.neighbors.kernels import Nearest
 from evdist.records import storable
 
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
 SMALL_CELL = 512
+# A wide row visits about 16 times as many cells as a narrow one, so they are this much smaller.
+# Above a recall of 0.9 it would visit hundreds, and ranking those would cost more than it saves.
+WIDE_FINER = 4
+# A tree of this many numbers is planted in about a second.
+TREE_VALUES = 2**22
 # Every object is compared with every centre, so past this many the cells grow instead.
 MOST_SMALL_CELLS = 2**13
 LARGE_CELL = 2**14
 # An exact search compares this many numbers in about the time that it takes to place cells.
 QUICK_COMPARISONS = 2**33
 # A shard is the run of cells that one task searches.
-SHARD_VALUES, SHARD_ROWS = 2**22, 2**17
+SHARD_BYTES, SHARD_ROWS = 2**26, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
-MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 512, 2**18, 4
+MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 1024, 2**18, 4
 LLOYD_ITERATIONS, LLOYD_ROWS_A_CELL, POWER_ITERATIONS = 5, 24, 8
 
 
@@ -64,7 +70,7 @@ class Cells(NamedTuple):
         """
         dtype = np.min_scalar_type(-self.n_cells)
         if self.n_cells == 1:
-            return np.zeros((len(points), 1), dtype), np.zeros((len(points), 1), points.dtype)
+            return np.zeros((len(points), 1), dtype), np.zeros((len(points), 1), np.float32)
         costs, nearest = exact.among(self.centers, points, count, manhattan)
         routes, parts = self.firsts.astype(dtype).take(nearest), np.diff(self.firsts)[nearest[:, 0]]
         crowd = np.flatnonzero((parts > 1) & (costs[:, 0] == 0) & (ids >= 0))
@@ -81,20 +87,22 @@ class Cells(NamedTuple):
         return np.append(np.repeat(numbers, np.diff(self.shards)), np.int32(-1)).take(cells)
 
 
-def shard_rows(n_columns: int) -> int:
-    return max(1, min(SHARD_ROWS, SHARD_VALUES // n_columns))
+def shard_rows(points: Array) -> int:
+    """The most rows like these in a shard."""
+    return max(1, min(SHARD_ROWS, SHARD_BYTES // (points.shape[1] * points.itemsize)))
 
 
-def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float) -> int:
+def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float, wide: bool) -> int:
     """The automatic number of objects in a cell."""
     # One exact search is the fastest way for few objects, or for a tree in few dimensions.
-    if n_rows <= LARGE_CELL or (n_columns <= 4 and n_rows * n_columns <= SHARD_VALUES):
+    if n_rows <= LARGE_CELL or (n_columns <= 4 and n_rows * n_columns <= TREE_VALUES):
         return n_rows
     if recall == 1:
-        return shard_rows(n_columns)
-    # An object is compared with every centre and with a few cells, so √n balances the two.
-    balanced = max(math.isqrt(n_rows), n_rows // MOST_SMALL_CELLS)
-    return max(SMALL_CELL, 16 * n_neighbors, min(balanced, 2 * LARGE_CELL))
+        return min(SHARD_ROWS, max(TREE_VALUES // n_columns, 1))
+    # An object is compared with every centre and with p cells, which √(n / p) objects balance.
+    finer = 1 if not wide else WIDE_FINER if recall <= 0.9 else WIDE_FINER // 2
+    balanced = max(math.isqrt(n_rows) // finer, n_rows // MOST_SMALL_CELLS)
+    return max(max(SMALL_CELL, 16 * n_neighbors) // finer, min(balanced, 2 * LARGE_CELL))
 
 
 def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
@@ -103,9 +111,14 @@ def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
     return max(SMALL_CELL // 4, 16 * n_neighbors) if slow else "auto"
 
 
-def sample_size(n_centers: int, n_neighbors: int) -> int:
-    """Enough rows to place the centres, and to see that each has K + 1 objects at the least."""
-    return n_centers * max(2 * LLOYD_ROWS_A_CELL, 4 * (n_neighbors + 1)) + 4096
+def least_objects(n_neighbors: int, wide: bool) -> int:
+    """So many in each cell fill a list: from one cell, or for wide rows from LEAST_PROBES."""
+    return -(-(n_neighbors + 1) // (LEAST_PROBES if wide else 1))
+
+
+def sample_size(n_centers: int, least: int, wide: bool) -> int:
+    """Enough rows to place the centres, and to see that each has ``least`` objects."""
+    return n_centers * max(LLOYD_ROWS_A_CELL * (1 if wide else 2), 4 * least) + 4096
 
 
 class PlannedCells(NamedTuple):
@@ -128,11 +141,11 @@ def lay_out(
     homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
     counts = np.bincount(homes, minlength=len(centers))
     kept = np.flatnonzero(counts >= min(least, counts.max()))
-    n_shards = math.ceil(n_rows / shard_rows(sample.shape[1]))
+    n_shards = math.ceil(n_rows / shard_rows(sample))
     centers = _in_compact_runs(centers[kept], counts[kept], n_shards)
 
     costs, homes = (array[:, 0] for array in _nearest_centers(centers, sample, 1, manhattan))
-    scale, limit = n_rows / len(sample), max(shard_rows(sample.shape[1]) // 4, 16 * least)
+    scale, limit = n_rows / len(sample), max(shard_rows(sample) // 4, 16 * least)
     crowds = np.bincount(homes[costs == 0], minlength=len(centers)) * scale
     firsts = np.cumsum([0, *np.maximum(crowds // limit, 1).astype(np.int64)])
     sizes = np.bincount(homes, minlength=len(centers)) * scale
@@ -175,20 +188,20 @@ class Plan(NamedTuple):
             )
 
 
-def disjoint_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:
-    """Keep each object in one cell, and probe as many as the recall takes."""
+def disjoint_plan(
+    layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int
+) -> Plan:
+    """Keep each object in one cell, and probe as many as the recall takes, or hold ``most``."""
     routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
     depth = routes.shape[1]
     reached = np.cumsum(np.bincount(ranks.ravel(), minlength=depth)[:depth]) / ranks.size
     own_share = layout.sizes / np.diff(layout.cells.firsts)
     candidates = np.cumsum(own_share[routes].mean(axis=0))
-    enough = min(np.searchsorted(reached, recall), np.searchsorted(candidates, MOST_CANDIDATES))
-    # Even where one or two probes seem enough, a few more are allowed. The search skips most of
-    # them cheaply, and they find the neighbours of objects on the border between two cells.
-    probes = min(max(int(enough) + 1, 4), depth)
-    allowed = candidates[: np.searchsorted(candidates, MOST_CANDIDATES) + 1]
-    ranks, n_columns = ranks.reshape(trial.truth.ids.shape), trial.points.shape[1]
-    calibration = Calibration.of(trial.ids, trial.truth, ranks, allowed, recall, n_columns)
+    enough = min(np.searchsorted(reached, recall), np.searchsorted(candidates, most))
+    probes = min(max(int(enough) + 1, LEAST_PROBES), depth)
+    allowed = candidates[: np.searchsorted(candidates, most) + 1]
+    ranks, costs = ranks.reshape(trial.truth.ids.shape), (trial.points, manhattan)
+    calibration = Calibration.of(trial.ids, trial.truth, ranks, allowed, recall, *costs)
     return Plan(with_shards(layout, 1, probes), float(reached[probes - 1]), calibration)
 
 
@@ -207,7 +220,7 @@ def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:
     """Group the cells into runs with about as many objects each."""
     cells, parts = layout.cells, np.diff(layout.cells.firsts)
     sizes = np.repeat(copies * layout.sizes / parts, parts)
-    n_shards = math.ceil(sizes.sum() / shard_rows(cells.centers.shape[1]))
+    n_shards = math.ceil(sizes.sum() / shard_rows(cells.centers))
     shard = ((np.cumsum(sizes) - sizes / 2) * n_shards / sizes.sum()).astype(np.int64)
     shards = np.append(np.unique(shard, return_index=True)[1], cells.n_cells)
     return cells._replace(shards=shards, copies=copies, probes=probes)
@@ -236,5 +249,11 @@ def _in_compact_runs(centers: Array, sizes: Array, n_runs: int) -> Array:
 def _nearest_centers(
     centers: Array, points: Array, count: int, manhattan: bool
 ) -> tuple[Array, Array]:
-    search = partial(exact.search, exact.plant(centers), n_neighbors=count, manhattan=manhattan)
-    return Blocks.from_memory(points, cut(len(points), 2**13)).map(search).compute()
+    search = partial(
+        exact.search, exact.prepare(centers, manhattan), n_neighbors=count, manhattan=manhattan
+    )
+    return (
+        Blocks.from_memory(points, cut(len(points), min(2**13, max(len(points) // 4, 256))))
+        .map(search)
+        .compute()
+    )

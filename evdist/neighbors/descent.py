@@ -24,7 +24,7 @@ def join_cell(
     n_neighbors: int, manhattan: bool, seed: int, forced: bool, points: Array, ids: Array
 ) -> Nearest:
     """Search exactly for a few objects. That shows which way is faster, and checks the other."""
-    tree, n_points = exact.plant(points), len(points)
+    tree, n_points = exact.plant(points, None, np.array([0, len(points)])), len(points)
     # Runs of objects that lie together, as the exact search would meet them.
     runs = np.linspace(0, n_points - 1, CHECKED_ROWS // 16, endpoint=False).astype(np.int64)
     checked = tree.ids[np.unique(np.minimum(runs[:, None] + np.arange(16), n_points - 1))]

@@ -9,19 +9,27 @@ from evdist.pairwise.values import unit_rows
 from evdist.records import storable
 
 METRICS = {"euclidean", "cosine", "manhattan"}
+# Points may be moved by this share of the distance between near neighbours. In many dimensions such
+# a move is at right angles to that distance, which then grows by its square: a quarter percent.
+SLIGHT = 0.05
 
 
 @storable("neighbors.Distance")
 class Distance(NamedTuple):
-    """A metric, and the type of float in which it is computed."""
+    """A metric, and the type in which points are held.
+
+    Points of int8 are rounded: they count ``step``s from an ``origin``, and so do their costs.
+    """
 
     metric: str
     dtype: str
+    origin: Array | None = None
+    step: float = 1.0
 
     @classmethod
     def suiting(cls, metric: str, sample: Array) -> "Distance":
         """Keep the sample's type, unless its squares would leave the range of float32."""
-        size = np.abs(sample).max(initial=0)
+        size = max(sample.max(initial=0), -sample.min(initial=0))
         ordinary = metric == "cosine" or size == 0 or 1e-9 < size < 1e12
         return cls(metric, sample.dtype.name if ordinary else "float64")
 
@@ -29,18 +37,48 @@ class Distance(NamedTuple):
     def manhattan(self) -> bool:
         return self.metric == "manhattan"
 
+    def rounded(self, origin: Array, reach: float, near: float) -> "Distance":
+        """Points of int8, if their rounding is slight beside the distance ``near`` of neighbours.
+
+        No coordinate of a point is farther than ``reach`` from that of ``origin``.
+        """
+        step = float(reach) / 127
+        # Rounding moves a point by step · √(d / 12).
+        slight = 0 < step * np.sqrt(len(origin) / 12) < SLIGHT * near
+        return Distance(self.metric, "int8", origin, step) if slight else self
+
     def points(self, block: Array) -> Array:
-        """Finite rows as the kernels take them: of unit length under the cosine."""
+        """Finite rows of the indexed objects, as the kernels take them."""
+        return frozen(self.queries(block), self.dtype)
+
+    def queries(self, block: Array) -> Array:
+        """The same for any rows, which may lie beyond the range of int8, and so stay floats."""
         if self.metric == "cosine":
             block = unit_rows(block)
+        else:
+            self._refuse_overflow(block)
+        if self.origin is None:
+            return frozen(block, self.dtype)
+        steps = block - self.origin
+        return frozen(np.rint(np.divide(steps, self.step, out=steps), out=steps), np.float32)
+
+    def unrounded(self, points: Array) -> Array:
+        """Points in the units of the rows."""
+        return (
+            points
+            if self.origin is None
+            else self.origin + points * self.origin.dtype.type(self.step)
+        )
+
+    def _refuse_overflow(self, block: Array) -> None:
+        dtype = np.result_type(self.dtype, np.float32)
         largest = max(block.max(initial=0), -block.min(initial=0))
-        if largest > np.sqrt(np.finfo(self.dtype).max / block.shape[1]) / 8:
+        if largest / self.step > np.sqrt(np.finfo(dtype).max / block.shape[1]) / 8:
             row, column = np.argwhere(np.abs(block) == largest)[0]
             raise ValueError(
                 f"Column {column} of X holds {block[row, column]:g}, whose square overflows "
-                f"{self.dtype}. Drop it if it stands for a missing value, or rescale X."
+                f"{dtype}. Drop it if it stands for a missing value, or rescale X."
             )
-        return frozen(block, self.dtype)
 
     def of_nearest(self, nearest: tuple[Array, Array]) -> tuple[Array, Array]:
         """From the costs and ids of neighbours, their distances and ids."""
@@ -48,5 +86,5 @@ class Distance(NamedTuple):
 
     def distances(self, costs: Array) -> Array:
         if self.metric == "euclidean":
-            return np.sqrt(costs)
-        return costs / 2 if self.metric == "cosine" else costs
+            return np.sqrt(costs) * self.step
+        return costs * (self.step**2 / 2) if self.metric == "cosine" else costs

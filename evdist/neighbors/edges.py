@@ -25,11 +25,14 @@ from evdist.intake import Names, Table
 from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex, require_enough
+from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.sparse_index import SparseIndex
 from evdist.pairwise.values import require_distances, require_square, without_rounding
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
+# What can answer for new objects.
+Searchable = Index | CenterIndex
 # Rounding may leave an object this far from its copy, as a share of its last neighbour's distance.
 SAME_PLACE = 1e-3
 # A distance and a number, twice over while lists are merged.
@@ -65,7 +68,7 @@ class Edges(Stored):
         return cls.of(index.graph(n_neighbors), index.n_rows, index, own=True, keep=True)
 
     @classmethod
-    def into(cls, index: Index, table: Table, n_neighbors: int) -> Edges:
+    def into(cls, index: Searchable, table: Table, n_neighbors: int) -> Edges:
         _refuse_long_lists(n_neighbors, table.values, kept=False)
         found = index.query(table, n_neighbors)
         return cls.of(found, index.n_rows, index, own=False, keep=False).indexed_like(table)

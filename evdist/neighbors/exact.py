@@ -5,22 +5,47 @@ from numpy.typing import DTypeLike
 
 from evdist.compiled.jit import Array, frozen
 from evdist.neighbors import kernels
-from evdist.neighbors.kernels import NOBODY, Forest, Nearest
+from evdist.neighbors.kernels import NOBODY, Forest, Nearest, cost_type
+from evdist.neighbors.screening import CodedCells
 
 # Planting a tree takes about as long as to scan its points for this many queries, one by one.
 SCANS_A_TREE = 16
+# Beyond this many columns a tree rules out little, and codes compare several times as fast.
+NARROW = 32
+# Even where one or two probes seem enough, so many are allowed. The search skips most of them
+# cheaply, and they find the neighbours of objects on the border between two cells.
+LEAST_PROBES = 4
+
+Prepared = Forest | CodedCells
+
+
+def is_wide(n_columns: int, manhattan: bool) -> bool:
+    """Whether such rows are searched through codes, which give Euclidean distances only."""
+    return n_columns > NARROW and not manhattan
 
 
 def nothing_found(n_queries: int, n_neighbors: int, dtype: DTypeLike) -> Nearest:
+    """Empty lists, for points of this dtype."""
     shape = (n_queries, n_neighbors)
-    return Nearest(np.full(shape, np.inf, dtype), np.full(shape, NOBODY))
+    return Nearest(np.full(shape, np.inf, cost_type(np.empty(0, dtype))), np.full(shape, NOBODY))
 
 
-def plant(
-    points: Array, ids: Array | None = None, sizes: Array | None = None, leaf_size: int = 0
-) -> Forest:
-    """A tree for each run of ``sizes`` points, or for all. Identical points come in id order."""
+def prepare(
+    points: Array,
+    manhattan: bool,
+    ids: Array | None = None,
+    sizes: Array | None = None,
+    leaf_size: int = 0,
+) -> Prepared:
+    """Trees or codes for each run of ``sizes`` points, or for all. A run's ids must ascend."""
     edges = np.cumsum([0, *([len(points)] if sizes is None else sizes)], dtype=np.int64)
+    if is_wide(points.shape[1], manhattan):
+        return CodedCells.of(points, np.arange(len(points)) if ids is None else ids, edges)
+    return plant(points, ids, edges, leaf_size)
+
+
+def plant(points: Array, ids: Array | None, edges: Array, leaf_size: int = 0) -> Forest:
+    """A tree for each run of points between ``edges``. Identical points stay in their order."""
     # Testing a box costs as much as four points, and prunes less as the dimension grows.
     leaf_size = leaf_size or min(16 * points.shape[1], 256)
     order, *nodes = kernels.grow(frozen(points), edges, leaf_size)
@@ -29,7 +54,7 @@ def plant(
 
 
 def visit(
-    forest: Forest,
+    forest: Prepared,
     queries: Array,
     own_ids: Array,
     rows: Array,
@@ -39,21 +64,26 @@ def visit(
     manhattan: bool,
     repeats: bool = False,
 ) -> int:
-    """Search cell ``roots[k]`` for query ``rows[k]``, in an order that keeps like ones together."""
-    forest, queries = Forest(*map(frozen, forest)), frozen(queries)
-    rows, roots = frozen(rows, np.int64), frozen(roots, np.int64)
+    """Search cell ``roots[k]`` for query ``rows[k]``. Returns how many pairs a tree compared."""
+    queries = frozen(queries)
+    own_ids, rows, roots = (frozen(own, np.int64) for own in (own_ids, rows, roots))
+    if isinstance(forest, CodedCells):
+        if len(rows):
+            forest.visit(queries, own_ids, rows, roots, nearest, repeats)
+        return 0
+    # Queries that fall in the same leaf go down the tree together.
+    forest = Forest(*map(frozen, forest))
     places = kernels.locate(forest, queries, rows, roots) * (2**16 / (len(forest.ids) + 1))
     order = np.argsort(places.astype(np.uint16), kind="stable")  # which is then a radix sort
-    own_ids = frozen(own_ids, np.int64)
     return kernels.visit_cells(
         forest, queries, own_ids, rows[order], roots[order], nearest, manhattan, repeats
     )
 
 
 def search(
-    tree: Forest, queries: Array, n_neighbors: int, manhattan: bool, own_ids: Array | None = None
+    tree: Prepared, queries: Array, n_neighbors: int, manhattan: bool, own_ids: Array | None = None
 ) -> Nearest:
-    """The nearest points of a forest of one tree."""
+    """The nearest points of a single cell."""
     n_queries = len(queries)
     nearest = nothing_found(n_queries, n_neighbors, tree.points.dtype)
     own_ids = np.full(n_queries, -1) if own_ids is None else own_ids
@@ -73,9 +103,9 @@ def scan(
 
 
 def among(points: Array, queries: Array, n_neighbors: int, manhattan: bool) -> Nearest:
-    """The nearest rows of ``points``, through a tree if there are queries enough to repay it."""
+    """The nearest rows of ``points``, which are prepared if there are queries enough."""
     if len(queries) > SCANS_A_TREE:
-        return search(plant(points), queries, n_neighbors, manhattan)
+        return search(prepare(points, manhattan), queries, n_neighbors, manhattan)
     runs = np.array([(row, 0, len(points)) for row in range(len(queries))]).reshape(-1, 3)
     return scan(queries, n_neighbors, manhattan, points, np.arange(len(points)), runs)
 

@@ -57,6 +57,11 @@ class Forest(NamedTuple):
 LEAF, TWINS = -1, -2
 
 
+def cost_type(points: Array) -> np.dtype[Any]:
+    """The floats in which the costs between these points are held."""
+    return np.result_type(points.dtype, np.float32)
+
+
 @intrinsic
 def _magnitude(typer: Any, pack: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -238,7 +243,7 @@ def pair_cost(queries: Array, row: int, points: Array, point: int, manhattan: bo
         sums += _magnitude(gaps) if manhattan else gaps * gaps
     total = lane_sum(sums) if packed else np.float32(0)
     for column in range(np.uintp(packed), np.uintp(n_columns)):
-        gap = queries[np.uintp(row), column] - points[np.uintp(point), column]
+        gap = np.float32(1) * queries[np.uintp(row), column] - points[np.uintp(point), column]
         total += abs(gap) if manhattan else gap * gap
     return total
 

@@ -6,7 +6,7 @@ Two objects that are tied to the same third one, by its list or by theirs, are c
 import numpy as np
 
 from evdist.compiled.jit import Array, inlined_loop, kernel
-from evdist.compiled.packs import lanes, prefetch
+from evdist.compiled.packs import prefetch
 from evdist.neighbors.kernels import Nearest, offer, pair_cost
 
 # A hub is tied to this many times K objects at most, since its work is their square.
@@ -125,7 +125,8 @@ def join(
     met, partners = np.full(CACHED_PAIRS, -1), np.zeros(width * (width + 1), np.int32)
     bounds = costs[:, -1].copy()
     # Waiting for memory is most of the work, so about 2 kB of points are always on their way.
-    ahead = 1 + 32 * lanes(points) // max(n_columns, lanes(points))
+    line = 64 // points.itemsize
+    ahead = 1 + 32 * line // max(n_columns, line)
     for row in range(len(points)):
         least = cell_ends[row] if row < n_own else row + 1
         count = n_pairs = _partners(ties, row, least, n_own, met, partners)
@@ -138,7 +139,7 @@ def join(
                 prefetch(ties, ties[coming, place] * width + column)
         for at in range(-ahead, count):
             if at + ahead < count:
-                for column in range(0, n_columns + lanes(points) - 1, lanes(points)):
+                for column in range(0, n_columns + line - 1, line):
                     prefetch(points, partners[np.uintp(at + ahead)] * n_columns + column)
                 prefetch(bounds, partners[np.uintp(at + ahead)])
             if at >= 0:

@@ -9,14 +9,16 @@ import numpy as np
 
 from evdist.base.classifier import Recognized
 from evdist.base.gaps import Gaps
-from evdist.blocks import Blocks, Kept, Sample
+from evdist.blocks import Blocks, Sample, with_blocks_kept
 from evdist.blocks.few import rows_at
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Table
 from evdist.intake.source import is_sparse
 from evdist.neighbors.cell_index import CellIndex
-from evdist.neighbors.edges import Edges, Index, is_fitted_object
+from evdist.neighbors.center_index import CenterIndex
+from evdist.neighbors.edges import Edges, Searchable, is_fitted_object
 from evdist.neighbors.graph import NeighborGraph, edges_of
+from evdist.pairwise.values import refuse_new_similarities
 from evdist.records import Stored, storable
 
 
@@ -36,16 +38,16 @@ class Neighborhood(Stored):
     """
 
     metric: str
-    index: Index | None
+    index: Searchable | None
     n_fitted: int
     places: Blocks | None
 
     def _to_store(self) -> dict[str, Any]:
-        return super()._to_store() | {"places": self.places and Kept.of(self.places)}
+        return with_blocks_kept(super()._to_store())
 
     def sample(self) -> Sample | None:
         """Some of the nodes, if they are dense rows."""
-        dense = self.index if isinstance(self.index, CellIndex) else None
+        dense = self.index if isinstance(self.index, CellIndex | CenterIndex) else None
         return None if dense is None else Sample.of(dense.sample(ROWS, seed=0))
 
     def neighbors_of(
@@ -71,6 +73,9 @@ class Neighborhood(Stored):
         table = read_rows(X)
         if self.index is not None:
             return Edges.into(self.index, table, count)
+        if table.values.known_lengths is not None:
+            refuse = partial(refuse_new_similarities, np.arange(self.n_fitted))
+            table = replace(table, values=table.values.map(refuse, table.values.positions()))
         table = table if self.places is None else kept_columns(table, self.places)
         return Edges.from_dissimilarities(table, count, own=False)
 
@@ -83,7 +88,7 @@ class Neighborhood(Stored):
         self, graph: Edges, gaps: Gaps | None, labelled: Blocks | None, n_left_out: int = 0
     ) -> Recognized:
         """Which new objects equal a labelled node. ``labelled`` marks those, unless all are."""
-        nearest = graph.ids.map(partial(np.take, indices=0, axis=1), width=1)
+        nearest = graph.ids.column(0)
         if graph.among_themselves:  # where an object is not among its own neighbours
             nearest = graph.ids.positions().map(np.asarray, width=1)
             nearest = nearest if self.places is None else self.places.align(nearest.lengths)

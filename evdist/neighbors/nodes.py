@@ -96,9 +96,9 @@ class Nodes:
         return int(min(n_neighbors, given))
 
     def link(
-        self, n_neighbors: int, context: FitContext, *, quick: bool = False
+        self, n_neighbors: int, context: FitContext, *, rough: bool = False
     ) -> tuple[Neighborhood, Edges]:
-        """Find each node's neighbours. If ``quick``, not exactly even among a few thousand."""
+        """Find each node's neighbours. A ``rough`` search is quicker, and enough for clustering."""
         objects, metric = self.objects, self.metric
         if isinstance(objects, Edges):
             graph = objects.nearest(n_neighbors).persist()
@@ -107,9 +107,9 @@ class Nodes:
             build = partial(build_graph, objects, n_neighbors, *options)
             if metric == "precomputed":
                 build = partial(Edges.from_dissimilarities, objects, n_neighbors, own=True)
-            elif quick:
+            elif rough:
                 size = quick_cell(self.count, objects.n_columns, n_neighbors)
-                build = partial(build, cell_size=size)
+                build = partial(build, cell_size=size, rough=True)
             graph = (context / "graph").once(build).indexed_like(objects)
         # Rows that are not equal can still be at no distance under these.
         if isinstance(objects, Edges) or metric in ("precomputed", "cosine"):

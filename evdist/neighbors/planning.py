@@ -5,13 +5,20 @@ from functools import partial
 import numpy as np
 
 from evdist.blocks import Blocks, draw_sample
+from evdist.compiled.jit import Array
 from evdist.neighbors import cells as layouts
 from evdist.neighbors.cells import Cells, Plan, Trial
 from evdist.neighbors.distance import Distance
+from evdist.neighbors.exact import is_wide
 from evdist.neighbors.search import scan
 
 # The trial finds this many true neighbours, but searches for at most one object in TRIAL_SHARE.
 TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
+# Rounding must be slight even for this share of the objects, whose neighbours are nearest.
+DENSE_SHARE = 0.1
+# A rough search compares an object with this many others for each neighbour. That finds 80% of the
+# neighbours among 384,000 sentence embeddings, and more would not improve their clusters.
+ROUGH_CANDIDATES = 200
 
 
 def plan(
@@ -22,30 +29,67 @@ def plan(
     cell_size: int | None,
     algorithm: str,
     seed: int,
+    rough: bool,
 ) -> tuple[Distance, Plan]:
-    n_rows, n_columns, least = values.n_rows, values.width, n_neighbors + 1
-    size = cell_size or layouts.small_cell(n_rows, n_columns, n_neighbors, recall)
-    n_centers = min(-(-n_rows // size), max(1, n_rows // (2 * least)))
-    sample = draw_sample(values, None, layouts.sample_size(n_centers, n_neighbors), seed)
+    """How to hold the points, and their cells.
+
+    Clusters need neither exact distances nor every neighbour. So a ``rough`` plan for wide rows
+    rounds them to int8 where that is harmless, and bounds the work for each object.
+    """
+    n_rows, n_columns, manhattan = values.n_rows, values.width, metric == "manhattan"
+    wide = is_wide(n_columns, manhattan)
+    rough = rough and wide
+    size = cell_size or layouts.small_cell(
+        n_rows, n_columns, n_neighbors, 0 if rough else recall, wide
+    )
+    n_centers = min(-(-n_rows // size), max(1, n_rows // (2 * (n_neighbors + 1))))
+    # Cells that overlap are searched one by one, so each must fill a list.
+    least = layouts.least_objects(n_neighbors, wide and algorithm != "pynndescent")
+    sample = draw_sample(values, None, layouts.sample_size(n_centers, least, wide), seed)
     distance = Distance.suiting(metric, sample.values)
     order = np.random.default_rng(seed).permutation(len(sample.values))
-    rows, manhattan = distance.points(sample.values[order]), distance.manhattan
     if n_centers == 1:
-        return distance, Plan(Cells.single(rows), 1.0)
+        return distance, Plan(Cells.single(distance.points(sample.values[order[:1]])), 1.0)
+
+    if recall < 1:
+        # The end of the sample, to which the centres are not fitted.
+        tried = order[-max(min(TRIAL_NEIGHBORS // n_neighbors, n_rows // TRIAL_SHARE), 64) :]
+        trying = values, sample.values[tried], sample.positions[tried], n_neighbors
+        distance, trial = _try_exactly(distance, *trying, rough)
+    rows = Blocks.from_memory(sample.values).map(distance.points).compute()[order]
     lay_out = partial(layouts.lay_out, rows, n_rows, least=least, manhattan=manhattan)
     if recall == 1:
         layout = lay_out(n_centers)
         return distance, Plan(layouts.with_shards(layout, 1, len(layout.sizes)), 1.0)
-
-    # The end of the sample, to which the centres are not fitted.
-    tried = slice(-max(min(TRIAL_NEIGHBORS // n_neighbors, n_rows // TRIAL_SHARE), 64), None)
-    points, own_ids = values.map(distance.points), sample.positions[order][tried]
-    truth = scan(points, points.positions(), rows[tried], own_ids, n_neighbors, manhattan)
-    neighbors = points.take(truth.ids.ravel()).compute().reshape(*truth.ids.shape, n_columns)
-    trial = Trial(rows[tried], neighbors, own_ids, truth)
-
     if algorithm == "pynndescent":
         n_large = n_centers if cell_size else min(n_centers, -(-n_rows // layouts.LARGE_CELL))
         return distance, layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
-    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan)
-    return distance, chosen._replace(calibration=None) if algorithm == "tree" else chosen
+    most = ROUGH_CANDIDATES * n_neighbors if rough else layouts.MOST_CANDIDATES
+    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most)
+    return distance, chosen._replace(calibration=None) if algorithm == "tree" or rough else chosen
+
+
+def _try_exactly(
+    distance: Distance, values: Blocks, rows: Array, ids: Array, n_neighbors: int, may_round: bool
+) -> tuple[Distance, Trial]:
+    """Find the true neighbours of some rows, which also show whether points can be rounded."""
+    points, tried = values.map(distance.points), distance.points(rows)
+    truth = scan(points, points.positions(), tried, ids, n_neighbors, distance.manhattan)
+    neighbors = values.take(truth.ids.ravel()).compute()
+    if may_round:
+        origin = np.median(tried, axis=0)
+        reach = points.reduce(partial(_reach, origin), merge=max)
+        near = np.quantile(np.sqrt(truth.costs[:, -1]), DENSE_SHARE)
+        distance = distance.rounded(origin, reach, near)
+    tried, neighbors = (
+        distance.points(rows),
+        distance.points(neighbors).reshape(*truth.ids.shape, -1),
+    )
+    if distance.origin is not None:
+        costs = np.square(neighbors - tried[:, None].astype(np.float32)).sum(axis=2)
+        truth = truth._replace(costs=np.sort(costs, axis=1))
+    return distance, Trial(tried, neighbors, ids, truth)
+
+
+def _reach(origin: Array, points: Array) -> float:
+    return float(max((points.max(axis=0) - origin).max(), (origin - points.min(axis=0)).max()))

@@ -36,7 +36,9 @@ def refined_lists(shards: Shards, calibration: Calibration, n_neighbors: int) ->
         lists, before = _joined(shards, lists).persist(), missed
         missed = calibration.missed(*_lists_of(calibration.ids, lists, n_shards))
         probes = calibration.probes_to_finish(missed, visited)
-        pairs, gain = calibration.pairs(visited, probes), (missed & (calibration.ranks < probes))
+        # To visit further cells, each object is first compared with all the centres again.
+        pairs = calibration.pairs(visited, probes) + len(shards.cells.centers) * (probes > visited)
+        gain = missed & (calibration.ranks < probes)
         # The next join is expected to find half as many missed neighbours as this one did. Stop
         # if scanning further cells finds as many for less work.
         share = (before.sum() - missed.sum()) / 2 / max(gain.sum(), 1)

@@ -21,8 +21,8 @@ from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.kernels import Nearest
 from evdist.neighbors.shard import Queries, Shard, best_of, improved
 
-# About the most neighbours that one task finds.
-TASK_NEIGHBORS = 2**21
+# About the most neighbours that one task finds, and the most numbers of its queries.
+TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
 # The objects of a graph ask other shards in rounds, each of which costs two tasks a shard.
 MOST_ROUNDS = 8
 
@@ -160,7 +160,7 @@ def _scan(
         ids, rows = np.unique(ids, return_index=True)
         points = points[rows]
     # So few queries lie too far apart to prune together, and would not repay a tree.
-    leaf = exact.plant(points, ids, leaf_size=len(points))
+    leaf = exact.prepare(points, manhattan, ids, leaf_size=len(points))
     return exact.search(leaf, queries, n_neighbors, manhattan, own_ids)
 
 
@@ -175,7 +175,8 @@ def _shard_lengths(cells: Cells, sizes: Array) -> tuple[int, ...]:
 
 def _task_rows(cells: Cells, n_neighbors: int) -> int:
     """Tasks that share one shard exchange nothing, so they can be small and many."""
-    rows = shard_rows(cells.centers.shape[1] * (16 if cells.n_shards == 1 else 1))
+    centers, pieces = cells.centers, 16 if cells.n_shards == 1 else 1
+    rows = min(shard_rows(centers), max(TASK_VALUES // pieces // centers.shape[1], 1))
     return min(rows, TASK_NEIGHBORS // n_neighbors + 1)
 
 

@@ -10,7 +10,7 @@ from evdist.blocks.delivery import by_target
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells
-from evdist.neighbors.kernels import NOBODY, Forest, Nearest
+from evdist.neighbors.kernels import NOBODY, Nearest
 
 
 class Queries(NamedTuple):
@@ -51,9 +51,9 @@ class Queries(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """The trees of the cells ``first`` to ``stop``. With ``repeats``, cells share objects."""
+    """The cells ``first`` to ``stop``, prepared. With ``repeats``, cells share objects."""
 
-    forest: Forest
+    forest: exact.Prepared
     first: int
     stop: int
     manhattan: bool
@@ -64,7 +64,13 @@ class Shard(NamedTuple):
         cls, manhattan: bool, repeats: bool, points: Array, ids: Array, run: tuple[int, Array]
     ) -> Shard:
         first, sizes = run
-        return cls(exact.plant(points, ids, sizes), first, first + len(sizes), manhattan, repeats)
+        return cls(
+            exact.prepare(points, manhattan, ids, sizes),
+            first,
+            first + len(sizes),
+            manhattan,
+            repeats,
+        )
 
     def search(self, queries: Queries) -> Queries:
         """Visit those of the queries' cells that are here. This changes ``queries.nearest``."""

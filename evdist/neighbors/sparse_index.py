@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from evdist.blocks import Blocks, Kept, as_lazy_as, cut, near, reused
+from evdist.blocks import Blocks, Kept, as_lazy_as, cut, near, reused, with_blocks_kept
 from evdist.blocks.grid import constants
 from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.compiled.jit import Array
@@ -61,7 +61,7 @@ class SparseIndex(Stored):
         return cls(Distance(metric, "float64"), Kept.of(entries), *sizes)
 
     def _to_store(self) -> dict[str, Any]:
-        return super()._to_store() | {"entries": Kept.of(self.entries)}
+        return with_blocks_kept(super()._to_store())
 
     def read(self, X: Any) -> Table:
         return read_queries(X, self.n_columns)

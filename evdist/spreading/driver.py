@@ -34,6 +34,8 @@ POWER = 3
 # The graph is condensed to this many nodes for each label, or walks from two labels would be too
 # long before they met. One of under FEWEST_NODES is cheap enough to walk on as it is.
 NODES_A_LABEL, FEWEST_NODES = 400, 2**14
+# The graph of the groups comes to the client, so it has at most this many edges.
+MOST_EDGES = 2**22
 # Condensing. The resolution, over the graph's volume, keeps a group under about 1 / 512 of that.
 # A node may join a group over an edge with this share of the weight of its heaviest, which is low
 # because cubed weights differ widely.
@@ -69,7 +71,9 @@ def spread_labels(
     n_labels = sum(votes.map(scipy.sparse.csr_array.sum).gather())
     most_nodes = max(NODES_A_LABEL * n_labels, FEWEST_NODES)
     resolution = RESOLUTION / (graph.volume or 1)
-    small = coarsen(graph, resolution, context, most_nodes=most_nodes, loyalty=LOYALTY)
+    small = coarsen(
+        graph, resolution, context, most_nodes=most_nodes, most_edges=MOST_EDGES, loyalty=LOYALTY
+    )
     groups = graph.singletons() if small.nodes is None else small.nodes.align(graph.lengths)
 
     context.progress.show("spreading the labels", 0.7)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
 
 # The function that a sweep applies to each block.
 SWEEPS = {
-    "GraphClustering": "stepped",
+    "GraphClustering": "_pool",
     "EKNNClus": "_swept",
     "GraphClassifier": "_step",
     "EKNNClassifier": "error",
@@ -125,7 +125,7 @@ def test_graph_methods_lose_little_with_a_worker_in_their_last_sweep(cluster, mo
         if name == SWEEPS.get(getattr(own, "name", "")):
             own.count += 1
             if own.count == n_sweeps.get(own.name):
-                meeting.wait(300)
+                meeting.wait(120)
         return plain(blocks, function, *others, **options)
 
     def job(name):

@@ -9,7 +9,7 @@ def weights_of(X, k=15):
     distances = cdist(X, X)
     np.fill_diagonal(distances, np.inf)
     ordered = np.sort(distances, axis=1)
-    close = np.clip((2 * ordered[:, [(k - 1) // 3]] / distances) ** 2, 1e-3, 1)
+    close = np.clip((2 * ordered[:, [(k - 1) // 3]] / distances) ** 4, 1e-3, 1)
     listed = close * (distances <= ordered[:, [k - 1]])
     return (listed + listed.T) ** 2
 

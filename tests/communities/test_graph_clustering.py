@@ -72,12 +72,17 @@ def test_ten_times_the_rows_give_the_same_clusters(d):
         assert adjusted_rand_score(y, model.labels_) > 0.97
 
 
-def test_repeated_rows_give_the_same_clusters(digits):
+def test_repeated_rows_give_about_the_same_clusters(digits):
     rows = np.repeat(np.arange(1797), np.random.default_rng(0).integers(1, 10, 1797))
     model = fitted(DIGITS[rows])
-    assert_array_equal(model.partition_.mass, digits.partition_.mass[rows])
-    assert_array_equal(model.predict(DIGITS), digits.labels_)
-    assert_array_equal(model.cut(5).labels_, digits.cut(5).labels_[rows])
+    assert adjusted_rand_score(model.labels_, digits.labels_[rows]) > 0.9
+    assert_array_equal(model.predict(DIGITS)[rows], model.labels_)
+    assert_array_equal(model.cut(5).predict(DIGITS)[rows], model.cut(5).labels_)
+
+
+def test_one_row_that_repeats_changes_nothing(digits):
+    model = fitted(DIGITS[np.append(np.arange(1797), [7] * 5000)])
+    assert_array_equal(model.partition_.mass[:1797], digits.partition_.mass)
 
 
 def test_near_copies_do_not_collapse_the_clusters():
@@ -132,7 +137,8 @@ def test_the_levels_are_nested_and_the_best_is_chosen(digits):
     levels = digits.levels_
     assert levels["n_clusters"].iloc[0] == 1
     assert (np.diff(levels["n_clusters"]) > 0).all()
-    assert levels["chosen"].tolist() == (levels.index == levels["score"].idxmax()).tolist()
+    assert levels["score"][levels["chosen"]].item() > 0.9 * levels["score"].max()
+    assert levels["chosen"][levels["suggested"]].tolist() == [False, True, False]
     assert levels["n_clusters"][levels["chosen"]].item() == digits.n_clusters_
     coarser = np.zeros(1797, int)
     for count in sorted({*levels["n_clusters"], 7, 33}):
@@ -157,7 +163,7 @@ def test_a_cut_needs_no_search_and_outlives_the_fit(monkeypatch, tmp_path):
     table = pd.DataFrame(BLOBS, index=np.arange(900) * 2).add_prefix("x")
     model, lazy = fitted(table), fitted(da.from_array(BLOBS, (400, -1)))
     evdist.save(model, tmp_path)
-    monkeypatch.delattr(driver.Search, "run")
+    monkeypatch.delattr(driver, "find_tree")
     expected = model.cut(9)
     assert expected.partition_.to_frame().index.equals(table.index)
     assert_array_equal(expected.predict(table), expected.labels_)
@@ -187,9 +193,9 @@ def test_separate_parts_merge_by_their_distance():
     assert fitted(graph, 1).n_clusters_ == 1
 
 
-def test_masses_are_those_of_walks():
+def test_without_refits_masses_are_those_of_walks():
     X = make_blobs(300, centers=[[0, 0], [4, 0], [2, 3.5]], random_state=0)[0]
-    model, distances = fitted(X, 3), cdist(X, X) + np.diag(np.full(300, np.inf))
+    model, distances = fitted(X, 3, n_refits=0), cdist(X, X) + np.diag(np.full(300, np.inf))
     ordered, labels, partition = np.sort(distances, axis=1), model.labels_, model.partition_
     steps = np.minimum((2 * ordered[:, [4]] / distances) ** 2, 1) * (distances <= ordered[:, [14]])
     inside = steps / steps.sum(axis=1, keepdims=True) * (labels[:, None] == labels)
@@ -311,7 +317,7 @@ def test_errors_of_a_cut(digits):
         digits.cut(1000)
 
 
-@pytest.mark.parametrize("stage", ["_choose_resolution", "_build_tree"])
+@pytest.mark.parametrize("stage", ["driver.find_tree", "refits._pool"])
 @pytest.mark.parametrize("blockwise", [False, True])
 def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_path):
     if blockwise:
@@ -322,16 +328,16 @@ def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(driver.Search, stage, interrupt)
+        patch.setattr(f"evdist.communities.{stage}", interrupt)
         with pytest.raises(KeyboardInterrupt):
             GraphClustering(9, random_state=0).fit(BLOBS, checkpoint=tmp_path)
     monkeypatch.setattr("evdist.neighbors.nodes.build_graph", interrupt)
-    if stage == "_build_tree":
-        monkeypatch.setattr(driver.Search, "_choose_resolution", interrupt)
+    if stage != "driver.find_tree":
+        monkeypatch.setattr(driver, "find_tree", interrupt)
     for X in (da.from_array(BLOBS, (400, -1)), BLOBS):
         model = GraphClustering(9, random_state=0).fit(X, checkpoint=tmp_path)
         assert_array_equal(model.partition_.mass, expected.partition_.mass)
-        monkeypatch.setattr(driver.Search, "graph", property(interrupt))
+        monkeypatch.setattr(driver, "find_tree", interrupt)
 
 
 @real

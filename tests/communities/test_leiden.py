@@ -147,3 +147,9 @@ def test_many_isolated_objects_do_not_stall_the_blocks(in_blocks):
 def test_a_resolution_whose_clusters_do_not_fit_is_refused(in_blocks):
     with pytest.raises(ValueError, match=f"limit of {coarsening.MOST_EDGES_AT_ONCE // 2:,} pairs"):
         GraphClustering(resolution=1e4).fit(DIGITS)
+
+
+def test_an_edge_however_weak_is_merged_over_in_the_end():
+    weights = np.array([[0, 1e6, 0, 0], [0, 0, 1e-9, 0], [0, 0, 0, 1e6], [0, 0, 0, 0]])
+    steps = itertools.islice(leiden.coarsened(adjacency(weights + weights.T), 1e-6, 0), 3)
+    assert [step.max() + 1 for step in steps] == [2, 1]

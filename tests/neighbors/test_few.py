@@ -104,6 +104,6 @@ def test_an_index_of_one_cell_plants_its_tree_once(monkeypatch):
     points = np.random.default_rng(0).random((5000, 2))
     index = NeighborIndex(points, 3, random_state=0)
     index.query(points[:1])
-    monkeypatch.setattr("evdist.neighbors.exact.plant", None)
+    monkeypatch.setattr("evdist.neighbors.exact.prepare", None)
     expected = np.argsort(np.linalg.norm(points[:40, None] - points, axis=2))[:, :3]
     np.testing.assert_array_equal(index.query(points[:40]).indices, expected)

@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
+from evdist.blocks import SILENT
+from evdist.intake import read_table
 from evdist.neighbors import NeighborIndex, cells, neighbor_graph
+from evdist.neighbors.edges import Edges, build_graph, build_index
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
 
@@ -70,9 +73,10 @@ HARD = {
 
 
 @pytest.mark.usefixtures("small_shards")
+@pytest.mark.parametrize("width", [6, 70])
 @pytest.mark.parametrize("kind", HARD)
-def test_hard_data(kind):
-    X = HARD[kind](cloud(2500))
+def test_hard_data(kind, width):
+    X = HARD[kind](np.tile(cloud(2500), 12)[:, :width])
     among, to_queries = all_distances(None, X), all_distances(X[:300], X)
     for cell_size, least in [("auto", 1), (3, 0.96)]:
         graph = neighbor_graph(X, 15, cell_size=cell_size, random_state=0)
@@ -158,3 +162,42 @@ def test_recall_on_fashion(shared):
     ]
     for listed, truth in pairs:
         assert (listed[:, :, None] == truth[:, None]).sum() >= 0.97 * truth.size
+
+
+@given(st.integers(0, 999), st.sampled_from([33, 64, 130]), st.sampled_from([0.001, 1, 1000]))
+def test_codes_lose_no_neighbour_of_wide_rows(seed, width, spread):
+    draws = np.random.default_rng(seed)
+    X = draws.normal(size=(400, width)) * draws.lognormal(size=width)
+    X = (X + spread * draws.normal(size=(5, width))[np.arange(400) % 5]).astype(np.float32)
+    graph, queries = neighbor_graph(X, 10), X[:50] * draws.uniform(0, 3, (50, 1)).astype(np.float32)
+    for found, matrix in [(graph, None), (graph.index.query(queries), queries)]:
+        assert checked_recall(found, all_distances(matrix, X)) == 1
+
+
+@pytest.mark.usefixtures("small_shards")
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_an_index_of_bytes_finds_the_same_neighbours_at_nearly_their_distances(metric):
+    mixing = np.random.default_rng(1).normal(size=(20, 96))
+    X = (cloud(3000, 20) @ mixing + 3).astype(np.float32)
+    options = {"cell_size": 100, "rough": True}
+    graph = build_graph(read_table(X), 10, metric, 0, SILENT, **options)
+    assert graph.index.points.compute().dtype == np.int8
+    matrix, ids = all_distances(None, X, metric), graph.ids.compute()
+    listed = np.take_along_axis(matrix, ids, axis=1)
+    np.testing.assert_allclose(graph.distances.compute(), listed, rtol=0.04)
+    assert np.mean(listed <= np.sort(matrix, axis=1)[:, [9]]) > 0.95
+    new = np.vstack([X[:2], X[2] + 1000 * np.eye(96, dtype=np.float32)[0]])
+    for rows in (new, np.tile(new, (500, 1))):
+        distances = Edges.into(graph.index, read_table(rows), 3).distances.compute()[:3, 0]
+        np.testing.assert_allclose(distances, all_distances(new, X, metric).min(1), 0.01, 1e-9)
+
+
+@pytest.mark.parametrize("spoil", ["outlier", "tight clusters"])
+def test_points_stay_floats_where_bytes_are_too_coarse(spoil):
+    X = cloud(3000, 40).astype(np.float32)
+    if spoil == "outlier":
+        X[1234, 5] = 1e4
+    else:
+        X = X / 100 + X[np.arange(3000) % 20]
+    index = build_index(read_table(X), 10, "euclidean", 0, cell_size=100, rough=True)
+    assert index.points.compute().dtype == np.float32

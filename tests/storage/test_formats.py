@@ -20,9 +20,17 @@ def reopened(archive, resume, folder):
     answers = dict(np.load(folder / "answers.npz"))
     X, y, kinds = answers.pop("X"), answers.pop("y"), set()
     # These fits have no seed, so only their checkpoints can give the same answers.
+    held = {own.name: set(own.iterdir()) for own in folder.glob("checkpoint*")}
     resumed = resume(X, y, folder)
-    redone = {name for name in resumed if any((folder / name).glob("redone.*"))}
-    assert all("evclus" in name or "eknnclus" in name for name in redone)
+    redone = {
+        name
+        for name in resumed
+        if any(
+            own.match("redone.*") or own.match("*communities-0")
+            for own in set((folder / name).iterdir()) - held[name]
+        )
+    }
+    assert all(any(own in name for own in ("evclus", "eknnclus", "graph")) for name in redone)
     # A fit that had to start again must at least repeat itself from its new checkpoint.
     again = resume(X, y, folder) if redone else {}
     for name, found in resumed.items():

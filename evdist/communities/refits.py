@@ -1,0 +1,135 @@
+"""Refits on parts of a graph, which show how often each node and each cluster comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from evdist.blocks import Blocks, Kept, as_lazy_as, near
+from evdist.blocks.core import constants
+from evdist.communities import walks
+from evdist.communities.building import BORDER_RESOLUTION, are_islands
+from evdist.communities.driver import Lists
+from evdist.communities.evidence import Level
+from evdist.communities.hierarchy import Hierarchy
+from evdist.communities.merging import linked, merge_order
+from evdist.compiled.jit import Array
+from evdist.graph import coarsening
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.leiden import leiden, moved
+from evdist.graph.partitions import plurality
+
+# A refit keeps this share of the objects. Fewer than a user's second sample has, since the refit
+# does not search again for their neighbours.
+KEPT = 0.7
+# The refits' resolutions lie up to this many octaves below the fit's, which is about how much the
+# choice varies between samples. A higher one would only split clusters, and move no object.
+OCTAVES = 0.25
+# Twelve tell a share of 0.9 from 1. A large graph's shares are as good with fewer, since those of
+# an object's neighbours are averaged, and its clusters vary less.
+N_REFITS, FEWER_REFITS, MANY_EDGES = 12, 6, 2**22
+
+
+class Refits(NamedTuple):
+    """How often to fit again, near which resolution, and down to which ``n_clusters``, if any."""
+
+    n_refits: int | str
+    resolution: float
+    n_clusters: int | None
+    seed: int
+
+    def of_objects(
+        self, lists: Lists, members: Blocks, tree: Hierarchy, level: Level
+    ) -> tuple[Blocks, Array]:
+        """Each object's state, as in ``walks.py``, and each cluster's stability.
+
+        If no task can hold the graph, objects get the states of their leaves.
+        """
+        leaves = members.column(0)
+        if 2 * lists.ids.n_rows * lists.ids.width > 4 * coarsening.MOST_EDGES_AT_ONCE // 3:
+            states, stability = self.of_leaves(tree, level)
+            return Kept.of(leaves.map(states.take)), stability
+        graph = lists.graph
+        labels = near(leaves, graph.blocks).map(level.clusters.take)
+        refit = partial(self._refit, KEPT, _islands(tree, level), None)
+        found = graph.in_parallel(refit, self._settings(graph.n_edges), labels)
+        found = graph.at_once(_pool, labels, found).persist()
+        own = found.field(0).align(lists.ids.lengths)
+        return Kept.of(as_lazy_as(own, lists.ids)), found.field(1).gather()[0]
+
+    def of_leaves(self, tree: Hierarchy, level: Level) -> tuple[Array, Array]:
+        """The same for the leaves, and last for no leaf. All are kept, as each is an average."""
+        graph, labels = tree.graph, level.clusters[:-1]
+        refit = partial(self._refit, 1, _islands(tree, level), tree.sizes, graph, labels)
+        found = constants(self._settings(len(graph.targets))).map(refit).gather()
+        states, stability = _pool(graph, labels, found)
+        return np.append(states, walks.packed(np.array([-1]), -1, 1.0)), stability
+
+    def _settings(self, n_edges: int) -> list[tuple[float, int]]:
+        """Each refit's resolution and seed."""
+        automatic = N_REFITS if n_edges <= MANY_EDGES else FEWER_REFITS
+        count = automatic if isinstance(self.n_refits, str) else max(self.n_refits, 1)
+        resolutions = self.resolution * 2 ** (-OCTAVES * (np.arange(count) + 0.5) / count)
+        return [(float(own), self.seed + 4096 * (k + 1)) for k, own in enumerate(resolutions)]
+
+    def _refit(
+        self,
+        share: float,
+        islands: Array,
+        sizes: Array | None,
+        graph: Adjacency,
+        labels: Array,
+        setting: tuple[float, int],
+    ) -> tuple[Array, Array]:
+        """The fitted cluster that each node's new one mostly comes from; and which come back.
+
+        A cluster comes back if it shares over half of their union with the new ones that come
+        from it. ``labels`` are the fitted clusters, and −1 for none.
+        """
+        (resolution, seed), labels = setting, labels + 1
+        sizes = np.ones(len(labels)) if sizes is None else sizes
+        if islands.any():
+            graph = graph.within(labels * islands.take(labels))
+        kept = np.random.default_rng(seed).random(len(labels)) < share
+        part = graph.among(kept)
+        found = leiden(part, resolution / (part.volumes.sum() or 1), seed)
+        if self.n_clusters:
+            coarse = part.of_groups(found)
+            surplus = max(np.count_nonzero(coarse.volumes) - self.n_clusters, 0)
+            found = linked(coarse.n_nodes, merge_order(coarse)[:surplus]).take(found)
+        # The others join their neighbours.
+        scale = min(resolution, BORDER_RESOLUTION) / (graph.volumes.sum() or 1)
+        found = moved(graph, found, scale, seed, ~kept)
+        sources = plurality(found, labels, sizes).take(found)
+        own, new, both = (
+            np.bincount(which, weights, len(islands))[1:]
+            for which, weights in [
+                (labels, sizes),
+                (sources, sizes),
+                (labels, sizes * (sources == labels)),
+            ]
+        )
+        return (sources - 1).astype(np.int32), 2 * both > own + new - both
+
+
+def _islands(tree: Hierarchy, level: Level) -> Array:
+    """For no cluster and then each one, whether the fit keeps it apart in spite of some edges."""
+    clusters = tree.graph.of_groups(level.clusters[:-1])
+    apart = are_islands(clusters, tree.volumes.sum() / tree.sizes.sum())
+    return np.append(False, apart & (clusters.cuts > 0))
+
+
+def _pool(
+    _: Adjacency, labels: Array, refits: Sequence[tuple[Array, Array]]
+) -> tuple[Array, Array]:
+    """A node stays as often as the refits keep it, and its rival is where it most often goes."""
+    sources, returns = map(np.array, zip(*refits, strict=True))
+    leaves = sources != labels
+    rivals, (turns, nodes) = np.full(len(labels), -1), np.nonzero(leaves)
+    if len(nodes):
+        commonest = plurality(nodes, sources[turns, nodes] + 1, np.ones(len(nodes)))
+        rivals[nodes] = commonest[nodes] - 1
+    return walks.packed(labels, rivals, 1 - leaves.mean(axis=0)), returns.mean(axis=0)

@@ -1,0 +1,167 @@
+"""A fit on a sample: the rows that it takes, and the centres by which it places all the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from evdist.blocks import Blocks, RowIndex, join, near, uniforms
+from evdist.blocks.repeats import Selection
+from evdist.centers import Points, seeded_kmeans
+from evdist.centers.search import cell_moments
+from evdist.communities import walks
+from evdist.communities.evidence import FittedObjects, Groups, Level
+from evdist.communities.sparseness import Sparseness
+from evdist.compiled.jit import Array
+from evdist.intake import Table
+from evdist.neighbors import exact
+from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.center_index import CenterIndex
+from evdist.neighbors.distance import Distance
+
+# Up to this many objects, the default fit takes them all. Beyond, it takes a sample whose graph
+# fits in one task, and whose rows hold no more than SAMPLE_VALUES numbers.
+MOST_OBJECTS, SAMPLE_ROWS, SAMPLE_VALUES = 2**21, 2**19, 2**27
+# The sampled objects for each centre. One centre a cluster would misplace a tenth of the images of
+# clothes, and smaller groups than these gain nothing.
+GROUP_SIZE, KMEANS_STEPS = 60, 4
+# The rows that are searched for rare clusters, as a share of the sample.
+STRANGEST = 1 / 16
+
+
+def automatic_size(n_rows: int, n_columns: int) -> int:
+    return n_rows if n_rows <= MOST_OBJECTS else min(SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
+
+
+def draw(table: Table, size: int, seed: int) -> Table:
+    """About ``size`` rows, which are read once and then stay where the table is."""
+    share, values = size / table.values.n_rows, table.finite()
+    kept = Selection.where(values.positions().map(partial(_is_drawn, share, seed)))
+    return _table_of(table, kept.of(values).persist())
+
+
+def with_rows(sample: Table, rows: Array) -> Table:
+    return _table_of(sample, sample.values.followed_by(rows))
+
+
+def _table_of(like: Table, values: Blocks) -> Table:
+    return replace(like, values=values, index=RowIndex.of_positions(values))
+
+
+def _is_drawn(share: float, seed: int, rows: range) -> Array:
+    return uniforms(seed, rows.start, len(rows)) < share
+
+
+def in_groups(
+    index: CellIndex, objects: FittedObjects, n_leaves: int, seed: int
+) -> tuple[CenterIndex, Groups, Array]:
+    """Cut each leaf into groups by k-means. Also gives each leaf's mean excess radius.
+
+    An object's *radius* is then the logarithm of its distance to the nearest centre.
+    """
+    columns = (
+        index.ids,
+        objects.members,
+        objects.states,
+        objects.distances.map(objects.level.sparseness.excess, width=1),
+    )
+    points = index.points.as_one()
+    grouping = partial(_group, index.distance, objects.level, seed)
+    [(centers, leaves, states, lengths, owners)] = points.map(
+        grouping, *(near(own, points).as_one() for own in columns)
+    ).gather()
+    found = Sparseness.of(lengths[:, None])
+    sparseness = found._replace(dimension=objects.level.sparseness.dimension)
+    sums, counts = (
+        np.bincount(owners, own, n_leaves) for own in (sparseness.excess(lengths[:, None]), None)
+    )
+    distance = Distance(index.distance.metric, centers.dtype.name)
+    groups = Groups(leaves, replace(objects.level, sparseness=sparseness), states)
+    return CenterIndex(distance, centers, index.names), groups, sums / np.maximum(counts, 1)
+
+
+def _group(
+    distance: Distance,
+    level: Level,
+    seed: int,
+    points: Array,
+    ids: Array,
+    members: Array,
+    states: Array,
+    excess: Array,
+) -> tuple[Array, ...]:
+    """The groups' centres, leaves and states; and the distances of objects to theirs, and leaves.
+
+    Outliers get no group, so that the objects around them are outliers too.
+    """
+    usual = level.empty_mass(excess, walks.labels_of(states), members[:, 1]) <= 0.5
+    [rows] = np.nonzero(usual[ids] if usual.any() else members[ids, 0] >= 0)
+    rows = rows[np.argsort(members[ids[rows], 0], kind="stable")]
+    owners, found = members[ids[rows], 0], []
+    for own in np.split(rows, np.flatnonzero(np.diff(owners)) + 1):
+        values, ones = distance.unrounded(points[own]), np.ones(len(own))
+        offsets, count = values - values[0].astype(float), max(round(len(own) / GROUP_SIZE), 1)
+        cells = seeded_kmeans(Points(offsets, ones), count, seed, KMEANS_STEPS).first
+        _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        means = cell_moments(offsets, cells, ones, len(sizes)) / sizes[:, None]
+        lengths = np.linalg.norm(offsets - means[cells], 1 if distance.manhattan else 2, axis=1)
+        leaves = np.full(len(sizes), members[ids[own[0]], 0])
+        centers = (values[0] + means).astype(values.dtype)
+        found.append((centers, leaves, walks.averaged(states[ids[own]], cells), lengths))
+    centers, leaves, states, lengths = join(found)
+    # Under the cosine, lengths are the roots of distances, which are half the squares.
+    lengths = lengths / np.sqrt(2) if distance.metric == "cosine" else lengths
+    few = slice(None, None, len(lengths) // 2**17 + 1)
+    return centers, leaves, states, lengths[few], owners[few]
+
+
+def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least: int) -> Array:
+    """The rows of clusters of ``least`` objects or more that a sample of this size has missed.
+
+    One pass gathers the rows that are farthest from the centres. Most are the fringe of a known
+    cluster, which thins out from where the gathering began. A missed one lies well beyond that.
+    """
+    count, values = max(int(size * STRANGEST), 4 * least), table.finite()
+    strangest = partial(_strangest, index, groups, count)
+    rows, excess, lengths, _ = values.reduce(
+        strangest, values.positions(), merge=partial(_top, count)
+    )
+    if len(rows) <= least:
+        return rows[:0]
+    distance, numbers = index.distance, np.arange(len(rows))
+    points = distance.points(rows)
+    prepared = exact.prepare(points, distance.manhattan)
+    costs, ids = exact.search(prepared, points, max(least - 1, 1), distance.manhattan, numbers)
+    # Rows belong together if they are nearer to each other than either is to a centre.
+    sources, places = np.nonzero(
+        distance.distances(costs) < np.minimum(lengths[:, None], lengths[ids])
+    )
+    links = np.ones(len(sources)), (sources, ids[sources, places])
+    parts = connected_components(scipy.sparse.coo_array(links, (len(rows),) * 2), directed=False)[1]
+    rare = np.zeros(len(rows), bool)
+    for part in np.flatnonzero(np.bincount(parts) >= least):
+        lowest, middle = np.quantile(excess[parts == part], [0, 0.5])
+        rare[parts == part] = lowest - excess.min() > middle - lowest
+    return rows[rare]
+
+
+def _strangest(
+    index: CenterIndex, groups: Groups, count: int, block: Array, rows: range
+) -> tuple[Array, ...]:
+    distances, ids = index.nearest(1, block)
+    lengths = np.sqrt(distances) if index.distance.metric == "cosine" else distances
+    own = walks.labels_of(groups.states[ids[:, 0]])
+    excess = groups.level.sparseness.excess(lengths) - groups.level.allowances[own]
+    return _top(count, [(block, excess, distances[:, 0], np.asarray(rows))])
+
+
+def _top(count: int, parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Of rows, their excess radii, distances and numbers, those with the largest excess."""
+    _, excess, _, numbers = found = join(parts)
+    kept = np.sort(np.lexsort((numbers, -excess))[:count])
+    return tuple(own[kept] for own in found)

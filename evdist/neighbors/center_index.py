@@ -1,0 +1,70 @@
+"""An index of so few points, such as the centres of groups, that every task holds them all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from evdist.blocks import Blocks, block_rows, by_slices, join, some_rows
+from evdist.centers import CodedSearch, scaling_of
+from evdist.centers.coded import QUICK
+from evdist.compiled.jit import Array
+from evdist.intake import Names, Table
+from evdist.intake.sparse import SparseTable
+from evdist.neighbors import exact
+from evdist.neighbors.distance import Distance
+from evdist.records import Stored, storable
+
+
+@storable("neighbors.CenterIndex")
+@dataclass(frozen=True, eq=False, repr=False)
+class CenterIndex(Stored):
+    """It answers queries like a ``CellIndex``, but block by block, and moves no row."""
+
+    distance: Distance
+    centers: Array
+    names: Names
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.centers)
+
+    @property
+    def n_columns(self) -> int:
+        return self.centers.shape[1]
+
+    def __sizeof__(self) -> int:
+        """By this, the tasks of a graph share one copy."""
+        return self.centers.nbytes
+
+    def sample(self, size: int, seed: int) -> Array:
+        return self.centers[some_rows(self.n_rows, size, seed)]
+
+    def query(self, table: Table, n_neighbors: int) -> Blocks:
+        table = table.dense() if isinstance(table, SparseTable) else table
+        return table.finite().map(partial(self.nearest, n_neighbors), width=n_neighbors)
+
+    def nearest(self, count: int, block: Array) -> tuple[Array, Array]:
+        """The distances and the numbers of each row's nearest centres."""
+        return join(
+            by_slices(partial(self._nearest, count), block_rows(self.n_columns // 8), block)
+        )
+
+    def _nearest(self, count: int, rows: Array) -> tuple[Array, Array]:
+        points, manhattan = self.distance.points(rows), self.distance.manhattan
+        if not exact.is_wide(self.n_columns, manhattan):
+            return self.distance.of_nearest(exact.search(self._search, points, count, manhattan))
+        ids, squares = self._search.nearest(points, count)
+        return self.distance.distances(squares * self._search.scaling.scale**2), ids
+
+    @cached_property
+    def _search(self) -> Any:
+        """A tree for narrow rows, and k-means' own search for wide ones."""
+        if not exact.is_wide(self.n_columns, self.distance.manhattan):
+            return exact.prepare(self.centers, self.distance.manhattan)
+        scaling = scaling_of(self.centers, np.ones(self.n_rows))
+        dtype = self.centers.dtype
+        return CodedSearch(scaling.read(self.centers, dtype), scaling, dtype, probes=QUICK)

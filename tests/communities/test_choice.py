@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from sklearn.datasets import make_blobs, make_moons
+from sklearn.metrics import adjusted_rand_score
+
+from evdist import GraphClustering
+from evdist.graph.partitions import adjusted_rand, intersection, plurality
+from tests.helpers import holds_on_most_seeds
+
+CENTERS = [[0, 0], [5, 0], [0, 5]]
+
+
+def with_near_copies(X, count, noise, seed):
+    X = np.repeat(X, count, axis=0)
+    return X + np.random.default_rng(seed).normal(0, noise, X.shape)
+
+
+def blobs(n, seed):
+    return make_blobs(n, centers=CENTERS, random_state=seed)[0]
+
+
+EASY = {
+    "moons": (2, lambda seed: make_moons(2000, noise=0.05, random_state=seed)[0]),
+    "one column": (2, lambda seed: make_blobs(2000, centers=[[0], [10]], random_state=seed)[0]),
+    "rounded": (3, lambda seed: blobs(700, seed).round()),
+    "near copies": (3, lambda seed: with_near_copies(blobs(700, seed), 8, 1e-3, seed)),
+    "loose copies": (3, lambda seed: with_near_copies(blobs(300, seed), 8, 1e-2, seed)),
+    "one blob": (1, lambda seed: np.random.default_rng(seed).normal(size=(1000, 5))),
+    "its copies": (
+        1,
+        lambda seed: with_near_copies(
+            make_blobs(400, 5, centers=1, random_state=seed)[0], 8, 1e-3, seed
+        ),
+    ),
+    "cube": (1, lambda seed: np.random.default_rng(seed).random((1000, 3))),
+    "100 blobs": (100, lambda seed: make_blobs(2000, 16, centers=100, random_state=seed)[0]),
+}
+
+
+@pytest.mark.parametrize("name", EASY)
+@pytest.mark.filterwarnings("ignore:Found no structure")
+def test_easy_data_gets_its_number_of_clusters(name):
+    count, make = EASY[name]
+    fit = lambda seed: GraphClustering(n_refits=0, random_state=seed).fit(make(seed))  # noqa: E731
+    assert holds_on_most_seeds(lambda seed: fit(seed).n_clusters_ == count)
+
+
+def test_near_copies_are_placed_as_new_objects_are():
+    X = with_near_copies(blobs(300, 0), 8, 1e-3, 0)
+    model = GraphClustering(random_state=0).fit(X)
+    for own in (model, model.cut(5)):
+        assert_array_equal(own.predict_mass(X).mass, own.partition_.mass)
+
+
+@pytest.mark.parametrize("n_neighbors", [8, 15, 30])
+def test_small_overlapping_classes_do_not_collapse(shared, n_neighbors):
+    sets = shared("data/labelled_more.npz")
+    model = GraphClustering(n_neighbors=n_neighbors, random_state=0).fit(sets["libras.X"])
+    assert adjusted_rand_score(sets["libras.labels"], model.labels_) > 0.6 * 0.38
+
+
+@given(st.integers(0, 2**32), st.integers(2, 60))
+def test_partitions_are_compared_as_their_objects_would_be(seed, n):
+    draws = np.random.default_rng(seed)
+    one, other, sizes = (
+        draws.integers(4, size=n),
+        draws.integers(6, size=n),
+        draws.integers(1, 4, n),
+    )
+    expected = adjusted_rand_score(np.repeat(one, sizes), np.repeat(other, sizes))
+    assert adjusted_rand(one, other, 1.0 * sizes) == pytest.approx(expected)
+    assert adjusted_rand_score(intersection([one, other]), 6 * one + other) == 1
+    table = np.zeros((4, 6))
+    np.add.at(table, (one, other), sizes)
+    assert_array_equal(table[one, plurality(one, other, 1.0 * sizes)[one]], table.max(axis=1)[one])
