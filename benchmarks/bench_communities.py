@@ -17,6 +17,7 @@ from benchmarks.bench_neighbors import blobs, on_cluster, sheet
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, print_means, race
 from evdist import GraphClustering
 from evdist.graph.undirected import closeness
+from evdist.metrics import stability
 from evdist.neighbors import neighbor_graph
 
 SEEDS = range(3)
@@ -51,20 +52,35 @@ def _leidenalg(weights, resolution, seed):
 
 
 def bench_real() -> None:
-    """The ARI on the real sets, the shares of the statuses and their errors; three seeds."""
+    """The ARI on the 19 real sets, by three seeds: by default, and given the number of classes."""
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.ALL_NAMES:
         X, y = real_sets.labelled(name)
-        for seed in SEEDS:
-            model, given = _fit(X, seed), _fit(X, seed, n_clusters=y.max() + 1)
-            status = model.partition_.to_frame()["status"].to_numpy()
-            wrong = pd.Series(real_sets.wrong(model.labels_, y))
-            row = {"set": name, "clusters": model.n_clusters_}
-            row["ARI"], row["given"] = (adjusted_rand_score(y, m.labels_) for m in (model, given))
-            row |= {kind: np.mean(status == kind) for kind in ("sure", "outlier")}
-            row |= {f"{kind} wrong": wrong[status == kind].mean() for kind in ("sure", "ambiguous")}
-            rows.append(row)
-    print_means(rows, HALVES)
+        models = [_fit(X, seed, n_refits=0) for seed in SEEDS]
+        counts = [model.n_clusters_ for model in models]
+
+        def score(model, y=y):
+            return adjusted_rand_score(y[y >= 0], model.labels_[y >= 0])
+
+        for seed, model in enumerate(models):
+            suggested = model.levels_["n_clusters"][model.levels_["suggested"]]
+            row = {"set": name, "clusters": model.n_clusters_, "ARI": score(model)}
+            row["suggested"] = max(score(model.cut(count)) for count in suggested)
+            row["given"] = score(_fit(X, seed, n_clusters=y.max() + 1, n_refits=0))
+            row["cut"] = score(model.cut(y.max() + 1))
+            row["seeds agree"] = adjusted_rand_score(model.labels_, models[seed - 1].labels_)
+            rows.append(row | {"most over fewest": max(counts) / min(counts)})
+    print_means(rows, {"first eight": list(real_sets.NAMES)})
+
+
+def bench_sure() -> None:
+    """The statuses on the 19 real sets, and the sure objects that move in fits on 80% of the rows."""
+    rows = []
+    for name in real_sets.ALL_NAMES:
+        X, y = real_sets.labelled(name)
+        row = real_sets.judged(model := GraphClustering(random_state=0, verbose=False), X, y)
+        rows.append({"set": name, **row, "moved": stability(model, X, n_refits=3).moved})
+    print_means(rows, {"first eight": list(real_sets.NAMES)})
 
 
 def bench_peers() -> None:
@@ -119,7 +135,11 @@ def bench_modularity() -> None:
     for name in real_sets.NAMES:
         graph = neighbor_graph(np.unique(real_sets.labelled(name)[0], axis=0), 15, random_state=0)
         starts = np.arange(len(graph) + 1) * 15
-        listed = closeness(graph.distances).ravel().astype(float), graph.indices.ravel(), starts
+        listed = (
+            (closeness(graph.distances) ** 2).clip(1e-3).ravel().astype(float),
+            graph.indices.ravel(),
+            starts,
+        )
         weights = scipy.sparse.csr_array(listed, (len(graph),) * 2)
         weights, ratios = (weights + weights.T).power(2).tocoo(), []
         for resolution in (0.3, 1, 8):
@@ -139,14 +159,18 @@ def _modularity(weights, labels, resolution):
 
 
 def bench_speed() -> None:
-    """The whole fit against EVoC's, on banking and on all of fashion."""
+    """The whole fit against EVoC's, on banking, clinc, and all of fashion and reddit."""
     import evoc
 
     fashion = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet").drop(columns="label")
     sets = {"banking": real_sets.labelled("banking")[0], "fashion": fashion.to_numpy().copy()}
-    for name, X in sets.items():
-        ours, theirs = race(partial(_fit, X), partial(evoc.EVoC().fit, X), rounds=5)
-        compare(name, ours, "EVoC", theirs, at_most=0.7)
+    for name, X in (
+        sets | {name: real_sets.embedded(name) for name in ("clinc", "reddit")}
+    ).items():
+        few = len(X) < 10**5
+        jobs = partial(_fit, X), partial(evoc.EVoC().fit, X)
+        ours, theirs = race(*jobs, rounds=3 if few else 1, warm_up=few)
+        compare(name, ours, "EVoC", theirs, at_most=0.35)
 
 
 def _timed(X):

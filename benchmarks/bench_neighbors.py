@@ -10,6 +10,7 @@ from distributed import wait
 from scipy.spatial.distance import cdist
 
 import evdist
+from benchmarks import real_sets
 from benchmarks.embeddings import banking, embeddings, local_dimension
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
 from evdist.neighbors import NeighborIndex, neighbor_graph
@@ -172,3 +173,25 @@ def bench_fashion():
     truth = np.argsort(cdist(test[:CHECKED], train))[:, :K]
     note("recall of the graph", f"{recall_of(index.graph().indices, true_neighbors(train)):.3f}")
     note("recall of the queries", f"{recall_of(index.query(test).indices, truth):.3f}")
+
+
+def bench_reddit() -> None:
+    """The graph of all of reddit at recalls of 0.9 and 0.98, and EVoC's own search."""
+    from evoc.knn_graph import knn_graph
+
+    X = real_sets.embedded("reddit")
+    similarities = X[:CHECKED] @ X.T
+    np.fill_diagonal(similarities, -1)
+    least = np.partition(similarities, -K, axis=1)[:, [-K]] - 1e-6
+    searches = {
+        f"recall={recall}": lambda X, recall=recall: (
+            neighbor_graph(X, K, recall=recall, random_state=0).indices
+        )
+        for recall in (0.9, 0.98)
+    }
+    for name, search in (searches | {"EVoC": lambda X: knn_graph(X, K + 1)[0][:, 1:]}).items():
+        search(X[:20_000])
+        start = time.perf_counter()
+        listed = search(X)[:CHECKED]
+        taken, found = time.perf_counter() - start, np.take_along_axis(similarities, listed, 1)
+        note(name, f"{taken:8.1f} s, recall {np.mean(found >= least):.3f}")

@@ -54,12 +54,16 @@ def balanced_centers(
     cells go, and crowded ones are split. Identical rows cannot be, so a crowded cell's centre moves
     to its median, which is where they are if they make up most of it.
     """
-    centers, origin = rows[:count], rows[0].astype(np.float64)
+    whole = rows.dtype.kind == "i"  # and then so small that float32 sums them exactly
+    centers, origin = rows[:count], rows[0].astype(np.float32 if whole else np.float64)
     share, offsets = len(rows) / count, rows - origin
     for remaining in reversed(range(n_steps)):
         _, cells, sizes = np.unique(assign(centers), return_inverse=True, return_counts=True)
         means = cell_moments(offsets, cells, np.ones(len(rows)), len(sizes)) / sizes[:, None]
-        centers, more = (origin + means).astype(rows.dtype), []
+        centers, more = (
+            (np.rint(origin + means) if whole else origin + means).astype(rows.dtype),
+            [],
+        )
         for crowded in np.flatnonzero(sizes > CROWDED * share):
             inside = rows[cells == crowded]
             centers[crowded] = np.median(inside, axis=0)

@@ -9,7 +9,7 @@ from evdist.communities.merging import absorbed, connected, linked, merge_order
 from evdist.communities.resolution import Request
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
-from evdist.graph.leiden import coarsened, leiden, moved
+from evdist.graph.leiden import coarsened, moved
 from evdist.graph.partitions import numbered, of_members
 
 # So low that moves follow the edges, and split no cluster.
@@ -26,15 +26,18 @@ def build(
     seed: int,
     graph: Adjacency,
     pieces: Array,
+    finest: Array,
     sizes: Array,
 ) -> tuple[Array, Hierarchy]:
     """``pieces`` has each node's community, and ``clouds`` groups those into clusters.
+
+    The leaves are the parts of the ``finest`` communities that lie within a piece.
 
     Gives the tree, and two columns for the nodes: the leaf, and 1 in a group that is too small to
     be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
     """
     least, in_cloud = request.min_size, (np.bincount(clouds) > 1)[clouds[pieces]]
-    clusters, leaves = clouds[pieces], leiden(graph.within(pieces), scale, seed)
+    clusters, leaves = clouds[pieces], _intersect(graph, pieces, finest)
     if with_islands:
         parts = _islands(
             graph.of_groups(leaves),
@@ -92,7 +95,7 @@ def _islands(
 
 def _intersect(graph: Adjacency, one: Array, other: Array) -> Array:
     """The connected groups that are within a group of both partitions."""
-    return connected(graph.within(one), other)
+    return connected(graph, one * (np.int64(other.max()) + 1) + other)
 
 
 def _large_clusters(

@@ -30,8 +30,8 @@ SWEEPS = 2
 # At a given resolution a large graph is improved up to this often, until modularity gains less.
 ROUNDS, LEAST_GAIN = 10, 1e-4
 # Leiden's runs for the consensus. Six agree between seeds at an ARI of 0.95 on the real sets, and
-# three, which a large graph can afford, at 0.94.
-RUNS, FEWER_RUNS, MANY_EDGES = 6, 3, 2**22
+# the two that a large graph can afford, beside the sweep's own, at about 0.94.
+RUNS, FEWER_RUNS, MANY_EDGES = 6, 2, 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +93,14 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
         choice = choice.persist()
     start, inner_cuts = (small.of_objects(choice.field(k), graph) for k in (0, 1))
     if small.nodes is None:
-        small = small._replace(labels=start)
+        small, smallest = small._replace(labels=start), choice.field(4)
     else:  # whose groups were made before the resolution was known
         scale = choice.field(2).gather()[0] / graph.volume
         small = _condense_at(
             scale, graph, start.persist(), 1 if request.resolution is None else ROUNDS, context
+        )
+        smallest = small.graph.at_once(
+            partial(_run_leiden, resolution=finest * graph.volume, seed=seed)
         )
 
     n_runs = RUNS if small.graph.n_edges <= MANY_EDGES else FEWER_RUNS
@@ -107,7 +110,7 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
 
     borders = _borders(lists, small.of_objects(pieces, graph), inner_cuts, pieces.map(np.max))
     building = partial(_build_tree, request, lists.sparseness.dimension, finest, seed)
-    built = small.graph.at_once(building, pieces, _sizes(small), borders)
+    built = small.graph.at_once(building, pieces, smallest, _sizes(small), borders)
     built = built.map(_with_choice, choice.field(2), choice.field(3)).persist()
     members = small.of_objects(built.field(0, width=2), graph)
     members = Kept.of(as_lazy_as(members if small.nodes is None else members.persist(), lists.ids))
@@ -240,6 +243,7 @@ def _build_tree(
     seed: int,
     graph: Adjacency,
     pieces: Array,
+    smallest: Array,
     sizes: Array,
     borders: tuple[Any, Any, Array],
 ) -> tuple[Array, Hierarchy]:
@@ -252,7 +256,7 @@ def _build_tree(
         clouds = merge_without_valley(Pieces(weights, densities, inner), dimension)
     # On a line, which is estimated at 1.3 dimensions, chance gaps all but disconnect the graph.
     with_islands = request.resolution is None and dimension > 1.5
-    return build(request, clouds, with_islands, finest, seed, graph, pieces, sizes)
+    return build(request, clouds, with_islands, finest, seed, graph, pieces, smallest, sizes)
 
 
 def _with_choice(built: tuple[Array, Hierarchy], *choice: Any) -> tuple[Array, Any]:

@@ -6,9 +6,10 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from evdist.compiled.jit import Array
+from evdist.compiled.jit import Array, frozen
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.partitions import numbered, of_members
+from evdist.graph.union_find import connected_parts
 
 # The limits below lie just above what Gaussian and uniform clouds give, of 100 to 20,000 objects in
 # 1 to 50 dimensions.
@@ -39,7 +40,7 @@ def linked(n_nodes: int, links: Array) -> Array:
 
 def connected(graph: Adjacency, groups: Array) -> Array:
     """The connected parts of these groups."""
-    return connected_components(graph.within(groups).matrix(), connection="strong")[1]
+    return numbered(connected_parts(graph.starts, graph.targets, frozen(groups, np.int64)))
 
 
 def absorbed(graph: Adjacency, sizes: Array, least: int) -> Array:

@@ -142,12 +142,13 @@ class Request(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The resolution to work at, and for each node its community there and that one's inner cut."""
+    """The resolution to work at, and each node's community there, its inner cut, and its finest."""
 
     labels: Array
     inner_cuts: Array
     resolution: float
     profile: Profile
+    finest: Array
 
 
 class _Step(NamedTuple):
@@ -184,7 +185,7 @@ def choose(
     start = 2 * resolution if request.resolution else resolution
     step = steps[np.abs(np.log(resolutions / start)).argmin()]
     labels = step.labels.take(finest)
-    return Choice(labels, step.inner_cuts.take(labels), float(resolution), profile)
+    return Choice(labels, step.inner_cuts.take(labels), float(resolution), profile, finest)
 
 
 def averaged(choices: list[Choice]) -> Choice:

@@ -34,18 +34,19 @@ def plurality(groups: Array, labels: Array, sizes: Array) -> Array:
     """For each group, the label with most of its objects. A node stands for ``sizes`` of them."""
     table = scipy.sparse.csr_array((sizes, (groups, labels))).tocoo()
     order = np.argsort(table.data, kind="stable")
-    found = np.zeros(table.shape[0], labels.dtype)
-    np.maximum.at(best := np.zeros(len(found), np.intp), table.row[order], np.arange(len(order)))
+    best = np.zeros(table.shape[0], np.intp)
+    np.maximum.at(best, table.row[order], np.arange(len(order)))
     return table.col[order[best]].astype(labels.dtype)
 
 
 def adjusted_rand(one: Array, other: Array, sizes: Array) -> float:
     """The adjusted Rand index of two partitions of nodes that stand for ``sizes`` objects."""
+    cells = one * (np.int64(other.max()) + 1) + other
     both, first, second, every = (
         float(own @ (own - 1))
         for own in (
             np.bincount(labels, sizes)
-            for labels in (intersection([one, other]), one, other, np.zeros_like(one))
+            for labels in (np.unique(cells, return_inverse=True)[1], one, other, np.zeros_like(one))
         )
     )
     chance, most = first * second / (every or 1), (first + second) / 2

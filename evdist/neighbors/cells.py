@@ -33,7 +33,11 @@ QUICK_COMPARISONS = 2**33
 SHARD_BYTES, SHARD_ROWS = 2**26, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
 MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 1024, 2**18, 4
-LLOYD_ITERATIONS, LLOYD_ROWS_A_CELL, POWER_ITERATIONS = 5, 24, 8
+# Cells need only be compact and of like size, which a few steps on a few rows each achieve. Among
+# wide rows a step costs most, and changes least.
+LLOYD_ITERATIONS, WIDE_ITERATIONS, LLOYD_ROWS_A_CELL = 5, 3, 24
+# Enough to find an axis along which centres spread widely; it need not be the widest.
+POWER_ITERATIONS = 8
 
 
 @storable("neighbors.Cells")
@@ -137,7 +141,8 @@ def lay_out(
     def assign(centers: Array) -> Array:
         return _nearest_centers(centers, rows, 1, manhattan)[1][:, 0]
 
-    centers = balanced_centers(rows, n_centers, LLOYD_ITERATIONS, assign)
+    n_steps = WIDE_ITERATIONS if exact.is_wide(sample.shape[1], manhattan) else LLOYD_ITERATIONS
+    centers = balanced_centers(rows, n_centers, n_steps, assign)
     homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
     counts = np.bincount(homes, minlength=len(centers))
     kept = np.flatnonzero(counts >= min(least, counts.max()))

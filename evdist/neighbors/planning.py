@@ -16,9 +16,9 @@ from evdist.neighbors.search import scan
 TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
 # Rounding must be slight even for this share of the objects, whose neighbours are nearest.
 DENSE_SHARE = 0.1
-# A rough search compares an object with this many others for each neighbour. That finds 80% of the
+# A rough search compares an object with this many others for each neighbour. That finds 3/4 of the
 # neighbours among 384,000 sentence embeddings, and more would not improve their clusters.
-ROUGH_CANDIDATES = 200
+ROUGH_CANDIDATES = 150
 
 
 def plan(
