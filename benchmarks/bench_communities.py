@@ -74,7 +74,7 @@ def bench_real() -> None:
 
 
 def bench_sure() -> None:
-    """The statuses on the 19 real sets, and the sure objects that move in fits on 80% of the rows."""
+    """The statuses on the 19 real sets, and the sure objects that fits on 80% of them move."""
     rows = []
     for name in real_sets.ALL_NAMES:
         X, y = real_sets.labelled(name)

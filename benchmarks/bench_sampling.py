@@ -42,7 +42,7 @@ def _reddit_in_128_columns():
 
 
 def _chunk(n_chunks, block_id=None):
-    """Each row is one of reddit plus half of another. The last chunk ends with a separate cluster."""
+    """Each row is one of reddit plus half of another. The last rows are a separate cluster."""
     real, draws = _reddit_in_128_columns(), np.random.default_rng(block_id[0])
     rows = real.take(draws.integers(len(real), size=CHUNK), axis=0)
     rows += real.take(draws.integers(len(real), size=CHUNK), axis=0) / 2
@@ -98,13 +98,19 @@ def _delayed(port, delay):
     loop.call_soon_threadsafe(server.close)
 
 
+def _from(client, rows):
+    return da.from_delayed(client.scatter(rows), rows.shape, rows.dtype)
+
+
 def bench_latency() -> None:
-    """A fit of 300,000 × 16 on two workers, with a round trip of 100 ms to the scheduler and without."""
+    """A fit of 300,000 × 16 on two workers, with and without 100 ms to the scheduler and back."""
     rows = make_blobs(300_000, 16, centers=20, random_state=0)[0].astype(np.float32)
     with local_cluster("2GiB") as near:
         for delay in (0, 0, 0.05):  # the first warms up
             with _delayed(near.cluster.scheduler.port, delay) as address, Client(address) as client:
-                X = client.persist(da.from_array(rows, (50_000, -1)))
+                X = client.persist(
+                    da.concatenate([_from(client, own) for own in np.split(rows, 6)])
+                )
                 X.sum().compute()
                 taken = seconds(partial(GraphClustering(random_state=0, verbose=False).fit, X))
             note(f"a round trip of {2000 * delay:.0f} ms", f"{taken:8.1f} s")
