@@ -124,9 +124,12 @@ def _set(rows: MassRows, position: int) -> str:
     return as_text(set_text(members, rows.frame))
 
 
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
 def as_text(name: Any, longest: int | None = LONGEST_TEXT) -> str:
-    text = str(name)
-    text = text if longest is None or len(text) <= longest else text[: longest - 1] + "…"
+    text = str(name) if longest is None else shortened(str(name), longest)
     # Each "$" has an element to itself, for front ends that typeset whatever the classes say.
     return escape(text).replace("$", "<span>$</span>")
 

@@ -42,4 +42,5 @@ def _write(place: Folder, frame: pd.DataFrame, *, with_index: bool = True) -> No
     table = pa.Table.from_pandas(with_free_index(frame), preserve_index=with_index, nthreads=1)
     with place.filesystem.open(place.path, "wb") as file:
         # Searching the other columns for repeats would double the time.
-        pyarrow.parquet.write_table(table, file, use_dictionary=["label", "clusters", "status"])
+        repeating = ["label", "name", "clusters", "status"]
+        pyarrow.parquet.write_table(table, file, use_dictionary=repeating)

@@ -12,12 +12,13 @@ from evdist.belief import (
     decisions,
     display,
     measures,
+    naming,
     reports,
     suggestions,
 )
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
 from evdist.belief.decoders import GivesLabels, GivesVerdicts
-from evdist.belief.masses import Masses
+from evdist.belief.masses import Masses, wrapped
 from evdist.belief.rows import MassBlock
 from evdist.compiled.jit import Array
 
@@ -72,6 +73,26 @@ class CredalPartition(Masses):
 
     def _repr_html_(self) -> str:
         return display.partition_html(type(self).__name__, self._rows)
+
+    def with_names(self, names: Any) -> Self:
+        """The same partition, with a name for each cluster. Nothing is computed.
+
+        ``summary``, ``to_frame``, ``attach`` and ``to_parquet`` then have a column ``name``, and
+        ``describe`` and the plots use the names. Slices, saves and pickles keep them.
+
+        Parameters
+        ----------
+        names : Series, dict or list of str
+            By cluster, such as ``describe(partition, table).names``. A list has one for each, in
+            order. A cluster that is left out keeps its earlier name, or else its number.
+
+        Examples
+        --------
+        >>> named = CredalPartition.from_labels([0, 1, 0]).with_names({0: "cats", 1: "dogs"})
+        >>> named.to_frame()["name"].tolist()
+        ['cats', 'dogs', 'cats']
+        """
+        return wrapped(type(self), naming.with_names(self._rows, names))
 
     def labels(self) -> Any:
         """The hard partition: the position of a most plausible cluster, of shape (n,).
@@ -187,7 +208,8 @@ class CredalPartition(Masses):
         the set that the object is assigned to, as text: for most methods, that of largest mass.
         It is "all" for the set of all clusters, if there are more than two.
         ``status`` says whether it has one cluster (sure), several (ambiguous) or none (outlier).
-        ``empty_mass`` is the mass of the empty set.
+        ``empty_mass`` is the mass of the empty set. After ``with_names``, ``name`` is the name of
+        the label, and missing for −1.
         """
         return reports.to_frame(self._rows)
 

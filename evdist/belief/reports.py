@@ -14,6 +14,7 @@ from evdist.belief.decoders import GivesVerdicts
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.frames import set_text
 from evdist.belief.measures import BestElement
+from evdist.belief.naming import given_names
 from evdist.belief.rows import FEW_MASSES, MassBlock, MassRows, largest
 from evdist.blocks import Blocks, join, reused
 from evdist.compiled.jit import Array, frozen
@@ -192,15 +193,23 @@ def frame_builder(rows: MassRows) -> Any:
     codes, texts = pd.factorize(np.array([*names, *no_set], object))
     kind = pd.CategoricalDtype(texts)
     codes = pd.Categorical.from_codes(codes, dtype=kind).codes
-    return partial(_build_frame, codes, kind, statuses(rows.focal))
+    given = given_names(rows)
+    named = None if given is None else pd.Categorical(given, list(dict.fromkeys(given)))
+    return partial(_build_frame, codes, kind, statuses(rows.focal), named)
 
 
 def _build_frame(
-    codes: Array, kind: pd.CategoricalDtype, status: Array, columns: Any, index: pd.Index
+    codes: Array,
+    kind: pd.CategoricalDtype,
+    status: Array,
+    names: pd.Categorical | None,
+    columns: Any,
+    index: pd.Index,
 ) -> pd.DataFrame:
     found = Verdicts(*columns)
     table = {
         "label": found.label,
+        **({} if names is None else {"name": names.take(found.label, allow_fill=True)}),
         "clusters": pd.Categorical.from_codes(codes[found.best_set], dtype=kind, validate=False),
         "status": pd.Categorical.from_codes(status[found.best_set], dtype=STATUS, validate=False),
         "belief": found.belief,

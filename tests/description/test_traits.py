@@ -32,7 +32,8 @@ def test_the_tables_are_those_of_pandas(partition):
         assert found.typical.loc[cluster].equals(MIXED.loc[rows["belief"].nlargest(3).index])
 
 
-def test_lazy_input_is_read_twice(partition):
+@pytest.mark.parametrize(("text", "passes"), [([], 2), (None, 4)])
+def test_lazy_input_is_read_twice_and_twice_more_for_text(partition, text, passes):
     reads = []
 
     def read(rows):
@@ -40,8 +41,8 @@ def test_lazy_input_is_read_twice(partition):
         return MIXED.iloc[rows]
 
     pieces = np.array_split(np.arange(len(MIXED)), 4)
-    found = describe(partition, dd.from_map(read, pieces, meta=MIXED[:0]))
-    assert len(reads) == 2 * len(pieces)
+    found = describe(partition, dd.from_map(read, pieces, meta=MIXED[:0]), text=text)
+    assert len(reads) == passes * len(pieces)
     assert repr(found) == repr(describe(partition, MIXED))
 
 

@@ -1,0 +1,74 @@
+"""A short name for each cluster, from its keywords or its traits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
+from typing import Any
+
+import pandas as pd
+
+from evdist.description.keywords import Keywords
+from evdist.description.wording import column_title, plain
+
+# The parts of a name, so that it fits on a map. Clusters that would share one get a part more.
+NAME_KEYWORDS, NAME_TRAITS = 3, 2
+# Two words are forms of one, as "charge" and "charged" are, if they share this many first letters
+# and neither has more than three others. Shorter starts, such as "car", join unlike words.
+STEM_LETTERS, ENDING_LETTERS = 4, 3
+
+
+def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: Keywords) -> list[str]:
+    """Distinct names. Keywords that may be chance serve only where there are no traits."""
+    by_traits, by_words = defaultdict(list), defaultdict(list)
+    for at, column, category, inside, _, effect in traits.itertuples():
+        if pd.isna(category) or inside > 0.5:  # a category must hold for most of the cluster
+            by_traits[at].append(_trait_phrase(column, category, inside, effect))
+    for at, keyword in zip(keywords.terms["cluster"], keywords.terms["keyword"], strict=True):
+        by_words[at].append(keyword)
+
+    choices = []
+    for at in range(len(frame)):
+        if keywords.significant[at] or not by_traits[at]:
+            choices.append((_without_repeats(by_words[at]), NAME_KEYWORDS))
+        else:
+            choices.append((by_traits[at], NAME_TRAITS))
+    uses = Counter(frozenset(parts[:count]) for parts, count in choices)
+    names = [
+        ", ".join(parts[: count + (uses[frozenset(parts[:count])] > 1)]) for parts, count in choices
+    ]
+    repeats = Counter(names)
+    return [
+        f"cluster {plain(own)}" if not name else name + f" ({plain(own)})" * (repeats[name] > 1)
+        for name, own in zip(names, frame, strict=True)
+    ]
+
+
+def _trait_phrase(column: Any, category: Any, inside: Any, effect: float) -> str:
+    title = column_title(column)
+    if pd.isna(category):
+        words = {pd.Timestamp: ("early", "late"), pd.Timedelta: ("short", "long")}
+        return f"{words.get(type(inside), ('low', 'high'))[int(effect > 0)]} {title}"
+    return {"True": title, "False": f"not {title}"}.get(category, f"{title} {plain(category)}")
+
+
+def _without_repeats(keywords: Iterable[str]) -> list[str]:
+    """Leave out the keywords that repeat an earlier word, and join pairs that overlap."""
+    kept: list[list[str]] = []
+    for words in map(str.split, keywords):
+        earlier = [word for phrase in kept for word in phrase]
+        new = [word for word in words if not any(_are_forms(word, own) for own in earlier)]
+        if new == words:
+            kept.append(words)
+        elif new:
+            for phrase in kept:
+                if phrase[-1] == words[0]:
+                    phrase.extend(new)
+                elif phrase[0] == words[-1]:
+                    phrase[:0] = new
+    return [" ".join(phrase) for phrase in kept]
+
+
+def _are_forms(first: str, second: str) -> bool:
+    shared = len(commonprefix([first, second]))  # noqa: RUF071, as these are words and no paths
+    ending = max(len(first), len(second)) - shared
+    return first == second or (shared >= STEM_LETTERS and ending <= ENDING_LETTERS)
