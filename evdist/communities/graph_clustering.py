@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.advice import term
 from evdist.base import FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
 from evdist.belief import MassRows, rows_of
@@ -31,6 +30,7 @@ from evdist.neighbors.edges import Edges
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC, Nodes
+from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample, with_rows
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.records import stored
 from evdist.upstream import Interval
@@ -94,9 +94,7 @@ class GraphClustering(WalkClusterer):
     n_neighbors: int = parameter(15, COUNT)
     resolution: float | str = parameter("auto", POSITIVE)
     min_cluster_size: int | str = parameter("auto", COUNT)
-    sample_size: int | str | None = parameter(
-        "auto", Interval(Integral, 100, None, closed="left"), None
-    )
+    sample_size: int | str | None = parameter("auto", *SAMPLE_SIZE)
     n_refits: int | str = parameter("auto", Interval(Integral, 0, 256, closed="both"))
     metric: str = parameter("euclidean", METRIC)
     random_state: Any = parameter(None, *RANDOM_STATE)
@@ -176,7 +174,7 @@ class GraphClustering(WalkClusterer):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         objects = data.objects
-        if size := self._rows_to_sample(objects):
+        if size := rows_to_sample(objects, self.sample_size, self.metric):
             self._fit_on_sample(objects, size, context)
         else:
             self._fit_graph(objects, context)
@@ -236,26 +234,15 @@ class GraphClustering(WalkClusterer):
         self._neighborhood, self._places_rows = neighborhood, True
         return lists, tree
 
-    def _rows_to_sample(self, objects: Table | Edges) -> int | None:
-        n_rows, size = objects.values.n_rows, self.sample_size
-        dense = type(objects) is Table and self.metric != "precomputed"
-        if isinstance(size, str):
-            size = sampling.automatic_size(n_rows, objects.n_columns) if dense else None
-        if size is None or size >= n_rows:
-            return None
-        if not dense:
-            raise ValueError(f"{term('sample_size')} needs dense rows. Without them, give None.")
-        return int(size)
-
     def _fit_on_sample(self, table: Table, size: int, context: FitContext) -> None:
         """Fit a sample, and again with the rows of any rare cluster that it has missed."""
-        sample = sampling.draw(table, size, context.seed)
+        sample = draw_rows(table, size, context.seed)
         index, groups = self._fit_groups(sample, context / "sample")
         context.progress.show("looking for rare clusters", 0.9)
         least = _given(self.min_cluster_size) or NEIGHBORS
         search = partial(sampling.rare_rows, table, index, groups, size, least)
         if len(rare := (context / "rare").once(search)):
-            self._fit_groups(sampling.with_rows(sample, rare), context / "with rare")
+            self._fit_groups(with_rows(sample, rare), context / "with rare")
 
     def _fit_groups(self, sample: Table, context: FitContext) -> tuple[CenterIndex, Groups]:
         """Keep the centres of small groups in place of the sample's objects."""

@@ -1,4 +1,4 @@
-"""A fit on a sample: the rows that it takes, and the centres by which it places all the others."""
+"""A fit on a sample: the centres by which it places all rows, and the clusters that it missed."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from evdist.blocks import Blocks, RowIndex, join, near, uniforms
-from evdist.blocks.repeats import Selection
+from evdist.blocks import join, near
 from evdist.centers import Points, seeded_kmeans
 from evdist.centers.search import cell_moments
 from evdist.communities import walks
@@ -24,37 +23,11 @@ from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.distance import Distance
 
-# Up to this many objects, the default fit takes them all. Beyond, it takes a sample whose graph
-# fits in one task, and whose rows hold no more than SAMPLE_VALUES numbers.
-MOST_OBJECTS, SAMPLE_ROWS, SAMPLE_VALUES = 2**21, 2**19, 2**27
 # The sampled objects for each centre. One centre a cluster would misplace a tenth of the images of
 # clothes, and smaller groups than these gain nothing.
 GROUP_SIZE, KMEANS_STEPS = 60, 4
 # The rows that are searched for rare clusters, as a share of the sample.
 STRANGEST = 1 / 16
-
-
-def automatic_size(n_rows: int, n_columns: int) -> int:
-    return n_rows if n_rows <= MOST_OBJECTS else min(SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
-
-
-def draw(table: Table, size: int, seed: int) -> Table:
-    """About ``size`` rows, which are read once and then stay where the table is."""
-    share, values = size / table.values.n_rows, table.finite()
-    kept = Selection.where(values.positions().map(partial(_is_drawn, share, seed)))
-    return _table_of(table, kept.of(values).persist())
-
-
-def with_rows(sample: Table, rows: Array) -> Table:
-    return _table_of(sample, sample.values.followed_by(rows))
-
-
-def _table_of(like: Table, values: Blocks) -> Table:
-    return replace(like, values=values, index=RowIndex.of_positions(values))
-
-
-def _is_drawn(share: float, seed: int, rows: range) -> Array:
-    return uniforms(seed, rows.start, len(rows)) < share
 
 
 def in_groups(

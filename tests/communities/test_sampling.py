@@ -66,8 +66,8 @@ def test_chunks_and_workers_change_nothing_and_results_stay_lazy(client):
 
 
 def test_the_default_samples_only_many_dense_rows(monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_OBJECTS", 4000)
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("evdist.neighbors.sampling.MOST_OBJECTS", 4000)
+    monkeypatch.setattr("evdist.neighbors.sampling.SAMPLE_ROWS", 1000)
     sizes = [len(pickle.dumps(fitted(X[:5000], sample_size=own))) for own in ("auto", None)]
     assert sizes[0] < sizes[1] / 10
     assert fitted(neighbor_graph(X[:5000]), sample_size="auto").n_clusters_ == 5

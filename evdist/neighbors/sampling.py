@@ -1,0 +1,53 @@
+"""The sample that a fit on the neighbour graph takes in place of very many objects."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+
+from evdist.advice import term
+from evdist.blocks import Blocks, RowIndex, uniforms
+from evdist.blocks.repeats import Selection
+from evdist.compiled.jit import Array
+from evdist.intake import Table
+from evdist.neighbors.edges import Edges
+from evdist.upstream import Interval
+
+# What the parameter sample_size may be, besides "auto".
+SAMPLE_SIZE = Interval(Integral, 100, None, closed="left"), None
+# Up to this many objects, the default fit takes them all. Beyond, it takes a sample whose graph
+# fits in one task, and whose rows hold no more than SAMPLE_VALUES numbers.
+MOST_OBJECTS, SAMPLE_ROWS, SAMPLE_VALUES = 2**21, 2**19, 2**27
+
+
+def rows_to_sample(
+    objects: Table | Edges, size: int | str | None, metric: str, most_values: int = SAMPLE_VALUES
+) -> int | None:
+    """How many rows a ``sample_size`` stands for, or None for all."""
+    n_rows, dense = objects.values.n_rows, type(objects) is Table and metric != "precomputed"
+    if isinstance(size, str):
+        many = dense and n_rows > MOST_OBJECTS
+        size = min(SAMPLE_ROWS, most_values // objects.n_columns) if many else None
+    if size is None or size >= n_rows:
+        return None
+    if not dense:
+        raise ValueError(f"{term('sample_size')} needs dense rows. Without them, give None.")
+    return int(size)
+
+
+def draw_rows(table: Table, size: int, seed: int) -> Table:
+    """About ``size`` rows, which are read once and then stay where the table is."""
+    share, values = size / table.values.n_rows, table.finite()
+    kept = Selection.where(values.positions().map(partial(_is_drawn, share, seed)))
+    return _table_of(table, kept.of(values).persist())
+
+
+def with_rows(sample: Table, rows: Array) -> Table:
+    return _table_of(sample, sample.values.followed_by(rows))
+
+
+def _table_of(like: Table, values: Blocks) -> Table:
+    return replace(like, values=values, index=RowIndex.of_positions(values))
+
+
+def _is_drawn(share: float, seed: int, rows: range) -> Array:
+    return uniforms(seed, rows.start, len(rows)) < share
