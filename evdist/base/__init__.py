@@ -6,6 +6,7 @@ from evdist.base.estimator import (
     Clusterer,
     Estimator,
     FitResult,
+    MassEstimator,
     StoredEstimator,
     TrainingData,
     read_like_fit,

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from evdist.base.estimator import Estimator, on_pixels
+from evdist.base.estimator import MassEstimator, on_pixels
 from evdist.base.gaps import unfilled
 from evdist.belief import (
     FocalSets,
@@ -59,7 +59,7 @@ class Recognized(NamedTuple):
     n_distinct: float  # of the training rows
 
 
-class Classifier(ClassifierMixin, Estimator):
+class Classifier(ClassifierMixin, MassEstimator):
     """Its masses are on ``frame_of(self.classes_)``."""
 
     classes_: Array

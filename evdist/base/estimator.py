@@ -243,10 +243,6 @@ class Estimator(StoredEstimator, ABC):
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         """The method's own steps, which set its fitted attributes."""
 
-    @abstractmethod
-    def _mass_rows(self, objects: Any) -> MassRows:
-        """The masses of what ``_read_new`` gives, not yet computed."""
-
     def _read(self, X: Any) -> Any:
         """The objects of a fit: anything with a ``Table``'s ``values``, index and columns."""
         return read_objects_to_fit(self._read_table(X))
@@ -259,12 +255,6 @@ class Estimator(StoredEstimator, ABC):
 
     def _read_labels(self, y: Any, objects: Any) -> MassRows | None:
         return None
-
-    def _predicted(self, X: Any) -> MassRows:
-        check_is_fitted(self)
-        X, gaps = self._completed(X)
-        rows = self._mass_rows(self._read_new(X))
-        return gaps.restored(rows, clusters=not is_classifier(self)) if gaps else rows
 
     def _completed(self, X: Any) -> tuple[Any, Gaps | None]:
         """New objects without their holes, if they may have any."""
@@ -418,7 +408,21 @@ class Estimator(StoredEstimator, ABC):
         return object.__getattribute__(self, name)
 
 
-class Clusterer(ClusterMixin, Estimator):
+class MassEstimator(Estimator):
+    """One that answers with masses, as all but a transformer do."""
+
+    @abstractmethod
+    def _mass_rows(self, objects: Any) -> MassRows:
+        """The masses of what ``_read_new`` gives, not yet computed."""
+
+    def _predicted(self, X: Any) -> MassRows:
+        check_is_fitted(self)
+        X, gaps = self._completed(X)
+        rows = self._mass_rows(self._read_new(X))
+        return gaps.restored(rows, clusters=not is_classifier(self)) if gaps else rows
+
+
+class Clusterer(ClusterMixin, MassEstimator):
     _not_stored: ClassVar[tuple[str, ...]] = ("partition_", "labels_", "_gaps")
     _stored = stored(had_holes="_had_holes")
     _gaps = cast("Gaps | None", None)

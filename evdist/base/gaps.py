@@ -89,6 +89,13 @@ class Gaps:
         """With this value in the rows that had none."""
         return rows if self.unknown is None else rows.map(partial(_blanked, value), self.unknown)
 
+    def spaced(self, rows: Blocks, value: float) -> Blocks:
+        """From the rows that the method was given, all the input's, with this value in the rest."""
+        if self.unknown is None or self.counts is None:
+            return rows
+        spread = self.unknown.map(_spread, rows.align(self.counts), width=rows.width)
+        return self.blanked(spread, value)
+
     def scored(self, scores: Blocks) -> Blocks:
         """Of scores that are lower for stranger rows: NaN with no value, and −∞ with a spike."""
         return scores if self.unknown is None else scores.map(_scored, self.unknown)
@@ -251,19 +258,19 @@ def _filled(completion: Completion | None, block: Array) -> tuple[Array, Array]:
     return values, np.maximum(unknown, empty)
 
 
+def _spread(unknown: Array, part: Array) -> Array:
+    """Put zeros in for each row that was left out."""
+    whole = np.zeros((len(unknown), *part.shape[1:]), part.dtype)
+    whole[unknown < NOTHING] = part
+    return whole
+
+
 def _spaced(unknown: Array, block: MassBlock) -> MassBlock:
     """Put a mass function in for each row that was left out. Which one does not matter."""
-    present = unknown < NOTHING
-
-    def spaced(part: Array) -> Array:
-        whole = np.zeros((len(present), *part.shape[1:]), part.dtype)
-        whole[present] = part
-        return whole
-
-    mass = spaced(block.mass)
-    mass[~present, 0] = 1
+    mass = _spread(unknown, block.mass)
+    mass[unknown >= NOTHING, 0] = 1
     others = block.sets, block.labels, block.verdicts
-    return MassBlock(mass, *(None if own is None else spaced(own) for own in others))
+    return MassBlock(mass, *(None if own is None else _spread(unknown, own) for own in others))
 
 
 def _scored(scores: Array, unknown: Array) -> Array:

@@ -19,8 +19,8 @@ class Transformer(TransformerMixin):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "transform" in vars(cls):
-            cls.transform = _unless_lazy(cls.transform)
+        for name in vars(cls).keys() & {"transform", "fit_transform"}:
+            setattr(cls, name, _unless_lazy(getattr(cls, name)))
 
 
 def _unless_lazy(wrapped: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import Estimator, StoredEstimator, frame_of, make_seed
+from evdist.base import MassEstimator, StoredEstimator, frame_of, make_seed
 from evdist.base.classifier import accuracy, class_result, classes_at
 from evdist.base.parameters import RANDOM_STATE, parameter
 from evdist.belief import CredalPartition, construction, wrapped
@@ -234,7 +234,7 @@ def _refuse_training_rows(evidence: Evidence) -> None:
 
 
 def _fitted_copy(model: Any) -> Any:
-    if not isinstance(estimator := estimator_of(model), Estimator):
+    if not isinstance(estimator := estimator_of(model), MassEstimator):
         hint = " Build a pipeline with evdist.make_pipeline." * hasattr(model, "steps")
         raise TypeError(
             f"model must be a classifier or clusterer of evdist; got {type(model).__name__}.{hint}"
