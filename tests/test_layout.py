@@ -13,7 +13,8 @@ PACKAGE = Path(evdist.__file__).parent
 
 
 @pytest.mark.parametrize(
-    "method", ["cmeans", "communities", "density", "eknn", "enn", "evclus", "mixture", "spreading"]
+    "method",
+    ["cmeans", "communities", "density", "eknn", "enn", "evclus", "maps", "mixture", "spreading"],
 )
 def test_a_method_does_not_ask_where_its_data_lives(method):
     asks = re.compile(r"\.(lazy|uploaded)\b|\b(lazy|uploaded|settle)=")
