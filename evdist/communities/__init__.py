@@ -13,7 +13,9 @@ cloud
 stray
     An object of a group that is too small to be a cluster. It is reported as an outlier.
 rival
-    The other cluster that short random walks from an object most often end in.
+    The other cluster that an object most often goes to, in refits or by short random walks.
+refit
+    A clustering of a random part of the graph, with another seed and resolution.
 """
 
 from evdist.communities.eknnclus import EKNNClus

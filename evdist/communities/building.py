@@ -12,9 +12,11 @@ from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import coarsened, moved
 from evdist.graph.partitions import numbered, of_members
 
-# So low that moves follow the edges, and split no cluster.
+# The resolution at which nodes cross borders: so low that they follow their edges, and none founds
+# a cluster of its own.
 BORDER_RESOLUTION = 0.5
-# The edges that leave an island weigh less than these shares of an ordinary object's and its own.
+# An *island* is a group that is all but disconnected. The edges that leave it weigh less than half
+# of those of one ordinary object, and less than a tenth of its own.
 ISLAND_TIES, ISLAND_LEAK = 0.5, 0.1
 
 

@@ -75,7 +75,7 @@ class EKNNClus(WalkClusterer):
     labels_ : array of shape (n,)
         −1 marks an object with no path to any community.
     partition_ : CredalPartition
-        Masses as in ``GraphClustering``: on a cluster, a pair, the whole frame and the empty set.
+        Masses from short random walks: on a cluster, a pair, the whole frame and the empty set.
         The published ones are on the clusters and the whole frame.
     criterion_ : float
         Half the total weight of the neighbours that share their object's label.

@@ -15,11 +15,11 @@ from evdist.belief import MassRows, rows_of
 from evdist.blocks import Blocks, RowIndex, Verbosity
 from evdist.communities import sampling
 from evdist.communities.clusterer import WalkClusterer
-from evdist.communities.copies import without_near_copies
-from evdist.communities.driver import NEIGHBORS, Found, Lists, find_tree_once, link_parts
+from evdist.communities.driver import NEIGHBORS, Lists, link_parts
 from evdist.communities.evidence import FittedObjects, Groups, Level
+from evdist.communities.linking import Settings, link_and_cluster
 from evdist.communities.refits import Refits
-from evdist.communities.resolution import SURPLUS, Request, entropy
+from evdist.communities.resolution import SURPLUS, entropy
 from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_distances
 from evdist.communities.walks import MOST_CLUSTERS
 from evdist.intake import Table
@@ -29,7 +29,7 @@ from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.neighborhood import Neighborhood
-from evdist.neighbors.nodes import METRIC, Nodes
+from evdist.neighbors.nodes import METRIC
 from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample, with_rows
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.records import stored
@@ -39,8 +39,9 @@ from evdist.upstream import Interval
 class GraphClustering(WalkClusterer):
     """Find clusters, and their number, as communities of the graph of nearest neighbours.
 
-    It suits embeddings and wide tables. The Leiden method finds nested communities at every
-    resolution, and the level that is both informative and steady is chosen.
+    It suits embeddings and wide tables. The Leiden method finds communities at every resolution,
+    and a level that is informative and steady is chosen. An object is sure if refits on parts of
+    the graph keep it in its cluster.
 
     Parameters
     ----------
@@ -183,56 +184,20 @@ class GraphClustering(WalkClusterer):
 
     def _fit_graph(self, objects: Table | Edges, context: FitContext) -> None:
         """Link the objects, find the tree of communities, and weigh the evidence at one level."""
-        nodes, repeats = Nodes.of(objects, self.metric).distinct(0)
-        request, self._places_rows = self._request(nodes.count), False
-        if nodes.count == 1:  # an object needs a neighbour, if only its copy
-            nodes, repeats, request = Nodes.of(objects, self.metric), None, Request(1, None, 1)
-        counts = None if repeats is None else repeats.copies
-        self._neighborhood, lists = self._link(nodes, counts, request, context)
-        thinned = self._tree_without_near_copies(nodes, lists, context / "copies")
-        lists, found = thinned or (lists, find_tree_once(lists, request, context))
-
-        self._tree = link_parts(found.tree, found.members, self._neighborhood.index)
-        self._excess, self._profile, self._sparseness = (
-            found.excess,
-            found.profile,
-            lists.sparseness,
+        settings = self._settings()
+        self._neighborhood, lists, found, self._places_rows = link_and_cluster(
+            objects, settings, context
         )
+        self._tree = link_parts(found.tree, found.members, self._neighborhood.index)
+        self._excess, self._profile = found.excess, found.profile
+        self._sparseness = lists.sparseness
         context.progress.show("refitting", 0.85)
-        level = self._level(request.n_clusters or found.tree.n_found)
-        refits = Refits(self.n_refits, found.resolution, request.n_clusters, context.seed)
+        level = self._level(settings.n_clusters or found.tree.n_found)
+        refits = Refits(self.n_refits, found.resolution, settings.n_clusters, context.seed)
         self._weigh(level, refits, lists, found.members)
-        if not request.n_clusters and (request.resolution or self.n_clusters_ > 1):
-            self.resolution_ = self.levels_.loc[self.levels_["chosen"], "resolution"] = (
-                found.resolution
-            )
-
-    def _link(
-        self, nodes: Nodes, counts: Blocks | None, request: Request, context: FitContext
-    ) -> tuple[Neighborhood, Lists]:
-        # Lists that are much longer than the clusters would hide the gaps between them.
-        most = max(min(self.n_neighbors, 2 * nodes.count // max(request.n_clusters or 0, 4)), 1)
-        neighborhood, graph = nodes.link(nodes.at_most(most), context, rough=True)
-        distances, ids = nodes.held(neighborhood.lengths(graph)), nodes.held(graph.ids)
-        return neighborhood, Lists(distances, ids, counts and nodes.held(counts.persist()))
-
-    def _tree_without_near_copies(
-        self, nodes: Nodes, lists: Lists, context: FitContext
-    ) -> tuple[Lists, Found] | None:
-        """Link only the first of each set of near copies, unless those sets are the clusters."""
-        searchable = isinstance(nodes.objects, Table) and self.metric != "precomputed"
-        if not (searchable and (found := without_near_copies(lists))):
-            return None
-        kept, counts, certain = found
-        if kept.count < 4 * max(_given(self.n_clusters) or 1, _given(self.min_cluster_size) or 1):
-            return None
-        request = self._request(kept.count)
-        neighborhood, lists = self._link(nodes.only(kept), counts, request, context)
-        tree = find_tree_once(lists, request, context)
-        if tree.tree.n_found == 1 and not certain:
-            return None
-        self._neighborhood, self._places_rows = neighborhood, True
-        return lists, tree
+        if settings.resolution:
+            self.resolution_ = settings.resolution
+            self.levels_.loc[self.levels_["chosen"], "resolution"] = settings.resolution
 
     def _fit_on_sample(self, table: Table, size: int, context: FitContext) -> None:
         """Fit a sample, and again with the rows of any rare cluster that it has missed."""
@@ -255,13 +220,12 @@ class GraphClustering(WalkClusterer):
         self._neighborhood = Neighborhood(self.metric, index, index.n_rows, None)
         return index, groups
 
-    def _request(self, n_rows: int) -> Request:
+    def _settings(self) -> Settings:
         count, resolution = _given(self.n_clusters), _given(self.resolution)
         if count and resolution:
             raise ValueError("Give n_clusters or resolution, not both: each decides the other.")
-        return Request.of(
-            n_rows, self.n_neighbors, count, resolution, _given(self.min_cluster_size)
-        )
+        least = _given(self.min_cluster_size)
+        return Settings(count, int(self.n_neighbors), resolution, least, self.metric)
 
     def _level(self, count: int) -> Level:
         """Take the level with this many clusters."""
@@ -273,23 +237,19 @@ class GraphClustering(WalkClusterer):
         return Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
 
     def _cut_to(self, count: int) -> None:
+        """The refits find more communities than this, and merge them, as a fit for it would."""
         level, objects = self._level(count), self._objects
         volumes = np.bincount(level.clusters[:-1], self._tree.volumes)
         resolution = self._profile.resolution_for(entropy(volumes) + np.log(SURPLUS))
-        refits = Refits(self.n_refits, resolution, count, 0)
+        # A model whose masses come from walks keeps to those.
+        refits = Refits(self.n_refits if objects.level.by_refits else 0, resolution, count, 0)
         if isinstance(objects, Groups):
             states, stability = refits.of_leaves(self._tree, level)
-            self.stability_ = stability
-            self._objects = Groups(
-                objects.leaves, replace(level, by_refits=True), states[objects.leaves]
-            )
+            level, self.stability_ = replace(level, by_refits=True), stability
+            self._objects = Groups(objects.leaves, level, states[objects.leaves])
         else:
-            self._weigh(
-                level,
-                refits,
-                Lists(objects.distances, objects.ids, objects.counts),
-                objects.members,
-            )
+            lists = Lists(objects.distances, objects.ids, objects.counts)
+            self._weigh(level, refits, lists, objects.members)
 
     def _weigh(self, level: Level, refits: Refits, lists: Lists, members: Blocks) -> None:
         """Find how firmly each node is in its cluster at this level."""

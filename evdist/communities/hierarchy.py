@@ -21,9 +21,9 @@ from evdist.records import Stored, storable
 
 # Listed levels are a factor of √2 apart: near enough for one to be about right.
 LEVELS_AN_OCTAVE = 2
-# A level with under this share of the top score is no rival answer.
+# A level with under this share of the top score is no other answer.
 WORTH_A_LOOK = 0.5
-# Separate parts of the graph are merged by the distances between all their means.
+# Separate parts of the graph are merged by the distances between all their means: 64 MiB of them.
 MOST_PARTS = 4096
 
 

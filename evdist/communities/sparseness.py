@@ -10,9 +10,13 @@ from evdist.graph.undirected import closeness
 from evdist.neighbors.edges import farthest
 from evdist.records import storable
 
+# So many objects give a median radius to about a percent of its spread.
 SAMPLE_ROWS = 2**13
+# Where all neighbours are equally far, the estimate of the dimension would be infinite.
 MOST_DIMENSIONS = 100
-NEAR_COPY = 0.02  # of the distance to the last neighbour
+# A neighbour within this share of the distance to the last one is taken for a copy. In the plane,
+# chance puts one there for under 1% of the objects.
+NEAR_COPY = 0.02
 # An outlier's radius is this many deviations above the usual one, on a logarithmic scale, and the
 # density around it is this many times lower. The first decides in many dimensions.
 DEVIATIONS, THINNING = 3, 100

@@ -20,13 +20,16 @@ from evdist.graph.undirected import UndirectedGraph
 MOST_EDGES_AT_ONCE = 2**24
 # Blocks move at the same time, so two nodes could swap for ever if both moved in every sweep.
 MOVING_SHARE = 0.9
+# Sweeps of moves: the most while communities are improved, the number while the graph is only being
+# shrunk, and the share of moving nodes at which they end. Leiden finishes on the shrunken graph.
 MOST_SWEEPS, COARSENING_SWEEPS, SETTLED = 4, 1, 0.01
-# Refinement aims at this many parts, and at least at this many nodes in each.
+# Refinement aims at this many parts, whose graph fits in one task even if they all touch a
+# thousand others. It puts at least this many nodes in each: fewer would remove few edges.
 PARTS, LEAST_SHRINKING = 2**13, 12
 # A node joins no part that pulls it with less than this share of its heaviest edge. That keeps a
 # small cluster from being swallowed over a bridge.
 LOYALTY = 1 / 3
-# A step that leaves this share of the nodes has come to its end.
+# If a step leaves this share of the nodes, no more can merge at that resolution.
 STALLED = 0.5
 
 
@@ -55,10 +58,10 @@ def coarsen(
     most_edges: int | None = None,
     loyalty: float = LOYALTY,
 ) -> Condensed:
-    """Find small communities and aggregate them, while the graph is too large.
+    """Merge nodes into small communities, while the graph has too many edges or nodes.
 
     From singletons, nodes that move at once would chase each other's labels. So the moves start
-    from small parts. If the graph stops shrinking, the scale is lowered, and
+    from small parts. If the graph stops shrinking, the ``scale`` of ``moves.py`` is lowered, and
     ``most_nodes`` is given up.
     """
     nodes, seed = None, context.seed

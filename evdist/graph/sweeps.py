@@ -24,6 +24,8 @@ PATIENCE = 10
 
 
 class Sweeping(NamedTuple):
+    """The state of a run. *Discord* is the weight of the neighbours whose label differs."""
+
     labels: Blocks
     n_sweeps: int = 0
     least_discord: float = np.inf
@@ -68,7 +70,7 @@ class WeightedGraph:
             outcome = iterate(
                 step, Sweeping(start), max_iter=max_iter, tol=0, context=context / f"run{run}"
             )
-            solution = self._judged(outcome)
+            solution = self._score(outcome)
             count = len(solution.names)
             votes[count] += 1
             if count not in best or solution.criterion > best[count].criterion:
@@ -89,10 +91,11 @@ class WeightedGraph:
         least = min(discord, state.least_discord)
         return Sweeping(swept.field(0), state.n_sweeps + 1, least, n_idle), n_moves
 
-    def _judged(self, outcome: Outcome[Sweeping]) -> Solution:
+    def _score(self, outcome: Outcome[Sweeping]) -> Solution:
+        """The labels that a run ended with, and their criterion, in one pass."""
         labels = outcome.state.labels
-        parts = replace(self.beside(_judged, labels), known_lengths=None)
-        names, criterion = parts.reduce(tuple, merge=_merged)
+        parts = replace(self.beside(_score_partition, labels), known_lengths=None)
+        names, criterion = parts.reduce(tuple, merge=_merge_scores)
         return Solution(labels, names, criterion, outcome)
 
 
@@ -110,12 +113,12 @@ def _swept(
     return kernels.sweep(own, rows.start, ids, frozen(weights), table, places, seed, upward)
 
 
-def _judged(
+def _score_partition(
     ids: Array, weights: Array, own: Array, table: Array, places: Array, rows: pd.RangeIndex
 ) -> tuple[Array, float]:
     return pd.unique(own), float(np.sum(weights, where=table.take(places) == own[:, None])) / 2
 
 
-def _merged(parts: Sequence[tuple[Array, float]]) -> tuple[Array, float]:
+def _merge_scores(parts: Sequence[tuple[Array, float]]) -> tuple[Array, float]:
     names, criteria = zip(*parts, strict=True)
     return np.unique(np.concatenate(names)), sum(criteria)

@@ -19,10 +19,13 @@ from evdist.graph.adjacency import Adjacency
 
 Weigh = Callable[[Array], Array]
 
+# Edges name their ends in 32 bits.
 MOST_NODES = 2**31 - 1
+# A block's edges take 32 MiB.
 BLOCK_EDGES = 2**22
 # A neighbour counts for less beyond this many times the distance that a third of them are within.
 REACH = 2
+# However far, a listed neighbour stays linked, so that every object has a path to a cluster.
 LEAST_CLOSENESS = 1e-3
 
 
@@ -55,7 +58,7 @@ class UndirectedGraph:
     ) -> UndirectedGraph:
         """An edge weighs (a + b) ** power, with a and b what each end weighs for the other.
 
-        So two objects that list each other are tied far more strongly than a stray, or an
+        So two objects that list each other are tied far more strongly than an outlier, or an
         object at the edge of a denser cluster, is to those that do not list it.
         """
         if ids.n_rows > MOST_NODES:

@@ -26,6 +26,7 @@ WIDE_FINER = 4
 TREE_VALUES = 2**22
 # Every object is compared with every centre, so past this many the cells grow instead.
 MOST_SMALL_CELLS = 2**13
+# So many objects are searched exactly in under a second, and make a cell for NN-descent.
 LARGE_CELL = 2**14
 # An exact search compares this many numbers in about the time that it takes to place cells.
 QUICK_COMPARISONS = 2**33

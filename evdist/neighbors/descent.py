@@ -14,6 +14,7 @@ from evdist.upstream import cached_like_kernels
 DESCENT_PAIRS = 2**14
 # Its work grows as K², and a short list loses its way.
 FEWEST_LISTED, MOST_NEIGHBORS = 20, 60
+# So many rows are searched exactly, and NN-descent is trusted if it finds this share of theirs.
 CHECKED_ROWS, LEAST_RECALL = 128, 0.9
 
 # pynndescent runs parallel loops, and under numba's workqueue layer two at once abort the process.

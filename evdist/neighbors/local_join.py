@@ -11,8 +11,11 @@ from evdist.neighbors.kernels import Nearest, offer, pair_cost
 
 # A hub is tied to this many times K objects at most, since its work is their square.
 MOST_TIES = 2
+# The pairs that are remembered as compared: 32 KiB, which stay in a core's first cache.
 CACHED_PAIRS = 2**12
-AHEAD = 16  # look-ups whose memory is on its way
+# Memory is fetched this many look-ups ahead, about as many as a core can wait for at once.
+AHEAD = 16
+# The columns of what ``tie`` gives.
 STOP, LISTED, FIRST = 0, 1, 2
 
 

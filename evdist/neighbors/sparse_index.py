@@ -23,7 +23,9 @@ from evdist.neighbors.kernels import Nearest
 from evdist.pairwise.values import unit_rows
 from evdist.records import Stored, storable
 
+# A task compares two blocks of this many rows, in tiles whose distances take 8 MiB.
 BLOCK_ROWS, TILE_PAIRS = 2**13, 2**20
+# All pairs of so many rows take hours.
 MOST_ROWS = 2**20
 
 
