@@ -16,9 +16,10 @@ from evdist.neighbors.search import scan
 TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
 # Rounding must be slight even for this share of the objects, whose neighbours are nearest.
 DENSE_SHARE = 0.1
-# A rough search compares an object with this many others for each neighbour. That finds 3/4 of the
-# neighbours among 384,000 sentence embeddings, and more would not improve their clusters.
-ROUGH_CANDIDATES = 150
+# A rough search compares this many pairs, which takes about half a second, or this many for each
+# neighbour if that is more. The neighbours that it misses are those in distant cells, so too few
+# would make the cells look like clusters: 20,000 sentence embeddings then get a third as many.
+ROUGH_PAIRS, ROUGH_CANDIDATES = 2**29, 150
 
 
 def plan(
@@ -64,7 +65,9 @@ def plan(
     if algorithm == "pynndescent":
         n_large = n_centers if cell_size else min(n_centers, -(-n_rows // layouts.LARGE_CELL))
         return distance, layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
-    most = ROUGH_CANDIDATES * n_neighbors if rough else layouts.MOST_CANDIDATES
+    most = layouts.MOST_CANDIDATES
+    if rough:
+        most = min(max(ROUGH_CANDIDATES * n_neighbors, ROUGH_PAIRS // n_rows), most)
     chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most)
     return distance, chosen._replace(calibration=None) if algorithm == "tree" or rough else chosen
 

@@ -350,3 +350,10 @@ def test_banking_with_strays():
     assert model.partition_.outliers()[-100:].all()
     assert model.partition_.outliers()[:-100].mean() < 0.01
     assert roc_auc_score(np.arange(len(X)) >= len(y), model.partition_.mass_of([])) > 0.999
+
+
+@pytest.mark.skipif(not (real_sets.EMBEDDINGS / "reddit.npy").exists(), reason="no embeddings")
+@real
+def test_the_cells_of_the_search_do_not_pass_for_weak_topics():
+    X, y = real_sets.labelled("reddit")
+    assert adjusted_rand_score(y, fitted(X, n_refits=0).labels_) > 0.14
