@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from evdist.eknn import EKNNClassifier
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
+    from evdist.maps import NeighborMap
     from evdist.mixture import EvidentialMixture
     from evdist.preprocessing.encoder import TableEncoder
     from evdist.preprocessing.pipeline import make_pipeline
@@ -39,6 +40,7 @@ __all__ = [
     "GraphClassifier",
     "GraphClustering",
     "Masses",
+    "NeighborMap",
     "Standardized",
     "TableEncoder",
     "density",
@@ -66,6 +68,7 @@ _HOMES = {
     "GraphClassifier": "spreading",
     "GraphClustering": "communities",
     "Masses": "belief.masses",
+    "NeighborMap": "maps",
     "Standardized": "preprocessing.standardized",
     "TableEncoder": "preprocessing.encoder",
     "describe": "description",
