@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,11 @@ SHARE_IT = (
     "shared disk."
 )
 
+# A scheduler that is over 30 ms away is not asked for its workers before every computation, but
+# only after 20 round trips, or 5 s. ``if_version_is`` catches a worker that joins meanwhile.
+DISTANT, RESPITE, LONGEST_RESPITE = 0.03, 20, 5
+
+_TRUSTED_UNTIL: WeakKeyDictionary[Client, float] = WeakKeyDictionary()
 _CHECKED: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
 
@@ -39,8 +45,11 @@ def require_evdist(client: Client, *, wait: bool) -> None:
         except (ImportError, AttributeError):
             return "no evdist"
 
+    if (began := time.monotonic()) < _TRUSTED_UNTIL.get(client, 0):
+        return
     checked, found = _CHECKED.setdefault(client, set()), {}
     workers = client.nthreads()
+    round_trip = time.monotonic() - began
     if wait and not workers:
         # Only a task makes an adaptive cluster start one.
         client.submit(str, pure=False).result()
@@ -55,6 +64,8 @@ def require_evdist(client: Client, *, wait: bool) -> None:
         others = f" ({len(wrong)} of the cluster's processes differ)" * (len(wrong) > 1)
         raise RuntimeError(_mismatch(who, wrong[name], __version__, others))
     checked.update(found)
+    if workers and round_trip > DISTANT:
+        _TRUSTED_UNTIL[client] = began + min(RESPITE * round_trip, LONGEST_RESPITE)
 
 
 def if_version_is(version: str, block: Any) -> Any:

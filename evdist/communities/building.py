@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.merging import absorbed, connected, linked, merge_order
+from evdist.communities.merging import absorbed, connected, merge_order, merged_down
 from evdist.communities.resolution import Request
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
@@ -119,8 +119,7 @@ def _large_clusters(
 def _merge_down_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed: int) -> Array:
     """Merge clusters down to this many, and let nodes cross the borders that are left."""
     coarse = graph.of_groups(clusters)
-    surplus = max(coarse.n_nodes - len(np.unique(clusters[alone])) - count, 0)
-    merged = linked(coarse.n_nodes, merge_order(coarse)[:surplus])[clusters]
+    merged = merged_down(coarse, coarse.n_nodes - len(np.unique(clusters[alone])) - count)[clusters]
     return connected(graph, moved(graph, merged, BORDER_RESOLUTION / graph.volumes.sum(), seed))
 
 

@@ -181,6 +181,7 @@ class EKNNClus(WalkClusterer):
         return self._neighborhood.neighbors_of(X, self.n_neighbors_, self._read_rows_like_fit)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
+        """Masses from walks, or else the published ones, which pool the neighbours' labels."""
         if self._objects:
             return super()._mass_rows(graph)
         weights = graph.distances.map(self._decay.weights)

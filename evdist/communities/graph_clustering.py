@@ -178,13 +178,12 @@ class GraphClustering(WalkClusterer):
         if size := rows_to_sample(objects, self.sample_size, self.metric):
             self._fit_on_sample(objects, size, context)
         else:
-            self._fit_graph(objects, context)
+            self._fit_graph(objects, self._settings(), context)
         self._placed = self._read_new(objects) if self._places_rows else None
         return FitResult(None, self._neighborhood.sample(), self._own_masses(objects.row_index))
 
-    def _fit_graph(self, objects: Table | Edges, context: FitContext) -> None:
+    def _fit_graph(self, objects: Table | Edges, settings: Settings, context: FitContext) -> None:
         """Link the objects, find the tree of communities, and weigh the evidence at one level."""
-        settings = self._settings()
         self._neighborhood, lists, found, self._places_rows = link_and_cluster(
             objects, settings, context
         )
@@ -202,16 +201,21 @@ class GraphClustering(WalkClusterer):
     def _fit_on_sample(self, table: Table, size: int, context: FitContext) -> None:
         """Fit a sample, and again with the rows of any rare cluster that it has missed."""
         sample = draw_rows(table, size, context.seed)
-        index, groups = self._fit_groups(sample, context / "sample")
+        settings = self._settings()
+        least = settings.min_cluster_size or NEIGHBORS
+        if settings.min_cluster_size:  # of which the sample has its share
+            settings = settings._replace(min_cluster_size=-(-least * size // table.values.n_rows))
+        index, groups = self._fit_groups(sample, settings, context / "sample")
         context.progress.show("looking for rare clusters", 0.9)
-        least = _given(self.min_cluster_size) or NEIGHBORS
         search = partial(sampling.rare_rows, table, index, groups, size, least)
         if len(rare := (context / "rare").once(search)):
-            self._fit_groups(with_rows(sample, rare), context / "with rare")
+            self._fit_groups(with_rows(sample, rare), settings, context / "with rare")
 
-    def _fit_groups(self, sample: Table, context: FitContext) -> tuple[CenterIndex, Groups]:
+    def _fit_groups(
+        self, sample: Table, settings: Settings, context: FitContext
+    ) -> tuple[CenterIndex, Groups]:
         """Keep the centres of small groups in place of the sample's objects."""
-        self._fit_graph(sample, context)
+        self._fit_graph(sample, settings, context)
         fitted = cast(CellIndex, self._neighborhood.index), self._objects, self._tree.n_leaves
         index, groups, self._excess = sampling.in_groups(*fitted, context.seed)
         self._sparseness, self._places_rows = groups.level.sparseness, True

@@ -99,7 +99,8 @@ class Hierarchy(Stored):
             clusters = self.clusters(count)
             graph, sizes = self.graph.of_groups(clusters), np.bincount(clusters, self.sizes)
             wholes = np.zeros(count)
-            np.maximum.at(wholes, clusters, self.wholes)
+            if self.n_found > 1:  # else the scores show which level to try in its place
+                np.maximum.at(wholes, clusters, self.wholes)
             known = resolution.information(graph, sizes > 0, wholes)
             score, found_at = profile.score_partition(resolution.entropy(graph.volumes), known)
             rows.append(

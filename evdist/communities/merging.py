@@ -78,6 +78,11 @@ def merge_order(graph: Adjacency) -> Array:
     return np.concatenate(links)[np.argsort(-np.concatenate(found), kind="stable")]
 
 
+def merged_down(graph: Adjacency, n_merges: int) -> Array:
+    """Each node's group after this many merges in ``merge_order``, if there are edges enough."""
+    return linked(graph.n_nodes, merge_order(graph)[: max(n_merges, 0)])
+
+
 class Pieces(NamedTuple):
     """Communities, as symmetric sparse matrices with a row and a column for each.
 
@@ -166,8 +171,8 @@ def _chains(pieces: Pieces) -> Array:
     links = np.column_stack([a, b])[
         (np.maximum(degrees[a], degrees[b]) <= 2) & (falls < CHAIN_VALLEY)
     ]
-    rows = linked(count, links)
-    return linked(count, links[np.bincount(rows)[rows[links[:, 0]]] >= SHORTEST_CHAIN])
+    chains = linked(count, links)
+    return linked(count, links[np.bincount(chains)[chains[links[:, 0]]] >= SHORTEST_CHAIN])
 
 
 def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimension: float) -> Array:

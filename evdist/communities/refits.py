@@ -12,10 +12,10 @@ from evdist.blocks import Blocks, Kept, as_lazy_as, near
 from evdist.blocks.core import constants
 from evdist.communities import walks
 from evdist.communities.building import BORDER_RESOLUTION, are_islands
-from evdist.communities.driver import Lists
+from evdist.communities.driver import MANY_EDGES, Lists
 from evdist.communities.evidence import Level
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.merging import linked, merge_order
+from evdist.communities.merging import merged_down
 from evdist.compiled.jit import Array
 from evdist.graph import coarsening
 from evdist.graph.adjacency import Adjacency
@@ -30,7 +30,7 @@ KEPT = 0.7
 OCTAVES = 0.25
 # Twelve tell a share of 0.9 from 1. A large graph's shares are as good with fewer, since those of
 # an object's neighbours are averaged, and its clusters vary less.
-N_REFITS, FEWER_REFITS, MANY_EDGES = 12, 6, 2**22
+N_REFITS, FEWER_REFITS = 12, 6
 
 
 class Refits(NamedTuple):
@@ -54,16 +54,18 @@ class Refits(NamedTuple):
             return Kept.of(leaves.map(states.take)), stability
         graph = lists.graph
         labels = near(leaves, graph.blocks).map(level.clusters.take)
-        refit = partial(self._refit, KEPT, _islands(tree, level), None)
+        refit = partial(self._refit, _islands(tree, level), None)
         found = graph.in_parallel(refit, self._settings(graph.n_edges), labels)
         found = graph.at_once(_pool, labels, found).persist()
         own = found.field(0).align(lists.ids.lengths)
         return Kept.of(as_lazy_as(own, lists.ids)), found.field(1).gather()[0]
 
     def of_leaves(self, tree: Hierarchy, level: Level) -> tuple[Array, Array]:
-        """The same for the leaves, and last for no leaf. All are kept, as each is an average."""
+        """The same for the leaves, and last for no leaf."""
         graph, labels = tree.graph, level.clusters[:-1]
-        refit = partial(self._refit, 1, _islands(tree, level), tree.sizes, graph, labels)
+        if not self.n_refits:
+            return walks.packed(level.clusters, -1, 1.0), np.full(level.n_clusters, np.nan)
+        refit = partial(self._refit, _islands(tree, level), tree.sizes, graph, labels)
         found = constants(self._settings(len(graph.targets))).map(refit).gather()
         states, stability = _pool(graph, labels, found)
         return np.append(states, walks.packed(np.array([-1]), -1, 1.0)), stability
@@ -71,13 +73,12 @@ class Refits(NamedTuple):
     def _settings(self, n_edges: int) -> list[tuple[float, int]]:
         """Each refit's resolution and seed."""
         automatic = N_REFITS if n_edges <= MANY_EDGES else FEWER_REFITS
-        count = automatic if isinstance(self.n_refits, str) else max(self.n_refits, 1)
+        count = automatic if isinstance(self.n_refits, str) else self.n_refits
         resolutions = self.resolution * 2 ** (-OCTAVES * (np.arange(count) + 0.5) / count)
         return [(float(own), self.seed + 4096 * (k + 1)) for k, own in enumerate(resolutions)]
 
     def _refit(
         self,
-        share: float,
         islands: Array,
         sizes: Array | None,
         graph: Adjacency,
@@ -90,16 +91,18 @@ class Refits(NamedTuple):
         from it. ``labels`` are the fitted clusters, and −1 for none.
         """
         (resolution, seed), labels = setting, labels + 1
-        sizes = np.ones(len(labels)) if sizes is None else sizes
+        kept = np.random.default_rng(seed).random(len(labels)) < KEPT
+        if sizes is None:
+            sizes = np.ones(len(labels))
+        else:  # a cluster may be a single leaf, and no sample would lose all its objects
+            kept[plurality(labels, np.arange(len(labels)), sizes)] = True
         if islands.any():
             graph = graph.within(labels * islands.take(labels))
-        kept = np.random.default_rng(seed).random(len(labels)) < share
         part = graph.among(kept)
         found = leiden(part, resolution / (part.volumes.sum() or 1), seed)
         if self.n_clusters:
             coarse = part.of_groups(found)
-            surplus = max(np.count_nonzero(coarse.volumes) - self.n_clusters, 0)
-            found = linked(coarse.n_nodes, merge_order(coarse)[:surplus]).take(found)
+            found = merged_down(coarse, int(np.sum(coarse.volumes > 0)) - self.n_clusters)[found]
         # The others join their neighbours.
         scale = min(resolution, BORDER_RESOLUTION) / (graph.volumes.sum() or 1)
         found = moved(graph, found, scale, seed, ~kept)

@@ -1,4 +1,9 @@
-"""Communities at every resolution, and the choice among them."""
+"""Communities at every resolution, and the choice among them.
+
+A *scale* is a resolution over the graph's volume, as Leiden takes it. A community's *inner cut* is
+the normalised cut that it would take to split it in two: the weight that is cut, over the volume of
+each half, summed over both.
+"""
 
 import math
 from collections.abc import Iterator
@@ -142,7 +147,11 @@ class Request(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The resolution to work at, and each node's community there, its inner cut, and its finest."""
+    """The resolution to work at.
+
+    For each node, ``labels`` has its community there, ``inner_cuts`` that community's, and
+    ``finest`` its community at the highest resolution.
+    """
 
     labels: Array
     inner_cuts: Array
@@ -235,6 +244,7 @@ def _inner_cuts(fine: Adjacency, groups: Array, inner: Array) -> Array:
     """The inner cut of each group of the ``fine`` communities, which have the ``inner`` ones."""
     tiny, coarse = np.finfo(np.float32).tiny, fine.of_groups(groups)
     shares = (fine.volumes + tiny) / (coarse.volumes.take(groups) + tiny)
+    # The chance that two random ends of edges in a group lie in different parts of it.
     mixing = np.maximum(1 - np.bincount(groups, shares**2), 0)
     joining = np.maximum(np.bincount(groups, fine.cuts) - coarse.cuts, tiny)
     own = np.exp(np.bincount(groups, shares * np.log(inner)))

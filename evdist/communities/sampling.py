@@ -26,8 +26,9 @@ from evdist.neighbors.distance import Distance
 # The sampled objects for each centre. One centre a cluster would misplace a tenth of the images of
 # clothes, and smaller groups than these gain nothing.
 GROUP_SIZE, KMEANS_STEPS = 60, 4
-# The rows that are searched for rare clusters, as a share of the sample.
-STRANGEST = 1 / 16
+# The rows that are searched for rare clusters: this share of the sample, or this many, which take
+# no time. They must be more than those clusters hold, to show where the known ones end.
+STRANGEST, FEWEST_STRANGE = 1 / 16, 2**13
 
 
 def in_groups(
@@ -99,7 +100,10 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     One pass gathers the rows that are farthest from the centres. Most are the fringe of a known
     cluster, which thins out from where the gathering began. A missed one lies well beyond that.
     """
-    count, values = max(int(size * STRANGEST), 4 * least), table.finite()
+    count, values = (
+        max(min(max(int(size * STRANGEST), FEWEST_STRANGE), table.values.n_rows // 8), 4 * least),
+        table.finite(),
+    )
     strangest = partial(_strangest, index, groups, count)
     rows, excess, lengths, _ = values.reduce(
         strangest, values.positions(), merge=partial(_top, count)

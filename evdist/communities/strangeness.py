@@ -33,4 +33,4 @@ def distances_to_tenth(distance: Distance, sample: Array, block: Array) -> Array
             squares /= 2 if distance.metric == "cosine" else 1
         return np.sqrt(np.partition(squares, count - 1)[:, :count].mean(axis=1))
 
-    return join(by_slices(of_slice, SCORE_ROWS, distance.points(block)))
+    return join(by_slices(of_slice, SCORE_ROWS, distance.unrounded(distance.queries(block))))

@@ -77,11 +77,13 @@ class Adjacency(NamedTuple):
         return Adjacency.of(starts, targets, weights, self.volumes)
 
     def among(self, kept: Array) -> Adjacency:
-        """This whole graph of objects with only the edges, and volumes, among ``kept`` ones."""
+        """This whole graph with only the edges, and the volumes, among the ``kept`` nodes."""
         if kept.all():
             return self
         part = self.within(np.where(kept, -1, np.arange(len(kept))))
-        return Adjacency.of(*part._replace(volumes=part.cuts))
+        inner = self.volumes - self.cuts  # of a node that stands for a group
+        inner[inner < 1e-6 * self.volumes] = 0
+        return Adjacency.of(*part._replace(volumes=part.cuts + inner * kept))
 
 
 @kernel

@@ -111,7 +111,8 @@ class Nodes:
                 size = quick_cell(self.count, objects.n_columns, n_neighbors)
                 build = partial(build, cell_size=size, rough=True)
             graph = (context / "graph").once(build).indexed_like(objects)
-        # Rows that are not equal can still be at no distance under these.
+        # Only equal rows were linked once. In a given graph, among dissimilarities and under the
+        # cosine, others can be at no distance too.
         if isinstance(objects, Edges) or metric in ("precomputed", "cosine"):
             _warn_of_copies(graph, metric)
         return self._neighborhood(graph.index), graph

@@ -101,14 +101,19 @@ def _join(
     guests: Parcel,
     run: tuple[int, Array],
 ) -> Parcel:
-    """For each neighbour that is new to an object: that one's shard and key, a cost and a key."""
+    """The local join in one shard, among its own objects and the ``guests`` that list any of them.
+
+    ``run`` has the shard's first cell and the sizes of its cells. For each neighbour that is new to
+    an object, this gives the object's shard and key, and the neighbour's cost and key.
+    """
     keys, costs, listed = lists
     own = points.take(_rows_of(point_keys, keys), axis=0), keys, costs[:, -1], listed
     points, keys, bounds, listed = map(frozen, join([own, guests]))
     ties = local_join.tie(local_join.rows_of(keys, listed))
     nearest = exact.nothing_found(len(keys), listed.shape[1], points.dtype)
     nearest.costs[:] = bounds[:, None]
-    cell_ends = np.repeat(np.cumsum(run[1]), run[1])
+    _, sizes = run
+    cell_ends = np.repeat(np.cumsum(sizes), sizes)
     local_join.join(points, keys, ties, cell_ends, nearest, manhattan)
     found = np.flatnonzero(nearest.ids != NOBODY)
     takers = keys[found // listed.shape[1]]

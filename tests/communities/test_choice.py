@@ -76,3 +76,15 @@ def test_partitions_are_compared_as_their_objects_would_be(seed, n):
     table = np.zeros((4, 6))
     np.add.at(table, (one, other), sizes)
     assert_array_equal(table[one, plurality(one, other, 1.0 * sizes)[one]], table.max(axis=1)[one])
+
+
+@pytest.mark.parametrize("counts", [16, 40, 1 + 200 // np.arange(1, 601)])
+def test_sets_of_near_copies_of_any_size_form_no_clusters(counts):
+    X, y = make_blobs(600, 6, centers=5, random_state=0)
+    model = GraphClustering(random_state=0).fit(with_near_copies(X, counts, 1e-4, 0))
+    assert adjusted_rand_score(np.repeat(y, counts), model.labels_) > 0.99
+
+
+def test_tight_sets_with_no_larger_structure_are_the_clusters():
+    X = with_near_copies(np.random.default_rng(0).normal(size=(300, 10)), 20, 1e-3, 0)
+    assert GraphClustering(random_state=0).fit(X).n_clusters_ == 300

@@ -357,3 +357,14 @@ def test_banking_with_strays():
 def test_the_cells_of_the_search_do_not_pass_for_weak_topics():
     X, y = real_sets.labelled("reddit")
     assert adjusted_rand_score(y, fitted(X, n_refits=0).labels_) > 0.14
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_an_index_of_bytes_scores_objects_as_one_of_floats_does(metric, monkeypatch):
+    X = make_blobs(12_100, 64, centers=20, random_state=0)[0].astype(np.float32)
+    rounded = fitted(X[100:], metric=metric, n_refits=0)
+    assert rounded._neighborhood.index.distance.dtype == "int8"
+    monkeypatch.setattr("evdist.neighbors.distance.SLIGHT", 0)
+    new = X[:100] * np.linspace(0.5, 2, 100, dtype=np.float32)[:, None]
+    expected = fitted(X[100:], metric=metric, n_refits=0).score_samples(new)
+    assert_allclose(rounded.score_samples(new), expected, rtol=0.02)

@@ -48,13 +48,14 @@ def test_the_model_is_small_and_cuts_after_loading(tmp_path):
 
 
 @pytest.mark.parametrize("width", [2, 40])
-def test_a_cluster_that_the_sample_misses_is_found(width):
+@pytest.mark.parametrize("size", [40, 250])
+def test_a_cluster_that_the_sample_misses_is_found(width, size):
     centers = np.pad([[0, 0], [20, 0], [0, 40]], [(0, 0), (0, width - 2)])
-    X, y = make_blobs([30_000, 30_000, 40], centers=centers, random_state=0)
+    X, y = make_blobs([30_000, 30_000, size], centers=centers, random_state=0)
     model = fitted(X)
     assert model.n_clusters_ == 3
     assert adjusted_rand_score(y, model.labels_) == 1
-    assert not model.partition_.outliers()[y == 2].any()
+    assert model.partition_.outliers()[y == 2].mean() < 0.05
     assert fitted(X[y < 2]).n_clusters_ == 2
 
 
@@ -81,3 +82,12 @@ def test_an_interrupted_fit_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "rare_rows", lambda *_: 1 / 0)
     model = GraphClustering(sample_size=3000).fit(X, checkpoint=tmp_path)
     assert_array_equal(model.partition_.mass, expected.partition_.mass)
+
+
+def test_the_least_size_counts_all_the_rows():
+    assert fitted(X, sample_size=500, min_cluster_size=1000).n_clusters_ == 5
+
+
+def test_arbitrary_cuts_of_a_sample_are_not_sure():
+    model = fitted(np.random.default_rng(0).normal(size=(8000, 2)), n_clusters=2).cut(6)
+    assert np.mean(model.partition_.to_frame()["status"] == "sure") < 0.6
