@@ -360,10 +360,12 @@ def test_the_cells_of_the_search_do_not_pass_for_weak_topics():
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_an_index_of_bytes_scores_objects_as_one_of_floats_does(metric, monkeypatch):
+def test_an_index_of_bytes_scores_objects_as_one_of_floats_does(metric, monkeypatch, tmp_path):
     X = make_blobs(12_100, 64, centers=20, random_state=0)[0].astype(np.float32)
     rounded = fitted(X[100:], metric=metric, n_refits=0)
     assert rounded._neighborhood.index.distance.dtype == "int8"
+    evdist.save(rounded, tmp_path)
+    assert_array_equal(evdist.load(tmp_path).predict(X[100:]), rounded.labels_)
     monkeypatch.setattr("evdist.neighbors.distance.SLIGHT", 0)
     new = X[:100] * np.linspace(0.5, 2, 100, dtype=np.float32)[:, None]
     expected = fitted(X[100:], metric=metric, n_refits=0).score_samples(new)

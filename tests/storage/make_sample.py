@@ -229,7 +229,29 @@ def many_checkpointed(X, y, folder):
     return {"checkpoint-many": answer(model, X)}
 
 
+def refit_samples(X, y):
+    copies = np.repeat(spread(X), 8, axis=0)
+    copies += np.random.RandomState(0).normal(0, 1e-4, copies.shape)
+    sampled = evdist.GraphClustering(sample_size=300, random_state=0).fit(spread(X))
+    return {
+        "refits": evdist.GraphClustering(random_state=0).fit(np.vstack([X, X[:9]])),
+        "sampled": sampled,
+        "stability": sampled.predict_mass(X),
+        "copies": evdist.GraphClustering(random_state=0).fit(copies),
+    }
+
+
+def refit_checkpointed(X, y, folder):
+    model = evdist.GraphClustering(sample_size=300)
+    return {
+        "checkpoint-sampled": answer(
+            model.fit(spread(X), checkpoint=f"{folder}/checkpoint-sampled"), X
+        )
+    }
+
+
 ADDITIONS = {
+    "refits": (refit_samples, refit_checkpointed),
     "many": (many_samples, many_checkpointed),
     "options": (option_samples, option_checkpointed),
     "mixture": (mixture_samples, mixture_checkpointed),
