@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 import evdist
@@ -18,6 +19,7 @@ from evdist.centers import FEW_CENTERS
 from evdist.compiled.jit import Array
 from evdist.intake import read_table
 from evdist.intake.sparse import NARROW
+from evdist.maps import NeighborMap
 from evdist.neighbors import NeighborIndex, neighbor_graph
 
 __all__: list[str] = []  # only the command is public
@@ -93,6 +95,11 @@ def _communities(X: Array, y: Array) -> None:
     model.set_params(sample_size=1000).fit(wide)
 
 
+def _maps(X: Array, y: Array) -> None:
+    NeighborMap(random_state=0).fit(X).transform(X)
+    NeighborMap(metric="precomputed", random_state=0).fit(cdist(X, X))  # which starts from paths
+
+
 def _spreading(X: Array, y: Array) -> None:
     model = evdist.GraphClassifier(random_state=0).fit(X, np.where(np.arange(len(y)) < 9, y, -1))
     model.suggest(3)
@@ -130,6 +137,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "Neighbours": _neighbors,
     "EKNNClus and EKNNClassifier": _eknn,
     "GraphClustering": _communities,
+    "NeighborMap": _maps,
     "GraphClassifier and Calibrated": _spreading,
     "ENNClassifier": _enn,
     "EvidentialMixture": _mixture,

@@ -17,10 +17,13 @@ from evdist.maps.weights import neighbor_weights
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Searchable
 
-# A round is what the progress bar counts and a checkpoint keeps.
-N_ROUNDS, STEPS_A_ROUND = 10, 30
-RATE, REPULSION, RISE = 3.0, 20.0, 1 / 3
-POWER = 1
+# A round is what the progress bar counts and a checkpoint keeps. More steps keep more neighbours
+# together; 500 are enough to pass umap-learn's mean scores on the real sets.
+N_ROUNDS, STEPS_A_ROUND = 10, 50
+# The rate falls linearly from RATE to 0. The repulsion γ rises to REPULSION over the share RISE of
+# the steps, so that groups gather before they spread. All three were tuned on the real sets of
+# benchmarks/bench_maps.py, where a change by a third moves the mean scores by about 0.005 at most.
+RATE, REPULSION, RISE = 3.0, 15.0, 0.2
 # A thread takes this many edges at a time: about 0.2 ms, several times the cost of handing over.
 THREAD_EDGES = 2**18
 
@@ -35,7 +38,7 @@ def lay_out(
 ) -> Blocks:
     """The coordinates of nodes with these lists of neighbours, in ``width`` dimensions."""
     context.progress.show("starting the map")
-    graph = UndirectedGraph.of_neighbors(lengths, ids, neighbor_weights, POWER)
+    graph = UndirectedGraph.of_neighbors(lengths, ids, neighbor_weights, power=1)
     components = principal_components(index, width) if isinstance(index, CellIndex) else []
     columns = (near(own, graph.blocks) for own in components)
     start = graph.at_once(partial(start_coordinates, width, context.seed), *columns)

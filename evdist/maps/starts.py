@@ -11,8 +11,10 @@ from evdist.graph.adjacency import Adjacency
 from evdist.graph.union_find import connected_parts
 from evdist.neighbors.cell_index import CellIndex
 
-# The deviation of the start along its first axis, in units of the reach of the forces.
-SPREAD = 3.0
+# The start's deviation along its first axis is this times the fourth root of the number of nodes.
+# On the real sets, a wider start kept more of the broad arrangement, and cost neighbours only where
+# the objects were few.
+SPREAD = 0.9
 # Principal axes need only be roughly right, which so many rows achieve.
 AXIS_ROWS = 2048
 # This share of the nodes at either end of an axis is clipped, so that outliers set no scale.
@@ -38,7 +40,8 @@ def start_coordinates(width: int, seed: int, graph: Adjacency, *components: Arra
     found = np.clip(found, *np.quantile(found, [TAIL, 1 - TAIL], axis=0), dtype=float)
     found -= found.mean(axis=0)
     start = JITTER * draws.standard_normal((len(found), width))
-    start[:, : found.shape[1]] += found / (found.std(axis=0).max() or 1) * SPREAD
+    scale = SPREAD * len(found) ** 0.25 / (found.std(axis=0).max() or 1)
+    start[:, : found.shape[1]] += scale * found
     return start.astype(np.float32)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from evdist.compiled.jit import Array
 
-DECAY = 1.5
+# Tuned on the real sets: less keeps more neighbours near, and more makes classes purer.
+DECAY = 1.3
 # No listed neighbour counts for less, so that no weight underflows.
 LEAST_WEIGHT = 1e-3
 
