@@ -26,9 +26,15 @@ from benchmarks.harness import (
     seconds,
     traffic,
 )
-from evdist import ECM, DensityClustering, TableEncoder
+from evdist import ECM, DensityClustering, GraphClustering, TableEncoder, describe
 
 SEEDS = range(5)
+# Those of the StackOverflow questions, as Xu et al. (2015) list them.
+TAGS = (
+    *("ajax", "apache", "bash", "cocoa", "drupal", "excel", "haskell", "hibernate", "linq"),
+    *("magento", "matlab", "oracle", "osx", "qt", "scala", "sharepoint", "spring", "svn"),
+    *("visual studio", "wordpress"),
+)
 
 
 def _ecm(X, c, seed=0, **options):
@@ -110,6 +116,22 @@ def bench_sparse() -> None:
         taken = seconds(lambda: found.append(_ecm(X, 20, metric="cosine").labels_.compute()))
         score = adjusted_rand_score(np.arange(10**6) % 50_000 % 20, found[0])
         note("10^6 × 10^5, 20 topics", f"{taken:.1f} s, ARI {score:.3f}")
+
+
+def bench_names() -> None:
+    """StackOverflow's tags among the first three keywords, and the time to name reddit's topics."""
+    texts = pd.read_parquet(SHARED_DATA / "stackoverflow_text.parquet", columns=["text"])
+    for seed in SEEDS:
+        model = GraphClustering(metric="cosine", random_state=seed, verbose=False)
+        partition = model.fit(real_sets.embedded("stackoverflow")).partition_
+        first = describe(partition, texts).keywords.groupby("cluster").head(3)["keyword"]
+        missed = sorted(set(TAGS) - set(first))
+        note(f"stackoverflow, seed {seed}", f"{len(TAGS) - len(missed)} tags; missed {missed}")
+
+    texts = pd.read_parquet(SHARED_DATA / "reddit_text.parquet", columns=["text"])
+    fitting = seconds(partial(model.fit, real_sets.embedded("reddit")))
+    naming = seconds(partial(describe, model.partition_, texts))
+    compare(f"naming reddit's {model.n_clusters_} clusters", naming, "the fit", fitting, at_most=1)
 
 
 def bench_cube() -> None:

@@ -80,10 +80,8 @@ def describe(
         keywords = no_keywords(typical.index[:0], len(sizes))
 
     clusters = np.fromiter([*rows.frame, -1], object)
-    names = given_names(rows) or name_clusters(rows.frame, traits, keywords)
-    terms, examples = keywords.terms, keywords.texts
-    shown = np.unique(terms["cluster"])
-    shown = shown[keywords.significant[shown] | ~np.isin(shown, traits.index)]
+    terms, examples, shown = keywords.terms, keywords.texts, keywords.preferred(traits)
+    names = given_names(rows) or name_clusters(rows.frame, traits, shown)
     return Description(
         summary.assign(**shares).rename(columns={"outliers": "outlier"}),
         traits.set_axis(_cluster_index(clusters[traits.index])),
@@ -92,7 +90,7 @@ def describe(
         terms.drop(columns="cluster").set_axis(_cluster_index(clusters[terms["cluster"]])),
         _by_cluster_and_row(examples["text"], clusters[examples["cluster"]]),
         tuple(vectors),
-        frozenset(clusters[shown]),
+        frozenset(clusters[shown["cluster"]]),
     )
 
 

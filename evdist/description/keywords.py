@@ -6,6 +6,7 @@ the texts. Neither depends on where the blocks end.
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ SAMPLE_TEXTS, CLUSTER_TEXTS = 100_000, (40, 500)
 SAMPLE_BYTES = 2**23
 # Texts are cut into words this many at a time: at most about as many bytes as the sample.
 SLICE_TEXTS = 8192
-# Keywords name a cluster if the count of one has at most the chance exp(−12) to arise at
+# A keyword is significant if its count has at most the chance exp(−12) to arise at
 # random, by Chernoff's bound. Among 10,000 words, one passes by luck in under one cluster in ten.
 LEAST_SURPRISE = 12
 
@@ -41,17 +42,19 @@ class Keywords(NamedTuple):
     Attributes
     ----------
     terms
-        Each cluster's best terms in order: ``keyword``, its shares ``inside`` and ``overall``, and
-        its ``score``.
+        Each cluster's best terms in order: ``keyword``, its shares ``inside`` and ``overall``, its
+        ``score``, and whether it is ``significant``: more than chance would give.
     texts
         Each cluster's most typical ones, as ``text``, with the index of their rows.
-    significant
-        For each cluster, whether any of its keywords is more than chance.
     """
 
     terms: pd.DataFrame
     texts: pd.DataFrame
-    significant: Array
+
+    def preferred(self, traits: pd.DataFrame) -> pd.DataFrame:
+        """The terms to show: a cluster's significant ones, or all if it has nothing else."""
+        cluster, significant = self.terms["cluster"], self.terms["significant"]
+        return self.terms[significant | ~cluster.isin([*cluster[significant], *traits.index])]
 
 
 def find_keywords(
@@ -61,14 +64,15 @@ def find_keywords(
 
     The texts of label −1 count among all texts, but get no keywords.
     """
+    frames = frames.map(itemgetter(list(names)))  # before small blocks are joined, and so copied
     chances = np.minimum(np.clip(SAMPLE_TEXTS // len(sizes), *CLUSTER_TEXTS) / sizes.clip(1), 1)
-    draw = partial(_draw_texts, names, chances)
+    draw = partial(_draw_texts, chances)
     sample = frames.reduce(draw, standings, frames.positions(), merge=pa.concat_tables)
     share = min(SAMPLE_BYTES / (pc.sum(pc.binary_length(sample["text"])).as_py() or 1), 1)
     sample = sample.filter(pc.less(sample["draw"], share))
     texts, labels = sample["text"].combine_chunks(), sample["label"].to_numpy()
     candidates = choose_candidates(texts, labels, chances)
-    count = partial(_count_block, names, len(sizes), candidates)
+    count = partial(_count_block, len(sizes), candidates)
     return _rank_terms(candidates, *frames.reduce(count, standings, merge=_merge_counts))
 
 
@@ -79,33 +83,29 @@ def no_keywords(index: pd.Index, n_clusters: int) -> Keywords:
     return _rank_terms(candidates, (np.zeros(n_clusters), np.empty(0), np.empty(0)), typical)
 
 
-def _draw_texts(
-    names: Sequence[Any], chances: Array, frame: pd.DataFrame, standings: Any, rows: pd.Index
-) -> pa.Table:
+def _draw_texts(chances: Array, frame: pd.DataFrame, standings: Any, rows: pd.Index) -> pa.Table:
     """The sampled texts that are not empty, each with its label and a uniform draw."""
     labels = standings[0] % len(chances)
     draws = uniforms(0, int(rows[0]), len(rows)) / chances[labels]
     kept = np.flatnonzero(draws < 1)
-    texts = read_texts(frame[list(names)].iloc[kept], names)
+    texts = read_texts(frame.iloc[kept])
     sample = pa.table({"text": texts, "label": labels[kept], "draw": draws[kept]})
     return sample.filter(pc.not_equal(texts, ""))
 
 
 def _count_block(
-    names: Sequence[Any],
     n_clusters: int,
     candidates: Candidates,
     frame: pd.DataFrame,
     standings: tuple[Array, Array],
 ) -> Any:
     labels, belief = standings
-    count = partial(_count_slice, names, n_clusters, candidates)
-    parts = by_slices(count, SLICE_TEXTS, frame[list(names)], labels % n_clusters, belief)
+    count = partial(_count_slice, n_clusters, candidates)
+    parts = by_slices(count, SLICE_TEXTS, frame, labels % n_clusters, belief)
     return reduce(lambda done, part: _merge_counts([done, part]), parts)
 
 
 def _count_slice(
-    names: Sequence[Any],
     n_clusters: int,
     candidates: Candidates,
     frame: pd.DataFrame,
@@ -113,7 +113,7 @@ def _count_slice(
     belief: Array,
 ) -> tuple[tuple[Array, Array, Array], pd.DataFrame]:
     """The texts by cluster, by term and by candidate, and each cluster's most typical ones."""
-    texts = read_texts(frame, names)
+    texts = read_texts(frame)
     words = Words.of(texts)
     codes, rows = words.recoded(candidates.vocabulary).terms()
     term, n_terms = pd.Index(candidates.terms).get_indexer(codes), len(candidates.terms)
@@ -164,8 +164,7 @@ def _rank_terms(
     best = highest_by_label(score, cluster, MOST_KEYWORDS)
     best = best[(score[best] > 0) & (cluster[best] < len(sizes) - 1)]
     table = {"cluster": cluster, "keyword": candidates.spelled(), "inside": inside}
-    terms = pd.DataFrame(table | {"overall": overall, "score": score}).iloc[best]
-
     surprise = sizes[cluster] * (rel_entr(inside, overall) + rel_entr(1 - inside, 1 - overall))
-    significant = np.bincount(cluster[best], surprise[best] >= LEAST_SURPRISE, len(sizes)) > 0
-    return Keywords(terms, typical[typical["cluster"] < len(sizes) - 1], significant)
+    table |= {"overall": overall, "score": score, "significant": surprise >= LEAST_SURPRISE}
+    terms = pd.DataFrame(table).iloc[best]
+    return Keywords(terms, typical[typical["cluster"] < len(sizes) - 1])

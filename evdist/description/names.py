@@ -7,28 +7,29 @@ from typing import Any
 
 import pandas as pd
 
-from evdist.description.keywords import Keywords
 from evdist.description.wording import column_title, plain
 
 # The parts of a name, so that it fits on a map. Clusters that would share one get a part more.
 NAME_KEYWORDS, NAME_TRAITS = 3, 2
+# A mean this many standard deviations from the usual is "very" high or low: Sawilowsky's "huge".
+LARGE_EFFECT = 2
 # Two words are forms of one, as "charge" and "charged" are, if they share this many first letters
 # and neither has more than three others. Shorter starts, such as "car", join unlike words.
 STEM_LETTERS, ENDING_LETTERS = 4, 3
 
 
-def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: Keywords) -> list[str]:
-    """Distinct names. Keywords that may be chance serve only where there are no traits."""
+def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: pd.DataFrame) -> list[str]:
+    """Distinct names, from a cluster's keywords if it has any, and else from its traits."""
     by_traits, by_words = defaultdict(list), defaultdict(list)
     for at, column, category, inside, _, effect in traits.itertuples():
         if pd.isna(category) or inside > 0.5:  # a category must hold for most of the cluster
             by_traits[at].append(_trait_phrase(column, category, inside, effect))
-    for at, keyword in zip(keywords.terms["cluster"], keywords.terms["keyword"], strict=True):
+    for at, keyword in zip(keywords["cluster"], keywords["keyword"], strict=True):
         by_words[at].append(keyword)
 
     choices = []
     for at in range(len(frame)):
-        if keywords.significant[at] or not by_traits[at]:
+        if by_words[at]:
             choices.append((_without_repeats(by_words[at]), NAME_KEYWORDS))
         else:
             choices.append((by_traits[at], NAME_TRAITS))
@@ -47,7 +48,8 @@ def _trait_phrase(column: Any, category: Any, inside: Any, effect: float) -> str
     title = column_title(column)
     if pd.isna(category):
         words = {pd.Timestamp: ("early", "late"), pd.Timedelta: ("short", "long")}
-        return f"{words.get(type(inside), ('low', 'high'))[int(effect > 0)]} {title}"
+        side = words.get(type(inside), ("low", "high"))[int(effect > 0)]
+        return "very " * (abs(effect) >= LARGE_EFFECT) + f"{side} {title}"
     return {"True": title, "False": f"not {title}"}.get(category, f"{title} {plain(category)}")
 
 

@@ -45,8 +45,8 @@ class Description:
         names, they are these.
     keywords : DataFrame
         By cluster, up to ten words or pairs of words, the best first: the ``keyword``, the shares
-        of the texts that hold it ``inside`` the cluster and ``overall``, and its ``score``. It has
-        no rows if X has no text.
+        of the texts that hold it ``inside`` the cluster and ``overall``, its ``score``, and whether
+        it is ``significant``, or may be chance. It has no rows if X has no text.
     texts : Series
         The three most typical texts of each cluster, by cluster and X's index: those that are
         rich in its keywords, and have much belief in it. Each is cut to 1,000 characters.

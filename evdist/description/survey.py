@@ -12,6 +12,7 @@ import pandas as pd
 from evdist.belief import MassRows
 from evdist.blocks import Blocks, RowIndex, join, some_rows
 from evdist.description.traits import Column
+from evdist.description.words import LONGEST_TEXT
 from evdist.intake import brief, kinds
 from evdist.intake.adapters.xarray_cube import on_cube
 from evdist.intake.alignment import Order, index_hashes, refuse_reordered
@@ -84,7 +85,7 @@ def _measure_and_sample(
 ) -> tuple[Blocks, pd.DataFrame]:
     """In one pass: count the rows, take a sample, and compare their order with the masses'.
 
-    The sample lacks the columns of vectors, which would be most of its bytes.
+    The sample lacks the columns of vectors and the ends of long texts, which would be most of it.
     """
     hashed = frames.lazy and not (index.numbered or rows.index.numbered)
     each = -(-kinds.sample_size(frames.width) // len(frames.tasks))
@@ -102,7 +103,10 @@ def _measure_and_sample(
 
 def _survey_block(size: int, hashed: bool, frame: pd.DataFrame) -> tuple[int, pd.DataFrame, Any]:
     plain = [at for at, (_, column) in enumerate(frame.items()) if not Vectors.of(column)]
-    sample = frame.iloc[:, plain].iloc[some_rows(len(frame), size)]
+    sample = frame.iloc[:, plain].iloc[some_rows(len(frame), size)].copy(deep=False)
+    for name, column in sample.items():
+        if isinstance(column.dtype, pd.StringDtype):
+            sample[name] = column.str.slice(0, LONGEST_TEXT)
     return len(frame), sample, index_hashes(frame.index) if hashed else None
 
 

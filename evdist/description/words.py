@@ -1,6 +1,5 @@
 """Texts cut into words, in any language that has spaces. Arrow does the work on strings."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +18,9 @@ _BREAK = r"https?://\S+|[^\pL\pM\pN\pZ\s'+#\x{200c}\x{200d}]+"
 _AROUND_A_WORD = r"^['+#\x{200c}\x{200d}]+|'s$|'+$"
 
 
-def read_texts(frame: pd.DataFrame, names: Sequence[Any]) -> pa.Array:
-    """The start of each row's text, with these columns joined. A hole is an empty text."""
-    columns = [_start_of(frame[name]) for name in names]
+def read_texts(frame: pd.DataFrame) -> pa.Array:
+    """The start of each row's text, with its columns joined. A hole is an empty text."""
+    columns = [_start_of(column) for _, column in frame.items()]
     joined = pc.binary_join_element_wise(*columns, pa.scalar(" | ", pa.large_string()))
     return pc.utf8_slice_codeunits(pc.utf8_trim(joined, " |"), 0, LONGEST_TEXT)
 

@@ -108,3 +108,34 @@ def test_each_of_hundreds_of_categories_is_a_trait():
     traits = describe(CredalPartition.from_labels(city), table).traits
     assert traits["category"].tolist() == [f"city {own}" for own in range(300)]
     assert_allclose(traits[["inside", "overall"]].astype(float), [[1, 1 / 300]] * 300)
+
+
+def test_a_table_is_named_by_its_traits_and_not_by_its_remarks():
+    labels = CredalPartition.from_labels(1 * MIXED["indoors"])
+    names = describe(labels, MIXED[["indoors", "note"]]).names
+    assert names.to_dict() == {0: "not indoors", 1: "indoors"}
+    days = pd.to_timedelta([1] * 18 + [9, 9], unit="D")
+    table = pd.DataFrame({"stay": days, "day": pd.Timestamp("2020") - days * np.arange(20) ** 0.5})
+    names = describe(CredalPartition.from_labels([0] * 18 + [1, 1]), table).names
+    assert set(names[1].split(", ")) == {"very long stay", "very early day"}
+
+
+def test_clusters_that_are_alike_get_distinct_names():
+    found = describe(CredalPartition.from_labels([0, 1, 2, 2]), pd.DataFrame({"a": [0, 0, 9, 9]}))
+    assert found.names.tolist() == ["low a (0)", "low a (1)", "high a"]
+
+
+def test_vectors_are_not_described_column_by_column():
+    labels = np.arange(40) % 2
+    partition, X = CredalPartition.from_labels(labels), labels[:, None] + np.arange(64.0)
+    for table in X, pd.DataFrame(X).add_prefix("dim_"), pd.Series(list(X)):
+        found = describe(partition, table)
+        assert found.traits.empty
+        assert repr(found).splitlines()[1] == "  typical rows: 0, 2, 4"
+    assert len(describe(partition, X, feature_names=range(64)).traits) == 10
+
+
+def test_typical_rows_are_shown_with_their_values(partition):
+    found = describe(partition, MIXED)
+    assert all(code in repr(found) for code in found.typical["code"])
+    assert max(map(len, repr(found).split("typical rows:")[1].splitlines()[:5])) <= 100
