@@ -35,6 +35,7 @@ def bench_lazy() -> None:
         "summary(), for comparison": partition.summary,
         "partition, on 2 columns": picture(plot.partition, partition, flat),
         "partition, 16 columns projected": picture(plot.partition, partition, X),
+        "map": picture(plot.map, partition, flat),
         "approximations, on 2 columns": picture(plot.approximations, partition, flat),
         "ambiguity": picture(plot.ambiguity, partition),
         "masses": picture(plot.masses, partition),
@@ -46,13 +47,15 @@ def bench_lazy() -> None:
 
 
 def bench_memory() -> None:
-    """What the client allocates for the partition plot of 10^7 objects that live on workers."""
+    """What the client allocates for plots of 10^7 objects that live on workers."""
     with limited_cluster("1 GiB"):
         X = da.random.default_rng(0).normal(size=(10**7, 2), chunks=(250_000, 2))
         model = ECM(10, tol=1e-2, random_state=0).fit(X[:20_000])
-        draw = picture(plot.partition, model.predict_mass(X), X)
-        draw()
-        tracemalloc.start()
-        draw()
-        note("peak in the client", format_bytes(tracemalloc.get_traced_memory()[1]))
-        tracemalloc.stop()
+        for function in (plot.partition, plot.map):
+            draw = picture(function, model.predict_mass(X), X)
+            draw()
+            tracemalloc.start()
+            draw()
+            peak = format_bytes(tracemalloc.get_traced_memory()[1])
+            note(f"{function.__name__}: peak in the client", peak)
+            tracemalloc.stop()

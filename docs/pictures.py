@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
+from sklearn.datasets import load_digits, load_wine, make_blobs, make_circles, make_moons
 
 import evdist
 from evdist import plot
@@ -63,6 +63,14 @@ def eknnclus(ax):
     clustered(evdist.EKNNClus(**SEED), np.vstack([BLOBS, STRAYS]), ax)
 
 
+def digits(ax):
+    X, y = load_digits(return_X_y=True)
+    model = evdist.GraphClustering(**SEED).fit(X)
+    words = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
+    names = [words[np.bincount(y[model.labels_ == k]).argmax()] for k in range(model.n_clusters_)]
+    plot.map(model.partition_, evdist.NeighborMap(**SEED).fit_transform(model), names=names, ax=ax)
+
+
 def spreading(ax):
     X, y = make_circles(1500, noise=0.07, factor=0.5, **SEED)
     known = np.arange(len(y)) < 6
@@ -84,7 +92,7 @@ def enn(ax):
 
 if __name__ == "__main__":
     clusterers = shapes, communities, mixture, density, evclus, eknnclus
-    for draw in (statuses, wines, *clusterers, spreading, eknn, enn):
+    for draw in (statuses, wines, *clusterers, digits, spreading, eknn, enn):
         figure = Figure(figsize=(6, 3.4), layout="constrained")
         draw(figure.subplots())
         figure.savefig(Path(__file__).with_suffix("") / f"{draw.__name__}.png", dpi=120)

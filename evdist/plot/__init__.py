@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         nonspecificity,
         shepard,
     )
+    from evdist.plot.maps import map
     from evdist.plot.objects import approximations, partition
     from evdist.plot.peaks import density, merge_tree
     from evdist.plot.promises import reliability
@@ -28,6 +29,7 @@ __all__ = [
     "decision_regions",
     "density",
     "levels",
+    "map",
     "mass_regions",
     "masses",
     "merge_tree",
@@ -40,6 +42,7 @@ __all__ = [
 # Names are imported on first use: workers load the modules that draw nothing without matplotlib.
 _NAMES = {
     "evidence": ["ambiguity", "masses"],
+    "maps": ["map"],
     "objects": ["approximations", "partition"],
     "fits": [
         "bandwidth_search",

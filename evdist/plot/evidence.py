@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 
 from evdist.belief import BestElement, CredalPartition, Masses, MassRows, reports, rows_of
 from evdist.belief.frames import set_text
+from evdist.belief.naming import shown_names
 from evdist.blocks import some_rows
 from evdist.compiled.jit import Array
 from evdist.plot import style
@@ -61,7 +62,8 @@ def masses(masses: Masses, *, ax: Axes | None = None) -> Axes:
         _stack(ax, layers, looks[:n_colors] + looks)
         present, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
         wide = grouped & (sizes >= len(block) / MOST_NAMED_BARS)
-        names = [style.short(rows.frame[k]) if k >= 0 else "−1" for k in present[wide]]
+        shown = shown_names(rows)
+        names = [style.short(shown[k]) if k >= 0 else "−1" for k in present[wide]]
         _name_ticks(ax.xaxis, (starts + sizes / 2)[wide], names)
     ax.set(xlim=(0, len(block)), ylim=(0, 1))
     style.legend(ax, keys)
@@ -78,8 +80,7 @@ def ambiguity(partition: CredalPartition, *, ax: Axes | None = None) -> Axes:
     partition : CredalPartition
     ax : matplotlib Axes, optional
     """
-    wanted = "a CredalPartition, such as model.partition_"
-    style.require(partition, CredalPartition, "ambiguity", wanted)
+    names = shown_names(style.partition_rows(partition, "ambiguity"))
     shared, c = partition.ambiguity(), len(partition.frame)
     shared *= 100 / (shared.sum() or 1)
     np.fill_diagonal(shared, 0)
@@ -97,7 +98,7 @@ def ambiguity(partition: CredalPartition, *, ax: Axes | None = None) -> Axes:
     image = ax.imshow(values, cmap=blues, vmin=0, vmax=most, aspect="auto")
     style.colorbar(ax, image, "Shared plausibility, % of all")
     for axis in (ax.xaxis, ax.yaxis):
-        _name_ticks(axis, np.arange(len(shown)), [style.short(partition.frame[k]) for k in shown])
+        _name_ticks(axis, np.arange(len(shown)), [style.short(names[k]) for k in shown])
     ax.grid(False)
     if c <= MOST_WITH_NUMBERS:
         digits = max(1 - int(np.floor(np.log10(most))), 0)
@@ -115,7 +116,7 @@ def _layers(
     Single clusters of one colour share a layer, and so do sets of several if they outnumber
     the hatches.
     """
-    focal, frame = rows.focal, rows.frame
+    focal, frame = rows.focal, tuple(shown_names(rows))
     singles = np.flatnonzero(focal.sizes == 1)
     elements = focal.members[focal.starts[singles]]
     layers = np.zeros(len(focal), np.intp)

@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Polygon
+from matplotlib.patches import Polygon
 
-from evdist.belief import CredalPartition, MassRows, rows_of
+from evdist.belief import CredalPartition, MassRows
 from evdist.belief.frames import Subsets
+from evdist.belief.naming import shown_names
 from evdist.belief.reports import AMBIGUOUS, OUTLIER, SURE
 from evdist.blocks import join
 from evdist.compiled.jit import Array
-from evdist.intake.adapters.xarray_cube import on_cube
-from evdist.plot import raster, style
-from evdist.plot.plane import Plane, read_plane
+from evdist.plot import lettering, raster, statuses, style
+from evdist.plot.maps import draw_map
+from evdist.plot.plane import Plane, hides_clusters, map_neighbors, place_objects, read_plane
 
 MOST_MARKERS = 10_000
 PIXELS_AN_INCH, MOST_PIXELS = 60, 700
@@ -33,23 +34,19 @@ def partition(
     partition : CredalPartition
     X : array or dataframe of shape (n, d)
         Where to draw each object; any columns will do. More than two are projected on their first
-        two principal components, so pass them scaled, as the model saw them.
+        two principal components, so pass them scaled, as the model saw them. Where those would mix
+        the clusters up, as with embeddings, this fits a ``NeighborMap`` and calls ``map``.
     limits : ((left, right), (bottom, top)), optional
         The view. By default it leaves out only objects that lie very far from the rest.
     ax : matplotlib Axes, optional
     """
-    rows, plane = _read(partition, X, limits, "partition")
+    rows, plane = place_objects(style.partition_rows(partition, "partition"), X, read_plane, limits)
+    if hides_clusters(plane, rows):
+        return draw_map(*place_objects(rows, X, map_neighbors, limits), ax)
     ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=1)
-    shares = [style.percent(share) for share in totals.sum(axis=0) / totals.sum()]
-    diamond = style.marker("D", tuple(style.greyed(style.GREY)), markersize=5)
-    keys: list[style.Key] = [
-        (style.several_colors(), f"sure {shares[SURE]}"),
-        (diamond, f"ambiguous {shares[AMBIGUOUS]}"),
-        (style.marker("x", style.ink()), f"outliers {shares[OUTLIER]}"),
-    ]
-    keys += style.swatches(rows.frame, range(len(rows.frame)))
-    keys += [(Patch(color=style.GREY), "background")] * bool(totals[0, SURE])
-    style.legend(ax, keys + _hidden(n_hidden))
+    keys = statuses.status_keys(totals, "D", "x")
+    keys += style.swatches(shown_names(rows), range(len(rows.frame)))
+    style.legend(ax, keys + statuses.background_keys(totals) + statuses.hidden_keys(n_hidden))
     return ax
 
 
@@ -68,11 +65,12 @@ def approximations(
     Parameters
     ----------
     partition, X, limits, ax
-        As in ``partition``.
+        As in ``partition``, but more than two columns are always projected.
     clusters : a name or a collection of names, optional
         The clusters to outline; by default the 12 largest.
     """
-    rows, plane = _read(partition, X, limits, "approximations")
+    rows = style.partition_rows(partition, "approximations")
+    rows, plane = place_objects(rows, X, read_plane, limits)
     members = None if clusters is None else Subsets(rows.frame).members(clusters)
     ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=0.45)
     largest = np.argsort(-totals[1:].sum(axis=1), kind="stable")[: len(style.PALETTE)]
@@ -83,26 +81,13 @@ def approximations(
         for corners, line, width in ((lower, "-", 1.8), (upper, "--", 1.2)):
             if len(corners):
                 ax.add_artist(Polygon(corners, linestyle=line, linewidth=width, **look))
-    keys = [
+    keys: list[style.Key] = [
         (Line2D([], [], color=style.ink(), linewidth=1.8), "lower: surely in"),
         (Line2D([], [], color=style.ink(), linewidth=1.2, linestyle="--"), "upper: possibly in"),
     ]
-    style.legend(ax, keys + style.swatches(rows.frame, chosen) + _hidden(n_hidden))
+    keys += style.swatches(shown_names(rows), chosen)
+    style.legend(ax, keys + statuses.hidden_keys(n_hidden))
     return ax
-
-
-def _read(partition: Any, X: Any, limits: Any, function: str) -> tuple[MassRows, Plane]:
-    wanted = "a CredalPartition, such as model.partition_"
-    style.require(partition, CredalPartition, function, wanted)
-    rows = rows_of(partition)
-    plane = read_plane(on_cube(X, rows.cube), limits)
-    rows = rows.paired_with(plane.points, plane.row_index, "The partition")
-    # Points in memory go to the cluster block by block, not inside one large graph.
-    return rows, plane._replace(points=plane.points.upload()) if rows.lazy else plane
-
-
-def _hidden(count: int) -> list[style.Key]:
-    return [(Patch(visible=False), f"{count:,} out of view:\nsee limits=")] * bool(count)
 
 
 def _draw_objects(
@@ -121,12 +106,10 @@ def _draw_objects(
         counts, all_codes, totals = raster.rasterize(rows, plane.points, plane.limits, _shape(ax))
         ax = style.axes_for(ax, *plane.titles)
         _draw_pixels(ax, counts, all_codes, plane.limits, strength)
-        centers = (np.argwhere(counts) + 0.5) / counts.shape
-        points = plane.limits[:, 0] + centers[:, ::-1] * np.ptp(plane.limits, axis=1)
+        points = raster.in_limits(raster.pixel_centers(counts > 0), plane.limits)
         codes, weights = all_codes[counts > 0], counts[counts > 0]
     ax.set(xlim=plane.limits[0], ylim=plane.limits[1])
-    labels = np.where(codes % 3 == OUTLIER, -1, codes // 3 - 1)
-    style.name_groups(ax, rows.frame, points, labels, weights)
+    lettering.name_groups(ax, shown_names(rows), points, raster.clusters_of(codes), weights)
     return ax, totals, n_rows - int(weights.sum())
 
 
@@ -135,7 +118,7 @@ def _pair(points: Array, codes: Array) -> tuple[Array, Array]:
 
 
 def _draw_markers(ax: Axes, points: Array, codes: Array, strength: float) -> None:
-    colors, statuses = _colors(codes), codes % 3
+    colors, kinds = statuses.colors_of(codes), codes % 3
     area = float(np.clip(400 / np.sqrt(len(points) + 1), 4, 36))
     looks: dict[int, dict[str, Any]] = {
         SURE: {"linewidths": 0, "s": area},
@@ -143,17 +126,8 @@ def _draw_markers(ax: Axes, points: Array, codes: Array, strength: float) -> Non
         OUTLIER: {"marker": "x", "linewidths": 0.8, "s": area},
     }
     for status, look in looks.items():
-        own = statuses == status
+        own = kinds == status
         ax.scatter(*points[own].T, color=colors[own], alpha=strength, **look)
-
-
-def _colors(codes: Array) -> Array:
-    labels, statuses = np.divmod(codes - 3, 3)
-    colors = style.colors(labels)
-    colors[labels < 0] = style.GREY
-    colors[statuses == AMBIGUOUS] = style.greyed(colors[statuses == AMBIGUOUS])
-    colors[statuses == OUTLIER] = style.ink()
-    return colors
 
 
 def _shape(ax: Axes | None) -> tuple[int, int]:
@@ -163,7 +137,7 @@ def _shape(ax: Axes | None) -> tuple[int, int]:
 
 
 def _draw_pixels(ax: Axes, counts: Array, codes: Array, limits: Array, strength: float) -> None:
-    image = _colors(codes)
+    image = statuses.colors_of(codes)
     fullness = np.log(np.maximum(counts, 1)) / np.log(max(counts.max(), 2))
     # A faint outlier would pass for grey.
     opacity = np.where(codes % 3 == OUTLIER, 1, 0.6 + 0.4 * fullness)

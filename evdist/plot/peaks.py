@@ -17,7 +17,7 @@ from evdist.density import DensityClustering, MergeTree
 from evdist.density.estimator import FittedDensity, density_of
 from evdist.density.tree import peak_tree
 from evdist.intake import brief
-from evdist.plot import style
+from evdist.plot import lettering, style
 from evdist.plot.density_image import DensityImage, image_of, view_of
 from evdist.plot.plane import read_limits
 
@@ -60,7 +60,7 @@ def density(
         ax = style.axes_for(ax, names[shown[0]], names[shown[1]])
         _draw_map(ax, fitted, image, title)
     ax.set(xlim=view[0], ylim=view[1])
-    style.write_names(ax, range(model.n_clusters_), np.column_stack(tops))
+    lettering.write_names(ax, [*map(str, range(model.n_clusters_))], np.column_stack(tops))
     return ax
 
 

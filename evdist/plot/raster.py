@@ -33,6 +33,21 @@ def rasterize(
     return counts[:-1].reshape(shape), codes[:-1].reshape(shape), totals.reshape(-1, 3)
 
 
+def clusters_of(codes: Array) -> Array:
+    """The label in each of ``codes_of``, or −1 for an outlier."""
+    return np.where(codes % 3 == reports.OUTLIER, -1, codes // 3 - 1)
+
+
+def pixel_centers(marked: Array) -> Array:
+    """The (x, y) of the marked pixels, as shares of the view."""
+    return ((np.argwhere(marked) + 0.5) / marked.shape)[:, ::-1]
+
+
+def in_limits(shares: Array, limits: Array) -> Array:
+    """Points in the data's units, from shares of the view."""
+    return limits[:, 0] + shares * np.ptp(limits, axis=1)
+
+
 def in_view(points: Array, limits: Array) -> Array:
     (left, right), (bottom, top) = limits
     x, y = points.T
@@ -57,8 +72,8 @@ def _codes(best_element: BestElement, statuses: Array, block: MassBlock) -> Arra
 def _draw(
     limits: Array, shape: tuple[int, int], n_codes: int, points: Array, codes: Array, rows: Any
 ) -> tuple[Array, Array, Array]:
-    column, row = (
-        np.clip((own - low) * (size / (high - low)), 0, size - 1).astype(np.intp)
+    column, row = (  # unlike clip, fmax makes a number of NaN
+        np.fmin(np.fmax((own - low) * (size / (high - low)), 0), size - 1).astype(np.intp)
         for own, (low, high), size in zip(points.T, limits, shape[::-1], strict=True)
     )
     n_pixels = shape[0] * shape[1]  # one more takes what is out of view

@@ -17,7 +17,7 @@ from evdist.blocks import some_rows
 from evdist.calibration import Calibrated
 from evdist.compiled.jit import Array
 from evdist.intake import brief, read_column, read_table
-from evdist.plot import style
+from evdist.plot import lettering, style
 from evdist.plot.plane import Plane, read_plane
 
 SIDE, MOST_MARKERS = 200, 1500
@@ -190,7 +190,7 @@ def _show(ax: Axes, scene: Scene, pixels: Array, **options: Any) -> Any:
     ax.scatter(x, y, area, color=colors, edgecolors=[style.ink()], linewidths=0.3)
     ax.set(xlim=x_limits, ylim=y_limits)
     if len(frame := scene.classifier.classes_) > len(style.PALETTE):
-        style.name_groups(ax, list(frame), scene.points, scene.classes, np.ones(len(x)))
+        lettering.name_groups(ax, list(frame), scene.points, scene.classes, np.ones(len(x)))
     return image
 
 

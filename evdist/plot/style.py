@@ -13,7 +13,8 @@ from matplotlib.patheffects import withStroke
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.blocks import weighted_quantile
+from evdist.belief import CredalPartition, MassRows, rows_of
+from evdist.belief.display import shortened
 from evdist.compiled.jit import Array
 
 # From the palettes of Okabe and Ito and of Paul Tol, which are made for colour-blind readers.
@@ -27,7 +28,7 @@ BLUE, ORANGE = "#0072b2", "#d55e00"
 # Several clusters, and no information at all. The second fades into a dark background too.
 GREY, PALE = to_rgba("#8c8c8c"), to_rgba("#8c8c8c", 0.38)
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-LONGEST_NAME, MOST_NAMES = 28, 30
+LONGEST_NAME = 28
 
 Key = tuple[Any, str]
 
@@ -48,19 +49,18 @@ def ink() -> Any:
     return to_rgba(mpl.rcParams["text.color"])
 
 
-def axes_for(ax: Axes | None, x_title: str, y_title: str) -> Axes:
+def axes_for(ax: Axes | None, x_title: str, y_title: str, inches: Any = None) -> Axes:
     if ax is None:
         import matplotlib.pyplot as plt  # chooses a backend, which a user's own axes do not need
 
-        ax = plt.subplots(layout="constrained")[1]
+        ax = plt.subplots(figsize=inches, layout="constrained")[1]
     ax.set_xlabel(x_title, **PLAIN)
     ax.set_ylabel(y_title, **PLAIN)
     return ax
 
 
 def short(name: Any) -> str:
-    text = str(name)
-    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 1] + "…"
+    return shortened(str(name), LONGEST_NAME)
 
 
 def percent(share: float) -> str:
@@ -125,35 +125,6 @@ def mark(ax: Axes, x: float, text: str) -> None:
     ax.text(x, 0.5, text, transform=ax.get_xaxis_transform(), **look)
 
 
-def write_names(ax: Axes, names: Sequence[Any], places: Array) -> None:
-    """Write names at their places, but for any that would cover an earlier one or be off view."""
-    look = {"weight": "bold"} if len(names) <= len(PALETTE) else {"fontsize": "x-small"}
-    inches = np.array(ax.get_position().size) * ax.figure.bbox.size / ax.figure.dpi
-    taken: list[tuple[Array, Array]] = []
-    for name, place in zip(map(short, names), places, strict=True):
-        share = ax.transLimits.transform(place)
-        at, half = share * inches, np.array([0.055 * len(name) + 0.03, 0.08])
-        free = all((abs(at - other) > half + size).any() for other, size in taken)
-        if free and (abs(share - 0.5) <= 0.5).all():
-            taken.append((at, half))
-            ax.text(place[0], place[1], name, look, ha="center", va="center", **halo(ax))
-        if len(taken) == MOST_NAMES:
-            break
-
-
-def name_groups(
-    ax: Axes, frame: Sequence[Any], points: Array, labels: Array, weights: Array
-) -> None:
-    """Write the names of the largest clusters or classes at their medians; −1 has none."""
-    sizes = np.bincount(labels + 1, weights)[1:]
-    largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), 2 * MOST_NAMES)]
-    places = [
-        [weighted_quantile(along, weights[own], 0.5) for along in points[own].T]
-        for own in labels == largest[:, None]
-    ]
-    write_names(ax, [frame[k] for k in largest], np.array(places))
-
-
 def require(value: Any, kind: Any, function: str, wanted: str) -> None:
     """Refuse anything but an instance of ``kind``, which must be fitted if it is an estimator."""
     if not isinstance(value, kind):
@@ -161,3 +132,8 @@ def require(value: Any, kind: Any, function: str, wanted: str) -> None:
         raise TypeError(f"plot.{function} takes {wanted}; got {type(value).__name__}.{hint}")
     if hasattr(value, "fit"):
         check_is_fitted(value)
+
+
+def partition_rows(partition: Any, function: str) -> MassRows:
+    require(partition, CredalPartition, function, "a CredalPartition, such as model.partition_")
+    return rows_of(partition)
