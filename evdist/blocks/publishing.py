@@ -7,9 +7,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from evdist.advice import term
 from evdist.blocks.folder import Folder
 from evdist.blocks.scheduling import active_client
 from evdist.blocks.workers import require_visible
+
+
+def require_free(place: Folder, overwrite: bool) -> None:
+    """Refuse, before any work, an output that exists or that has no folder to be written in."""
+    parent = place.parent
+    if place.is_local and not os.path.isdir(parent.path or "/"):
+        raise FileNotFoundError(f"There is no folder {parent} to write in.")
+    if place.is_local and not os.access(parent.path or "/", os.W_OK):
+        raise PermissionError(f"The folder {parent} cannot be written in.")
+    if place.exists() and not overwrite:
+        raise FileExistsError(f"{place} exists. Give another name, or {term('overwrite=True')}.")
 
 
 @contextmanager

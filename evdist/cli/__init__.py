@@ -18,6 +18,7 @@ _TERMS = {
     "ignoring holes": "--missing ignore",
     "ECM": "--method ecm",
     "columns": "--columns",
+    "overwrite=True": "--overwrite",
     "n_clusters": "--clusters",
     **{name: f"{name} (with --set)" for name in ("d0", "max_iter", "tol")},
     **{name: f"{name} (with --set)" for name in ("sample_size", "n_refits")},

@@ -5,6 +5,7 @@ import os
 from itertools import combinations
 
 from evdist.blocks.folder import Folder
+from evdist.blocks.publishing import require_free
 from evdist.cli.arguments import UsageError
 
 #: The attribute that shows a zarr group to be an OUTPUT, and so safe to replace.
@@ -26,16 +27,6 @@ def require_apart(places: dict[str, Folder]) -> None:
                 f"{name} and {other_name} are the same, or one is inside the other ({first[:-1]}). "
                 "Give each a place of its own."
             )
-
-
-def require_free(place: Folder, overwrite: bool) -> None:
-    parent = place.parent
-    if place.is_local and not os.path.isdir(parent.path or "/"):
-        raise FileNotFoundError(f"There is no folder {parent} to write in.")
-    if place.is_local and not os.access(parent.path or "/", os.W_OK):
-        raise PermissionError(f"The folder {parent} cannot be written in.")
-    if place.exists() and not overwrite:
-        raise FileExistsError(f"{place} exists. Give another name, or --overwrite.")
 
 
 def require_free_output(place: Folder, overwrite: bool) -> None:

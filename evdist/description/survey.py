@@ -62,7 +62,7 @@ def survey_table(X: Any, rows: MassRows, feature_names: Sequence[Any] | None, te
     if not frames.n_rows:
         raise ValueError("X has no rows.")
     if feature_names is None:
-        sample = sample.drop(columns=_parts_of_vectors(sample))
+        sample = sample.drop(columns=parts_of_vectors(sample))
     judged = {
         name: kinds.kind_of(sample[name], frames.n_rows) for name in sample if name not in texts
     }
@@ -110,7 +110,7 @@ def _survey_block(size: int, hashed: bool, frame: pd.DataFrame) -> tuple[int, pd
     return len(frame), sample, index_hashes(frame.index) if hashed else None
 
 
-def _parts_of_vectors(frame: pd.DataFrame) -> list[Any]:
+def parts_of_vectors(frame: pd.DataFrame) -> list[Any]:
     numeric = [name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"]
     stems = {name: _NUMBER_AT_END.sub("", str(name)) for name in numeric}
     widths = Counter(stems.values())
