@@ -73,6 +73,13 @@ def _add_cluster(commands: Any) -> None:
     add("--cannot-link", **file, help="the same for pairs that belong apart")
     add("--save", type=_path, metavar="MODEL", help="store the model, for evdist predict")
     _add_fitting(add)
+
+    add = parser.add_argument_group("seeing the clusters").add_argument
+    add("--report", **file, help="write an HTML page with a map, names, examples and a search")
+    add("--names", action="store_true", help="add the name of each row's cluster to OUTPUT")
+    add("--map", action="store_true", help="add each row's place on a map: map_x and map_y")
+    shown = "the only columns that names and the report may show (default: the used and the kept)"
+    _add_columns(add, "--show", help=shown)
     _add_shared(parser, "all but those of --keep")
 
 
@@ -123,10 +130,9 @@ def _add_shared(parser: ArgumentParser, default_columns: str, *, writes: bool = 
         add("save", type=_path, metavar="MODEL", help="where to store it, for evdist predict")
 
     add = parser.add_argument_group("files").add_argument
-    listed: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "metavar": "A,B"}
-    add("--columns", **listed, help=f"the columns to use (default: {default_columns})")
+    _add_columns(add, "--columns", help=f"the columns to use (default: {default_columns})")
     kept = "copy to OUTPUT" if writes else "leave out"
-    add("--keep", **listed, help=f"columns to {kept}, such as an identifier")
+    _add_columns(add, "--keep", help=f"columns to {kept}, such as an identifier")
     add("--input-format", choices=["parquet", "zarr", "npy", "csv"], help="default: by its name")
     add("--overwrite", action="store_true", help="replace earlier results, once all went well")
 
@@ -142,6 +148,10 @@ def _add_shared(parser: ArgumentParser, default_columns: str, *, writes: bool = 
     add("--scheduler", type=_path, metavar="ADDRESS", help="of Dask (default: local threads)")
     add("--progress", action=BooleanOptionalAction, help="default: for long steps in a terminal")
     add("--traceback", action="store_true", help="show where an error arose")
+
+
+def _add_columns(add: Any, flag: str, help: str) -> None:
+    add(flag, type=_names, action="extend", default=[], metavar="A,B", help=help)
 
 
 def _path(text: str) -> str:

@@ -16,7 +16,7 @@ from evdist.blocks import RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
 from evdist.calibration.estimator import Calibrated, calibration_of
 from evdist.calibration.evidence import Evidence
-from evdist.cli import hints, results
+from evdist.cli import hints, results, views
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
 from evdist.cli.inputs import Input
@@ -38,17 +38,22 @@ BYTES_A_MIXED_CELL = 32
 def cluster(options: Namespace) -> str:
     job = Job(options)
     model = _estimator(options, job.verbose)
+    if options.show and not (options.names or options.report):
+        raise UsageError("--show chooses the columns for --names or --report. Add one of those.")
     with job.running():
         source = _read_to_fit(job, options, model)
-        source, saved = _fit(job, options, model, source)
-        rows = results.of_partition(rows_of(model.partition_), source.values.lengths)
-        report = summary(saved, source, job.write(rows, source), fitted=True)
-        described = source.without_vectors()
-        if getattr(model, "metric", None) != "precomputed" and described is not None:
-            with job.progress("Describing"):
-                report += f"\n\n{evdist.describe(model.partition_, described)}"
+        shown = views.shown_columns(options, source, model)
+        source, saved, X = _fit(job, options, model, source)
+        places = views.map_rows(job, model, X, source) if options.map else None
+        description = views.describe_clusters(job, options, saved, source, shown, places)
+        partition = model.partition_
+        if options.names:
+            partition = partition.with_names(description.names)
+        rows = results.of_partition(rows_of(partition), source.values.lengths)
+        rows = results.with_coordinates(rows, places) if places else rows
+        printed = [summary(saved, source, job.write(rows, source), fitted=True), description]
         job.publish(saved)
-    return f"{report}\n\n{job.epilogue()}"
+    return "\n\n".join(str(part) for part in (*printed, job.epilogue()) if part is not None)
 
 
 def train(options: Namespace) -> str:
@@ -60,7 +65,7 @@ def train(options: Namespace) -> str:
         if target in source.choice.used:
             raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
         y, unknown = read_target(source, target, from_csv=job.input_format == "csv")
-        source, saved = _fit(job, options, model, source, y)
+        source, saved, _ = _fit(job, options, model, source, y)
         job.publish(saved)
     return f"{training_summary(saved, source, unknown)}\n\n{job.epilogue()}"
 
@@ -144,8 +149,8 @@ def _without_identifiers(job: Job, wanted: Wanted, source: Input) -> Input:
 
 def _fit(
     job: Job, options: Namespace, model: Any, source: Input, y: Any = None
-) -> tuple[Input, Any]:
-    """Gives INPUT as it is now held, and the fitted model with what prepares its columns."""
+) -> tuple[Input, Any, Any]:
+    """Gives INPUT as it is now held, the fitted model behind its preparation, and what it took."""
     if options.method == "density" and source.values.width > MOST_AXES and not options.encode:
         raise ValueError(
             f"--method density takes at most {MOST_AXES} columns. Choose among "
@@ -172,10 +177,11 @@ def _fit(
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
     X = _as_taken_by(model, table)
-    model.fit(X if unknown is None else Filled(X, unknown), y, **pairs, **resume)
+    X = X if unknown is None else Filled(X, unknown)
+    model.fit(X, y, **pairs, **resume)
     if encoder:
-        return source, evdist.make_pipeline(encoder, model)
-    return source, evdist.Standardized(model, *scaling) if scaling else model
+        return source, evdist.make_pipeline(encoder, model), X
+    return source, evdist.Standardized(model, *scaling) if scaling else model, X
 
 
 def _as_taken_by(model: Any, table: Table) -> Any:

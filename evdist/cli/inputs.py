@@ -48,13 +48,28 @@ class Input(NamedTuple):
         names = None if numbered else tuple(self.choice.expanded)
         return Table(self.values, self.empty.dtype, RowIndex.of_positions(self.values), names)
 
-    def without_vectors(self) -> Any:
-        """``as_given``, of the columns whose values say something to a reader; or None."""
-        if not self.choice.widths:
-            return self.as_given()
-        if not (names := [name for name in self.choice.used if name not in self.choice.widths]):
-            return None
-        return self.as_given()[names]
+    def select_columns(self, names: Sequence[str]) -> Any:
+        """A Dask dataframe of these columns, each of which is kept, or is used and no vector.
+
+        Columns that have no names of their own go by their numbers, as those of an array do.
+        """
+        kept = [name for name in names if name not in self.choice.used]
+        used = {name: self._position_of(name) for name in names if name not in kept}
+        frames = self.kept.map(partial(_select_kept, kept), self.values.positions())
+        empty = _select_kept(kept, Columns(self.schema.empty_table()), pd.RangeIndex(0))
+        if used:  # otherwise no vector need be read
+            beside = partial(_beside_used, list(names), used)
+            frames = frames.map(beside, self.values)
+            is_numeric = isinstance(self.empty, np.ndarray)
+            empty = beside(
+                empty, self.empty.reshape(0, self.values.width) if is_numeric else self.empty
+            )
+        titles = list(map(int, names)) if all(map(str.isdecimal, names)) else list(names)
+        return RowIndex.of_positions(self.values).frame(frames, partial(_frame, titles), empty)
+
+    def _position_of(self, name: str) -> int:
+        is_numeric = isinstance(self.empty, np.ndarray)
+        return (self.choice.expanded if is_numeric else self.choice.used).index(name)
 
     def as_given(self, names: Sequence[Any] | None = None) -> Any:
         """A Dask array or dataframe, with these names for mixed columns."""
@@ -126,6 +141,19 @@ def _input(
 
 def _frame(names: list[Any], block: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
     return block.set_axis(names, axis=1).set_axis(index)
+
+
+def _select_kept(names: list[str], block: Columns, rows: pd.Index) -> pd.DataFrame:
+    return (
+        _as_pandas(block.arrow.select(names)).set_axis(rows) if names else pd.DataFrame(index=rows)
+    )
+
+
+def _beside_used(
+    order: list[str], positions: dict[str, int], kept: pd.DataFrame, values: Any
+) -> pd.DataFrame:
+    used = pd.DataFrame(values, copy=False).iloc[:, list(positions.values())]
+    return pd.concat([kept, _frame(list(positions), used, kept.index)], axis=1)[order]
 
 
 def _as_pandas(table: Any) -> pd.DataFrame:

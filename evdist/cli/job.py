@@ -15,7 +15,7 @@ from distributed.system import MEMORY_LIMIT
 import evdist
 from evdist.blocks import Blocks, Progress, Verbosity
 from evdist.blocks.folder import Folder
-from evdist.blocks.publishing import publish, staging
+from evdist.blocks.publishing import publish, require_free, staging
 from evdist.blocks.workers import require_visible
 from evdist.cli import hints, outputs, places, results
 from evdist.cli.arguments import UsageError
@@ -24,23 +24,29 @@ from evdist.cli.columns import Wanted
 from evdist.cli.dialect import CsvFormat
 from evdist.cli.inputs import Input, input_format, read_array, read_csv, read_parquet
 from evdist.cli.text import CsvFile
+from evdist.reporting.files import locate_page, require_free_page
+from evdist.reporting.page import require_plotly
 from evdist.storage.versions import inspect_store
 
 # The share of the memory that INPUT's numbers may take, so as not to be read again at each pass.
 HELD_SHARE = 1 / 8
 _PLACES = {"model": "MODEL", "input": "INPUT", "output": "OUTPUT", "save": "--save"}
-_PLACES |= {"checkpoint": "--checkpoint", **hints.FLAGS}
+_PLACES |= {"checkpoint": "--checkpoint", "report": "--report", **hints.FLAGS}
 
 
 class Job:
     """Making one reads the flags that all commands share, checks the paths, and changes nothing."""
 
     _scratch: Folder
+    #: Where to write the report, which ``publish`` then moves into place.
+    report_draft: Folder
 
     def __init__(self, options: Namespace) -> None:
         self._start, self._scheduler = time.monotonic(), options.scheduler
         self._output, self._save = options.output, vars(options).get("save")
-        self._overwrite = options.overwrite
+        self._overwrite, self._report = options.overwrite, vars(options).get("report")
+        if self._report:
+            _require_reportable(self._report)
         self._csv = CsvFormat._make(getattr(options, flag) for flag in CsvFormat._fields)
         self.verbose: Verbosity = "auto" if options.progress is None else options.progress
         self._client: distributed.Client | None = None
@@ -59,6 +65,9 @@ class Job:
         beside = self._places.get("OUTPUT") or self._places["MODEL"]
         with ExitStack() as stack:
             self._scratch = stack.enter_context(staging(beside))
+            if self._report:
+                draft = stack.enter_context(staging(self._places["--report"])) / "report.html"
+                self.report_draft = draft
             if self._scheduler:
                 self._client = stack.enter_context(_connect(self._scheduler))
                 self._require_shared(self._client)
@@ -117,6 +126,8 @@ class Job:
                 evdist.save(model, self._save, overwrite=self._overwrite)
             if self._output_format:
                 publish(self._finished(), self._places["OUTPUT"])
+            if self._report:
+                publish(self.report_draft, self._places["--report"])
         except BaseException:
             if store is not None and new:
                 store.remove()
@@ -124,7 +135,7 @@ class Job:
 
     def epilogue(self) -> str:
         model = f"the model {self._save}" if self._store else ""
-        written = " and ".join(filter(None, (self._output, model)))
+        written = " and ".join(filter(None, (self._output, self._report, model)))
         return f"Wrote {written} in {time.monotonic() - self._start:.1f} s."
 
     def _finished(self) -> Folder:
@@ -133,9 +144,11 @@ class Job:
     def _require_free(self) -> None:
         if self._output_format:
             places.require_free_output(self._places["OUTPUT"], self._overwrite)
+        if self._report:
+            require_free_page(self._places["--report"], self._overwrite)
         if store := self._store:
             inspect_store(store)
-            places.require_free(store, self._overwrite or not store.files())
+            require_free(store, self._overwrite or not store.files())
 
     def _require_shared(self, client: distributed.Client) -> None:
         if not client.nthreads():
@@ -146,6 +159,14 @@ class Job:
         if self.input_format != "csv":
             place = self._places["INPUT"]
             require_visible(client, place.filesystem, place.path, "INPUT")
+
+
+def _require_reportable(url: str) -> None:
+    require_plotly()
+    try:
+        locate_page(url)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _connect(address: str) -> distributed.Client:

@@ -27,12 +27,20 @@ DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), o
 # With this much on "I don't know", a label is a guess whatever the losses are.
 MOST_IGNORANCE = 0.99
 NO_LABEL = "(no data)"
+# The names under which pandas and Dask store an index that has none.
+UNNAMED_INDEXES = "__index_level_0__", UNNAMED_INDEX
+_TEXTS = ("name", "clusters", "classes", "status")
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 
 
 def of_partition(rows: MassRows, lengths: tuple[int, ...]) -> Blocks:
     """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
     return _framed(reports.verdict_blocks(rows), reports.frame_builder(rows), lengths)
+
+
+def with_coordinates(results: Blocks, coordinates: Blocks) -> Blocks:
+    """The coordinates must have the lengths of the input's blocks."""
+    return results.map(_beside_coordinates, coordinates)
 
 
 def of_classes(
@@ -81,6 +89,10 @@ def _framed(columns: Blocks, build: Any, lengths: tuple[int, ...]) -> Blocks:
     return columns.map(build, Blocks.from_ranges(pd.RangeIndex, lengths, width=0, lazy=True))
 
 
+def _beside_coordinates(frame: pd.DataFrame, coordinates: Array) -> pd.DataFrame:
+    return frame.assign(map_x=coordinates[:, 0], map_y=coordinates[:, 1])
+
+
 def _classify(
     risks: decisions.Risks, best_element: BestElement, decide: Any, block: MassBlock
 ) -> Any:
@@ -123,10 +135,9 @@ def _set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) 
 
 
 def _kept_names(names: list[str], own: set[str]) -> list[str]:
-    """Names in OUTPUT. pandas and Dask store an unnamed index under a name that is no use."""
-    unnamed = "__index_level_0__", UNNAMED_INDEX
+    """The names that kept columns have in OUTPUT."""
     index = free_names(["index"], [*names, *own])[0]
-    return free_names([index if name in unnamed else name for name in names], list(own))
+    return free_names([index if name in UNNAMED_INDEXES else name for name in names], list(own))
 
 
 def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Columns) -> Any:
@@ -136,7 +147,7 @@ def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Col
         "row": frame.index.to_numpy(np.int64),
         **dict(zip(names, kept.arrow.columns, strict=True)),
         **{
-            name: column.cast(pa.string()) if name in ("clusters", "classes", "status") else column
+            name: column.cast(pa.string()) if name in _TEXTS else column
             for name, column in zip(own.column_names, own.columns, strict=True)
         },
     }
