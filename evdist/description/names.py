@@ -1,5 +1,6 @@
 """A short name for each cluster, from its keywords or its traits."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
@@ -16,6 +17,8 @@ LARGE_EFFECT = 2
 # Two words are forms of one, as "charge" and "charged" are, if they share this many first letters
 # and neither has more than three others. Shorter starts, such as "car", join unlike words.
 STEM_LETTERS, ENDING_LETTERS = 4, 3
+# A unit or a remark, such as that of "Length (mm)", which a short name can do without.
+_BRACKETS_AT_END = re.compile(r"(?<=\S) \([^()]*\)$")
 
 
 def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: pd.DataFrame) -> list[str]:
@@ -45,12 +48,13 @@ def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: pd.DataF
 
 
 def _trait_phrase(column: Any, category: Any, inside: Any, effect: float) -> str:
-    title = column_title(column)
+    title = _BRACKETS_AT_END.sub("", column_title(column))
     if pd.isna(category):
         words = {pd.Timestamp: ("early", "late"), pd.Timedelta: ("short", "long")}
         side = words.get(type(inside), ("low", "high"))[int(effect > 0)]
         return "very " * (abs(effect) >= LARGE_EFFECT) + f"{side} {title}"
-    return {"True": title, "False": f"not {title}"}.get(category, f"{title} {plain(category)}")
+    value = _BRACKETS_AT_END.sub("", plain(category))
+    return {"True": title, "False": f"not {title}"}.get(value, f"{title} {value}")
 
 
 def _without_repeats(keywords: Iterable[str]) -> list[str]:

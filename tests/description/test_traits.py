@@ -115,7 +115,9 @@ def test_a_table_is_named_by_its_traits_and_not_by_its_remarks():
     names = describe(labels, MIXED[["indoors", "note"]]).names
     assert names.to_dict() == {0: "not indoors", 1: "indoors"}
     days = pd.to_timedelta([1] * 18 + [9, 9], unit="D")
-    table = pd.DataFrame({"stay": days, "day": pd.Timestamp("2020") - days * np.arange(20) ** 0.5})
+    table = pd.DataFrame(
+        {"stay (days)": days, "day": pd.Timestamp("2020") - days * np.arange(20) ** 0.5}
+    )
     names = describe(CredalPartition.from_labels([0] * 18 + [1, 1]), table).names
     assert set(names[1].split(", ")) == {"very long stay", "very early day"}
 
