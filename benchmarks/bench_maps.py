@@ -14,7 +14,7 @@ from scipy.stats import mode
 from benchmarks import real_sets
 from benchmarks.bench_sampling import CHUNK, RARE, _chunk
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, print_means, seconds
-from evdist.maps import NeighborMap
+from evdist import NeighborMap
 
 SCORED, TRUE_NEIGHBORS, MAP_NEIGHBORS, VOTERS, TRIPLETS = 2000, 15, 100, 10, 100_000
 # umap-learn's scores on the smaller sets take minutes, and are kept here between runs.

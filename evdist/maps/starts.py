@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from evdist.blocks import Blocks, block_rows, some_rows
-from evdist.compiled.jit import Array, kernel
+from evdist.compiled.jit import Array, frozen, kernel
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.union_find import connected_parts
 from evdist.neighbors.cell_index import CellIndex
@@ -19,6 +19,9 @@ SPREAD = 0.9
 AXIS_ROWS = 2048
 # This share of the nodes at either end of an axis is clipped, so that outliers set no scale.
 TAIL = 0.001
+# Averaging the start over neighbours gathers groups that the axes scatter. Among 100,000 texts,
+# three steps give most of that gain, and more begin to blur the broad arrangement.
+SMOOTHING_STEPS = 3
 # Noise of this deviation parts nodes that start at one point or on one line. Forces never would.
 JITTER = 0.01
 # Pivot MDS (Brandes and Pich 2006) describes a node by its distances from a few dozen others.
@@ -38,11 +41,26 @@ def start_coordinates(width: int, seed: int, graph: Adjacency, *components: Arra
     draws = np.random.default_rng(seed)
     found = np.column_stack(components) if components else _pivot_mds(graph, width, draws)
     found = np.clip(found, *np.quantile(found, [TAIL, 1 - TAIL], axis=0), dtype=float)
+    for _ in range(SMOOTHING_STEPS):
+        found = _smooth(Adjacency.of(*graph), frozen(found))
     found -= found.mean(axis=0)
     start = JITTER * draws.standard_normal((len(found), width))
     scale = SPREAD * len(found) ** 0.25 / (found.std(axis=0).max() or 1)
     start[:, : found.shape[1]] += scale * found
     return start.astype(np.float32)
+
+
+@kernel
+def _smooth(graph: Adjacency, values: Array) -> Array:
+    """The weighted mean of the values of each node's neighbours, and of its own with weight 1."""
+    means = values.copy()
+    for node in range(len(values)):
+        for axis in range(values.shape[1]):
+            total = values[node, axis]
+            for edge in range(graph.starts[node], graph.starts[node + 1]):
+                total += graph.weights[edge] * values[graph.targets[edge], axis]
+            means[node, axis] = total / (1 + graph.volumes[node])
+    return means
 
 
 def _principal_axes(rows: Array, count: int) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from evdist.compiled.jit import frozen
 from evdist.graph.adjacency import Adjacency
 from evdist.maps.kernels import LANES, OTHERS, SOFTENING, SlicedGraph, move_slices
 from evdist.maps.placing import place
-from evdist.maps.starts import _count_hops
+from evdist.maps.starts import _count_hops, _smooth
 
 
 def random_graph(n_nodes, density):
@@ -44,6 +44,13 @@ def test_a_step_follows_its_equation(n_nodes, width):
     pushes = -offsets / ((1 + squares) * (squares + SOFTENING))
     pushes = pushes[np.arange(n_nodes)[:, None], others].mean(axis=1)
     assert_allclose(sliced.unpadded(new, width), y + 0.7 * (pulls + 5 * pushes), atol=1e-4)
+
+
+def test_smoothing_is_a_step_of_a_walk():
+    weights, graph = random_graph(50, 0.2)
+    values, walk = np.random.default_rng(1).normal(size=(50, 2)), weights + np.eye(50)
+    expected = walk @ values / walk.sum(axis=1, keepdims=True)
+    assert_allclose(_smooth(graph, frozen(values)), expected, atol=1e-6)
 
 
 def test_hops_are_those_of_shortest_paths():
