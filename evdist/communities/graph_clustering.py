@@ -193,6 +193,8 @@ class GraphClustering(WalkClusterer):
         context.progress.show("refitting", 0.85)
         level = self._level(settings.n_clusters or found.tree.n_found)
         refits = Refits(self.n_refits, found.resolution, settings.n_clusters, context.seed)
+        if not (settings.n_clusters or settings.resolution):
+            refits = refits._replace(octaves=found.profile.octaves_of_doubt(found.resolution))
         self._weigh(level, refits, lists, found.members)
         if settings.resolution:
             self.resolution_ = settings.resolution

@@ -25,9 +25,9 @@ from evdist.graph.partitions import plurality
 # A refit keeps this share of the objects. Fewer than a user's second sample has, since the refit
 # does not search again for their neighbours.
 KEPT = 0.7
-# The refits' resolutions lie up to this many octaves below the fit's, which is about how much the
-# choice varies between samples. A higher one would only split clusters, and move no object.
-OCTAVES = 0.25
+# The refits' resolutions lie below the fit's, since a higher one would only split clusters, and move
+# no object. They span the levels that another sample might choose, within these many octaves.
+LEAST_OCTAVES, MOST_OCTAVES = 0.25, 1.25
 # Twelve tell a share of 0.9 from 1. A large graph's shares are as good with fewer, since those of
 # an object's neighbours are averaged, and its clusters vary less.
 N_REFITS, FEWER_REFITS = 12, 6
@@ -40,6 +40,7 @@ class Refits(NamedTuple):
     resolution: float
     n_clusters: int | None
     seed: int
+    octaves: float = LEAST_OCTAVES
 
     def of_objects(
         self, lists: Lists, members: Blocks, tree: Hierarchy, level: Level
@@ -74,7 +75,8 @@ class Refits(NamedTuple):
         """Each refit's resolution and seed."""
         automatic = N_REFITS if n_edges <= MANY_EDGES else FEWER_REFITS
         count = automatic if isinstance(self.n_refits, str) else self.n_refits
-        resolutions = self.resolution * 2 ** (-OCTAVES * (np.arange(count) + 0.5) / count)
+        octaves = np.clip(self.octaves, LEAST_OCTAVES, MOST_OCTAVES)
+        resolutions = self.resolution * 2 ** (-octaves * (np.arange(count) + 0.5) / count)
         return [(float(own), self.seed + 4096 * (k + 1)) for k, own in enumerate(resolutions)]
 
     def _refit(

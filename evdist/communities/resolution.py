@@ -102,6 +102,11 @@ class Profile(NamedTuple):
         joins_parts = entropy < self.entropies[-1] - 0.02
         return self.scores[at] * share, np.nan if joins_parts else self.resolutions[at]
 
+    def octaves_of_doubt(self, resolution: float) -> float:
+        """How far below this one the levels go that are half as likely to be right as the best."""
+        likely = self.scores >= self.scores.max() * 0.5 ** (1 / CONFIDENCE)
+        return float(np.log2(resolution / self.resolutions[likely].min()))
+
     def resolution_for(self, entropy: float) -> float:
         """The lowest one whose communities have at least this entropy, or else the highest."""
         return float(self.resolutions[max(int(np.sum(self.entropies >= entropy)) - 1, 0)])
