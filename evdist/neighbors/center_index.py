@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from evdist.blocks import Blocks, block_rows, by_slices, join, some_rows
+from evdist.blocks import BLOCK_VALUES, Blocks, block_rows, by_slices, join, some_rows
+from evdist.blocks.scheduling import active_client
 from evdist.centers import CodedSearch, scaling_of
 from evdist.centers.coded import QUICK
 from evdist.compiled.jit import Array
@@ -45,7 +46,14 @@ class CenterIndex(Stored):
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         table = table.dense() if isinstance(table, SparseTable) else table
-        return table.finite().map(partial(self.nearest, n_neighbors), width=n_neighbors)
+        values = table.finite()
+        if self.centers.size <= BLOCK_VALUES or not (values.lazy and active_client()):
+            return values.map(partial(self.nearest, n_neighbors), width=n_neighbors)
+        # Many centres go to the cluster in blocks, as distributed warns of a graph that holds them.
+        centers = Blocks.from_memory(self.centers).upload().as_one()
+        index = centers.map(partial(CenterIndex, self.distance, names=self.names))
+        search = partial(_nearest_in, n_neighbors)
+        return values.map(search, index.whole_for_each(values), width=n_neighbors)
 
     def nearest(self, count: int, block: Array) -> tuple[Array, Array]:
         """The distances and the numbers of each row's nearest centres."""
@@ -68,3 +76,7 @@ class CenterIndex(Stored):
         scaling = scaling_of(self.centers, np.ones(self.n_rows))
         dtype = self.centers.dtype
         return CodedSearch(scaling.read(self.centers, dtype), scaling, dtype, probes=QUICK)
+
+
+def _nearest_in(count: int, block: Array, index: CenterIndex) -> tuple[Array, Array]:
+    return index.nearest(count, block)
