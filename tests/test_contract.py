@@ -62,6 +62,7 @@ def test_the_toy_is_short():
         (evdist.EKNNClus(n_init=2), {}),
         (evdist.EvidentialMixture(3, n_bootstrap=5), RANDOM_START),
         (evdist.GraphClustering(), {}),
+        (evdist.NeighborMap(), {}),
         (evdist.GraphClassifier(), UNLABELLED),
         (evdist.EKNNClassifier(3), {}),  # some checks have only ten objects
         (

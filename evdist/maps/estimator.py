@@ -104,7 +104,8 @@ class NeighborMap(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
             return super().fit(X, checkpoint=checkpoint)
         with self._fitting(checkpoint) as context:
             self._fit_model(fitted_graph_of(X), context)
-        self._warn_if_set("sample_size", unused_since="the map is of a fitted model's graph")
+        unused = ["sample_size", *["metric"] * (self.metric != self._neighborhood.metric)]
+        self._warn_if_set(*unused, unused_since="the map is of a fitted model's graph")
         return self
 
     def fit_transform(self, X: Any, y: Any = None, *, checkpoint: Any = None) -> Any:

@@ -16,7 +16,6 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
-from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
 from evdist.maps import NeighborMap, driver
@@ -37,12 +36,6 @@ def vote(coordinates, classes):
     """The accuracy on the odd rows of a vote among the even ones."""
     voters = KNeighborsClassifier(5).fit(coordinates[::2], classes[::2])
     return voters.score(coordinates[1::2], classes[1::2])
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks():
-    results = check_estimator(NeighborMap(), on_skip=None)
-    assert sum(result["status"] == "passed" for result in results) > 40
 
 
 @pytest.mark.parametrize("width", [2, 3])
@@ -77,6 +70,7 @@ def test_one_seed_gives_one_map(sample_size, scheduler_address, monkeypatch):
         with dask.config.set(num_workers=threads):
             model = fitted(da.from_array(X, (rows, 3)), sample_size=sample_size)
             assert_array_equal(model.embedding_.compute(), expected)
+    monkeypatch.setattr("evdist.neighbors.center_index.BLOCK_VALUES", 100)  # so as to upload them
     with Client(scheduler_address):
         here = fitted(X, sample_size=sample_size)
         lazy = fitted(da.from_array(X, (250, -1)), sample_size=sample_size)
@@ -281,6 +275,35 @@ def test_a_second_fit_replaces_the_map_unless_it_fails():
         model.fit(X * np.nan)
     assert_array_equal(model.embedding_, before)
     assert model.fit(X[:100]).embedding_.shape == (100, 2)
+
+
+def test_a_model_overrules_the_metric():
+    clusters = evdist.GraphClustering(random_state=0).fit(X)
+    with pytest.warns(UserWarning, match="metric='manhattan' has no effect"):
+        model = fitted(clusters, metric="manhattan")
+    assert_array_equal(model.embedding_, fitted(X).embedding_)
+
+
+def test_rows_that_a_classifier_left_out_have_no_place():
+    known = np.arange(len(X)) % 3 > 0
+    model = fitted(
+        evdist.EKNNClassifier(random_state=0).fit(
+            X, evdist.Masses.from_labels(np.where(known, Y, None))
+        )
+    )
+    assert_array_equal(np.isfinite(model.embedding_).all(axis=1), known)
+    assert vote(model.transform(X), Y) > 0.98
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_at_the_end_of_a_pipeline(lazy):
+    table = pd.DataFrame(X).add_prefix("x").assign(kind=np.array(list("abcdef"))[Y])
+    table = dd.from_pandas(table, npartitions=3) if lazy else table
+    pipeline = evdist.make_pipeline(evdist.TableEncoder(), NeighborMap(random_state=0))
+    found = pipeline.fit_transform(table)
+    assert isinstance(found, da.Array) == lazy
+    assert vote(np.asarray(found), Y) > 0.98
+    assert_allclose(np.asarray(pipeline.transform(table)), np.asarray(found), atol=1e-4)
 
 
 def test_bad_input():

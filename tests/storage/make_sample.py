@@ -26,6 +26,8 @@ def answer(stored, X):
     """What a stored object says, as one array."""
     if isinstance(stored, evdist.Masses):
         return stored.plausibility()
+    if isinstance(stored, evdist.NeighborMap):
+        return stored.transform(X)
     if isinstance(stored, evdist.density.MergeTree):
         return stored.components(0.01)
     if isinstance(stored, evdist.density.ClusterRules):
@@ -250,7 +252,20 @@ def refit_checkpointed(X, y, folder):
     }
 
 
+def map_samples(X, y):
+    return {
+        "map": evdist.NeighborMap(random_state=0).fit(np.vstack([X, X[:9]])),
+        "map-sampled": evdist.NeighborMap(3, sample_size=300, random_state=0).fit(spread(X)),
+    }
+
+
+def map_checkpointed(X, y, folder):
+    model = evdist.NeighborMap().fit(X, checkpoint=f"{folder}/checkpoint-map")
+    return {"checkpoint-map": answer(model, X)}
+
+
 ADDITIONS = {
+    "map": (map_samples, map_checkpointed),
     "refits": (refit_samples, refit_checkpointed),
     "many": (many_samples, many_checkpointed),
     "options": (option_samples, option_checkpointed),
