@@ -16,6 +16,7 @@ from evdist.intake import read_rows, read_table
 from evdist.intake.adapters import dask_frame
 from evdist.intake.adapters.xarray_cube import on_cube
 from evdist.intake.alignment import paired_lengths
+from evdist.intake.kinds import read_frames
 from evdist.intake.source import is_sparse
 from evdist.intake.sparse import read_sparse_rows
 from evdist.intake.vectors import collapsed, vectors_in
@@ -100,6 +101,8 @@ def _map_sample(
     model: Any, objects: Blocks, is_series: bool, random_state: Any, positions: Array
 ) -> Array:
     """A map of only the page's rows, whose cost does not grow with the table."""
+    if len(positions) == 1:  # a lone row has no neighbour to be placed by
+        return np.zeros((1, 2))
     estimator = estimator_of(model)
     layout = map_like(estimator, random_state, getattr(estimator, "verbose", "auto"))
     objects = objects.take(positions)
@@ -129,7 +132,7 @@ def _find_objects(model: Any, table: Any) -> Any:
             "The map needs the objects that were clustered, and table does not have their columns. "
             "Pass what the model was fitted on as X, or a map of your own as coordinates."
         )
-    if not source.row_shape:
+    if found == list(own):
         return table
-    frame = table if dask_frame.accepts(table) else source.blocks.compute()
+    frame = table if dask_frame.accepts(table) else read_frames(table).blocks.compute()
     return frame[[own[name] for name in found]]

@@ -9,12 +9,16 @@ const NO_CLUSTER = -1;
 const PAGE_LENGTH = 100, MAX_MAP_NAMES = 40, NAME_GAP = 4, SEARCH_DELAY_MS = 150;
 const IS_DARK = matchMedia("(prefers-color-scheme: dark)").matches;
 const [GREY, LIGHTNESS] = IS_DARK ? ["#80868c", [56, 66, 48]] : ["#a6a6a6", [44, 56, 36]];
-// The narrowest view of a cluster or a row. The whole map is about 1 wide.
-const LEAST_VIEW = 0.15;
+// The widths of the narrowest view and, at most, of the first. Most rows lie in a square of side 1.
+const LEAST_VIEW = 0.15, FIRST_VIEW = 1.5;
+// A name stands above a group of fewer rows than this, which it would hide.
+const FEW_ROWS = 50;
 
 // A row is a position in the page's arrays. contents.numbers has its number in the table.
 const allRows = [...contents.numbers.keys()];
 const mappedRows = allRows.filter((row) => contents.x[row] !== null);
+// The first view leaves out stray rows, which would squeeze the others into a corner.
+const centralRows = mappedRows.filter((row) => Math.max(Math.abs(contents.x[row]), Math.abs(contents.y[row])) < FIRST_VIEW / 2);
 const rowTexts = allRows.map((row) => searchable(contents.cells.map((column) => column[row])));
 const state = { level: contents.levels[contents.chosen], tab: "Clusters", cluster: null, words: [] };
 
@@ -59,9 +63,10 @@ function clusterOf(label) {
 }
 
 /** Hues a golden angle apart, which keeps clusters with close numbers distinct. */
-function colorOf(label) {
+function colorOf(label, greyed = false) {
   if (label === NO_CLUSTER) return GREY;
-  return `hsl(${Math.round(205 + 137.508 * label) % 360}, 68%, ${LIGHTNESS[label % 3]}%)`;
+  const [saturation, lightness] = greyed ? [18, IS_DARK ? 48 : 68] : [68, LIGHTNESS[label % 3]];
+  return `hsl(${Math.round(205 + 137.508 * label) % 360}, ${saturation}%, ${lightness}%)`;
 }
 
 function hasWords(text) {
@@ -88,7 +93,7 @@ function heading(label, aside) {
 /** Below its own cluster, a row need not be `named` again. */
 function rowCard(row, named = true) {
   const { labels, statuses, rivals } = state.level;
-  const rival = rivals[row] === NO_CLUSTER ? "" : `, also near ${clusterOf(rivals[row]).name}`;
+  const rival = rivals[row] === NO_CLUSTER ? "" : `, also near: ${clusterOf(rivals[row]).name}`;
   const cells = contents.columns.flatMap((column, at) => {
     const value = contents.cells[at][row];
     return value === "" ? [] : [element("dt", {}, column), element("dd", { dir: "auto" }, value)];
@@ -160,11 +165,11 @@ function drawMap() {
   const [sure, ambiguous, outliers] = STATUSES.map((_, at) => shown.filter((row) => statuses[row] === at));
   const sizeFor = (rows) => Math.max(3, Math.min(9, (0.6 * map.clientWidth) / Math.sqrt(rows.length)));
   const [size, filtered] = [Math.min(sizeFor(shown), sizeFor(mappedRows) + 3), shown.length < mappedRows.length];
-  const colored = (rows) => rows.map((row) => colorOf(labels[row]));
+  const colored = (rows, greyed) => rows.map((row) => colorOf(labels[row], greyed));
   const ink = getComputedStyle(document.body).color;
   const traces = [
     dots(filtered ? mappedRows : [], { size: sizeFor(mappedRows), color: GREY, opacity: 0.12 }, "skip"),
-    dots(ambiguous, { size, color: state.tab === "Ambiguous" ? colored(ambiguous) : GREY, opacity: 0.7 }),
+    dots(ambiguous, { size, color: colored(ambiguous, !filtered), opacity: 0.7 }),
     dots(sure, { size, color: colored(sure), opacity: 0.8 }),
     dots(outliers, { size: size + 1, color: ink, opacity: 0.55, symbol: "x" }),
   ];
@@ -190,7 +195,7 @@ function anchorsOf(rows) {
   return [...members.entries()]
     .filter(([, own]) => own.length)
     .sort((one, other) => other[1].length - one[1].length)
-    .map(([label, own]) => ({ label, row: centralRow(own) }));
+    .map(([label, own]) => ({ label, row: centralRow(own), isFew: own.length < FEW_ROWS }));
 }
 
 /** The row nearest to the median, which for a cluster in several parts may lie in none. */
@@ -206,7 +211,7 @@ function drawNames() {
   const [mapWidth, mapHeight] = [map.clientWidth, map.clientHeight];
   const most = Math.min(MAX_MAP_NAMES, (mapWidth * mapHeight) / 15000);
   layer.replaceChildren();
-  for (const { label, row } of nameAnchors) {
+  for (const { label, row, isFew } of nameAnchors) {
     if (taken.length >= most) break;
     const [x, y] = pixelOf(contents.x[row], contents.y[row]);
     if (!(x > 0 && x < mapWidth && y > 0 && y < mapHeight)) continue;
@@ -215,7 +220,7 @@ function drawNames() {
     const left = clamped(x - width / 2, mapWidth - width);
     const beside = taken.filter((other) => left < other.right + NAME_GAP && other.left < left + width + NAME_GAP);
     // On its anchor, or else just above or below it.
-    const tops = [0.5, 1.5, -0.5].map((lines) => clamped(y - lines * height, mapHeight - height));
+    const tops = (isFew ? [1.5, -0.5] : [0.5, 1.5, -0.5]).map((lines) => clamped(y - lines * height, mapHeight - height));
     const top = tops.find((own) => beside.every((other) => Math.abs(other.top - own) > height + NAME_GAP));
     if (top === undefined) {
       name.remove();
@@ -294,7 +299,7 @@ function listedCluster(cluster) {
     item.open = opening;
     summary.scrollIntoView({ block: "nearest" });
     state.cluster = opening ? cluster.label : null;
-    drawMap().then(() => (opening ? zoomTo(mappedRows.filter(isHighlighted), 0.05) : zoomTo(mappedRows)));
+    drawMap().then(() => (opening ? zoomTo(mappedRows.filter(isHighlighted), 0.05) : zoomTo(centralRows)));
   };
   return item;
 }
@@ -341,13 +346,13 @@ function drawControls() {
 }
 
 function update(changes) {
-  const wasZoomed = state.cluster !== null;
+  const needsOverview = state.cluster !== null || "tab" in changes;
   Object.assign(state, { cluster: null }, changes);
   hideTip();
   drawControls();
   byId("list").replaceChildren(...LISTS[state.tab]());
   byId("list").scrollTop = 0;
-  return drawMap().then(() => wasZoomed && zoomTo(mappedRows));
+  return drawMap().then(() => needsOverview && zoomTo(state.tab === "Outliers" ? mappedRows : centralRows));
 }
 
 async function start() {
@@ -367,7 +372,7 @@ async function start() {
     const words = searchable([target.value]).split(/\s+/).filter(Boolean);
     waiting = setTimeout(() => update({ words }), SEARCH_DELAY_MS);
   };
-  await zoomTo(mappedRows);
+  await zoomTo(centralRows);
   document.body.dataset.ready = "true";
 }
 

@@ -88,7 +88,7 @@ class ShownTable(NamedTuple):
 
 def _readable_columns(source: Source, names: list[Any]) -> list[Any]:
     """Those that hold neither vectors nor the parts of one."""
-    dtypes = source.dtypes if source.names else source.dtypes * len(names)
+    dtypes = source.dtypes if len(source.dtypes) > 1 else source.dtypes * len(names)
     empty = pd.DataFrame(
         {name: pd.Series(dtype=own) for name, own in zip(names, dtypes, strict=True)}
     )

@@ -70,6 +70,16 @@ def test_names_and_the_map_in_csv_and_zarr(run, frame):
     assert places.var().sum(axis=1).max() < out[["map_x", "map_y"]].var().sum()
 
 
+def test_a_report_from_a_cluster_to_an_object_store(run, posts, scheduler_address, s3):
+    s3.mkdir("reports")
+    flags = "--method graph --columns vector --keep text --names --map --report s3://reports/r.html"
+    run(f"cluster posts.parquet out.parquet {flags} --scheduler {scheduler_address}")
+    assert s3.find("reports") == ["reports/r.html"]
+    found = contents_of(s3.cat("reports/r.html").decode())
+    labels = found["levels"][found["chosen"]]["labels"]
+    assert labels == pd.read_parquet("out.parquet")["label"].tolist()
+
+
 def test_wrong_requests_are_refused_before_the_fit(run, refused, posts, monkeypatch):
     monkeypatch.setattr("evdist.cli.commands._fit", None)
     command = "cluster posts.parquet out.parquet --columns vector"

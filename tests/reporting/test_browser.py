@@ -77,6 +77,7 @@ def view_width(page):
 @pytest.mark.parametrize("webgl", [True, False])
 def test_pointing_at_a_dot_shows_its_row_as_text(visit, made, webgl):
     page = visit(made.html, "" if webgl else "HTMLCanvasElement.prototype.getContext = () => null")
+    page.click("#show-all")
     page.mouse.move(*pixel_of(page, 0))
     expect(page.locator("#tip dd").first).to_have_text(HOSTILE)
     expect(page.locator("#tip dt")).to_have_text(["text", "<b>note", "x", "y"])
@@ -125,10 +126,21 @@ def test_search_levels_and_zoom(visit, made, model, posts):
     page.wait_for_function(narrower, arg=0.49 * whole)
 
 
+def test_the_first_view_leaves_out_a_stray_row_and_that_of_the_outliers_has_it(visit, model, posts):
+    places = posts[["x", "y"]].to_numpy(copy=True)
+    places[0] = 1000
+    page = visit(report(model, posts, coordinates=places).html)
+    width = page.locator("#map").bounding_box()["width"]
+    assert pixel_of(page, 0)[0] > width
+    page.locator("#tabs").get_by_text("Outliers").click()
+    assert pixel_of(page, 0)[0] < width
+
+
 def test_on_a_phone_a_tap_shows_a_row_and_the_lists_fit(visit, posts):
     model = ECM(4, random_state=0).fit(posts[["x", "y"]])
     html = report(model, posts, coordinates=posts[["x", "y"]]).html
     page, [level] = visit(html, **PHONE), contents_of(html)["levels"]
+    page.tap("#show-all")
     page.touchscreen.tap(*pixel_of(page, 1))
     expect(page.locator("#tip")).to_contain_text("n1x")
     for tab, rows in {"Ambiguous": level["ambiguous"], "Outliers": level["outliers"]}.items():

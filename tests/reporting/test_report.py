@@ -9,6 +9,7 @@ import polars
 import pyarrow as pa
 import pytest
 import scipy.sparse
+import xarray
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -113,11 +114,13 @@ def test_the_map_is_of_what_the_model_took(posts):
     points, text = posts[XY].to_numpy(), posts["text"]
     holed = posts[XY].assign(kind=text.str.contains("rome"), x=posts["x"].mask(posts.index == 5))
     sparse, distances = scipy.sparse.csr_array(points), cdist(points, points)
+    cube = xarray.DataArray(points.reshape(20, 30, 2), {"band": XY}, ["row", "column", "band"])
     fcm = lambda **options: FCM(4, random_state=0, **options)  # noqa: E731
     cases = [
         (fcm().fit(points), points, None),
         (fcm().fit(points), da.from_array(points, (200, 2)), None),
         (fcm().fit(points), text, points),
+        (fcm(feature_dim="band").fit(cube), cube, None),
         (fcm().fit(points).partition_, text, sparse),
         (fcm(missing="ignore").fit(holed[XY]), holed, None),
         (evdist.make_pipeline(TableEncoder(), fcm()).fit(holed), holed, None),
@@ -143,6 +146,11 @@ def test_rows_with_no_cluster_no_place_and_odd_values():
     assert (found["x"][2], found["notes"][1]) == (None, "Rows with no place on the map: 1.")
     assert cells_of(found)["7"].tolist() == ["12345678901", "", "0.25", "inf"]
     assert cells_of(found)["raw"].tolist() == ["(2 bytes)", "\u2028", "", "[1, 'a']"]
+
+
+def test_a_lone_row_is_in_the_middle(posts):
+    found = held(FCM(1).fit(posts[XY][:1]), posts[:1])
+    assert (found["x"], found["y"]) == ([0], [0])
 
 
 def test_long_texts_many_columns_and_many_clusters_are_bounded(model, posts, monkeypatch):
