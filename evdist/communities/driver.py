@@ -84,7 +84,9 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     finest = request.finest_resolution(lists.ids.n_rows, lists.ids.width) / (graph.volume or 1)
     small = coarsen(graph, finest, context)
     context.progress.show("finding the communities", 0.6)
-    choose = partial(resolution.choose, request, small.scale)
+    choose = partial(
+        resolution.choose, request, resolution.walk_steps(lists.ids.width), small.scale
+    )
     seeds = [seed + 8192 * k for k in range(SWEEPS)]
     choice = small.graph.in_parallel(choose, seeds, small.labels, _sizes(small))
     choice = choice.map(resolution.averaged).pinned("choice")

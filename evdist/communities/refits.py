@@ -25,7 +25,7 @@ from evdist.graph.partitions import plurality
 # A refit keeps this share of the objects. Fewer than a user's second sample has, since the refit
 # does not search again for their neighbours.
 KEPT = 0.7
-# The refits' resolutions lie below the fit's, since a higher one would only split clusters, and move
+# The refits' resolutions lie below the fit's, as a higher one would only split clusters, and move
 # no object. They span the levels that another sample might choose, within these many octaves.
 LEAST_OCTAVES, MOST_OCTAVES = 0.25, 1.25
 # Twelve tell a share of 0.9 from 1. A large graph's shares are as good with fewer, since those of

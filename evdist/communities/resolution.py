@@ -22,7 +22,8 @@ from evdist.records import storable
 STEPS_AN_OCTAVE = 2
 # A level's score is what a random walk of this length still tells of its start. Shorter walks
 # favour finer levels. This length and the next three constants were chosen on the real sets.
-WALK_STEPS = 7
+# It is for lists of 15 neighbours.
+WALK_STEPS, WALK_NEIGHBORS = 7, 15
 # Groups that lose this share of their edges are no communities: Leiden finds such in pure noise.
 MOST_LEAK = 2 / 3
 # A partition is steady if it changes little over this many octaves of the resolution.
@@ -49,8 +50,15 @@ def entropy(volumes: Array) -> float:
     return float(-shares @ np.log(shares))
 
 
-def information(communities: Adjacency, counted: Array, wholes: Array | None = None) -> float:
-    """What a random walk still knows of its start after ``WALK_STEPS``, in nats.
+def walk_steps(n_neighbors: int) -> float:
+    """The weight that a community loses in a step grows about as the root of the lists' length."""
+    return WALK_STEPS * math.sqrt(WALK_NEIGHBORS / n_neighbors)
+
+
+def information(
+    communities: Adjacency, counted: Array, n_steps: float, wholes: Array | None = None
+) -> float:
+    """What a random walk still knows of its start after ``n_steps``, in nats.
 
     That is Σ p λ^t log(1 / p) over the ``counted`` communities. One has the share p of the volume
     and keeps the share q of its edges, of which λ = (q − p) / (1 − p) is more than chance would.
@@ -63,7 +71,7 @@ def information(communities: Adjacency, counted: Array, wholes: Array | None = N
     known = volumes if wholes is None else np.maximum(volumes, wholes)
     kept = counted & (volumes > 0) & (known < total * (1 - 1e-9))
     shares, leaks = volumes[kept] / total, communities.cuts[kept] / volumes[kept]
-    stays = np.maximum(1 - leaks / (1 - shares), 0) ** WALK_STEPS
+    stays = np.maximum(1 - leaks / (1 - shares), 0) ** n_steps
     return float(np.sum(shares * stays * np.log(total / known[kept])))
 
 
@@ -75,9 +83,10 @@ class Profile(NamedTuple):
     entropies: Array
     informations: Array
     scores: Array
+    n_steps: float = WALK_STEPS
 
     @classmethod
-    def of(cls, finest: float, entropies: Array, informations: Array) -> "Profile":
+    def of(cls, finest: float, entropies: Array, informations: Array, n_steps: float) -> "Profile":
         """The score is the information times the *steadiness*.
 
         That is the root of the effective number of clusters at a coarser resolution, over that at
@@ -88,7 +97,11 @@ class Profile(NamedTuple):
         finer = np.interp(octaves - FINER, octaves, entropies)
         finer += PLAIN_GROWTH * np.log(2) * np.maximum(FINER - octaves, 0)
         scores = informations * np.exp((coarser - finer) / 2)
-        return cls(finest * 2**-octaves, entropies, informations, scores)
+        # One giant with a few splinters is steady, and can outscore hundreds of weak topics. So a
+        # level that tells less than an even split in two is discounted. If its giant is one cloud,
+        # the pieces of a finer level are joined again.
+        scores *= np.minimum(entropies / np.log(2), 1) ** 2
+        return cls(finest * 2**-octaves, entropies, informations, scores, n_steps)
 
     def score_partition(self, entropy: float, information: float) -> tuple[float, float]:
         """The score and the resolution of a partition, from the best step with about its entropy.
@@ -174,7 +187,13 @@ class _Step(NamedTuple):
 
 
 def choose(
-    request: Request, scale: float, graph: Adjacency, labels: Array, sizes: Array, seed: int
+    request: Request,
+    n_steps: float,
+    scale: float,
+    graph: Adjacency,
+    labels: Array,
+    sizes: Array,
+    seed: int,
 ) -> Choice:
     """Go from the finest communities, at ``scale``, to the coarsest, and choose a resolution."""
     finest, total = leiden(graph, scale, seed, labels), graph.volumes.sum()
@@ -184,8 +203,10 @@ def choose(
     steps += steps[-1:] * (2 * COARSER * STEPS_AN_OCTAVE)
     large = [np.bincount(step.labels, sizes) >= request.min_size for step in steps]
     entropies = np.array([entropy(step.graph.volumes) for step in steps])
-    informations = np.array(list(map(information, (step.graph for step in steps), large)))
-    profile = Profile.of(scale * (total or 1), entropies, informations)
+    informations = np.array(
+        [information(step.graph, own, n_steps) for step, own in zip(steps, large, strict=True)]
+    )
+    profile = Profile.of(scale * (total or 1), entropies, informations, n_steps)
 
     resolutions = profile.resolutions
     if request.resolution is not None:
@@ -242,6 +263,8 @@ def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:
         agreement[row, column] = agreement[column, row] = found
     expected = agreement @ chances[likely] / chances[likely].sum()
     shares = chances[likely] * np.exp((expected - expected.max()) / NEAR_TIE)
+    # A mean with a far-off level that also nearly ties would be like neither.
+    shares *= agreement[expected.argmax()] > 0.5
     return np.exp(np.average(np.log(profile.resolutions[likely]), weights=shares))
 
 

@@ -354,9 +354,12 @@ def test_banking_with_strays():
 
 @pytest.mark.skipif(not (real_sets.EMBEDDINGS / "reddit.npy").exists(), reason="no embeddings")
 @real
-def test_the_cells_of_the_search_do_not_pass_for_weak_topics():
+@pytest.mark.parametrize(("n_neighbors", "n_apart"), [(15, 0), (30, 0), (15, 1500)])
+def test_weak_topics_do_not_collapse(n_neighbors, n_apart):
     X, y = real_sets.labelled("reddit")
-    assert adjusted_rand_score(y, fitted(X, n_refits=0).labels_) > 0.14
+    X[:n_apart] += 0.2
+    labels = fitted(X, n_neighbors=n_neighbors, n_refits=0).labels_
+    assert adjusted_rand_score(y[n_apart:], labels[n_apart:]) > 0.14
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
