@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evdist.preprocessing.encoder import TableEncoder
     from evdist.preprocessing.pipeline import make_pipeline
     from evdist.preprocessing.standardized import Standardized
+    from evdist.reporting import report
     from evdist.spreading import GraphClassifier
     from evdist.storage import load, save
 
@@ -50,6 +51,7 @@ __all__ = [
     "metrics",
     "neighbors",
     "plot",
+    "report",
     "save",
 ]
 
@@ -74,6 +76,7 @@ _HOMES = {
     "describe": "description",
     "load": "storage",
     "make_pipeline": "preprocessing.pipeline",
+    "report": "reporting",
     "save": "storage",
 }
 # Two threads that enter one package by different modules may each see the other's half imported.
