@@ -14,7 +14,7 @@ from scipy.stats import mode
 from benchmarks import real_sets
 from benchmarks.bench_sampling import CHUNK, RARE, _chunk
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, print_means, seconds
-from evdist import NeighborMap
+from evdist import ECM, NeighborMap, plot
 
 SCORED, TRUE_NEIGHBORS, MAP_NEIGHBORS, VOTERS, TRIPLETS = 2000, 15, 100, 10, 100_000
 # umap-learn's scores on the smaller sets take minutes, and are kept here between runs.
@@ -149,6 +149,8 @@ def map_generated_rows(n_rows):
         placing = seconds(coordinates.sum().compute)
         note(f"placing {n_rows:,} rows", f"{placing:8.0f} s")
         last = coordinates[-CHUNK:].compute()
+        partition = ECM(20, random_state=0, verbose=False).fit(coordinates).partition_
+        note("drawing them", f"{seconds(partial(plot.map, partition, coordinates)):8.0f} s")
     nearest = cKDTree(last).query(last[-RARE:], VOTERS)[1]
     note(
         f"the separate {RARE}",
