@@ -81,7 +81,7 @@ def describe(
 
     clusters = np.fromiter([*rows.frame, -1], object)
     terms, examples, shown = keywords.terms, keywords.texts, keywords.preferred(traits)
-    names = given_names(rows) or name_clusters(rows.frame, traits, shown)
+    names = given_names(rows) or name_clusters(rows.frame, columns, traits, shown)
     return Description(
         summary.assign(**shares).rename(columns={"outliers": "outlier"}),
         traits.set_axis(_cluster_index(clusters[traits.index])),

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from evdist.description.traits import Column
 from evdist.description.wording import column_title, plain
 
 # The parts of a name, so that it fits on a map. Clusters that would share one get a part more.
@@ -21,12 +22,19 @@ STEM_LETTERS, ENDING_LETTERS = 4, 3
 _BRACKETS_AT_END = re.compile(r"(?<=\S) \([^()]*\)$")
 
 
-def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: pd.DataFrame) -> list[str]:
+def name_clusters(
+    frame: Sequence[Any], columns: Sequence[Column], traits: pd.DataFrame, keywords: pd.DataFrame
+) -> list[str]:
     """Distinct names, from a cluster's keywords if it has any, and else from its traits."""
+    titles = _drop_brackets([column_title(own.name) for own in columns])
+    values = {
+        own.name: _drop_brackets([plain(value) for value in own.categories]) for own in columns
+    }
     by_traits, by_words = defaultdict(list), defaultdict(list)
     for at, column, category, inside, _, effect in traits.itertuples():
         if pd.isna(category) or inside > 0.5:  # a category must hold for most of the cluster
-            by_traits[at].append(_trait_phrase(column, category, inside, effect))
+            value = None if pd.isna(category) else values[column][plain(category)]
+            by_traits[at].append(_trait_phrase(titles[column_title(column)], value, inside, effect))
     for at, keyword in zip(keywords["cluster"], keywords["keyword"], strict=True):
         by_words[at].append(keyword)
 
@@ -47,13 +55,19 @@ def name_clusters(frame: Sequence[Any], traits: pd.DataFrame, keywords: pd.DataF
     ]
 
 
-def _trait_phrase(column: Any, category: Any, inside: Any, effect: float) -> str:
-    title = _BRACKETS_AT_END.sub("", column_title(column))
-    if pd.isna(category):
+def _drop_brackets(texts: Sequence[str]) -> dict[str, str]:
+    """Map each text to itself without its closing brackets, unless those tell it from another."""
+    short = {text: _BRACKETS_AT_END.sub("", text) for text in texts}
+    uses = Counter(short.values())
+    return {text: own if uses[own] == 1 else text for text, own in short.items()}
+
+
+def _trait_phrase(title: str, value: str | None, inside: Any, effect: float) -> str:
+    """``value`` is the category, or None for a quantity."""
+    if value is None:
         words = {pd.Timestamp: ("early", "late"), pd.Timedelta: ("short", "long")}
         side = words.get(type(inside), ("low", "high"))[int(effect > 0)]
         return "very " * (abs(effect) >= LARGE_EFFECT) + f"{side} {title}"
-    value = _BRACKETS_AT_END.sub("", plain(category))
     return {"True": title, "False": f"not {title}"}.get(value, f"{title} {value}")
 
 

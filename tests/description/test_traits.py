@@ -141,3 +141,21 @@ def test_typical_rows_are_shown_with_their_values(partition):
     found = describe(partition, MIXED)
     assert all(code in repr(found) for code in found.typical["code"])
     assert max(map(len, repr(found).split("typical rows:")[1].splitlines()[:5])) <= 100
+
+
+@pytest.mark.parametrize(
+    ("table", "names"),
+    [
+        ({"mass (g)": [1, 9]}, ["low mass", "high mass"]),
+        ({"plan": ["Pro (paid)", "Free (trial)"]}, ["plan Pro", "plan Free"]),
+        ({"plan": ["Pro (paid)", "Pro (ended)"]}, ["plan Pro (paid)", "plan Pro (ended)"]),
+        ({"plan": ["Pro", "Pro (ended)"]}, ["plan Pro", "plan Pro (ended)"]),
+        (
+            {"score (before)": [1, 9], "score (after)": [9, 1]},
+            ["low score (before), high score (after)", "high score (before), low score (after)"],
+        ),
+    ],
+)
+def test_names_keep_the_brackets_that_tell_columns_or_categories_apart(table, names):
+    table = pd.concat([pd.DataFrame(table)] * 20, ignore_index=True)
+    assert describe(CredalPartition.from_labels([0, 1] * 20), table).names.tolist() == names
