@@ -50,9 +50,9 @@ function percent(share) {
   return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
-/** In lower case and without accents, so that "cafe" finds "Café". */
+/** In lower case and without accents, so that "cafe" finds "Café". Greek's two small sigmas count as one. */
 function searchable(texts) {
-  return texts.join("\n").normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
+  return texts.join("\n").normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().replaceAll("ς", "σ");
 }
 
 // Clusters and rows of the level that is shown

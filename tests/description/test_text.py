@@ -150,3 +150,10 @@ def test_the_tags_of_stackoverflow_are_its_keywords():
     table = pd.read_parquet(SHARED_DATA / "stackoverflow_text.parquet")
     found = describe(CredalPartition.from_labels(table["label"]), table["text"])
     assert len(set(TAGS) & set(found.keywords.groupby("cluster").head(3)["keyword"])) >= 18
+
+
+def test_a_greek_word_in_capitals_is_the_same_keyword():
+    texts = ["ΣΕΙΣΜΌΣ", "σεισμός", "ΦΊΛΟΣ", "φίλος"] * 20
+    found = describe(CredalPartition.from_labels([0, 0, 1, 1] * 20), texts, text="text").keywords
+    assert found["keyword"].tolist() == ["σεισμός", "φίλος"]
+    assert found["inside"].tolist() == [1, 1]

@@ -155,3 +155,10 @@ def test_it_works_in_a_notebooks_frame(visit, made):
     expect(frame.locator("h1")).to_have_text(HOSTILE)
     frame.fill("#search", "n7x")
     expect(frame.locator("#list")).to_contain_text("1 of the 600 rows")
+
+
+def test_search_finds_the_start_of_a_greek_word_in_capitals(visit, model, posts):
+    table = posts.assign(text=np.where(posts.index == 7, "φυσική", "other"))
+    page = visit(report(model, table, coordinates=posts[["x", "y"]]).html)
+    page.fill("#search", "ΦΥΣ")
+    expect(page.locator("#list")).to_contain_text("Found: 1 of the 600 rows")
