@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from evdist.belief import MassRows
@@ -74,8 +75,9 @@ def survey_table(X: Any, rows: MassRows, feature_names: Sequence[Any] | None, te
 
 
 def _as_table(X: Any) -> Any:
-    """A series, or a list of texts, as a table of one column."""
-    if isinstance(X, list) and any(isinstance(own, str) for own in X[:1]):
+    """A series, or a list or an array of texts, as a table of one column."""
+    is_column = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if is_column and any(isinstance(own, str) for own in X):  # the first texts may be missing
         return pd.DataFrame({"text": X})
     return X.to_frame() if hasattr(type(X), "to_frame") else X
 

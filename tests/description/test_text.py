@@ -157,3 +157,10 @@ def test_a_greek_word_in_capitals_is_the_same_keyword():
     found = describe(CredalPartition.from_labels([0, 0, 1, 1] * 20), texts, text="text").keywords
     assert found["keyword"].tolist() == ["σεισμός", "φίλος"]
     assert found["inside"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("container", [list, tuple, np.array])
+def test_a_sequence_of_texts_may_start_with_a_hole(container):
+    texts = [None, *(f"{['piano', 'tiger'][row % 2]} n{row}x" for row in range(1, 120))]
+    found = describe(CredalPartition.from_labels([0, 1] * 60), container(texts))
+    assert found.names.tolist() == ["piano", "tiger"]
