@@ -90,7 +90,6 @@ def describe(
         terms.drop(columns="cluster").set_axis(_cluster_index(clusters[terms["cluster"]])),
         _by_cluster_and_row(examples["text"], clusters[examples["cluster"]]),
         tuple(vectors),
-        frozenset(clusters[shown["cluster"]]),
     )
 
 

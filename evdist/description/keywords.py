@@ -52,9 +52,15 @@ class Keywords(NamedTuple):
     texts: pd.DataFrame
 
     def preferred(self, traits: pd.DataFrame) -> pd.DataFrame:
-        """The terms to show: a cluster's significant ones, or all if it has nothing else."""
-        cluster, significant = self.terms["cluster"], self.terms["significant"]
-        return self.terms[significant | ~cluster.isin([*cluster[significant], *traits.index])]
+        """The terms that may name their cluster."""
+        clusters = pd.Index(self.terms["cluster"])
+        return self.terms[is_preferred(clusters, self.terms["significant"], traits.index)]
+
+
+def is_preferred(clusters: pd.Index, significant: pd.Series, with_traits: pd.Index) -> Array:
+    """For each keyword: whether it is significant, or its cluster has no such one and no trait."""
+    sure = significant.to_numpy(bool)
+    return sure | ~clusters.isin([*clusters[sure], *with_traits])
 
 
 def find_keywords(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from evdist.belief import display
+from evdist.description.keywords import is_preferred
 from evdist.description.wording import plain, trait_sentence
 
 # What fits on a few screens, and on a line of 100 characters.
@@ -58,9 +59,8 @@ class Description:
     names: pd.Series
     keywords: pd.DataFrame
     texts: pd.Series
-    # The columns that are not shown, and the clusters whose keywords are worth showing.
+    # The columns of vectors, which the typical rows are printed without.
     _vectors: tuple[Any, ...] = ()
-    _with_keywords: frozenset[Any] = frozenset()
 
     def __repr__(self) -> str:
         lines = []
@@ -94,6 +94,7 @@ class Description:
         largest = self.clusters["size"].rank(method="first", ascending=False) <= SHOWN_CLUSTERS
         shown = self.clusters[largest].reindex(columns=_HEADING)
         typical, names = self.typical.drop(columns=list(self._vectors)), self.names.to_dict()
+        keywords = shown_keywords(self)
         for cluster, size, *shares, rival, stability in shown.itertuples():
             title = f"Cluster {plain(cluster)}" if cluster in names else "No cluster"
             if (name := plain(names.get(cluster, cluster))) not in (plain(cluster), _lower(title)):
@@ -106,8 +107,7 @@ class Description:
             traits = _of_cluster(self.traits, cluster).itertuples(index=False)
             facts = [trait_sentence(*trait[:4]) for trait in traits]
             kind, examples = "rows", typical
-            if cluster in self._with_keywords:
-                words = _of_cluster(self.keywords, cluster)["keyword"]
+            if len(words := _of_cluster(keywords, cluster)["keyword"]):
                 facts.insert(0, f"keywords: {', '.join(map(plain, words))}")
                 kind, examples = "texts", self.texts.to_frame()
             yield _Section(title, heading, facts, kind, _of_cluster(examples, cluster).droplevel(0))
@@ -115,6 +115,13 @@ class Description:
     def _rest(self) -> list[str]:
         count = len(self.clusters) - SHOWN_CLUSTERS
         return [f"and {count:,} smaller clusters, which are in the tables"] * (count > 0)
+
+
+def shown_keywords(description: Description) -> pd.DataFrame:
+    """The keywords of the clusters that text describes best, and not those that are all chance."""
+    keywords = description.keywords
+    preferred = is_preferred(keywords.index, keywords["significant"], description.traits.index)
+    return keywords[keywords.index.isin(keywords.index[preferred])]
 
 
 def _lower(title: str) -> str:

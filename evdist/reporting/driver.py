@@ -38,8 +38,8 @@ class Report:
     description: Description
 
     def __repr__(self) -> str:
-        size = len(self.html.encode()) / 1e6
-        return f"Report of {len(self.description.names):,} clusters, {size:.1f} MB"
+        count, size = len(self.description.names), len(self.html.encode()) / 1e6
+        return f"Report of {count:,} cluster{'s' * (count != 1)}, {size:.1f} MB"
 
     def _repr_html_(self) -> str:
         return embed_page(self.html)

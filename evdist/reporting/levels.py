@@ -14,6 +14,7 @@ from evdist.belief.naming import given_names, with_names
 from evdist.blocks import RowIndex
 from evdist.compiled.jit import Array
 from evdist.description import Description, describe
+from evdist.description.result import shown_keywords
 from evdist.description.wording import trait_sentence
 
 # The length of the lists of the most ambiguous rows and of the strongest outliers.
@@ -44,7 +45,9 @@ class Level(NamedTuple):
         partition = wrapped(CredalPartition, rows)
         description = describe(partition, numbered_table)
         # A typical text shows what a cluster's keywords mean, which its surest row may not.
-        typical = _grouped(description.typical.index) | _grouped(description.texts.index)
+        texts = description.texts.index
+        texts = texts[texts.get_level_values(0).isin(shown_keywords(description).index)]
+        typical = _grouped(description.typical.index) | _grouped(texts)
         detailed = description.clusters["size"].nlargest(MAX_DETAILED_CLUSTERS).index
         outlying = partition.most_outlying(EXTREME_ROWS)
         return cls(
@@ -89,7 +92,7 @@ class Level(NamedTuple):
         """In the order of their labels, and then the rows with the label −1, if there are any."""
         described = self.description
         label_of = {cluster: label for label, cluster in enumerate(self.rows.frame)}
-        keywords = _grouped(described.keywords["keyword"].items())
+        keywords = _grouped(shown_keywords(described)["keyword"].items())
         traits = _grouped(
             (cluster, trait_sentence(*trait[:4]))
             for cluster, *trait in described.traits.itertuples()

@@ -215,3 +215,14 @@ def test_bad_input_is_refused_before_any_work(model, posts, tmp_path, monkeypatc
     monkeypatch.setattr(page, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match="extra 'report'"):
         report(model, posts)
+
+
+def test_words_of_chance_are_no_keywords_and_choose_no_examples(posts):
+    words = np.random.default_rng(0).integers(50, size=(len(posts), 6))
+    remarks = posts[XY].assign(remark=[" ".join(f"word{k}" for k in own) for own in words])
+    made = report(FCM(4, random_state=0).fit(posts[XY]), remarks, coordinates=posts[XY])
+    assert len(made.description.keywords) > 0
+    assert not made.description.keywords["significant"].any()
+    for cluster in contents_of(made.html)["levels"][0]["clusters"]:
+        assert cluster["keywords"] == []
+        assert cluster["examples"] == made.description.typical.loc[cluster["label"]].index.tolist()
