@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base.gaps import Gaps
@@ -42,6 +43,11 @@ class FittedGraph(NamedTuple):
 
 def fitted_graph_of(model: Any) -> FittedGraph:
     name, state = type(model).__name__, vars(model)
+    if isinstance(model, Pipeline):
+        raise TypeError(
+            "NeighborMap takes a pipeline's last step, pipeline[-1], if that has a graph of "
+            "neighbours. Otherwise give it the objects, pipeline[:-1].transform(X)."
+        )
     check_is_fitted(model)
     if not isinstance(neighborhood := state.get("_neighborhood"), Neighborhood):
         raise TypeError(

@@ -317,6 +317,8 @@ def test_bad_input():
         fitted(evdist.GraphClustering())
     with pytest.raises(TypeError, match="FCM has no graph"):
         fitted(evdist.FCM(2).fit(X))
+    with pytest.raises(TypeError, match=r"last step, pipeline\[-1\]"):
+        fitted(evdist.make_pipeline(evdist.TableEncoder(), evdist.GraphClustering()))
     sampled = evdist.GraphClustering(sample_size=500, random_state=0).fit(X)
     with pytest.raises(ValueError, match="has not kept the neighbours"):
         fitted(pickle.loads(pickle.dumps(sampled)))
