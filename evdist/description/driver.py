@@ -89,6 +89,7 @@ def describe(
         pd.Series(names, _cluster_index(clusters[:-1]), name="name"),
         terms.drop(columns="cluster").set_axis(_cluster_index(clusters[terms["cluster"]])),
         _by_cluster_and_row(examples["text"], clusters[examples["cluster"]]),
+        tuple(texts),
         tuple(vectors),
     )
 

@@ -51,6 +51,8 @@ class Description:
     texts : Series
         The three most typical texts of each cluster, by cluster and X's index: those that are
         rich in its keywords, and have much belief in it. Each is cut to 1,000 characters.
+    text_columns : tuple
+        The columns that were read as free text.
     """
 
     clusters: pd.DataFrame
@@ -59,6 +61,7 @@ class Description:
     names: pd.Series
     keywords: pd.DataFrame
     texts: pd.Series
+    text_columns: tuple[Any, ...] = ()
     # The columns of vectors, which the typical rows are printed without.
     _vectors: tuple[Any, ...] = ()
 

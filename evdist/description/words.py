@@ -57,8 +57,8 @@ class Words(NamedTuple):
         pieces = pc.utf8_split_whitespace(pc.replace_substring_regex(texts, _BREAK, " ' "))
         found = pc.list_flatten(pieces).dictionary_encode()
         words = pc.replace_substring_regex(found.dictionary, _AROUND_A_WORD, "")
-        # Arrow lowers a Greek capital sigma to its usual form, even where a word needs the final one.
-        words = pc.replace_substring_regex(words, r"(\p{Greek})σ$", r"\1ς").dictionary_encode()  # noqa: RUF001
+        # Arrow lowers every Greek sigma to the usual form, but the end of a word has its own.
+        words = pc.replace_substring_regex(words, r"(\p{Greek})σ$", r"\1ς").dictionary_encode()
         codes = words.indices.to_numpy()[found.indices.to_numpy()].astype(np.int64)
         return cls(words.dictionary, codes, pc.list_parent_indices(pieces).to_numpy())
 

@@ -76,7 +76,7 @@ def report(
         A path or a URL that ends in ``.html``. The file appears only once it is whole.
     columns : list, optional
         The only columns whose values may appear, also in names and keywords. By default the index
-        and all columns but vectors may, and a row lists the first 20.
+        and all columns but vectors may, and a row lists 20: those of free text, and the first others.
     names : Series, dict or list of str, optional
         Your names for some or all of the model's clusters. The rest are named by ``describe``.
     title : str
@@ -129,7 +129,7 @@ def report(
     sample = some_rows(n_rows, sample_size, seed)
     listed = [row for level in levels for row in level.listed_rows]
     positions = np.union1d(sample, np.array(listed, sample.dtype))
-    titles, cells = shown.cells(positions)
+    titles, cells = shown.cells(positions, own.description.text_columns)
     x, y = scale_to_page(place_rows(positions))
     contents = {
         "n_rows": n_rows,
@@ -180,7 +180,7 @@ def _note_limits(
     if n_unplaced:
         notes.append(f"Rows with no place on the map: {n_unplaced:,}.")
     if (n_columns := shown.empty.shape[1]) > shown.n_listed:
-        notes.append(f"A row lists the first {shown.n_listed} of its {n_columns:,} columns.")
+        notes.append(f"A row lists {shown.n_listed} of its {n_columns:,} columns.")
     if n_clusters > MAX_DETAILED_CLUSTERS:
         notes.append(f"Only the {MAX_DETAILED_CLUSTERS:,} largest clusters have examples.")
     return notes

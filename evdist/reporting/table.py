@@ -75,9 +75,16 @@ class ShownTable(NamedTuple):
         index = RowIndex.of_positions(self.frames)
         return index.frame(self.frames, pd.DataFrame.set_axis, self.empty)
 
-    def cells(self, positions: Array) -> tuple[list[str], list[list[str]]]:
-        """The titles of the columns, and each one's values in these rows as bounded text."""
-        frame = self.frames.take(positions).map(partial(_as_texts, self.n_listed)).compute()
+    def cells(
+        self, positions: Array, text_columns: Sequence[Any]
+    ) -> tuple[list[str], list[list[str]]]:
+        """The titles of the columns, and each one's values in these rows as bounded text.
+
+        If not all columns are listed, those of free text are, since they give the keywords.
+        """
+        chosen = sorted(self.empty, key=lambda name: name not in text_columns)[: self.n_listed]
+        listed = [name for name in self.empty if name in chosen]
+        frame = self.frames.take(positions).map(partial(_as_texts, listed)).compute()
         columns = [(str(name), list(column)) for name, column in frame.items()]
         for level in reversed(self.index_levels):
             labels = frame.index.get_level_values(level)
@@ -110,9 +117,9 @@ def _select_columns(names: list[Any], shown: list[Any], block: Any, index: Any) 
     return frame[shown]
 
 
-def _as_texts(n_columns: int, frame: pd.DataFrame) -> pd.DataFrame:
+def _as_texts(columns: list[Any], frame: pd.DataFrame) -> pd.DataFrame:
     """This runs beside the data, so that only the start of a long text leaves its worker."""
-    frame = frame.iloc[:, :n_columns]
+    frame = frame[columns]
     texts = {name: list(map(_as_text, column.array)) for name, column in frame.items()}
     return pd.DataFrame(texts, frame.index, dtype=object)
 

@@ -159,7 +159,7 @@ def test_long_texts_many_columns_and_many_clusters_are_bounded(model, posts, mon
     wide = posts.assign(text=posts["text"] * 50, **{f"c{at}": at for at in range(30)})
     found = held(model, wide, coordinates=posts[XY])
     assert 150_000 < len(page.as_json(found["cells"])) <= 200_000
-    assert found["notes"][1] == "A row lists the first 20 of its 34 columns."
+    assert found["notes"][1] == "A row lists 20 of its 34 columns."
     assert sum(bool(own["examples"]) for own in found["levels"][0]["clusters"]) == 2
     assert held(model, np.ones((600, 64)), coordinates=posts[XY])["columns"] == []
 
@@ -226,3 +226,10 @@ def test_words_of_chance_are_no_keywords_and_choose_no_examples(posts):
     for cluster in contents_of(made.html)["levels"][0]["clusters"]:
         assert cluster["keywords"] == []
         assert cluster["examples"] == made.description.typical.loc[cluster["label"]].index.tolist()
+
+
+def test_a_wide_table_lists_the_text_that_names_its_clusters(posts):
+    wide = pd.DataFrame({f"size{k}": posts["x"] for k in range(25)}).assign(text=posts["text"])
+    made = report(FCM(4, random_state=0).fit(posts[XY]), wide, coordinates=posts[XY])
+    assert made.description.text_columns == ("text",)
+    assert contents_of(made.html)["columns"] == [*wide.columns[:19], "text"]
