@@ -24,6 +24,8 @@ from evdist.reporting.page import as_json
 MAX_DEFAULT_COLUMNS = 20
 # Cells are cut to a length in this range, the longest at which all together fit in so many bytes.
 LONGEST_CELL, SHORTEST_CELL, CELL_BYTES = 400, 25, 7 * 2**20
+# A float64 that this many digits give exactly is shown in full. A computed one seldom has so few.
+WRITTEN_DIGITS = 13
 
 
 class ShownTable(NamedTuple):
@@ -130,6 +132,9 @@ def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return f"({len(value):,} bytes)"
     if isinstance(value, float | np.floating):
+        # A number that was written down, such as a price, keeps its digits. A computed one is cut.
+        if isinstance(value, float) and float(written := f"{value:.{WRITTEN_DIGITS}g}") == value:
+            return written
         # A hole turns a column of identifiers into floats, which must keep all their digits.
         return f"{value:.0f}" if 1e6 <= abs(float(value)) < 1e17 else f"{value:.7g}"
     return shortened(str(value), LONGEST_CELL)

@@ -233,3 +233,14 @@ def test_a_wide_table_lists_the_text_that_names_its_clusters(posts):
     made = report(FCM(4, random_state=0).fit(posts[XY]), wide, coordinates=posts[XY])
     assert made.description.text_columns == ("text",)
     assert contents_of(made.html)["columns"] == [*wide.columns[:19], "text"]
+
+
+def test_prices_and_places_keep_their_digits():
+    values = pd.DataFrame({"value": [123456.78, 1234567.89, -122.4194155, 1 / 3]})
+    found = held(evdist.CredalPartition.from_labels([0, 0, 1, 1]), values, coordinates=np.eye(4, 2))
+    assert cells_of(found)["value"].tolist() == [
+        "123456.78",
+        "1234567.89",
+        "-122.4194155",
+        "0.3333333",
+    ]
