@@ -76,7 +76,7 @@ def report(
         A path or a URL that ends in ``.html``. The file appears only once it is whole.
     columns : list, optional
         The only columns whose values may appear, also in names and keywords. By default the index
-        and all columns but vectors may, and a row lists 20: those of free text, and the first others.
+        and all columns but vectors may, and a row lists 20, always with those of free text.
     names : Series, dict or list of str, optional
         Your names for some or all of the model's clusters. The rest are named by ``describe``.
     title : str
