@@ -31,7 +31,7 @@ SWEEPS = 2
 ROUNDS, LEAST_GAIN = 10, 1e-4
 # Leiden's runs for the consensus. Six agree between seeds at an ARI of 0.95 on the real sets, and
 # the two that a large graph can afford, beside the sweep's own, at about 0.94.
-RUNS, FEWER_RUNS, MANY_EDGES = 6, 2, 2**22
+RUNS, FEWER_RUNS, MANY_EDGES = 6, 2, 2**20
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,7 @@ class GraphClustering(WalkClusterer):
         takes all up to about 2 million, and else half a million. None always takes all.
     n_refits : int or "auto"
         The refits on parts of the graph, by which objects are sure. "auto" is 12, or 6 beyond about
-        170,000 objects. With 0, short random walks take their place.
+        45,000 objects. With 0, short random walks take their place.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
     random_state : int, RandomState, Generator or None
