@@ -19,8 +19,8 @@ from evdist.compiled.jit import Array
 # A floor on δ, in a model's units, for data in which most objects sit exactly on their prototypes.
 # Its square is still above the rounding of float32.
 LEAST_DELTA = 1e-3
-# numpy sums float32 in float32. A mean of coordinates beyond this is then off by a ten-thousandth
-# of the scale or more, and a few wild rows would look like a wide cluster.
+# numpy sums float32 in float32. Where values lie this many scales apart, a mean is off by so much
+# that a few wild rows would look like a wide cluster. Such a sample is read as float64.
 WILD = 1e3
 
 
@@ -34,14 +34,14 @@ class ScaledSample(Points):
         """From rows in the units of X. With ``overwrite``, ``values`` are scaled in place."""
         if isinstance(values, SparseRows):
             return cls(values.scaled(1 / scaling.scale, np.float64), weights / weights.sum(), False)
+        if small and float(values.max()) - float(values.min()) > WILD * scaling.scale:
+            return cls(scaling.read(values), weights / weights.sum(), small)
         scaled = values if overwrite else np.empty(values.shape, values.dtype)
 
         def read(start: int, stop: int) -> None:
             scaling.read(values[start:stop], values.dtype, scaled[start:stop])
 
         in_threads(read, cut(len(values), block_rows(4 * values.shape[1])))
-        if small and max(scaled.max(), -scaled.min()) > WILD:
-            scaled = scaled.astype(np.float64)
         return cls(scaled, weights / weights.sum(), small)
 
     @property
