@@ -28,8 +28,8 @@ KEPT = 0.7
 # The refits' resolutions lie below the fit's, as a higher one would only split clusters, and move
 # no object. They span the levels that another sample might choose, within these many octaves.
 LEAST_OCTAVES, MOST_OCTAVES = 0.25, 1.25
-# Twelve tell a share of 0.9 from 1. A large graph's shares are as good with fewer, since those of
-# an object's neighbours are averaged, and its clusters vary less.
+# Twelve tell a share of 0.9 from 1. A large graph gets half as many, which still take a fifth of
+# its fit. The shares of an object's neighbours are averaged, which makes up for some of that.
 N_REFITS, FEWER_REFITS = 12, 6
 
 
