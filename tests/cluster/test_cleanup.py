@@ -6,7 +6,6 @@ import time
 
 import dask.array as da
 import pytest
-from distributed import Event
 
 from evdist import DensityClustering
 from evdist.blocks import core
@@ -50,18 +49,17 @@ class Calls:
         patch.setattr(core, "run", counting)
 
 
-def troubles(ended):
+def troubles():
     def press_ctrl_c(pid):
         os.kill(pid, signal.SIGINT)
-        Event(ended).wait(60)  # so that the fit cannot finish before the signal arrives
+        time.sleep(0.3)
 
     return {KeyboardInterrupt: press_ctrl_c, ZeroDivisionError: lambda pid: pid / 0}
 
 
 @pytest.mark.parametrize("name", FITS)
 def test_the_cluster_is_freed_however_a_fit_ends(name, client):
-    ended = f"{name} has ended"
-    for lazy, (error, trouble) in zip([True, False], troubles(ended).items(), strict=True):
+    for lazy, (error, trouble) in zip([True, False], troubles().items(), strict=True):
         model = fits.estimator(name, **({"max_iter": 2} if name in fits.ITERATIVE else {}))
         with pytest.MonkeyPatch.context() as patch:
             calls = Calls(patch)
@@ -78,7 +76,6 @@ def test_the_cluster_is_freed_however_a_fit_ends(name, client):
                 Calls(patch, trouble, stop=calls.count)
                 with pytest.raises(error) as kept:  # as a notebook keeps the traceback
                     fit(name, lazy, fits.estimator(name, **parameters))
-            Event(ended).set()
             assert held(client) == 0, kept
 
 
