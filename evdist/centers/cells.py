@@ -7,7 +7,7 @@ import numpy as np
 from evdist.blocks import uniform_at
 from evdist.centers.shortlists import squared_distance
 from evdist.compiled.jit import Array, frozen, inlined_loop, kernel
-from evdist.compiled.packs import aligned_zeros, prefetch
+from evdist.compiled.packs import aligned_zeros, on_cache_lines, prefetch
 from evdist.compiled.tiles import read_row
 
 # A cell's split is judged on at most this many of its rows, after this many steps of 2-means.
@@ -19,10 +19,7 @@ FAR_OUT = 4
 def padded(centers: Array, dtype: Any) -> Array:
     """With columns of zeros, up to the pairs of packs that ``squared_distance`` reads."""
     n_columns, step = centers.shape[1], 128 // np.dtype(dtype).itemsize
-    size = len(centers) * (width := n_columns + -n_columns % step)
-    # Rows that start on a cache line are read twice as fast.
-    room = np.zeros(size + step, dtype)
-    values = room[-room.ctypes.data % 64 // room.itemsize :][:size].reshape(-1, width)
+    values = on_cache_lines((len(centers), n_columns + -n_columns % step), dtype)
     values[:, :n_columns] = centers
     return frozen(values)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.compiled.byte_products import AT_ONCE, TILE_ROWS, tile_products
-from evdist.compiled.codes import DITHERED, LENGTH, STEP, read_code_tile
+from evdist.compiled.codes import DEVIATIONS, DITHERED, LENGTH, STEP, read_code_tile
 from evdist.compiled.jit import Array, inlined_loop, kernel
 from evdist.compiled.packs import (
     aligned_zeros,
@@ -28,9 +28,6 @@ from evdist.compiled.packs import (
 )
 from evdist.compiled.tiles import read_row
 
-# An estimate is trusted to this many deviations of its error. To lose a centre, its error must
-# pass that and also the lead that the centre has.
-DEVIATIONS = 4
 # The k nearest are bounded by the k best of this many times k groups' best, which is quicker than
 # to rank all the centres.
 GROUPS_A_RESULT = 4

@@ -7,14 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from evdist.blocks import join, near
 from evdist.centers import Points, seeded_kmeans
 from evdist.centers.search import cell_moments
 from evdist.communities import walks
 from evdist.communities.evidence import FittedObjects, Groups, Level
+from evdist.communities.merging import linked
 from evdist.communities.sparseness import Sparseness
 from evdist.compiled.jit import Array
 from evdist.intake import Table
@@ -118,8 +117,7 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     sources, places = np.nonzero(
         distance.distances(costs) < np.minimum(lengths[:, None], lengths[ids])
     )
-    links = np.ones(len(sources)), (sources, ids[sources, places])
-    parts = connected_components(scipy.sparse.coo_array(links, (len(rows),) * 2), directed=False)[1]
+    parts = linked(len(rows), np.column_stack([sources, ids[sources, places]]))
     rare = np.zeros(len(rows), bool)
     for part in np.flatnonzero(np.bincount(parts) >= least):
         lowest, middle = np.quantile(excess[parts == part], [0, 0.5])
