@@ -57,9 +57,11 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
         reservoir="_reservoir",
         fitted_metric="_metric",
         fixed_parameters="_shaped_by",
+        n_added="_n_added",
     )
     _takes_sparse = True
     _n_nearest = 0
+    _n_added = 0  # the clusters that updates have added to those of the fit
     _reach = np.inf  # in the model's units: for a model with no δ, how far an object may be sure
     _shapes = cast("Array | None", None)
     _embedding = cast("Embedding | None", None)

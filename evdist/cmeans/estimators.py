@@ -11,13 +11,14 @@ from evdist.belief import FocalSets, fitted_sets
 from evdist.belief.focal_sets import MOST_FITTED_SETS
 from evdist.cmeans.fitting import number_or_none
 from evdist.cmeans.stream import StreamingCMeans
+from evdist.cmeans.updating import UpdatableCMeans
 from evdist.upstream import Interval
 
 # Where an object has mass on a few sets only, this many may be given: a million clusters.
 MOST_TRUNCATED_SETS = 2**20
 
 
-class ECM(StreamingCMeans):
+class ECM(UpdatableCMeans):
     """Evidential c-means (Masson and Denœux 2008).
 
     Each set of clusters is represented by the mean of their prototypes, and an object's mass goes
@@ -47,7 +48,8 @@ class ECM(StreamingCMeans):
         δ, the distance beyond which an object is an outlier, in the units of X.
     outlier_share : float or "auto"
         The share of outliers that an automatic ``delta`` aims at. With "auto", they are the objects
-        that lie far out even for a wide cluster, however many those are.
+        that lie far out even for a wide cluster, however many those are, or that fit no better
+        than a point in a random direction.
     metric : {"euclidean", "cosine", "mahalanobis", "precomputed"}
         The cosine scales each row to length 1. Prototypes, δ and distances are then in those units.
         "mahalanobis" gives each cluster a shape of its own. With "precomputed" (RECM), X holds the
@@ -95,6 +97,10 @@ class ECM(StreamingCMeans):
     n_iter_ : int
     convergence_ : array of shape (n_iter_,)
         What ``tol`` is compared with at each pass: the longest move, or the gain.
+    new_clusters_ : array
+    changes_ : dataframe
+        After ``update``: the clusters that it has added; and for each cluster its ``size`` in the
+        batch, the ``expected`` one, and its ``change``: "new", "grew", "shrank" or "same".
 
     Examples
     --------

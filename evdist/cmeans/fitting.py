@@ -63,6 +63,7 @@ class CMeans(FittedCMeans):
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         self._metric, self._embedding, self._pinned = self.metric, None, None
         self._reservoir: dict[str, Any] | None = None
+        self.__dict__.pop("_n_added", None)
         data, table, settings = self._prepare(data, context)
 
         # Place the prototypes on a sample, and choose α, β, δ and the pairs there.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from evdist.blocks import weighted_quantile
-from evdist.centers import Gaps, Nearest
+from evdist.centers import Gaps, Nearest, squared_distances
+from evdist.centers.chance import BEYOND_CHANCE, chance_limit, chance_rows
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import LEAST_DELTA, ScaledSample
 from evdist.compiled.jit import Array
@@ -115,6 +117,18 @@ def automatic_delta(
     apart = (fences < to_next) & (shares >= LEAST_SHARE)
     usual = weighted_quantile(fences, shares, 1 - NOISE_SHARE)
     return max(usual, fences[apart].max(initial=0), LEAST_DELTA)
+
+
+def chance_delta(objects: ScaledSample, model: Model, nearest: Nearest) -> float:
+    """The δ under which an object is an outlier if it fits no better than a random point, or ∞."""
+    if objects.sparse or model.shapes is not None:
+        return np.inf
+    own = weighted_quantile(nearest.first_square, objects.weights, 1 - BEYOND_CHANCE)
+    rows = chance_rows(objects.values)
+    if np.median(squared_distances(rows, model.centers).min(axis=1)) <= own:  # the usual, quick end
+        return np.inf
+    costs = replace(objects, values=rows).least_costs(model)
+    return max(chance_limit(costs, own) ** 0.5, LEAST_DELTA)
 
 
 def adjacent_pairs(gaps: Gaps, positions: PairPositions | None = None) -> Array:

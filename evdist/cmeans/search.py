@@ -277,7 +277,10 @@ def _with_geometry(
     positions = geometry.PairPositions.of(nearest, sample.weights, gaps, model.ceiling)
     alpha, beta = geometry.automatic_alpha(positions), geometry.automatic_beta(positions, model)
     model = model.but(alpha=alpha, beta=beta)
-    return _with_pairs(sample, model, gaps, settings, positions) if settings.pairs else model
+    model = _with_pairs(sample, model, gaps, settings, positions) if settings.pairs else model
+    if settings.delta is None and settings.outlier_share is None:
+        model = model.but(delta=min(model.delta, geometry.chance_delta(sample, model, nearest)))
+    return model
 
 
 def _with_delta(

@@ -79,7 +79,7 @@ class StreamingCMeans(CMeans):
     def _fit_batch(self, data: TrainingData, context: FitContext) -> FitResult:
         table, fitted = data.objects, getattr(self, "n_clusters_", 0)
         self._require_streamable(table)
-        settings = self._settings(table, context.seed, self._given_count or fitted)
+        settings = self._settings(table, context.seed, self._given_count or fitted - self._n_added)
         self._pinned = None
         if fitted:
             read_like_fit(self, table)
@@ -127,7 +127,7 @@ class StreamingCMeans(CMeans):
 
     def _check_unchanged(self) -> None:
         fitted = {
-            "n_clusters": (self._given_count and self.n_clusters_) or "auto",
+            "n_clusters": (self._given_count and self.n_clusters_ - self._n_added) or "auto",
             "metric": self._metric,
         }
         for name, value in {**fitted, **self._shaped_by}.items():

@@ -90,9 +90,23 @@ class Level(Stored):
         strong = order[np.arange(len(order)) - graph.starts[sources] < PAIRS_A_CLUSTER]
         pairs = np.sort(np.column_stack([sources[strong], graph.targets[strong]]), axis=1)
         cohesive = graph.cuts < (1 - COHESIVE) * graph.volumes
-        allowances = np.maximum(means - sparseness.reach / 2, 0) * cohesive
+        allowances = sparseness.allowances(means) * cohesive
         pairs = np.unique(pairs, axis=0) if count > 2 else pairs[:0]
         return cls(np.append(clusters, -1), pairs, np.append(allowances, 0), sparseness)
+
+    def grown(self, excess: Array, rivals: Array) -> Level:
+        """With a cluster for each new leaf, whose objects have this mean excess radius.
+
+        Each gets a pair with the old cluster that is its rival.
+        """
+        new = self.n_clusters + np.arange(len(excess))
+        pairs = np.unique(np.vstack([self.pairs, np.column_stack([rivals, new])]), axis=0)
+        return replace(
+            self,
+            clusters=np.insert(self.clusters, -1, new),
+            pairs=pairs if new[-1] > 1 else pairs[:0],
+            allowances=np.insert(self.allowances, -1, self.sparseness.allowances(excess)),
+        )
 
     @property
     def n_clusters(self) -> int:

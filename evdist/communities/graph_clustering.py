@@ -11,22 +11,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
-from evdist.belief import MassRows, rows_of
+from evdist.base.updating import Batch, UpdatableClusterer
+from evdist.belief import CredalPartition, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks, RowIndex, Verbosity
-from evdist.communities import sampling
+from evdist.communities import growth, sampling
 from evdist.communities.clusterer import WalkClusterer
-from evdist.communities.driver import NEIGHBORS, Lists, link_parts
+from evdist.communities.driver import NEIGHBORS, Lists, link_parts, sums_by_leaf
 from evdist.communities.evidence import FittedObjects, Groups, Level
 from evdist.communities.linking import Settings, link_and_cluster
 from evdist.communities.refits import Refits
-from evdist.communities.resolution import SURPLUS, entropy
+from evdist.communities.resolution import SURPLUS, Request, entropy
 from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_distances
 from evdist.communities.walks import MOST_CLUSTERS
-from evdist.intake import Table
+from evdist.compiled.jit import Array
+from evdist.intake import Table, read_table
 from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
-from evdist.neighbors.edges import Edges
+from evdist.neighbors.edges import Dense, Edges
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC
@@ -36,7 +38,7 @@ from evdist.records import stored
 from evdist.upstream import Interval
 
 
-class GraphClustering(WalkClusterer):
+class GraphClustering(UpdatableClusterer, WalkClusterer):
     """Find clusters, and their number, as communities of the graph of nearest neighbours.
 
     It suits embeddings and wide tables. The Leiden method finds communities at every resolution,
@@ -80,6 +82,10 @@ class GraphClustering(WalkClusterer):
         Nested partitions from coarse to fine, with their ``n_clusters``, ``score``, ``resolution``,
         ``modularity`` at resolution 1, ``smallest`` and ``largest`` size, which is ``chosen``, and
         which are ``suggested``: that one, a coarser and a finer one.
+    new_clusters_ : array
+    changes_ : DataFrame
+        After ``update``: the clusters that it has added; and for each cluster its ``size`` in the
+        batch, the ``expected`` one, and its ``change``: "new", "grew", "shrank" or "same".
 
     Examples
     --------
@@ -160,7 +166,7 @@ class GraphClustering(WalkClusterer):
         graph = self._read_new(X)
         index, lengths = self._neighborhood.index, self._neighborhood.lengths(graph)
         found = graph.as_given(lengths.map(mean_distances, width=1))
-        if isinstance(index, CellIndex | CenterIndex) and not isinstance(X, NeighborGraph):
+        if isinstance(index, Dense) and not isinstance(X, NeighborGraph):
             table, sample = self._read_rows_like_fit(X), index.sample(SCORE_ROWS, 0)
             table = table.dense() if isinstance(table, SparseTable) else table
             wide = table.finite().map(partial(distances_to_tenth, index.distance, sample))
@@ -189,7 +195,8 @@ class GraphClustering(WalkClusterer):
         )
         self._tree = link_parts(found.tree, found.members, self._neighborhood.index)
         self._excess, self._profile = found.excess, found.profile
-        self._sparseness = lists.sparseness
+        index = self._neighborhood.index
+        self._sparseness = lists.sparseness.with_chance(lists.sample, index, index)
         context.progress.show("refitting", 0.85)
         level = self._level(settings.n_clusters or found.tree.n_found)
         refits = Refits(self.n_refits, found.resolution, settings.n_clusters, context.seed)
@@ -267,6 +274,38 @@ class GraphClustering(WalkClusterer):
         states, self.stability_ = refits.of_objects(lists, members, self._tree, level)
         self._objects = FittedObjects(*rows, replace(level, by_refits=True), states, lists.counts)
 
+    def _require_updatable(self) -> None:
+        if not isinstance(self._neighborhood.index, Dense):
+            raise ValueError(
+                "update needs a fit on dense rows, and this one was on a graph, on dissimilarities "
+                "or on sparse rows. Fit again instead."
+            )
+
+    def _read_batch(self, X: Any) -> Table:
+        return self._read_rows_like_fit(X)
+
+    def _fitted_sizes(self) -> Array:
+        objects, sizes = self._objects, self._tree.sizes
+        if getattr(objects, "counts", None):  # rows that repeat
+            leaves = objects.members.column(0).align(objects.counts.lengths)
+            sizes = leaves.reduce(partial(sums_by_leaf, len(sizes)), objects.counts)
+        return np.bincount(objects.level.clusters[:-1], sizes)
+
+    def _take_in(self, batch: Batch, context: FitContext) -> MassRows:
+        state = self._neighborhood, self._objects, self._tree, self._excess
+        fitted = growth.Fitted(*state, self.resolution_)
+        least = _given(self.min_cluster_size) or Request.of(fitted.n_objects, NEIGHBORS).min_size
+        cluster = partial(_labels_alone, fitted.index.distance.metric, context.seed)
+        grown, self._placed = growth.take_in(fitted, batch, least, cluster, context)
+        self._neighborhood, self._objects = grown.neighborhood, grown.objects
+        self._tree, self._excess = grown.tree, grown.excess
+        self._places_rows = True
+        if n_new := grown.objects.level.n_clusters - self.n_clusters_:
+            self.n_clusters_ += n_new
+            self.levels_ = self._tree.levels(self._profile, self.n_clusters_)
+            self.stability_ = np.append(self.stability_, np.full(n_new, np.nan))
+        return self._mass_rows(self._placed)
+
     def _own_masses(self, index: RowIndex | None) -> MassRows:
         return self._mass_rows(self._placed) if self._placed else super()._own_masses(index)
 
@@ -282,6 +321,14 @@ class GraphClustering(WalkClusterer):
         """A square matrix may be that of as many new objects."""
         nearest = (own.compute()[:, 0] for own in (graph.ids, self._objects.ids))
         return np.array_equal(*nearest)
+
+
+def _labels_alone(metric: str, seed: int, rows: Array) -> Array:
+    """Those of a default fit, which may well find one cluster, and so does not warn of that."""
+    model, table = GraphClustering(metric=metric, n_refits=0, sample_size=None), read_table(rows)
+    model._remember_columns(table)  # noqa: SLF001
+    masses = model._fit(TrainingData(table, None, None), FitContext(seed)).masses  # noqa: SLF001
+    return wrapped(CredalPartition, cast(MassRows, masses)).labels()
 
 
 def _given(value: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from scipy.cluster.hierarchy import linkage
 
 from evdist.communities import resolution
@@ -88,6 +89,21 @@ class Hierarchy(Stored):
             links.append((leaves[one], leaves[other]))
             leaves.append(leaves[one])
         return replace(self, links=np.vstack([self.links, links]))
+
+    def grown(self, count: int, sizes: Array, hosts: Array) -> Hierarchy:
+        """With new leaves, which are clusters of their own at the level that had ``count``.
+
+        At coarser levels they are the first to merge, each with the leaf that is its host.
+        """
+        new, at = self.n_leaves + np.arange(len(sizes)), min(self.n_leaves - count, len(self.links))
+        return Hierarchy(
+            np.insert(self.links, at, np.column_stack([hosts, new]), axis=0),
+            scipy.sparse.block_diag([self.ties, scipy.sparse.csr_array((len(new),) * 2)], "csr"),
+            np.append(self.volumes, sizes * (self.volumes.sum() / self.sizes.sum())),
+            np.append(self.sizes, sizes),
+            np.pad(self.wholes, (0, len(new))),
+            self.n_found + len(new),
+        )
 
     def levels(self, profile: Profile, chosen: int) -> pd.DataFrame:
         """A row for the ``chosen`` number of clusters, and for others that span the tree."""

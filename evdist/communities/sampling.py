@@ -20,7 +20,7 @@ from evdist.intake import Table
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
-from evdist.neighbors.distance import Distance
+from evdist.neighbors.distance import Distance, as_lengths
 
 # The sampled objects for each centre. One centre a cluster would misplace a tenth of the images of
 # clothes, and smaller groups than these gain nothing.
@@ -53,9 +53,10 @@ def in_groups(
     sums, counts = (
         np.bincount(owners, own, n_leaves) for own in (sparseness.excess(lengths[:, None]), None)
     )
-    distance = Distance(index.distance.metric, centers.dtype.name)
+    found_index = CenterIndex.of(index.distance.metric, centers, index.names)
+    sparseness = sparseness.with_chance(lengths[:, None], index, found_index)
     groups = Groups(leaves, replace(objects.level, sparseness=sparseness), states)
-    return CenterIndex(distance, centers, index.names), groups, sums / np.maximum(counts, 1)
+    return found_index, groups, sums / np.maximum(counts, 1)
 
 
 def _group(
@@ -77,20 +78,25 @@ def _group(
     rows = rows[np.argsort(members[ids[rows], 0], kind="stable")]
     owners, found = members[ids[rows], 0], []
     for own in np.split(rows, np.flatnonzero(np.diff(owners)) + 1):
-        values, ones = distance.unrounded(points[own]), np.ones(len(own))
-        offsets, count = values - values[0].astype(float), max(round(len(own) / GROUP_SIZE), 1)
-        cells = seeded_kmeans(Points(offsets, ones), count, seed, KMEANS_STEPS).first
-        _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-        means = cell_moments(offsets, cells, ones, len(sizes)) / sizes[:, None]
-        lengths = np.linalg.norm(offsets - means[cells], 1 if distance.manhattan else 2, axis=1)
-        leaves = np.full(len(sizes), members[ids[own[0]], 0])
-        centers = (values[0] + means).astype(values.dtype)
+        centers, cells, lengths = group_means(distance.unrounded(points[own]), distance, seed)
+        leaves = np.full(len(centers), members[ids[own[0]], 0])
         found.append((centers, leaves, walks.averaged(states[ids[own]], cells), lengths))
     centers, leaves, states, lengths = join(found)
-    # Under the cosine, lengths are the roots of distances, which are half the squares.
-    lengths = lengths / np.sqrt(2) if distance.metric == "cosine" else lengths
     few = slice(None, None, len(lengths) // 2**17 + 1)
     return centers, leaves, states, lengths[few], owners[few]
+
+
+def group_means(values: Array, distance: Distance, seed: int) -> tuple[Array, Array, Array]:
+    """The centres of groups of about ``GROUP_SIZE`` rows; and each row's, with the length to it."""
+    offsets, ones = values - values[0].astype(float), np.ones(len(values))
+    count = max(round(len(values) / GROUP_SIZE), 1)
+    cells = seeded_kmeans(Points(offsets, ones), count, seed, KMEANS_STEPS).first
+    _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    means = cell_moments(offsets, cells, ones, len(sizes)) / sizes[:, None]
+    norms = np.linalg.norm(offsets - means[cells], 1 if distance.manhattan else 2, axis=1)
+    # Under the cosine, lengths are the roots of distances, which are half the squares.
+    lengths = norms / np.sqrt(2) if distance.metric == "cosine" else norms
+    return (values[0] + means).astype(values.dtype), cells, lengths
 
 
 def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least: int) -> Array:
@@ -129,7 +135,7 @@ def _strangest(
     index: CenterIndex, groups: Groups, count: int, block: Array, rows: range
 ) -> tuple[Array, ...]:
     distances, ids = index.nearest(1, block)
-    lengths = np.sqrt(distances) if index.distance.metric == "cosine" else distances
+    lengths = as_lengths(index.distance.metric, distances)
     own = walks.labels_of(groups.states[ids[:, 0]])
     excess = groups.level.sparseness.excess(lengths) - groups.level.allowances[own]
     return _top(count, [(block, excess, distances[:, 0], np.asarray(rows))])

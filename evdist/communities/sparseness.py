@@ -1,13 +1,18 @@
 """How far an object's neighbours are: the density around it, and whether it is a stray."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from evdist.centers.chance import BEYOND_CHANCE, MEAN_ROWS, chance_limit, chance_rows
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import closeness
-from evdist.neighbors.edges import farthest
+from evdist.intake import read_table
+from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.distance import as_lengths
+from evdist.neighbors.edges import Edges, farthest
+from evdist.neighbors.exact import is_wide
 from evdist.records import storable
 
 # So many objects give a median radius to about a percent of its spread.
@@ -34,11 +39,14 @@ class Sparseness(NamedTuple):
         The median radius, and the spread of those above it.
     dimension
         The intrinsic one, by maximum likelihood (Levina and Bickel 2004).
+    by_chance
+        The excess radius of a point in a random direction, if nearly all objects have less.
     """
 
     usual: float
     deviation: float
     dimension: float
+    by_chance: float = np.inf
 
     @classmethod
     def of(cls, distances: Array) -> "Sparseness":
@@ -61,11 +69,33 @@ class Sparseness(NamedTuple):
     @property
     def reach(self) -> float:
         """How far above the usual radius an outlier's is."""
-        return max(DEVIATIONS * self.deviation, np.log(THINNING) / self.dimension)
+        far = max(DEVIATIONS * self.deviation, np.log(THINNING) / self.dimension)
+        return min(far, self.by_chance)
+
+    def with_chance(self, own: Array, objects: Any, searched: Any) -> "Sparseness":
+        """With the limit for random points among wide rows, which are indexed in ``objects``.
+
+        ``own`` has the lengths from some of those to their neighbours in the ``searched`` index.
+        """
+        if not (isinstance(objects, CellIndex) and is_wide(objects.n_columns, False)):
+            return self
+        rows = read_table(chance_rows(objects.sample(MEAN_ROWS, 0)))
+        random = Edges.into(searched, rows, own.shape[1]).distances.compute()
+        random = self.excess(as_lengths(objects.distance.metric, random))
+        limit = chance_limit(random, np.quantile(self.excess(own), 1 - BEYOND_CHANCE))
+        return self._replace(by_chance=float(limit) if limit > 0 else np.inf)
 
     def excess(self, distances: Array) -> Array:
         """Each object's radius less the usual one. Copies of a row are not infinitely dense."""
         return (_radii(distances) - self.usual).clip(-4 * self.reach, 16 * self.reach)
+
+    def allowances(self, means: Array) -> Array:
+        """What to take off the radii of clusters with this mean excess, if they are real.
+
+        A random point stays one, unless the cluster is itself as sparse.
+        """
+        room = np.where(means < self.by_chance, self.by_chance - self.reach, np.inf)
+        return np.clip(means - self.reach / 2, 0, room)
 
     def empty_mass(self, excess: Array) -> Array:
         return expit(USUAL_ODDS * (1 - excess / self.reach))

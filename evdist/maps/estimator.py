@@ -23,7 +23,6 @@ from evdist.maps.models import READING, FittedGraph, fitted_graph_of
 from evdist.maps.placing import place
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
-from evdist.neighbors.distance import Distance
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC, Nodes, read_objects
@@ -205,7 +204,7 @@ class NeighborMap(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
         index = cast(CellIndex, self._neighborhood.index)
         if index.n_rows * index.n_columns <= 2 * SAMPLE_VALUES:  # a sample's size varies by chance
             rows = index.sample(index.n_rows, 0)
-            whole = CenterIndex(Distance(self.metric, rows.dtype.name), rows, index.names)
+            whole = CenterIndex.of(self.metric, rows, index.names)
             self._neighborhood = Neighborhood(self.metric, whole, whole.n_rows, None)
 
     def _place(self, graph: Edges) -> Blocks:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -28,6 +28,13 @@ class CenterIndex(Stored):
     distance: Distance
     centers: Array
     names: Names
+
+    @classmethod
+    def of(cls, metric: str, centers: Array, names: Names) -> CenterIndex:
+        return cls(Distance(metric, centers.dtype.name), centers, names)
+
+    def followed_by(self, centers: Array) -> CenterIndex:
+        return replace(self, centers=np.vstack([self.centers, centers], dtype=self.centers.dtype))
 
     @property
     def n_rows(self) -> int:

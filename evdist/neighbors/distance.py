@@ -14,6 +14,11 @@ METRICS = {"euclidean", "cosine", "manhattan"}
 SLIGHT = 0.05
 
 
+def as_lengths(metric: str, distances: Array) -> Array:
+    """A cosine distance is half the square of a chord, so its root is what grows like a length."""
+    return np.sqrt(distances) if metric == "cosine" else distances
+
+
 @storable("neighbors.Distance")
 class Distance(NamedTuple):
     """A metric, and the type in which points are held.

@@ -26,13 +26,15 @@ from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex, require_enough
 from evdist.neighbors.center_index import CenterIndex
+from evdist.neighbors.grown_index import GrownIndex
 from evdist.neighbors.sparse_index import SparseIndex
 from evdist.pairwise.values import require_distances, require_square, without_rounding
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
 # What can answer for new objects.
-Searchable = Index | CenterIndex
+Dense = CellIndex | CenterIndex | GrownIndex
+Searchable = Dense | SparseIndex
 # Rounding may leave an object this far from its copy, as a share of its last neighbour's distance.
 SAME_PLACE = 1e-3
 # A distance and a number, twice over while lists are merged.

@@ -14,9 +14,7 @@ from evdist.blocks.few import rows_at
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Table
 from evdist.intake.source import is_sparse
-from evdist.neighbors.cell_index import CellIndex
-from evdist.neighbors.center_index import CenterIndex
-from evdist.neighbors.edges import Edges, Searchable, is_fitted_object
+from evdist.neighbors.edges import Dense, Edges, Searchable, is_fitted_object
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.pairwise.values import refuse_new_similarities
 from evdist.records import Stored, storable
@@ -47,8 +45,7 @@ class Neighborhood(Stored):
 
     def sample(self) -> Sample | None:
         """Some of the nodes, if they are dense rows."""
-        dense = self.index if isinstance(self.index, CellIndex | CenterIndex) else None
-        return None if dense is None else Sample.of(dense.sample(ROWS, seed=0))
+        return Sample.of(self.index.sample(ROWS, seed=0)) if isinstance(self.index, Dense) else None
 
     def neighbors_of(
         self, X: Any, count: int, read_rows: Callable[[Any], Table], *, or_fewer: bool = False

@@ -54,6 +54,7 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
     _columns = cast(Names, None)  # those of the fit
     steps: Any
     partition_, labels_ = _of_last("partition_"), _of_last("labels_")
+    new_clusters_, changes_ = _of_last("new_clusters_"), _of_last("changes_")
     masses_, transduction_ = _of_last("masses_"), _of_last("transduction_")
 
     def __init__(self, steps: Any = (), *, memory: Any = None, verbose: bool = False) -> None:
@@ -112,6 +113,12 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
     @_last_has("suggest")
     def suggest(self, n: int = 10) -> Any:
         return self.steps[-1][1].suggest(n)
+
+    @_last_has("update")
+    def update(self, X: Any) -> Self:
+        """The transformers stay as they were fitted."""
+        self.steps[-1][1].update(last_input(self, X))
+        return self
 
     @_last_has("predict")
     def predict(self, X: Any, **options: Any) -> Any:

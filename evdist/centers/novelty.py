@@ -1,0 +1,189 @@
+"""Prototypes for the groups of a batch that the fitted objects did not have.
+
+A prototype is the mean of its objects, so their *residuals*, the vectors from it to them, cancel.
+In a batch like the fitted objects they still do: a group at one side of a cluster is balanced by
+the rest of it. A group whose residuals nothing balances is new. That takes none of the old objects.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evdist.blocks import some_rows
+from evdist.blocks.sparse import squared_norms
+from evdist.centers.distances import squared_distances
+from evdist.centers.search import cell_moments
+from evdist.compiled.jit import Array
+
+# A group's imbalance must be this many standard errors, which takes about 20 objects. Chance gives
+# that to one group in 30,000, and the search tries some hundreds.
+SIGNIFICANT = 4
+# A group is sought around each object whose residual points along its cluster's imbalance by this
+# many standard errors, until so many in a row have come to nothing.
+PROMISING, MAX_FAILURES = 3, 16
+# The rest of the batch may balance less than half of a new group.
+LEAST_EXCESS = 0.5
+# Along the line from the old prototypes, a new group lies this many of its own deviations away.
+# The outer half of a normal cluster that has drifted by one deviation lies at about 2.9.
+SEPARATION = 3
+# A group is as tight as the old clusters if its mean squared distance is within this factor of
+# theirs. Among texts, new topics reach about 1.3, and groups of strays start at 1.6.
+WIDEST = 1.5
+# A wider group of outliers thins out by this many standard errors, which takes about 20 objects too.
+THINNING = 3
+# A group starts as this many rows, and then moves to its mean so often. k-means gains little later.
+START_ROWS, STEPS = 8, 8
+# A group is tested among the rows of this many cells around it, so that a failure costs little.
+NEAR_CELLS = 16
+# Where rows are compared in pairs, up to this many are.
+PAIRED_ROWS = 1024
+
+
+def new_prototypes(
+    rows: Array, cells: Array, centers: Array, counts: Array, ceiling: float
+) -> tuple[Array, Array]:
+    """One for each new group, and each row's cell then. ``cells`` are the nearest old prototypes.
+
+    ``counts`` are the objects of which each old prototype is the mean. Rows lie around the origin,
+    and are outliers beyond the squared distance ``ceiling``.
+    """
+    residuals = rows - (centers := centers.astype(rows.dtype))[cells]
+    squares, ratio = squared_norms(residuals), len(rows) / counts.sum()
+    usual = np.median(squares[squares <= ceiling]) if (squares <= ceiling).any() else 0.0
+    arrays = rows, cells.copy(), residuals, squares, squared_norms(rows)
+    batch = _Batch(*arrays, centers, counts, ceiling, ratio, float(usual))
+    untried, n_failures, n_known = np.ones(len(rows), bool), 0, 0
+    while len(batch.centers) > n_known:  # a new prototype may uncover another group
+        promise, n_known = batch.promise() * untried, len(batch.centers)
+        for seed in np.argsort(-promise, kind="stable")[: np.count_nonzero(promise > PROMISING)]:
+            if not untried[seed] or n_failures >= MAX_FAILURES:
+                continue
+            near, local = batch.around(rows[seed])
+            center, members = local.group_from(rows[seed])
+            untried[seed] = untried[near[members]] = False
+            if local.is_new(center, members):
+                untried[batch.add(center)], n_failures = False, 0
+            else:
+                n_failures += 1
+    return batch.centers[len(centers) :], batch.cells
+
+
+@dataclass
+class _Batch:
+    """Rows, with the cell and the residual of each. New prototypes add cells.
+
+    ``ratio`` is that of all the batch's rows to the old objects. ``usual`` is their median
+    squared residual, among those that are no outliers.
+    """
+
+    rows: Array
+    cells: Array
+    residuals: Array
+    squares: Array  # of the residuals
+    norms: Array  # the rows' squared lengths
+    centers: Array
+    counts: Array
+    ceiling: float
+    ratio: float
+    usual: float
+
+    @property
+    def inside(self) -> Array:
+        return self.squares <= self.ceiling
+
+    def promise(self) -> Array:
+        """By how many standard errors each row has company that nothing balances."""
+        inside, count = self.inside, len(self.counts)
+        # How far two residuals of one cell are from a right angle by chance, as a cosine.
+        order = np.argsort(self.cells, kind="stable")[some_rows(len(self.rows), PAIRED_ROWS)]
+        units = self.residuals[order] / np.sqrt(self.squares[order, None] + 1e-30)
+        cosines = np.einsum("ij,ij->i", units, np.roll(units, 1, axis=0))
+        chance = max(np.sqrt(np.mean(cosines**2)), self.rows.shape[1] ** -0.5)
+        sums = cell_moments(self.residuals, self.cells, inside, count).astype(self.rows.dtype)
+        along = np.einsum("ij,ij->i", self.residuals, sums[self.cells]) - self.squares
+        variances = np.bincount(self.cells, self.squares * inside, count) * (1 + self.ratio)
+        found = inside * along / np.sqrt(self.squares * variances[self.cells] + 1e-30) / chance
+        # No prototype is the mean of outliers, so any company of theirs counts. Two objects of a
+        # cluster lie √2 times as far apart as from its mean.
+        [outliers] = np.nonzero(~inside)
+        some = outliers[some_rows(len(outliers), PAIRED_ROWS)]
+        near = squared_distances(self.rows[some], self.rows[some]) < 2 * self.ceiling
+        found[some] = np.sqrt(near.sum(axis=1) * len(outliers) / max(len(some), 1))
+        return found
+
+    def around(self, point: Array) -> tuple[Array, "_Batch"]:
+        """The rows of the cells nearest to a point: their numbers, and a batch of them."""
+        nearest = np.argsort(squared_norms(self.centers - point))[:NEAR_CELLS]
+        [near] = np.nonzero(np.isin(self.cells, nearest))
+        if len(near) == len(self.rows):
+            return near, self
+        own = {
+            name: getattr(self, name)[near]
+            for name in ("rows", "cells", "residuals", "squares", "norms")
+        }
+        return near, replace(self, **own)
+
+    def group_from(self, center: Array) -> tuple[Array, Array]:
+        """k-means with one free centre, from the rows nearest to this one: it, and its rows."""
+        limits = np.minimum(self.squares, self.ceiling)
+        members = np.argsort(self._squares_from(center))[:START_ROWS]
+        for _ in range(STEPS):
+            center, before = self.rows[members].mean(axis=0), members
+            [members] = np.nonzero(self._squares_from(center) < limits)
+            if len(members) < START_ROWS or np.array_equal(members, before):
+                break
+        return center, members
+
+    def is_new(self, center: Array, members: Array) -> bool:
+        if len(members) < START_ROWS:
+            return False
+        # How far each row is on the way from its prototype to the new one.
+        cells, places = np.unique(self.cells, return_inverse=True)
+        ways = center - self.centers[cells]
+        ways /= squared_norms(ways)[:, None] + 1e-30
+        along = np.einsum("ij,ij->i", self.residuals, ways[places])
+        own, outside = along[members], ~self.inside
+        squares = self._squares_from(center)
+        tight = squares[members].mean() < WIDEST * self.usual
+        if outside[members].mean() > 0.5:
+            many = len(members) > SIGNIFICANT**2
+            return bool((tight and many) or _stands_apart(squares[outside], self.ceiling))
+        # In many dimensions, strays are a little nearer to their common mean than to any prototype.
+        if not (tight or 2 * squares[members].sum() < self.squares[members].sum()):
+            return False
+        # Each cell counts by the share of its rows that the group takes.
+        sizes, taken = (
+            np.bincount(self.cells[own], ~outside[own], len(self.counts))
+            for own in (slice(None), members)
+        )
+        terms = along * ~outside * (taken / np.maximum(sizes, 1))[self.cells]
+        # The error of an old prototype adds to the variance, by the ratio of new rows to its own.
+        ratios = np.maximum((sizes - taken) / np.maximum(self.counts, 1), self.ratio)
+        excess, error = terms.sum(), np.sqrt(terms**2 @ (1 + ratios[self.cells]))
+        enough = max(SIGNIFICANT * error, LEAST_EXCESS * terms[members].sum())
+        return bool(excess > enough and own.mean() > SEPARATION * own.std())
+
+    def add(self, center: Array) -> Array:
+        """Give a prototype to the group around this point, among all the rows. Returns its rows."""
+        center, members = self.group_from(center)
+        self.centers = np.vstack([self.centers, center.astype(self.centers.dtype)])
+        self.cells[members], self.counts = len(self.counts), np.append(self.counts, len(members))
+        self.residuals[members] = self.rows[members] - center
+        self.squares[members] = squared_norms(self.residuals[members])
+        return members
+
+    def _squares_from(self, center: Array) -> Array:
+        return self.norms - 2 * (self.rows @ center) + center @ center
+
+
+def _stands_apart(squares: Array, ceiling: float) -> bool:
+    """Whether outliers at these squared distances from a centre thin out towards the ceiling.
+
+    In scattered noise, a band around the ceiling holds at least as many as the inner half of the
+    group does, if it is as wide as the outer half.
+    """
+    distances, radius = np.sqrt(np.maximum(squares, 0)), np.sqrt(ceiling)
+    within = distances[distances < radius]
+    inner = len(within) / 2
+    band = np.count_nonzero(np.abs(distances - radius) < (radius - np.median(within)) / 2)
+    return bool(inner - band > max(THINNING * np.sqrt(inner + band), inner / 2))

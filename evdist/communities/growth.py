@@ -1,0 +1,226 @@
+"""``GraphClustering.update``: the rows of a batch's new groups become nodes of new clusters.
+
+A row is *covered* as far as its old neighbours would list it in turn. That does not depend on the
+batch's size, so a known topic that has grown is still covered. A new group is a community of rows
+that are not, and that are each other's neighbours. The old nodes stay as they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from evdist.base import FitContext
+from evdist.base.updating import Batch
+from evdist.blocks import SILENT, Blocks, Kept, join
+from evdist.blocks.few import are_few, rows_at
+from evdist.blocks.repeats import find_repeats
+from evdist.centers.novelty import new_prototypes
+from evdist.communities import sampling, walks
+from evdist.communities.driver import NEIGHBORS, Lists
+from evdist.communities.evidence import FittedObjects, Groups
+from evdist.communities.hierarchy import Hierarchy
+from evdist.communities.merging import linked
+from evdist.compiled.jit import Array
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.leiden import leiden
+from evdist.graph.partitions import intersection, plurality
+from evdist.intake import read_table
+from evdist.neighbors.cells import quick_cell
+from evdist.neighbors.center_index import CenterIndex
+from evdist.neighbors.distance import as_lengths
+from evdist.neighbors.edges import Dense, Edges, build_graph, farthest
+from evdist.neighbors.grown_index import merged_lists, with_points
+from evdist.neighbors.neighborhood import Neighborhood
+from evdist.pairwise.values import unit_rows
+
+# A row is unknown if under a third of its old neighbours would list it, and covered from half. Rows
+# like the fitted ones have about 0.55 among texts, and more in few dimensions. New topics have 0.1.
+UNKNOWN, COVERED = 1 / 3, 1 / 2
+# A new group's rows are unknown, and so are more than half of their neighbours.
+# Only then does it hold its own in a vote of neighbours.
+MAJORITY = 0.5
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What an update changes in a model. ``excess`` is the mean excess radius of each leaf."""
+
+    neighborhood: Neighborhood
+    objects: FittedObjects | Groups
+    tree: Hierarchy
+    excess: Array
+    resolution: float
+
+    @property
+    def n_neighbors(self) -> int:
+        return NEIGHBORS if isinstance(self.objects, Groups) else self.objects.ids.width
+
+    @property
+    def n_objects(self) -> int:
+        return int(self.tree.sizes.sum())
+
+    @property
+    def index(self) -> Dense:
+        return cast(Dense, self.neighborhood.index)
+
+
+class _Rows(NamedTuple):
+    """Rows of a batch, with the lengths and ids of their nearest old nodes."""
+
+    values: Array
+    lengths: Array
+    ids: Array
+
+    def only(self, kept: Array) -> _Rows:
+        return _Rows(*(own[kept] for own in self))
+
+
+def take_in(
+    fitted: Fitted, batch: Batch, least: int, cluster: Callable[[Array], Array], context: FitContext
+) -> tuple[Fitted, Edges]:
+    """The model with the batch's new clusters, of ``least`` rows or more; and the batch's lists.
+
+    ``cluster`` gives the labels of a fit on some rows alone.
+    """
+    index, table = fitted.index, batch.table
+    values = unit_rows(batch.rows) if index.distance.metric == "cosine" else batch.rows
+    graph = Edges.into(index, read_table(values), fitted.objects.n_listed)
+    rows = _Rows(values, fitted.neighborhood.lengths(graph).compute(), graph.ids.compute())
+    # Where no old object lies, a batch like them may still have log n rows for each of those.
+    least = max(least, int(2 * len(values) / fitted.n_objects * np.log(fitted.n_objects)))
+    search = _unbalanced if isinstance(fitted.objects, Groups) else _uncovered
+    rows, parts = search(fitted, rows, least, context)
+    if len(parts):
+        labels = _merged(fitted, rows, intersection([parts, cluster(rows.values) + 1]), context)
+        large = np.bincount(labels)[labels] >= least
+        if large.any():
+            fitted = _with_clusters(fitted, rows.only(large), _by_size(labels[large]), context)
+    if fitted.index is index and are_few(table.values, len(values)):
+        return fitted, graph.indexed_like(table)
+    return fitted, Edges.into(fitted.index, table, fitted.objects.n_listed)
+
+
+def _uncovered(fitted: Fitted, rows: _Rows, least: int, context: FitContext) -> tuple[_Rows, Array]:
+    """The distinct rows of the new groups, and the connected part that each is in."""
+    lists = cast(FittedObjects, fitted.objects).distances
+    radii = rows_at(lists.map(farthest, width=1), Blocks.from_memory(rows.ids)).compute()
+    cover = (rows.lengths <= radii).mean(axis=1)
+    covered = CenterIndex.of(fitted.index.distance.metric, rows.values[cover >= COVERED], None)
+    rows = _distinct(rows.only(cover < UNKNOWN))
+    if len(rows.values) < max(least, 2):
+        return rows, np.empty(0, int)
+    lengths, ids = _lists(fitted, rows, context)
+    others = ids - fitted.index.n_rows
+    kept, parts = _cores(others, least)
+    if kept.any() and covered.n_rows:
+        # The batch's covered rows compete too: in a large batch they hold on to a known cluster's
+        # fringe. Only few rows are left to search for by now.
+        distances, _ = covered.nearest(min(fitted.n_neighbors, covered.n_rows), rows.values[kept])
+        rivals = as_lengths(covered.distance.metric, distances), np.full(distances.shape, -1)
+        _, others[kept] = merged_lists(others.shape[1], 0, (lengths[kept], others[kept]), rivals)
+        kept, parts = _cores(others, least)
+    return rows.only(kept), parts[kept]
+
+
+def _cores(others: Array, least: int) -> tuple[Array, Array]:
+    """Which rows lie in large parts that list mostly these rows, and each row's part.
+
+    ``others`` has their neighbours, of which any that is not one of them is negative.
+    """
+    core = (others >= 0).mean(axis=1) > MAJORITY
+    sources, places = np.nonzero((others >= 0) & core[:, None] & core[np.maximum(others, 0)])
+    parts = linked(len(core), np.column_stack([sources, others[sources, places]]))
+    return core & (np.bincount(parts)[parts] >= least), parts
+
+
+def _unbalanced(fitted: Fitted, rows: _Rows, least: int, _: FitContext) -> tuple[_Rows, Array]:
+    """The same for a model that has kept only the centres of groups, as ECM keeps prototypes."""
+    centers, leaves = cast(CenterIndex, fitted.index).centers, cast(Groups, fitted.objects).leaves
+    counts, origin = fitted.tree.sizes[leaves] / np.bincount(leaves)[leaves], centers.mean(axis=0)
+    cells = new_prototypes(rows.values - origin, rows.ids[:, 0], centers - origin, counts, np.inf)[
+        1
+    ]
+    rows = _distinct(rows.only(cells >= len(centers)))
+    return rows, np.zeros(len(rows.values) * (len(rows.values) >= max(least, 2)), int)
+
+
+def _distinct(rows: _Rows) -> _Rows:
+    """As in a fit, a repeated row is no further evidence."""
+    repeats = find_repeats(Blocks.from_memory(rows.values)) if len(rows.values) else None
+    return rows.only(np.unique(repeats.places.compute(), return_index=True)[1]) if repeats else rows
+
+
+def _own_lists(fitted: Fitted, values: Array, context: FitContext) -> tuple[Array, Array]:
+    """The lengths and ids of the rows' neighbours among themselves."""
+    metric, count = fitted.index.distance.metric, min(fitted.n_neighbors, len(values) - 1)
+    size = quick_cell(len(values), values.shape[1], count)
+    options = metric, context.random_state, SILENT
+    graph = build_graph(read_table(values), count, *options, cell_size=size, rough=True)
+    return as_lengths(metric, graph.distances.compute()), graph.ids.compute()
+
+
+def _lists(fitted: Fitted, rows: _Rows, context: FitContext) -> tuple[Array, Array]:
+    """The rows' neighbours among the old nodes and themselves, who are numbered on from those."""
+    own = _own_lists(fitted, rows.values, context)
+    return merged_lists(fitted.n_neighbors, fitted.index.n_rows, rows[1:], own)
+
+
+def _merged(fitted: Fitted, rows: _Rows, labels: Array, context: FitContext) -> Array:
+    """Join the groups that the model's resolution would not keep apart."""
+    if not labels.any() or np.isnan(fitted.resolution):
+        return labels
+    graph = Lists(*map(Blocks.from_memory, _own_lists(fitted, rows.values, context))).graph
+    groups = Adjacency.joined(graph.blocks.gather()).of_groups(labels)
+    return leiden(groups, fitted.resolution / fitted.tree.volumes.sum(), context.seed)[labels]
+
+
+def _by_size(labels: Array) -> Array:
+    """Numbered from the largest group down."""
+    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
+
+
+def _with_clusters(fitted: Fitted, rows: _Rows, labels: Array, context: FitContext) -> Fitted:
+    """Each group of rows becomes a leaf and a cluster. Its *host* is the leaf nearest to most."""
+    objects, tree, level = fitted.objects, fitted.tree, fitted.objects.level
+    sizes, nearest = np.bincount(labels), rows.ids[:, 0]
+    if isinstance(objects, Groups):
+        order = np.argsort(labels, kind="stable")
+        groups = np.split(rows.values[order], np.cumsum(sizes)[:-1])
+        found = [sampling.group_means(own, fitted.index.distance, context.seed) for own in groups]
+        points, _, lengths = join(found)
+        owners = np.repeat(np.arange(len(sizes)), [len(own[0]) for own in found])
+        lengths, near_leaves = lengths[np.argsort(order), None], objects.leaves[nearest]
+    else:
+        points, owners, (lengths, ids) = rows.values, labels, _lists(fitted, rows, context)
+        near_leaves = rows_at(objects.members.column(0), Blocks.from_memory(nearest)).compute()
+    hosts = plurality(labels, np.maximum(near_leaves, 0), np.ones(len(labels)))
+    excess = np.bincount(labels, level.sparseness.excess(lengths)) / sizes
+    leaves, states = tree.n_leaves + owners, walks.packed(level.n_clusters + owners, -1, 1.0)
+    grown = level.grown(excess, level.clusters[hosts])
+
+    if isinstance(objects, Groups):
+        objects = Groups(
+            np.append(objects.leaves, leaves), grown, np.append(objects.states, states)
+        )
+    else:
+        members = np.column_stack([leaves, 0 * leaves]).astype(np.int32)
+        more = {"distances": lengths, "ids": ids, "members": members, "states": states}
+        more |= {"counts": np.ones(len(leaves))} if objects.counts else {}
+        longer = {name: _followed_by(getattr(objects, name), own) for name, own in more.items()}
+        objects = replace(objects, level=grown, **longer)
+    index = with_points(fitted.index, points)
+    return replace(
+        fitted,
+        neighborhood=Neighborhood(fitted.neighborhood.metric, index, index.n_rows, None),
+        objects=objects,
+        tree=tree.grown(level.n_clusters, sizes, hosts),
+        excess=np.append(fitted.excess, excess),
+    )
+
+
+def _followed_by(blocks: Blocks, rows: Array) -> Kept:
+    return Kept.of(blocks.followed_by(rows.astype(blocks.take(range(1)).compute().dtype)))
