@@ -31,10 +31,11 @@ class Batch(NamedTuple):
 
     table: Table
     rows: Array
+    n_objects: float  # all that have values
 
 
 class UpdatableClusterer(Clusterer):
-    _stored = stored("new_clusters_", seen="_seen", batch_sizes="_batch_sizes")
+    _stored = stored("new_clusters_", seen="_seen", changes="_changes")
     _seen: Any = None  # the objects of each cluster in the fit and all batches since
     n_clusters_: Any
 
@@ -64,27 +65,27 @@ class UpdatableClusterer(Clusterer):
             if present and not present.reduce(np.sum):
                 raise ValueError("X has no value at all: every one is missing.")
             size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
-            rows = draw_sample(table.finite(), present, size, context.seed).values
+            rows, weights, _ = draw_sample(table.finite(), present, size, context.seed)
 
             context.progress.show("looking for new clusters", 0.2)
-            masses = self._take_in(Batch(table, rows), context)
+            masses, counted = self._take_in(Batch(table, rows, weights.sum()), context)
             context.progress.show("labelling", 0.8)
             self._gaps, self._had_holes = gaps, bool(unknown)
             self._remember_partition(masses)
             sizes = self.partition_.summary()["size"].to_numpy()[: self.n_clusters_]
             self.new_clusters_ = np.arange(len(seen), self.n_clusters_)
-            self._seen = np.pad(seen, (0, len(self.new_clusters_))) + sizes
-            self._batch_sizes = sizes
+            counted = sizes if counted is None else counted
+            self._seen = np.pad(seen, (0, len(self.new_clusters_))) + counted
+            self._changes = changes(seen, counted, sizes)
         return self
 
     @property
     def changes_(self) -> pd.DataFrame:
-        n_old = len(self._batch_sizes) - len(self.new_clusters_)
-        return changes((self._seen - self._batch_sizes)[:n_old], self._batch_sizes)
+        return self._changes.rename_axis("cluster")
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         super()._remember(data, result)
-        for name in ("new_clusters_", "_seen", "_batch_sizes"):
+        for name in ("new_clusters_", "_seen", "_changes"):
             self.__dict__.pop(name, None)
 
     @abstractmethod
@@ -100,17 +101,21 @@ class UpdatableClusterer(Clusterer):
         """The objects of each cluster in the fit."""
 
     @abstractmethod
-    def _take_in(self, batch: Batch, context: FitContext) -> MassRows:
-        """Add the batch's new clusters, and change no old value in place. Gives its masses."""
+    def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, Array | None]:
+        """Add the batch's new clusters, and change no old value in place.
+
+        Gives its masses; and its objects in each cluster, if ``_fitted_sizes`` counts those by
+        something other than their labels.
+        """
 
 
-def changes(before: Array, sizes: Array) -> pd.DataFrame:
-    """From the old clusters' sizes so far, and all the clusters' ``sizes`` in a batch.
+def changes(before: Array, counted: Array, sizes: Array) -> pd.DataFrame:
+    """From the old clusters' objects so far, and a batch's, ``counted`` alike and by their labels.
 
     An old cluster is ``expected`` to keep its share among the old ones, so that a large new cluster
     does not make them all shrink. The test is Fisher's.
     """
-    before, old, n_new = np.rint(before), sizes[: len(before)], len(sizes) - len(before)
+    before, old, n_new = np.rint(before), np.rint(counted[: len(before)]), len(sizes) - len(before)
     expected = before * (old.sum() / max(before.sum(), 1))
     chance = hypergeom(max(before.sum() + old.sum(), 1), before + old, old.sum())
     p = np.minimum(2 * np.minimum(chance.cdf(old), chance.sf(old - 1)), 1)
@@ -119,10 +124,10 @@ def changes(before: Array, sizes: Array) -> pd.DataFrame:
     change = [*np.select(moved, ["grew", "shrank"], "same"), *["new"] * n_new]
     columns = {
         "size": sizes,
-        "expected": np.pad(expected, (0, n_new)).round(1),
+        "expected": (np.pad(expected, (0, n_new)) * (sizes + 1) / (counted + 1)).round(1),
         "change": pd.Categorical(change, dtype=CHANGE),
     }
-    return pd.DataFrame(columns).rename_axis("cluster")
+    return pd.DataFrame(columns)
 
 
 def _has_values(unknown: Array) -> Array:

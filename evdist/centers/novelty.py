@@ -29,7 +29,7 @@ SEPARATION = 3
 # A group is as tight as the old clusters if its mean squared distance is within this factor of
 # theirs. Among texts, new topics reach about 1.3, and groups of strays start at 1.6.
 WIDEST = 1.5
-# A wider group of outliers thins out by this many standard errors, which takes about 20 objects too.
+# A wider group of outliers thins out by this many standard errors, which also takes 20 objects.
 THINNING = 3
 # A group starts as this many rows, and then moves to its mean so often. k-means gains little later.
 START_ROWS, STEPS = 8, 8

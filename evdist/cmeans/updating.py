@@ -35,7 +35,7 @@ class UpdatableCMeans(UpdatableClusterer, StreamingCMeans):
     def _fitted_sizes(self) -> Array:
         return np.zeros(self.n_clusters_) if self._counts is None else self._counts
 
-    def _take_in(self, batch: Batch, context: FitContext) -> MassRows:
+    def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, Array]:
         model, scaling, counts = self._fitted()
         rows = unit_rows(batch.rows) if self._metric == "cosine" else batch.rows
         small = is_small_table(batch.table, model.focal, by_kmeans=True)
@@ -47,8 +47,9 @@ class UpdatableCMeans(UpdatableClusterer, StreamingCMeans):
         sampled = max(SAMPLE_ROWS, MANY_ROWS_A_CLUSTER * self.n_clusters_)
         known = counts * min(sampled / counts.sum(), 1)
         new, cells = new_prototypes(sample.values, cells, model.centers, known, model.ceiling)
+        shares = np.bincount(cells, minlength=len(counts) + len(new)) / len(rows)
         if len(new):
-            sizes = np.bincount(cells)[self.n_clusters_ :] * (batch.table.values.n_rows / len(rows))
+            sizes = shares[self.n_clusters_ :] * batch.n_objects
             self._focal = self._with_new_sets(model.but(centers=np.vstack([model.centers, new])))
             prototypes = scaling.origin + scaling.scale * new
             self.cluster_centers_ = np.vstack([self.cluster_centers_, prototypes])
@@ -56,7 +57,10 @@ class UpdatableCMeans(UpdatableClusterer, StreamingCMeans):
             # Pinned masses are on the old sets. A stream's sample lacks the new groups, so a search
             # of it would drop their prototypes.
             self._pinned = self._reservoir = None
-        return self._mass_rows(batch.table)
+        if not model.n_nearest:  # as the fit counted them
+            model = self._fitted().model
+            shares = model.counts(sample.sums_for(model))
+        return self._mass_rows(batch.table), shares * batch.n_objects
 
     def _with_new_sets(self, model: Model) -> FocalSets:
         """The focal sets for a model that has its new prototypes, but still the old sets."""

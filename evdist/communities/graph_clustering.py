@@ -291,7 +291,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             sizes = leaves.reduce(partial(sums_by_leaf, len(sizes)), objects.counts)
         return np.bincount(objects.level.clusters[:-1], sizes)
 
-    def _take_in(self, batch: Batch, context: FitContext) -> MassRows:
+    def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, None]:
         state = self._neighborhood, self._objects, self._tree, self._excess
         fitted = growth.Fitted(*state, self.resolution_)
         least = _given(self.min_cluster_size) or Request.of(fitted.n_objects, NEIGHBORS).min_size
@@ -304,7 +304,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             self.n_clusters_ += n_new
             self.levels_ = self._tree.levels(self._profile, self.n_clusters_)
             self.stability_ = np.append(self.stability_, np.full(n_new, np.nan))
-        return self._mass_rows(self._placed)
+        return self._mass_rows(self._placed), None
 
     def _own_masses(self, index: RowIndex | None) -> MassRows:
         return self._mass_rows(self._placed) if self._placed else super()._own_masses(index)

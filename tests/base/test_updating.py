@@ -93,13 +93,14 @@ def test_the_table_says_what_grew_and_shrank(name):
     numbers = model.predict(OLD[::400])
     table = model.update(blobs([260, 150, 150, 40, 500], seed=1)[0]).changes_
     assert table.loc[numbers, "change"].tolist() == ["grew", "same", "same", "shrank"]
-    assert_allclose(table["expected"], [150] * 4 + [0])
+    assert_allclose(table["expected"], [150] * 4 + [0], rtol=0.02)
     assert not hasattr(model.fit(OLD), "changes_")
 
 
 def test_a_single_change_is_judged_as_by_fishers_test():
     for size in range(10, 40):
-        found = updating.changes(np.array([200, 2000]), np.array([size, 200]))["change"][0]
+        sizes = np.array([size, 200])
+        found = updating.changes(np.array([200, 2000]), sizes, sizes)["change"][0]
         p = fisher_exact([[size, 200], [200, 2000]], "greater").pvalue
         assert (found == "grew") == (2 * p <= 0.05)
 
