@@ -23,7 +23,6 @@ SAMPLE_ROWS, SAMPLE_VALUES = 2**18, 2**26
 # A cluster has grown or shrunk if its size is off by this factor, and by more than chance gives at
 # this false discovery rate. In millions of objects, every small change is beyond chance.
 NOTABLE, FALSE_DISCOVERIES = 1.25, 0.05
-CHANGE = pd.CategoricalDtype(["new", "grew", "shrank", "same"])
 
 
 class Batch(NamedTuple):
@@ -121,11 +120,11 @@ def changes(before: Array, counted: Array, sizes: Array) -> pd.DataFrame:
     p = np.minimum(2 * np.minimum(chance.cdf(old), chance.sf(old - 1)), 1)
     real = false_discovery_control(np.nan_to_num(p, nan=1)) <= FALSE_DISCOVERIES
     moved = [real & (old > NOTABLE * expected), real & (NOTABLE * old < expected)]
-    change = [*np.select(moved, ["grew", "shrank"], "same"), *["new"] * n_new]
+    change = [*np.select(moved, ["grew", "shrank"], "same").tolist(), *["new"] * n_new]
     columns = {
         "size": sizes,
         "expected": (np.pad(expected, (0, n_new)) * (sizes + 1) / (counted + 1)).round(1),
-        "change": pd.Categorical(change, dtype=CHANGE),
+        "change": change,
     }
     return pd.DataFrame(columns)
 
