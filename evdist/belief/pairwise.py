@@ -5,6 +5,7 @@ u on "different clusters" and the rest on "either". With a = 1 − m(∅), and g
 pairs of sets that meet: e = 1 − aᵢaⱼ and u = aᵢaⱼ − g.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,9 @@ from evdist.belief.combination import conjoin
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks import Blocks, refuse_if_huge
+from evdist.blocks import Blocks, RowIndex, refuse_if_huge
 from evdist.compiled.jit import Array
+from evdist.intake.pairs import read_row_pairs
 
 
 def mean_conflict(first: MassRows, second: MassRows) -> float:
@@ -42,11 +44,27 @@ def pair_masses(rows: MassRows, left: Array, right: Array) -> Array:
     needed, places = np.unique(np.concatenate([left, right]), return_inverse=True)
     held = rows.select(lambda blocks: blocks.take(needed)).in_memory()
     ends = [held.select(partial(Blocks.take, rows=side)) for side in np.split(places, 2)]
+    # With the rows' own labels, the pairs (i, j) and (j, i) would look like a wrong order.
+    ends = [replace(end, index=RowIndex.of_positions(end.sources[0])) for end in ends]
     ends[1] = ends[1].aligned(ends[0].sources[0], "")
     met = conjoin(*ends).map(_met).compute()
     same_and_kept = ends[0].beside(ends[1], partial(_same_and_kept, rows.focal))
     same, kept = ends[0].map(same_and_kept, *ends[1].sources).compute()
     return np.column_stack([1 - kept, same, kept - met, met - same])
+
+
+def same_cluster(rows: MassRows, pairs: Any) -> Array:
+    """Bel = s and Pl = s + either, for a user's pairs of row numbers."""
+    rows = rows.measured()
+    if not len(pairs := read_row_pairs(pairs, "pairs", rows.n_rows)):
+        return np.empty((0, 2))
+    _, same, _, either = pair_masses(rows, *pairs.T).T
+    return np.column_stack([same, same + either.clip(0)]).clip(0, 1)
+
+
+def both_in_one(left: Any, right: Any) -> Array:
+    """s = Σ m({k}) m′({k}), from masses or probabilities with the clusters on the last axis."""
+    return (left * right).sum(axis=-1)
 
 
 def jousselme(first: Array, second: Array) -> Array:
@@ -115,7 +133,8 @@ def _met(block: MassBlock) -> Array:
 
 def _same_and_kept(focal: FocalSets, left: MassBlock, right: MassBlock) -> tuple[Array, Array]:
     filled, n_sets = (focal.sizes > 0).astype(float), len(focal)
-    same = (left.matrix(n_sets) * right.matrix(n_sets)) @ (focal.sizes == 1).astype(float)
+    singletons = np.flatnonzero(focal.sizes == 1)
+    same = both_in_one(left.matrix(n_sets)[:, singletons], right.matrix(n_sets)[:, singletons])
     return same, left.times(filled) * right.times(filled)
 
 

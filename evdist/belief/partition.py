@@ -13,7 +13,9 @@ from evdist.belief import (
     display,
     measures,
     naming,
+    pairwise,
     reports,
+    samples,
     suggestions,
 )
 from evdist.belief.ambiguity import INFORMATIVE_NEIGHBORS, ambiguity, mutual_pairs
@@ -191,6 +193,49 @@ class CredalPartition(Masses):
         Give the answers to ``fit`` of ``ECM`` or ``EVCLUS`` as ``must_link`` and ``cannot_link``.
         """
         return suggestions.suggest_pairs(self._rows, n)
+
+    def sample(self, n: int, *, by: str = "balanced", random_state: Any = None) -> pd.Index:
+        """The row labels of n objects, as many from each cluster, in the order of the rows.
+
+        A cluster that has too few gives all, and the others make up for it. If the whole partition
+        has too few, the sample is shorter than n. Outliers and the label −1 are never drawn.
+
+        Parameters
+        ----------
+        n : int
+            The size of the sample.
+        by : {"balanced", "typical", "ambiguous"}
+            Which objects a cluster gives: any, at random; its sure ones first, by falling belief;
+            or its ambiguous ones, at random.
+        random_state : int, Generator or None
+            The same integer gives the same rows, for any chunks.
+
+        Returns
+        -------
+        Index
+            In memory, for ``table.loc``. Where the input had no index, they are row numbers.
+
+        Examples
+        --------
+        >>> labels = np.array([0, 0, 0, 0, 0, 0, 1, 1])
+        >>> labels[CredalPartition.from_labels(labels).sample(4, random_state=0)].tolist()
+        [0, 0, 1, 1]
+        """
+        return samples.sample(self._rows, n, by, random_state)
+
+    def same_cluster(self, pairs: Any) -> Array:
+        """The belief and the plausibility that two objects are in one cluster, of shape (p, 2).
+
+        ``pairs`` holds p pairs of row numbers. Only those rows' masses come to this process. The
+        two are taken as independent, even where a pair names one row twice.
+
+        Examples
+        --------
+        >>> partition = CredalPartition([[1, 0, 0], [0.5, 0.2, 0.3]], [{0}, {1}, {0, 1}], frame=2)
+        >>> partition.same_cluster([[0, 1]]).tolist()
+        [[0.5, 0.8]]
+        """
+        return pairwise.same_cluster(self._rows, pairs)
 
     def summary(self) -> pd.DataFrame:
         """A row for each cluster, in memory.

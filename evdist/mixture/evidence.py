@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from evdist.belief import FocalSets, MassBlock
+from evdist.belief.pairwise import both_in_one
 from evdist.blocks import by_slices, join, weighted_quantile
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import Fences
@@ -174,7 +175,7 @@ def pair_intervals(replicates: Terms, confidence: float, block: Array, others: A
     size, tail = max(2**20 // replicates[0][..., 0].size, 1), (1 - confidence) / 2
 
     def of_slice(*both: Array) -> Array:
-        same = np.einsum("bik,bik->bi", *(posteriors(replicates, rows)[0] for rows in both))
+        same = both_in_one(*(posteriors(replicates, rows)[0] for rows in both))
         return np.quantile(same, [tail, 1 - tail], axis=0).T
 
     return join(by_slices(of_slice, size, block, others))
