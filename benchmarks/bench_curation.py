@@ -113,7 +113,7 @@ def _chunk(n_chunks, block_id=None):
 
 
 def bench_scale(n_rows=10**7):
-    """10^7 × 384 on two workers of 2 GiB, whose disks need 35 GB. Rows are drawn at each pass."""
+    """10^7 × 384 on two workers of 2 GiB. Each pass draws the rows, and shuffles 15 GB on disk."""
     n_chunks, meta = n_rows // CHUNK, np.empty((0, 0), np.float32)
     X = da.map_blocks(_chunk, n_chunks, chunks=((CHUNK,) * n_chunks, (384,)), meta=meta)
     with limited_cluster("2GiB"):
