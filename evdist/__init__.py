@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from evdist.calibration import Calibrated
     from evdist.cmeans import ECM, FCM
     from evdist.communities import EKNNClus, GraphClustering
+    from evdist.curation import near_duplicates
     from evdist.density import DensityClustering
     from evdist.description import describe
     from evdist.eknn import EKNNClassifier
@@ -44,11 +45,13 @@ __all__ = [
     "NeighborMap",
     "Standardized",
     "TableEncoder",
+    "curation",
     "density",
     "describe",
     "load",
     "make_pipeline",
     "metrics",
+    "near_duplicates",
     "neighbors",
     "plot",
     "report",
@@ -76,6 +79,7 @@ _HOMES = {
     "describe": "description",
     "load": "storage",
     "make_pipeline": "preprocessing.pipeline",
+    "near_duplicates": "curation",
     "report": "reporting",
     "save": "storage",
 }

@@ -15,6 +15,7 @@ from evdist.base.gaps import Gaps
 from evdist.belief import BestElement, FocalSets, MassRows, reports
 from evdist.blocks import Blocks, join, refuse_if_huge
 from evdist.compiled.jit import Array
+from evdist.intake.pairs import read_row_pairs
 
 BYTES_A_MASS = 40  # with the costs and the copies from which it is made
 MOST_SHOWN = 8
@@ -105,32 +106,11 @@ def linked(pairs: Array, count: int) -> csr_array:
 
 
 def _read_pairs(given: Any, name: str, n_rows: int) -> Array:
-    wanted = f"{name} must hold pairs of row numbers, such as [[0, 5], [2, 7]]"
-    try:
-        pairs = np.asarray([] if given is None else list(given) if _is_stream(given) else given)
-    except ValueError:
-        raise ValueError(f"{wanted}, but its entries differ in length.") from None
-    if not pairs.size:
-        return np.empty((0, 2), np.int64)
-    if pairs.ndim != 2 or pairs.shape[1] != 2:
-        raise ValueError(f"{wanted}, but has shape {pairs.shape}.")
-    if pairs.dtype == object:  # as pandas' nullable integers arrive
-        pairs = np.array(pairs.tolist())
-    if pairs.dtype.kind not in "iuf" or (pairs != np.round(pairs)).any():
-        raise ValueError(f"{wanted}, but holds values that are not whole numbers.")
-    if len(beyond := pairs[(pairs < 0) | (pairs >= n_rows)]):
-        raise ValueError(
-            f"{name} holds {beyond[0]:.0f}, which is out of range: the rows are numbered by "
-            f"position, from 0 to {n_rows - 1}."
-        )
-    ends = pairs.min(axis=1).astype(np.int64), pairs.max(axis=1).astype(np.int64)
+    pairs = read_row_pairs(given, name, n_rows)
+    ends = pairs.min(axis=1), pairs.max(axis=1)
     order = np.lexsort(ends[::-1])
     pairs = np.column_stack(ends)[order]
     return pairs[np.diff(pairs, axis=0, prepend=-1).any(axis=1)]
-
-
-def _is_stream(given: Any) -> bool:
-    return isinstance(given, set | frozenset) or hasattr(given, "__next__")
 
 
 def _require_consistent(rows: Array, must: Array, cannot: Array) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from evdist.belief import reports
 from evdist.belief.rows import MassRows
+from evdist.blocks import Blocks, RowIndex
 from evdist.intake import read_rows
 from evdist.intake.adapters import arrow_frame
 from evdist.intake.alignment import paired_lengths
@@ -16,25 +17,33 @@ from evdist.upstream import meta_of
 
 
 def attach(rows: MassRows, table: Any) -> Any:
+    build = partial(_without_index, reports.frame_builder(rows))
+    results = reports.verdict_blocks(rows).map(build)
+    return attach_columns(table, results, build(reports.NO_VERDICTS), rows.index, "the partition")
+
+
+def attach_columns(
+    table: Any, results: Blocks, no_results: pd.DataFrame, of_results: RowIndex, whose: str
+) -> Any:
+    """The table with blocks of frames beside it, which are like ``no_results``."""
     source = read_rows(table, "table")
     if source.names is None:
         raise TypeError(
             "table must be a dataframe of pandas, Dask, polars or pyarrow; got "
             f"{type(table).__name__}. Give an array's columns names first."
         )
-    own, lengths = paired_lengths(source.index, rows.index, "table", "the partition")
-    if not (rows.lazy or source.blocks.lazy) and arrow_frame.accepts(table):
-        return arrow_frame.with_columns(table, reports.to_frame(rows), free_names)
+    own, lengths = paired_lengths(source.index, of_results, "table", whose)
+    if not (results.lazy or source.blocks.lazy) and arrow_frame.accepts(table):
+        return arrow_frame.with_columns(table, results.compute(), free_names)
 
-    build = partial(_without_index, reports.frame_builder(rows))
-    results = replace(reports.verdict_blocks(rows), known_lengths=lengths).map(build)
+    results = replace(results, known_lengths=lengths)
     frames, index = replace(source.blocks, known_lengths=own), source.index.with_lengths(own)
     if frames.lazy:
-        results = (results if rows.lazy else results.in_memory()).align(own)
+        results = (results if results.lazy else results.in_memory()).align(own)
     else:
         frames, index = frames.align(lengths), index.following(results)
     no_rows = meta_of(table) if frames.lazy else frames.take(range(0)).compute()
-    empty = _beside(pd.DataFrame(no_rows), build(reports.NO_VERDICTS))
+    empty = _beside(pd.DataFrame(no_rows), no_results)
     joined = index.frame(frames.map(_beside, results), pd.DataFrame.set_axis, empty)
     if isinstance(joined, pd.DataFrame):
         return joined
