@@ -11,7 +11,7 @@ import dask
 import numpy as np
 from pandas.api.types import is_bool_dtype
 
-from evdist.belief import combination, construction, decisions, display, measures
+from evdist.belief import classification, combination, construction, decisions, display, measures
 from evdist.belief.frames import Subsets, read_frame, set_text
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.compiled.jit import Array, frozen
@@ -195,6 +195,25 @@ class Masses(Stored):
             raise ValueError(f"to_dict() takes one row, not {len(self):,}: use masses[row].")
         entries = _entries(self._rows).items()
         return {tuple(self.frame[k] for k in members): mass for members, mass in entries}
+
+    def to_frame(self) -> Any:
+        """A pandas or Dask dataframe with a row for each mass function, and the input's index.
+
+        ``label`` is the element of highest pignistic ``probability``, with its ``belief`` and
+        ``plausibility``, and is missing for an object with no data. ``ignorance`` is the mass of
+        the whole frame. The ``status`` is outlier if that is 0.99 or more, or if most mass is on
+        the empty set; sure if the probability is 0.7 or more; and otherwise ambiguous.
+
+        Examples
+        --------
+        >>> mass = [[0.9, 0, 0.1], [0.5, 0.4, 0.1], [0, 0, 1]]
+        >>> Masses(mass, [{"cat"}, {"dog"}, ...]).to_frame()
+          label     status  probability  belief  plausibility  ignorance
+        0   cat       sure         0.95     0.9           1.0        0.1
+        1   cat  ambiguous         0.55     0.5           0.6        0.1
+        2   cat    outlier         0.50     0.0           1.0        1.0
+        """
+        return classification.to_frame(self._rows)
 
     def compute(self) -> Self:
         """The same masses, in memory."""
