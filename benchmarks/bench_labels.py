@@ -135,6 +135,46 @@ def bench_coverage():
     print(means.to_string(float_format="{:.4f}".format))
 
 
+def _accepted(model, X, y, seed):
+    first, second = np.split(np.random.default_rng(seed).permutation(len(y)), [2000])
+    calibrated = Calibrated(model, promise="accepted", random_state=seed)
+    with warnings.catch_warnings(action="ignore"):  # that nothing is accepted
+        accepted = calibrated.fit(X[first], y[first]).predict_accepted(X[second])
+    wrong = (calibrated.predict(X[second]) != y[second])[accepted]
+    error = wrong.mean() if len(wrong) else np.nan
+    return {"accepted": accepted.mean(), "error": error, "broken": error > calibrated.error}
+
+
+def _print_accepted(models, X, y):
+    rows = [
+        {"model": name, **_accepted(model, X, y, seed)}
+        for name, model in models.items()
+        for seed in range(200)
+    ]
+    means = pd.DataFrame(rows).groupby("model", sort=False).mean()
+    print(means.to_string(float_format="{:.3f}".format))
+
+
+def bench_accepted():
+    """Accepted answers at an error of 0.05, after a fit on 5,000 images of fashion.
+
+    10,000 others are split 200 times into 2,000 checked and 8,000 new ones.
+    """
+    X, y = _fashion()
+    kinds = EKNNClassifier, ENNClassifier, GraphClassifier, partial(ECM, 30), GraphClustering
+    models = [kind(**QUIET).fit(X[:5000], y[:5000]) for kind in kinds]
+    logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500))
+    named = {type(own).__name__: own for own in models}
+    _print_accepted(named | {"logistic": logistic.fit(X[:5000], y[:5000])}, X[60_000:], y[60_000:])
+
+
+def bench_accepted_share():
+    """The same around EK-NN, fitted on 60,000 images."""
+    X, y = _fashion()
+    model = EKNNClassifier(**QUIET).fit(X[:60_000], y[:60_000])
+    _print_accepted({"EKNNClassifier": model}, X[60_000:], y[60_000:])
+
+
 def bench_sets():
     """Sets at an error of 0.05 on fashion: 60,000 images train, 5,000 calibrate, 5,000 test."""
     from mapie.classification import SplitConformalClassifier

@@ -1,4 +1,4 @@
-"""Sets of classes with a promised error rate."""
+"""Sets of classes, or accepted answers, with a promised error rate."""
 
 from evdist.calibration.estimator import Calibrated
 

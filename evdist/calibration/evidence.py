@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,11 +12,13 @@ from sklearn.base import is_classifier
 
 from evdist.base.classifier import classes_in, warn_if_marked
 from evdist.base.gaps import unfilled
-from evdist.belief import Masses, MassRows, rows_of
+from evdist.belief import Masses, MassRows, combination, rows_of
 from evdist.belief.construction import label_codes
 from evdist.blocks import Blocks
 from evdist.blocks.repeats import row_hashes
 from evdist.blocks.sparse import signatures
+from evdist.calibration.extent import Extent
+from evdist.calibration.foreign import Columns, ForeignInput, is_foreign
 from evdist.compiled.jit import Array, frozen
 from evdist.intake import brief, read_column
 from evdist.intake.adapters.xarray_cube import Features, with_features
@@ -29,7 +31,10 @@ GOLDEN = (5**0.5 - 1) / 2
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """``prepared`` is what the estimator was given, and ``objects`` just the rows of that."""
+    """``prepared`` is what the estimator was given, and ``objects`` just the rows of that.
+
+    For a classifier of another library, ``prepared`` is a ``ForeignInput``.
+    """
 
     model: Any
     rows: MassRows
@@ -37,15 +42,49 @@ class Evidence:
     prepared: Any
 
     @classmethod
-    def of(cls, model: Any, X: Any, *, measured: bool = False) -> Evidence:
-        estimator, given = estimator_of(model), prepared(model, X)
-        rows = rows_of(estimator.predict_mass(given))
-        objects = with_features(unfilled(given)[0], estimator.feature_dim)
+    def of(
+        cls, model: Any, X: Any, columns: Columns | None = None, *, measured: bool = False
+    ) -> Evidence:
+        """``columns`` are those that a classifier of another library was checked on."""
+        if is_foreign(model):
+            given = ForeignInput.read(model, X, columns)
+            rows, objects = given.masses(model), given.objects
+        else:
+            estimator, given = estimator_of(model), prepared(model, X)
+            rows = rows_of(estimator.predict_mass(given))
+            objects = with_features(unfilled(given)[0], estimator.feature_dim)
         return cls(model, rows.measured() if measured else rows, objects, given)
 
     @property
+    def foreign(self) -> bool:
+        return isinstance(self.prepared, ForeignInput)
+
+    @property
     def of_clusters(self) -> bool:
-        return not is_classifier(estimator_of(self.model))
+        return not (self.foreign or is_classifier(estimator_of(self.model)))
+
+    def extent(self) -> Extent | None:
+        """None for a graph, which does not say where its objects are."""
+        return None if isinstance(self.objects, NeighborGraph) else Extent.of(self._numbers)
+
+    def outside(self, extent: Extent | None) -> tuple[Blocks, ...]:
+        """Blocks that mark the objects outside the extent, unless that cannot be told."""
+        if extent is None or isinstance(self.objects, NeighborGraph):
+            return ()
+        return (self._numbers.map(extent.outside, width=1),)
+
+    def within(self, extent: Extent | None) -> Evidence:
+        """The same, but that each of those objects has all its mass on Ω."""
+        [outside] = self.outside(extent)
+        rates = outside.map(partial(np.asarray, dtype=float))
+        return replace(self, rows=combination.discounted(self.rows, rates))
+
+    @property
+    def _numbers(self) -> Blocks:
+        return self._cut(self.prepared.numbers()) if self.foreign else self.identities[0]
+
+    def _cut(self, blocks: Blocks) -> Blocks:
+        return blocks.align(self.rows.sources[0].known_lengths)
 
     def truth(self, y: Any, classes: Array | None) -> tuple[Array, Blocks]:
         """The classes, which are by default those in y, and the position of each object's."""
@@ -69,12 +108,13 @@ class Evidence:
     @cached_property
     def identities(self) -> tuple[Blocks, Blocks]:
         """The objects' values and their index, cut like the masses."""
-        if isinstance(self.objects, NeighborGraph):
+        if self.foreign:
+            values = self.prepared.identities()
+        elif isinstance(self.objects, NeighborGraph):
             values = (graph := edges_of(self.objects)).as_given(graph.distances)
         else:
             values = read_dense_or_sparse(self.objects).values
-        both, lengths = (values, self.rows.index.blocks), self.rows.sources[0].known_lengths
-        return both if lengths is None else (both[0].align(lengths), both[1].align(lengths))
+        return self._cut(values), self._cut(self.rows.index.blocks)
 
     def chance_of_a_repeat(self) -> float:
         """An upper bound on the chance that two objects from this source are equal."""

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 
 import evdist
 from evdist import Calibrated
@@ -219,8 +219,8 @@ def test_errors_and_warnings_name_their_cause():
         Calibrated(evdist.ECM()).fit(X, Y)
     with pytest.raises(NotFittedError):
         Calibrated(fitted("ecm")).predict_set(X)
-    with pytest.raises(TypeError, match="got LogisticRegression"):
-        Calibrated(LogisticRegression()).fit(X, Y)
+    with pytest.raises(TypeError, match=r"with predict_proba.* got LinearSVC"):
+        Calibrated(LinearSVC()).fit(X, Y)
     with pytest.raises(ValueError, match=r"y has \[3\], which the model never predicts"):
         Calibrated(fitted("eknn")).fit(X[NEW], Y[NEW] + 1)
     with pytest.raises(ValueError, match="only the objects whose class was checked"):
