@@ -20,6 +20,8 @@ _TERMS = {
     "columns": "--columns",
     "overwrite=True": "--overwrite",
     "n_clusters": "--clusters",
+    "error": "--error",
+    "confidence": "--confidence",
     **{name: f"{name} (with --set)" for name in ("d0", "max_iter", "tol")},
     **{name: f"{name} (with --set)" for name in ("sample_size", "n_refits")},
 }

@@ -4,6 +4,7 @@ import ast
 import codecs
 import csv
 from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import evdist
@@ -91,6 +92,13 @@ def _add_train(commands: Any) -> None:
     add("--target", type=_path, required=True, metavar="COLUMN", help="the classes; may have holes")
     add("--method", choices=CLASSIFIERS, type=str.lower, default="eknn", help="default: eknn")
     _add_fitting(add)
+
+    add = parser.add_argument_group("a promised error").add_argument
+    rate = "evdist predict then accepts answers of which at most this share is wrong, such as 0.05"
+    add("--error", type=_share, metavar="RATE", help=rate)
+    add("--confidence", type=_share, metavar="P", help="the chance that this holds (default: 0.9)")
+    held = "of the labelled rows, to check and not to train on (default: 0.2, up to 50,000 rows)"
+    add("--hold-back", type=_share, metavar="SHARE", help=held)
     _add_shared(parser, "all but the target and those of --keep", writes=False)
     parser.set_defaults(output=None, clusters=None, must_link=None, cannot_link=None)
 
@@ -164,6 +172,13 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number between 0 and 1, such as 0.05")
 
 
 def _clusters(text: str) -> int | str:

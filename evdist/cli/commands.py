@@ -11,12 +11,13 @@ import evdist
 from evdist.base import Classifier, Estimator, StoredEstimator
 from evdist.base.gaps import Filled
 from evdist.base.standardized import scaled
-from evdist.belief import rows_of
-from evdist.blocks import RowIndex, warn
+from evdist.belief import Masses, rows_of
+from evdist.blocks import Blocks, RowIndex, warn
 from evdist.blocks.grid import MOST_AXES
-from evdist.calibration.estimator import Calibrated, calibration_of
-from evdist.calibration.evidence import Evidence
-from evdist.cli import hints, results, views
+from evdist.calibration.acceptance import fewest_accepted
+from evdist.calibration.estimator import Calibrated, answers_of, calibration_of
+from evdist.calibration.foreign import is_foreign
+from evdist.cli import hints, holdout, results, views
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
 from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
 from evdist.cli.inputs import Input
@@ -59,15 +60,28 @@ def cluster(options: Namespace) -> str:
 def train(options: Namespace) -> str:
     job = Job(options)
     model = _estimator(options, job.verbose)
+    with_error = {"--confidence": options.confidence, "--hold-back": options.hold_back}
+    for flag, value in with_error.items():
+        if value and not options.error:
+            raise UsageError(f"{flag} belongs to a promised error. Add --error, such as 0.05.")
+    if options.error and getattr(model, "metric", None) == "precomputed":
+        raise UsageError("--error cannot hold back rows of precomputed dissimilarities.")
     with job.running():
         source = _read_to_fit(job, options, model, options.target)
         [target] = as_spelled([options.target], source.choice.kept)
         if target in source.choice.used:
             raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
-        y, unknown = read_target(source, target, from_csv=job.input_format == "csv")
-        source, saved, _ = _fit(job, options, model, source, y)
-        job.publish(saved)
-    return f"{training_summary(saved, source, unknown)}\n\n{job.epilogue()}"
+        labels, unknown = read_target(source, target, from_csv=job.input_format == "csv")
+        # As ``Masses``, no class such as −1 stands for a missing label.
+        y, calibrated = Masses.from_labels(labels.result(object)), None
+        if options.error:
+            saved, calibrated = _fit_and_calibrate(
+                job, options, model, source, labels, unknown, y.frame
+            )
+        else:
+            saved = _fit(job, options, model, source, y)[1]
+        job.publish(calibrated or saved)
+    return f"{training_summary(saved, source, unknown, calibrated)}\n\n{job.epilogue()}"
 
 
 def predict(options: Namespace) -> str:
@@ -76,18 +90,21 @@ def predict(options: Namespace) -> str:
     with job.running():
         saved = evdist.load(options.model)
         calibrated = saved if isinstance(saved, Calibrated) else None
-        calibration = calibration_of(calibrated) if calibrated else None
+        calibration = calibration_of(calibrated, calibrated.promise) if calibrated else None
         saved = calibration.model if calibration else saved
-        model, encoder = _unwrapped(saved)
+        foreign = bool(calibrated) and is_foreign(saved)
+        model, encoder = (saved, None) if foreign else _unwrapped(saved)
         for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
             if loss is not None and calibrated:
-                raise UsageError(f"{flag} does not apply to a calibrated model, which gives sets.")
+                raise UsageError(
+                    f"{flag} does not apply to a calibrated model, which goes by its error."
+                )
             if loss is not None and not isinstance(model, Classifier):
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
         fitted = tuple(map(str, getattr(saved, "feature_names_in_", ())))
-        holes = bool(encoder) or model.missing == "ignore"
+        holes = bool(encoder) or foreign or model.missing == "ignore"
         wanted = Wanted(options.columns, options.keep, fitted, holes=holes)
         if encoder and fitted:
             report = encoder.report_[encoder.report_["outputs"] > 0]
@@ -105,15 +122,12 @@ def predict(options: Namespace) -> str:
                 f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
                 "order. Confirm or change it with --columns."
             )
-        if isinstance(source.empty, np.ndarray):
-            # The columns are in order. Only another library's transformer needs their names.
-            names = None if isinstance(first_step(saved), StoredEstimator) else fitted or None
-            X = _as_taken_by(saved, replace(source.table, names=names))
-        else:
-            X = source.as_given(fitted)
-        lengths = source.values.lengths
-        if calibrated and calibration:
-            p_values = calibration.p_values(Evidence.of(saved, X))
+        X, lengths = _as_new(saved, source, fitted), source.values.lengths
+        if calibrated and calibration and calibrated.promise == "accepted":
+            answers = answers_of(calibrated, calibration.evidence(X))
+            rows = results.of_accepted(answers, calibrated.classes_, lengths)
+        elif calibrated and calibration:
+            p_values = calibration.p_values(calibration.evidence(X))
             rows = results.of_sets(p_values, calibrated.classes_, calibrated.error, lengths)
         elif isinstance(model, Classifier):
             masses = rows_of(saved.predict_mass(X))
@@ -182,6 +196,46 @@ def _fit(
     if encoder:
         return source, evdist.make_pipeline(encoder, model), X
     return source, evdist.Standardized(model, *scaling) if scaling else model, X
+
+
+def _fit_and_calibrate(
+    job: Job,
+    options: Namespace,
+    model: Any,
+    source: Input,
+    labels: Blocks,
+    n_unknown: int,
+    classes: Any,
+) -> tuple[Any, Calibrated]:
+    """The model is fitted without the rows that are held back, as is its scaling or encoding."""
+    calibrated = Calibrated(error=options.error, promise="accepted", random_state=options.seed or 0)
+    calibrated.confidence = options.confidence or calibrated.confidence
+    n_labelled = labels.n_rows - n_unknown
+    count = holdout.n_held_back(n_labelled, options.hold_back)
+    if count < (needed := fewest_accepted(calibrated.error, 1 - calibrated.confidence)):
+        raise ValueError(
+            f"--error={calibrated.error:g} with --confidence={calibrated.confidence:g} needs "
+            f"{needed:,} checked rows or more, but {count:,} of the {n_labelled:,} labelled rows "
+            "are held back. Label more rows, or raise --hold-back or --error."
+        )
+    training, checked = holdout.split(source, labels, count, options.seed or 0)
+    y = Masses.from_labels(training.labels.result(object), classes)
+    saved = calibrated.model = _fit(job, options, model, training.source, y)[1]
+    with job.progress("Calibrating"):
+        size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
+        held = checked.source._replace(values=job.held(checked.source.values, size))
+        names = tuple(map(str, getattr(saved, "feature_names_in_", ())))
+        calibrated.fit(_as_new(saved, held, names), checked.labels.result(object))
+    return saved, calibrated
+
+
+def _as_new(saved: Any, source: Input, fitted: tuple[str, ...]) -> Any:
+    """INPUT for a fitted model, whose columns have these names."""
+    if not isinstance(source.empty, np.ndarray):
+        return source.as_given(fitted)
+    # The columns are in order. Only another library's transformer needs their names.
+    names = None if isinstance(first_step(saved), StoredEstimator) else fitted or None
+    return _as_taken_by(saved, replace(source.table, names=names))
 
 
 def _as_taken_by(model: Any, table: Table) -> Any:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.feather
 
 from evdist.base.classifier import with_no_class
-from evdist.belief import BestElement, MassBlock, MassRows, decisions, reports
+from evdist.belief import MassBlock, MassRows, classification, reports
 from evdist.belief.attachment import free_names
 from evdist.belief.frames import set_text
 from evdist.blocks import Blocks
@@ -24,8 +24,6 @@ from evdist.upstream import UNNAMED_INDEX
 # Wide rows come in short blocks, which are joined into parts of up to this many rows.
 PART_ROWS = 2**15
 DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), or 0
-# With this much on "I don't know", a label is a guess whatever the losses are.
-MOST_IGNORANCE = 0.99
 NO_LABEL = "(no data)"
 # The names under which pandas and Dask store an index that has none.
 UNNAMED_INDEXES = "__index_level_0__", UNNAMED_INDEX
@@ -47,19 +45,18 @@ def of_classes(
     rows: MassRows, classes: Array, reject: Any, novelty: Any, lengths: tuple[int, ...]
 ) -> Blocks:
     """Likewise, for a classifier's masses."""
-    pignistic = decisions.Attitude(mean=1)
-    known, wider = (
-        decisions.Risks.of(rows.focal, None, pignistic, unknown)
-        for unknown in (False, novelty is not None)
-    )
-    decide = partial(decisions.least_risky, wider, reject, novelty)
-    columns = rows.map(partial(_classify, known, BestElement(rows.focal), decide), width=6)
+    columns = classification.answer_blocks(rows, reject, novelty)
     return _framed(columns, partial(_class_frame, _storable(classes)), lengths)
 
 
 def of_sets(p_values: Blocks, classes: Array, error: float, lengths: tuple[int, ...]) -> Blocks:
     """Likewise, for a calibrated model."""
     return _framed(p_values, partial(_set_frame, _storable(classes), error), lengths)
+
+
+def of_accepted(answers: Blocks, classes: Array, lengths: tuple[int, ...]) -> Blocks:
+    """Likewise, for one that promises accepted answers."""
+    return _framed(answers, partial(_accepted_frame, _storable(classes)), lengths)
 
 
 def no_class(classes: Array) -> Any:
@@ -93,19 +90,6 @@ def _beside_coordinates(frame: pd.DataFrame, coordinates: Array) -> pd.DataFrame
     return frame.assign(map_x=coordinates[:, 0], map_y=coordinates[:, 1])
 
 
-def _classify(
-    risks: decisions.Risks, best_element: BestElement, decide: Any, block: MassBlock
-) -> Any:
-    best, risk = risks.best_act(block)
-    # A classifier's own labels break the ties into which small probabilities are rounded.
-    label = best if block.labels is None else block.labels
-    found = reports.verdicts(best_element, MassBlock(block.mass, block.sets, label))
-    ignorance = block.times(risks.focal.sizes == risks.focal.n_elements)
-    status = np.maximum(-decide(block), 0)
-    status[(status == 0) & (ignorance >= MOST_IGNORANCE)] = -decisions.REJECTED
-    return label, status, 1 - risk, found.belief, found.plausibility, ignorance
-
-
 def _labels(classes: Array, positions: Any) -> Any:
     """A row with no value at all has none."""
     return pd.arrays.ArrowExtensionArray(
@@ -114,13 +98,17 @@ def _labels(classes: Array, positions: Any) -> Any:
 
 
 def _class_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
-    label, status, *measures = columns
-    table = {
-        "label": _labels(classes, label),
-        "status": pd.Categorical.from_codes(status, DECISIONS),
-    }
-    names = ("probability", "belief", "plausibility", "ignorance")
-    return pd.DataFrame(table | dict(zip(names, measures, strict=True)), index)
+    found = classification.Answers(*columns)
+    status = pd.Categorical.from_codes(np.maximum(-found.decision, 0), DECISIONS)
+    table = {"label": _labels(classes, found.label), "status": status}
+    return pd.DataFrame(table | found.measures, index)
+
+
+def _accepted_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
+    label, support, accepted = columns
+    status = pd.Categorical.from_codes(np.where(accepted, 0, 1), DECISIONS)
+    table = {"label": _labels(classes, label), "status": status, "support": support}
+    return pd.DataFrame(table, index)
 
 
 def _set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) -> pd.DataFrame:

@@ -27,14 +27,28 @@ def encoder_of(saved: Any) -> TableEncoder | None:
     return first if isinstance(first := first_step(saved), TableEncoder) else None
 
 
-def training_summary(saved: Any, source: Input, n_unknown: int) -> str:
+def training_summary(saved: Any, source: Input, n_unknown: int, calibrated: Any = None) -> str:
     model, unknown = (
         estimator_of(saved),
         f", of which {n_unknown:,} have no label" * bool(n_unknown),
     )
     title = f"{type(model).__name__}, {len(model.classes_)} classes, {source.values.n_rows:,} rows"
     classes = f"Classes: {listed(list(map(str, model.classes_)))}"
-    return "\n".join([title + unknown, classes, *_columns(saved, source, "Not used")])
+    lines = [title + unknown, classes, *_columns(saved, source, "Not used")]
+    if calibrated:
+        count, share = calibrated.class_counts_.sum(), calibrated.accepted_share_
+        lines += [
+            f"Held back {count:,} rows, of which {share:.1%} are accepted.",
+            _promise(calibrated),
+        ]
+    return "\n".join(lines)
+
+
+def _promise(calibrated: Any) -> str:
+    return (
+        f"With a confidence of {100 * calibrated.confidence:g}%, at most "
+        f"{100 * calibrated.error:g}% of the accepted rows are wrong, among rows like the checked."
+    )
 
 
 def summary(
@@ -46,14 +60,17 @@ def summary(
     """
     model = estimator_of(saved)
     classifier = isinstance(model, Classifier)
+    accepts = calibrated and calibrated.promise == "accepted"
     statuses = DECISIONS if classifier and not calibrated else list(STATUS.categories)
+    statuses = DECISIONS[:2] if accepts else statuses
     table = counts.unstack(fill_value=0).reindex(columns=statuses, fill_value=0)
     table.insert(0, "rows", table.sum(axis=1))
     total, choice = table["rows"].sum(), source.choice
     shares = ", ".join(f"{table[status].sum() / total:.1%} {status}" for status in statuses)
-    found = f"{len(model.classes_)} classes" if classifier else _clusters(model)
     if calibrated:
         found = f"calibrated at error {calibrated.error:g}, {len(calibrated.classes_)} classes"
+    else:
+        found = f"{len(model.classes_)} classes" if classifier else _clusters(model)
     title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").map("{:,}".format)
@@ -74,7 +91,9 @@ def summary(
         lines += suggestion(suggested_counts(model))
     if fitted and len(broken := getattr(model, "violated_", [])):
         lines.append(f"Hints that do not hold: {len(broken):,}, such as rows {broken[0].tolist()}.")
-    if calibrated:
+    if accepts:
+        lines.append(_promise(calibrated))
+    elif calibrated:
         lines.append("A sure row has one class in its set, an ambiguous one more, an outlier none.")
     elif isinstance(model, DensityClustering):
         lines.append("Outliers are on a cluster's fringe, or in the background, whose label is -1.")

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evdist.belief import Masses
 from evdist.belief.construction import distinct_labels
-from evdist.blocks import warn
+from evdist.blocks import Blocks, warn
 from evdist.cli.columns import listed
 from evdist.cli.dialect import ANY_NUMBER, MISSING
 from evdist.cli.inputs import Columns, Input
@@ -21,15 +20,15 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)([.,]0+)?")
 _FRACTIONS = "The target has fractions, and a classifier needs classes."
 
 
-def read_target(source: Input, name: str, *, from_csv: bool) -> tuple[Masses, int]:
-    """The labels, and how many rows have none. As ``Masses``, no class such as −1 means that."""
+def read_target(source: Input, name: str, *, from_csv: bool) -> tuple[Blocks, int]:
+    """The labels, and how many rows have none, which is None."""
     labels = source.kept.map(partial(_cells, name), width=1).persist()
     found = [own for own in distinct_labels(labels) if not pd.isna(own)]
     labels = labels.map(partial(_translated, _meanings(found, labels.n_rows, from_csv=from_csv)))
     n_unknown = int(labels.map(pd.isna).reduce(np.sum))
     if n_unknown == labels.n_rows:
         raise ValueError(f"The target, {name!r}, is empty in every row.")
-    return Masses.from_labels(labels.result(object)), n_unknown
+    return labels, n_unknown
 
 
 def _cells(name: str, kept: Columns) -> Array:
