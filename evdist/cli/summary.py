@@ -74,7 +74,7 @@ def summary(
     title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
     lines = [title, *_columns(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").map("{:,}".format)
-    shown = shown.loc[sorted(shown.index, key=lambda label: (label == NO_LABEL, label))]
+    shown = shown.reindex(sorted(shown.index, key=lambda label: (label == NO_LABEL, label)))
     stability = pd.Series(getattr(model, "stability_", []), dtype=float).dropna()
     if len(stability) and not calibrated:
         shown["stability"] = stability.map("{:.2f}".format).reindex(shown.index, fill_value="")

@@ -87,3 +87,13 @@ def test_a_promise_that_cannot_be_made(run, refused, birds):
     assert "Add --error" in refused(f"{train} --confidence 0.9", 2)
     assert "checked objects would allow" in run(f"{train} --error 0.012").err
     assert Path("model").exists()
+
+
+def test_both_classes_of_a_boolean_target_are_summarized(run, birds):
+    birds.assign(kind=birds["x"] > 2).to_parquet("in.parquet")
+    run("train in.parquet model --target kind --error 0.1")
+    lines = run("predict model in.parquet out.csv").out.splitlines()
+    assert [own.split()[0] for own in lines if own.startswith(("False", "True"))] == [
+        "False",
+        "True",
+    ]
