@@ -25,6 +25,8 @@ from benchmarks.harness import (
     seconds,
 )
 from evdist import ECM, Calibrated, EKNNClassifier, ENNClassifier, GraphClassifier, GraphClustering
+from evdist.calibration.estimator import answers_of, calibration_of
+from evdist.calibration.evidence import Evidence
 from evdist.metrics import label_issues
 from evdist.neighbors import neighbor_graph
 
@@ -135,28 +137,32 @@ def bench_coverage():
     print(means.to_string(float_format="{:.4f}".format))
 
 
-def _accepted(model, X, y, seed):
-    first, second = np.split(np.random.default_rng(seed).permutation(len(y)), [2000])
-    calibrated = Calibrated(model, promise="accepted", random_state=seed)
-    with warnings.catch_warnings(action="ignore"):  # that nothing is accepted
-        accepted = calibrated.fit(X[first], y[first]).predict_accepted(X[second])
-    wrong = (calibrated.predict(X[second]) != y[second])[accepted]
-    error = wrong.mean() if len(wrong) else np.nan
-    return {"accepted": accepted.mean(), "error": error, "broken": error > calibrated.error}
+def _accepted(model, X, y):
+    """For each of 200 splits and each error. The model answers for all of X only once."""
+    evidence = None
+    for seed in range(200):
+        first, second = np.split(np.random.default_rng(seed).permutation(len(y)), [2000])
+        calibrated = Calibrated(model, promise="accepted", random_state=seed)
+        calibration = calibration_of(calibrated.fit(X[first], y[first]), "accepted")
+        evidence = evidence or Evidence.of(calibration.model, X)
+        own = evidence.within(calibration.extent) if evidence.foreign else evidence
+        for error in (0.05, 0.2):
+            answers, _, accepted = answers_of(calibrated.set_params(error=error), own).compute()
+            wrong = (answers != y)[second][accepted[second]]
+            rate = wrong.mean() if len(wrong) else np.nan
+            share = len(wrong) / len(second)
+            yield {"error": error, "accepted": share, "wrong": rate, "broken": rate > error}
 
 
 def _print_accepted(models, X, y):
-    rows = [
-        {"model": name, **_accepted(model, X, y, seed)}
-        for name, model in models.items()
-        for seed in range(200)
-    ]
-    means = pd.DataFrame(rows).groupby("model", sort=False).mean()
+    with warnings.catch_warnings(action="ignore"):  # that nothing is accepted
+        tables = {name: pd.DataFrame(_accepted(model, X, y)) for name, model in models.items()}
+    means = pd.concat({name: own.groupby("error").mean() for name, own in tables.items()})
     print(means.to_string(float_format="{:.3f}".format))
 
 
 def bench_accepted():
-    """Accepted answers at an error of 0.05, after a fit on 5,000 images of fashion.
+    """Accepted answers, and how often their promise is broken, after a fit on 5,000 images.
 
     10,000 others are split 200 times into 2,000 checked and 8,000 new ones.
     """
