@@ -1,4 +1,4 @@
-"""The transformers of other libraries that a saved pipeline may hold."""
+"""The estimators of other libraries that a saved pipeline or ``Calibrated`` may hold."""
 
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ _SCALERS = ("StandardScaler", "RobustScaler", "MinMaxScaler")
 SAVED = {
     "sklearn.preprocessing": (*_SCALERS, "MaxAbsScaler", "Normalizer"),
     "sklearn.decomposition": ("PCA", "IncrementalPCA", "TruncatedSVD"),
+    "sklearn.linear_model": ("LogisticRegression",),
     "dask_ml.preprocessing": _SCALERS,
     "dask_ml.decomposition": ("PCA", "IncrementalPCA", "TruncatedSVD"),
 }

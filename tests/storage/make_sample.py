@@ -16,6 +16,8 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import evdist
@@ -26,6 +28,9 @@ def answer(stored, X):
     """What a stored object says, as one array."""
     if isinstance(stored, evdist.Masses):
         return stored.plausibility()
+    if getattr(stored, "promise", None) == "accepted":
+        new = np.vstack([X, X + 3, 9 * X])
+        return np.where(stored.predict_accepted(new), stored.predict(new), -1)
     if isinstance(stored, evdist.NeighborMap):
         return stored.transform(X)
     if isinstance(stored, evdist.density.MergeTree):
@@ -144,6 +149,16 @@ def label_samples(X, y):
         "calibrated": evdist.Calibrated(spreading, per_class=True, **seed).fit(X + 1, y),
         "calibrated-clusters": sets,
         "calibrated-masses": sets.predict_mass(X),
+    }
+
+
+def accepted_samples(X, y):
+    options = {"error": 0.2, "promise": "accepted", "random_state": 0}
+    clusters = evdist.ECM(3, random_state=0).fit(X)
+    logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(X + 1, y)
+    return {
+        "accepted-clusters": evdist.Calibrated(clusters, **options).fit(X, y),
+        "accepted-logistic": evdist.Calibrated(logistic, **options).fit(X, y),
     }
 
 
@@ -274,6 +289,7 @@ ADDITIONS = {
     "graph": (graph_samples, graph_checkpointed),
     "tables": (table_samples, lambda *_: {}),
     "labels": (label_samples, lambda *_: {}),
+    "accepted": (accepted_samples, lambda *_: {}),
 }
 
 if __name__ == "__main__":
