@@ -10,13 +10,23 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
-from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, race, seconds
+from benchmarks import real_sets
+from benchmarks.harness import (
+    SHARED_DATA,
+    compare,
+    limited_cluster,
+    note,
+    print_means,
+    race,
+    seconds,
+)
 from evdist import EKNNClassifier, ENNClassifier, Masses
 from evdist.enn import driver
 from evdist.enn.examples import Examples
 from evdist.intake.tables import read_table
 
 CENTERS = np.random.default_rng(0).normal(size=(30, 16))
+TRAINING_ROWS = 3000
 GARMENTS = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
 
 
@@ -91,6 +101,21 @@ def bench_default():
     X, y, new, truth = fashion()
     time = seconds(partial(model.fit, X, y))
     note("Fashion", f"{model.score(new, truth):.4f}, fitted in {time:.1f} s")
+
+
+def bench_rbf():
+    """Both networks' accuracy on the real sets, trained on half of each or ``TRAINING_ROWS``."""
+    rows = []
+    for name in real_sets.ALL_NAMES:
+        X, y = real_sets.labelled(name)
+        order = np.random.default_rng(0).permutation(np.flatnonzero(y >= 0))
+        train, test = np.split(order, [min(TRAINING_ROWS, len(order) // 2)])
+        rows.append(found := {"set": name})
+        for network in ("prototypes", "rbf"):
+            model = ENNClassifier(network=network, random_state=0, verbose=False)
+            found[f"{network}, s"] = seconds(partial(model.fit, X[train], y[train]))
+            found[network] = model.score(X[test[:3000]], y[test[:3000]])
+    print_means(rows)
 
 
 def bench_mu():

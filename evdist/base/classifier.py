@@ -72,16 +72,16 @@ class Classifier(ClassifierMixin, MassEstimator):
         return wrapped(Masses, self._predicted(X).settled())
 
     def predict_proba(self, X: Any) -> Any:
-        """Pignistic probabilities, of shape (n, n_classes); lazy if X is."""
-        return wrapped(Masses, self._predicted(X)).pignistic()
+        """Pignistic probabilities, or a softmax's own, of shape (n, n_classes); lazy if X is."""
+        return wrapped(Masses, self._probabilities(X)).pignistic()
 
     def predict(self, X: Any) -> Any:
-        """The class of highest pignistic probability, of shape (n,); lazy if X is.
+        """The class of highest probability, of shape (n,); lazy if X is.
 
         An object with no value at all gets none: −1 among whole numbers, NaN among floats or if
         −1 is a class, and otherwise None.
         """
-        return self._classes_of(self._predicted(X))
+        return self._classes_of(self._probabilities(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the objects whose class is predicted.
@@ -89,10 +89,14 @@ class Classifier(ClassifierMixin, MassEstimator):
         If y is ``Masses``, it is the share of their mass on sets that hold the predicted class.
         Mass on ∅ or on the whole frame says nothing, and is left out.
         """
-        rows = self._predicted(X).measured()
+        rows = self._probabilities(X).measured()
         X = with_features(unfilled(X)[0], self.feature_dim)
         predicted = _positions(rows).map(partial(classes_at, self.classes_))
         return accuracy(predicted, rows.index, X, y, sample_weight, skips=self._takes_unlabelled)
+
+    def _probabilities(self, X: Any) -> MassRows:
+        """Masses whose pignistic probabilities are the model's."""
+        return self._predicted(X)
 
     def _recognized(self, X: Any) -> Recognized | None:
         """How many of these objects the fit has seen with a label, if the model can tell."""

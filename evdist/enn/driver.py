@@ -15,6 +15,7 @@ from evdist.centers import nearest_centers, sample_kmeans, squared_distances
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
 from evdist.enn.network import Chart, Network
+from evdist.enn.rbf import RbfChart, RbfNetwork
 from evdist.enn.support import Support
 from evdist.intake import Fences
 from evdist.optimize import lbfgs
@@ -30,6 +31,7 @@ WIDEST = 2.0
 # The automatic network is pulled back to its start, by this much of one object's error for each
 # squared unit that a coordinate moves. That matters where there are few objects for each prototype.
 PULL = 0.03
+RBF_PULL = 0.1  # for any RBF network: with less, its weights grew for over 500 steps on embeddings
 # To tell whether the classes follow the objects at all.
 LINKED_ROWS, LINKS = 1000, 5
 
@@ -40,10 +42,11 @@ class EnnSettings(NamedTuple):
     n_init: int | str
     max_iter: int
     tol: float
+    rbf: bool
 
 
 class TrainedNetwork(NamedTuple):
-    network: Network
+    network: Network | RbfNetwork
     loss: float
     beats_guessing: bool
     outcome: Outcome[lbfgs.Iterate]
@@ -63,12 +66,14 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
     sample = examples.sample(size, context.seed, n_prototypes)
     chosen = isinstance(settings.n_prototypes, str)
     pull, context = PULL * chosen, context / "by_class" if chosen else context
+    pull, context = (RBF_PULL, context / "rbf") if settings.rbf else (pull, context)
     attempts: list[tuple[Chart, Outcome[lbfgs.Iterate]]] = []
     for seed in range(context.seed + 1, context.seed + 1 + n_init):
         context.progress.show("k-means")
         few = sample.sample(max(KMEANS_ROWS, enough), seed, n_prototypes)
         values, class_weights = few.values.compute(), few.class_weights()
         chart = start(values, class_weights, n_prototypes, seed, by_class=chosen)
+        chart = RbfChart(*chart) if settings.rbf else chart
         loss = partial(relative_loss, sample, chart, settings.mu, pull=pull)
         first, own = lbfgs.begin(loss, chart.zeros()), context / f"sample{len(attempts)}"
         attempts.append((chart, run(partial(lbfgs.step, loss), first, context=own)))
@@ -83,7 +88,7 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
     network, guessing = chart.network_at(outcome.state.point), _guessing_error(examples)
     pulled = pull * np.square(outcome.state.point).sum() / examples.count
     loss_reached = (outcome.state.loss - pulled) * guessing
-    error = loss_reached - settings.mu * network.alpha.sum()
+    error = loss_reached - network.penalty(settings.mu)[0]
     # On random classes each parameter still gains up to one object's error.
     beats_chance = error < (1 - outcome.state.point.size / examples.count) * guessing
     beats_guessing = error < 0.999 * guessing and (
@@ -106,13 +111,14 @@ def _neighbours_agree(values: Array, class_weights: Array) -> bool:
 def relative_loss(
     examples: Examples, chart: Chart, mu: float, point: Array, pull: float = 0.0
 ) -> tuple[float, Array]:
-    """The mean error plus μ Σ α, and its gradient, over the error of guessing; and the pull."""
+    """The mean error and penalty, and their gradient, over the error of guessing; and the pull."""
     network, unit = chart.network_at(point), _guessing_error(examples)
     error, gradient = examples.error(network)
-    gradient[:, network.prototypes.shape[1]] += mu * network.alpha  # the column of log α
-    loss = error + mu * network.alpha.sum()
+    penalty, columns, slopes = network.penalty(mu)
+    gradient[:, columns] += slopes
     gradient, pull = chart.gradient_at(point, network, gradient), pull / examples.count
-    return loss / unit + pull * np.square(point).sum(), gradient / unit + 2 * pull * point
+    loss = (error + penalty) / unit + pull * np.square(point).sum()
+    return loss, gradient / unit + 2 * pull * point
 
 
 def start(

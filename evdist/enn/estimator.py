@@ -4,19 +4,21 @@ from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from evdist.base import Classifier, FitContext, FitResult, TrainingData, frame_of
 from evdist.base.classifier import Recognized
+from evdist.base.fingerprint import Fingerprint
 from evdist.base.parameters import COUNT, NOT_NEGATIVE, RANDOM_STATE, parameter
-from evdist.belief import FocalSets, MassBlock, MassRows
+from evdist.belief import SLICE_VALUES, FocalSets, MassBlock, MassRows, weights
 from evdist.belief.rows import largest
-from evdist.blocks import Sample, Verbosity, for_threads
+from evdist.blocks import Sample, Verbosity, by_slices, for_threads, join
 from evdist.compiled.jit import Array
 from evdist.enn import driver
 from evdist.enn.examples import Examples, even_work
-from evdist.enn.fingerprint import Fingerprint
 from evdist.enn.network import Network
+from evdist.enn.rbf import RbfNetwork
 from evdist.enn.support import Support
 from evdist.intake import Table
 from evdist.records import stored
@@ -38,8 +40,12 @@ class ENNClassifier(Classifier):
     n_prototypes : int or "auto", default "auto"
         "auto" is 4√n, but from 2 to 16 for each class, and at most n / 2. They start within
         each class, and are pulled back to there, which keeps so many from overfitting.
+    network : {"prototypes", "rbf"}, default "prototypes"
+        "rbf" is a softmax layer on the features exp(−γ d²), read as evidence (Denœux 2019). Its
+        prototypes also speak against classes, so sets of classes get mass too.
     mu : float, default 0
-        The weight μ of the penalty Σ α, which switches off prototypes that explain little.
+        The weight μ of the penalty Σ α, which switches off prototypes that explain little. For
+        "rbf" the penalty is the sum of the squared weights.
     discount : bool or "auto", default "auto"
         Move mass to the whole frame as an object lies farther from the training objects, which
         keeps the order of the classes. "auto" does so unless ``n_prototypes`` is given.
@@ -64,10 +70,12 @@ class ENNClassifier(Classifier):
         u, with rows that sum to 1.
     alpha_ : array of shape (n_prototypes,)
         The mass that each prototype commits at its own position, at most 0.99.
+    weights_ : array of shape (n_prototypes, n_classes)
+        For "rbf", in place of those two: the evidence for each class, or against it if negative.
     gamma_ : array of shape (n_prototypes,)
         How fast that mass fades with the squared distance.
     loss_ : float
-        The mean squared error of the pignistic probabilities, plus μ Σ α.
+        The mean squared error of ``predict_proba`` before any discount, plus the penalty.
     n_iter_ : int
         The steps taken on all objects.
     convergence_ : array of shape (n_iter_,)
@@ -85,6 +93,7 @@ class ENNClassifier(Classifier):
 
     n_prototypes: int | str = parameter("auto", COUNT)
     _: KW_ONLY
+    network: str = parameter("prototypes", {"rbf"})
     mu: float = parameter(0.0, NOT_NEGATIVE)
     discount: bool | str = parameter("auto", "boolean")
     n_init: int | str = parameter("auto", COUNT)
@@ -98,6 +107,7 @@ class ENNClassifier(Classifier):
         "alpha_",
         "gamma_",
         "memberships_",
+        "weights_",
         "loss_",
         support="_support",
         fingerprint="_fingerprint",
@@ -112,9 +122,14 @@ class ENNClassifier(Classifier):
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         examples = Examples.of(data.objects, cast(MassRows, data.labels), data.weights)
         limits = self.n_init, int(self.max_iter), self.tol
-        settings = driver.EnnSettings(self.n_prototypes, self.mu, *limits)
+        settings = driver.EnnSettings(self.n_prototypes, self.mu, *limits, self.network == "rbf")
         found = driver.train(examples, settings, context)
-        self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = found.network
+        for name in ("alpha_", "memberships_", "weights_"):  # of a fit of the other network
+            self.__dict__.pop(name, None)
+        if isinstance(found.network, RbfNetwork):
+            self.prototypes_, self.gamma_, self.weights_ = found.network
+        else:
+            self.prototypes_, self.alpha_, self.gamma_, self.memberships_ = found.network
         discounts = self.n_prototypes == "auto" if self.discount == "auto" else self.discount
         self._support = found.support if discounts else None
         self.loss_, self._fingerprint = found.loss, examples.fingerprint
@@ -131,15 +146,28 @@ class ENNClassifier(Classifier):
         values = self._read_new(self._completed(X)[0]).values
         return self._fingerprint and self._fingerprint.recognized(values)
 
-    def _mass_rows(self, table: Table) -> MassRows:
-        network = Network(self.prototypes_, self.alpha_, self.gamma_, self.memberships_)
+    def _probabilities(self, X: Any) -> MassRows:
+        return self._predicted(X, softmax=True)
+
+    def _mass_rows(self, table: Table, *, softmax: bool = False) -> MassRows:
         # With many prototypes, even one block of rows is worth sharing among threads.
-        work = partial(even_work, width=table.n_columns + len(self.alpha_))
+        work = partial(even_work, width=table.n_columns + len(self.gamma_))
         if (values := for_threads(table.values, work)) is not table.values:
             table = replace(table, values=values, index=table.index.following(values))
         focal, frame = FocalSets.singletons(len(self.classes_), whole=True), frame_of(self.classes_)
+        if hasattr(self, "weights_"):
+            rbf = RbfNetwork(self.prototypes_, self.gamma_, self.weights_)
+            weigh = partial(_weigh, rbf, self._support)
+            return weights.mass_rows(weigh, table.finite(), frame, table.index, softmax=softmax)
+        network = Network(self.prototypes_, self.alpha_, self.gamma_, self.memberships_)
         decode = partial(_mass, network, self._support)
         return MassRows((table.finite(),), focal, frame, table.index, decode, labelled=True)
+
+
+def _weigh(network: RbfNetwork, support: Support | None, block: Array) -> tuple[Array, ...]:
+    parts = by_slices(network.evidence, SLICE_VALUES // len(network.gamma) + 1, block)
+    rates = np.zeros((len(block), 1))
+    return *join(parts), (support.discounted(rates, block) if support else rates)[:, 0]
 
 
 def _mass(network: Network, support: Support | None, block: Array) -> MassBlock:

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from evdist.base.fingerprint import Fingerprint, least_hashes, merge_hashes
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.blocks import BLOCK_VALUES, Blocks, add, cut, draw_sample, for_many_passes, join
 from evdist.compiled.jit import Array, frozen
 from evdist.enn import kernels
-from evdist.enn.fingerprint import Fingerprint, least_hashes, merge_hashes
 from evdist.enn.kernels import STRIP
 from evdist.enn.network import Network
 from evdist.intake import Table

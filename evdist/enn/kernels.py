@@ -6,6 +6,7 @@ comes down to one product a class, R_q = Π (1 + u_iq r_i), which is pl(ω_q) / 
     m({ω_q}) = (R_q − 1) / K,    m(Ω) = 1 / K,    K = 1 + Σ (R_q − 1).
 
 A factor can reach 100, so products over a few prototypes at a time are added as logarithms.
+The RBF network shares these loops. It has r = s, log R_q = Σ u_iq r_i, and 0 in place of the 1s.
 """
 
 from typing import Any, NamedTuple
@@ -46,6 +47,7 @@ class KernelNetwork(NamedTuple):
     slope: Array  # (p,) −log₂ s = slope · d² + offset
     offset: Array
     memberships: Array  # (p, c)
+    rbf: bool = False  # whether those are an RBF network's weights
 
 
 @inlined
@@ -64,34 +66,40 @@ def _odds(
         slope, offset = splat(odds, model.slope[i]), splat(odds, model.offset[i])
         for at in range(i * TILE, (i + 1) * TILE, lanes(odds)):
             exponent = minimum(load(squares, at) * slope + offset, _depth(odds))
-            store(odds, at, 1 / (exp2(exponent) - 1))
+            store(odds, at, 1 / (exp2(exponent) - splat(odds, 1 - model.rbf)))
 
 
 @inlined_loop
-def _combine(odds: Array, memberships: Array, plausibility: Array, ignorance: Array) -> None:
-    """Fill in pl(ω_q) and m(Ω)."""
-    n_prototypes, n_classes = memberships.shape
+def _combine(odds: Array, model: KernelNetwork, plausibility: Array, ignorance: Array) -> None:
+    """Fill in pl(ω_q) and m(Ω), or for an RBF network its softmax and 0."""
+    memberships, (n_prototypes, n_classes) = model.memberships, model.memberships.shape
     step, run = lanes(odds), 4 * _depth(odds) // 7  # 100^run < 2^(7 · run) does not overflow
     logs = plausibility
     logs[:] = 0
     for t in range(0, TILE, 4 * step):
         for first in range(0, n_prototypes, run):
             for q in range(n_classes):
-                p0 = p1 = p2 = p3 = splat(odds, 1)
+                p0 = p1 = p2 = p3 = splat(odds, 1 - model.rbf)
                 for i in range(first, min(first + run, n_prototypes)):
                     u, at = splat(odds, memberships[np.uintp(i), q]), i * TILE + t
+                    if model.rbf:
+                        p0, p1 = p0 + u * load(odds, at), p1 + u * load(odds, at + step)
+                        at += 2 * step
+                        p2, p3 = p2 + u * load(odds, at), p3 + u * load(odds, at + step)
+                        continue
                     p0 *= u * load(odds, at) + 1
                     p1 *= u * load(odds, at + step) + 1
                     p2 *= u * load(odds, at + 2 * step) + 1
                     p3 *= u * load(odds, at + 3 * step) + 1
                 for part, product in enumerate((p0, p1, p2, p3)):
                     at = q * TILE + t + part * step
-                    store(logs, at, load(logs, at) + log2(product))
+                    term = product / np.log(2) if model.rbf else log2(product)
+                    store(logs, at, load(logs, at) + term)
     for t in range(0, TILE, step):
         top = splat(odds, 0)
         for at in range(t, n_classes * TILE, TILE):
             top = maximum(load(logs, at), top)
-        total = one = exp2(maximum(0 - top, -_depth(odds)))
+        total = one = exp2(maximum(0 - top, -_depth(odds))) * (1 - model.rbf)
         for at in range(t, n_classes * TILE, TILE):
             product = exp2(maximum(load(logs, at) - top, -_depth(odds)))
             store(plausibility, at, product)
@@ -158,6 +166,7 @@ def _back_propagate(
     """Replace the odds by the derivatives by log s, and add to the prototypes' sums."""
     n_prototypes, n_classes = model.memberships.shape
     step, against, by_odds = lanes(odds), scratch[:TILE], scratch[TILE:]
+    one = splat(odds, 1 - model.rbf)
     for i in range(n_prototypes):
         for t in range(0, TILE, step):
             store(against, t, 1 / load(odds, i * TILE + t))
@@ -166,7 +175,7 @@ def _back_propagate(
             u, by_membership = splat(odds, model.memberships[i, q]), splat(odds, 0)
             for t in range(0, TILE, 2 * step):
                 # ∂ log R_q / ∂u = 1 / (u + 1 / r). Division is slow, so two packs share one.
-                first, second = load(against, t) + u, load(against, t + step) + u
+                first, second = load(against, t) + u * one, load(against, t + step) + u * one
                 both = 1 / (first * second)
                 h0 = load(pulls, q * TILE + t) * second * both
                 h1 = load(pulls, q * TILE + t + step) * first * both
@@ -180,7 +189,7 @@ def _back_propagate(
             square = load(squares, i * TILE + t)
             # Where the support was cut off it is constant, however far the object lies.
             felt = maximum(minimum(room - slope * square, 1), 0)
-            by_support = load(by_odds, t) * (load(odds, i * TILE + t) + 1) * felt
+            by_support = load(by_odds, t) * (load(odds, i * TILE + t) * one + 1) * felt
             store(odds, i * TILE + t, by_support)
             by_alpha += by_support
             by_gamma -= by_support * square
@@ -231,7 +240,7 @@ def gradient_sums(
         error = 0.0
         for first in range(start, min(start + STRIP, len(block)), TILE):
             _odds(block, first, model, tile, squares, odds)
-            _combine(odds, model.memberships, plausibility, ignorance)
+            _combine(odds, model, plausibility, ignorance)
             error += _errors(labels, first, plausibility, ignorance, weights, pulls)
             _back_propagate(pulls, squares, model, odds, scratch, sums)
             add_moments(odds, tile, moments)
@@ -252,7 +261,7 @@ def masses(block: Array, model: KernelNetwork) -> Array:
     for first in range(0, len(block), TILE):
         odds = squares  # the distances are not needed again
         _odds(block, first, model, tile, squares, odds)
-        _combine(odds, model.memberships, plausibility, ignorance)
+        _combine(odds, model, plausibility, ignorance)
         for row in range(min(TILE, len(block) - first)):
             out = mass[first + row]
             total = out[n_classes] = np.float64(ignorance[row])

@@ -37,6 +37,10 @@ class Network(NamedTuple):
             frozen(self.memberships, dtype),
         )
 
+    def penalty(self, mu: float) -> tuple[float, int, Array]:
+        """μ Σ α, the gradient's column of log α, and the penalty's derivatives there."""
+        return mu * self.alpha.sum(), self.prototypes.shape[1], mu * self.alpha
+
     def masses(self, block: Array) -> Array:
         """The n × (c + 1) masses of the classes and of Ω."""
         in_range = np.abs(np.log10(self.gamma)).max() < 60 and np.abs(self.prototypes).max() < 1e37

@@ -14,8 +14,9 @@ from sklearn.metrics import recall_score
 from sklearn.model_selection import KFold, cross_val_score
 
 from evdist import EKNNClassifier, ENNClassifier, Masses
+from evdist.base import fingerprint
 from evdist.blocks import core
-from evdist.enn import driver, fingerprint
+from evdist.enn import driver
 
 X, y = make_blobs(600, centers=[[0, 0], [5, 0], [0, 5]], random_state=0)
 

@@ -1,4 +1,4 @@
-"""What lets a network, which keeps none of its training rows, recognise them: a few hashes."""
+"""What lets a model, which keeps none of its training rows, recognise them: a few hashes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from evdist.blocks.repeats import row_hashes
 from evdist.compiled.jit import Array, frozen
 from evdist.records import storable
 
-# Among far more rows, so few may all be missed. But a network then does about as well on new rows.
+# Among far more rows, so few may all be missed. But a model then does about as well on new rows.
 SIZE = 512
 
 
