@@ -1,0 +1,5 @@
+"""The evidence of a linear classifier."""
+
+from evdist.linear.estimator import LinearEvidence
+
+__all__ = ["LinearEvidence"]
