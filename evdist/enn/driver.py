@@ -31,7 +31,7 @@ WIDEST = 2.0
 # The automatic network is pulled back to its start, by this much of one object's error for each
 # squared unit that a coordinate moves. That matters where there are few objects for each prototype.
 PULL = 0.03
-RBF_PULL = 0.1  # for any RBF network: with less, its weights grew for over 500 steps on embeddings
+RBF_PULL = 0.1  # for any RBF network: with PULL, it took over 500 steps on text embeddings
 # To tell whether the classes follow the objects at all.
 LINKED_ROWS, LINKS = 1000, 5
 

@@ -14,7 +14,7 @@ from evdist.enn import kernels
 from evdist.enn.network import Chart, Network
 
 # What one unit of the optimiser's coordinates is worth of a weight, and the weight that a prototype
-# starts with for its own class. A larger unit or a weaker start lost whole classes of text.
+# starts with for its own class. A larger unit or a weaker start was less accurate on text.
 WEIGHT_UNIT, FIRST_WEIGHT = 4.0, 8.0
 # Far away, an object's features are scaled together so that the largest stays above exp(−this).
 # They then still tell the classes apart, and are far too small to move any mass.

@@ -18,7 +18,7 @@ from evdist.belief import SLICE_VALUES, Masses, MassRows, weights
 from evdist.belief.construction import label_codes
 from evdist.blocks import Blocks, Verbosity, add, by_slices, join
 from evdist.compiled.jit import Array
-from evdist.intake import Table, brief
+from evdist.intake import ROWS, Fences, Table, brief
 from evdist.linear import models
 from evdist.linear.layer import Layer, discount_rates
 from evdist.records import stored
@@ -88,7 +88,8 @@ class LinearEvidence(Classifier):
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         table, model = data.objects, self.model
         shares = data.weights or table.values.positions().map(np.ones_like, width=1)
-        (total, sums), low, high, hashes = table.finite().reduce(_survey, shares, merge=_merged)
+        survey = partial(_survey, Fences.around(data.sample(ROWS, context.seed).values))
+        (total, sums), low, high, hashes = table.values.reduce(survey, shares, merge=_merged)
         labels: Any = None if data.labels is None else data.labels.sources[0]
         if models.needs_training(model):
             given = {"sample_weight": w.result(float) * w.unit} if (w := data.weights) else {}
@@ -153,7 +154,9 @@ class LinearEvidence(Classifier):
         return state
 
 
-def _survey(block: Array, shares: Array) -> tuple[Any, ...]:
+def _survey(fences: Fences, block: Array, shares: Array) -> tuple[Any, ...]:
+    """Wild rows are left out: beside a mean that they had moved, all others would look alike."""
+    shares = shares * ~fences.are_wild(block).any(axis=1)
     kept = shares > 0
     low = block.min(axis=0, where=kept[:, None], initial=np.inf).astype(float)
     high = block.max(axis=0, where=kept[:, None], initial=-np.inf).astype(float)

@@ -74,6 +74,13 @@ def test_only_far_rows_are_discounted(c, dtype, discount):
     assert_allclose(far.mass_of(...), 1.0 * discount, atol=1e-3)
 
 
+@pytest.mark.parametrize("value", [-9999, -3.4e38])
+def test_wild_training_rows_change_no_masses(value):
+    model = LinearEvidence(LogisticRegression().fit(X, Y))
+    expected = model.fit(X).predict_mass(3 * X).mass
+    assert_allclose(model.fit(np.vstack([X, [value, 0]])).predict_mass(3 * X).mass, expected)
+
+
 def test_sure_rejected_and_novel():
     model = LinearEvidence(LogisticRegression()).fit(X, Y)
     masses = model.predict_mass([[4, 0], [3, 3], [-40, -40]])
