@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from evdist.eknn import EKNNClassifier
     from evdist.enn import ENNClassifier
     from evdist.evclus import EVCLUS
+    from evdist.linear import LinearEvidence
     from evdist.maps import NeighborMap
     from evdist.mixture import EvidentialMixture
     from evdist.preprocessing.encoder import TableEncoder
@@ -41,6 +42,7 @@ __all__ = [
     "EvidentialMixture",
     "GraphClassifier",
     "GraphClustering",
+    "LinearEvidence",
     "Masses",
     "NeighborMap",
     "Standardized",
@@ -72,6 +74,7 @@ _HOMES = {
     "FCM": "cmeans",
     "GraphClassifier": "spreading",
     "GraphClustering": "communities",
+    "LinearEvidence": "linear",
     "Masses": "belief.masses",
     "NeighborMap": "maps",
     "Standardized": "preprocessing.standardized",

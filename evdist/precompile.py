@@ -109,6 +109,7 @@ def _spreading(X: Array, y: Array) -> None:
 
 def _enn(X: Array, y: Array) -> None:
     _read(evdist.ENNClassifier(3, n_init=1, max_iter=3, random_state=0).fit(X, y).predict_mass(X))
+    _read(evdist.LinearEvidence((X[:13], 0)).fit(X).predict_mass(X))
 
 
 def _mixture(X: Array, y: Array) -> None:
@@ -139,7 +140,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "GraphClustering": _communities,
     "NeighborMap": _maps,
     "GraphClassifier and Calibrated": _spreading,
-    "ENNClassifier": _enn,
+    "ENNClassifier and LinearEvidence": _enn,
     "EvidentialMixture": _mixture,
     "Holes and sparse rows": _holes_and_sparse_rows,
     "Checkpoints": _checkpoints,

@@ -31,10 +31,20 @@ FITS = {
     "EKNNClus": ("EKNNClus", {"n_neighbors": 30, **FEW}, {"X": X}),
     "EKNNClassifier": ("EKNNClassifier", {"max_iter": 8, "tol": 0}, {"X": X, "y": Y}),
     "ENNClassifier": ("ENNClassifier", {"n_prototypes": 4, **FEW}, {"X": X, "y": Y}),
+    "ENNClassifier-rbf": (
+        "ENNClassifier",
+        {"n_prototypes": 4, "network": "rbf", **FEW},
+        {"X": X, "y": Y},
+    ),
     "EvidentialMixture": (
         "EvidentialMixture",
         {"n_clusters": 4, "n_bootstrap": 8, "max_iter": 4, "tol": 2e-5},
         {"X": X, "sample_weight": 1.0 + Y},
+    ),
+    "LinearEvidence": (
+        "LinearEvidence",
+        {"model": ([[0, 0], [2, 0], [0, 2]], [0, -6, -6])},
+        {"X": X, "y": Y, "sample_weight": 1.0 + Y},
     ),
     "GraphClassifier": ("GraphClassifier", {}, {"X": X, "y": Y}),
     "GraphClustering": ("GraphClustering", {}, {"X": X}),
@@ -55,7 +65,7 @@ def toy():
 
 Toy, TOY_LINES = toy()
 CASES = {"Toy": (Toy, {}, {"X": X, "sample_weight": 1.0 + Y}), **FITS}
-ITERATIVE = list(FITS)[:-3]
+ITERATIVE = list(FITS)[:-4]
 ON_ROWS = [name for name in FITS if name != "EVCLUS-pairs"]
 UNCONVERGED = "ignore::sklearn.exceptions.ConvergenceWarning"
 
@@ -69,7 +79,7 @@ def shrink_blocks(patch):
 
 def estimator(name, **changes):
     cls, parameters, _ = CASES[name]
-    seed = {"random_state": 0} if name != "DensityClustering" else {}
+    seed = {"random_state": 0} if name not in ("DensityClustering", "LinearEvidence") else {}
     return (getattr(evdist, cls) if isinstance(cls, str) else cls)(
         **{**seed, **parameters, **changes}
     )

@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 import evdist
@@ -70,6 +71,10 @@ def test_the_toy_is_short():
             {"check_estimators_nan_inf": "Its matrix is not square, which is refused first."},
         ),
         pytest.param(evdist.ENNClassifier(n_init=1), RANDOM_START, marks=pytest.mark.slow),
+        pytest.param(
+            evdist.ENNClassifier(network="rbf", n_init=1), RANDOM_START, marks=pytest.mark.slow
+        ),
+        (evdist.LinearEvidence(LogisticRegression()), {}),
     ],
     ids=lambda value: "" if isinstance(value, dict) else repr(value),
 )

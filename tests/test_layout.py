@@ -14,7 +14,18 @@ PACKAGE = Path(evdist.__file__).parent
 
 @pytest.mark.parametrize(
     "method",
-    ["cmeans", "communities", "density", "eknn", "enn", "evclus", "maps", "mixture", "spreading"],
+    [
+        "cmeans",
+        "communities",
+        "density",
+        "eknn",
+        "enn",
+        "evclus",
+        "linear",
+        "maps",
+        "mixture",
+        "spreading",
+    ],
 )
 def test_a_method_does_not_ask_where_its_data_lives(method):
     asks = re.compile(r"\.(lazy|uploaded)\b|\b(lazy|uploaded|settle)=")

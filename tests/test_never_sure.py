@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.neighbors import kneighbors_graph
@@ -31,6 +32,7 @@ from evdist import (
     EvidentialMixture,
     GraphClassifier,
     GraphClustering,
+    LinearEvidence,
     TableEncoder,
 )
 from evdist.cli.scaling import scaling_of
@@ -52,9 +54,12 @@ MODELS = {
     "GraphClustering": GraphClustering(),
     "EKNNClassifier": EKNNClassifier(),
     "ENNClassifier": ENNClassifier(),
+    "ENNClassifier-rbf": ENNClassifier(network="rbf"),
     "GraphClassifier": GraphClassifier(),
+    "LinearEvidence": LinearEvidence(LogisticRegression(max_iter=1000)),
 }
 CLUSTERERS = [name for name, model in MODELS.items() if not is_classifier(model)]
+CLASSIFIERS = [name for name in MODELS if name not in CLUSTERERS]
 WITH_METRIC = [
     name for name in MODELS if "metric" in MODELS[name].get_params() and name != "density"
 ]
@@ -62,7 +67,8 @@ WITH_METRIC = [
 
 def made(name, seed=0, **options):
     model = clone(MODELS[name])
-    return model.set_params(**options | {"random_state": seed} if name != "density" else options)
+    seeded = name not in ("density", "LinearEvidence")
+    return model.set_params(**options | {"random_state": seed} if seeded else options)
 
 
 @cache
@@ -373,7 +379,7 @@ def test_the_score_of_ecm_is_the_distance_to_a_tenth_of_the_objects():
 DIGITS, DIGIT = load_digits(return_X_y=True)
 
 
-@pytest.mark.parametrize("name", ["EKNNClassifier", "GraphClassifier", "ENNClassifier"])
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_calibration_on_training_rows_is_refused(name, tmp_path):
     evdist.save(made(name).fit(DIGITS[::2], DIGIT[::2]), tmp_path)
     model = evdist.load(tmp_path)
@@ -386,7 +392,7 @@ def test_calibration_on_training_rows_is_refused(name, tmp_path):
         assert Calibrated(model).fit(DIGITS[new], DIGIT[new]).class_counts_.sum() == 300
 
 
-@pytest.mark.parametrize("name", ["EKNNClassifier", "GraphClassifier", "ENNClassifier"])
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_new_rows_that_repeat_training_rows_by_chance_are_taken(name):
     points = X.round()
     calibrated = Calibrated(made(name).fit(points[:400], Y[:400])).fit(points[400:], Y[400:])
@@ -488,7 +494,7 @@ def test_fcm_reports_on_tight_clusters():
     assert (FCM(15, random_state=0).fit(points).partition_.to_frame().status == "sure").all()
 
 
-@pytest.mark.parametrize("name", ["EKNNClassifier", "GraphClassifier", "ENNClassifier"])
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_training_rows_are_refused_though_they_were_oversampled(name):
     model = made(name).fit(np.tile(DIGITS[::2], (2, 1)), np.tile(DIGIT[::2], 2))
     with pytest.raises(ValueError, match="trained on about 100%"):

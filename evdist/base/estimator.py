@@ -415,10 +415,10 @@ class MassEstimator(Estimator):
     def _mass_rows(self, objects: Any) -> MassRows:
         """The masses of what ``_read_new`` gives, not yet computed."""
 
-    def _predicted(self, X: Any) -> MassRows:
+    def _predicted(self, X: Any, **options: Any) -> MassRows:
         check_is_fitted(self)
         X, gaps = self._completed(X)
-        rows = self._mass_rows(self._read_new(X))
+        rows = self._mass_rows(self._read_new(X), **options)
         return gaps.restored(rows, clusters=not is_classifier(self)) if gaps else rows
 
 

@@ -22,6 +22,7 @@ _MODULES = {
     "eknn.clusterer": "communities.eknnclus",
     "eknn.decay": "communities.decay",
     "eknn.sweeps": "communities.decay",
+    "enn.fingerprint": "base.fingerprint",
     "graph.communities": "communities",
     **{
         f"graph.communities.{name}": f"communities.{name}"

@@ -29,7 +29,9 @@ COPIES = np.r_[:600, np.random.default_rng(0).permutation(np.repeat(range(600), 
 
 
 def default(name):
-    model = getattr(evdist, name)()
+    if name == "LinearEvidence":
+        return evdist.LinearEvidence(([[0, 0], [1, 0], [0, 1]], [0, -6, -6]))
+    model = evdist.ENNClassifier(network="rbf") if "rbf" in name else getattr(evdist, name)()
     known = model.get_params()
     return model.set_params(
         **{k: v for k, v in [("n_clusters", 3), ("random_state", 0)] if k in known}
@@ -131,7 +133,7 @@ def test_fuzzy_c_means_names_a_wild_value(sampled, monkeypatch):
     assert "-3.4e+38 in column 'b'" in str(caught[0].message)
 
 
-@pytest.mark.parametrize("name", ON_ROWS[:-1])
+@pytest.mark.parametrize("name", [name for name in ON_ROWS[:-1] if name != "LinearEvidence"])
 @pytest.mark.filterwarnings(fits.UNCONVERGED)
 def test_an_identifier_is_named(name):
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "id": 10 * np.arange(len(X))})

@@ -279,7 +279,22 @@ def map_checkpointed(X, y, folder):
     return {"checkpoint-map": answer(model, X)}
 
 
+def linear_samples(X, y):
+    many = np.random.RandomState(0).normal(size=(14, 2))
+    return {
+        "linear": evdist.LinearEvidence(LogisticRegression(C=0.01)).fit(X, y),
+        "linear-joined": evdist.LinearEvidence((many / 9, 0)).fit(X / 4),
+        "rbf": evdist.ENNClassifier(network="rbf", random_state=0).fit(X, y),
+    }
+
+
+def linear_checkpointed(X, y, folder):
+    model = evdist.ENNClassifier(3, network="rbf", n_init=1)
+    return {"checkpoint-rbf": answer(model.fit(X, y, checkpoint=f"{folder}/checkpoint-rbf"), X)}
+
+
 ADDITIONS = {
+    "linear": (linear_samples, linear_checkpointed),
     "map": (map_samples, map_checkpointed),
     "refits": (refit_samples, refit_checkpointed),
     "many": (many_samples, many_checkpointed),

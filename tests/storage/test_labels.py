@@ -50,7 +50,7 @@ def test_a_label_that_cannot_be_stored_is_named(tmp_path):
 
 @pytest.mark.parametrize("name", fits.ON_ROWS)
 def test_requests_for_metadata(name, tmp_path):
-    key = "sample_weight" if name == "DensityClustering" else "checkpoint"
+    key = "sample_weight" if name in ("DensityClustering", "LinearEvidence") else "checkpoint"
     with sklearn.config_context(enable_metadata_routing=True):
         model = fits.fit(name, model=fits.estimator(name).set_fit_request(**{key: "other"}))
         evdist.save(model, tmp_path)
