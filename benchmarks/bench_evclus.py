@@ -1,5 +1,6 @@
 """EVCLUS: its speed against k-means and numpy, its quality, and its memory."""
 
+import tempfile
 import warnings
 from functools import partial
 
@@ -11,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score as ari
 
-from benchmarks import real_sets
+from benchmarks import bench_cluster, real_sets
 from benchmarks.harness import (
     SHARED_DATA,
     compare,
@@ -160,6 +161,34 @@ def bench_real():
             model = EVCLUS(classes.max() + 1, random_state=0)
             rows.append({"set": name, **real_sets.judged(model, X, classes)})
     print_means(rows)
+
+
+def bench_network_real():
+    """The default fit and a network of 128 units on the real sets: ARI and statuses."""
+    rows = []
+    for name in real_sets.NAMES:
+        X, classes = real_sets.labelled(name)
+        row = {"set": name}
+        for prefix, layers in (("", None), ("network ", (128,))):
+            with warnings.catch_warnings(action="ignore"):
+                model = EVCLUS(classes.max() + 1, hidden_layers=layers, random_state=0)
+                found = real_sets.judged(model, X, classes)
+            row |= {prefix + key: value for key, value in found.items() if key != "clusters"}
+        rows.append(row)
+    print_means(rows)
+
+
+def bench_network_memory(n_rows=10**7):
+    """A network on 10^7 x 16 from zarr, with its labels, on two workers limited to 1 GiB each."""
+    count = bench_cluster.N_BLOBS
+    with tempfile.TemporaryDirectory() as folder:
+        bench_cluster.objects(16, da.arange(n_rows, chunks=CHUNK))["X"].to_zarr(folder)
+        with limited_cluster("1 GiB"):
+            model = EVCLUS(count, hidden_layers=(128,), random_state=0)
+            fit = seconds(partial(model.fit, da.from_zarr(folder)))
+            labels = seconds(da.bincount(model.labels_, minlength=count).compute)
+            score = ari(np.arange(10**5) % count, model.labels_[: 10**5].compute())
+            note("fit, and labels", f"{fit:.1f} s and {labels:.1f} s, ARI {score:.3f}")
 
 
 def bench_protein():

@@ -59,6 +59,9 @@ class EVCLUS(Clusterer):
         has part of its mass on them moved to their pair, which changes no label.
         ``"informative"`` fits the simple sets, adds the pairs of clusters that are most often
         confused, and fits again.
+    hidden_layers : tuple of int, optional
+        The sizes of the hidden layers of a network, such as ``(128,)``, that gives each row its
+        masses (NN-EVCLUS). It needs rows of numbers, and the name of a metric.
     constraint_weight : float
         What breaking a hint costs, as a multiple of what a cluster picked at random costs an
         object. Lower it to about 0.5 if some hints may be wrong.
@@ -68,10 +71,11 @@ class EVCLUS(Clusterer):
         Random starts, without ``init``; the one of least stress is kept. ``"auto"`` is 5, or 1 for
         more than 10⁷ given pairs.
     max_iter : int
-        The most sweeps in a run.
+        The most sweeps in a run, and the most epochs of a network.
     tol : float or "auto"
         A run ends when a sweep lowers the stress by less than this share of it. ``"auto"`` is
-        1e-6, or 1e-4 for given pairs, where a sweep reads all of them.
+        1e-6, or 1e-4 for given pairs, where a sweep reads all of them. A network's epochs end
+        at 1e-3.
     random_state : int, RandomState or Generator, optional
     verbose : bool or "auto"
         Show a progress bar; ``"auto"`` does so for a long fit in a terminal or a notebook.
@@ -92,7 +96,8 @@ class EVCLUS(Clusterer):
         Σ (κ − δ)² / Σ δ² for the masses of ``partition_``: over the given pairs, or else over all
         pairs of the objects in ``pool_``. A gain and moved mass raise it.
     stress_history_ : array of shape (n_iter_,)
-        The stress at each sweep of the run that was kept, before any gain.
+        The stress at each sweep of the run that was kept, before any gain. With a network, this
+        and ``n_iter_`` and ``convergence_`` are of its epochs.
     shepard_ : array of shape (p, 2)
         δ and κ for up to 10,000 of the pairs of ``stress_``.
     pool_ : array of row numbers, or None if the pairs were given
@@ -119,6 +124,7 @@ class EVCLUS(Clusterer):
     )
     d0: float | str = parameter("auto", POSITIVE)
     focal_sets: Any = parameter("auto", {"simple", "informative", "pairs", "full"}, "array-like")
+    hidden_layers: Any = parameter(None, None, tuple, list)
     constraint_weight: float = parameter(10.0, NOT_NEGATIVE)
     init: Any = parameter(None, None, Masses, "array-like")
     n_init: int | str = parameter("auto", COUNT)
@@ -302,7 +308,24 @@ class EVCLUS(Clusterer):
             context,
             data.hints if self.constraint_weight else None,
             self.constraint_weight,
+            self._hidden_sizes(),
+            1e-3 if self.tol == "auto" else float(self.tol),
         )
+
+    def _hidden_sizes(self) -> tuple[int, ...]:
+        if (sizes := self.hidden_layers) is None:
+            return ()
+        if not sizes or not all(isinstance(own, int | np.integer) and own > 0 for own in sizes):
+            raise ValueError(
+                f"hidden_layers must hold one or more positive whole numbers, such as (128,); got "
+                f"{sizes!r}."
+            )
+        if self.metric not in METRICS:
+            raise ValueError(
+                "A network reads rows of numbers, so hidden_layers needs the name of a metric, "
+                "and not 'precomputed' or a function."
+            )
+        return tuple(map(int, sizes))
 
     def _to_store(self) -> dict[str, Any]:
         state = super()._to_store()

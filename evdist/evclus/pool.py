@@ -8,11 +8,11 @@ import copy
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from evdist.base import TrainingData
+from evdist.base import Outcome, TrainingData
 from evdist.base.pinned import Pinned, signature
 from evdist.belief import BestElement, FocalSets, MassBlock, MassRows
 from evdist.blocks import Blocks, Sample, array_limit, by_slices, join, refuse_if_huge
@@ -22,8 +22,10 @@ from evdist.compiled.jit import Array, frozen
 from evdist.evclus.calibration import Scale, choose_d0, lifted, outlier_share
 from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares, shepard, stress
 from evdist.evclus.kernels import BAR, Bars, similarities, sweep_all_pairs
+from evdist.evclus.network import Network
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
 from evdist.evclus.structure import clearest_clusters, coordinates
+from evdist.evclus.training import train
 from evdist.intake import ROWS
 from evdist.optimize.simplex import minimize_each
 from evdist.pairwise.objects import BY_UNITS, Measure, Measured, Precomputed, dissimilarities_of
@@ -39,6 +41,8 @@ HINTED_SHARE = 0.25
 TILE_VALUES = 2**16
 # As many objects as the test for structure looks at.
 PLACED_ROWS = 1000
+# A network is trusted as far from the partners as this share of the pool lies.
+WITHIN_REACH = 0.9
 
 
 @storable("EVCLUS.PartnerWeights")
@@ -50,6 +54,7 @@ class PartnerWeights(NamedTuple):
     weights: Array  # (k, f) b = similarities to the partners @ weights
     gram: Array  # (f, f) that of the whole pool
     self_agreement: Array | None  # (k,) 1 − κⱼⱼ, if the partners are all the fitted objects
+    network: Network | None = None  # which then gives the masses, in place of the last three
 
 
 class AllPairs:
@@ -140,6 +145,7 @@ def fit_pool(
         to_pool = frozen(source.take(hints.places).map(measure).compute(), np.float64)
         problem.hinted = similarities(to_pool, scale.d0)
     outcome, focal = search(problem, settings)
+    bars = Bars.none()
     if hints:
         outcome, bars, labels = follow_hints(problem, outcome, focal, settings)
 
@@ -147,7 +153,18 @@ def fit_pool(
     if n_partners < size:
         chosen = np.sort(problem.representatives(n_partners, settings.seed))
     partner_weights = _partner_weights(problem, outcome.state.mass, focal, chosen, members[chosen])
-    mass = _place(partner_weights, BestElement(focal), scale, between[:, chosen]).mass
+    last: Outcome[Any] = outcome
+    if settings.hidden_layers:
+        settings.context.progress.show("training the network")
+        context, vectors = settings.context.after("network", [outcome]), cast(Measured, objects)
+        own_settings = settings._replace(context=context, tol=settings.network_tol)
+        inputs, layers, last = train(
+            vectors, members, outcome.state.mass, focal, scale.d0, bars, own_settings
+        )
+        others = np.where(np.arange(size)[:, None] == chosen, np.inf, between[:, chosen])
+        reach = np.quantile(others.min(axis=1), WITHIN_REACH, method="lower") / scale.d0
+        partner_weights = partner_weights._replace(network=Network(inputs, layers, float(reach)))
+    mass = _place(partner_weights, BestElement(focal), scale, members, between[:, chosen]).mass
     scale = scale.fitted_to(mass, focal, lifts=settings.d0 is None, shares=settings.shares)
     pinned = None
     if hints:
@@ -177,7 +194,7 @@ def fit_pool(
     diagram = shepard(similarity[first, second], mass[first], mass[second], returned)
     true_stress, share = stress(similarity, mass, returned), outlier_share(mass, returned)
     sample = Sample.of(members) if metric in BY_UNITS else None
-    fit = EvclusFit(rows, outcome, scale, true_stress, diagram, share, places, sample)
+    fit = EvclusFit(rows, last, scale, true_stress, diagram, share, places, sample)
     return fit, partner_weights, positions, pinned
 
 
@@ -261,17 +278,28 @@ def _similarities(measure: Measure, d0: float, block: Array) -> Array:
     return similarities(frozen(measure(block), np.float64), d0)
 
 
-def _place(
-    partner_weights: PartnerWeights, best: BestElement, scale: Scale, dissimilarities: Array
-) -> MassBlock:
-    focal = best.focal
-    similarity = similarities(frozen(dissimilarities, np.float64), scale.d0)
+def _least_squares(partner_weights: PartnerWeights, d0: float, dissimilarities: Array) -> Array:
+    similarity = similarities(frozen(dissimilarities, np.float64), d0)
     if partner_weights.self_agreement is not None:
         # A fitted object is not its own partner: give that pair the value that it fits already.
-        [rows] = np.nonzero(dissimilarities.min(axis=1) <= 1e-7 * scale.d0)
+        [rows] = np.nonzero(dissimilarities.min(axis=1) <= 1e-7 * d0)
         itself = dissimilarities[rows].argmin(axis=1)
         similarity[rows, itself] = partner_weights.self_agreement[itself]
-    mass = minimize_each(frozen(partner_weights.gram), frozen(similarity @ partner_weights.weights))
+    return minimize_each(frozen(partner_weights.gram), frozen(similarity @ partner_weights.weights))
+
+
+def _place(
+    partner_weights: PartnerWeights,
+    best: BestElement,
+    scale: Scale,
+    rows: Array,
+    dissimilarities: Array,
+) -> MassBlock:
+    focal = best.focal
+    if network := partner_weights.network:
+        mass = network.masses(rows, dissimilarities.min(axis=1) / scale.d0, focal.find(()))
+    else:
+        mass = _least_squares(partner_weights, scale.d0, dissimilarities)
     mass = lifted(mass, focal, scale.gain)
     labels = best(MassBlock(mass))[0]
     # With all the mass on ∅, every cluster is as plausible as any other.
@@ -287,4 +315,4 @@ def _decode(
         return MassBlock(np.empty((0, len(focal))), labels=np.empty(0, np.int64))
     size = max(1, TILE_VALUES // len(partner_weights.weights))
     place = partial(_place, partner_weights, BestElement(focal), scale)
-    return join(map(place, by_slices(measure, size, block)))
+    return join(by_slices(lambda rows: place(rows, measure(rows)), size, block))

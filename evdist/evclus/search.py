@@ -33,6 +33,8 @@ class EvclusSettings(NamedTuple):
     context: FitContext
     hints: Hints | None = None
     constraint_weight: float = 0.0
+    hidden_layers: tuple[int, ...] = ()
+    network_tol: float = 0.0
 
     @property
     def seed(self) -> int:
@@ -77,7 +79,7 @@ class EvclusFit(NamedTuple):
     """
 
     rows: MassRows
-    outcome: Outcome[MassState]
+    outcome: Outcome[Any]  # whose state has ``stresses``
     scale: Scale
     stress: float
     shepard: Array
