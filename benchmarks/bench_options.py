@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import bench_cluster, real_sets
 from benchmarks.harness import compare, limited_cluster, note, print_means, race, seconds
-from evdist import ECM, EVCLUS, FCM
+from evdist import ECM, EVCLUS, FCM, HintMetric
 
 
 def answered(pairs, classes):
@@ -45,6 +45,34 @@ def bench_hints():
                 rows.append({"set": name, **row})
         print(method.__name__)
         print_means(rows)
+
+
+def balanced_hints(classes, count, seed):
+    """Random pairs of objects that have a class, of which half must link."""
+    pairs = np.random.default_rng(seed).choice(np.flatnonzero(classes >= 0), (500 * count, 2))
+    return {kind: own[: count // 2] for kind, own in answered(pairs, classes).items()}
+
+
+def bench_hint_metric():
+    """ECM's ARI on all 19 real sets with 1,000 hints, and on the objects that none names."""
+    warnings.simplefilter("ignore")
+    rows = []
+    for name in real_sets.ALL_NAMES:
+        X, y = real_sets.labelled(name)
+        for seed in range(3):
+            hints = balanced_hints(y, 1000, seed)
+            model = ECM(int(y.max()) + 1, random_state=seed)
+            new = HintMetric().fit_transform(X, **hints)
+            found = {"none": model.fit(X).labels_, "ECM's": model.fit(X, **hints).labels_}
+            found |= {"metric's": model.fit(new).labels_, "both": model.fit(new, **hints).labels_}
+            [known] = np.nonzero(y >= 0)
+            others, row = np.setdiff1d(known, list(hints.values())), {"set": name}
+            row |= {key: adjusted_rand_score(y[known], own[known]) for key, own in found.items()}
+            if len(others) >= 100:  # the smallest sets have hardly any
+                for key, own in found.items():
+                    row[f"others, {key}"] = adjusted_rand_score(y[others], own[others])
+            rows.append(row)
+    print_means(rows)
 
 
 def bench_hint_cost():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from evdist.intake.alignment import require_same_order
 from evdist.intake.source import Source, is_instance, is_lazy, is_sparse
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.preprocessing.encoder import TableEncoder, encoded
+from evdist.preprocessing.hint_metric import HintMetric, projected
 from evdist.preprocessing.steps import Blockwise, StandIn, is_of_dask_ml
 
 
@@ -82,7 +83,7 @@ class Passage:
         steps = [
             (own, _Encoding(step, self, self._holes_reach_model(at)))
             if isinstance(step, TableEncoder) and step.missing == "auto"
-            else (own, self._runnable(step))
+            else (own, self._runnable(step, to_model=True))
             for at, (own, step) in enumerate(before)
         ]
         if self.source and any(map(_holds_encoder, _active(before))):
@@ -122,7 +123,9 @@ class Passage:
         empty = np.empty((0, *source.row_shape), X.dtype)
         return index.following(source.blocks).frame(source.blocks, pd.DataFrame, empty)
 
-    def _runnable(self, step: Any) -> Any:
+    def _runnable(self, step: Any, *, to_model: bool = False) -> Any:
+        if isinstance(step, HintMetric):
+            return _Projecting(step, self if to_model else None)
         in_memory = not (is_lazy(self.X) or isinstance(self.X, Features))
         plain = step in (None, "passthrough") or (in_memory and not is_of_dask_ml(step))
         return step if plain else Blockwise(step)
@@ -144,6 +147,28 @@ class _Encoding(Blockwise):
         if not self.keep and (unknown.lazy or unknown.reduce(np.sum)):
             self.passage.unknown = unknown
         return X.holding(found) if cube else found
+
+
+class _Projecting(StandIn):
+    """A ``HintMetric``, which sees all the rows, and notes in a ``passage`` what it fills in."""
+
+    def __init__(self, step: HintMetric, passage: Passage | None) -> None:
+        self.step, self.passage = step, passage
+
+    def fit(self, X: Any, y: Any = None, **hints: Any) -> Self:
+        self.step.fit(X, **hints)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        if self.passage is None:
+            found = self.step.transform(X)
+        else:
+            (rows, dtype, gaps), before = projected(self.step, X), self.passage.unknown
+            found = rows.result(dtype, (rows.width,))
+            if gaps and (own := gaps.unknown):
+                both = before and own.map(np.maximum, before.align(own.known_lengths))
+                self.passage.unknown = both or own
+        return X.holding(found) if isinstance(X, Features) else found
 
 
 class _Arrival(StandIn):

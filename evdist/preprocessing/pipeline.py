@@ -1,15 +1,18 @@
 """A scikit-learn pipeline that gives masses, stays lazy and can be saved."""
 
+import warnings
+from contextlib import ExitStack
 from typing import Any, Self, cast
 
 import sklearn.pipeline
 from sklearn import get_config
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from evdist.base import Estimator
 from evdist.intake import Names
 from evdist.intake.adapters.xarray_cube import Features
+from evdist.preprocessing.hint_metric import HintMetric
 from evdist.preprocessing.passage import Passage
 from evdist.preprocessing.saved import SavedStep
 from evdist.records import Stored, storable, stored
@@ -19,9 +22,9 @@ def make_pipeline(*steps: Any) -> "Pipeline":
     """Chain transformers and an evdist estimator, like scikit-learn's function of this name.
 
     The pipeline also has ``predict_mass``, ``partition_`` and ``labels_``, with the index of X, and
-    lazy input stays lazy. ``evdist.save`` stores it if its transformers are ``TableEncoder``, or
-    scalers, PCA or truncated SVD of scikit-learn or dask-ml. After a ``TableEncoder``, the
-    estimator is less sure of a row with holes.
+    lazy input stays lazy. ``evdist.save`` stores it if its transformers are ``TableEncoder``,
+    ``HintMetric``, or scalers, PCA or truncated SVD of scikit-learn or dask-ml. After a
+    ``TableEncoder``, the estimator is less sure of a row with holes.
 
     Examples
     --------
@@ -63,7 +66,8 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Options such as ``checkpoint`` go to the last step, and ``step__option`` to that step.
 
-        Under scikit-learn's metadata routing, each goes to the steps that request it.
+        Hints go to every step that takes them. Under scikit-learn's metadata routing, each option
+        goes to the steps that request it.
         """
         self._fit_by("fit", X, y, options)
         return self
@@ -80,12 +84,17 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
         if self.memory is not None:
             raise ValueError("This pipeline caches nothing: leave memory at None.")
         if not get_config()["enable_metadata_routing"]:
-            options = {self._addressed(key): value for key, value in options.items()}
+            options = {to: value for key, value in options.items() for to in self._addressed(key)}
         passage = Passage.to_fit(self.steps, X)
         passage.require_paired({"y": y, **options})
         before = [(step, dict(vars(step))) for _, step in self.steps if hasattr(step, "fit")]
         try:
-            found = getattr(passage.pipeline(self.verbose), method)(passage.X, y, **options)
+            with ExitStack() as stack:
+                if any(isinstance(step, HintMetric) for _, step in self.steps):
+                    # It widens the telling columns on purpose, and scaling would undo that.
+                    stack.enter_context(warnings.catch_warnings())
+                    warnings.filterwarnings("ignore", "The distances are dominated")
+                found = getattr(passage.pipeline(self.verbose), method)(passage.X, y, **options)
         except BaseException:
             for step, state in before:
                 step.__dict__ = state
@@ -93,11 +102,13 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
         self._columns = passage.columns
         return found
 
-    def _addressed(self, key: str) -> str:
+    def _addressed(self, key: str) -> list[str]:
         step, names = key.partition("__")[0], [name for name, _ in self.steps]
         if "__" in key and step not in names:
             raise ValueError(f"{key} names no step. The steps are {names}.")
-        return key if "__" in key else f"{names[-1]}__{key}"
+        hints = key in ("must_link", "cannot_link")
+        takers = [name for name, own in self.steps if hints and has_fit_parameter(own, key)]
+        return [key] if "__" in key else [f"{name}__{key}" for name in takers or names[-1:]]
 
     def _passage(self, X: Any) -> Passage:
         check_is_fitted(self)
