@@ -20,12 +20,12 @@ from evdist.optimize.adam import Adam
 from evdist.pairwise.objects import BY_UNITS, Measured
 
 # A row meets about as many others as it has partners by default, and some of its own cluster.
-BATCH_ROWS, BATCH_A_CLUSTER = 128, 2
-# The batches are measured once. Where the rows are few, each is in several.
+BATCH_ROWS, BATCH_A_CLUSTER, MOST_BATCH_ROWS = 128, 2, 256
+# The batches are measured once, into at most 128 MiB. Where rows are few, each is in several.
 FEWEST_BATCHES, MOST_BATCHES, BATCHES_A_ROW = 16, 256, 4
 # On nine public sets, a third or three times the first rate changed the mean ARI by under 0.005.
 COPY_EPOCHS, COPY_RATE, FIRST_RATE, RATE_DECAY = 100, 0.01, 0.001, 0.7
-# On seven of them, 0.03 to 0.3 helped the objects that no hint names.
+# On seven public sets, 0.03 to 0.3 helped the objects that no hint names the most.
 HINT_WEIGHT = 0.1
 # The numbers in the training sample: 128 MiB of float64.
 SAMPLE_VALUES = 2**24
@@ -53,7 +53,7 @@ def train(
     n_weights = sum((m + 1) * n for m, n in pairwise(sizes))
     # Adam holds about eight vectors of the weights at once.
     refuse_if_huge(64 * n_weights, "Training the network", "Use smaller hidden_layers.")
-    size = min(max(BATCH_ROWS, BATCH_A_CLUSTER * focal.n_elements), source.n_rows)
+    size = min(max(BATCH_ROWS, BATCH_A_CLUSTER * focal.n_elements), MOST_BATCH_ROWS, source.n_rows)
     count = min(source.n_rows, MOST_BATCHES * size, max(SAMPLE_VALUES // source.width, size))
     drawn = generator.choice(source.n_rows, count, replace=False)
     read = np.union1d(drawn, bars.rows)
