@@ -63,8 +63,8 @@ def bench_hint_metric():
             hints = balanced_hints(y, 1000, seed)
             model = ECM(int(y.max()) + 1, random_state=seed)
             new = HintMetric().fit_transform(X, **hints)
-            found = {"none": model.fit(X).labels_, "ECM's": model.fit(X, **hints).labels_}
-            found |= {"metric's": model.fit(new).labels_, "both": model.fit(new, **hints).labels_}
+            found = {"none": model.fit(X).labels_, "metric": model.fit(new).labels_}
+            found["both"] = model.fit(new, **hints).labels_  # as a pipeline gives them
             [known] = np.nonzero(y >= 0)
             others, row = np.setdiff1d(known, list(hints.values())), {"set": name}
             row |= {key: adjusted_rand_score(y[known], own[known]) for key, own in found.items()}

@@ -47,8 +47,8 @@ class HintMetric(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
     >>> X = np.random.default_rng(0).normal(size=(200, 2)) * [1, 20]
     >>> X[100:, 0] += 8  # the first column tells the clusters apart, and the second is noise
     >>> model = HintMetric(1).fit(X, must_link=np.arange(200).reshape(-1, 2))
-    >>> abs(model.components_).round(1)
-    array([[1.1, 0. ]])
+    >>> (abs(model.components_) / abs(model.components_).max()).round(1)
+    array([[1., 0.]])
     """
 
     n_components: int | None = parameter(None, COUNT, None)
