@@ -11,7 +11,9 @@ import xarray as xr
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
+from sklearn.datasets import make_circles
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import adjusted_rand_score
 
 import evdist
@@ -194,3 +196,12 @@ def test_bad_input_is_refused_and_changes_nothing():
     with pytest.raises(ValueError, match="Learning the metric would take"):
         model.fit(np.ones((3, 10**5)), must_link=[[0, 1]])
     assert_array_equal(model.transform(X), before)
+
+
+def test_after_a_kernel_it_parts_two_rings():
+    rows, classes = make_circles(600, noise=0.05, factor=0.4, random_state=0)
+    must = np.vstack([np.flatnonzero(classes == k)[:200].reshape(-1, 2) for k in (0, 1)])
+    steps = Nystroem(gamma=2, n_components=30, random_state=0), HintMetric(), FCM(2, random_state=0)
+    assert (
+        adjusted_rand_score(classes, make_pipeline(*steps).fit_predict(rows, must_link=must)) == 1
+    )
