@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evdist.maps import NeighborMap
     from evdist.mixture import EvidentialMixture
     from evdist.preprocessing.encoder import TableEncoder
+    from evdist.preprocessing.hint_metric import HintMetric
     from evdist.preprocessing.pipeline import make_pipeline
     from evdist.preprocessing.standardized import Standardized
     from evdist.reporting import report
@@ -42,6 +43,7 @@ __all__ = [
     "EvidentialMixture",
     "GraphClassifier",
     "GraphClustering",
+    "HintMetric",
     "LinearEvidence",
     "Masses",
     "NeighborMap",
@@ -74,6 +76,7 @@ _HOMES = {
     "FCM": "cmeans",
     "GraphClassifier": "spreading",
     "GraphClustering": "communities",
+    "HintMetric": "preprocessing.hint_metric",
     "LinearEvidence": "linear",
     "Masses": "belief.masses",
     "NeighborMap": "maps",

@@ -23,6 +23,7 @@ FITS = {
     "ECM": ("ECM", {"n_clusters": 3, "beta": 2, "tol": 1e-7}, {"X": X}),
     "FCM": ("FCM", {"n_clusters": 3, "tol": 1e-7}, {"X": X, "sample_weight": 1.0 + Y}),
     "EVCLUS": ("EVCLUS", {"n_clusters": 3, **FEW}, {"X": X}),
+    "EVCLUS-network": ("EVCLUS", {"n_clusters": 3, "hidden_layers": (8,), **FEW}, {"X": X}),
     "EVCLUS-pairs": (
         "EVCLUS",
         {"n_clusters": 3, "metric": "precomputed", **FEW},

@@ -60,6 +60,8 @@ def test_the_toy_is_short():
         (evdist.ECM(3, n_init=2), RANDOM_START | NO_CLASSIFIER),
         (evdist.FCM(3, n_init=2), RANDOM_START | NO_CLASSIFIER),
         (evdist.EVCLUS(3, n_init=2), {}),
+        (evdist.EVCLUS(3, n_init=1, hidden_layers=(8,)), {}),
+        (evdist.HintMetric(), {}),
         (evdist.EKNNClus(n_init=2), {}),
         (evdist.EvidentialMixture(3, n_bootstrap=5), RANDOM_START),
         (evdist.GraphClustering(), {}),

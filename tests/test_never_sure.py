@@ -47,6 +47,7 @@ MODELS = {
     "ECM-auto": ECM("auto"),
     "FCM": FCM(3),
     "EVCLUS": EVCLUS(3, n_init=1),
+    "EVCLUS-network": EVCLUS(3, n_init=1, hidden_layers=(16,)),
     "mixture": EvidentialMixture(3),
     "mixture-auto": EvidentialMixture("auto"),
     "density": DensityClustering(),
@@ -63,6 +64,7 @@ CLASSIFIERS = [name for name in MODELS if name not in CLUSTERERS]
 WITH_METRIC = [
     name for name in MODELS if "metric" in MODELS[name].get_params() and name != "density"
 ]
+WITH_MATRIX = [name for name in WITH_METRIC if name != "EVCLUS-network"]
 
 
 def made(name, seed=0, **options):
@@ -130,7 +132,7 @@ def test_nor_are_they_beside_a_single_cluster(name):
     assert holds_on_most_seeds(holds)
 
 
-@pytest.mark.parametrize("name", WITH_METRIC)
+@pytest.mark.parametrize("name", WITH_MATRIX)
 @pytest.mark.parametrize("kernel", [cosine_similarity, rbf_kernel])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_similarities_are_refused(name, kernel, lazy):

@@ -31,7 +31,12 @@ COPIES = np.r_[:600, np.random.default_rng(0).permutation(np.repeat(range(600), 
 def default(name):
     if name == "LinearEvidence":
         return evdist.LinearEvidence(([[0, 0], [1, 0], [0, 1]], [0, -6, -6]))
-    model = evdist.ENNClassifier(network="rbf") if "rbf" in name else getattr(evdist, name)()
+    model = (
+        evdist.ENNClassifier(network="rbf")
+        if "rbf" in name
+        else getattr(evdist, name.split("-")[0])()
+    )
+    model = evdist.EVCLUS(hidden_layers=(16,)) if "network" in name else model
     known = model.get_params()
     return model.set_params(
         **{k: v for k, v in [("n_clusters", 3), ("random_state", 0)] if k in known}

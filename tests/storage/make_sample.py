@@ -31,7 +31,7 @@ def answer(stored, X):
     if getattr(stored, "promise", None) == "accepted":
         new = np.vstack([X, X + 3, 9 * X])
         return np.where(stored.predict_accepted(new), stored.predict(new), -1)
-    if isinstance(stored, evdist.NeighborMap):
+    if isinstance(stored, evdist.NeighborMap | evdist.HintMetric):
         return stored.transform(X)
     if isinstance(stored, evdist.density.MergeTree):
         return stored.components(0.01)
@@ -293,8 +293,27 @@ def linear_checkpointed(X, y, folder):
     return {"checkpoint-rbf": answer(model.fit(X, y, checkpoint=f"{folder}/checkpoint-rbf"), X)}
 
 
+def network_samples(X, y):
+    seed, groups = {"random_state": 0}, [np.flatnonzero(y == k) for k in range(3)]
+    must = np.vstack([own.reshape(-1, 2) for own in groups])
+    noisy = np.column_stack([X[:, 0], 30 * np.random.RandomState(0).normal(size=len(X))])
+    pipeline = evdist.make_pipeline(evdist.HintMetric(), evdist.ECM(2, **seed))
+    return {
+        "network": evdist.EVCLUS(3, hidden_layers=(8, 4), **seed).fit(X, **HINTS),
+        "hint-metric": evdist.HintMetric(2).fit(noisy, must_link=must),
+        "hint-pipeline": pipeline.fit(noisy, must_link=must),
+    }
+
+
+def network_checkpointed(X, y, folder):
+    model = evdist.EVCLUS(3, hidden_layers=(8,), n_init=1)
+    model.fit(X, checkpoint=f"{folder}/checkpoint-network")
+    return {"checkpoint-network": answer(model, X)}
+
+
 ADDITIONS = {
     "linear": (linear_samples, linear_checkpointed),
+    "network": (network_samples, network_checkpointed),
     "map": (map_samples, map_checkpointed),
     "refits": (refit_samples, refit_checkpointed),
     "many": (many_samples, many_checkpointed),
