@@ -1,15 +1,17 @@
-"""What GraphClustering and EKNNClus share: masses from short walks over the neighbours."""
+"""What GraphClustering and EKNNClus share: how they read rows, and masses from the neighbours."""
 
+from abc import abstractmethod
 from typing import Any
 
-from evdist.base import Clusterer
+from evdist.base import Clusterer, FitContext, FitResult, TrainingData
 from evdist.belief import MassRows
 from evdist.blocks import Blocks, RowIndex
 from evdist.communities.evidence import ENTRIES
-from evdist.intake import Table
+from evdist.intake import ROWS, Table
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import read_objects
+from evdist.neighbors.whitening import Whitening
 from evdist.records import stored
 
 
@@ -18,7 +20,30 @@ class WalkClusterer(Clusterer):
     _checkpoints_rows = _takes_sparse = True
     _neighborhood: Neighborhood
     _objects: Any  # FittedObjects, or the Groups of a sample
+    _samples_first = True
     metric: str
+    whiten: bool
+
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        objects, sample, whitening = data.objects, None, None
+        dense = type(objects) is Table and self.metric != "precomputed"
+        if dense or data.screening:
+            sample = data.sample(ROWS, 0)
+        # Rows of length 1 are embeddings, whose distances a model has learnt already.
+        if sample and dense and self._may_whiten() and not self._directions:
+            whitening = Whitening.of(sample.values)
+        if whitening is None:
+            return self._fit_objects(data, None, context)
+        return self._fit_objects(data, whitening, context / "whitened")._replace(sample=sample)
+
+    def _may_whiten(self) -> bool:
+        return self.metric == "euclidean" and bool(self.whiten)
+
+    @abstractmethod
+    def _fit_objects(
+        self, data: TrainingData, whitening: Whitening | None, context: FitContext
+    ) -> FitResult:
+        """The method's own steps, on the graph of the rows after any ``whitening``."""
 
     def _read(self, X: Any) -> Table | Edges:
         return read_objects(X, self.metric, super()._read)

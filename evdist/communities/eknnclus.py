@@ -30,6 +30,7 @@ from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.nodes import METRIC, Nodes, working_blocks
+from evdist.neighbors.whitening import Whitening
 from evdist.records import stored
 from evdist.upstream import HasMethods, Interval
 
@@ -56,6 +57,10 @@ class EKNNClus(WalkClusterer):
         quantile of all neighbours' d^power.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
+    whiten : bool
+        Shrink the directions in which the clusters are long, if up to 128 columns are
+        correlated within them. That is for the Euclidean metric, and not for rows of length 1.
+        It has no part in the published method.
     init : {"auto", "singletons", "sample"} or labels of shape (n,)
         "auto" starts from singletons if K is given, and else from communities: those of a sample
         where there are more objects than ``sample_size``, or with "sample".
@@ -96,6 +101,7 @@ class EKNNClus(WalkClusterer):
     quantile: float = parameter(0.9, Interval(Real, 0, 1, closed="right"))
     power: float = parameter(1, POSITIVE)
     metric: str = parameter("euclidean", METRIC)
+    whiten: bool = parameter(True, "boolean")
     init: Any = parameter("auto", {"singletons", "sample"}, "array-like", HasMethods("compute"))
     sample_size: int = parameter(2**16, Interval(Integral, 2, None, closed="left"))
     n_init: int | str = parameter("auto", COUNT)
@@ -121,11 +127,18 @@ class EKNNClus(WalkClusterer):
         """
         return super().fit(X, checkpoint=checkpoint)
 
-    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+    def _may_whiten(self) -> bool:
+        by_communities = isinstance(self.init, str) and self.init != "singletons"
+        return super()._may_whiten() and self.n_neighbors == "auto" and by_communities
+
+    def _fit_objects(
+        self, data: TrainingData, whitening: Whitening | None, context: FitContext
+    ) -> FitResult:
+        objects = whitening.of_table(data.objects) if whitening else data.objects
         automatic = isinstance(self.n_neighbors, str)
         start = None if isinstance(self.init, str) else _given_labels(self.init, data.objects)
         fewest = NEIGHBORS if automatic else int(self.n_neighbors)
-        nodes, repeats = Nodes.of(data.objects, self.metric).distinct(fewest)
+        nodes, repeats = Nodes.of(objects, self.metric).distinct(fewest)
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
         nodes.warn_if_mostly_repeats(type(self).__name__)
@@ -134,7 +147,8 @@ class EKNNClus(WalkClusterer):
             self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
         # Find the neighbours, weigh them, and sweep until no label moves.
-        self._neighborhood, graph = nodes.link(self.n_neighbors_, context)
+        neighborhood, graph = nodes.link(self.n_neighbors_, context)
+        self._neighborhood = replace(neighborhood, whitening=whitening)
         distances, ids = working_blocks(graph)
         graph, strays = replace(graph, distances=distances, ids=ids), None
         self._decay = Decay.at_quantile(

@@ -34,6 +34,7 @@ from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC
 from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample, with_rows
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
+from evdist.neighbors.whitening import Whitening
 from evdist.records import stored
 from evdist.upstream import Interval
 
@@ -64,6 +65,9 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         45,000 objects. With 0, short random walks take their place.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
+    whiten : bool
+        Shrink the directions in which the clusters are long, if up to 128 columns are
+        correlated within them. That is for the Euclidean metric, and not for rows of length 1.
     random_state : int, RandomState, Generator or None
     verbose : bool or "auto"
 
@@ -104,6 +108,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     sample_size: int | str | None = parameter("auto", *SAMPLE_SIZE)
     n_refits: int | str = parameter("auto", Interval(Integral, 0, 256, closed="both"))
     metric: str = parameter("euclidean", METRIC)
+    whiten: bool = parameter(True, "boolean")
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
@@ -167,7 +172,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         index, lengths = self._neighborhood.index, self._neighborhood.lengths(graph)
         found = graph.as_given(lengths.map(mean_distances, width=1))
         if isinstance(index, Dense) and not isinstance(X, NeighborGraph):
-            table, sample = self._read_rows_like_fit(X), index.sample(SCORE_ROWS, 0)
+            table, sample = self._read_batch(X), index.sample(SCORE_ROWS, 0)
             table = table.dense() if isinstance(table, SparseTable) else table
             wide = table.finite().map(partial(distances_to_tenth, index.distance, sample))
             found = found.map(np.add, wide.align(found.known_lengths))
@@ -179,13 +184,16 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             return edges_of_matrix(X, self.n_neighbors)
         return super()._read(X)
 
-    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        objects = data.objects
+    def _fit_objects(
+        self, data: TrainingData, whitening: Whitening | None, context: FitContext
+    ) -> FitResult:
+        objects = whitening.of_table(data.objects) if whitening else data.objects
         if size := rows_to_sample(objects, self.sample_size, self.metric):
             self._fit_on_sample(objects, size, context)
         else:
             self._fit_graph(objects, self._settings(), context)
-        self._placed = self._read_new(objects) if self._places_rows else None
+        self._neighborhood = replace(self._neighborhood, whitening=whitening)
+        self._placed = self._read_new(data.objects) if self._places_rows else None
         return FitResult(None, self._neighborhood.sample(), self._own_masses(objects.row_index))
 
     def _fit_graph(self, objects: Table | Edges, settings: Settings, context: FitContext) -> None:
@@ -282,7 +290,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             )
 
     def _read_batch(self, X: Any) -> Table:
-        return self._read_rows_like_fit(X)
+        return self._neighborhood.whitened(self._read_rows_like_fit(X))
 
     def _fitted_sizes(self) -> Array:
         objects, sizes = self._objects, self._tree.sizes
@@ -325,7 +333,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
 
 def _labels_alone(metric: str, seed: int, rows: Array) -> Array:
     """Those of a default fit, which may well find one cluster, and so does not warn of that."""
-    model, table = GraphClustering(metric=metric, n_refits=0, sample_size=None), read_table(rows)
+    model, table = GraphClustering(metric=metric, n_refits=0, whiten=False), read_table(rows)
     model._remember_columns(table)  # noqa: SLF001
     masses = model._fit(TrainingData(table, None, None), FitContext(seed)).masses  # noqa: SLF001
     return wrapped(CredalPartition, cast(MassRows, masses)).labels()

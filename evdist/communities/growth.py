@@ -215,7 +215,7 @@ def _with_clusters(fitted: Fitted, rows: _Rows, labels: Array, context: FitConte
     index = with_points(fitted.index, points)
     return replace(
         fitted,
-        neighborhood=Neighborhood(fitted.neighborhood.metric, index, index.n_rows, None),
+        neighborhood=replace(fitted.neighborhood, index=index, n_fitted=index.n_rows, places=None),
         objects=objects,
         tree=tree.grown(level.n_clusters, sizes, hosts),
         excess=np.append(fitted.excess, excess),

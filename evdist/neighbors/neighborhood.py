@@ -14,8 +14,10 @@ from evdist.blocks.few import rows_at
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Table
 from evdist.intake.source import is_sparse
+from evdist.intake.sparse import SparseTable
 from evdist.neighbors.edges import Dense, Edges, Searchable, is_fitted_object
 from evdist.neighbors.graph import NeighborGraph, edges_of
+from evdist.neighbors.whitening import Whitening
 from evdist.pairwise.values import refuse_new_similarities
 from evdist.records import Stored, storable
 
@@ -33,12 +35,15 @@ class Neighborhood(Stored):
         The rows of the fit.
     places
         Each row's node, or −1, if repeated or unlabelled rows were left out of the graph.
+    whitening
+        What the rows went through before they were indexed.
     """
 
     metric: str
     index: Searchable | None
     n_fitted: int
     places: Blocks | None
+    whitening: Whitening | None = None
 
     def _to_store(self) -> dict[str, Any]:
         return with_blocks_kept(super()._to_store())
@@ -67,7 +72,7 @@ class Neighborhood(Stored):
                 "objects' graph: NeighborGraph(indices, distances, n_fitted=...)."
             )
         refuse_sparse_graph(X, self.metric)
-        table = read_rows(X)
+        table = self.whitened(read_rows(X))
         if self.index is not None:
             return Edges.into(self.index, table, count)
         if table.values.known_lengths is not None:
@@ -75,6 +80,12 @@ class Neighborhood(Stored):
             table = replace(table, values=table.values.map(refuse, table.values.positions()))
         table = table if self.places is None else kept_columns(table, self.places)
         return Edges.from_dissimilarities(table, count, own=False)
+
+    def whitened(self, table: Table) -> Table:
+        """New rows as the index holds the fitted ones."""
+        if self.whitening is None:
+            return table
+        return self.whitening.of_table(table.dense() if isinstance(table, SparseTable) else table)
 
     def lengths(self, graph: Edges) -> Blocks:
         """The distances, with a cosine's as the length of the chord."""

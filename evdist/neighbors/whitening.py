@@ -1,0 +1,93 @@
+"""Distances in which columns that vary together within a cluster count once.
+
+Between neighbours, the Euclidean distance is mostly that along the few directions in which every
+cluster is long, such as the brightness of an image. Shrinking those lets the others be heard.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evdist.blocks.sparse import squared_norms
+from evdist.centers import Points, seeded_kmeans
+from evdist.centers.search import cell_moments
+from evdist.compiled.jit import Array, frozen, kernel
+from evdist.intake import Table
+from evdist.records import storable
+
+# So many rows give the covariances of up to so many columns, with 16 rows for each.
+SAMPLE_ROWS, MOST_COLUMNS = 2048, 128
+# The cells of k-means stand for the clusters. They need not be good ones.
+KMEANS_STEPS = 5
+# Columns vary together if their correlations have an eigenvalue this many times the largest that
+# chance gives (Marchenko and Pastur 1967). Principal components do not.
+CORRELATED = 1.5
+# This share of the mean variance is added in every direction, so that none which holds only noise
+# is stretched far. From 0.1 to 1, it matters little on the real sets.
+SHRINKAGE = 0.3
+# The share of the rows, those farthest from their cells' means, that is left out as perhaps wild.
+TRIMMED = 0.01
+
+
+@storable("neighbors.Whitening")
+class Whitening(NamedTuple):
+    """Rows become ``(row − origin) @ matrix``, which keeps the mean distance in a cell."""
+
+    origin: Array
+    matrix: Array
+
+    @classmethod
+    def of(cls, sample: Array) -> Whitening | None:
+        """None unless the columns are correlated within the cells of this sample."""
+        rows = pd.DataFrame(sample[:: -(-len(sample) // SAMPLE_ROWS)]).drop_duplicates().to_numpy()
+        origin = np.median(rows, axis=0)
+        if not (2 < len(origin) <= MOST_COLUMNS and len(rows) > 2 * len(origin)):
+            return None
+        residuals = _residuals(np.subtract(rows, origin, dtype=float))
+        covariances = residuals.T @ residuals / len(residuals)
+        deviations = np.sqrt(np.diag(covariances))
+        deviations[deviations <= 1e-9 * deviations.max()] = np.inf
+        by_chance = (1 + math.sqrt(len(origin) / len(residuals))) ** 2
+        correlations = covariances / deviations / deviations[:, None]
+        if np.linalg.eigvalsh(correlations)[-1] <= CORRELATED * by_chance:
+            return None
+        variances, axes = np.linalg.eigh(covariances)
+        factors = (variances / variances.mean() + SHRINKAGE) ** -0.5
+        factors *= np.sqrt(variances.sum() / (variances @ factors**2))
+        # The last bits depend on the threads of BLAS.
+        return cls(origin, ((axes * factors) @ axes.T).round(4))
+
+    def of_table(self, table: Table) -> Table:
+        return replace(table, values=table.finite().map(self.of_rows))
+
+    def of_rows(self, block: Array) -> Array:
+        """Equal rows stay equal in any blocks, which a product by BLAS does not promise."""
+        offsets = frozen(block - self.origin.astype(block.dtype), block.dtype)
+        return _product(offsets, frozen(self.matrix, block.dtype))
+
+
+def _residuals(rows: Array) -> Array:
+    """From each row's mean in one of √n / 2 cells, in a unit whose square cannot overflow."""
+    rows, ones = rows / np.abs(rows).max(), np.ones(len(rows))
+    count = max(math.isqrt(len(rows)) // 2, 1)
+    cells = seeded_kmeans(Points(rows, ones), count, 0, KMEANS_STEPS).first
+    sizes = np.maximum(np.bincount(cells, minlength=count), 1)
+    residuals = rows - (cell_moments(rows, cells, ones, count) / sizes[:, None])[cells]
+    squares = squared_norms(residuals)
+    return residuals[squares <= np.quantile(squares, 1 - TRIMMED)]
+
+
+@kernel
+def _product(rows: Array, matrix: Array) -> Array:
+    found = np.zeros(rows.shape, rows.dtype)
+    for row in range(len(rows)):
+        for column in range(len(matrix)):
+            value = rows[row, column]
+            for other in range(len(matrix)):
+                found[row, other] += value * matrix[column, other]
+    return found
