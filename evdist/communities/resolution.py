@@ -212,8 +212,13 @@ def choose(
     if request.resolution is not None:
         resolution = request.resolution
     elif request.n_clusters is not None:
-        counts = np.minimum(list(map(np.count_nonzero, large)), SURPLUS * request.n_clusters)
-        resolution = resolutions[counts == counts.max()][-1]
+        counts = np.array(list(map(np.count_nonzero, large)))
+        # Where the best level has that many already, merging others could only lose it.
+        if counts[best := profile.scores.argmax()] == request.n_clusters:
+            resolution = resolutions[best]
+        else:
+            counts = np.minimum(counts, SURPLUS * request.n_clusters)
+            resolution = resolutions[counts == counts.max()][-1]
     else:
         resolution = _hedge(profile, [step.labels for step in steps], sizes)
     # Leiden merges more readily than it splits, so a given resolution is reached from a finer one.
