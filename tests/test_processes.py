@@ -64,5 +64,5 @@ def test_ctrl_c_in_a_kernel_is_a_keyboard_interrupt():
 def test_ctrl_c_in_a_kernel_ends_a_command_with_130(monkeypatch):
     from evdist.cli import main
 
-    monkeypatch.setattr("evdist.cli.commands.cluster", interrupted_kernel)
+    monkeypatch.setattr("evdist.cli.fitting.cluster", interrupted_kernel)
     assert main(["cluster", "in.csv", "out.csv"]) == 130

@@ -9,6 +9,8 @@ import numpy as np
 from evdist.blocks.sparse import squared_norms
 from evdist.compiled.jit import Array
 
+# In up to this many columns, random points often fall among the data, and deviations do as a fence.
+FEW_COLUMNS = 32
 # The nearest of so many random points is nearer than about 98% of all of them.
 CHANCE_ROWS = 64
 # Any seed will do but a common one, with which made-up data would hold these very points.
@@ -32,6 +34,6 @@ def chance_limit(by_chance: Array, own: float) -> float:
     """The distance beyond which a point is no nearer to the data than ``chance_rows`` are.
 
     All but ``BEYOND_CHANCE`` of the fitted objects are within ``own``. If most of those random
-    points are too, as in few dimensions, chance sets no limit.
+    points are too, chance sets no limit.
     """
     return max(float(by_chance.min()), own) if np.median(by_chance) > own else np.inf

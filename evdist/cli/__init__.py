@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from evdist.advice import advising_in
@@ -20,11 +21,14 @@ _TERMS = {
     "columns": "--columns",
     "overwrite=True": "--overwrite",
     "n_clusters": "--clusters",
+    **{name: f"--{name}" for name in ("within", "recall")},
     "error": "--error",
     "confidence": "--confidence",
     **{name: f"{name} (with --set)" for name in ("d0", "max_iter", "tol")},
     **{name: f"{name} (with --set)" for name in ("sample_size", "n_refits")},
 }
+_HOMES = {"cluster": "fitting", "train": "fitting", "predict": "applying", "update": "applying"}
+_HOMES |= {"dedupe": "duplicates"}
 _ONCE_SCALED = {"scaling": "take logarithms of the columns with long tails"}
 
 
@@ -34,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _stoppable(), warnings.catch_warnings(record=True) as caught:
             options = build_parser().parse_args(argv)
-            from evdist.cli import commands  # takes seconds, which --help must not
+            # This takes seconds, which --help must not.
+            commands = import_module(f"evdist.cli.{_HOMES[options.command]}")
 
             scaled = getattr(options, "standardize", False)
             with advising_in(_TERMS | _ONCE_SCALED if scaled else _TERMS):

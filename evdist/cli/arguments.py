@@ -44,6 +44,8 @@ def build_parser() -> ArgumentParser:
     _add_cluster(commands)
     _add_train(commands)
     _add_predict(commands)
+    _add_update(commands)
+    _add_dedupe(commands)
     return parser
 
 
@@ -127,6 +129,33 @@ def _add_predict(commands: Any) -> None:
     add("--reject", type=float, metavar="LOSS", help="the loss of rejecting a row, such as 0.3")
     add("--novelty", type=float, metavar="LOSS", help="that of calling it novel, such as 0.32")
     _add_shared(parser, "those of the fit, by name")
+
+
+def _add_update(commands: Any) -> None:
+    job = "add clusters to a saved model for the new groups among some rows"
+    example = "model week2.parquet groups2.parquet --keep id"
+    parser = _command(commands, "update", job, "MODEL INPUT OUTPUT", example)
+    parser.add_argument("model", type=_path, metavar="MODEL", help="of ecm or graph; it is changed")
+    where = "store the updated model here, and leave MODEL as it is"
+    parser.add_argument("--save", type=_path, metavar="NEW", help=where)
+    _add_shared(parser, "those of the fit, by name")
+
+
+def _add_dedupe(commands: Any) -> None:
+    job = "find the rows that nearly repeat an earlier one"
+    example = "posts.parquet once.parquet --columns embedding --keep text --metric cosine"
+    paths, example = "INPUT OUTPUT --within DISTANCE", f"{example} --within 0.05 --drop"
+    parser = _command(commands, "dedupe", job, paths, example)
+    add = parser.add_argument_group("duplicates").add_argument
+    within = "the most by which a duplicate differs from the row kept for it"
+    add("--within", type=float, required=True, metavar="DISTANCE", help=within)
+    metrics = ["euclidean", "cosine", "manhattan"]
+    add("--metric", choices=metrics, default="euclidean", help="default: euclidean")
+    recall = "of the pairs within the distance, to find (default: 0.99)"
+    add("--recall", type=float, default=0.99, metavar="SHARE", help=recall)
+    add("--drop", action="store_true", help="write only the rows that are kept")
+    _add_shared(parser, "all but those of --keep")
+    parser.set_defaults(encode=False, missing=None)
 
 
 def _add_shared(parser: ArgumentParser, default_columns: str, *, writes: bool = True) -> None:

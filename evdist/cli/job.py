@@ -44,6 +44,7 @@ class Job:
     def __init__(self, options: Namespace) -> None:
         self._start, self._scheduler = time.monotonic(), options.scheduler
         self._output, self._save = options.output, vars(options).get("save")
+        self._model = vars(options).get("model")
         self._overwrite, self._report = options.overwrite, vars(options).get("report")
         if self._report:
             _require_reportable(self._report)
@@ -53,6 +54,7 @@ class Job:
         urls = {name: vars(options).get(key) for key, name in _PLACES.items()}
         self._places = {name: places.locate(url) for name, url in urls.items() if url}
         self._store = self._places.get("--save")
+        self._in_place = options.command == "update" and self._store is None
         if options.output is None:
             self._places["MODEL"] = self._places.pop("--save")
         self._output_format = outputs.output_format(options.output) if options.output else ""
@@ -107,11 +109,13 @@ class Job:
         size = values.n_rows * values.width * bytes_a_cell
         return values.persist() if size <= HELD_SHARE * memory else values
 
-    def write(self, rows: Blocks, source: Input, classes: Any = None) -> pd.Series:
+    def write(
+        self, rows: Blocks, source: Input, classes: Any = None, without: str | None = None
+    ) -> pd.Series:
         """Prepare OUTPUT, and return the number of rows of each label and status."""
         with self.progress("Results") as progress:
             progress.show("computing")
-            parts, counts = results.write_parts(rows, source, self._scratch)
+            parts, counts = results.write_parts(rows, source, self._scratch, without)
             lacking = results.NO_LABEL in counts.index.get_level_values(0)
             no_class = results.no_class(classes) if lacking else None
             outputs.write_output(self._output_format, parts, self._finished(), progress, no_class)
@@ -119,6 +123,9 @@ class Job:
 
     def publish(self, model: Any = None) -> None:
         self._require_free()  # again, since a fit can take hours
+        if self._in_place:  # last, so that a command that fails leaves MODEL as it was
+            publish(self._finished(), self._places["OUTPUT"])
+            return evdist.save(model, self._model, overwrite=True)
         store = self._store
         new = store is not None and not store.exists()
         try:
@@ -134,7 +141,7 @@ class Job:
             raise
 
     def epilogue(self) -> str:
-        model = f"the model {self._save}" if self._store else ""
+        model = f"the model {self._save or self._model}" if self._store or self._in_place else ""
         written = " and ".join(filter(None, (self._output, self._report, model)))
         return f"Wrote {written} in {time.monotonic() - self._start:.1f} s."
 

@@ -33,7 +33,7 @@ _OWN = "row label clusters status probability belief plausibility empty_mass ign
 
 def of_partition(rows: MassRows, lengths: tuple[int, ...]) -> Blocks:
     """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
-    return _framed(reports.verdict_blocks(rows), reports.frame_builder(rows), lengths)
+    return framed(reports.verdict_blocks(rows), reports.frame_builder(rows), lengths)
 
 
 def with_coordinates(results: Blocks, coordinates: Blocks) -> Blocks:
@@ -46,17 +46,17 @@ def of_classes(
 ) -> Blocks:
     """Likewise, for a classifier's masses."""
     columns = classification.answer_blocks(rows, reject, novelty)
-    return _framed(columns, partial(_class_frame, _storable(classes)), lengths)
+    return framed(columns, partial(_class_frame, _storable(classes)), lengths)
 
 
 def of_sets(p_values: Blocks, classes: Array, error: float, lengths: tuple[int, ...]) -> Blocks:
     """Likewise, for a calibrated model."""
-    return _framed(p_values, partial(_set_frame, _storable(classes), error), lengths)
+    return framed(p_values, partial(_set_frame, _storable(classes), error), lengths)
 
 
 def of_accepted(answers: Blocks, classes: Array, lengths: tuple[int, ...]) -> Blocks:
     """Likewise, for one that promises accepted answers."""
-    return _framed(answers, partial(_accepted_frame, _storable(classes)), lengths)
+    return framed(answers, partial(_accepted_frame, _storable(classes)), lengths)
 
 
 def no_class(classes: Array) -> Any:
@@ -71,9 +71,14 @@ def _storable(classes: Array) -> Array:
     return names if one_type else np.array(list(map(str, classes)), object)
 
 
-def write_parts(results: Blocks, source: Input, folder: Folder) -> tuple[list[Folder], pd.Series]:
-    """Return the files in order, and the number of rows of each label and status."""
-    write = partial(_write_part, folder, source.schema.names)
+def write_parts(
+    results: Blocks, source: Input, folder: Folder, without: str | None = None
+) -> tuple[list[Folder], pd.Series]:
+    """Return the files in order, and the number of rows of each label and status, if they have any.
+
+    Rows are left out where the column named ``without`` is true.
+    """
+    write = partial(_write_part, folder, source.schema.names, without)
     lengths = fused(source.values.lengths, PART_ROWS)
     results = replace(results, known_lengths=source.values.lengths).align(lengths)
     parts = results.map(write, source.kept.align(lengths)).gather()
@@ -81,7 +86,7 @@ def write_parts(results: Blocks, source: Input, folder: Folder) -> tuple[list[Fo
     return [folder / name for name, _ in parts], pd.Series(counts)
 
 
-def _framed(columns: Blocks, build: Any, lengths: tuple[int, ...]) -> Blocks:
+def framed(columns: Blocks, build: Any, lengths: tuple[int, ...]) -> Blocks:
     """Results keep the blocks of their input, so these lengths are theirs."""
     return columns.map(build, Blocks.from_ranges(pd.RangeIndex, lengths, width=0, lazy=True))
 
@@ -128,7 +133,9 @@ def _kept_names(names: list[str], own: set[str]) -> list[str]:
     return free_names([index if name in UNNAMED_INDEXES else name for name in names], list(own))
 
 
-def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Columns) -> Any:
+def _write_part(
+    folder: Folder, names: list[str], without: str | None, frame: pd.DataFrame, kept: Columns
+) -> Any:
     own = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
     names = _kept_names(names, {*_OWN, *own.column_names})
     columns = {
@@ -139,9 +146,13 @@ def _write_part(folder: Folder, names: list[str], frame: pd.DataFrame, kept: Col
             for name, column in zip(own.column_names, own.columns, strict=True)
         },
     }
+    table = pa.table(columns)
+    table = table.filter(~frame[without].to_numpy()) if without else table
     name = f"part-{frame.index[0]}.arrow"
     with folder.filesystem.open((folder / name).path, "wb") as file:
-        pyarrow.feather.write_feather(pa.table(columns), file, compression="lz4")
+        pyarrow.feather.write_feather(table, file, compression="lz4")
+    if "label" not in frame:
+        return name, {}
     sizes = frame.groupby(["label", "status"], observed=True, dropna=False).size()
     return name, {
         (NO_LABEL if pd.isna(own) else own, status): n for (own, status), n in sizes.items()

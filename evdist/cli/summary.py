@@ -34,7 +34,7 @@ def training_summary(saved: Any, source: Input, n_unknown: int, calibrated: Any 
     )
     title = f"{type(model).__name__}, {len(model.classes_)} classes, {source.values.n_rows:,} rows"
     classes = f"Classes: {listed(list(map(str, model.classes_)))}"
-    lines = [title + unknown, classes, *_columns(saved, source, "Not used")]
+    lines = [title + unknown, classes, *columns_summary(saved, source, "Not used")]
     if calibrated:
         count, share = calibrated.class_counts_.sum(), calibrated.accepted_share_
         lines += [
@@ -72,7 +72,7 @@ def summary(
     else:
         found = f"{len(model.classes_)} classes" if classifier else _clusters(model)
     title = f"{type(model).__name__}, {found}, {total:,} rows: {shares}"
-    lines = [title, *_columns(saved, source, "Kept, not used")]
+    lines = [title, *columns_summary(saved, source, "Kept, not used")]
     shown = table.nlargest(MOST_LABELS, "rows").map("{:,}".format)
     shown = shown.reindex(sorted(shown.index, key=lambda label: (label == NO_LABEL, label)))
     stability = pd.Series(getattr(model, "stability_", []), dtype=float).dropna()
@@ -100,7 +100,18 @@ def summary(
     return "\n".join(lines)
 
 
-def _columns(saved: Any, source: Input, kept: str) -> list[str]:
+def changes_summary(changes: pd.DataFrame) -> str:
+    """The clusters that an update has added, and the old ones that differ most from before."""
+    counts = changes["change"].value_counts()
+    title = ", ".join(f"{counts.get(own, 0):,} {own}" for own in ("new", "grew", "shrank"))
+    changed = changes[changes["change"] != "same"]
+    gaps = (changed["size"] - changed["expected"]).abs()
+    shown = changed.loc[gaps.nlargest(MOST_LABELS).index].sort_index()
+    table = f"\n{shown.rename_axis(index=None, columns='label').to_string()}" * bool(len(shown))
+    return f"Clusters: {title}.{table}"
+
+
+def columns_summary(saved: Any, source: Input, kept: str) -> list[str]:
     choice = source.choice
     how, used = ", standardized" * isinstance(first_step(saved), Scaling), choice.used
     if (encoder := encoder_of(saved)) and len(encoder.report_) == len(used):

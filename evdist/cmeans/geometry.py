@@ -9,7 +9,7 @@ import numpy as np
 
 from evdist.blocks import weighted_quantile
 from evdist.centers import Gaps, Nearest, squared_distances
-from evdist.centers.chance import BEYOND_CHANCE, chance_limit, chance_rows
+from evdist.centers.chance import BEYOND_CHANCE, FEW_COLUMNS, chance_limit, chance_rows
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import LEAST_DELTA, ScaledSample
 from evdist.compiled.jit import Array
@@ -121,7 +121,7 @@ def automatic_delta(
 
 def chance_delta(objects: ScaledSample, model: Model, nearest: Nearest) -> float:
     """The δ under which an object is an outlier if it fits no better than a random point, or ∞."""
-    if objects.sparse or model.shapes is not None:
+    if objects.sparse or model.shapes is not None or model.centers.shape[1] <= FEW_COLUMNS:
         return np.inf
     own = weighted_quantile(nearest.first_square, objects.weights, 1 - BEYOND_CHANCE)
     rows = chance_rows(objects.values)

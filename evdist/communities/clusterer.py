@@ -22,22 +22,27 @@ class WalkClusterer(Clusterer):
     _objects: Any  # FittedObjects, or the Groups of a sample
     _samples_first = True
     metric: str
-    whiten: bool
+    whiten: Any
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         objects, sample, whitening = data.objects, None, None
         dense = type(objects) is Table and self.metric != "precomputed"
         if dense or data.screening:
             sample = data.sample(ROWS, 0)
-        # Rows of length 1 are embeddings, whose distances a model has learnt already.
-        if sample and dense and self._may_whiten() and not self._directions:
-            whitening = Whitening.of(sample.values)
+        if sample and dense and self._may_whiten():
+            whitening = Whitening.of(objects.finite(), sample.values)
         if whitening is None:
             return self._fit_objects(data, None, context)
         return self._fit_objects(data, whitening, context / "whitened")._replace(sample=sample)
 
     def _may_whiten(self) -> bool:
-        return self.metric == "euclidean" and bool(self.whiten)
+        # Rows of length 1 are embeddings, whose distances a model has learnt already.
+        suits = self._is_default() and not self._directions
+        return self.metric == "euclidean" and (suits if self.whiten == "auto" else self.whiten)
+
+    @abstractmethod
+    def _is_default(self) -> bool:
+        """Whether the parameters leave the method free, and do not ask for a published one."""
 
     @abstractmethod
     def _fit_objects(

@@ -57,10 +57,10 @@ class EKNNClus(WalkClusterer):
         quantile of all neighbours' d^power.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
-    whiten : bool
-        Shrink the directions in which the clusters are long, if up to 128 columns are
-        correlated within them. That is for the Euclidean metric, and not for rows of length 1.
-        It has no part in the published method.
+    whiten : bool or "auto"
+        Under the Euclidean metric, shrink the directions in which clusters are long, if up to 128
+        columns are correlated within them. "auto" does, unless the rows have length 1 or you give
+        K or the start.
     init : {"auto", "singletons", "sample"} or labels of shape (n,)
         "auto" starts from singletons if K is given, and else from communities: those of a sample
         where there are more objects than ``sample_size``, or with "sample".
@@ -101,7 +101,7 @@ class EKNNClus(WalkClusterer):
     quantile: float = parameter(0.9, Interval(Real, 0, 1, closed="right"))
     power: float = parameter(1, POSITIVE)
     metric: str = parameter("euclidean", METRIC)
-    whiten: bool = parameter(True, "boolean")
+    whiten: bool | str = parameter("auto", "boolean")
     init: Any = parameter("auto", {"singletons", "sample"}, "array-like", HasMethods("compute"))
     sample_size: int = parameter(2**16, Interval(Integral, 2, None, closed="left"))
     n_init: int | str = parameter("auto", COUNT)
@@ -127,9 +127,9 @@ class EKNNClus(WalkClusterer):
         """
         return super().fit(X, checkpoint=checkpoint)
 
-    def _may_whiten(self) -> bool:
+    def _is_default(self) -> bool:
         by_communities = isinstance(self.init, str) and self.init != "singletons"
-        return super()._may_whiten() and self.n_neighbors == "auto" and by_communities
+        return self.n_neighbors == "auto" and by_communities
 
     def _fit_objects(
         self, data: TrainingData, whitening: Whitening | None, context: FitContext

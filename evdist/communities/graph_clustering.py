@@ -65,9 +65,10 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         45,000 objects. With 0, short random walks take their place.
     metric : {"euclidean", "cosine", "manhattan", "precomputed"}
         With "precomputed", X holds dissimilarities to the fitted objects.
-    whiten : bool
-        Shrink the directions in which the clusters are long, if up to 128 columns are
-        correlated within them. That is for the Euclidean metric, and not for rows of length 1.
+    whiten : bool or "auto"
+        Under the Euclidean metric, shrink the directions in which clusters are long, if up to 128
+        columns are correlated within them. "auto" does, unless the rows have length 1 or you give
+        the ``resolution``.
     random_state : int, RandomState, Generator or None
     verbose : bool or "auto"
 
@@ -108,7 +109,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     sample_size: int | str | None = parameter("auto", *SAMPLE_SIZE)
     n_refits: int | str = parameter("auto", Interval(Integral, 0, 256, closed="both"))
     metric: str = parameter("euclidean", METRIC)
-    whiten: bool = parameter(True, "boolean")
+    whiten: bool | str = parameter("auto", "boolean")
     random_state: Any = parameter(None, *RANDOM_STATE)
     verbose: Verbosity = parameter("auto", "verbose")
 
@@ -183,6 +184,9 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         if is_graph(X, self.metric):
             return edges_of_matrix(X, self.n_neighbors)
         return super()._read(X)
+
+    def _is_default(self) -> bool:
+        return self.resolution == "auto"
 
     def _fit_objects(
         self, data: TrainingData, whitening: Whitening | None, context: FitContext

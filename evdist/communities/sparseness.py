@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from evdist.centers.chance import BEYOND_CHANCE, MEAN_ROWS, chance_limit, chance_rows
+from evdist.centers.chance import BEYOND_CHANCE, FEW_COLUMNS, MEAN_ROWS, chance_limit, chance_rows
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import closeness
 from evdist.intake import read_table
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.distance import as_lengths
 from evdist.neighbors.edges import Edges, farthest
-from evdist.neighbors.exact import is_wide
 from evdist.records import storable
 
 # So many objects give a median radius to about a percent of its spread.
@@ -77,7 +76,7 @@ class Sparseness(NamedTuple):
 
         ``own`` has the lengths from some of those to their neighbours in the ``searched`` index.
         """
-        if not (isinstance(objects, CellIndex) and is_wide(objects.n_columns, False)):
+        if not (isinstance(objects, CellIndex) and objects.n_columns > FEW_COLUMNS):
             return self
         rows = read_table(chance_rows(objects.sample(MEAN_ROWS, 0)))
         random = Edges.into(searched, rows, own.shape[1]).distances.compute()

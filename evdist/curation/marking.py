@@ -32,12 +32,12 @@ def mark_duplicates(table: Any, kept: Any) -> Any:
     """
     numbers, index = read_labels(kept, "kept")
     numbers = numbers.measured()
-    results = numbers.map(_as_columns, numbers.positions())
-    no_results = _as_columns(np.empty(0, np.int64), pd.RangeIndex(0))
+    results = numbers.map(as_columns, numbers.positions())
+    no_results = as_columns(np.empty(0, np.int64), pd.RangeIndex(0))
     return attach_columns(table, results, no_results, index.with_lengths(numbers.lengths), "kept")
 
 
-def _as_columns(kept: Array, rows: pd.RangeIndex) -> pd.DataFrame:
+def as_columns(kept: Array, rows: pd.RangeIndex) -> pd.DataFrame:
     if kept.dtype.kind not in "iu":
         raise ValueError(f"kept must hold row numbers, from near_duplicates; got {kept.dtype}.")
     return pd.DataFrame({"kept": kept.astype(np.int64), "duplicate": kept != np.asarray(rows)})

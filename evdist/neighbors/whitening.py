@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from evdist.blocks import Blocks, draw_sample
+from evdist.blocks.repeats import find_repeats
 from evdist.blocks.sparse import squared_norms
 from evdist.centers import Points, seeded_kmeans
 from evdist.centers.search import cell_moments
@@ -42,12 +44,16 @@ class Whitening(NamedTuple):
     matrix: Array
 
     @classmethod
-    def of(cls, sample: Array) -> Whitening | None:
-        """None unless the columns are correlated within the cells of this sample."""
-        rows = pd.DataFrame(sample[:: -(-len(sample) // SAMPLE_ROWS)]).drop_duplicates().to_numpy()
-        origin = np.median(rows, axis=0)
-        if not (2 < len(origin) <= MOST_COLUMNS and len(rows) > 2 * len(origin)):
+    def of(cls, values: Blocks, sample: Array) -> Whitening | None:
+        """None unless the columns are correlated within the cells of this sample of the rows."""
+        if not 2 < values.width <= MOST_COLUMNS:
             return None
+        rows = pd.DataFrame(sample).drop_duplicates().to_numpy()
+        if 2 * len(rows) < len(sample) < values.n_rows and (repeats := find_repeats(values)):
+            rows = draw_sample(repeats.of(values), None, len(sample), 0).values
+        if len(rows := rows[:: -(-len(rows) // SAMPLE_ROWS)]) <= 2 * values.width:
+            return None
+        origin = np.median(rows, axis=0)
         residuals = _residuals(np.subtract(rows, origin, dtype=float))
         covariances = residuals.T @ residuals / len(residuals)
         deviations = np.sqrt(np.diag(covariances))

@@ -14,7 +14,7 @@ import pytest
 import zarr
 
 import evdist
-import evdist.cli.commands
+import evdist.cli.fitting
 
 FIT = "--method fcm --clusters 3 --set n_init=1 --set beta=2"
 

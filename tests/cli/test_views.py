@@ -81,7 +81,7 @@ def test_a_report_from_a_cluster_to_an_object_store(run, posts, scheduler_addres
 
 
 def test_wrong_requests_are_refused_before_the_fit(run, refused, posts, monkeypatch):
-    monkeypatch.setattr("evdist.cli.commands._fit", None)
+    monkeypatch.setattr("evdist.cli.fitting._fit", None)
     command = "cluster posts.parquet out.parquet --columns vector"
     Path("r.html").write_text("earlier")
     assert "or --overwrite" in refused(f"{command} --report r.html")

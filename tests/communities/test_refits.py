@@ -19,7 +19,7 @@ def test_a_fit_on_another_sample_keeps_the_sure_objects(count):
     model = GraphClustering(random_state=0).fit(DIGITS)
     model = model.cut(count) if count else model
     sure, moved = statuses(model.partition_) == "sure", []
-    for seed in range(1, 5):
+    for seed in range(1, 9):
         kept = np.random.default_rng(seed).random(len(DIGITS)) < 0.8
         new = GraphClustering(count or "auto", random_state=seed).fit(DIGITS[kept]).labels_
         source = pd.crosstab(new, model.labels_[kept]).idxmax(axis=1).loc[new].to_numpy()

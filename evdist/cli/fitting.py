@@ -1,33 +1,28 @@
-"""``evdist cluster``, ``train`` and ``predict``: each checks all it can before it reads a row."""
+"""``evdist cluster`` and ``train``: each checks all it can before it reads a row."""
 
-import math
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 import evdist
-from evdist.base import Classifier, Estimator, StoredEstimator
 from evdist.base.gaps import Filled
 from evdist.base.standardized import scaled
 from evdist.belief import Masses, rows_of
-from evdist.blocks import Blocks, RowIndex, warn
+from evdist.blocks import Blocks, RowIndex
 from evdist.blocks.grid import MOST_AXES
 from evdist.calibration.acceptance import fewest_accepted
-from evdist.calibration.estimator import Calibrated, answers_of, calibration_of
-from evdist.calibration.foreign import is_foreign
+from evdist.calibration.estimator import Calibrated
 from evdist.cli import hints, holdout, results, views
 from evdist.cli.arguments import CLASSIFIERS, METHODS, UsageError
-from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
+from evdist.cli.columns import as_spelled, listed
 from evdist.cli.inputs import Input
 from evdist.cli.job import Job
+from evdist.cli.reading import as_new, as_taken_by, read_to_fit
 from evdist.cli.scaling import scaling_of
-from evdist.cli.summary import encoder_of, first_step, summary, training_summary
+from evdist.cli.summary import summary, training_summary
 from evdist.cli.target import read_target
-from evdist.intake import Table, read_table
+from evdist.intake import read_table
 from evdist.preprocessing.encoder import encoded
-from evdist.preprocessing.wrappers import estimator_of
 from evdist.upstream import validate_parameters
 
 # Parameters that have a flag of their own.
@@ -42,7 +37,7 @@ def cluster(options: Namespace) -> str:
     if options.show and not (options.names or options.report):
         raise UsageError("--show chooses the columns for --names or --report. Add one of those.")
     with job.running():
-        source = _read_to_fit(job, options, model)
+        source = read_to_fit(job, options, getattr(model, "metric", None))
         shown = views.shown_columns(options, source, model)
         source, saved, X = _fit(job, options, model, source)
         places = views.map_rows(job, model, X, source) if options.map else None
@@ -67,7 +62,7 @@ def train(options: Namespace) -> str:
     if options.error and getattr(model, "metric", None) == "precomputed":
         raise UsageError("--error cannot hold back rows of precomputed dissimilarities.")
     with job.running():
-        source = _read_to_fit(job, options, model, options.target)
+        source = read_to_fit(job, options, getattr(model, "metric", None), options.target)
         [target] = as_spelled([options.target], source.choice.kept)
         if target in source.choice.used:
             raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
@@ -82,83 +77,6 @@ def train(options: Namespace) -> str:
             saved = _fit(job, options, model, source, y)[1]
         job.publish(calibrated or saved)
     return f"{training_summary(saved, source, unknown, calibrated)}\n\n{job.epilogue()}"
-
-
-def predict(options: Namespace) -> str:
-    job = Job(options)
-    reject, novelty = options.reject, options.novelty
-    with job.running():
-        saved = evdist.load(options.model)
-        calibrated = saved if isinstance(saved, Calibrated) else None
-        calibration = calibration_of(calibrated, calibrated.promise) if calibrated else None
-        saved = calibration.model if calibration else saved
-        foreign = bool(calibrated) and is_foreign(saved)
-        model, encoder = (saved, None) if foreign else _unwrapped(saved)
-        for flag, loss in {"--reject": reject, "--novelty": novelty}.items():
-            if loss is not None and calibrated:
-                raise UsageError(
-                    f"{flag} does not apply to a calibrated model, which goes by its error."
-                )
-            if loss is not None and not isinstance(model, Classifier):
-                raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
-            if loss is not None and not 0 <= loss < math.inf:
-                raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
-        fitted = tuple(map(str, getattr(saved, "feature_names_in_", ())))
-        holes = bool(encoder) or foreign or model.missing == "ignore"
-        wanted = Wanted(options.columns, options.keep, fitted, holes=holes)
-        if encoder and fitted:
-            report = encoder.report_[encoder.report_["outputs"] > 0]
-            fitted, numbers = tuple(report.index), tuple(report.index[report["kind"] == "number"])
-            wanted = replace(wanted, fitted=fitted, mixed=True, numbers=numbers)
-        source = job.read(wanted)
-        unnamed = not (fitted or options.columns)
-        if unnamed and not encoder and source.values.width > saved.n_features_in_:
-            source = _without_identifiers(job, wanted, source)
-        used = source.choice.used if wanted.mixed else source.choice.expanded
-        _require_match(used, fitted, len(fitted) or saved.n_features_in_)
-        one_block = len(source.choice.used) == len(source.choice.widths) == 1
-        if unnamed and not (one_block or all(map(str.isdecimal, source.choice.used))):
-            warn(
-                f"MODEL has no column names, so it took {listed(source.choice.used)} in that "
-                "order. Confirm or change it with --columns."
-            )
-        X, lengths = _as_new(saved, source, fitted), source.values.lengths
-        if calibrated and calibration and calibrated.promise == "accepted":
-            answers = answers_of(calibrated, calibration.evidence(X))
-            rows = results.of_accepted(answers, calibrated.classes_, lengths)
-        elif calibrated and calibration:
-            p_values = calibration.p_values(calibration.evidence(X))
-            rows = results.of_sets(p_values, calibrated.classes_, calibrated.error, lengths)
-        elif isinstance(model, Classifier):
-            masses = rows_of(saved.predict_mass(X))
-            rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
-        else:
-            rows = results.of_partition(rows_of(saved.predict_mass(X)), lengths)
-        counts = job.write(rows, source, getattr(calibrated or model, "classes_", None))
-        report = summary(saved, source, counts, fitted=False, calibrated=calibrated)
-        job.publish()
-    return f"{report}\n\n{job.epilogue()}"
-
-
-def _read_to_fit(job: Job, options: Namespace, model: Any, *target: str) -> Input:
-    """A column that looks like an identifier is only kept, unless ``--columns`` lists it."""
-    holes, kept = options.encode or options.missing == "ignore", [*target, *options.keep]
-    wanted = Wanted(options.columns, kept, target=bool(target), holes=holes, mixed=options.encode)
-    source = job.read(wanted)
-    if options.columns or options.encode or getattr(model, "metric", None) == "precomputed":
-        return source
-    return _without_identifiers(job, wanted, source)
-
-
-def _without_identifiers(job: Job, wanted: Wanted, source: Input) -> Input:
-    found = identifiers(source.choice, source.values)
-    if not 0 < len(found) < len(source.choice.used):
-        return source
-    warn(
-        f"The model leaves out what looks like an identifier: {listed(found)}. To use it, list "
-        "the columns with --columns."
-    )
-    return job.read(replace(wanted, keep=[*wanted.keep, *found]))
 
 
 def _fit(
@@ -190,7 +108,7 @@ def _fit(
                 scaling = scaling_of(table, to_cluster=y is None)
                 table = replace(table, values=job.held(scaled(table.values, *scaling), size))
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
-    X = _as_taken_by(model, table)
+    X = as_taken_by(model, table)
     X = X if unknown is None else Filled(X, unknown)
     model.fit(X, y, **pairs, **resume)
     if encoder:
@@ -225,23 +143,8 @@ def _fit_and_calibrate(
         size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
         held = checked.source._replace(values=job.held(checked.source.values, size))
         names = tuple(map(str, getattr(saved, "feature_names_in_", ())))
-        calibrated.fit(_as_new(saved, held, names), checked.labels.result(object))
+        calibrated.fit(as_new(saved, held, names), checked.labels.result(object))
     return saved, calibrated
-
-
-def _as_new(saved: Any, source: Input, fitted: tuple[str, ...]) -> Any:
-    """INPUT for a fitted model, whose columns have these names."""
-    if not isinstance(source.empty, np.ndarray):
-        return source.as_given(fitted)
-    # The columns are in order. Only another library's transformer needs their names.
-    names = None if isinstance(first_step(saved), StoredEstimator) else fitted or None
-    return _as_taken_by(saved, replace(source.table, names=names))
-
-
-def _as_taken_by(model: Any, table: Table) -> Any:
-    """An estimator takes the blocks as they are, which spares a Dask dataframe of many columns."""
-    directly = isinstance(model, Estimator) and getattr(model, "metric", None) != "precomputed"
-    return table if directly else table.as_input()
 
 
 def _estimator(options: Namespace, verbose: Any) -> Any:
@@ -284,24 +187,3 @@ def _estimator(options: Namespace, verbose: Any) -> Any:
             message = message.replace(f"The {name!r} parameter", flag)
         raise UsageError(message) from None
     return model
-
-
-def _unwrapped(saved: Any) -> tuple[Any, Any]:
-    """The estimator, and the ``TableEncoder`` that reads INPUT for it, if any."""
-    model = estimator_of(saved)
-    if not isinstance(model, Estimator) or not hasattr(model, "n_features_in_"):
-        raise ValueError(f"MODEL holds a {type(saved).__name__}, which is not a fitted model.")
-    return model, encoder_of(saved)
-
-
-def _require_match(used: list[str], fitted: tuple[str, ...], count: int) -> None:
-    """Columns go to the model by position, so that they may have other names than in the fit."""
-    names = f" ({listed(fitted)})" if fitted else ""
-    if len(used) != count:
-        raise ValueError(
-            f"The model takes {count} column(s){names}, but INPUT gives {len(used)}: "
-            f"{listed(used)}. Choose with --columns."
-        )
-    for name, own in zip(as_spelled(used, fitted), fitted, strict=False):
-        if name != own and name in fitted and not name.isdecimal():
-            raise ValueError(f"--columns must be in the order of the fit{names}.")
