@@ -86,6 +86,7 @@ def _communities(X: Array, y: Array) -> None:
     model = evdist.GraphClustering(random_state=0).fit(X)
     model.predict(X)
     _report(model.partition_)
+    evdist.GraphClustering(n_refits=0, random_state=0).fit(X[:, [0, 0, 0, 0, 1]])  # is whitened
     # Wide rows that are many enough for an index of bytes, and a fit on a sample of them.
     wide = np.random.default_rng(0).normal(size=(17_000, 40)).astype(X.dtype)
     wide[:, 0] += 9 * (np.arange(len(wide)) % 2)

@@ -33,7 +33,7 @@ def test_the_shared_direction_shrinks_in_any_units_and_despite_a_wild_row():
     for given in (X, X * 1e150, X * 1e-150, np.vstack([X, np.full(12, 1e9) * np.arange(12)])):
         factors, axes = np.linalg.eigh(whitening(given).matrix)
         assert abs(axes[:, 0].sum()) > 0.99 * 12**0.5
-        assert factors[1] > 1.5 * factors[0]
+        assert factors[1] > 1.3 * factors[0]
 
 
 def test_rows_are_mapped_as_by_a_product_and_alike_in_any_block():

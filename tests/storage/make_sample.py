@@ -31,6 +31,8 @@ def answer(stored, X):
     if getattr(stored, "promise", None) == "accepted":
         new = np.vstack([X, X + 3, 9 * X])
         return np.where(stored.predict_accepted(new), stored.predict(new), -1)
+    if isinstance(stored, evdist.GraphClustering) and stored.n_features_in_ == 8:
+        return stored.predict_mass(correlated(X)).mass
     if isinstance(stored, evdist.NeighborMap | evdist.HintMetric):
         return stored.transform(X)
     if isinstance(stored, evdist.density.MergeTree):
@@ -311,7 +313,24 @@ def network_checkpointed(X, y, folder):
     return {"checkpoint-network": answer(model, X)}
 
 
+def correlated(X):
+    return X[:, [0] * 7 + [1]] + 0.1 * np.cos(99 * X[:, :1] * np.arange(8))
+
+
+def update_samples(X, y):
+    """Models of two of the three groups, which have taken in a batch of all."""
+    rows, seed = spread(X), {"random_state": 0}
+    old = rows[np.tile(y, 10) < 2]
+    return {
+        "updated-ecm": evdist.ECM(2, **seed).fit(old).update(rows),
+        "updated-graph": evdist.GraphClustering(**seed).fit(old).update(rows),
+        "updated-sample": evdist.GraphClustering(sample_size=300, **seed).fit(old).update(rows),
+        "whitened": evdist.GraphClustering(**seed).fit(correlated(rows)),
+    }
+
+
 ADDITIONS = {
+    "updates": (update_samples, lambda *_: {}),
     "linear": (linear_samples, linear_checkpointed),
     "network": (network_samples, network_checkpointed),
     "map": (map_samples, map_checkpointed),
