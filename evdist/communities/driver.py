@@ -14,7 +14,7 @@ from evdist.blocks.gather import totals_by
 from evdist.communities import resolution
 from evdist.communities.building import build
 from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
-from evdist.communities.merging import Pieces, merge_without_valley
+from evdist.communities.merging import LINE, Pieces, merge_without_valley
 from evdist.communities.resolution import Profile, Request
 from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
@@ -256,8 +256,7 @@ def _build_tree(
         inner = np.exp(inner / np.maximum(weights.sum(axis=1), 1e-30))
         densities = (-dimension / 2 * (excess + excess.T)).tocsr()
         clouds = merge_without_valley(Pieces(weights, densities, inner), dimension)
-    # On a line, which is estimated at 1.3 dimensions, chance gaps all but disconnect the graph.
-    with_islands = request.resolution is None and dimension > 1.5
+    with_islands = request.resolution is None and dimension > LINE
     return build(request, clouds, with_islands, finest, seed, graph, pieces, smallest, sizes)
 
 

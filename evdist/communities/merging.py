@@ -28,6 +28,10 @@ ISOLATION = 3.5
 # Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
 # widest gap. The log density there falls by up to this: five times its error of 1 / √15.
 CHAIN_VALLEY = 1.3
+# A border that is this many times lighter than a cut through either piece is a neck between two
+# clusters. That does not hold on a line, where chance gaps all but disconnect the graph. A line's
+# dimension is estimated at 1.3.
+NECK, LINE = 4, 1.5
 # So many pieces in a row are a thin shape. Fewer may well be clusters that happen to lie so.
 SHORTEST_CHAIN = 4
 
@@ -139,7 +143,7 @@ def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
     not fall between them, and if the cut between them is no cheaper than their size explains.
     """
-    groups = _chains(pieces)
+    groups = _chains(pieces, dimension)
     # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
     merged = pieces.joined(
         groups, np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
@@ -163,14 +167,15 @@ def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
 
 
-def _chains(pieces: Pieces) -> Array:
+def _chains(pieces: Pieces, dimension: float) -> Array:
     """Join the pieces that lie in a long row, each touching two others at most, with no valley."""
-    (a, b, _, borders), count = pieces.borders(), len(pieces.inner_cuts)
+    (a, b, weights, borders), count = pieces.borders(), len(pieces.inner_cuts)
     degrees = np.bincount(np.append(a, b), minlength=count)
     falls = np.minimum(pieces.inner_densities[a], pieces.inner_densities[b]) - borders
-    links = np.column_stack([a, b])[
-        (np.maximum(degrees[a], degrees[b]) <= 2) & (falls < CHAIN_VALLEY)
-    ]
+    across = pieces.inner_cuts * pieces.volumes / 4  # the weight of a cut through a piece
+    neck = (NECK * weights < np.minimum(across[a], across[b])) & (dimension > LINE)
+    in_row = (np.maximum(degrees[a], degrees[b]) <= 2) & (falls < CHAIN_VALLEY) & ~neck
+    links = np.column_stack([a, b])[in_row]
     chains = linked(count, links)
     return linked(count, links[np.bincount(chains)[chains[links[:, 0]]] >= SHORTEST_CHAIN])
 

@@ -88,3 +88,20 @@ def test_sets_of_near_copies_of_any_size_form_no_clusters(counts):
 def test_tight_sets_with_no_larger_structure_are_the_clusters():
     X = with_near_copies(np.random.default_rng(0).normal(size=(300, 10)), 20, 1e-3, 0)
     assert GraphClustering(random_state=0).fit(X).n_clusters_ == 300
+
+
+@pytest.mark.parametrize("name", ["sipu_jain", "wut_z3", "fcps_wingnut"])
+def test_clusters_in_a_row_that_meet_at_necks_are_no_thin_shape(name, shared):
+    X, truth = (shared("data/shapes.npz")[f"{name}.{part}"] for part in ("X", "labels"))
+    for seed in range(4):
+        labels = GraphClustering(n_refits=0, random_state=seed).fit(X).labels_
+        assert adjusted_rand_score(np.atleast_2d(truth)[0], labels) > 0.9
+
+
+def test_squares_that_touch_at_their_corners_stay_apart():
+    def right(seed):
+        corners = np.repeat([[0, 1], [1, 0], [2, 1], [1, 2]], 250, axis=0)
+        X = corners + np.random.default_rng(seed).random(corners.shape)
+        return GraphClustering(n_refits=0, random_state=seed).fit(X).n_clusters_ == 4
+
+    assert sum(map(right, range(20))) >= 19
