@@ -29,9 +29,9 @@ NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its
 SWEEPS = 2
 # At a given resolution a large graph is improved up to this often, until modularity gains less.
 ROUNDS, LEAST_GAIN = 10, 1e-4
-# Leiden's runs for the consensus. Six agree between seeds at an ARI of 0.95 on the real sets, and
+# Leiden's runs for the consensus. Four agree between seeds at an ARI of 0.95 on the real sets, and
 # the two that a large graph can afford, beside the sweep's own, at about 0.94.
-RUNS, FEWER_RUNS, MANY_EDGES = 6, 2, 2**20
+RUNS, FEWER_RUNS, MANY_EDGES = 4, 2, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +191,9 @@ def _improve(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[
 
 
 def _run_leiden(graph: Adjacency, resolution: float, seed: int) -> Array:
-    return leiden(graph, resolution / (graph.volumes.sum() or 1), seed)
+    """Two iterations."""
+    scale = resolution / (graph.volumes.sum() or 1)
+    return leiden(graph, scale, seed + 32, leiden(graph, scale, seed))
 
 
 def _agree(

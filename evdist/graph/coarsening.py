@@ -14,6 +14,7 @@ from evdist.blocks.gather import totals_by
 from evdist.compiled.jit import Array, frozen
 from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency
+from evdist.graph.leiden import most_visits
 from evdist.graph.undirected import UndirectedGraph
 
 # Counted from both ends. Leiden needs about 32 bytes for each.
@@ -182,7 +183,7 @@ def _move(
 ) -> tuple[Array, int]:
     view, movable = _View.of(graph, *seen), uniforms(seed, rows.start, len(rows)) < MOVING_SHARE
     before = view.own
-    moves.move(*view[:4], movable, scale, seed + rows.start)
+    moves.move(*view[:4], movable, scale, seed + rows.start, most_visits(graph))
     return view.own, int(np.count_nonzero(view.own != before))
 
 

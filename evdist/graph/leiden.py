@@ -9,6 +9,16 @@ from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.partitions import intersection, numbered, of_members
 
+# Among weak communities, nodes go on moving for ten passes and more, to little gain. Two iterations
+# of Leiden with so many passes reach a higher modularity than one without a limit, and sooner.
+# A small graph may take more, up to so many visits of edges in all.
+PASSES, FREE_EDGES = 2, 2**21
+
+
+def most_visits(graph: Adjacency) -> int:
+    """How often nodes may be visited for a move, in all."""
+    return int(graph.n_nodes * max(PASSES, FREE_EDGES / max(len(graph.targets), 1)))
+
 
 def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None) -> Array:
     """One iteration, from ``start`` or from singletons. Its communities are connected."""
@@ -42,11 +52,11 @@ def consensus(graph: Adjacency, scale: float, seed: int, runs: Sequence[Array]) 
 def moved(
     graph: Adjacency, labels: Array, scale: float, seed: int, movable: Array | None = None
 ) -> Array:
-    """The labels once no node, or no ``movable`` one, can gain by a move."""
+    """The labels once no node, or no ``movable`` one, can gain by a move, or the passes end."""
     labels = numbered(labels)
     totals = np.bincount(labels, graph.volumes, graph.n_nodes)
     movable = np.ones(graph.n_nodes, bool) if movable is None else movable
-    moves.move(graph, 0, labels, totals, movable, scale, seed)
+    moves.move(graph, 0, labels, totals, movable, scale, seed, most_visits(graph))
     return labels
 
 

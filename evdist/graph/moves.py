@@ -55,17 +55,21 @@ def move(
     movable: Array,
     scale: float,
     seed: int,
+    n_visits: int,
 ) -> int:
-    """Move nodes to their best communities until none can gain, and count the moves.
+    """Move nodes to their best communities until none can gain, or ``n_visits`` are spent.
 
-    This changes ``labels`` and ``totals``. In a whole graph, a node may also found a community.
+    This changes ``labels`` and ``totals``, and counts the moves. In a whole graph, a node may also
+    found a community.
     """
     starts, targets, weights, volumes = graph
     n_nodes = len(volumes)
     queue, waiting = _shuffled(n_nodes, seed), np.ones(n_nodes, np.bool_)
     pulls, met = np.zeros(len(totals), np.float32), _room(graph)
     head, n_waiting, n_moves, vacant = 0, n_nodes, 0, 0 if len(labels) == n_nodes else len(totals)
-    while n_waiting:
+    for _ in range(n_visits):
+        if not n_waiting:
+            break
         node = np.intp(queue[head])
         head, n_waiting, waiting[node] = head + 1 if head + 1 < n_nodes else 0, n_waiting - 1, False
         if not movable[node]:
