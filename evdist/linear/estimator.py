@@ -36,8 +36,8 @@ class LinearEvidence(Classifier):
     Parameters
     ----------
     model : a classifier of scikit-learn or dask-ml, or a tuple (coef, intercept)
-        coef has a row for each class, or one row for the second of two. A fitted model is only
-        read. Of one that is not fitted, ``fit`` trains a copy.
+        coef has a row for each class, or one row for the second of two. A third item may name
+        the classes. A fitted model is only read. Of one that is not fitted, ``fit`` trains a copy.
     discount : bool, default True
         Move mass to the whole frame for an object far outside the ranges of the fitted columns,
         of which a linear model would be all the surer. Other objects are not affected.
@@ -87,15 +87,18 @@ class LinearEvidence(Classifier):
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
         table, model = data.objects, self.model
-        shares = data.weights or table.values.positions().map(np.ones_like, width=1)
-        survey = partial(_survey, Fences.around(data.sample(ROWS, context.seed).values))
-        (total, sums), low, high, hashes = table.values.reduce(survey, shares, merge=_merged)
+        fences = Fences.around(sample := data.sample(ROWS, context.seed).values)
         labels: Any = None if data.labels is None else data.labels.sources[0]
         if models.needs_training(model):
-            given = {"sample_weight": w.result(float) * w.unit} if (w := data.weights) else {}
-            model = clone(model).fit(table.as_input(), labels.result(self.classes_.dtype), **given)
+            model = models.train_copy(model, table, labels, self.classes_, data.weights)
         self.coef_, self.intercept_ = models.read_layer(model)
         self._take_names(model, table)
+        shares = data.weights or table.values.positions().map(np.ones_like, width=1)
+        classify = partial(_classify, self.coef_, self.intercept_)
+        votes = np.where(fences.are_wild(sample).any(axis=1), 1, -1)
+        distant = np.bincount(classify(sample), votes, len(self.coef_)) >= 0
+        survey = partial(_survey, fences, classify, distant)
+        (total, sums), low, high, hashes = table.values.reduce(survey, shares, merge=_merged)
         self.mean_, self._fingerprint = sums / total, Fingerprint.of(*hashes)
         self._ranges = (low, high) if self.discount else None
         if not isinstance(model, tuple):
@@ -109,13 +112,14 @@ class LinearEvidence(Classifier):
         table.require_like_fit(names or None, d, "the model")
         if names:
             self.feature_names_in_, self._numbered = np.array(names, object), False
-        in_y = getattr(self, "classes_", getattr(model, "classes_", np.arange(c)))
-        self.classes_ = np.array(getattr(model, "classes_", in_y))
+        own = models.read_classes(model, c)
+        in_y = getattr(self, "classes_", np.arange(c) if own is None else own)
+        self.classes_ = in_y if own is None else own
         if len(self.classes_) != c or label_codes(self.classes_, in_y).min() < 0:
             raise ValueError(f"y has the classes {brief(in_y.tolist())}, not the model's {c}.")
 
     def _beats_guessing(self, table: Table, labels: Blocks) -> bool:
-        """By four standard deviations, as training gains about two on random labels."""
+        """Whether accuracy is four standard deviations above chance. Training alone gives two."""
         count = partial(_agreement, self.classes_)
         right, predicted, true = self._mass_rows(table, softmax=True).reduce(count, labels)
         n, chance = true.sum(), predicted @ true / true.sum() ** 2
@@ -147,17 +151,26 @@ class LinearEvidence(Classifier):
         return type(self)(**self.get_params(deep=False) | {"model": model})
 
     def _to_store(self) -> dict[str, Any]:
-        """Once its weights have been read, another library's model gives way to them."""
+        """Another library's model is stored as its weights and classes."""
         state = super()._to_store()
         if "coef_" in state and not isinstance(self.model, tuple):
-            state["model"] = self.coef_, self.intercept_
+            state["model"] = self.coef_, self.intercept_, self.classes_
         return state
 
 
-def _survey(fences: Fences, block: Array, shares: Array) -> tuple[Any, ...]:
-    """Wild rows are left out: beside a mean that they had moved, all others would look alike."""
-    shares = shares * ~fences.are_wild(block).any(axis=1)
-    kept = shares > 0
+def _classify(coef: Array, intercept: Array, rows: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (rows @ coef.T + intercept).argmax(axis=1)
+
+
+def _survey(fences: Fences, classify: Any, distant: Array, block: Array, shares: Array) -> Any:
+    """Wild rows are left out: beside a mean that they had moved, all others would look alike.
+
+    In a ``distant`` class most rows are wild. Those count for the ranges, to escape the discount.
+    """
+    kept, wild = shares > 0, fences.are_wild(block).any(axis=1)
+    kept[wild] &= distant[classify(block[wild])]
+    shares = shares * ~wild
     low = block.min(axis=0, where=kept[:, None], initial=np.inf).astype(float)
     high = block.max(axis=0, where=kept[:, None], initial=-np.inf).astype(float)
     sums = shares.sum(), np.einsum("i,ij->j", shares, block, dtype=float)

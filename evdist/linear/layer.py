@@ -78,7 +78,9 @@ def _sums(rows: Array, panels: Array) -> Array:
 def discount_rates(block: Array, ranges: tuple[Array, Array]) -> Array:
     """The share of each object's mass that goes to Ω, since it lies far outside these ranges."""
     (low, high), varies = ranges, ranges[1] > ranges[0]
+    # A column that has not varied shows no unit of its own, and takes the widest.
+    units = np.where(varies, high - low, (high - low).max() or np.inf) / 2
     with np.errstate(over="ignore"):
-        offsets = (block - (low + high) / 2) / np.where(varies, (high - low) / 2, np.inf)
+        offsets = (block - (low + high) / 2) / units
         squares = np.einsum("ij,ij->i", offsets, offsets) / max(varies.sum(), 1)
     return 1 - np.square(REACH**2 / np.maximum(squares, REACH**2))

@@ -3,6 +3,7 @@
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import dask_ml.linear_model
 import numpy as np
 import pandas as pd
@@ -185,3 +186,42 @@ def test_calibrated_sets_keep_their_promise(c, tmp_path):
     evdist.save(Calibrated(model, error=0.1).fit(rows[1000:2500], y[1000:2500]), tmp_path)
     sets = evdist.load(tmp_path).predict_set(rows[2500:])
     assert sets[np.arange(2000), y[2500:]].mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_rare_class_far_from_the_others_keeps_its_probabilities():
+    rows, y = X.copy(), np.where(np.arange(900) < 9, 3, Y)
+    rows[:9, 0] += 300
+    model = LogisticRegression(max_iter=1000).fit(rows, y)
+    wrapped = LinearEvidence(model).fit(da.from_array(rows, (400, 2)))
+    assert_allclose(wrapped.predict_proba(rows), model.predict_proba(rows), atol=1e-10)
+
+
+def test_a_row_far_out_in_a_constant_column_is_discounted():
+    model = LinearEvidence(([[1, 1, 1]], None)).fit(np.column_stack([X, np.zeros(900)]))
+    assert_allclose(model.predict_mass([[9, 5, 1], [9, 5, 1e4]]).mass_of(...), [0, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize("classes", [[1, 2], ["no", "yes"]])
+def test_dask_ml_is_trained_on_frames_and_on_any_two_labels(classes):
+    model = dask_ml.linear_model.LogisticRegression(solver="lbfgs", max_iter=5)
+    expected = LinearEvidence(model).fit(X, Y % 2).predict(X)
+    y = pd.Series(np.take(classes, Y % 2))
+    for given in ((FRAME, y), (dd.from_pandas(FRAME, 2), dd.from_pandas(y, 2))):
+        assert_array_equal(LinearEvidence(model).fit(*given).predict(X), np.take(classes, expected))
+    with pytest.raises(ValueError, match="takes two classes, but y has 3"):
+        LinearEvidence(model).fit(X, Y)
+
+
+def test_a_tuple_may_name_its_classes_in_any_order():
+    model = LogisticRegression().fit(X, NAMES)
+    layer = model.coef_[::-1], model.intercept_[::-1]
+    wrapped = LinearEvidence((*layer, ["oak", "elm", "ash"])).fit(X, NAMES)
+    assert_array_equal(wrapped.predict(X), model.predict(X))
+    assert_allclose(wrapped.predict_proba(X), model.predict_proba(X)[:, ::-1], atol=1e-12)
+    with pytest.raises(ValueError, match="must name 3 different classes"):
+        LinearEvidence((*layer, ["oak", "oak", "ash"])).fit(X)
+
+
+def test_a_loaded_model_keeps_its_classes_when_it_is_fitted_again(tmp_path):
+    evdist.save(model := LinearEvidence(LogisticRegression()).fit(X, NAMES), tmp_path)
+    assert_array_equal(evdist.load(tmp_path).fit(X[:500]).predict(X), model.predict(X))
