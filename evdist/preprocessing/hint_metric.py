@@ -11,9 +11,10 @@ from evdist.base import Estimator, FitContext, FitResult, TrainingData
 from evdist.base.gaps import Gaps
 from evdist.base.parameters import COUNT, parameter
 from evdist.base.transformer import Transformer
-from evdist.blocks import Blocks, refuse_if_huge
+from evdist.blocks import Blocks, Sample, refuse_if_huge
 from evdist.compiled.jit import Array
-from evdist.preprocessing.directions import choose_shrinkage, weighted_directions
+from evdist.intake import ROWS, Fences
+from evdist.preprocessing.directions import SHRINKAGES, choose_shrinkage, weighted_directions
 from evdist.records import stored
 
 # The rows that give the covariance of all: many times the must-links that a person can supply.
@@ -86,11 +87,15 @@ class HintMetric(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
         remedy = "Use fewer hints, or fewer columns, as PCA gives."
         refuse_if_huge(8 * d * (8 * d + 4 * n_rows), "Learning the metric", remedy)
         sample = data.sample(SAMPLE_ROWS, 0).values.astype(np.float64)
+        # One wild value would swamp a covariance. It is cut off here, and in a hint is the median.
+        medians, reach = Fences.around(sample[:: len(sample) // ROWS + 1])
+        sample = sample.clip(medians - reach, medians + reach, out=sample)
         self.mean_, self.shrinkage_ = sample.mean(axis=0), 1.0
         sample -= self.mean_
         total, together, cause = sample.T @ sample / len(sample), sample[:0], "it has no must-link"
         if hints and hints.together.any():
             objects = data.objects.finite().take(hints.places).compute().astype(np.float64)
+            objects = np.where(np.abs(objects - medians) > reach, medians, objects)
             differences = objects[hints.pairs[:, 0]] - objects[hints.pairs[:, 1]]
             together, apart = differences[hints.together], differences[~hints.together]
             shape = 2, max(FEWEST_APART - len(apart), 0)
@@ -100,7 +105,10 @@ class HintMetric(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
             self.shrinkage_ = choose_shrinkage(objects, must, apart, total, count)
         found = weighted_directions(together, total, self.shrinkage_)[:count]
         self.components_ = np.pad(found, [(0, (count or len(found) or 1) - len(found)), (0, 0)])
-        return FitResult(warnings=[UserWarning(UNCHANGED.format(cause))] * (self.shrinkage_ == 1))
+        # Shrinking lets a very wide column drown the others, and the choice then lands on an end.
+        checked = Sample.of(sample) if self.shrinkage_ in (SHRINKAGES[0], SHRINKAGES[-1]) else None
+        unchanged = [UserWarning(UNCHANGED.format(cause))] * (self.shrinkage_ == 1)
+        return FitResult(sample=checked, warnings=unchanged)
 
     @property
     def _n_features_out(self) -> int:
@@ -122,4 +130,5 @@ def projected(model: HintMetric, X: Any) -> tuple[Blocks, np.dtype[Any], Gaps | 
 
 
 def _project(mean: Array, components: Array, dtype: np.dtype[Any], block: Array) -> Array:
-    return ((block - mean) @ components.T).astype(dtype, copy=False)
+    largest = np.finfo(dtype).max  # which a wild value may pass once it is stretched
+    return ((block - mean) @ components.T).clip(-largest, largest).astype(dtype, copy=False)

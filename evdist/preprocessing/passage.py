@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -30,12 +32,14 @@ class Passage:
     """``X`` as the first step takes it, and its ``source`` if it has an index or column names.
 
     ``unknown`` is the share of each row that a ``TableEncoder`` has had to fill in on the way.
+    What a step enters in ``scope`` lasts until the pipeline's fit ends.
     """
 
     steps: list[tuple[str, Any]]
     X: Any
     source: Source | None
     unknown: Blocks | None = None
+    scope: ExitStack = field(default_factory=ExitStack)
 
     @classmethod
     def to_fit(cls, steps: Any, X: Any) -> Passage:
@@ -157,6 +161,10 @@ class _Projecting(StandIn):
 
     def fit(self, X: Any, y: Any = None, **hints: Any) -> Self:
         self.step.fit(X, **hints)
+        if self.passage:
+            # The metric widens the telling columns on purpose, so later steps must not warn of it.
+            self.passage.scope.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "The distances are dominated")
         return self
 
     def transform(self, X: Any) -> Any:

@@ -1,7 +1,5 @@
 """A scikit-learn pipeline that gives masses, stays lazy and can be saved."""
 
-import warnings
-from contextlib import ExitStack
 from typing import Any, Self, cast
 
 import sklearn.pipeline
@@ -12,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from evdist.base import Estimator
 from evdist.intake import Names
 from evdist.intake.adapters.xarray_cube import Features
-from evdist.preprocessing.hint_metric import HintMetric
 from evdist.preprocessing.passage import Passage
 from evdist.preprocessing.saved import SavedStep
 from evdist.records import Stored, storable, stored
@@ -89,11 +86,7 @@ class Pipeline(Stored, sklearn.pipeline.Pipeline):
         passage.require_paired({"y": y, **options})
         before = [(step, dict(vars(step))) for _, step in self.steps if hasattr(step, "fit")]
         try:
-            with ExitStack() as stack:
-                if any(isinstance(step, HintMetric) for _, step in self.steps):
-                    # It widens the telling columns on purpose, and scaling would undo that.
-                    stack.enter_context(warnings.catch_warnings())
-                    warnings.filterwarnings("ignore", "The distances are dominated")
+            with passage.scope:
                 found = getattr(passage.pipeline(self.verbose), method)(passage.X, y, **options)
         except BaseException:
             for step, state in before:

@@ -205,3 +205,21 @@ def test_after_a_kernel_it_parts_two_rings():
     assert (
         adjusted_rand_score(classes, make_pipeline(*steps).fit_predict(rows, must_link=must)) == 1
     )
+
+
+@pytest.mark.parametrize("row", [0, 800], ids=["hinted", "free"])
+@pytest.mark.parametrize(("value", "dtype"), [(1e9, "f8"), (-3.4e38, "f4")])
+def test_a_wild_value_leaves_the_other_rows_their_clusters(row, value, dtype):
+    rows = X.astype(dtype) / 100
+    rows[row, 2] = value
+    assert adjusted_rand_score(CLASSES, pipeline().fit(rows, **HINTS).labels_) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Found no structure", "ignore:HintMetric has learnt nothing")
+def test_a_column_too_wide_to_learn_beside_is_named():
+    wide = np.column_stack([X, np.random.default_rng(0).normal(0, 1e6, len(X))])
+    filters = list(warnings.filters)
+    with pytest.warns(UserWarning, match="dominated by column 5"):
+        pipeline().fit(wide, **HINTS)
+    pipeline().fit(X, **HINTS)
+    assert warnings.filters == filters
