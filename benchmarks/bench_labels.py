@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
+import evdist
 from benchmarks import real_sets
 from benchmarks.bench_neighbors import blobs, on_cluster
 from benchmarks.harness import (
@@ -24,7 +25,15 @@ from benchmarks.harness import (
     race,
     seconds,
 )
-from evdist import ECM, Calibrated, EKNNClassifier, ENNClassifier, GraphClassifier, GraphClustering
+from evdist import (
+    ECM,
+    Calibrated,
+    EKNNClassifier,
+    ENNClassifier,
+    GraphClassifier,
+    GraphClustering,
+    LinearEvidence,
+)
 from evdist.calibration.estimator import answers_of, calibration_of
 from evdist.calibration.evidence import Evidence
 from evdist.metrics import label_issues
@@ -171,7 +180,10 @@ def bench_accepted():
     models = [kind(**QUIET).fit(X[:5000], y[:5000]) for kind in kinds]
     logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500))
     named = {type(own).__name__: own for own in models}
-    _print_accepted(named | {"logistic": logistic.fit(X[:5000], y[:5000])}, X[60_000:], y[60_000:])
+    named["logistic"] = logistic.fit(X[:5000], y[:5000])
+    evidence = evdist.make_pipeline(StandardScaler(), LinearEvidence(logistic[-1]))
+    named["LinearEvidence"] = evidence.fit(X[:5000])
+    _print_accepted(named, X[60_000:], y[60_000:])
 
 
 def bench_accepted_share():

@@ -144,7 +144,7 @@ def decision_regions(
 
 def _read_scene(model: Any, X: Any, y: Any, limits: Any, function: str) -> Scene:
     classifier = model[-1] if isinstance(model, Pipeline) else model
-    wanted = "a fitted EKNNClassifier, ENNClassifier, GraphClassifier or Calibrated"
+    wanted = "a fitted EKNNClassifier, ENNClassifier, GraphClassifier, LinearEvidence or Calibrated"
     style.require(classifier, Classifier | Calibrated, function, wanted)
     table = read_table(X)
     if table.n_columns != 2:
