@@ -166,8 +166,10 @@ def bench_real():
 def bench_network_real():
     """The default fit and a network of 128 units on the real sets: ARI and statuses."""
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.ALL_NAMES:
         X, classes = real_sets.labelled(name)
+        if classes.max() >= 100:  # clinc, news and reddit, where one fit takes over a minute
+            continue
         row = {"set": name}
         for prefix, layers in (("", None), ("network ", (128,))):
             with warnings.catch_warnings(action="ignore"):
