@@ -31,9 +31,8 @@ class WalkClusterer(Clusterer):
             sample = data.sample(ROWS, 0)
         if sample and dense and self._may_whiten():
             whitening = Whitening.of(objects.finite(), sample.values)
-        if whitening is None:
-            return self._fit_objects(data, None, context)
-        return self._fit_objects(data, whitening, context / "whitened")._replace(sample=sample)
+        result = self._fit_objects(data, whitening, context / "whitened" if whitening else context)
+        return result._replace(sample=sample if dense else self._neighborhood.sample())
 
     def _may_whiten(self) -> bool:
         # Rows of length 1 are embeddings, whose distances a model has learnt already.

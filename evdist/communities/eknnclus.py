@@ -176,7 +176,7 @@ class EKNNClus(WalkClusterer):
             weights, ids, own = map(nodes.by_row, (weighted.weights, ids, labels))
             graph = replace(graph, ids=ids, origin=(index, nodes.rows.lengths))
             masses = self._pooled(graph, weights, *gather_rows(labels, ids), own)
-        return FitResult(solution.outcome, self._neighborhood.sample(), masses)
+        return FitResult(solution.outcome, masses=masses)
 
     def _for_walks(
         self, nodes: Nodes, graph: Edges, labels: Blocks, strays: Blocks | None

@@ -198,7 +198,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             self._fit_graph(objects, self._settings(), context)
         self._neighborhood = replace(self._neighborhood, whitening=whitening)
         self._placed = self._read_new(data.objects) if self._places_rows else None
-        return FitResult(None, self._neighborhood.sample(), self._own_masses(objects.row_index))
+        return FitResult(masses=self._own_masses(objects.row_index))
 
     def _fit_graph(self, objects: Table | Edges, settings: Settings, context: FitContext) -> None:
         """Link the objects, find the tree of communities, and weigh the evidence at one level."""
