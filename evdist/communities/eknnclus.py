@@ -161,7 +161,7 @@ class EKNNClus(WalkClusterer):
             )
         elif origin == "communities":
             start, strays = communities(self._neighborhood.lengths(graph), ids, context)
-        solution = self._solved(weighted, graph, start, context)
+        solution = self._solved(weighted, graph, start, origin == "communities", context)
         cut_off = int(solution.names[0] < 0)
         labels = solution.numbered().map(partial(np.add, -cut_off))
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
@@ -227,12 +227,19 @@ class EKNNClus(WalkClusterer):
         return count, origin
 
     def _solved(
-        self, weighted: WeightedGraph, graph: Edges, start: Blocks | None, context: FitContext
+        self,
+        weighted: WeightedGraph,
+        graph: Edges,
+        start: Blocks | None,
+        anchored: bool,
+        context: FitContext,
     ) -> Solution:
         """From singletons, if there is no ``start``."""
         cheap = start is None and graph.ids.n_rows <= FEW_OBJECTS
         n_init = (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
-        solution = weighted.solve(start or weighted.singletons(), n_init, self.max_iter, context)
+        solution = weighted.solve(
+            start or weighted.singletons(), n_init, self.max_iter, context, anchored
+        )
         if cheap and isinstance(self.n_neighbors, str):
             labels = solution.numbered().compute()
             merged = joined(labels, graph.distances.compute(), graph.ids.compute())

@@ -54,19 +54,24 @@ class WeightedGraph:
     def singletons(self) -> Blocks:
         return self.ids.positions().map(np.asarray, width=1)
 
-    def solve(self, start: Blocks, n_init: int, max_iter: int, context: FitContext) -> Solution:
+    def solve(
+        self, start: Blocks, n_init: int, max_iter: int, context: FitContext, anchored: bool = False
+    ) -> Solution:
         """The best run among those with the most frequent number of clusters.
 
-        The criterion alone would not do: it grows whenever clusters merge.
+        The criterion alone would not do: it grows whenever clusters merge. If ``anchored``, the
+        objects in the cores of the ``start`` stay, so that no border can creep through a cluster.
         """
         start = near(start, self.ids).align(self.ids.lengths).persist()
+        ids = self.beside(_with_cores_alone, start).persist() if anchored else self.ids
+        swept = WeightedGraph(replace(ids, width=self.ids.width), self.weights)
         best: dict[int, Solution] = {}
         votes: Counter[int] = Counter()
         run_seeds = (
             np.random.default_rng(context.random_state).integers(2**62, size=n_init).tolist()
         )
         for run, run_seed in enumerate(run_seeds):
-            step = partial(self._sweep, run_seed)
+            step = partial(swept._sweep, run_seed)
             outcome = iterate(
                 step, Sweeping(start), max_iter=max_iter, tol=0, context=context / f"run{run}"
             )
@@ -97,6 +102,15 @@ class WeightedGraph:
         parts = replace(self.beside(_score_partition, labels), known_lengths=None)
         names, criterion = parts.reduce(tuple, merge=_merge_scores)
         return Solution(labels, names, criterion, outcome)
+
+
+def _with_cores_alone(
+    ids: Array, weights: Array, labels: Array, table: Array, places: Array, rows: range
+) -> Array:
+    """The lists, but an object that most neighbours agree with, a *core* one, has only itself."""
+    support = (weights * (table.take(places) == labels[:, None])).sum(axis=1)
+    core = 2 * support > weights.sum(axis=1)
+    return np.where(core[:, None], np.asarray(rows, ids.dtype)[:, None], ids)
 
 
 def _swept(
