@@ -104,7 +104,8 @@ def not_numbers(wrong: Sequence[str], used: Sequence[str]) -> str:
     rest = [name for name in used if name not in wrong]
     others = f"--columns {_as_flag(rest)}" if 0 < len(rest) <= 20 else "--columns"
     kept = f"--keep {_as_flag(wrong[:20])}"
-    return f"pass {others} to leave that out, or {kept} to only copy it. --encode fits on it too."
+    remedy = f"pass {others} to leave that out, or {kept} to only copy it"
+    return f"{remedy}. A fit with --encode takes it."
 
 
 def identifiers(choice: Choice, values: Blocks) -> list[str]:

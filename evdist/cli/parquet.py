@@ -16,6 +16,10 @@ from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.intake.names import brief
 from evdist.intake.vectors import JUDGED_CELLS, Vectors
+from evdist.upstream import UNNAMED_INDEX
+
+# The names under which pandas and Dask store an index that has none.
+UNNAMED_INDEXES = "__index_level_0__", UNNAMED_INDEX
 
 
 class RowGroup(NamedTuple):
@@ -90,13 +94,17 @@ def open_dataset(place: Any) -> Dataset:
     if not groups:
         raise ValueError("INPUT has no rows.")
     first, *others = ({*file.physical_schema.names, *_ranges(file)} for file in files)
+    # pandas stores an unnamed index as a column only where rows were filtered or joined.
+    stray_indexes = set(UNNAMED_INDEXES) - first.intersection(*others)
     for file, names in zip(files[1:], others, strict=True):
-        if differing := sorted(names ^ first):
+        if differing := sorted((names ^ first) - stray_indexes):
             raise ValueError(f"{files[0].path} and {file.path} differ in {brief(differing)[1:-1]}.")
     schemas = [dataset.schema, *(file.physical_schema for file in files)]
     # Arrow would give all the files the types of the first. It cannot unify a repeated name.
     alike = all(other == schemas[1] for other in schemas[2:])
     schema = schemas[0] if alike else pa.unify_schemas(schemas, promote_options="permissive")
+    for name in stray_indexes.intersection(schema.names):
+        schema = schema.remove(schema.get_field_index(name))
     index = [name for name in _index(schema) if name in schema.names]
     for name in groups[0].ranges:
         index.append(name)

@@ -18,15 +18,13 @@ from evdist.blocks import Blocks
 from evdist.blocks.core import fused
 from evdist.blocks.folder import Folder
 from evdist.cli.inputs import Columns, Input
+from evdist.cli.parquet import UNNAMED_INDEXES
 from evdist.compiled.jit import Array
-from evdist.upstream import UNNAMED_INDEX
 
 # Wide rows come in short blocks, which are joined into parts of up to this many rows.
 PART_ROWS = 2**15
 DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), or 0
 NO_LABEL = "(no data)"
-# The names under which pandas and Dask store an index that has none.
-UNNAMED_INDEXES = "__index_level_0__", UNNAMED_INDEX
 _TEXTS = ("name", "clusters", "classes", "status")
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 

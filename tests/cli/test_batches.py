@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,3 +59,16 @@ def test_dedupe_marks_or_drops_near_copies(ending, run, refused, small_blocks):
     run(command.format(f"once.{ending} --drop", 0.01))
     assert_array_equal(read(f"once.{ending}")["text"], posts["text"][:200])
     assert "--within" in refused(command.format("bad.csv", -1))
+
+
+@pytest.mark.parametrize("filtered", [0, 1])
+def test_parts_may_differ_in_whether_pandas_stored_their_index(filtered, run, frame):
+    parts = [frame[:100], frame[100:200]]
+    parts[filtered] = parts[filtered].query("x > 0")
+    Path("weeks.parquet").mkdir()
+    for week, part in enumerate(parts):
+        part.to_parquet(f"weeks.parquet/{week}.parquet")
+    run("dedupe weeks.parquet out.csv --keep name --within 0")
+    found = pd.read_csv("out.csv")
+    assert found.columns.tolist() == ["row", "name", "kept", "duplicate"]
+    assert_array_equal(found["name"], pd.concat(parts)["name"])
