@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import false_discovery_control, hypergeom
 from sklearn.utils.validation import check_is_fitted
 
+from evdist.base.cluster_sizes import ClusterSizes
 from evdist.base.context import FitContext
 from evdist.base.estimator import Clusterer, FitResult, TrainingData, read_objects_to_fit
 from evdist.base.gaps import NOTHING
 from evdist.belief import MassRows
-from evdist.blocks import draw_sample
+from evdist.blocks import draw_sample, warn
 from evdist.compiled.jit import Array
 from evdist.intake import Table
 from evdist.records import stored
@@ -20,9 +20,9 @@ from evdist.records import stored
 # New groups are sought among up to this many rows of a batch, which hold up to this many numbers:
 # 256 MiB of float32. A group of a ten-thousandth of the batch then still shows.
 SAMPLE_ROWS, SAMPLE_VALUES = 2**18, 2**26
-# A cluster has grown or shrunk if its size is off by this factor, and by more than chance gives at
-# this false discovery rate. In millions of objects, every small change is beyond chance.
-NOTABLE, FALSE_DISCOVERIES = 1.25, 0.05
+# A batch looks shifted as a whole if new clusters take over half of it, and number at least this
+# many and half of the old ones. A few new topics can fill a batch without that.
+MANY_NEW = 4
 
 
 class Batch(NamedTuple):
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
 class UpdatableClusterer(Clusterer):
     _stored = stored("new_clusters_", seen="_seen", changes="_changes")
-    _seen: Any = None  # the objects of each cluster in the fit and all batches since
+    _seen: ClusterSizes | None = None  # until the first update
     n_clusters_: Any
 
     def update(self, X: Any) -> Self:
@@ -57,14 +57,14 @@ class UpdatableClusterer(Clusterer):
             table = self._read_batch(X)
             if type(table) is not Table:
                 raise TypeError("update takes dense rows, and X is sparse. Fit again instead.")
-            table, seen = read_objects_to_fit(table), self._seen
-            seen = self._fitted_sizes() if seen is None else seen
+            table = read_objects_to_fit(table)
             unknown = gaps.unknown.align(table.values.lengths) if gaps and gaps.unknown else None
             present = unknown and unknown.map(_has_values)
             if present and not present.reduce(np.sum):
                 raise ValueError("X has no value at all: every one is missing.")
             size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
             rows, weights, _ = draw_sample(table.finite(), present, size, context.seed)
+            seen = self._seen or ClusterSizes.of_fit(self._fitted_sizes())
 
             context.progress.show("looking for new clusters", 0.2)
             masses, counted = self._take_in(Batch(table, rows, weights.sum()), context)
@@ -72,18 +72,24 @@ class UpdatableClusterer(Clusterer):
             self._gaps, self._had_holes = gaps, bool(unknown)
             self._remember_partition(masses)
             sizes = self.partition_.summary()["size"].to_numpy()[: self.n_clusters_]
-            self.new_clusters_ = np.arange(len(seen), self.n_clusters_)
+            self.new_clusters_ = np.arange(len(seen.counts), self.n_clusters_)
             counted = sizes if counted is None else counted
-            self._seen = np.pad(seen, (0, len(self.new_clusters_))) + counted
-            self._changes = changes(seen, counted, sizes)
+            self._seen, self._changes = seen.after(counted), seen.changes(counted, sizes)
+            _warn_if_shifted(sizes, len(seen.counts))
         return self
 
     @property
     def changes_(self) -> pd.DataFrame:
+        if self._seen is None:
+            raise AttributeError("changes_ describes a batch, and exists only after update(X).")
         return self._changes.rename_axis("cluster")
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
         super()._remember(data, result)
+        self._forget_updates()
+
+    def _forget_updates(self) -> None:
+        """Drop what describes the clusters by their numbers, once those have changed."""
         for name in ("new_clusters_", "_seen", "_changes"):
             self.__dict__.pop(name, None)
 
@@ -108,25 +114,14 @@ class UpdatableClusterer(Clusterer):
         """
 
 
-def changes(before: Array, counted: Array, sizes: Array) -> pd.DataFrame:
-    """From the old clusters' objects so far, and a batch's, ``counted`` alike and by their labels.
-
-    An old cluster is ``expected`` to keep its share among the old ones, so that a large new cluster
-    does not make them all shrink. The test is Fisher's.
-    """
-    before, old, n_new = np.rint(before), np.rint(counted[: len(before)]), len(sizes) - len(before)
-    expected = before * (old.sum() / max(before.sum(), 1))
-    chance = hypergeom(max(before.sum() + old.sum(), 1), before + old, old.sum())
-    p = np.minimum(2 * np.minimum(chance.cdf(old), chance.sf(old - 1)), 1)
-    real = false_discovery_control(np.nan_to_num(p, nan=1)) <= FALSE_DISCOVERIES
-    moved = [real & (old > NOTABLE * expected), real & (NOTABLE * old < expected)]
-    change = [*np.select(moved, ["grew", "shrank"], "same").tolist(), *["new"] * n_new]
-    columns = {
-        "size": sizes,
-        "expected": (np.pad(expected, (0, n_new)) * (sizes + 1) / (counted + 1)).round(1),
-        "change": change,
-    }
-    return pd.DataFrame(columns)
+def _warn_if_shifted(sizes: Array, n_old: int) -> None:
+    n_new, share = len(sizes) - n_old, sizes[n_old:].sum() / max(sizes.sum(), 1)
+    if n_new >= max(MANY_NEW, n_old / 2) and share > 1 / 2:
+        warn(
+            f"{share:.0%} of the batch is in {n_new:,} new clusters, beside {n_old:,} old ones. If "
+            "it is in other units, or has drifted as a whole, these may repeat the old clusters: "
+            "fit again instead."
+        )
 
 
 def _has_values(unknown: Array) -> Array:

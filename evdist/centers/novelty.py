@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evdist.blocks import some_rows
+from evdist.blocks import Blocks, some_rows
+from evdist.blocks.repeats import find_repeats
 from evdist.blocks.sparse import squared_norms
 from evdist.centers.distances import squared_distances
 from evdist.centers.search import cell_moments
@@ -35,6 +36,9 @@ THINNING = 3
 START_ROWS, STEPS = 8, 8
 # A group is tested among the rows of this many cells around it, so that a failure costs little.
 NEAR_CELLS = 16
+# A drift is common to the clusters as far as this share of them has it. Among fewer cells than
+# this, a few new groups could pull them all.
+DRIFTING, DRIFT_CELLS = 0.75, 5
 # Where rows are compared in pairs, up to this many are.
 PAIRED_ROWS = 1024
 
@@ -48,9 +52,11 @@ def new_prototypes(
     and are outliers beyond the squared distance ``ceiling``.
     """
     residuals = rows - (centers := centers.astype(rows.dtype))[cells]
+    if (shift := _common_shift(residuals, cells, len(centers), ceiling)).any():
+        centers, residuals = centers + shift, residuals - shift
     squares, ratio = squared_norms(residuals), len(rows) / counts.sum()
     usual = np.median(squares[squares <= ceiling]) if (squares <= ceiling).any() else 0.0
-    arrays = rows, cells.copy(), residuals, squares, squared_norms(rows)
+    arrays = rows, cells.copy(), residuals, squares, squared_norms(rows), _copies(rows)
     batch = _Batch(*arrays, centers, counts, ceiling, ratio, float(usual))
     untried, n_failures, n_known = np.ones(len(rows), bool), 0, 0
     while len(batch.centers) > n_known:  # a new prototype may uncover another group
@@ -68,6 +74,28 @@ def new_prototypes(
     return batch.centers[len(centers) :], batch.cells
 
 
+def _common_shift(residuals: Array, cells: Array, n_cells: int, ceiling: float) -> Array:
+    """How far nearly all the clusters have drifted in one direction, which makes none of them new.
+
+    A new group pulls only the few cells that it lies in, so it adds nothing to this.
+    """
+    inside = squared_norms(residuals) <= ceiling
+    sizes = np.bincount(cells, inside, n_cells)
+    means = cell_moments(residuals, cells, inside, n_cells) / np.maximum(sizes, 1)[:, None]
+    # Each cell is measured along the others' direction, so that its own noise does not count.
+    others = (total := means.sum(axis=0)) - means
+    along = np.einsum("ij,ij->i", means, others) / np.sqrt(squared_norms(others) + 1e-30)
+    length = np.quantile(along, 1 - DRIFTING) if n_cells >= DRIFT_CELLS else 0
+    return (max(length, 0) * total / (np.linalg.norm(total) + 1e-30)).astype(residuals.dtype)
+
+
+def _copies(rows: Array) -> Array:
+    if (repeats := find_repeats(Blocks.from_memory(rows))) is None:
+        return np.ones(len(rows), int)
+    places = repeats.places.compute()
+    return np.bincount(places)[places]
+
+
 @dataclass
 class _Batch:
     """Rows, with the cell and the residual of each. New prototypes add cells.
@@ -81,6 +109,7 @@ class _Batch:
     residuals: Array
     squares: Array  # of the residuals
     norms: Array  # the rows' squared lengths
+    copies: Array  # how many rows are equal to each, itself included
     centers: Array
     counts: Array
     ceiling: float
@@ -119,7 +148,7 @@ class _Batch:
             return near, self
         own = {
             name: getattr(self, name)[near]
-            for name in ("rows", "cells", "residuals", "squares", "norms")
+            for name in ("rows", "cells", "residuals", "squares", "norms", "copies")
         }
         return near, replace(self, **own)
 
@@ -135,18 +164,19 @@ class _Batch:
         return center, members
 
     def is_new(self, center: Array, members: Array) -> bool:
-        if len(members) < START_ROWS:
+        # Copies of a row are no further evidence, here and in the standard error below.
+        if (n_distinct := round(np.sum(1 / self.copies[members]))) < START_ROWS:
             return False
         # How far each row is on the way from its prototype to the new one.
         cells, places = np.unique(self.cells, return_inverse=True)
         ways = center - self.centers[cells]
-        ways /= squared_norms(ways)[:, None] + 1e-30
+        ways /= (lengths := squared_norms(ways) + 1e-30)[:, None]
         along = np.einsum("ij,ij->i", self.residuals, ways[places])
         own, outside = along[members], ~self.inside
         squares = self._squares_from(center)
         tight = squares[members].mean() < WIDEST * self.usual
         if outside[members].mean() > 0.5:
-            many = len(members) > SIGNIFICANT**2
+            many = n_distinct > SIGNIFICANT**2
             return bool((tight and many) or _stands_apart(squares[outside], self.ceiling))
         # In many dimensions, strays are a little nearer to their common mean than to any prototype.
         if not (tight or 2 * squares[members].sum() < self.squares[members].sum()):
@@ -156,11 +186,15 @@ class _Batch:
             np.bincount(self.cells[own], ~outside[own], len(self.counts))
             for own in (slice(None), members)
         )
-        terms = along * ~outside * (taken / np.maximum(sizes, 1))[self.cells]
+        weights = ~outside * (taken / np.maximum(sizes, 1))[self.cells]
+        terms = along * weights
+        # Each member has drawn the new prototype towards itself, which is no evidence of a group.
+        # In many dimensions that alone can make a part of an old cluster look unbalanced.
+        own_pull = weights[members] @ (squares[members] / lengths[places[members]]) / len(members)
         # The error of an old prototype adds to the variance, by the ratio of new rows to its own.
         ratios = np.maximum((sizes - taken) / np.maximum(self.counts, 1), self.ratio)
-        excess, error = terms.sum(), np.sqrt(terms**2 @ (1 + ratios[self.cells]))
-        enough = max(SIGNIFICANT * error, LEAST_EXCESS * terms[members].sum())
+        excess, error = terms.sum(), np.sqrt(terms**2 @ (self.copies + ratios[self.cells]))
+        enough = max(SIGNIFICANT * error + own_pull, LEAST_EXCESS * terms[members].sum())
         return bool(excess > enough and own.mean() > SEPARATION * own.std())
 
     def add(self, center: Array) -> Array:

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from evdist.base import FitContext
 from evdist.base.updating import Batch
-from evdist.blocks import SILENT, Blocks, Kept, join
+from evdist.blocks import SILENT, Blocks, Kept, join, some_rows
 from evdist.blocks.few import are_few, rows_at
 from evdist.blocks.repeats import find_repeats
 from evdist.centers.novelty import new_prototypes
@@ -43,6 +44,12 @@ UNKNOWN, COVERED = 1 / 3, 1 / 2
 # A new group's rows are unknown, and so are more than half of their neighbours.
 # Only then does it hold its own in a vote of neighbours.
 MAJORITY = 0.5
+# The clusters' sizes in the fit are estimated from up to this many objects, whatever their number.
+COUNTED_ROWS = 2**16
+# A group's centre is the mean of its members in the graph, and not of the rows nearest to it. A
+# batch that is larger than the fit's sample sees that bias, so the centre's variance then counts up
+# to this many times. With 1, known texts of twice the sample's size gave dozens of new clusters.
+CENTER_ERROR = 4
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,19 @@ class _Rows(NamedTuple):
 
     def only(self, kept: Array) -> _Rows:
         return _Rows(*(own[kept] for own in self))
+
+
+def sizes_if_new(objects: FittedObjects) -> Array:
+    """Each cluster's objects, if they were labelled as a batch is: by a vote of their neighbours.
+
+    A vote gives a diffuse cluster far fewer objects than the fit did, so by the fit's own labels it
+    would seem to shrink in every batch.
+    """
+    some = Blocks.from_memory(some_rows(objects.ids.n_rows, COUNTED_ROWS))
+    masses = objects.masses_near(rows_at(objects.distances, some), rows_at(objects.ids, some))
+    labels = masses.map(attrgetter("labels")).compute()
+    copies = rows_at(objects.counts, some).compute() if objects.counts else None
+    return np.bincount(labels + 1, copies, objects.level.n_clusters + 1)[1:]
 
 
 def take_in(
@@ -137,13 +157,15 @@ def _cores(others: Array, least: int) -> tuple[Array, Array]:
     return core & (np.bincount(parts)[parts] >= least), parts
 
 
-def _unbalanced(fitted: Fitted, rows: _Rows, least: int, _: FitContext) -> tuple[_Rows, Array]:
+def _unbalanced(
+    fitted: Fitted, rows: _Rows, least: int, context: FitContext
+) -> tuple[_Rows, Array]:
     """The same for a model that has kept only the centres of groups, as ECM keeps prototypes."""
     centers, leaves = cast(CenterIndex, fitted.index).centers, cast(Groups, fitted.objects).leaves
     counts, origin = fitted.tree.sizes[leaves] / np.bincount(leaves)[leaves], centers.mean(axis=0)
-    cells = new_prototypes(rows.values - origin, rows.ids[:, 0], centers - origin, counts, np.inf)[
-        1
-    ]
+    doubt = np.clip((len(rows.values) / fitted.n_objects) ** 2, 1, CENTER_ERROR)
+    values, nearest = rows.values - origin, rows.ids[:, 0]
+    _, cells = new_prototypes(values, nearest, centers - origin, counts / doubt, np.inf)
     rows = _distinct(rows.only(cells >= len(centers)))
     return rows, np.zeros(len(rows.values) * (len(rows.values) >= max(least, 2)), int)
 

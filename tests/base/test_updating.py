@@ -1,5 +1,7 @@
 import copy
 import pickle
+import shutil
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -14,8 +16,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import StandardScaler
 
 import evdist
+from benchmarks.real_sets import EMBEDDINGS, embedded
 from evdist import ECM, GraphClustering
 from evdist.base import updating
+from evdist.base.cluster_sizes import ClusterSizes
 
 MODELS = {
     "ECM": lambda: ECM(4, random_state=0),
@@ -80,11 +84,81 @@ def test_scattered_noise_gets_no_prototype():
         assert not len(copy.copy(model).update(batch).new_clusters_)
 
 
-def test_copies_of_one_row_are_no_cluster_of_a_graph():
-    batch = np.vstack([BATCH[:400], np.full((200, 8), 50.0)])
-    model = MODELS["graph"]().fit(OLD).update(batch)
-    assert not len(model.new_clusters_)
+@every_model
+def test_copies_of_one_row_are_no_cluster(name):
+    model = MODELS[name]().fit(OLD)
+    assert not len(model.update(np.vstack([BATCH[:400], BATCH[[7] * 200]])).new_clusters_)
+    assert not len(model.update(np.vstack([BATCH[:400], np.full((200, 8), 50.0)])).new_clusters_)
     assert (model.partition_.to_frame()["status"][400:] == "outlier").all()
+
+
+def topics(count, seed, n_topics=12):
+    """Rows in 64 columns, of each topic in turn."""
+    centers, draws = np.random.default_rng(9).normal(size=(20, 64)), np.random.default_rng(seed)
+    return 0.8 * centers[np.arange(count) % n_topics] + draws.normal(size=(count, 64))
+
+
+def test_chance_makes_no_group_in_many_dimensions():
+    models = [ECM(12, random_state=0).fit(topics(2400, seed)) for seed in range(100, 108)]
+    updated = (copy.copy(own).update(topics(1200, seed)) for own in models for seed in range(1, 6))
+    assert sum(len(own.new_clusters_) for own in updated) <= 1
+
+
+def test_a_drift_of_all_clusters_hides_no_new_group_and_adds_no_other():
+    model, drift = ECM(12, random_state=0).fit(topics(2400, 0)), np.full(64, 0.4)
+    assert not len(model.update(topics(1200, 1) + drift).new_clusters_)
+    labels = model.update(topics(1300, 2, n_topics=13) + drift).labels_
+    assert model.new_clusters_.tolist() == [12]
+    assert adjusted_rand_score(np.arange(1300) % 13, labels) > 0.98
+
+
+@both_methods
+def test_a_batch_in_other_units_gets_a_warning(name):
+    with pytest.warns(UserWarning, match="100% of the batch is in 4 new clusters.*other units"):
+        MODELS[name]().fit(OLD).update(OLD + 100)
+
+
+@every_model
+def test_a_new_cluster_that_stays_is_no_change_in_later_batches(name):
+    model = MODELS[name]().fit(OLD).update(blobs([100] * 4 + [300], seed=1)[0])
+    assert set(model.update(blobs([100] * 4 + [300], seed=2)[0]).changes_["change"]) == {"same"}
+    table = model.update(blobs([100] * 4 + [100], seed=3)[0]).changes_
+    assert table["change"].tolist() == ["same"] * 4 + ["shrank"]
+    assert_allclose(table["expected"], [100] * 4 + [500 * 3 / 7], rtol=0.1)
+
+
+def shuffled_questions():
+    if not (EMBEDDINGS / "stackoverflow.npy").exists():
+        pytest.skip("The embedded questions are absent.")
+    return np.random.default_rng(0).permutation(embedded("stackoverflow"))
+
+
+def test_diffuse_clusters_of_real_texts_do_not_seem_to_shrink():
+    X = shuffled_questions()
+    table = GraphClustering(random_state=0).fit(X[:4000]).update(X[4000:7000]).changes_
+    assert set(table["change"]) == {"same"}
+
+
+def test_known_texts_that_outnumber_the_sample_add_no_cluster():
+    X = shuffled_questions()
+    model = GraphClustering(sample_size=2500, random_state=0).fit(X[:3000])
+    assert not len(model.update(X[3000:13000]).new_clusters_)
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_a_cut_of_an_updated_graph_is_updated_in_turn(count):
+    model = MODELS["graph"]().fit(OLD).update(BATCH).cut(count)
+    with pytest.raises(AttributeError, match="only after update"):
+        _ = model.changes_
+    assert model.update(blobs([50] * 6 + [80], seed=2)[0]).new_clusters_.tolist() == [count]
+
+
+def test_a_graph_from_an_earlier_release_is_updated(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "storage/format-2-graph.zip", tmp_path)
+    X, model = np.load(tmp_path / "answers.npz")["X"], evdist.load(tmp_path / "graph")
+    count, group = model.n_clusters_, np.random.default_rng(0).normal(30, size=(40, 2))
+    assert model.update(np.vstack([X, group])).new_clusters_.tolist() == [count]
+    assert len(model.stability_) == count + 1
 
 
 @both_methods
@@ -100,7 +174,7 @@ def test_the_table_says_what_grew_and_shrank(name):
 def test_a_single_change_is_judged_as_by_fishers_test():
     for size in range(10, 40):
         sizes = np.array([size, 200])
-        found = updating.changes(np.array([200, 2000]), sizes, sizes)["change"][0]
+        found = ClusterSizes.of_fit(np.array([200, 2000])).changes(sizes, sizes)["change"][0]
         p = fisher_exact([[size, 200], [200, 2000]], "greater").pvalue
         assert (found == "grew") == (2 * p <= 0.05)
 
