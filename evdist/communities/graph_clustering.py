@@ -16,7 +16,7 @@ from evdist.belief import CredalPartition, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks, RowIndex, Verbosity
 from evdist.communities import growth, sampling
 from evdist.communities.clusterer import WalkClusterer
-from evdist.communities.driver import NEIGHBORS, Lists, link_parts, sums_by_leaf
+from evdist.communities.driver import NEIGHBORS, Lists, link_parts
 from evdist.communities.evidence import FittedObjects, Groups, Level
 from evdist.communities.linking import Settings, link_and_cluster
 from evdist.communities.refits import Refits
@@ -263,6 +263,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
 
     def _cut_to(self, count: int) -> None:
         """The refits find more communities than this, and merge them, as a fit for it would."""
+        self._forget_updates()
         level, objects = self._level(count), self._objects
         volumes = np.bincount(level.clusters[:-1], self._tree.volumes)
         resolution = self._profile.resolution_for(entropy(volumes) + np.log(SURPLUS))
@@ -297,11 +298,9 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return self._neighborhood.whitened(self._read_rows_like_fit(X))
 
     def _fitted_sizes(self) -> Array:
-        objects, sizes = self._objects, self._tree.sizes
-        if getattr(objects, "counts", None):  # rows that repeat
-            leaves = objects.members.column(0).align(objects.counts.lengths)
-            sizes = leaves.reduce(partial(sums_by_leaf, len(sizes)), objects.counts)
-        return np.bincount(objects.level.clusters[:-1], sizes)
+        if isinstance(self._objects, Groups):
+            return np.bincount(self._objects.level.clusters[:-1], self._tree.sizes)
+        return growth.sizes_if_new(self._objects)
 
     def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, None]:
         state = self._neighborhood, self._objects, self._tree, self._excess
@@ -315,7 +314,8 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         if n_new := grown.objects.level.n_clusters - self.n_clusters_:
             self.n_clusters_ += n_new
             self.levels_ = self._tree.levels(self._profile, self.n_clusters_)
-            self.stability_ = np.append(self.stability_, np.full(n_new, np.nan))
+            known = getattr(self, "stability_", np.empty(0))  # an older store has none
+            self.stability_ = np.append(known, np.full(self.n_clusters_ - len(known), np.nan))
         return self._mass_rows(self._placed), None
 
     def _own_masses(self, index: RowIndex | None) -> MassRows:
