@@ -1,5 +1,6 @@
-"""Draw the manual's pictures again: ``python docs/pictures.py``."""
+"""Draw the manual's pictures again: ``python docs/pictures.py [NAME ...]``."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,11 @@ from sklearn.datasets import load_digits, load_wine, make_blobs, make_circles, m
 
 import evdist
 from evdist import plot
+from evdist.neighbors import neighbor_graph
 
 SEED = {"random_state": 0}
 CENTERS = [[0, 0], [5, 0], [3, 10]]
-BLOBS, CLASSES = make_blobs(900, centers=CENTERS, **SEED)
+BLOBS = make_blobs(900, centers=CENTERS, **SEED)[0]
 STRAYS = np.random.default_rng(0).uniform([-6, -4], [13, 13], (15, 2))
 
 
@@ -35,9 +37,14 @@ def wines(ax):
 
 
 def shapes(ax):
-    X = np.random.default_rng(0).normal(size=(1500, 2)) * [12, 1]
-    X[:, 1] += 5 * (np.arange(len(X)) % 3) + X[:, 0] / 3
-    clustered(evdist.ECM(3, metric="mahalanobis", **SEED), X, ax)
+    side = np.arange(1000) % 2
+    X = np.random.default_rng(0).normal(size=(1000, 2)) * [20, 1] + np.outer(side, [0, 8])
+    figure = ax.figure
+    figure.clear()
+    figure.set_size_inches(6, 4.6)
+    for own, metric in zip(figure.subplots(2), ["euclidean", "mahalanobis"], strict=True):
+        clustered(evdist.ECM(2, metric=metric, **SEED), X, own)
+        own.set_title(f'metric="{metric}"', size="medium")
 
 
 def communities(ax):
@@ -53,6 +60,44 @@ def mixture(ax):
 
 def density(ax):
     clustered(evdist.DensityClustering(), make_moons(3000, noise=0.09, **SEED)[0], ax)
+
+
+def thresholds(ax):
+    x = np.random.default_rng(0).normal(np.repeat([0, 4, 12], [900, 600, 300]))
+    model = evdist.DensityClustering(bandwidth=0.5).fit(x[:, None])
+    (along,), height = model.grid_axes_, model.density_
+    colors = np.array(["#0072b2", "#e69f00", "#009e73"])  # those of evdist.plot
+    labels = model.predict(along[:, None])
+    ax.plot(along, height, color="black", linewidth=1)
+    for label, (color, threshold) in enumerate(zip(colors, model.threshold_, strict=True)):
+        own = labels == label
+        core = own & (height >= threshold)
+        ax.fill_between(along, height, where=own, color=color, alpha=0.25, linewidth=0)
+        ax.fill_between(along, height, where=core, color=color, linewidth=0)
+        (level,) = ax.plot(along[core][[0, -1]], [threshold] * 2, color="black", linewidth=2.5)
+        ax.text(along[core].mean(), 0.004, label, ha="center", color="white", weight="bold")
+    saddle = np.where((along > 0) & (along < 4), height, np.inf).argmin()
+    for name, at, shift in ("peak", height.argmax(), (30, -5)), ("saddle", saddle, (-8, 75)):
+        arrow = {"textcoords": "offset points", "arrowprops": {"arrowstyle": "->"}}
+        ax.annotate(name, (along[at], height[at]), shift, **arrow)
+    given = ax.axhline(0.03, color="black", linewidth=1, linestyle="--")
+    ax.legend([level, given], ['threshold="auto"', "threshold=0.03"], frameon=False)
+    ax.set(xlabel="x", ylabel="density", ylim=(0, None))
+
+
+def neighbors(ax):
+    X = make_blobs(45, centers=[[0, 0], [5, 1], [10, 0]], **SEED)[0]
+    nearest = neighbor_graph(X, 3, **SEED).indices
+    links = ax.plot(*X[[np.repeat(range(len(X)), 3), nearest.ravel()]].T.swapaxes(1, 2), "0.7")
+    one = X[:, 1].argmax()
+    own = ax.plot(*X[[[one] * 3, nearest[one]]].T.swapaxes(1, 2), "#d55e00", linewidth=2.5)
+    objects = ax.scatter(*X.T, 22, "#0072b2", zorder=3)
+    ax.scatter(*X[one], 70, "#d55e00", zorder=4)
+    names = ["object", "link to a neighbour", "one object's three links"]
+    below = {"loc": "outside lower center", "ncols": 3, "frameon": False, "fontsize": "small"}
+    ax.figure.set_size_inches(6, 2.7)
+    ax.figure.legend([objects, links[0], own[0]], names, **below)
+    ax.set(xlabel="x0", ylabel="x1", aspect="equal")
 
 
 def evclus(ax):
@@ -74,10 +119,14 @@ def digits(ax):
 def spreading(ax):
     X, y = make_circles(1500, noise=0.07, factor=0.5, **SEED)
     known = np.arange(len(y)) < 6
-    model = evdist.GraphClassifier(**SEED).fit(X, np.where(known, y, -1))
-    plot.partition(evdist.CredalPartition.from_labels(model.transduction_), X, ax=ax)
-    ax.scatter(*X[known].T, 160, "white", marker="*", edgecolors="black", zorder=5)
-    ax.get_legend().remove()
+    found = evdist.GraphClassifier(**SEED).fit(X, np.where(known, y, -1)).transduction_
+    for label, color in enumerate(["#0072b2", "#e69f00"]):  # those of evdist.plot
+        given, taken = X[known & (y == label)], X[~known & (found == label)]
+        star = {"marker": "*", "edgecolors": "black", "zorder": 3}
+        ax.scatter(*given.T, 260, color, label=f"labelled {label} by you", **star)
+        ax.scatter(*taken.T, 9, color, alpha=0.6, linewidths=0, label=f"classified as {label}")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, labelspacing=1)
+    ax.set(xlabel="x0", ylabel="x1", aspect="equal")
 
 
 def eknn(ax):
@@ -86,13 +135,17 @@ def eknn(ax):
 
 
 def enn(ax):
-    model, limits = evdist.ENNClassifier(**SEED).fit(BLOBS, CLASSES), ((-7, 13), (-5, 15))
-    plot.decision_regions(model, BLOBS, CLASSES, reject=0.3, novelty=0.32, limits=limits, ax=ax)
+    X, y = make_blobs(600, centers=[[0, 0], [2.6, 0], [1.3, 2.6]], **SEED)
+    model, limits = evdist.ENNClassifier(6, **SEED).fit(X, y), ((-8, 10.5), (-6.5, 8.5))
+    shown = slice(150)  # more would hide the regions
+    plot.decision_regions(model, X[shown], y[shown], reject=0.3, novelty=0.32, limits=limits, ax=ax)
 
 
 if __name__ == "__main__":
     clusterers = shapes, communities, mixture, density, evclus, eknnclus
-    for draw in (statuses, wines, *clusterers, digits, spreading, eknn, enn):
+    for draw in (statuses, wines, *clusterers, thresholds, neighbors, digits, spreading, eknn, enn):
+        if sys.argv[1:] and draw.__name__ not in sys.argv[1:]:
+            continue
         figure = Figure(figsize=(6, 3.4), layout="constrained")
         draw(figure.subplots())
         figure.savefig(Path(__file__).with_suffix("") / f"{draw.__name__}.png", dpi=120)
