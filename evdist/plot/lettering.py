@@ -19,6 +19,8 @@ MOST_NAMES = 30
 SHIFTS = 0, 0.5, -0.5
 # The room around a name, in points: about the width of its halo.
 GAP = 2.0
+# This share of a ring or an arc is a piece short enough to be straight.
+NEAR_SHARE = 0.1
 
 
 def write_names(ax: Axes, names: Sequence[str], places: Array, most: int = MOST_NAMES) -> None:
@@ -37,9 +39,9 @@ def write_names(ax: Axes, names: Sequence[str], places: Array, most: int = MOST_
 def name_groups(
     ax: Axes, frame: Sequence[Any], points: Array, labels: Array, weights: Array
 ) -> None:
-    """Write the names of the largest clusters or classes at their medians; −1 has none."""
+    """Write the names of the largest clusters or classes on their members; −1 has none."""
     largest = largest_groups(labels, weights, MOST_NAMES)
-    places = [median_of(points[own], weights[own]) for own in labels == largest[:, None]]
+    places = [_place_among(points[own], weights[own]) for own in labels == largest[:, None]]
     write_names(ax, [style.short(frame[k]) for k in largest], np.array(places))
 
 
@@ -50,6 +52,15 @@ def largest_groups(labels: Array, weights: Array, count: int) -> Array:
 
 def median_of(points: Array, weights: Array) -> list[float]:
     return [weighted_quantile(along, weights, 0.5) for along in points.T]
+
+
+def _place_among(points: Array, weights: Array) -> list[float]:
+    """The median of a ring or an arc lies off it, so take that of the members next to there."""
+    spans = np.ptp(points, axis=0)
+    scaled = (points - points[0]) / np.where(spans > 0, spans, 1)
+    nearest = scaled[np.square(scaled - median_of(scaled, weights)).sum(axis=1).argmin()]
+    near = np.argsort(np.square(scaled - nearest).sum(axis=1))[: int(NEAR_SHARE * len(points)) + 1]
+    return median_of(points[near], weights[near])
 
 
 class _Arranger(Artist):
