@@ -118,7 +118,7 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     members = Kept.of(as_lazy_as(members if small.nodes is None else members.persist(), lists.ids))
     [(tree, chosen, profile)] = built.field(1).gather()
     excess = lists.distances.map(lists.sparseness.excess, width=1).align(members.lengths)
-    sums = near(members, excess).column(0).reduce(partial(sums_by_leaf, tree.n_leaves), excess)
+    sums = near(members, excess).column(0).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
     return Found(members, tree, sums / tree.sizes, profile, chosen)
 
 
@@ -272,5 +272,5 @@ def _sums_by_part(parts: Array, points: Array, leaves: Array) -> tuple[Array, Ar
     return inside @ points, inside.sum(axis=1)
 
 
-def sums_by_leaf(n_leaves: int, leaves: Array, values: Array) -> Array:
+def _sums_by_leaf(n_leaves: int, leaves: Array, values: Array) -> Array:
     return np.bincount(leaves + 1, values, n_leaves + 1)[1:]

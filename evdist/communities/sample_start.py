@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from evdist.base import FitContext
 from evdist.blocks import SILENT, Blocks
 from evdist.communities.driver import communities, few_neighbors
@@ -11,6 +9,7 @@ from evdist.compiled.jit import Array
 from evdist.intake import read_table
 from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
+from evdist.neighbors.distance import as_lengths
 from evdist.neighbors.edges import build_graph
 
 
@@ -20,7 +19,7 @@ def from_sample(index: CellIndex, size: int, block_size: int, context: FitContex
     seed, shards, metric = context.random_state, index.shards, index.distance.metric
     points = index.sample(size, seed)
     graph = build_graph(read_table(points), few_neighbors(len(points)), metric, seed, SILENT)
-    lengths = graph.distances.map(np.sqrt) if metric == "cosine" else graph.distances
+    lengths = graph.distances.map(partial(as_lengths, metric))
     labels = communities(lengths, graph.ids, FitContext(seed))[0].compute()
     nearest = partial(_nearest_label, points[labels >= 0], labels[labels >= 0], shards.manhattan)
     return shards.apply(nearest, index.n_rows, block_size)

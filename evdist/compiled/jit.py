@@ -42,6 +42,7 @@ def frozen(array: Any, dtype: DTypeLike | None = None) -> Array:
     Numba compiles anew for each layout and writability, and both vary with where Dask got a
     block from. Passing a kernel's inputs through here keeps it to one compilation a dtype.
     """
-    view = np.require(array, dtype, ["C", "A", "E"]).view()
+    array = np.asarray(array, dtype, order="C")  # np.require takes three times as long
+    view = array.view() if array.flags.aligned else array.copy()
     view.flags.writeable = False
     return view
