@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import real_sets
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, local_cluster, note, seconds
+from benchmarks.processes import cluster_of
 from evdist import ECM, GraphClustering
 
 CHUNK, RARE = 200_000, 500
@@ -75,6 +76,27 @@ def bench_ten_million() -> None:
 def bench_hundred_million() -> None:
     """The same with 10^8 rows."""
     _fit_and_summarise(10**8)
+
+
+def _eight_blobs(block_id=None):
+    noise = np.random.default_rng(block_id[0]).normal(size=(10_000, 16))
+    return noise + 9 * (np.arange(len(noise))[:, None] % 8 == np.arange(16))
+
+
+def bench_projection() -> None:
+    """A fit on a sample and its summary, counted on 40 and 160 chunks, and scaled to 2,000."""
+    found = {}
+    with cluster_of(4) as cluster:
+        for n_chunks in (4, 40, 160):  # the first warms up
+            layout = {"chunks": ((10_000,) * n_chunks, (16,)), "meta": np.empty((0, 0))}
+            X = da.map_blocks(_eight_blobs, **layout)
+            before = cluster.counts()
+            GraphClustering(sample_size=20_000, random_state=0).fit(X).partition_.summary()
+            counts = cluster.counts() - before
+            found[n_chunks] = np.array([counts.tasks, counts.between_workers, counts.scheduler])
+    each = (found[160] - found[40]) / 120
+    for name, own in {**found, 2000: found[160] + each * (2000 - 160)}.items():
+        note(f"{name} chunks", f"{own[0]:,.0f} tasks, {own[1] / 1e6:,.0f} MB, {own[2]:.0f} s")
 
 
 @contextmanager

@@ -221,7 +221,8 @@ def warn_if_marked(classes: Array, count_of: Callable[[int], float], like: Block
         if name in (-1, 2**8 - 1, 2**16 - 1) and count_of(position) > like.n_rows / 2:
             warn(
                 f"Most of y is {name}, which is taken as a class here. If those objects have no "
-                "label, leave them out, or mark them with None and pass Masses.from_labels(y)."
+                "label, leave them out. EKNNClassifier and ENNClassifier also take "
+                "Masses.from_labels(y), with None for those."
             )
 
 
