@@ -1,10 +1,12 @@
 """What a new process waits for before its first fit."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 from benchmarks.harness import SHARED_DATA, compare, note, race
 from benchmarks.real_sets import EMBEDDINGS
@@ -39,6 +41,17 @@ def bench_first_fit() -> None:
 
     for name, program in programs.items():
         note(name, f"{race(partial(run, program), rounds=2)[0]:8.3f} s")
+
+
+def bench_cold_workers() -> None:
+    """The README's first command, whose client and workers start with no kernel compiled."""
+    script = Path(__file__).parents[1] / "examples" / "retina.py"
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder, "env": {**os.environ, "NUMBA_CACHE_DIR": folder}, "text": True}
+        for state in ("cold, at most 10 s", "compiled"):
+            printed = subprocess.check_output([sys.executable, script], **options)
+            [seconds] = re.findall(r"fitted in ([\d.]+) s", printed)
+            note(f"the fit, {state}", f"{seconds:>8} s")
 
 
 def bench_compilation() -> None:

@@ -8,8 +8,8 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -18,12 +18,11 @@ from typing import Any
 import dask.threaded
 from dask.context import thread_state
 from dask.sizeof import sizeof
-from dask.task_spec import Task
-from numba.core import caching, dispatcher
+from dask.task_spec import Task, TaskRef
+from numba import types
+from numba.core import caching, compiler, config, dispatcher, extending, serialize
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
-
-from evdist import __version__
 
 HasMethods: Any
 Interval: Any
@@ -37,6 +36,8 @@ REORDERING_TASKS = r"((disk|task|simple|p2p)shuffle|hashjoinp2p|broadcastjoin)-"
 UNNAMED_INDEX = "__null_dask_index__"
 # numba: the option not to count references to arrays.
 UNCOUNTED = {"_nrt": False}
+# The cache that keeps nothing, and has every method that numba calls on one.
+NoCache: Any = caching.NullCache
 
 
 def __getattr__(name: str) -> Any:
@@ -138,6 +139,43 @@ def as_tasks(graph: dict[Any, Any]) -> dict[Any, Any]:
     return import_module("dask._task_spec").convert_legacy_graph(graph)
 
 
+def with_new_keys(graph: dict[Any, Any], suffix: str) -> dict[Any, Any]:
+    """The same graph, with this added to the name in each key but those of futures.
+
+    Dask's ``clone`` renames the keys that a task refers to only in some kinds of layers.
+    """
+    futures = {key: value for key, value in graph.items() if isinstance(value, TaskRef)}
+    tasks = as_tasks(graph)
+    new = {
+        key: (f"{key[0]}{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}{suffix}"
+        for key in tasks.keys() - futures.keys()
+    }
+    # The key of a peer-to-peer shuffle's barrier ends in the shuffle's id, so that changes too.
+    ids = {task.spec.id for task in tasks.values() if hasattr(task, "spec")}
+    if ids:
+        tasks = {key: _with_new_shuffle_ids(task, ids, suffix) for key, task in tasks.items()}
+    return {name: tasks[key].substitute(new, name) for key, name in new.items()} | futures
+
+
+def _with_new_shuffle_ids(task: Any, ids: set[str], suffix: str) -> Any:
+    if isinstance(task, str):
+        return task + suffix if task in ids else task
+    if not isinstance(task, Task):
+        return task
+    task = copy.copy(task)
+    task.args = tuple(_with_new_shuffle_ids(own, ids, suffix) for own in task.args)
+    task._token = task._repr = None
+    if hasattr(task, "spec"):
+        task.spec = replace(task.spec, id=task.spec.id + suffix)
+    return task
+
+
+def annotate_on_scheduler(scheduler: Any, key: Any, annotations: dict[str, Any]) -> None:
+    """Give a task that has just arrived these annotations, beside those that it came with."""
+    task = scheduler.tasks[key]
+    scheduler._apply_annotations([task], {}, (task.annotations or {}) | annotations)
+
+
 def forget_dask_threads() -> list[Any]:
     """After a fork, drop Dask's thread pools. Return the clients that the parent had."""
     dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
@@ -189,6 +227,8 @@ class PeerShuffle:
         """A target's senders with their pieces, in any order. The arrays may map a file."""
         with _p2p().handle_unpack_errors(self.id):
             found = _p2p().get_worker_plugin().get_output_partition(self.id, attempt, target)
+        if isinstance(found, OSError):
+            raise found
         return [(k, pickle.loads(own) if isinstance(own, bytes) else own) for k, own in found]
 
     # What Dask asks of a ShuffleSpec.
@@ -203,6 +243,8 @@ class PeerShuffle:
 
     def create_new_run(self, worker_for: dict[int, str], span_id: str | None) -> Any:
         _p2p("_scheduler_plugin").logger.addFilter(_is_news)
+        if allowed := _allowed_workers(_p2p().barrier_key(self.id)):
+            worker_for = {target: self.pick_worker(target, allowed) for target in worker_for}
         return _p2p().ShuffleSpec.create_new_run(self, worker_for, span_id)
 
     def create_run_on_worker(
@@ -227,6 +269,17 @@ class PeerShuffle:
         )
 
 
+def _allowed_workers(barrier: str) -> list[str]:
+    """On the scheduler: those that ``dask.annotate`` leaves to a shuffle, if it restricts them.
+
+    Dask picks receivers whatever their resources, and then waits for ever.
+    """
+    for scheduler in import_module("distributed").Scheduler._instances:
+        if task := scheduler.tasks.get(barrier):
+            return [worker.address for worker in scheduler.valid_workers(task) or ()]
+    return []
+
+
 def _packed(piece: tuple[Any, ...]) -> Any:
     """Large arrays travel without a copy. Small ones are quicker as one string of bytes."""
     small = sum(array.nbytes for array in piece) < 2**16
@@ -243,11 +296,27 @@ def _run_class() -> type:
     base: Any = _p2p().ShuffleRun
 
     class Run(base):
-        """One attempt at a ``PeerShuffle``, on one worker."""
+        """One attempt at a ``PeerShuffle``, on one worker.
+
+        Dask takes an error of the disk for one of the network, and hides it. So this keeps the
+        error, drops the rows that follow, and hands the error to the receiving tasks.
+        """
 
         def __init__(self, worker_for: dict[int, str], **options: Any) -> None:
-            super().__init__(**options)
             self.worker_for, self.filled = worker_for, set[tuple[int]]()
+            self.folder = Path(options["directory"]).parent
+            self.disk_error: str | None = None
+            with self._noting_disk_errors():
+                super().__init__(**options)
+            if self.disk_error:
+                super().__init__(**options | {"disk": False})
+
+        @contextmanager
+        def _noting_disk_errors(self) -> Iterator[None]:
+            try:
+                yield
+            except OSError as error:
+                self.disk_error = str(error.__cause__ or error)
 
         def _get_assigned_worker(self, target: int) -> str:
             return self.worker_for[target]
@@ -269,15 +338,25 @@ def _run_class() -> type:
                         arrived.setdefault((target,), []).append((sender, piece))
                         self.total_recvd += sizeof(piece)
             self.filled.update(arrived)
+            if self.disk_error:
+                return
             try:
-                await self._write_to_disk(arrived)
+                with self._noting_disk_errors():
+                    await self._write_to_disk(arrived)
             except Exception as error:
                 self._exception = error
                 raise
 
-        def _get_output_partition(self, target: int, key: Any, **_: Any) -> list[Any]:
-            batches = self._read_from_disk((target,)) if (target,) in self.filled else []
-            return [piece for batch in batches for piece in batch]
+        def _get_output_partition(self, target: int, key: Any, **_: Any) -> list[Any] | OSError:
+            if not self.disk_error:
+                with self._noting_disk_errors():
+                    batches = self._read_from_disk((target,)) if (target,) in self.filled else []
+                    return [piece for batch in batches for piece in batch]
+            return OSError(
+                f"The worker {self.local_address} could not keep the rows of a shuffle in "
+                f"{self.folder}: {self.disk_error}. Make room there, or start it with another "
+                "--local-directory."
+            )
 
         def read(self, path: Path) -> tuple[list[Any], int]:
             with path.open("rb") as file:
@@ -290,53 +369,55 @@ def _run_class() -> type:
     return Run
 
 
-def cached_and_interruptible(compiled: Any) -> Any:
+def cached_and_interruptible(compiled: Any, cache: Any) -> Any:
     if type(compiled) is CPUDispatcher:  # as it is unless NUMBA_DISABLE_JIT is set
-        compiled._cache = _Cache(compiled.py_func)  # where cache=True puts numba's own
+        compiled._cache = cache  # where cache=True puts numba's own
         compiled.__class__ = _Interruptible
     return compiled
 
 
-class _GivenFolder(caching.UserProvidedCacheLocator):
-    def ensure_cache_path(self) -> None:
-        """Numba's test that the folder is writable."""
+def is_kernel(compiled: Any) -> bool:
+    return type(compiled) is _Interruptible
 
 
-class _SourceFolder(caching.InTreeCacheLocator):
-    ensure_cache_path = _GivenFolder.ensure_cache_path
+def source_of_jitted(value: Any) -> tuple[Any, ...]:
+    """The Python function and the options behind a jitted function or an intrinsic, or ()."""
+    if isinstance(value, dispatcher.Dispatcher):
+        return value.py_func, value.targetoptions, value.locals
+    return (value._defn,) if isinstance(value, extending._Intrinsic) else ()
 
 
-class _OfThisRelease(caching.FunctionCache):
-    """Numba watches only a kernel's own file, so an upgrade could leave old helpers inside it."""
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return *super()._index_key(signature, codegen), __version__
-
-
-class _Precompiled(_OfThisRelease):
-    """What lies in NUMBA_CACHE_DIR, or else beside the source, be it writable or not."""
-
-    class _impl_class(caching.CompileResultCacheImpl):
-        _locator_classes = (_GivenFolder, _SourceFolder)
+def cache_folders(function: Any) -> list[Path]:
+    """NUMBA_CACHE_DIR or else the folder beside the source, and then the user's cache folder."""
+    file = function.__code__.co_filename
+    first = caching.UserProvidedCacheLocator if config.CACHE_DIR else caching.InTreeCacheLocator
+    locators = () if file.startswith("<") else (first, caching.UserWideCacheLocator)
+    return [Path(locator(function, file).get_cache_path()) for locator in locators]
 
 
-class _Cache(caching.NullCache):
-    """Numba's cache skips any folder that it cannot write. This one reads there all the same."""
+def describe_target(signature: Any, codegen: Any) -> tuple[Any, ...]:
+    """What machine code is made for: the types of the arguments, the processor, and settings."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._precompiled = self._writable = caching.NullCache()
-        with suppress(RuntimeError):  # numba's way to say that it found no folder
-            self._precompiled = _Precompiled(function)
-            self._writable = _OfThisRelease(function)
+    def named_tuples(kind: Any) -> list[Any]:
+        """Numba's name for one leaves out its fields."""
+        if not isinstance(kind, tuple | types.BaseTuple):
+            return []
+        own = [kind.instance_class] if isinstance(kind, types.BaseNamedTuple) else []
+        return own + [found for member in kind for found in named_tuples(member)]
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError):  # another user's files may be unreadable
-            if found := self._precompiled.load_overload(signature, context):
-                return found
-        return self._writable.load_overload(signature, context)
+    classes = [(own.__module__, own._fields) for own in named_tuples(signature)]
+    return repr(signature), classes, codegen.magic_tuple(), repr(config.OPT), config.BOUNDSCHECK
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        self._writable.save_overload(signature, compiled)
+
+def dump_machine_code(compiled: Any) -> bytes | None:
+    """None for code that holds addresses of this process."""
+    if compiled.lifted or compiled.library.has_dynamic_globals:
+        return None
+    return serialize.dumps(compiled._reduce())
+
+
+def load_machine_code(code: bytes, context: Any) -> Any:
+    return compiler.CompileResult._rebuild(context, *pickle.loads(code))
 
 
 class _Interruptible(CPUDispatcher):
@@ -355,9 +436,9 @@ class _Interruptible(CPUDispatcher):
 
 
 @contextmanager
-def cached_like_kernels() -> Iterator[None]:
-    """For importing a library whose ``cache=True`` would raise on a read-only file system."""
-    _use_cache(_Cache)
+def caching_with(cache: type) -> Iterator[None]:
+    """Give this class of cache to the functions that are declared with ``cache=True`` meanwhile."""
+    _use_cache(cache)
     try:
         yield
     finally:

@@ -22,6 +22,7 @@ from sklearn.cluster import KMeans
 
 import evdist
 from evdist import upstream
+from evdist.compiled.cache import KernelCache
 
 
 def test_scikit_learn_validates_by_constraints():
@@ -123,11 +124,17 @@ def test_numba_caches_through_these():
     assert type(compiled) is CPUDispatcher
     assert isinstance(compiled._cache, caching.NullCache)
     assert dispatcher.FunctionCache is ufuncbuilder.FunctionCache is caching.FunctionCache
-    assert len(inspect.signature(caching.FunctionCache._index_key).parameters) == 3
-    assert caching.FunctionCache._impl_class is caching.CompileResultCacheImpl
-    locators = {caching.UserProvidedCacheLocator, caching.InTreeCacheLocator}
-    assert locators <= set(caching.CompileResultCacheImpl._locator_classes)
-    assert all(hasattr(locator, "ensure_cache_path") for locator in locators)
+    for name in ("load_overload", "save_overload"):
+        ours, theirs = (getattr(own, name) for own in (KernelCache, caching.FunctionCache))
+        assert len(inspect.signature(ours).parameters) == len(inspect.signature(theirs).parameters)
+
+
+def test_numba_shows_the_source_of_what_it_compiles():
+    def plain(typer):
+        pass
+
+    for wrap in numba.njit, numba.extending.intrinsic:
+        assert upstream.source_of_jitted(wrap(plain))[0] is plain
 
 
 def test_numba_can_leave_arrays_uncounted():

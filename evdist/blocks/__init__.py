@@ -18,6 +18,7 @@ from evdist.blocks.location import (
     Kept,
     as_lazy_as,
     beside,
+    compile_ahead,
     computed,
     for_many_passes,
     for_threads,

@@ -4,6 +4,7 @@ Futures and temporary stores go with their last reference. But a notebook keeps 
 and with it all the variables of a fit that failed or was interrupted.
 """
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,3 +37,16 @@ def freed_on_failure() -> Iterator[None]:
         raise
     finally:
         _MADE.reset(token)
+
+
+@contextmanager
+def dropping_futures() -> Iterator[None]:
+    """For a call that sends tasks. Ctrl-C can come after they have left, and before it returns.
+
+    Only the client's own variables then hold their futures, so the traceback must let go of those.
+    """
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        traceback.clear_frames(interrupt.__traceback__)
+        raise

@@ -6,44 +6,44 @@ from collections import Counter
 from collections.abc import Collection, Generator, Hashable
 from time import time
 from typing import Any
-from weakref import WeakSet
 
-from distributed import Client, Scheduler, SchedulerPlugin
+from distributed import Client, Scheduler
 from distributed.active_memory_manager import ReduceReplicas
 from tornado.ioloop import PeriodicCallback
 
 from evdist.blocks.copies import is_kept_twice
+from evdist.blocks.plugins import ClientsPlugin
 
 NAME = "evdist-copier"
 INTERVAL_MS = 100
-_PREPARED: WeakSet[Client] = WeakSet()
 
 
 def start_copying(client: Client) -> None:
-    if client not in _PREPARED:
-        client.register_plugin(Copier())
-        _PREPARED.add(client)
+    Copier.install(client)
 
 
-class Copier(SchedulerPlugin):
+class Copier(ClientsPlugin):
     """Has each such block copied as soon as it is made, and again if a copy is lost.
 
     Until new blocks have their copies, it holds on to the blocks that they were made from, like a
     client. So whenever one worker is lost, at most its share of one step is lost with it.
     """
 
-    name, idempotent = NAME, True
+    name = NAME
 
     def start(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.restart(scheduler)
-        if manager := scheduler.extensions.get("amm"):
-            for policy in [own for own in manager.policies if type(own) is ReduceReplicas]:
-                manager.policies.remove(policy)
-                manager.add_policy(_ReduceOtherReplicas())
+        _swap_policy(scheduler, ReduceReplicas, _ReduceOtherReplicas)
         # No hook tells of a copy's arrival.
         scheduler.periodic_callbacks[NAME] = PeriodicCallback(self._review, INTERVAL_MS)
         scheduler.periodic_callbacks[NAME].start()
+
+    def stop(self, scheduler: Scheduler) -> None:
+        scheduler.periodic_callbacks.pop(NAME).stop()
+        _swap_policy(scheduler, _ReduceOtherReplicas, ReduceReplicas)
+        if NAME in scheduler.clients:
+            scheduler.remove_client(NAME)
 
     def restart(self, scheduler: Scheduler) -> None:
         # Blocks with one copy, and the worker that was asked to fetch the other.
@@ -110,6 +110,13 @@ class Copier(SchedulerPlugin):
         if task is None or task.state in ("released", "erred"):
             return True
         return len(task.who_has or ()) >= (2 if len(self.scheduler.running) > 1 else 1)
+
+
+def _swap_policy(scheduler: Scheduler, old: type, new: type) -> None:
+    if manager := scheduler.extensions.get("amm"):
+        for policy in [own for own in manager.policies if type(own) is old]:
+            manager.policies.remove(policy)
+            manager.add_policy(new())
 
 
 class _ReduceOtherReplicas(ReduceReplicas):

@@ -22,7 +22,7 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from numpy.typing import DTypeLike
 
 from evdist import __version__
-from evdist.blocks.cleanup import made
+from evdist.blocks.cleanup import dropping_futures, made
 from evdist.blocks.copies import ONCE, TWICE, needs_copies
 from evdist.blocks.scheduling import Graph, active_client, run, run_alone
 from evdist.blocks.workers import if_version_is
@@ -344,7 +344,8 @@ class Blocks:
         name, graph = new_key("upload"), {}
         for number, one in enumerate(self.each()):
             [block] = one.gather()
-            graph[name, number] = client.submit(_itself, block, key=(name, number))
+            with dropping_futures():
+                graph[name, number] = client.submit(_itself, block, key=(name, number))
             made(graph[name, number])
         return replace(self.referring_to(graph), uploaded=True)
 
@@ -361,7 +362,8 @@ class Blocks:
 
             start_copying(client)
         graph, keys = self.as_graph(TWICE if twice else ONCE)
-        futures = client.get(graph, keys, sync=False)
+        with dropping_futures():
+            futures = client.get(graph, keys, sync=False)
         made(*futures)
         return self.referring_to(dict(zip(keys, futures, strict=True)))
 

@@ -17,6 +17,7 @@ from dask.task_spec import GraphNode, List, Task, TaskRef
 
 from evdist import __version__
 from evdist.blocks.core import join, new_key
+from evdist.blocks.scheduling import Unfused
 from evdist.blocks.workers import if_version_is
 from evdist.compiled.jit import Array
 from evdist.upstream import PeerShuffle, running_key
@@ -40,13 +41,6 @@ class _Sent(NamedTuple):
     pieces: dict[int, list[tuple[int, Parcel]]]  # by target, with their senders
 
 
-class _Unfused(Task):
-    """Dask's optimiser leaves this task its key."""
-
-    __slots__ = ()
-    block_fusion = True
-
-
 def deliver(
     graph: dict[Hashable, Any], parcels: Sequence[GraphNode], n_targets: int, first: int = 0
 ) -> list[Task | TaskRef]:
@@ -62,7 +56,7 @@ def deliver(
         disk = dask.config.get("distributed.p2p.storage.disk", True)
         shuffle = PeerShuffle(f"evdist-{token}", n_targets, first, disk)
     for key, parcel in zip(senders, parcels, strict=True):
-        graph[key] = _Unfused(key, _send, shuffle, key, n_targets, Task(None, checked, parcel))
+        graph[key] = Unfused(key, _send, shuffle, key, n_targets, Task(None, checked, parcel))
     sent = List(*map(TaskRef, senders))
     if n_targets == 1:
         return [Task(None, _joined_from, sent, 0)]
@@ -80,7 +74,7 @@ def received(graph: dict[Hashable, Any], arrivals: Sequence[Task | TaskRef]) -> 
     name = new_key("receive")
     keys: list[Hashable] = [(name, k) for k in range(len(arrivals))]
     for key, arrival in zip(keys, arrivals, strict=True):
-        graph[key] = _Unfused(key, attrgetter("columns"), arrival)
+        graph[key] = Unfused(key, attrgetter("columns"), arrival)
     return keys
 
 

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from evdist.blocks.compilation import run_ahead
 from evdist.blocks.core import Blocks, block_rows, cut
-from evdist.blocks.scheduling import refuse_if_huge
+from evdist.blocks.scheduling import active_client, refuse_if_huge
 from evdist.compiled.jit import Array
 
 MOST_BYTES_IN_MEMORY = 2**27
@@ -66,6 +67,16 @@ def beside(blocks: Blocks, others: Blocks) -> Blocks:
 def for_many_passes(blocks: Blocks) -> Blocks:
     """In-memory rows are computed once. Lazy ones may not fit, so each pass reads them again."""
     return blocks if blocks.lazy else blocks.persist()
+
+
+def compile_ahead(blocks: Blocks, function: Callable[[Array], object], dtype: Any) -> None:
+    """Have idle workers compile what ``function`` will need for these blocks, if those are theirs.
+
+    They call it on a row of zeros, while the client goes on.
+    """
+    if client := (blocks.lazy or blocks.uploaded) and active_client():
+        work = partial(function, np.zeros((1, blocks.width), dtype))
+        run_ahead(client, (function.__qualname__, np.dtype(dtype)), work)
 
 
 def computed(blocks: Blocks) -> Blocks:

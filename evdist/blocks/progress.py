@@ -10,6 +10,8 @@ from typing import Literal
 
 from tqdm import tqdm
 
+from evdist.blocks.compilation import is_compiling
+
 Verbosity = bool | int | Literal["auto"]
 
 QUIET_SECONDS = 2.0
@@ -24,7 +26,7 @@ class Progress:
     """
 
     def __init__(self, title: str, verbose: Verbosity) -> None:
-        self._title = title
+        self._title, self._stage = title, ""
         self._delay = QUIET_SECONDS if verbose == "auto" else 0.0
         self._wanted = _someone_is_watching() if verbose == "auto" else bool(verbose)
         self._bar: tqdm | None = None
@@ -50,13 +52,17 @@ class Progress:
     def show(self, stage: str, done: float = 0.0) -> None:
         """Name the stage, and the share of it that is done."""
         if self._bar is not None:
-            self._bar.set_postfix_str(stage, refresh=False)
-            self._bar.n = done
-            self._bar.update(0)
+            self._stage, self._bar.n = stage, done
+            self._draw(self._bar, compiling=False)
 
     def _tick(self) -> None:
         while self._bar is not None and not self._finished.wait(0.5):
-            self._bar.update(0)
+            self._draw(self._bar, compiling=is_compiling())
+
+    def _draw(self, bar: tqdm, *, compiling: bool) -> None:
+        notes = [self._stage, "compiling for first use" * compiling]
+        bar.set_postfix_str(", ".join(filter(None, notes)), refresh=False)
+        bar.update(0)
 
 
 SILENT = Progress("", verbose=False)

@@ -13,8 +13,11 @@ import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
+from dask.task_spec import Task
 from dask.utils import format_bytes, parse_bytes
 
+from evdist.blocks.cleanup import dropping_futures
+from evdist.blocks.compilation import follow_compilation, forget_busy_workers
 from evdist.blocks.workers import require_evdist
 from evdist.upstream import forget_dask_threads
 
@@ -24,6 +27,13 @@ if TYPE_CHECKING:
 Graph = Mapping[Any, Any]
 _local = threading.local()
 _INHERITED: WeakSet[Client] = WeakSet()
+
+
+class Unfused(Task):
+    """Dask's optimiser leaves this task its key."""
+
+    __slots__ = ()
+    block_fusion = True
 
 
 def active_client(*, wait: bool = False) -> Client | None:
@@ -39,6 +49,7 @@ def active_client(*, wait: bool = False) -> Client | None:
         owner = getattr(get_scheduler(), "__self__", None)
         if isinstance(owner, distributed.Client) and owner not in _INHERITED:
             require_evdist(owner, wait=wait)
+            follow_compilation(owner)
             return owner
     return None
 
@@ -51,7 +62,11 @@ def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     get = client.get if client else get_scheduler()
     if get is None or any(getattr(get, "__self__", None) is other for other in _INHERITED):
         get = dask.threaded.get
-    return list(get(dict(graph), keys))
+    try:
+        with dropping_futures():
+            return list(get(dict(graph), keys))
+    finally:
+        forget_busy_workers()
 
 
 def run_alone(tasks: Sequence[Any]) -> Iterator[Any]:

@@ -9,17 +9,18 @@ import dask.array as da
 import numpy as np
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import DataNode, TaskRef
+from dask.task_spec import DataNode
 
+from evdist.blocks.annotations import is_annotated, keeping_annotations
 from evdist.blocks.scheduling import Graph, active_client
 from evdist.blocks.workers import SHARE_IT, is_local, require_on_workers
-from evdist.upstream import SOURCE_LAYER, as_tasks, meta_of, with_arguments, zarr_array_in
+from evdist.upstream import SOURCE_LAYER, meta_of, with_arguments, with_new_keys, zarr_array_in
 
 
 def guarded(array: Any) -> Any:
     """Check the present workers now, and every process as it reads.
 
-    A Dask array stays one. Of a zarr array, only indexing may be left.
+    A Dask array stays one, and keeps its annotations. Of a zarr array, only indexing may be left.
     """
     if not isinstance(array, da.Array):
         return _watched(array)
@@ -28,31 +29,22 @@ def guarded(array: Any) -> Any:
     for name, layer in layers.items() if zarr else ():
         if name.startswith(SOURCE_LAYER):  # where from_array and from_zarr keep what they got
             if any(isinstance(zarr_array_in(own), zarr.Array) for own in layer.values()):
-                layers[name] = MaterializedLayer(guarded_graph(layer))
+                layers[name] = MaterializedLayer(guarded_graph(layer), layer.annotations)
         elif isinstance(layer, Blockwise) and any(  # and where they do with inline_array=True
             isinstance(zarr_array_in(own), zarr.Array) for own, _ in layer.indices
         ):
             indices = tuple((_watched(own), axes) for own, axes in layer.indices)
             layers[name] = with_arguments(layer, indices)
-    if all(layers[name] is layer for name, layer in array.dask.layers.items()):
+    graph = HighLevelGraph(layers, array.dask.dependencies)
+    if is_annotated(graph):
+        graph = keeping_annotations(graph, array.__dask_keys__())
+    elif all(layers[name] is layer for name, layer in array.dask.layers.items()):
         return array
-    return _with_new_keys(array, dict(HighLevelGraph(layers, array.dask.dependencies)))
-
-
-def _with_new_keys(array: da.Array, given: dict[Any, Any]) -> da.Array:
-    """Or computing a result together with the user's array might run its unguarded tasks.
-
-    Dask's ``clone`` renames the keys that a task refers to only in some kinds of layers.
-    """
-    suffix = uuid.uuid4().hex
-    futures = {key: value for key, value in given.items() if isinstance(value, TaskRef)}
-    tasks = as_tasks(given)
-    new = {
-        key: (f"{key[0]}-{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}-{suffix}"
-        for key in tasks.keys() - futures.keys()
-    }
-    graph = {name: tasks[key].substitute(new, name) for key, name in new.items()}
-    return da.Array(graph | futures, f"{array.name}-{suffix}", array.chunks, meta=meta_of(array))
+    # With the same keys, computing a result together with the user's array might run its tasks in
+    # place of these.
+    suffix = f"-{uuid.uuid4().hex}"
+    graph = with_new_keys(dict(graph), suffix)
+    return da.Array(graph, array.name + suffix, array.chunks, meta=meta_of(array))
 
 
 def guarded_graph(graph: Graph) -> Graph:

@@ -8,6 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
 
+from evdist.compiled.cache import KernelCache
 from evdist.upstream import UNCOUNTED, cached_and_interruptible
 
 Array = NDArray[Any]
@@ -20,7 +21,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the machine code on disk where that is possible."""
-    return cached_and_interruptible(numba.njit(**_OPTIONS)(function))
+    return cached_and_interruptible(
+        numba.njit(**_OPTIONS)(function), KernelCache(function, _OPTIONS)
+    )
 
 
 def inlined(function: Function) -> Function:

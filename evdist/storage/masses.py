@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import zarr
 from dask.task_spec import List, Task
 
 from evdist.belief import FocalSets, MassBlock, MassRows
@@ -52,6 +53,8 @@ def write_masses(folder: Folder, rows: MassRows) -> tuple[dict[str, Any], list[s
         name: (folder / name).create_rows((n_rows, *shape), chunk, dtype, -1 if encode else 1)
         for name, (shape, dtype) in layout.items()
     }
+    # Without a group here, zarr's own listing of a store would not reach the arrays.
+    zarr.create_group(folder.store(), zarr_format=3)
     files = [f"{name}/{file}" for name, array in arrays.items() for file in chunk_names(array)]
 
     index = rows.index

@@ -8,8 +8,9 @@ import dask.array as da
 import pytest
 
 from evdist import DensityClustering
-from evdist.blocks import core
+from evdist.blocks import Blocks, core
 from tests import fits
+from tests.cluster.waiting import until
 from tests.fits import FITS, X, fit
 
 pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
@@ -52,7 +53,6 @@ class Calls:
 def troubles():
     def press_ctrl_c(pid):
         os.kill(pid, signal.SIGINT)
-        time.sleep(0.3)
 
     return {KeyboardInterrupt: press_ctrl_c, ZeroDivisionError: lambda pid: pid / 0}
 
@@ -77,6 +77,25 @@ def test_the_cluster_is_freed_however_a_fit_ends(name, client):
                 with pytest.raises(error) as kept:  # as a notebook keeps the traceback
                     fit(name, lazy, fits.estimator(name, **parameters))
             assert held(client) == 0, kept
+
+
+@pytest.mark.parametrize("action", ["gather", "persist", "upload"])
+def test_ctrl_c_may_come_just_as_tasks_are_sent(action, client, monkeypatch):
+    send, sent = client._send_to_scheduler, []
+
+    def interrupted(message):
+        send(message)
+        if message["op"] == "update-graph":
+            sent.extend(message["keys"])
+            until(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+            raise KeyboardInterrupt
+
+    blocks = Blocks.from_memory(X) if action == "upload" else Blocks.from_dask(da.ones(9, chunks=3))
+    monkeypatch.setattr(client, "_send_to_scheduler", interrupted)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        getattr(blocks, action)()
+    assert sent
+    assert held(client) == 0, kept
 
 
 @pytest.mark.parametrize("given", [False, True])

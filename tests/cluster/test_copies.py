@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evdist.blocks import Blocks, copier
 from evdist.blocks.copies import is_kept_twice
 from tests import fits
+from tests.cluster.waiting import until
 from tests.fits import answer, fit
 from tests.helpers import Cluster
 
@@ -92,6 +93,30 @@ def test_only_costly_blocks_are_kept_twice_and_dask_drops_any_further_copy(clust
         client.amm.run_once()
         assert copies(client, costly, 2) == {2}
         assert copies(client, read, 1) == copies(client, unprotected, 1) == {1}
+
+
+def test_the_scheduler_is_left_as_it_was_by_the_last_client_that_kept_copies(tmp_path):
+    def state():
+        policies = {type(own) for own in scheduler.extensions["amm"].policies}
+        names = scheduler.plugins, scheduler.periodic_callbacks, scheduler.clients, scheduler.tasks
+        return policies, *map(set, names)
+
+    def kept():
+        return swept(Blocks.from_dask(da.arange(60, chunks=10)).persist()).persist()
+
+    with Cluster(tmp_path) as cluster:
+        cluster.add_workers(2)
+        scheduler = cluster.scheduler
+        before = state()
+        for _ in range(2):
+            with Client(cluster) as first:
+                blocks = kept()
+                with Client(cluster) as second:
+                    kept().gather()
+                until(lambda: second.id not in scheduler.clients)
+                assert copier.NAME in scheduler.plugins
+                assert copies(first, blocks, 2) == {2}
+            until(lambda: state() == before)
 
 
 def test_no_earlier_sweep_is_done_again_even_if_the_last_has_no_copies_yet(cluster, monkeypatch):

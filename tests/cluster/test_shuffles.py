@@ -1,18 +1,25 @@
 """Shuffles on workers that were started apart, each with a folder of its own."""
 
+import errno
 import os
 import signal
 import time
 from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from distributed import Client, get_task_stream
+from distributed.shuffle._disk import DiskShardsBuffer
 from numpy.testing import assert_array_equal
 
+from evdist import ECM
 from evdist.blocks import Blocks, gather
+from tests.fits import X
 from tests.helpers import Cluster
 
 ROWS = np.arange(60_000)
@@ -99,3 +106,32 @@ def test_a_worker_may_die_while_rows_are_sent_or_received(tmp_path):
         arrived = with_a_death(gather.shuffle(sent, 7).field(0), "receiving")
         assert_delivered(arrived.gather())
         assert len(client.nthreads()) == 1
+
+
+@pytest.mark.parametrize("stage", ["mkdir", "write"])
+def test_a_full_disk_is_named_with_its_worker_and_folder(stage, client):
+    def fill(dask_worker):
+        full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        place = (Path, "mkdir") if stage == "mkdir" else (DiskShardsBuffer, "_write_frames")
+        dask_worker.full_disk = mock.patch.object(*place, side_effect=full)
+        dask_worker.full_disk.start()
+        return dask_worker.local_directory
+
+    [(worker, folder)] = client.run(fill, workers=[min(client.nthreads())]).items()
+    try:
+        with pytest.raises(OSError, match="No space left on device") as caught:
+            shuffled().gather()
+    finally:
+        client.run(lambda dask_worker: dask_worker.full_disk.stop(), workers=[worker])
+    assert worker in str(caught.value)
+    assert folder in str(caught.value)
+    assert_delivered(shuffled().gather())
+
+
+def test_input_may_hold_a_peer_to_peer_rechunk_of_a_zarr_array(client, tmp_path):
+    stored = zarr.create_array(tmp_path / "X", data=X, chunks=(len(X), 1))
+    rows = da.from_zarr(stored).rechunk((300, -1), method="p2p")
+    model = ECM(3, random_state=0).fit(rows)
+    labels, again = dask.compute(model.labels_, rows)  # two shuffles in one graph
+    assert_array_equal(labels, ECM(3, random_state=0).fit(X).labels_)
+    assert_array_equal(again, X)

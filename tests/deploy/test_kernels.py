@@ -25,7 +25,7 @@ PROGRAM = """
 import sys
 import numba
 from evdist.compiled.jit import kernel
-from evdist.upstream import cached_like_kernels
+from evdist.compiled.cache import cached_like_kernels
 
 @kernel
 def ours(x):

@@ -258,3 +258,13 @@ def test_a_wrapper_of_another_model_needs_overwrite(wrap, calibrated, tmp_path):
         evdist.save(second, tmp_path)
     evdist.save(second, tmp_path, overwrite=True)
     evdist.save(second, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:Object at index is not recognized")
+def test_zarr_itself_finds_the_masses_of_a_saved_partition(tmp_path):
+    table = pd.DataFrame({"x": [0.0, 0.1, 5.0, 5.1]}, list("abcd"))
+    partition = evdist.FCM(2, random_state=0).fit(table).partition_
+    evdist.save(partition, tmp_path)
+    members = dict(zarr.open_group(tmp_path, mode="r").members(max_depth=None))
+    [name] = [name for name in members if name.endswith("/mass")]
+    np.testing.assert_array_equal(members[name][:], partition.mass)
