@@ -11,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
-from sklearn.exceptions import ConvergenceWarning
 
 import evdist
 from evdist.blocks.fingerprint import fingerprint
@@ -158,7 +157,7 @@ def main() -> None:
     steps = STEPS | ({"pynndescent": _pynndescent} if parser.parse_args().pynndescent else {})
     y = np.arange(300) % 3
     X = 6 * np.eye(3, 2)[y] + np.random.default_rng(0).normal(size=(len(y), 2))
-    warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.simplefilter("ignore")  # about these made-up objects
     for name, step in steps.items():
         start = time.perf_counter()
         for dtype in (np.float32, np.float64):

@@ -276,6 +276,8 @@ def _allowed_workers(barrier: str) -> list[str]:
     """
     for scheduler in import_module("distributed").Scheduler._instances:
         if task := scheduler.tasks.get(barrier):
+            for receiver in task.dependents:  # which could else run anywhere on the hosts, unpinned
+                receiver.host_restrictions = None
             return [worker.address for worker in scheduler.valid_workers(task) or ()]
     return []
 

@@ -23,7 +23,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.scheduling import active_client
-from evdist.blocks.workers import exists, require_visible
+from evdist.blocks.workers import exists, naming_refusals, require_visible
 from evdist.compiled.jit import Array
 
 
@@ -61,7 +61,10 @@ class Folder:
         return isinstance(self.filesystem, LocalFileSystem)
 
     def exists(self) -> bool:
-        return exists(self.filesystem, self.path)
+        """SeaweedFS still shows a folder whose files were removed, which S3 itself does not."""
+        if not exists(self.filesystem, self.path):
+            return False
+        return "s3" not in self.filesystem.protocol or bool(self.files())
 
     def make(self) -> None:
         """Object stores need no folders, and s3fs would create a bucket that is missing."""
@@ -72,7 +75,8 @@ class Folder:
     def named_in_errors(self) -> Iterator[None]:
         """s3fs does not say which bucket is missing."""
         try:
-            yield
+            with naming_refusals():
+                yield
         except FileNotFoundError as error:
             raise FileNotFoundError(f"{self} cannot be reached: {error}") from None
 
@@ -80,8 +84,10 @@ class Folder:
         """Every file below, by its relative name. A path that is itself a file gives ""."""
         self.filesystem.invalidate_cache()
         with self.named_in_errors():
-            found = self.filesystem.find(self.path)
-        return [name[len(self.path) + 1 :] for name in found]
+            found = self.filesystem.find(self.path, detail=True)
+        # s3fs lists an empty folder as if it were a file.
+        empty = found.get(self.path, {}).get("type") == "directory"
+        return [name[len(self.path) + 1 :] for name in found if not (empty and name == self.path)]
 
     def store(self) -> Any:
         if self.is_local:

@@ -18,7 +18,7 @@ from dask.utils import format_bytes, parse_bytes
 
 from evdist.blocks.cleanup import dropping_futures
 from evdist.blocks.compilation import follow_compilation, forget_busy_workers
-from evdist.blocks.workers import require_evdist
+from evdist.blocks.workers import naming_refusals, require_evdist
 from evdist.upstream import forget_dask_threads
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
     if get is None or any(getattr(get, "__self__", None) is other for other in _INHERITED):
         get = dask.threaded.get
     try:
-        with dropping_futures():
+        with dropping_futures(), naming_refusals():
             return list(get(dict(graph), keys))
     finally:
         forget_busy_workers()

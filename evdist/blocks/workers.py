@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -90,6 +92,21 @@ def exists(filesystem: AbstractFileSystem, path: str) -> bool:
     return filesystem.exists(path)
 
 
+@contextmanager
+def naming_refusals() -> Iterator[None]:
+    """s3fs reports an overloaded store as a busy device, and does not say that it is the store."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.__cause__
+        if error.errno == errno.EBUSY and type(cause).__module__.startswith("botocore."):
+            raise OSError(
+                f"The S3 store refuses requests: {cause}. Try again once it serves them, or set "
+                "AWS_MAX_ATTEMPTS higher for the client and the workers."
+            ) from error
+        raise
+
+
 def require_on_workers(client: Client, sees: Callable[[], bool], what: str, *, local: bool) -> None:
     """Raise unless every worker can unpickle ``sees``, and it is true there."""
     # Pickled apart, since Dask would hide a failure to unpickle. A worker may just have left.
@@ -101,21 +118,22 @@ def require_on_workers(client: Client, sees: Callable[[], bool], what: str, *, l
             f"{what[0].lower() + what[1:] if what.startswith('The ') else what}. Install it for "
             "every worker, and restart them."
         )
-    if blind := sorted(worker for worker, seen in found.items() if not seen):
+    if blind := sorted(worker for worker, seen in found.items() if seen is not True):
         count = f"{len(blind)} of {len(found)} workers cannot see it, such as {blind[0]}"
+        count += f" ({found[blind[0]]})" if found[blind[0]] else ""
         if local:
             raise FileNotFoundError(f"{what} is local to this client: {count}. {SHARE_IT}")
         raise FileNotFoundError(f"{what} is out of reach: {count}. Check their keys and endpoint.")
 
 
-def _outcome(pickled: bytes) -> bool | str:
-    """What a function returns, or the name of a package that it lacks."""
+def _outcome(pickled: bytes) -> bool | str | OSError:
+    """What a function returns, the name of a package that it lacks, or another error."""
     try:
         return bool(cloudpickle.loads(pickled)())
     except ImportError as error:
         return (error.name or str(error)).split(".")[0]
-    except Exception:  # each storage library has errors of its own for missing keys
-        return False
+    except Exception as error:  # each storage library has errors of its own, which may not pickle
+        return OSError(str(error))
 
 
 def _mismatch(who: str, has: str, version: str, others: str = "") -> str:

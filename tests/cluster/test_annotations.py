@@ -41,6 +41,15 @@ def test_a_shuffle_stays_on_the_workers_that_may_run_it(kind, big):
     assert {task["worker"] for task in stream.data} == {big}
 
 
+@pytest.mark.usefixtures("big")
+def test_a_shuffle_may_be_kept_to_a_host():
+    rows = Blocks.from_dask(da.arange(600, chunks=100))
+    with dask.annotate(workers=["127.0.0.1"]), get_task_stream() as stream:
+        found = gather.shuffle(rows.map(lambda own: (own % 4, own)), 4).field(0).gather()
+    assert_array_equal(found, np.arange(600).reshape(-1, 4).T)
+    assert len({task["worker"] for task in stream.data}) == 2
+
+
 @pytest.mark.parametrize("stored", [False, True])
 def test_an_annotated_loader_runs_only_where_it_may(stored, big, tmp_path):
     def load(block):

@@ -4,9 +4,12 @@ import dask.array as da
 import pandas as pd
 import pytest
 import zarr
+from botocore.exceptions import ClientError
 from distributed import Client
+from s3fs.errors import translate_boto_error
 
 import evdist
+from evdist.blocks.folder import Folder
 from evdist.cli import main
 from tests import fits
 from tests.fits import X
@@ -64,3 +67,34 @@ def test_a_worker_without_s3fs_is_named(s3, tmp_path):
         ):
             with pytest.raises(ImportError, match=r"worker tcp://\S+ lacks the package s3fs"):
                 job()
+
+
+def test_an_emptied_folder_that_the_store_still_shows_is_free(s3, monkeypatch):
+    """As on SeaweedFS, after a fit that failed before its first step."""
+
+    async def info(filesystem, path, *arguments, **options):
+        if path.endswith("bucket/emptied"):
+            return {"name": "bucket/emptied", "type": "directory", "size": 0, "Key": path}
+        return await plain(filesystem, path, *arguments, **options)
+
+    async def exists(filesystem, path):
+        return path.endswith("bucket/emptied") or await plain_exists(filesystem, path)
+
+    s3.mkdir("bucket")
+    plain, plain_exists = type(s3)._info, type(s3)._exists
+    monkeypatch.setattr(type(s3), "_info", info)
+    monkeypatch.setattr(type(s3), "_exists", exists)
+    folder = Folder.at("s3://bucket/emptied")
+    assert folder.filesystem.find(folder.path) == ["bucket/emptied"]
+    assert (folder.files(), folder.exists()) == ([], False)
+    assert fits.fit("ECM", checkpoint=str(folder)).n_iter_
+    assert folder.exists()
+
+
+def test_a_store_that_refuses_requests_is_named():
+    def read(block):
+        error = {"Code": "503", "Message": "Service Unavailable"}
+        raise translate_boto_error(ClientError({"Error": error}, "HeadObject"))
+
+    with pytest.raises(OSError, match=r"The S3 store refuses requests: .*503"):
+        evdist.ECM(3).fit(da.from_array(X).map_blocks(read, meta=X[:0]))
