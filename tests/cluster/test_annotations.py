@@ -51,7 +51,7 @@ def test_a_shuffle_may_be_kept_to_a_host():
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_an_annotated_loader_runs_only_where_it_may(stored, big, tmp_path):
+def test_an_annotated_loader_runs_only_where_it_may(stored, big, cluster, tmp_path):
     def load(block):
         if get_worker().address != big:
             raise RuntimeError("This worker cannot load the data.")
@@ -63,11 +63,12 @@ def test_an_annotated_loader_runs_only_where_it_may(stored, big, tmp_path):
     with dask.annotate(resources={"big": 1}):
         loaded = source.map_blocks(load, meta=X[:0])
     expected = ECM(3, random_state=0).fit(X).labels_
-    with get_task_stream() as stream:
-        model = ECM(3, random_state=0).fit(loaded + 0)
-        assert_array_equal(model.labels_.compute(), expected)
-        assert_array_equal(model.partition_.to_frame()["label"].compute(), expected)
-    assert len({task["worker"] for task in stream.data}) == 2  # the other steps run anywhere
+    model = ECM(3, random_state=0).fit(loaded + 0)
+    assert_array_equal(model.partition_.to_frame()["label"].compute(), expected)
+    labels = model.labels_.persist()
+    assert_array_equal(labels, expected)
+    own = [cluster.scheduler.tasks[key] for key in labels.__dask_keys__()]
+    assert not any(task.resource_restrictions for task in own)  # evdist's steps may run anywhere
 
 
 def test_a_whole_fit_may_be_annotated_with_its_persisted_input(big):

@@ -1,4 +1,4 @@
-"""What a user would run: every estimator, from storage to storage.
+"""What a user would run: most estimators, from storage to storage.
 
 As a script, it is the client of a cluster: analysis.py CLUSTER_FOLDER DATA_URL RESULTS_URL
 """
