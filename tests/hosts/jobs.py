@@ -19,6 +19,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pytest
 from distributed import Client
+from sklearn.utils.validation import has_fit_parameter
 
 import evdist
 from evdist import cli
@@ -28,7 +29,7 @@ from tests import fits
 # As in tests/fits.py, with the estimators that it leaves out.
 CASES = fits.FITS | {"NeighborMap": ("NeighborMap", {"random_state": 0}, {"X": fits.X})}
 COMMAND = "command line"
-# A job is halfway before this computation. The shortest fit has more.
+# A job waits for the others before this computation, or at its end if it has fewer.
 HALFWAY = 4
 
 
@@ -45,7 +46,9 @@ def fit(name, data, results):
     table = dd.read_parquet(f"{data}/{name}")
     X = table[[column for column in table.columns if column != "y"]]
     arguments = arguments | {"X": X} | ({"y": table["y"]} if "y" in arguments else {})
-    model.fit(**arguments, checkpoint=f"{results}/checkpoints/{name}")
+    if has_fit_parameter(model, "checkpoint"):
+        arguments["checkpoint"] = f"{results}/checkpoints/{name}"
+    model.fit(**arguments)
     if hasattr(model, "partition_"):
         frame = model.partition_.to_frame()
     else:
