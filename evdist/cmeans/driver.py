@@ -8,7 +8,7 @@ import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
 from evdist.belief import MassRows
-from evdist.blocks import BLOCK_VALUES, Blocks, add, for_many_passes
+from evdist.blocks import BLOCK_VALUES, Blocks, add, compile_ahead, for_many_passes
 from evdist.blocks.core import FAN_IN, fused
 from evdist.centers import FEW_CENTERS, Sums
 from evdist.cmeans.evaluation import weighted_sum
@@ -46,6 +46,15 @@ class Data(NamedTuple):
     def of(cls, values: Blocks, weights: Blocks | None, reading: Reading) -> "Data":
         total = values.n_rows if weights is None else weights.reduce(np.sum)
         return cls(values.upload(), weights and weights.upload(), total, reading)
+
+    def compile_passes(self, settings: CMeansSettings) -> None:
+        """Have the workers compile a pass now, while the client works on its sample."""
+        if not (
+            self.reading.small or self.reading.sparse or settings.n_nearest or settings.n_shaped
+        ):
+            centers = np.eye(settings.focal.n_elements, self.values.width)
+            evaluator = self.reading.evaluator(Model(centers, settings.focal, 1.0, 2.0, 1.0))
+            compile_ahead(self.values, evaluator.criterion, self.reading.dtype)
 
     def total(self, of_block: Callable[..., Any], fan_in: int = FAN_IN) -> Any:
         """One pass: the sum of ``of_block(block, weights)``, with weights whose mean is 1."""

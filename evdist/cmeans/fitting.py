@@ -75,6 +75,7 @@ class CMeans(FittedCMeans):
         sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small, overwrite=True)
         reading = Reading(small, scaling, table.dtype, sample.sparse)
         objects = Data.of(self._points(table.values), data.weights, reading)
+        objects.compile_passes(settings)
         scaled = settings.within(scaling)
         stage = (context / "start").once(
             lambda: search(sample, scaled, context.progress).to_stage()

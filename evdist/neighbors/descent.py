@@ -5,10 +5,10 @@ import warnings
 
 import numpy as np
 
+from evdist.compiled.cache import cached_like_kernels
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.kernels import NOBODY, Nearest
-from evdist.upstream import cached_like_kernels
 
 # What NN-descent takes for an object, in the time of the exact search's float32 comparisons.
 DESCENT_PAIRS = 2**14
