@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from benchmarks.harness import SHARED_DATA
+from benchmarks.real_sets import labelled
 
 AROUND = 64
 
 
 def banking():
-    return np.load(SHARED_DATA / "banking.npz")["X"].astype(np.float32)
+    return labelled("banking")[0]
 
 
 def embeddings(n_rows, seed=0):

@@ -1,6 +1,7 @@
 """Timing, reporting and small clusters, for every benchmark."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,11 @@ from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Worker
 from distributed.shuffle._core import ShuffleRun
 
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# The folder that `python -m benchmarks data` fills.
+USER_DATA = Path(os.environ.get("EVDIST_DATA") or "~/.cache/evdist-data").expanduser().absolute()
+BESIDE_CLONE = Path(__file__).parents[2] / "shared" / "data"
+# Where the cases read the data sets. The texts' embeddings are in USER_DATA either way.
+SHARED_DATA = BESIDE_CLONE if BESIDE_CLONE.exists() else USER_DATA
 
 
 def seconds(job: Callable[[], object]) -> float:

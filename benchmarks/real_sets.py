@@ -1,25 +1,33 @@
 """The public data sets that defaults are judged on, and the scores on them."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.harness import SHARED_DATA
+from benchmarks.harness import SHARED_DATA, USER_DATA
 
 NAMES = ("wine", "digits", "segment", "satimage", "penbased", "letter", "banking", "fashion")
 MORE_TABLES = ("wdbc", "ecoli", "libras", "optdigits", "texture", "pbmc", "mnist")
 TEXTS = ("clinc", "stackoverflow", "news", "reddit")
 ALL_NAMES = (*NAMES, *MORE_TABLES, *TEXTS)
 # The texts' embeddings by all-MiniLM-L6-v2, as NAME.npy.
-EMBEDDINGS = Path(os.environ.get("EVDIST_DATA", "~/.cache/evdist-data")).expanduser()
+EMBEDDINGS = USER_DATA
 
 
 def embedded(name: str) -> np.ndarray:
     return np.load(EMBEDDINGS / f"{name}.npy")
+
+
+def _stored(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """From the set's own file, or from an archive of several sets where the folder has that."""
+    archive = SHARED_DATA / f"labelled{'_more' * (name in MORE_TABLES)}.npz"
+    if name != "banking" and archive.exists():
+        stored = np.load(archive)
+        return stored[f"{name}.X"], stored[f"{name}.labels"]
+    stored = np.load(SHARED_DATA / f"{name}.npz")
+    return stored["X"].astype(np.float32), stored["labels"]
 
 
 def labelled(name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -27,9 +35,6 @@ def labelled(name: str) -> tuple[np.ndarray, np.ndarray]:
     if name == "fashion":
         table = pd.read_parquet(SHARED_DATA / "fashion_pca50.parquet")[:20_000]
         X, y = table.drop(columns="label").to_numpy(), table["label"]
-    elif name == "banking":
-        stored = np.load(SHARED_DATA / "banking.npz")
-        X, y = stored["X"].astype(np.float32), stored["labels"]
     elif name in TEXTS:
         rows = slice(20_000 if name == "reddit" else None)
         X, y = (
@@ -37,8 +42,7 @@ def labelled(name: str) -> tuple[np.ndarray, np.ndarray]:
             pd.read_parquet(SHARED_DATA / f"{name}_text.parquet")["label"][rows],
         )
     else:
-        stored = np.load(SHARED_DATA / f"labelled{'_more' * (name in MORE_TABLES)}.npz")
-        X, y = stored[f"{name}.X"], stored[f"{name}.labels"]
+        X, y = _stored(name)
     return np.array(X, order="C"), pd.factorize(y, sort=True)[0]
 
 
