@@ -1,8 +1,12 @@
+import re
+import shlex
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from evdist.cli import main
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "docs" / "notebooks").glob("*.ipynb"))
 
@@ -21,7 +25,17 @@ assert (areas["least"] < areas["by label"]).all() and (areas["by label"] < areas
 assert errors.loc["sure", "mean"] < errors.loc["ambiguous", "mean"] / 2
 assert segmented["segment"].isna().sum() == errors.loc["ambiguous", "size"]
 """,
-    "topics": 'assert errors.loc["sure", "mean"] < errors.loc["ambiguous", "mean"] / 2',
+    "topics": """
+assert errors.loc["sure", "mean"] < errors.loc["ambiguous", "mean"] / 2
+assert len(pd.read_parquet("topics.parquet")) == len(posts) and names[0] in page.html
+assert not distinct["text"].duplicated().any() and 0 < len(copies) < len(posts) / 10
+(new,) = updated.new_clusters_
+assert "graph" in batch_names[new]
+assert (batch["team"][updated.labels_ == new] == "sparse.csgraph").mean() > 0.8
+answered = outcome.loc["known", True]
+# A true rate of 5% gives over 9 errors in 100 answers about once in 35 samples.
+assert answered["texts"] > 50 and answered["wrong"] <= 9
+""",
     "dissimilarities": """
 assert set(verdicts.query("status == 'ambiguous'").index) == {"Poland", "Ukraine"}
 assert set(verdicts["status"][["Eswatini", "Malaysia"]]) == {"outlier"}
@@ -69,3 +83,9 @@ def test_notebook_runs_and_shows_what_it_says(path, tmp_path, monkeypatch, reque
         path.stem
     )
     assert [bool(expected) and expected in text for text in warned] == [True] * bool(expected)
+
+    # The shell commands that the prose shows run on the files that the notebook wrote.
+    monkeypatch.chdir(tmp_path)
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    for command in re.findall(r"(?m)^evdist (\w+ .* --.*)", prose):
+        assert not main(shlex.split(command)), command
