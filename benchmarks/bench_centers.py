@@ -89,6 +89,7 @@ def ecm_results() -> list[tuple[float, float]]:
 
 def bench_peers() -> None:
     """A default fit with labels on all of reddit; then evdist again with AVX2 alone."""
+    X = real_sets.embedded("reddit")
     threads = dask.config.get("num_workers")
     program = (
         f"import {__name__} as own; own.dask.config.set(num_workers={threads}); "
@@ -96,7 +97,6 @@ def bench_peers() -> None:
     )
     limited = subprocess.check_output([sys.executable, "-c", program], env=os.environ | ONLY_AVX2)
     ours = {"ECM": ecm_results(), "ECM, AVX2": json.loads(limited)}
-    X = real_sets.embedded("reddit")
     for at, count in enumerate(COUNTS):
         peers = {"QGKMeans": qg_labels}
         if count <= 4096:

@@ -162,9 +162,9 @@ def fourclass(folder: Path) -> pd.DataFrame:
 
 
 def protein(folder: Path) -> bytes:
-    table = pd.read_csv(in_package("evclust", "datasets/protein.csv"), index_col=0)
+    rest = pd.read_csv(in_package("evclust", "datasets/protein.csv"), index_col=0).to_numpy()
     # The package's copy lacks the first column, which equals the first row.
-    table.insert(0, "first", [0, *table.iloc[0]])
+    table = pd.DataFrame(np.column_stack([[0, *rest[0]], rest]))
     return table.to_csv(header=False, index=False).encode()
 
 
