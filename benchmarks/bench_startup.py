@@ -23,6 +23,8 @@ def bench_imports() -> None:
 
 def bench_first_fit() -> None:
     """A new process that imports ECM and fits, with no kernel compiled."""
+    for path in SHARED_DATA / "banking.npz", EMBEDDINGS / "reddit.npy":
+        path.stat()  # an absent set is reported as such only from this process
     programs = {
         "iris, with its table": "from sklearn.datasets import load_iris; from evdist import ECM; "
         "ECM(3).fit(load_iris().data).partition_.to_frame()",

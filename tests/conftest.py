@@ -12,6 +12,7 @@ from moto.moto_api._internal import moto_api_backend
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
+from benchmarks import harness
 from evdist.blocks import gather
 from evdist.graph import coarsening, undirected
 from tests import fits
@@ -28,6 +29,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
+# Tests skip by whether this folder exists, and the user's own may hold only some of the sets.
+harness.SHARED_DATA = harness.BESIDE_CLONE
 READERS = {
     ".csv": pd.read_csv,
     ".json": lambda path: json.loads(path.read_text()),
