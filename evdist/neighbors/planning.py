@@ -14,6 +14,8 @@ from evdist.neighbors.search import scan
 
 # The trial finds this many true neighbours, but searches for at most one object in TRIAL_SHARE.
 TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
+# A rough search promises no recall, so it need know its own only to about a percent.
+ROUGH_TRIAL_NEIGHBORS = 2**11
 # Rounding must be slight even for this share of the objects, whose neighbours are nearest.
 DENSE_SHARE = 0.1
 # A rough search compares this many pairs, which takes about half a second, or this many for each
@@ -54,7 +56,8 @@ def plan(
 
     if recall < 1:
         # The end of the sample, to which the centres are not fitted.
-        tried = order[-max(min(TRIAL_NEIGHBORS // n_neighbors, n_rows // TRIAL_SHARE), 64) :]
+        n_true = ROUGH_TRIAL_NEIGHBORS if rough else TRIAL_NEIGHBORS
+        tried = order[-max(min(n_true // n_neighbors, n_rows // TRIAL_SHARE), 64) :]
         trying = values, sample.values[tried], sample.positions[tried], n_neighbors
         distance, trial = _try_exactly(distance, *trying, rough)
     rows = Blocks.from_memory(sample.values).map(distance.points).compute()[order]
