@@ -121,6 +121,10 @@ def _holes_and_sparse_rows(X: Array, y: Array) -> None:
     evdist.ECM(3, random_state=0).fit(scipy.sparse.csr_array(np.pad(X, [(0, 0), (0, NARROW)])))
 
 
+def _duplicates(X: Array, y: Array) -> None:
+    evdist.near_duplicates(X, within=0.1)
+
+
 def _checkpoints(X: Array, y: Array) -> None:
     fingerprint(read_table(X).measured().values)
 
@@ -143,6 +147,7 @@ STEPS: dict[str, Callable[[Array, Array], None]] = {
     "ENNClassifier and LinearEvidence": _enn,
     "EvidentialMixture": _mixture,
     "Holes and sparse rows": _holes_and_sparse_rows,
+    "Near duplicates": _duplicates,
     "Checkpoints": _checkpoints,
 }
 

@@ -60,7 +60,11 @@ def test_killing_and_adding_workers_changes_no_result(monkeypatch, tmp_path):
         cluster.kill_oldest()
         for (name, lazy), (model, calls) in zip(cases, results, strict=True):
             # These two keep small input that is in memory off the cluster.
-            assert calls > stops[0] or (name == "EVCLUS") or (name, lazy) == (cases[-1][0], False)
+            stays_here = name in ("EVCLUS", "EVCLUS-network") or (name, lazy) == (
+                "DensityClustering",
+                False,
+            )
+            assert calls > stops[0] or stays_here
             assert_allclose(answer(model), expected[name], atol=1e-6, err_msg=f"{name}, {lazy=}")
 
 

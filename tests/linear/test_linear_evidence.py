@@ -109,7 +109,7 @@ def test_models_of_scikit_learn(model, y):
 
 def test_a_model_of_dask_ml():
     rows, y = da.from_array(X[:200], (100, 2)), da.from_array(Y[:200] % 2, 100)
-    model = dask_ml.linear_model.LogisticRegression(solver="lbfgs", max_iter=5)
+    model = dask_ml.linear_model.LogisticRegression(solver="newton", max_iter=3)
     trained, wrapped = LinearEvidence(model).fit(rows, y), LinearEvidence(model.fit(rows, y))
     for own in (trained, wrapped.fit(rows)):
         assert_allclose(own.predict_proba(X[:200]), model.predict_proba(rows).compute())
@@ -203,7 +203,7 @@ def test_a_row_far_out_in_a_constant_column_is_discounted():
 
 @pytest.mark.parametrize("classes", [[1, 2], ["no", "yes"]])
 def test_dask_ml_is_trained_on_frames_and_on_any_two_labels(classes):
-    model = dask_ml.linear_model.LogisticRegression(solver="lbfgs", max_iter=5)
+    model = dask_ml.linear_model.LogisticRegression(solver="newton", max_iter=3)
     expected = LinearEvidence(model).fit(X, Y % 2).predict(X)
     y = pd.Series(np.take(classes, Y % 2))
     for given in ((FRAME, y), (dd.from_pandas(FRAME, 2), dd.from_pandas(y, 2))):
