@@ -59,12 +59,9 @@ def test_killing_and_adding_workers_changes_no_result(monkeypatch, tmp_path):
         results = [future.result() for future in running]
         cluster.kill_oldest()
         for (name, lazy), (model, calls) in zip(cases, results, strict=True):
-            # These two keep small input that is in memory off the cluster.
-            stays_here = name in ("EVCLUS", "EVCLUS-network") or (name, lazy) == (
-                "DensityClustering",
-                False,
-            )
-            assert calls > stops[0] or stays_here
+            # These take few passes, or keep small input that is in memory off the cluster.
+            brief = name in ("EVCLUS", "EVCLUS-network", "LinearEvidence")
+            assert calls > stops[0] or brief or (name, lazy) == ("DensityClustering", False), name
             assert_allclose(answer(model), expected[name], atol=1e-6, err_msg=f"{name}, {lazy=}")
 
 
