@@ -47,11 +47,13 @@ def keeping_jobs(cluster: SLURMCluster, n_jobs: int) -> Iterator[None]:
     """
 
     def replace_jobs() -> None:
+        # Dask forgets a job of one process 15 s after its worker, perhaps before SLURM is asked.
+        ids: dict[str, str] = {}
         while not done.wait(POLL):
+            ids |= {name: job.job_id for name, job in dict(cluster.workers).items()}
             ended = subprocess.run(CUT_SHORT, stdout=subprocess.PIPE, text=True).stdout.split()
-            if names := [
-                name for name, job in dict(cluster.workers).items() if job.job_id in ended
-            ]:
+            if names := [name for name, job_id in ids.items() if job_id in ended]:
+                ids = {name: job_id for name, job_id in ids.items() if name not in names}
                 cluster.sync(cluster.scale_down, names)
                 cluster.scale(jobs=n_jobs)
 
