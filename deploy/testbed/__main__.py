@@ -27,11 +27,16 @@ def read_arguments() -> argparse.Namespace:
     run.add_argument("words", nargs=argparse.REMAINDER)
     add("refuse", help="have the store refuse all requests")
     add("serve", help="have it serve again")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.action == "run" and not options.words:
+        run.error("name a command after the host")
+    return options
 
 
 def main(options: argparse.Namespace) -> int:
     hosts = Hosts(options.folder)
+    if options.action != "start" and not hosts.exists():
+        raise FileNotFoundError(f"No test bed was started in {hosts.folder}.")
     if options.action == "run":
         return subprocess.call(hosts.command(options.host, *options.words))
     if options.action == "start" and options.slurm:

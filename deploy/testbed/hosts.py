@@ -69,12 +69,21 @@ class Hosts:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.disk, self.shared = self.folder / "disk", self.folder / "shared"
+        self._environment = self.folder / "environment.json"
+
+    def exists(self) -> bool:
+        """Whether a test bed was ever made in the folder."""
+        return self._environment.exists()
 
     def create(self, environment: dict[str, str]) -> None:
         """Make the switch. Programs get this ``environment``, and none of the caller's keys."""
         if self.running():
             raise FileExistsError(f"A test bed is running in {self.folder}. Stop it first.")
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        if self.folder.stat().st_uid != os.geteuid():  # its owner could choose what root runs
+            raise PermissionError(f"{self.folder} is another user's. Name a new folder.")
+        if not self.exists() and any(self.folder.iterdir()):
+            raise FileExistsError(f"{self.folder} holds other files. Name a new folder.")
         for folder in (self.disk, self.shared):
             folder.mkdir(exist_ok=True)
         names = {"localhost": "127.0.0.1", **ADDRESSES}
@@ -82,9 +91,13 @@ class Hosts:
         own = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
         own |= {"HOME": str(self.disk), "TMPDIR": str(self.disk), "LANG": "C.UTF-8"}
         own |= {"OMP_NUM_THREADS": "1"}  # all hosts share the machine's cores
-        (self.folder / "environment.json").write_text(json.dumps(own | environment))
+        self._environment.write_text(json.dumps(own | environment))
         self._boot("switch", "1M")
-        self._ip("switch", "link add name bridge0 type bridge", "link set bridge0 up")
+        try:
+            self._ip("switch", "link add name bridge0 type bridge", "link set bridge0 up")
+        except subprocess.CalledProcessError:
+            self.stop()
+            raise Unavailable("The test bed needs a kernel with network bridges.") from None
 
     def add(self, name: str, *, disk: str = "512M", delay: float = 0) -> None:
         """Boot a host and plug it in. Each frame on its link takes ``delay`` seconds."""
@@ -104,14 +117,14 @@ class Hosts:
 
     def cut(self, name: str) -> None:
         """Drop all that a host sends or is sent, and tell neither side."""
-        self._ip("switch", f"link set {name} nomaster")
+        self._on_link(name, f"link set {name} nomaster")
 
     def mend(self, name: str) -> None:
-        self._ip("switch", f"link set {name} master bridge0")
+        self._on_link(name, f"link set {name} master bridge0")
 
     def destroy(self, name: str) -> None:
         """End a host and its disk, as a power cut would: no connection is closed."""
-        self._ip("switch", f"link delete {name}")
+        self._on_link(name, f"link delete {name}")
         self._kill([name])
 
     def stop(self) -> None:
@@ -122,8 +135,8 @@ class Hosts:
 
     def command(self, name: str, *words: object) -> list[str]:
         """The command that runs these words on a host, in the folder of its disk."""
-        environment = json.loads((self.folder / "environment.json").read_text())
         enter = ["nsenter", f"--target={self._first(name).pid}", "-m", "-n", "-u", "-p"]
+        environment = json.loads(self._environment.read_text())
         settings = [f"{key}={value}" for key, value in environment.items()]
         return [*enter, "env", "-i", f"--chdir={self.disk}", *settings, *map(str, words)]
 
@@ -174,6 +187,11 @@ class Hosts:
         for first in firsts:
             first.kill()
         psutil.wait_procs(firsts, timeout=30)
+
+    def _on_link(self, name: str, line: str) -> None:
+        """Change the switch's end of a host's link, which goes with the host."""
+        self._first(name)
+        self._ip("switch", line)
 
     def _ip(self, name: str, *lines: str) -> None:
         command = ["nsenter", f"--target={self._first(name).pid}", "--net", "ip", "-batch", "-"]
