@@ -207,6 +207,7 @@ def test_one_cloud_is_told_from_rays_by_the_cosine(name, n_columns):
 @pytest.mark.parametrize("name", MODELS)
 def test_clear_clusters_draw_none(name):
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", "scipy.optimize")  # of scikit-learn 1.6, by a later scipy
         assert adjusted_rand_score(Y, made(name).fit(X, Y).predict(X)) > 0.99
 
 

@@ -101,8 +101,8 @@ def violated(hints: Hints | None, rows: MassRows, labels: Array | None) -> Array
 
 
 def linked(pairs: Array, count: int) -> csr_array:
-    """The graph of these pairs among ``count`` objects."""
-    return csr_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
+    """The graph of these pairs among ``count`` objects, in the 32 bits that scipy's trees take."""
+    return csr_array((np.ones(len(pairs)), tuple(pairs.T.astype(np.int32))), (count, count))
 
 
 def _read_pairs(given: Any, name: str, n_rows: int) -> Array:

@@ -26,6 +26,8 @@ def sample(rows: MassRows, count: int, by: str, random_state: Any) -> pd.Index:
     reports.require_count(count, "The size of the sample")
     if not isinstance(by, str) or by not in KINDS:
         raise ValueError(f"by must be 'balanced', 'typical' or 'ambiguous'; got {by!r}.")
+    if isinstance(random_state, np.random.RandomState):  # which numpy takes only from 2.2 on
+        random_state = random_state.randint(2**31)
     draws = np.random.default_rng(random_state)
     scored = reports.verdict_blocks(rows).map(partial(_scored, reports.statuses(rows.focal), by))
     lengths, sizes = scored.map(partial(_counted, len(rows.frame))).merged(add).compute()

@@ -1,6 +1,7 @@
 """Texts cut into words, in any language that has spaces. Arrow does the work on strings."""
 
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,11 @@ class Words(NamedTuple):
         texts = pc.replace_substring(pc.replace_substring(texts, "’", "'"), "-", " ")
         pieces = pc.utf8_split_whitespace(pc.replace_substring_regex(texts, _BREAK, " ' "))
         found = pc.list_flatten(pieces).dictionary_encode()
-        words = pc.replace_substring_regex(found.dictionary, _AROUND_A_WORD, "")
+        # Up to version 24 at least, Arrow's NFKC leaves letters and their accents apart.
+        words = pa.array(
+            [normalize("NFC", own) for own in found.dictionary.to_pylist()], texts.type
+        )
+        words = pc.replace_substring_regex(words, _AROUND_A_WORD, "")
         # Arrow lowers every Greek sigma to the usual form, but the end of a word has its own.
         words = pc.replace_substring_regex(words, r"(\p{Greek})σ$", r"\1ς").dictionary_encode()
         codes = words.indices.to_numpy()[found.indices.to_numpy()].astype(np.int64)

@@ -104,11 +104,11 @@ class Passage:
     def _shows_names_to(self, step: Any) -> bool:
         """Such a step of scikit-learn checks the names itself, and may pick its columns by them."""
         seen = all(isinstance(name, str) for name in self.columns or ())
-        return (
-            seen
-            and hasattr(step, "feature_names_in_")
-            and not is_instance(self.X, "xarray", "DataArray")
-        )
+        # Some versions of scikit-learn see no names on other frames, but to pick columns by them.
+        by_pandas = isinstance(self.X, pd.DataFrame) or is_lazy(self.X)
+        checks = by_pandas or hasattr(step, "transformers_")
+        cube = is_instance(self.X, "xarray", "DataArray")
+        return seen and checks and hasattr(step, "feature_names_in_") and not cube
 
     def _indexed(self, X: Any, index: RowIndex) -> Any:
         if is_sparse(X):

@@ -235,7 +235,7 @@ def test_an_interrupted_update_leaves_the_model_as_it_was(name, monkeypatch):
 @both_methods
 def test_frames_keep_their_index_and_holes_get_no_label(name):
     columns = list("abcdefgh")
-    batch = pd.DataFrame(BATCH, np.arange(len(BATCH))[::-1] * 3, columns)
+    batch = pd.DataFrame(BATCH.copy(), np.arange(len(BATCH))[::-1] * 3, columns)
     batch.iloc[:50] = np.nan
     model = MODELS[name]().set_params(missing="ignore").fit(pd.DataFrame(OLD, columns=columns))
     found = model.update(batch).partition_.to_frame()

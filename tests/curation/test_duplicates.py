@@ -200,7 +200,7 @@ def test_no_rows_one_row_and_extreme_sizes():
         ([[1.0], [np.inf]], {"within": 0}, "infinity"),
         ([[1.0], [0.0]], {"metric": "cosine"}, "zero"),
         ([1.0, 2.0], {}, "two dimensions"),
-        (pd.Series(["a", "b"]), {}, "text"),
+        (pd.DataFrame({"word": ["a", "b"]}), {}, "word"),
         (scipy.sparse.csr_array((10**6, 10**5)), {}, "TruncatedSVD"),
     ],
 )

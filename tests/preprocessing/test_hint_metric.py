@@ -150,6 +150,7 @@ def test_a_pipeline_does_not_advise_to_scale_the_learnt_columns():
 @pytest.mark.parametrize("encoded", [False, True])
 def test_an_empty_row_gets_no_cluster(lazy, encoded):
     table = pd.DataFrame(X, columns=list("abcde"))
+    table = table.copy()
     table.iloc[800], table.iloc[801, 0] = np.nan, np.nan
     model = pipeline(TableEncoder()) if encoded else pipeline(missing="ignore")
     given = dd.from_pandas(table, 3) if lazy else table

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import sklearn.pipeline
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
@@ -127,9 +128,11 @@ def test_a_transformer_that_cross_fits_does_so():
     draws = np.random.default_rng(0)
     table = XY.assign(noise=draws.integers(700, size=len(XY))).reset_index(drop=True)
     y = (TABLE["label"] > 0) ^ (draws.random(len(XY)) < 0.1)
-    encoder = make_column_transformer(
-        (TargetEncoder(cv=KFold()), ["noise"]), remainder="passthrough"
+    # The folds must not be random, which scikit-learn spells differently from 1.9 on.
+    folds = (
+        {"cv": KFold()} if Version(sklearn.__version__) >= Version("1.9") else {"shuffle": False}
     )
+    encoder = make_column_transformer((TargetEncoder(**folds), ["noise"]), remainder="passthrough")
     steps = encoder, StandardScaler(), EKNNClassifier(gamma=1)
     ours, theirs = (
         make(*map(clone, steps)).fit(table[:1000], y[:1000]).predict_proba(table[1000:])
