@@ -223,10 +223,11 @@ class CsvFile:
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         try:
             values = cells.cast(pa.float64())
-            wrong = ~np.isfinite(values.fill_null(0).to_numpy())
-        except pa.ArrowInvalid:
-            wrong = ~_matches(cells.fill_null("0"), f"^{NUMBER.replace('MARK', '[.]')}$")
-        if wrong.any():
+        except pa.ArrowInvalid:  # which names no row, and may be for a number such as 1e999
+            numeric = _matches(cells.fill_null("0"), f"^{NUMBER.replace('MARK', '[.]')}$")
+            texts = pc.if_else(numeric, cells, "nan").to_pylist()
+            values = pa.array([text and float(text) for text in texts], pa.float64())
+        if (wrong := ~np.isfinite(values.fill_null(0).to_numpy())).any():
             row = int(wrong.argmax())
             cells = {other: column[row].as_py().strip() for other, column in used.items()}
             raise ValueError(self._not_a_number(name, cells, rows[row]))
