@@ -31,6 +31,10 @@ from evdist.records import stored
 
 # With fewer labels, or links between them, chance hides whether they follow the objects.
 FEW_LABELS = 100
+_LEAVE_OUT = (
+    "leave them out. EKNNClassifier and ENNClassifier also take Masses.from_labels(y), with None "
+    "for those"
+)
 UNRELATED_LABELS = (
     "Found no structure: neighbouring objects share a class hardly more often than any two do, so "
     "the predictions are guesses. Check that y belongs to these rows, and scale the columns."
@@ -215,14 +219,15 @@ def classes_in(
     return pd.Index(classes.tolist()).to_numpy() if whole else classes
 
 
-def warn_if_marked(classes: Array, count_of: Callable[[int], float], like: Blocks) -> None:
+def warn_if_marked(
+    classes: Array, count_of: Callable[[int], float], like: Blocks, remedy: str = _LEAVE_OUT
+) -> None:
     """Most objects in the class −1, or in what an unsigned type makes of it, are hardly a class."""
     for position, name in enumerate(classes.tolist() if len(classes) > 2 else ()):
         if name in (-1, 2**8 - 1, 2**16 - 1) and count_of(position) > like.n_rows / 2:
             warn(
                 f"Most of y is {name}, which is taken as a class here. If those objects have no "
-                "label, leave them out. EKNNClassifier and ENNClassifier also take "
-                "Masses.from_labels(y), with None for those."
+                f"label, {remedy}."
             )
 
 

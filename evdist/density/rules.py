@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import StoredEstimator, read_like_fit, read_objects_to_fit, whole_copy
+from evdist.base.classifier import warn_if_marked
 from evdist.base.parameters import parameter
 from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks import Blocks, RowIndex
@@ -82,9 +83,10 @@ class ClusterRules(ClassifierMixin, StoredEstimator):
         tally = table.values.reduce(
             count, located.align(table.values.lengths), outcomes, merge=_merge
         )
-        votes = tally.votes[1:]
+        totals, votes = tally.votes.sum(axis=0), tally.votes[1:]
+        warn_if_marked(classes, totals.item, outcomes, "mark them with None or NaN")
         self._decisions = np.where(votes.any(axis=1), votes.argmax(axis=1), -1)
-        self._commonest = int(tally.votes.sum(axis=0).argmax())
+        self._commonest = int(totals.argmax())
         self.rules_ = _describe(tally, self._decisions, classes, density.names)
         self.classes_, self.clusterer_, self.n_features_in_ = classes, model, table.n_columns
         return self

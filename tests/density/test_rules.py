@@ -105,3 +105,12 @@ def test_on_a_cluster_and_saved(cases, client, tmp_path):
 def test_bad_outcomes(blobs, y, message):
     with pytest.raises(ValueError, match=message):
         ClusterRules().fit(blobs[0], y)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_outcomes_that_are_mostly_minus_one_draw_a_warning(blobs, lazy):
+    X, truth = blobs
+    table = pd.DataFrame(X).assign(y=np.where(np.arange(len(X)) % 10, -1, truth))
+    table = dd.from_pandas(table, npartitions=3) if lazy else table
+    with pytest.warns(UserWarning, match="Most of y is -1, .* mark them with None or NaN"):
+        ClusterRules().fit(table[[0, 1]], table["y"])
