@@ -76,7 +76,7 @@ def train(options: Namespace) -> str:
         else:
             saved = _fit(job, options, model, source, y)[1]
         job.publish(calibrated or saved)
-    return f"{training_summary(saved, source, unknown, calibrated)}\n\n{job.epilogue()}"
+    return f"{training_summary(saved, source, target, unknown, calibrated)}\n\n{job.epilogue()}"
 
 
 def _fit(

@@ -27,14 +27,16 @@ def encoder_of(saved: Any) -> TableEncoder | None:
     return first if isinstance(first := first_step(saved), TableEncoder) else None
 
 
-def training_summary(saved: Any, source: Input, n_unknown: int, calibrated: Any = None) -> str:
+def training_summary(
+    saved: Any, source: Input, target: str, n_unknown: int, calibrated: Any = None
+) -> str:
     model, unknown = (
         estimator_of(saved),
         f", of which {n_unknown:,} have no label" * bool(n_unknown),
     )
     title = f"{type(model).__name__}, {len(model.classes_)} classes, {source.values.n_rows:,} rows"
     classes = f"Classes: {listed(list(map(str, model.classes_)))}"
-    lines = [title + unknown, classes, *columns_summary(saved, source, "Not used")]
+    lines = [title + unknown, classes, *columns_summary(saved, source, "Not used", target)]
     if calibrated:
         count, share = calibrated.class_counts_.sum(), calibrated.accepted_share_
         lines += [
@@ -111,13 +113,13 @@ def changes_summary(changes: pd.DataFrame) -> str:
     return f"Clusters: {title}.{table}"
 
 
-def columns_summary(saved: Any, source: Input, kept: str) -> list[str]:
+def columns_summary(saved: Any, source: Input, kept: str, *target: str) -> list[str]:
     choice = source.choice
     how, used = ", standardized" * isinstance(first_step(saved), Scaling), choice.used
     if (encoder := encoder_of(saved)) and len(encoder.report_) == len(used):
         counts = zip(used, encoder.report_["outputs"], strict=True)
         how, used = ", encoded", [name for name, count in counts if count]
-    only_kept = [name for name in choice.kept if name not in choice.used]
+    only_kept = [name for name in choice.kept if name not in (*choice.used, *target)]
     return [
         f"Columns{how}: {listed(used)}",
         *[f"{kept}: {listed(only_kept)}"] * bool(only_kept),

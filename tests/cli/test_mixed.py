@@ -62,6 +62,7 @@ def test_a_classifier_is_trained_and_applied(method, name, run):
     TABLE.to_parquet("in.parquet")
     printed = run(f"train {name} model --target Pet --method {method} --encode --keep born").out
     assert f"3 classes, 600 rows, of which {TABLE['pet'].isna().sum()} have no label" in printed
+    assert "Not used: 'born'\n" in printed
     run(f"predict model {name} out.parquet")
     assert np.mean(pd.read_parquet("out.parquet")["label"] == TABLE["pet"]) > 0.95
 
