@@ -64,7 +64,17 @@ class Folder:
         """SeaweedFS still shows a folder whose files were removed, which S3 itself does not."""
         if not exists(self.filesystem, self.path):
             return False
-        return "s3" not in self.filesystem.protocol or bool(self.files())
+        return (
+            "s3" not in self.filesystem.protocol or self._starts_with_file() or bool(self.files())
+        )
+
+    def _starts_with_file(self) -> bool:
+        """Ask S3 for one key, since s3fs would list them all, at a request for each thousand."""
+        bucket, key, _ = self.filesystem.split_path(self.path)
+        query = {"Bucket": bucket, "Prefix": key and f"{key}/", "MaxKeys": 1}
+        with self.named_in_errors():
+            found = self.filesystem.call_s3("list_objects_v2", **query, **self.filesystem.req_kw)
+        return any(not own["Key"].endswith("/") for own in found.get("Contents", []))
 
     def make(self) -> None:
         """Object stores need no folders, and s3fs would create a bucket that is missing."""

@@ -91,6 +91,16 @@ def test_an_emptied_folder_that_the_store_still_shows_is_free(s3, monkeypatch):
     assert folder.exists()
 
 
+def test_a_folder_is_found_without_a_listing_of_all_its_files(s3, monkeypatch):
+    s3.mkdir("bucket")
+    s3.pipe({"bucket/posts/year=1/part.0": b"0", "bucket/posts/year=2/part.0": b"0"})
+    assert Folder.at("s3://bucket/posts/year=1/part.0").exists()
+    monkeypatch.delattr(Folder, "files")
+    assert Folder.at("s3://bucket/posts").exists()
+    assert Folder.at("s3://bucket").exists()
+    assert not Folder.at("s3://bucket/post").exists()
+
+
 def test_a_store_that_refuses_requests_is_named():
     def read(block):
         error = {"Code": "503", "Message": "Service Unavailable"}
