@@ -25,7 +25,10 @@ _BRACKETS_AT_END = re.compile(r"(?<=\S) \([^()]*\)$")
 def name_clusters(
     frame: Sequence[Any], columns: Sequence[Column], traits: pd.DataFrame, keywords: pd.DataFrame
 ) -> list[str]:
-    """Distinct names, from a cluster's keywords if it has any, and else from its traits."""
+    """Distinct names, from a cluster's keywords if it has any, and else from its traits.
+
+    A name ends in a question mark if none of its keywords is significant.
+    """
     titles = _drop_brackets([column_title(own.name) for own in columns])
     values = {
         own.name: _drop_brackets([plain(value) for value in own.categories]) for own in columns
@@ -48,6 +51,8 @@ def name_clusters(
     names = [
         ", ".join(parts[: count + (uses[frozenset(parts[:count])] > 1)]) for parts, count in choices
     ]
+    for at in set(keywords["cluster"]) - set(keywords["cluster"][keywords["significant"]]):
+        names[at] += "?"
     repeats = Counter(names)
     return [
         f"cluster {plain(own)}" if not name else name + f" ({plain(own)})" * (repeats[name] > 1)

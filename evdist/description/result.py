@@ -42,8 +42,8 @@ class Description:
     typical : DataFrame
         The three rows of X with the most belief in each cluster, by cluster and X's index.
     names : Series
-        A short name for each cluster, from its keywords or else its traits. If the partition has
-        names, they are these.
+        A short name for each cluster, from its keywords or else its traits. It ends in "?" if its
+        keywords may be chance. If the partition has names, they are these.
     keywords : DataFrame
         By cluster, up to ten words or pairs of words, the best first: the ``keyword``, the shares
         of the texts that hold it ``inside`` the cluster and ``overall``, its ``score``, and whether
@@ -110,8 +110,9 @@ class Description:
             traits = _of_cluster(self.traits, cluster).itertuples(index=False)
             facts = [trait_sentence(*trait[:4]) for trait in traits]
             kind, examples = "rows", typical
-            if len(words := _of_cluster(keywords, cluster)["keyword"]):
-                facts.insert(0, f"keywords: {', '.join(map(plain, words))}")
+            if len(words := _of_cluster(keywords, cluster)):
+                doubt = "" if words["significant"].any() else ", which may be chance"
+                facts.insert(0, f"keywords{doubt}: {', '.join(map(plain, words['keyword']))}")
                 kind, examples = "texts", self.texts.to_frame()
             yield _Section(title, heading, facts, kind, _of_cluster(examples, cluster).droplevel(0))
 

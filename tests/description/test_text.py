@@ -43,6 +43,16 @@ def test_shares_are_those_of_scikit_learn_over_all_texts(monkeypatch):
     assert_allclose(found.keywords["overall"], held.mean()[columns])
 
 
+def test_a_name_of_chance_words_alone_is_marked():
+    words = np.random.default_rng(0).integers(50, size=(300, 6))
+    texts = [" ".join(f"word{k}" for k in own) for own in words]
+    texts[::3] = [f"{text} piano" for text in texts[::3]]
+    found = describe(CredalPartition.from_labels([0, 1, 2] * 100), texts)
+    assert found.names[0] == "piano"
+    assert found.names.str.endswith("?").tolist() == [False, True, True]
+    assert repr(found).count("keywords, which may be chance: ") == 2
+
+
 def test_words_that_are_chance_stay_out_of_names():
     assert describe(PARTITION, POSTS).names.tolist() == list(map(", ".join, TOPICS))
 
