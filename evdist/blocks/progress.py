@@ -15,6 +15,8 @@ from evdist.blocks.compilation import is_compiling
 Verbosity = bool | int | Literal["auto"]
 
 QUIET_SECONDS = 2.0
+# A pipeline of scikit-learn fits its transformers through joblib's cache.
+_NO_CALLERS = ("evdist.", "sklearn.", "joblib.memory")
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
 
 
@@ -76,6 +78,6 @@ def _someone_is_watching() -> bool:
 def warn(message: Warning | str) -> None:
     """Warn in the name of the nearest caller outside evdist and the pipelines that run it."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("evdist.", "sklearn.")):
+    while frame and frame.f_globals.get("__name__", "").startswith(_NO_CALLERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)

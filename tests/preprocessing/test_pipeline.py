@@ -218,3 +218,10 @@ def test_errors_name_the_cause(tmp_path):
     assert_array_equal(pickle.loads(pickle.dumps(pipeline)).predict(XY), pipeline.labels_)
     with pytest.raises(ValueError, match="order"):
         make_pipeline(StandardScaler(), ecm()).fit(XY).predict(XY[["b", "a"]])
+
+
+def test_a_transformers_warning_names_the_users_line():
+    table = pd.DataFrame({"id": range(60), "kg": np.arange(60) % 2 * 20.5 + np.arange(60) / 100})
+    with pytest.warns(UserWarning, match="left out") as caught:
+        make_pipeline(TableEncoder(), ECM(2, random_state=0)).fit(table)
+    assert {warning.filename for warning in caught} == {__file__}
