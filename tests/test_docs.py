@@ -91,3 +91,9 @@ def test_relative_links_resolve(page):
 def test_the_readme_leads_to_every_page():
     readme = prose(ROOT / "README.md")
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_extra_of_the_notebook_on_topics_can_write_its_report():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert "evdist.report(" in (ROOT / "docs/notebooks/topics.ipynb").read_text("utf-8")
+    assert "evdist[plot,report]" in project["optional-dependencies"]["topics"]
