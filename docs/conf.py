@@ -44,7 +44,13 @@ def _is_scikit_learn_s(app, what, name, item, skip, options):
     return True if home.startswith("sklearn") or re.fullmatch("set_.*_request", name) else None
 
 
+def _trim_examples(app, name, source):
+    """doctest needs a blank line before an example's closing fence, and the site does not."""
+    source[0] = re.sub(r"(?ms)^(```python\n.*?)\n+```$", r"\1\n```", source[0])
+
+
 def setup(app):
+    app.connect("source-read", _trim_examples)
     app.add_html_math_renderer("mathml", (_visit_math, None), (_visit_math, None))
     app.connect("autodoc-process-docstring", _keep_bars)
     app.connect("autodoc-skip-member", _is_scikit_learn_s)
