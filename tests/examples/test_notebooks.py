@@ -87,5 +87,5 @@ def test_notebook_runs_and_shows_what_it_says(path, tmp_path, monkeypatch, reque
     # The shell commands that the prose shows run on the files that the notebook wrote.
     monkeypatch.chdir(tmp_path)
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    for command in re.findall(r"(?m)^evdist (\w+ .* --.*)", prose):
+    for command in re.findall(r"(?m)^evdist (\w+ .* --.*)", prose.replace("\\\n", "")):
         assert not main(shlex.split(command)), command
