@@ -190,7 +190,7 @@ def _given_to_method(table: Table, values: Blocks, gaps: Gaps) -> Table:
     if gaps.counts is None:
         return replace(table, values=values)
     values = for_many_passes(values)
-    return replace(table, values=values, index=RowIndex.of_positions(values))
+    return table.of_other_rows(values)
 
 
 def _require_some(counts: tuple[int, ...]) -> None:

@@ -16,6 +16,7 @@ from evdist.blocks.gather import gather_rows, reused, shuffle
 from evdist.blocks.index import RowIndex, only_counts
 from evdist.blocks.location import (
     Kept,
+    StoredWithBlocks,
     as_lazy_as,
     beside,
     compile_ahead,

@@ -99,6 +99,8 @@ def _side_by_side(*chunks: Any) -> np.ndarray:
 
 
 def _rows(block: Any, rows: Any) -> Any:
+    if isinstance(block, tuple):
+        return tuple(_rows(own, rows) for own in block)
     return block.iloc[rows] if isinstance(block, pd.DataFrame) else block[rows]
 
 
@@ -264,7 +266,10 @@ class Blocks:
         return parts
 
     def align(self, lengths: Sequence[int] | None) -> Blocks:
-        """Cut the same rows into blocks of other lengths, if those are known."""
+        """Cut the same rows into blocks of other lengths, if those are known.
+
+        Blocks that are tuples are cut field by field. Their own lengths must be known.
+        """
         if lengths is None:
             return self
         lengths, own = tuple(lengths), self.lengths

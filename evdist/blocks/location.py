@@ -19,6 +19,7 @@ from evdist.blocks.compilation import run_ahead
 from evdist.blocks.core import Blocks, block_rows, cut
 from evdist.blocks.scheduling import active_client, refuse_if_huge
 from evdist.compiled.jit import Array
+from evdist.records import Stored
 
 MOST_BYTES_IN_MEMORY = 2**27
 
@@ -42,6 +43,13 @@ class Kept(Blocks):
 def with_blocks_kept(state: dict[str, Any]) -> dict[str, Any]:
     """An object's fields as they are stored: those that are blocks become ``Kept``."""
     return {key: Kept.of(item) if isinstance(item, Blocks) else item for key, item in state.items()}
+
+
+class StoredWithBlocks(Stored):
+    """A stored value, some of whose fields are blocks."""
+
+    def _to_store(self) -> dict[str, Any]:
+        return with_blocks_kept(super()._to_store())
 
 
 def _kept_in_memory(rows: Array) -> Kept:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,15 +44,25 @@ def active_client(*, wait: bool = False) -> Client | None:
     """
     import distributed  # slow to import
 
+    owner = None if is_on_worker() else getattr(get_scheduler(), "__self__", None)
+    if not isinstance(owner, distributed.Client) or owner in _INHERITED:
+        return None
+    require_evdist(owner, wait=wait)
+    follow_compilation(owner)
+    return owner
+
+
+def is_on_worker() -> bool:
+    """Whether this code is a task of a cluster. A worker has imported distributed already."""
     try:
-        distributed.get_worker()
+        return "distributed" in sys.modules and sys.modules["distributed"].get_worker() is not None
     except ValueError:
-        owner = getattr(get_scheduler(), "__self__", None)
-        if isinstance(owner, distributed.Client) and owner not in _INHERITED:
-            require_evdist(owner, wait=wait)
-            follow_compilation(owner)
-            return owner
-    return None
+        return False
+
+
+def thread_count() -> int:
+    """The threads that Dask may use in this process."""
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def run(graph: Graph, keys: list[Hashable], *, here: bool) -> list[Any]:
@@ -78,7 +89,7 @@ def run_alone(tasks: Sequence[Any]) -> Iterator[Any]:
 
 def _pool() -> ThreadPoolExecutor:
     """The calling thread's own, as a task may run others."""
-    count = dask.config.get("num_workers", None) or CPU_COUNT
+    count = thread_count()
     if getattr(_local, "count", None) != count:
         _local.count, _local.pool = count, ThreadPoolExecutor(count)
     return _local.pool

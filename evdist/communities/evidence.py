@@ -11,7 +11,7 @@ import scipy.sparse
 from scipy.special import ndtr
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import Blocks, Kept, as_lazy_as, draw_sample, gather_rows, with_blocks_kept
+from evdist.blocks import Blocks, Kept, StoredWithBlocks, as_lazy_as, draw_sample, gather_rows
 from evdist.blocks.few import look_up_rows, rows_at
 from evdist.communities import walks
 from evdist.communities.driver import NEIGHBORS
@@ -154,7 +154,7 @@ class Level(Stored):
 
 @storable("GraphClustering.Objects")
 @dataclass(frozen=True, eq=False, repr=False)
-class FittedObjects(Stored):
+class FittedObjects(StoredWithBlocks):
     """A row for each distinct object: its neighbours, its leaf and whether it is a stray.
 
     ``states`` are those of its refits at the ``level``, or of its walks one step before their end.
@@ -199,9 +199,6 @@ class FittedObjects(Stored):
         nearest = rows_at(self.members, ids.column(0))
         of_new = partial(_of_new, self.level, self.ids.width)
         return distances.map(of_new, *look_up_rows(self.states, ids), nearest)
-
-    def _to_store(self) -> dict[str, Any]:
-        return with_blocks_kept(super()._to_store())
 
 
 @storable("GraphClustering.Groups")

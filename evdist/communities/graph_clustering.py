@@ -25,14 +25,13 @@ from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_
 from evdist.communities.walks import MOST_CLUSTERS
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_table
-from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.edges import Dense, Edges
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC
-from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample, with_rows
+from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 from evdist.neighbors.whitening import Whitening
 from evdist.records import stored
@@ -173,8 +172,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         index, lengths = self._neighborhood.index, self._neighborhood.lengths(graph)
         found = graph.as_given(lengths.map(mean_distances, width=1))
         if isinstance(index, Dense) and not isinstance(X, NeighborGraph):
-            table, sample = self._read_batch(X), index.sample(SCORE_ROWS, 0)
-            table = table.dense() if isinstance(table, SparseTable) else table
+            table, sample = self._read_batch(X).dense(), index.sample(SCORE_ROWS, 0)
             wide = table.finite().map(partial(distances_to_tenth, index.distance, sample))
             found = found.map(np.add, wide.align(found.known_lengths))
         found = found.map(np.negative)
@@ -230,7 +228,8 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         context.progress.show("looking for rare clusters", 0.9)
         search = partial(sampling.rare_rows, table, index, groups, size, least)
         if len(rare := (context / "rare").once(search)):
-            self._fit_groups(with_rows(sample, rare), settings, context / "with rare")
+            sample = sample.of_other_rows(sample.values.followed_by(rare))
+            self._fit_groups(sample, settings, context / "with rare")
 
     def _fit_groups(
         self, sample: Table, settings: Settings, context: FitContext

@@ -18,8 +18,7 @@ from evdist.compiled.jit import Array
 from evdist.eknn.evidence import Loss
 from evdist.eknn.learning import has_label, learn_gamma, read_labels
 from evdist.intake import Table, by_name
-from evdist.neighbors.cell_index import require_enough
-from evdist.neighbors.edges import Edges
+from evdist.neighbors.edges import Edges, require_enough
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.nodes import METRIC, Nodes, read_objects
 from evdist.records import stored

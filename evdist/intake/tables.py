@@ -71,6 +71,14 @@ class Table:
         """The values, with a check that fails wherever a block holds NaN or infinity."""
         return self.values.map(partial(_check_finite, names=self.names))
 
+    def dense(self) -> Table:
+        """The same rows as arrays, which they are already unless this is a ``SparseTable``."""
+        return self
+
+    def of_other_rows(self, values: Blocks) -> Table:
+        """The same columns for other rows, such as a selection of these, numbered from 0."""
+        return replace(self, values=values, index=RowIndex.of_positions(values))
+
     def contents(self) -> dict[str, Blocks]:
         """What a checkpoint knows the objects by."""
         return {"X": self.values}

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from evdist.base import make_seed
-from evdist.blocks import Blocks, Kept, near, some_rows, with_blocks_kept
+from evdist.blocks import Blocks, Kept, StoredWithBlocks, near, some_rows
 from evdist.blocks.few import are_few
 from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, require_columns
-from evdist.intake.sparse import SparseTable, read_dense_or_sparse
+from evdist.intake.sparse import read_dense_or_sparse
 from evdist.neighbors import descent, exact, few
 from evdist.neighbors.calibration import Calibration
 from evdist.neighbors.cells import Cells
@@ -23,14 +23,15 @@ from evdist.neighbors.planning import plan
 from evdist.neighbors.refinement import refined_lists
 from evdist.neighbors.search import Shards, scan
 from evdist.neighbors.shard import Queries, Shard
-from evdist.records import Stored, storable
+from evdist.records import storable
 
+# The share of the true neighbours that a search aims for by default.
 RECALL = 0.98
 
 
 @storable("neighbors.CellIndex")
 @dataclass(frozen=True, eq=False, repr=False)
-class CellIndex(Stored):
+class CellIndex(StoredWithBlocks):
     """``points`` and ``ids`` are in the order of their ``cells``, ``sizes`` of them in each."""
 
     distance: Distance
@@ -59,7 +60,6 @@ class CellIndex(Stored):
     ) -> CellIndex:
         """A ``rough`` index is for clustering: see ``plan``."""
         n_rows, forced = table.values.n_rows, algorithm == "pynndescent"
-        require_enough(n_neighbors, n_rows, own=False)
         if forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
             raise ValueError(
                 f"algorithm='pynndescent' takes recall below 1 and n_neighbors up to "
@@ -81,15 +81,15 @@ class CellIndex(Stored):
         return Shards(self.cells, self.sizes, self.points, self.ids, self.distance.manhattan)
 
     @cached_property
-    def _side_by_side(self) -> Shards:
-        """With the ids cut like the points."""
+    def _aligned_shards(self) -> Shards:
+        """The shards, with their ids in blocks of the same lengths as their points."""
         ids, lengths = self.ids, self.points.lengths
         ids = ids.align(lengths) if ids.lazy else Blocks.from_memory(ids.compute(), lengths)
         return replace(self.shards, ids=ids)
 
     @cached_property
     def _only_shard(self) -> Shard:
-        """In a few columns one cell holds millions of objects, too many to scan for each row."""
+        """The tree of an index with one cell, which may hold millions of narrow rows."""
         return self.shards.only_shard()
 
     @property
@@ -104,22 +104,13 @@ class CellIndex(Stored):
     def probes(self) -> int:
         return self.cells.probes
 
-    def _to_store(self) -> dict[str, Any]:
-        return with_blocks_kept(super()._to_store())
-
-    def read(self, X: Any) -> Table:
-        table = read_queries(X, self.n_columns)
-        require_columns(table.names, self.names, "the index")
-        return table
-
     def sample(self, size: int, seed: int) -> Array:
         """Some of the points, in their first order and their own units."""
         return self.distance.unrounded(self.shards.pick(some_rows(self.n_rows, size, seed)))
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         """Blocks of the distances and ids of new objects' neighbours."""
-        table = table.dense() if isinstance(table, SparseTable) else table
-        values = table.finite()
+        values = table.dense().finite()
         by_tree = self.n_cells == 1 and not self.points.lazy
         if are_few(values, few.MOST_ROWS if by_tree else few.most_rows(self.cells)):
             queries = self.distance.queries(values.compute())
@@ -127,15 +118,14 @@ class CellIndex(Stored):
                 begun = Queries.begin(self.cells, self.distance.manhattan, n_neighbors, queries)
                 nearest = self._only_shard.search(begun).nearest
             else:
-                nearest = few.search(self._side_by_side, queries, n_neighbors)
+                nearest = few.search(self._aligned_shards, queries, n_neighbors)
             found = self.distance.of_nearest(nearest)
             return replace(constants([found]), known_lengths=(len(queries),), width=n_neighbors)
         points = near(values, self.points).map(self.distance.queries)
         return self.shards.query(points, n_neighbors).map(self.distance.of_nearest)
 
     def graph(self, n_neighbors: int) -> Blocks:
-        """The same for the indexed objects."""
-        require_enough(n_neighbors, self.n_rows, own=True)
+        """Blocks of the distances and ids of the indexed objects' neighbours among themselves."""
         shards = self.shards.upload()
         if self.forced or self.cells.copies > 1:
             options = n_neighbors, self.distance.manhattan, self.seed, self.forced
@@ -148,7 +138,7 @@ class CellIndex(Stored):
 
     def recall(self, X: Any, listed: Blocks, own: bool, n_samples: int, seed: int) -> float:
         """The share of the true neighbours within the ``listed`` distances, for some rows of X."""
-        values, listed = self.read(X).measured().finite(), listed.measured()
+        values, listed = read_queries(X, self).measured().finite(), listed.measured()
         if values.n_rows != listed.n_rows or not listed.n_rows:
             raise ValueError(f"X has {values.n_rows} rows, and the graph has {listed.n_rows}.")
         rows = some_rows(values.n_rows, n_samples, seed)
@@ -159,20 +149,14 @@ class CellIndex(Stored):
         return float(np.mean(listed.take(rows).compute() <= farthest * (1 + 1e-6)))
 
 
-def read_queries(X: Any, n_columns: int) -> Table:
-    if (table := read_dense_or_sparse(X)).n_columns != n_columns:
-        raise ValueError(f"X has {table.n_columns} columns, but the index has {n_columns}.")
+def read_queries(X: Any, index: Any) -> Table:
+    """Take rows that have the columns of a ``CellIndex`` or a ``SparseIndex``."""
+    if (table := read_dense_or_sparse(X)).n_columns != index.n_columns:
+        raise ValueError(f"X has {table.n_columns} columns, but the index has {index.n_columns}.")
+    require_columns(table.names, index.names, "the index")
     return table
 
 
 def cell_index_of(index: Any) -> Any:
-    """That of a ``NeighborIndex``."""
+    """The ``CellIndex`` or ``SparseIndex`` inside a user's ``NeighborIndex``."""
     return index._cell_index  # noqa: SLF001
-
-
-def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:
-    if n_neighbors > n_fitted - own:
-        raise ValueError(
-            f"n_neighbors={n_neighbors} needs {n_neighbors + own} objects or more"
-            f"{', since none is its own neighbour' * own}, but n_samples = {n_fitted}."
-        )

@@ -14,7 +14,6 @@ from evdist.centers import CodedSearch, scaling_of
 from evdist.centers.coded import QUICK
 from evdist.compiled.jit import Array
 from evdist.intake import Names, Table
-from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
 from evdist.neighbors.distance import Distance
 from evdist.records import Stored, storable
@@ -23,7 +22,7 @@ from evdist.records import Stored, storable
 @storable("neighbors.CenterIndex")
 @dataclass(frozen=True, eq=False, repr=False)
 class CenterIndex(Stored):
-    """It answers queries like a ``CellIndex``, but block by block, and moves no row."""
+    """Answers queries like a ``CellIndex``, but within each block, so that no row is shuffled."""
 
     distance: Distance
     centers: Array
@@ -45,18 +44,17 @@ class CenterIndex(Stored):
         return self.centers.shape[1]
 
     def __sizeof__(self) -> int:
-        """By this, the tasks of a graph share one copy."""
+        """``Blocks.map`` reads this, to let all the tasks of a graph share one copy."""
         return self.centers.nbytes
 
     def sample(self, size: int, seed: int) -> Array:
         return self.centers[some_rows(self.n_rows, size, seed)]
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
-        table = table.dense() if isinstance(table, SparseTable) else table
-        values = table.finite()
+        values = table.dense().finite()
         if self.centers.size <= BLOCK_VALUES or not (values.lazy and active_client()):
             return values.map(partial(self.nearest, n_neighbors), width=n_neighbors)
-        # Many centres go to the cluster in blocks, as distributed warns of a graph that holds them.
+        # distributed warns of a task graph that holds many centres, so they are uploaded first.
         centers = Blocks.from_memory(self.centers).upload().as_one()
         index = centers.map(partial(CenterIndex, self.distance, names=self.names))
         search = partial(_nearest_in, n_neighbors)

@@ -24,7 +24,10 @@ _ONE_AT_A_TIME = threading.Lock()
 def join_cell(
     n_neighbors: int, manhattan: bool, seed: int, forced: bool, points: Array, ids: Array
 ) -> Nearest:
-    """Search exactly for a few objects. That shows which way is faster, and checks the other."""
+    """The neighbours of a cell's objects among themselves, exactly or by NN-descent.
+
+    An exact search for a few of them shows which way is faster, and checks NN-descent's answer.
+    """
     tree, n_points = exact.plant(points, None, np.array([0, len(points)])), len(points)
     # Runs of objects that lie together, as the exact search would meet them.
     runs = np.linspace(0, n_points - 1, CHECKED_ROWS // 16, endpoint=False).astype(np.int64)

@@ -54,7 +54,13 @@ class Distance(NamedTuple):
 
     def points(self, block: Array) -> Array:
         """Finite rows of the indexed objects, as the kernels take them."""
-        return frozen(self.queries(block), self.dtype)
+        points = self.queries(block)
+        if self.origin is not None and max(points.max(initial=0), -points.min(initial=0)) > 127:
+            raise ValueError(
+                "X has changed between two passes: it now has values beyond the range that the "
+                "first one found. If it is lazy and drawn at random, persist it first."
+            )
+        return frozen(points, self.dtype)
 
     def queries(self, block: Array) -> Array:
         """The same for any rows, which may lie beyond the range of int8, and so stay floats."""
@@ -69,11 +75,9 @@ class Distance(NamedTuple):
 
     def unrounded(self, points: Array) -> Array:
         """Points in the units of the rows."""
-        return (
-            points
-            if self.origin is None
-            else self.origin + points * self.origin.dtype.type(self.step)
-        )
+        if self.origin is None:
+            return points
+        return self.origin + points * self.origin.dtype.type(self.step)
 
     def _refuse_overflow(self, block: Array) -> None:
         dtype = np.result_type(self.dtype, np.float32)

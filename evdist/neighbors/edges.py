@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from evdist.compiled.jit import Array
 from evdist.intake import Names, Table
 from evdist.intake.sparse import SparseTable
 from evdist.neighbors import exact
-from evdist.neighbors.cell_index import CellIndex, require_enough
+from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.grown_index import GrownIndex
 from evdist.neighbors.sparse_index import SparseIndex
@@ -32,7 +33,7 @@ from evdist.pairwise.values import require_distances, require_square, without_ro
 from evdist.records import Stored, storable
 
 Index = CellIndex | SparseIndex
-# What can answer for new objects.
+# The indexes that a model may hold, to find the neighbours of new objects.
 Dense = CellIndex | CenterIndex | GrownIndex
 Searchable = Dense | SparseIndex
 # Rounding may leave an object this far from its copy, as a share of its last neighbour's distance.
@@ -65,12 +66,15 @@ class Edges(Stored):
 
     @classmethod
     def within(cls, index: Index, n_neighbors: int) -> Edges:
-        if isinstance(index, CellIndex):  # which a user may have built alone
+        """The neighbours of the indexed objects among themselves."""
+        if isinstance(index, CellIndex):  # a user's index has not been through ``build_graph``
             _refuse_long_lists(n_neighbors, index.ids, kept=True)
+        require_enough(n_neighbors, index.n_rows, own=True)
         return cls.of(index.graph(n_neighbors), index.n_rows, index, own=True, keep=True)
 
     @classmethod
     def into(cls, index: Searchable, table: Table, n_neighbors: int) -> Edges:
+        """The neighbours of new rows among the indexed objects."""
         _refuse_long_lists(n_neighbors, table.values, kept=False)
         found = index.query(table, n_neighbors)
         return cls.of(found, index.n_rows, index, own=False, keep=False).indexed_like(table)
@@ -83,7 +87,7 @@ class Edges(Stored):
             require_square(values.n_rows, n_fitted)
         require_enough(n_neighbors, n_fitted, own=own)
         diagonal = [values.positions()] if own else []
-        found = values.map(partial(_least, n_neighbors), *diagonal, width=n_neighbors)
+        found = values.map(partial(_least_entries, n_neighbors), *diagonal, width=n_neighbors)
         return cls.of(found, n_fitted, None, own=own, keep=own).indexed_like(table)
 
     @property
@@ -110,13 +114,12 @@ class Edges(Stored):
 
     def as_given(self, blocks: Blocks) -> Blocks:
         """Blocks with a row for each object, as lazy and in the partitions that those came in."""
-        blocks, lengths = as_lazy_as(blocks, self.ids), self.origin and self.origin[1]
-        return blocks.align(lengths) if lengths else blocks
+        return as_lazy_as(blocks, self.ids).align(self.origin and self.origin[1])
 
     def nearest(self, count: int) -> Edges:
         if count > (width := self.ids.width):
             raise ValueError(f"n_neighbors={count}, but the graph lists {width} for an object.")
-        first = partial(_first_columns, count)
+        first = itemgetter(np.s_[:, :count])
         distances, ids = (own.map(first, width=count) for own in (self.distances, self.ids))
         return replace(self, distances=distances, ids=ids)
 
@@ -139,6 +142,7 @@ class Edges(Stored):
 
 def build_index(table: Table, n_neighbors: int, metric: str, *more: Any, **options: Any) -> Index:
     """The other arguments are those of ``CellIndex.build``."""
+    require_enough(n_neighbors, table.values.n_rows, own=False)
     if isinstance(table, SparseTable):
         return SparseIndex.build(table, n_neighbors, metric)
     return CellIndex.build(table, n_neighbors, metric, *more, **options)
@@ -155,8 +159,20 @@ def build_graph(
     return Edges.within(index, n_neighbors).indexed_like(table)
 
 
+def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:
+    """Refuse more neighbours than there are objects. With ``own``, the queries are among those."""
+    if n_neighbors > n_fitted - own:
+        raise ValueError(
+            f"n_neighbors={n_neighbors} needs {n_neighbors + own} objects or more"
+            f"{', since none is its own neighbour' * own}, but n_samples = {n_fitted}."
+        )
+
+
 def _refuse_long_lists(n_neighbors: int, rows: Blocks, *, kept: bool) -> None:
-    """One process holds them all, unless they are lazy, and a cluster has any that are ``kept``."""
+    """Refuse lists that one process cannot hold.
+
+    Of lazy rows it holds a block's at a time, unless they are ``kept`` and there is no cluster.
+    """
     by_block = rows.lazy and not (kept and active_client() is None)
     n_rows = max(rows.known_lengths or [0]) if by_block else rows.n_rows
     what = f"The lists of {n_neighbors:,} neighbours for {n_rows:,} objects"
@@ -164,7 +180,9 @@ def _refuse_long_lists(n_neighbors: int, rows: Blocks, *, kept: bool) -> None:
     refuse_if_huge(BYTES_A_NEIGHBOR * n_neighbors * n_rows, what, remedy)
 
 
-def _least(n_neighbors: int, block: Array, rows: pd.Index | None = None) -> tuple[Array, Array]:
+def _least_entries(
+    n_neighbors: int, block: Array, rows: pd.Index | None = None
+) -> tuple[Array, Array]:
     local = np.arange(len(block))
     if rows is not None:
         require_distances(block[local, rows], block)
@@ -188,10 +206,6 @@ def _absent_last(distances: Array, ids: Array) -> tuple[Array, Array]:
 
 def _pair(distances: Array, ids: Array) -> tuple[Array, Array]:
     return distances, ids
-
-
-def _first_columns(count: int, block: Array) -> Array:
-    return block[:, :count]
 
 
 def farthest(distances: Array) -> Array:

@@ -50,14 +50,9 @@ class GrownIndex(Stored):
         )
         first, added = reused(first), reused(near(added, first))
         if first.known_lengths != added.known_lengths:
-            first, added = (_cut_like(own, table.values) for own in (first, added))
+            first, added = first.align(table.values.lengths), added.align(table.values.lengths)
         merge = partial(merged_lists, n_neighbors, self.first.n_rows)
         return first.map(merge, added, width=n_neighbors)
-
-
-def _cut_like(lists: Blocks, rows: Blocks) -> Blocks:
-    distances, ids = (lists.field(k, width=lists.width).align(rows.lengths) for k in range(2))
-    return distances.map(lambda *both: both, ids)
 
 
 def merged_lists(

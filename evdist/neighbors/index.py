@@ -6,7 +6,7 @@ from typing import Any, cast
 from evdist.base.parameters import COUNT, RANDOM_STATE
 from evdist.blocks import Progress, Verbosity, freed_on_failure
 from evdist.intake.sparse import read_dense_or_sparse
-from evdist.neighbors.cell_index import RECALL
+from evdist.neighbors.cell_index import RECALL, read_queries
 from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, Index, build_graph, build_index
 from evdist.neighbors.graph import NeighborGraph, graph_of
@@ -106,7 +106,7 @@ class NeighborIndex(Stored):
     def query(self, X: Any, n_neighbors: int | None = None) -> NeighborGraph:
         """The nearest indexed objects of each row of X, of shape (m, d); lazy if X is."""
         index = self._cell_index
-        return graph_of(Edges.into(index, index.read(X), self._count(n_neighbors)), self)
+        return graph_of(Edges.into(index, read_queries(X, index), self._count(n_neighbors)), self)
 
     @freed_on_failure()
     def graph(self, n_neighbors: int | None = None) -> NeighborGraph:

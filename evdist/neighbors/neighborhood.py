@@ -9,23 +9,23 @@ import numpy as np
 
 from evdist.base.classifier import Recognized
 from evdist.base.gaps import Gaps
-from evdist.blocks import Blocks, Sample, with_blocks_kept
+from evdist.blocks import Blocks, Sample, StoredWithBlocks
 from evdist.blocks.few import rows_at
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Table
 from evdist.intake.source import is_sparse
-from evdist.intake.sparse import SparseTable
+from evdist.neighbors.distance import as_lengths
 from evdist.neighbors.edges import Dense, Edges, Searchable, is_fitted_object
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.neighbors.whitening import Whitening
 from evdist.pairwise.values import refuse_new_similarities
-from evdist.records import Stored, storable
+from evdist.records import storable
 
 
 @storable("neighbors.Neighborhood")
 @dataclass(frozen=True, eq=False, repr=False)
-class Neighborhood(Stored):
-    """``Nodes.link`` makes one.
+class Neighborhood(StoredWithBlocks):
+    """The search for the neighbours of new objects among the nodes. ``Nodes.link`` makes one.
 
     Attributes
     ----------
@@ -44,9 +44,6 @@ class Neighborhood(Stored):
     n_fitted: int
     places: Blocks | None
     whitening: Whitening | None = None
-
-    def _to_store(self) -> dict[str, Any]:
-        return with_blocks_kept(super()._to_store())
 
     def sample(self) -> Sample | None:
         """Some of the nodes, if they are dense rows."""
@@ -83,14 +80,12 @@ class Neighborhood(Stored):
 
     def whitened(self, table: Table) -> Table:
         """New rows as the index holds the fitted ones."""
-        if self.whitening is None:
-            return table
-        return self.whitening.of_table(table.dense() if isinstance(table, SparseTable) else table)
+        return self.whitening.of_table(table.dense()) if self.whitening else table
 
     def lengths(self, graph: Edges) -> Blocks:
-        """The distances, with a cosine's as the length of the chord."""
+        """The graph's distances under ``as_lengths``, which takes the root of a cosine's."""
         metric = self.metric if self.index is None else self.index.distance.metric
-        return graph.distances.map(np.sqrt) if metric == "cosine" else graph.distances
+        return graph.distances.map(partial(as_lengths, metric))
 
     def recognized(
         self, graph: Edges, gaps: Gaps | None, labelled: Blocks | None, n_left_out: int = 0
@@ -103,9 +98,8 @@ class Neighborhood(Stored):
         marks = nearest.map(np.ones_like) if labelled is None else rows_at(labelled, nearest)
         own = graph.among_themselves and labelled is not None
         found = graph.distances.map(partial(_at_no_distance, own), marks, width=2)
-        found = (
-            gaps.blanked(found.align(gaps.unknown.lengths), 0) if gaps and gaps.unknown else found
-        )
+        if gaps and gaps.unknown:
+            found = gaps.blanked(found.align(gaps.unknown.lengths), 0)
         (count, n_twice), n_tested = found.reduce(partial(np.sum, axis=0)), graph.ids.n_rows
         n_rows = self.n_fitted - n_left_out
         n_distinct = n_rows if self.places is None else 1 + self.places.reduce(np.max, merge=max)
@@ -131,7 +125,7 @@ def _at_no_distance(own: bool, distances: Array, labelled: Array) -> Array:
 
 
 def kept_columns(table: Table, places: Blocks) -> Table:
-    """Of dissimilarities to the fitted objects, those to the first at each place."""
+    """From dissimilarities to all the fitted rows, those to the first row of each node."""
     numbers, first = np.unique(places.compute(), return_index=True)
     first = first[numbers >= 0]
     values = table.finite().map(partial(np.take, indices=first, axis=1), width=len(first))

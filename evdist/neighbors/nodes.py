@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from evdist.base import FitContext
-from evdist.blocks import Blocks, Kept, RowIndex, as_lazy_as, block_rows, cut, warn
+from evdist.blocks import Blocks, Kept, as_lazy_as, block_rows, cut, warn
 from evdist.blocks.few import rows_at
 from evdist.blocks.repeats import Repeats, Selection, find_repeats
 from evdist.blocks.sparse import signatures
@@ -68,8 +68,7 @@ class Nodes:
 
     def only(self, kept: Selection) -> Nodes:
         assert isinstance(self.objects, Table)
-        values = kept.of(self.objects.values)
-        table = replace(self.objects, values=values, index=RowIndex.of_positions(values))
+        table = self.objects.of_other_rows(kept.of(self.objects.values))
         table = kept_columns(table, kept.places) if self.metric == "precomputed" else table
         return replace(self, objects=table, kept=self.kept.then(kept) if self.kept else kept)
 

@@ -29,11 +29,11 @@ def refined_lists(shards: Shards, calibration: Calibration, n_neighbors: int) ->
     keys = ids.map(partial(_keys, n_shards), constants(range(n_shards)))
     shards = replace(shards, points=points, ids=keys)
     lists = shards.own_queries(calibration.ranks.shape[1], slice(visited))
-    lists = _by_shard(lists.persist(), shards.lengths)
+    lists = lists.persist().align(shards.lengths)
 
     missed = calibration.ranks >= visited
     while True:
-        lists, before = _joined(shards, lists).persist(), missed
+        lists, before = _join_locally(shards, lists).persist(), missed
         missed = calibration.missed(*_lists_of(calibration.ids, lists, n_shards))
         probes = calibration.probes_to_finish(missed, visited)
         # To visit further cells, each object is first compared with all the centres again.
@@ -49,18 +49,13 @@ def refined_lists(shards: Shards, calibration: Calibration, n_neighbors: int) ->
     return lists.map(partial(_with_ids, n_shards, n_neighbors))
 
 
-def _by_shard(lists: Blocks, lengths: tuple[int, ...]) -> Blocks:
-    keys, *others = (lists.field(k).align(lengths) for k in range(3))
-    return keys.map(_together, *others)
-
-
-def _joined(shards: Shards, lists: Blocks) -> Blocks:
+def _join_locally(shards: Shards, lists: Blocks) -> Blocks:
     """Each object visits the shards of its neighbours, where it takes part in the local join."""
     n_shards, operands = shards.cells.n_shards, (shards.points, shards.ids)
     guests = shuffle(lists.map(partial(_as_guests, n_shards), *operands), n_shards)
     runs = constants(shards.runs)
-    found = lists.map(partial(_join, n_shards, shards.manhattan), *operands, guests, runs)
-    return lists.map(_improved, shuffle(found, n_shards))
+    found = lists.map(partial(_join_in_shard, n_shards, shards.manhattan), *operands, guests, runs)
+    return lists.map(_merge_found, shuffle(found, n_shards))
 
 
 def _lists_of(ids: Array, lists: Blocks, n_shards: int) -> tuple[Array, Array]:
@@ -72,10 +67,6 @@ def _lists_of(ids: Array, lists: Blocks, n_shards: int) -> tuple[Array, Array]:
 
 def _keys(n_shards: int, ids: Array, shard: int) -> Array:
     return ids * n_shards + shard
-
-
-def _together(*columns: Array) -> Parcel:
-    return columns
 
 
 def _rows_of(keys: Array, wanted: Array) -> Array:
@@ -92,7 +83,7 @@ def _as_guests(n_shards: int, lists: Parcel, points: Array, point_keys: Array) -
     return targets, points, keys[rows], costs[rows, -1], listed.take(rows, axis=0)
 
 
-def _join(
+def _join_in_shard(
     n_shards: int,
     manhattan: bool,
     lists: Parcel,
@@ -120,7 +111,7 @@ def _join(
     return takers % n_shards, takers, nearest.costs.take(found), nearest.ids.take(found)
 
 
-def _improved(lists: Parcel, found: Parcel) -> Parcel:
+def _merge_found(lists: Parcel, found: Parcel) -> Parcel:
     (keys, costs, listed), (takers, new_costs, new_keys) = lists, found
     nearest, rows = Nearest(costs.copy(), listed.copy()), _rows_of(keys, takers)
     exact.merge_into(nearest, rows, new_costs[:, None], new_keys[:, None], repeats=True)

@@ -1,11 +1,10 @@
 """The sample that a fit on the neighbour graph takes in place of very many objects."""
 
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 
 from evdist.advice import term
-from evdist.blocks import Blocks, RowIndex, uniforms
+from evdist.blocks import uniforms
 from evdist.blocks.repeats import Selection
 from evdist.compiled.jit import Array
 from evdist.intake import Table
@@ -35,18 +34,10 @@ def rows_to_sample(
 
 
 def draw_rows(table: Table, size: int, seed: int) -> Table:
-    """About ``size`` rows, which are read once and then stay where the table is."""
+    """The rows that ``draw_sample`` would take, but kept on the cluster if the table is there."""
     share, values = size / table.values.n_rows, table.finite()
     kept = Selection.where(values.positions().map(partial(_is_drawn, share, seed)))
-    return _table_of(table, kept.of(values).persist())
-
-
-def with_rows(sample: Table, rows: Array) -> Table:
-    return _table_of(sample, sample.values.followed_by(rows))
-
-
-def _table_of(like: Table, values: Blocks) -> Table:
-    return replace(like, values=values, index=RowIndex.of_positions(values))
+    return table.of_other_rows(kept.of(values).persist())
 
 
 def _is_drawn(share: float, seed: int, rows: range) -> Array:

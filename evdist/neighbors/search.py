@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.kernels import Nearest
-from evdist.neighbors.shard import Queries, Shard, best_of, improved
+from evdist.neighbors.shard import Queries, Shard, best_of, merge_answers
 
 # About the most neighbours that one task finds, and the most numbers of its queries.
 TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
@@ -53,14 +54,17 @@ class Shards:
             points = points.align(cut(points.n_rows, _task_rows(self.cells, n_neighbors)))
         begin = partial(Queries.begin, self.cells, self.manhattan, n_neighbors)
         repeats = self.cells.copies > 1
-        queries, shards = points.map(begin, width=n_neighbors), self._planted(points, repeats)
+        queries, shards = (
+            points.map(begin, width=n_neighbors),
+            self._prepare_shards(points, repeats),
+        )
         if self.cells.n_shards == 1:
             queries = queries.map(_searched_in, shards.whole_for_each(queries))
-        found = self._completed(queries, shards, repeats)
-        return as_lazy_as(found.field(1, width=n_neighbors), points)
+        found = self._visit_other_shards(queries, shards, repeats)
+        return as_lazy_as(found.map(itemgetter(1, 2), width=n_neighbors), points)
 
     def only_shard(self) -> Shard:
-        """That of an index of one cell in memory, with its tree."""
+        """The one shard of an in-memory index that has a single cell, ready to be searched."""
         return self.each(partial(Shard.plant, self.manhattan, False), self.points).gather()[0]
 
     def upload(self) -> Shards:
@@ -68,7 +72,7 @@ class Shards:
 
     def within_cells(self, within: Callable[[Array, Array], Nearest]) -> Blocks:
         """Blocks of ids, and the costs and ids that ``within(points, ids)`` finds in each cell."""
-        return self.each(partial(_joined_by_cell, within), self.points)
+        return self.each(partial(_search_each_cell, within), self.points)
 
     def as_graph(self, found: Blocks, n_rows: int, n_neighbors: int) -> Blocks:
         """From blocks of ids and their lists, those of the lists in the objects' first order."""
@@ -102,7 +106,8 @@ class Shards:
         points, ids = (near(rows, meeting).align(self.lengths) for rows in (self.points, self.ids))
         return points.map(function, ids, constants(self.runs))
 
-    def _planted(self, meeting: Blocks, repeats: bool) -> Blocks:
+    def _prepare_shards(self, meeting: Blocks, repeats: bool) -> Blocks:
+        """A ``Shard`` in each block, on the cluster if the blocks that it is ``meeting`` are."""
         return reused(self.each(partial(Shard.plant, self.manhattan, repeats), meeting))
 
     def own_queries(self, n_neighbors: int, probes: slice, found: Blocks | None = None) -> Blocks:
@@ -117,24 +122,24 @@ class Shards:
             pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
             numbers += [number] * (len(edges) - 1)
         repeats = found is not None
-        shards = self._planted(self.points, repeats)
+        shards = self._prepare_shards(self.points, repeats)
         homes, *earlier = (
             replace(own, tasks=tuple(own.tasks[k] for k in numbers), known_lengths=None)
             for own in ([shards] if found is None else [shards, found])
         )
         begin = partial(
-            _begun_at_home, self.cells._replace(probes=probes.stop), probes, n_neighbors
+            _search_own_shard, self.cells._replace(probes=probes.stop), probes, n_neighbors
         )
         queries = homes.map(begin, constants(pieces), *earlier, width=n_neighbors)
         # A round then brings a shard about its own number of objects, at most.
         n_rounds = min(math.ceil((probes.stop - (probes.start or 0)) / 2), MOST_ROUNDS)
-        lists = self._completed(queries, shards, repeats, n_rounds).map(_flattened)
+        lists = self._visit_other_shards(queries, shards, repeats, n_rounds)
         return replace(lists, known_lengths=tuple(rows.stop - rows.start for rows in pieces))
 
-    def _completed(
+    def _visit_other_shards(
         self, queries: Blocks, shards: Blocks, repeats: bool, n_rounds: int | None = None
     ) -> Blocks:
-        """Visit the cells that remain. Gives blocks of the queries' ids and their ``Nearest``."""
+        """Visit the cells that remain. Gives blocks of ``Queries.findings``."""
         if self.cells.n_shards == 1:
             return queries.map(Queries.findings)
         queries = reused(queries)
@@ -142,7 +147,7 @@ class Shards:
         answers = exchange(
             requests, shards, partial(Shard.answer, n_neighbors=queries.width), n_rounds
         )
-        return queries.map(partial(improved, repeats), answers)
+        return queries.map(partial(merge_answers, repeats), answers)
 
 
 def scan(
@@ -174,7 +179,7 @@ def _shard_lengths(cells: Cells, sizes: Array) -> tuple[int, ...]:
 
 
 def _task_rows(cells: Cells, n_neighbors: int) -> int:
-    """Tasks that share one shard exchange nothing, so they can be small and many."""
+    """The queries in a task. With a single shard nothing is exchanged, so tasks can be small."""
     centers, pieces = cells.centers, 16 if cells.n_shards == 1 else 1
     rows = min(shard_rows(centers), max(TASK_VALUES // pieces // centers.shape[1], 1))
     return min(rows, TASK_NEIGHBORS // n_neighbors + 1)
@@ -197,7 +202,7 @@ def _searched_in(queries: Queries, shard: Shard) -> Queries:
     return shard.search(queries)
 
 
-def _begun_at_home(
+def _search_own_shard(
     cells: Cells, probes: slice, n_neighbors: int, shard: Shard, rows: slice, found: Parcel = ()
 ) -> Queries:
     points, ids = shard.forest.points[rows], shard.forest.ids[rows]
@@ -208,15 +213,11 @@ def _begun_at_home(
     return shard.search(queries)
 
 
-def _joined_by_cell(
+def _search_each_cell(
     within: Callable[[Array, Array], Nearest], points: Array, ids: Array, run: tuple[int, Array]
 ) -> Parcel:
     cells = [slice(*bounds) for bounds in pairwise(np.cumsum([0, *run[1]]))]
     return ids, *join([within(points[cell], ids[cell]) for cell in cells])
-
-
-def _flattened(findings: tuple[Array, Nearest]) -> Parcel:
-    return findings[0], *findings[1]
 
 
 def _picked(wanted: Array, points: Array, ids: Array) -> Parcel:

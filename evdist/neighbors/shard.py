@@ -37,7 +37,7 @@ class Queries(NamedTuple):
         return cls(points, ids, routes, nearest, least_costs)
 
     def requests(self, cells: Cells) -> tuple[Array, ...]:
-        """One for each query and each shard that has any of its cells, with the cost to beat."""
+        """A request from each query to each shard that has a cell of it, with the cost to beat."""
         routes = np.where(self.least_costs <= self.nearest.costs[:, -1:], self.routes, -1)
         shards = np.sort(cells.shard_of(routes), axis=1)
         new = np.flatnonzero(np.diff(shards, axis=1, prepend=np.int32(-1)) > 0)
@@ -46,8 +46,9 @@ class Queries(NamedTuple):
         columns = self.points, self.ids, routes, self.nearest.costs[:, -1]
         return shards.take(new), rows, *(column.take(rows, axis=0) for column in columns)
 
-    def findings(self) -> tuple[Array, Nearest]:
-        return self.ids, self.nearest
+    def findings(self) -> tuple[Array, ...]:
+        """The queries' ids, and the costs and ids of their neighbours."""
+        return self.ids, *self.nearest
 
 
 class Shard(NamedTuple):
@@ -64,13 +65,8 @@ class Shard(NamedTuple):
         cls, manhattan: bool, repeats: bool, points: Array, ids: Array, run: tuple[int, Array]
     ) -> Shard:
         first, sizes = run
-        return cls(
-            exact.prepare(points, manhattan, ids, sizes),
-            first,
-            first + len(sizes),
-            manhattan,
-            repeats,
-        )
+        forest = exact.prepare(points, manhattan, ids, sizes)
+        return cls(forest, first, first + len(sizes), manhattan, repeats)
 
     def search(self, queries: Queries) -> Queries:
         """Visit those of the queries' cells that are here. This changes ``queries.nearest``."""
@@ -101,12 +97,12 @@ class Shard(NamedTuple):
         return here
 
 
-def improved(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, Nearest]:
+def merge_answers(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, ...]:
     """The findings of queries, with the shards' answers taken in."""
     rows, costs, ids = answers
     nearest = Nearest(*(array.copy() for array in queries.nearest))
     exact.merge_into(nearest, rows, costs[:, None], ids[:, None], repeats=repeats)
-    return queries.ids, nearest
+    return queries.ids, *nearest
 
 
 def best_of(repeats: bool, lists: tuple[Array, ...]) -> Nearest:

@@ -11,17 +11,16 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from evdist.blocks import Blocks, Kept, as_lazy_as, cut, near, reused, with_blocks_kept
+from evdist.blocks import Blocks, Kept, StoredWithBlocks, as_lazy_as, cut, near, reused
 from evdist.blocks.grid import constants
 from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.compiled.jit import Array
 from evdist.intake import Table
 from evdist.neighbors import exact
-from evdist.neighbors.cell_index import read_queries, require_enough
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.kernels import Nearest
 from evdist.pairwise.values import unit_rows
-from evdist.records import Stored, storable
+from evdist.records import storable
 
 # A task compares two blocks of this many rows, in tiles whose distances take 8 MiB.
 BLOCK_ROWS, TILE_PAIRS = 2**13, 2**20
@@ -31,8 +30,8 @@ MOST_ROWS = 2**20
 
 @storable("neighbors.SparseIndex")
 @dataclass(frozen=True, eq=False, repr=False)
-class SparseIndex(Stored):
-    """It answers like a ``CellIndex``.
+class SparseIndex(StoredWithBlocks):
+    """Answers queries like a ``CellIndex``.
 
     ``entries`` has the row, the column and the value of each entry, as a store can hold them, and
     ``counts`` says how many each block of objects has.
@@ -51,7 +50,6 @@ class SparseIndex(Stored):
     @classmethod
     def build(cls, table: Table, n_neighbors: int, metric: str) -> SparseIndex:
         n_rows = table.values.n_rows
-        require_enough(n_neighbors, n_rows, own=False)
         if metric == "manhattan" or n_rows > MOST_ROWS:
             raise ValueError(
                 f"Wide sparse rows are searched under the Euclidean or the cosine distance, and at "
@@ -62,18 +60,11 @@ class SparseIndex(Stored):
         sizes = entries.lengths, n_rows, table.n_columns, n_neighbors, BLOCK_ROWS
         return cls(Distance(metric, "float64"), Kept.of(entries), *sizes)
 
-    def _to_store(self) -> dict[str, Any]:
-        return with_blocks_kept(super()._to_store())
-
-    def read(self, X: Any) -> Table:
-        return read_queries(X, self.n_columns)
-
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         points = near(table.finite(), self.entries).map(partial(_points, self.distance.metric))
         return as_lazy_as(self._search(points, n_neighbors), table.values)
 
     def graph(self, n_neighbors: int) -> Blocks:
-        require_enough(n_neighbors, self.n_rows, own=True)
         points = self._blocks(self.entries)
         return self._search(points, n_neighbors, points.positions())
 
@@ -82,6 +73,7 @@ class SparseIndex(Stored):
         return 1.0
 
     def _blocks(self, meeting: Blocks) -> Blocks:
+        """The indexed objects as sparse rows, on the cluster if ``meeting`` is there."""
         lengths = cut(self.n_rows, self.block_rows)
         shapes = constants([(length, self.n_columns) for length in lengths])
         blocks = near(self.entries, meeting).align(self.counts).map(_rows, shapes)
@@ -92,7 +84,7 @@ class SparseIndex(Stored):
         found = queries.map(partial(_nothing_found, n_neighbors), width=n_neighbors)
         for task, start in zip(objects.tasks, accumulate(objects.lengths, initial=0), strict=False):
             one = replace(objects, tasks=(task,) * len(queries.tasks))
-            found = reused(found.map(partial(_improved, start), queries, one, *own_ids))
+            found = reused(found.map(partial(_compare_blocks, start), queries, one, *own_ids))
         return found.map(self.distance.of_nearest)
 
 
@@ -116,13 +108,17 @@ def _nothing_found(n_neighbors: int, queries: SparseRows) -> Nearest:
     return exact.nothing_found(len(queries), n_neighbors, np.float64)
 
 
-def _improved(
+def _compare_blocks(
     start: int,
     found: Nearest,
     queries: SparseRows,
     objects: SparseRows,
     own: pd.Index | None = None,
 ) -> Nearest:
+    """Improve the queries' lists from one block of objects, whose first id is ``start``.
+
+    ``own`` has the queries' ids if they are indexed objects, which must not find themselves.
+    """
     found, ids = Nearest(*(array.copy() for array in found)), start + np.arange(len(objects))
     columns, norms = (-2 * objects.matrix).T.tocsr(), squared_norms(objects)
     size = max(TILE_PAIRS // len(objects), 1)

@@ -190,6 +190,8 @@ def test_an_index_of_bytes_finds_the_same_neighbours_at_nearly_their_distances(m
     for rows in (new, np.tile(new, (500, 1))):
         distances = Edges.into(graph.index, read_table(rows), 3).distances.compute()[:3, 0]
         np.testing.assert_allclose(distances, all_distances(new, X, metric).min(1), 0.01, 1e-9)
+    with pytest.raises(ValueError, match="X has changed between two passes"):
+        graph.index.distance.points(new)
 
 
 @pytest.mark.parametrize("spoil", ["outlier", "tight clusters"])
