@@ -24,6 +24,11 @@ def parameter(default: Any, *allowed: Any) -> Any:
     return field(default=default, metadata={"allowed": [StrOptions(words)] * bool(words) + others})
 
 
+def unless_auto(value: Any, kind: type) -> Any:
+    """A parameter's number as an ``int`` or a ``float``, or None if it is a word such as "auto"."""
+    return None if isinstance(value, str) else kind(value)
+
+
 def write_init(cls: Any) -> None:
     """Give a class that declares a ``parameter`` its ``__init__``, with its parent's parameters."""
     if not any(isinstance(own, Field) and "allowed" in own.metadata for own in vars(cls).values()):

@@ -1,6 +1,7 @@
 """What GraphClustering and EKNNClus share: how they read rows, and masses from the neighbours."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData
@@ -16,6 +17,8 @@ from evdist.records import stored
 
 
 class WalkClusterer(Clusterer):
+    """An object's masses come from the states of its neighbours: see ``walks.py``."""
+
     _stored = stored(neighborhood="_neighborhood", objects="_objects")
     _checkpoints_rows = _takes_sparse = True
     _neighborhood: Neighborhood
@@ -31,7 +34,10 @@ class WalkClusterer(Clusterer):
             sample = data.sample(ROWS, 0)
         if sample and dense and self._may_whiten():
             whitening = Whitening.of(objects.finite(), sample.values)
-        result = self._fit_objects(data, whitening, context / "whitened" if whitening else context)
+        if whitening:
+            objects, context = whitening.of_table(objects), context / "whitened"
+        result = self._fit_objects(objects, context)
+        self._neighborhood = replace(self._neighborhood, whitening=whitening)
         return result._replace(sample=sample if dense else self._neighborhood.sample())
 
     def _may_whiten(self) -> bool:
@@ -44,12 +50,10 @@ class WalkClusterer(Clusterer):
         """Whether the parameters leave the method free, and do not ask for a published one."""
 
     @abstractmethod
-    def _fit_objects(
-        self, data: TrainingData, whitening: Whitening | None, context: FitContext
-    ) -> FitResult:
-        """The method's own steps, on the graph of the rows after any ``whitening``."""
+    def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
+        """The method's own steps, which set ``_neighborhood``. Any whitening is done already."""
 
-    def _read(self, X: Any) -> Table | Edges:
+    def _read(self, X: Any) -> Any:
         return read_objects(X, self.metric, super()._read)
 
     def _read_new(self, X: Any) -> Edges:

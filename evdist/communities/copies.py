@@ -20,7 +20,10 @@ MANY = 0.05
 
 
 class Copies(NamedTuple):
-    """Rows within ``radius`` of each other are near copies, if need be ``certain`` ones."""
+    """Rows within ``radius`` of each other are near copies.
+
+    Unless that is ``certain``, their sets may be tight clusters instead.
+    """
 
     radius: float
     certain: bool
@@ -29,7 +32,8 @@ class Copies(NamedTuple):
     def among(cls, distances: Array, first: int, jump: float = JUMP) -> "Copies | None":
         """Look for a jump in some objects' sorted distances, from the place ``first`` on.
 
-        A small, tight cluster also makes one, so copies must be as much nearer than is usual.
+        A small, tight cluster also makes a jump. So a set of copies must also be ``jump`` times
+        narrower than the usual distance between objects.
         """
         before, after = distances[:, first:-1], distances[:, first + 1 :]
         if not before.size:
@@ -51,12 +55,12 @@ class Copies(NamedTuple):
         radius = 2 * min(np.quantile(widths[crowded], 0.9), apart / JUMP)
         return cls(float(radius), bool(np.median(ratios[crowded]) >= CERTAIN_JUMP))
 
-    def crowd(self, distances: Array) -> bool:
+    def are_crowding(self, distances: Array) -> bool:
         """Whether any of these lists is still a third full of copies."""
         return bool((distances[:, crowding_place(distances)] <= self.radius).any())
 
     def thin(self, lists: Lists) -> tuple[Selection, Blocks]:
-        """The nodes that come before all the copies that they list, and the rows of each."""
+        """Keep the nodes that list no earlier copy. Also gives how many rows each stands for."""
         given = lists.ids, lists.ids.positions()
         found = lists.distances.map(partial(_first_copies, self.radius), *given).persist()
         kept, counts = Selection.where(found.field(0)), found.field(1)

@@ -9,8 +9,8 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from evdist.base import FitContext, FitResult, TrainingData
-from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
+from evdist.base import FitContext, FitResult
+from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter, unless_auto
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks import Blocks, Verbosity, gather_rows, refuse_if_huge
@@ -19,8 +19,8 @@ from evdist.communities.clusterer import WalkClusterer
 from evdist.communities.decay import Decay
 from evdist.communities.driver import NEIGHBORS, communities, few_neighbors
 from evdist.communities.evidence import FittedObjects, Level
-from evdist.communities.sample_start import from_sample
-from evdist.communities.valleys import joined
+from evdist.communities.sample_start import start_from_sample
+from evdist.communities.valleys import merge_shallow_valleys
 from evdist.communities.walks import MOST_CLUSTERS
 from evdist.compiled.jit import Array
 from evdist.graph.pooling import pooled
@@ -30,12 +30,12 @@ from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.nodes import METRIC, Nodes, working_blocks
-from evdist.neighbors.whitening import Whitening
 from evdist.records import stored
 from evdist.upstream import HasMethods, Interval
 
 # Up to so many objects, runs from singletons are cheap, and their graph fits in one process.
 RESTARTS, FEW_OBJECTS = 10, 5000
+# An id, a distance and a weight, and the neighbour's label during a sweep.
 BYTES_AN_EDGE = 32
 
 
@@ -110,7 +110,7 @@ class EKNNClus(WalkClusterer):
     verbose: Verbosity = parameter("auto", "verbose")
 
     _stored = stored("n_clusters_", "criterion_", "n_neighbors_", labels="_labels", decay="_decay")
-    _objects = cast(FittedObjects, None)  # unless the masses are those of walks
+    _objects = cast(FittedObjects, None)  # None if the masses are the published ones
 
     _if_one_cluster = "Lower n_neighbors, scale the columns, or give n_clusters to GraphClustering."
 
@@ -131,24 +131,20 @@ class EKNNClus(WalkClusterer):
         by_communities = isinstance(self.init, str) and self.init != "singletons"
         return self.n_neighbors == "auto" and by_communities
 
-    def _fit_objects(
-        self, data: TrainingData, whitening: Whitening | None, context: FitContext
-    ) -> FitResult:
-        objects = whitening.of_table(data.objects) if whitening else data.objects
+    def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
         automatic = isinstance(self.n_neighbors, str)
-        start = None if isinstance(self.init, str) else _given_labels(self.init, data.objects)
+        start = None if isinstance(self.init, str) else _given_labels(self.init, objects)
         fewest = NEIGHBORS if automatic else int(self.n_neighbors)
         nodes, repeats = Nodes.of(objects, self.metric).distinct(fewest)
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
         nodes.warn_if_mostly_repeats(type(self).__name__)
-        self.n_neighbors_, origin = self._strategy(nodes)
+        self.n_neighbors_, origin = self._choose_start(nodes)
         if origin not in ("sample", "communities"):
             self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
         # Find the neighbours, weigh them, and sweep until no label moves.
-        neighborhood, graph = nodes.link(self.n_neighbors_, context)
-        self._neighborhood = replace(neighborhood, whitening=whitening)
+        self._neighborhood, graph = nodes.link(self.n_neighbors_, context)
         distances, ids = working_blocks(graph)
         graph, strays = replace(graph, distances=distances, ids=ids), None
         self._decay = Decay.at_quantile(
@@ -156,31 +152,31 @@ class EKNNClus(WalkClusterer):
         )
         weighted = WeightedGraph(ids, distances.map(self._decay.weights).persist())
         if origin == "sample":
-            start = from_sample(
-                cast(CellIndex, graph.index), self.sample_size, ids.lengths[0], context
-            )
+            start = start_from_sample(graph, self.sample_size, context)
         elif origin == "communities":
             start, strays = communities(self._neighborhood.lengths(graph), ids, context)
-        solution = self._solved(weighted, graph, start, origin == "communities", context)
+        solution = self._run_sweeps(weighted, graph, start, origin == "communities", context)
+        # Objects with no path to a community keep the label −1, which is no cluster.
         cut_off = int(solution.names[0] < 0)
         labels = solution.numbered().map(partial(np.add, -cut_off))
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
         self._labels = nodes.held(labels)
 
-        index = data.objects.row_index
+        index = objects.row_index
         if automatic and origin != "singletons":
-            self._objects = self._for_walks(nodes, graph, labels, strays)
+            self._objects = self._start_walks(nodes, graph, labels, strays)
             masses = self._own_masses(index)
         else:
             self.__dict__.pop("_objects", None)
             weights, ids, own = map(nodes.by_row, (weighted.weights, ids, labels))
             graph = replace(graph, ids=ids, origin=(index, nodes.rows.lengths))
-            masses = self._pooled(graph, weights, *gather_rows(labels, ids), own)
+            masses = self._pool_neighbors(graph, weights, *gather_rows(labels, ids), own)
         return FitResult(solution.outcome, masses=masses)
 
-    def _for_walks(
+    def _start_walks(
         self, nodes: Nodes, graph: Edges, labels: Blocks, strays: Blocks | None
     ) -> FittedObjects:
+        """The objects with the states of short random walks, from which the masses follow."""
         if self.n_clusters_ > MOST_CLUSTERS:
             raise ValueError(f"init leaves over {MOST_CLUSTERS:,} clusters. Give n_neighbors.")
         distances, ids = nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids)
@@ -199,16 +195,17 @@ class EKNNClus(WalkClusterer):
         if self._objects:
             return super()._mass_rows(graph)
         weights = graph.distances.map(self._decay.weights)
-        return self._pooled(graph, weights, *look_up_rows(self._labels, graph.ids))
+        return self._pool_neighbors(graph, weights, *look_up_rows(self._labels, graph.ids))
 
-    def _pooled(self, graph: Edges, weights: Blocks, *labels: Blocks) -> MassRows:
+    def _pool_neighbors(self, graph: Edges, weights: Blocks, *labels: Blocks) -> MassRows:
+        """The published masses. ``labels`` are the last arguments of ``_masses``."""
         masses = graph.as_given(weights.map(partial(_masses, self.n_clusters_), *labels))
         focal = FocalSets.singletons(self.n_clusters_, empty=True, whole=True)
         entries = min(graph.ids.width, self.n_clusters_) + 1
         return MassRows.of_clusters(masses, graph.row_index, focal, entries=entries, labelled=True)
 
-    def _strategy(self, nodes: Nodes) -> tuple[int, str]:
-        """K, and what the sweeps start from."""
+    def _choose_start(self, nodes: Nodes) -> tuple[int, str]:
+        """K, and the sweeps' origin: "labels", "singletons", "communities" or "sample"."""
         objects, n_rows = nodes.objects, nodes.count
         origin = self.init if isinstance(self.init, str) else "labels"
         graph = objects if isinstance(objects, Edges) else None
@@ -226,7 +223,7 @@ class EKNNClus(WalkClusterer):
         refuse_if_huge(n_bytes, "3√n neighbours", "Give a small n_neighbors, or use init='auto'.")
         return count, origin
 
-    def _solved(
+    def _run_sweeps(
         self,
         weighted: WeightedGraph,
         graph: Edges,
@@ -234,18 +231,16 @@ class EKNNClus(WalkClusterer):
         anchored: bool,
         context: FitContext,
     ) -> Solution:
-        """From singletons, if there is no ``start``."""
+        """Sweep from ``start``, or else from singletons. See ``WeightedGraph.solve``."""
         cheap = start is None and graph.ids.n_rows <= FEW_OBJECTS
-        n_init = (RESTARTS if cheap else 1) if isinstance(self.n_init, str) else self.n_init
-        solution = weighted.solve(
-            start or weighted.singletons(), n_init, self.max_iter, context, anchored
-        )
+        n_init = unless_auto(self.n_init, int) or (RESTARTS if cheap else 1)
+        solution = weighted.solve(start, n_init, self.max_iter, context, anchored)
         if cheap and isinstance(self.n_neighbors, str):
             labels = solution.numbered().compute()
-            merged = joined(labels, graph.distances.compute(), graph.ids.compute())
+            merged = merge_shallow_valleys(labels, graph.distances.compute(), graph.ids.compute())
             if (merged != labels).any():
                 own = context.after("joined", [solution.outcome])
-                return weighted.solve(Blocks.from_memory(merged), 1, self.max_iter, own)
+                return weighted.solve(Blocks.from_memory(merged), 1, self.max_iter, own, False)
         return solution
 
 
@@ -269,7 +264,10 @@ def _side_by_side(labels: Array, strays: Array) -> Array:
 def _masses(
     n_clusters: int, weights: Array, table: Array, places: Array, own: Array | None = None
 ) -> MassBlock:
-    """Masses on ∅, the clusters and Ω, in that order."""
+    """Masses on ∅, the clusters and Ω, from neighbours whose labels are ``table[places]``.
+
+    Fitted objects keep their ``own`` labels.
+    """
     if n_clusters == 1:
         ones = np.ones((len(weights), 1), np.int32)
         return MassBlock(ones.astype(float), ones, np.zeros(len(weights), np.int64))

@@ -11,12 +11,12 @@ import scipy.sparse
 from scipy.special import ndtr
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import Blocks, Kept, StoredWithBlocks, as_lazy_as, draw_sample, gather_rows
+from evdist.blocks import Blocks, Kept, StoredWithBlocks, as_lazy_as, gather_rows
 from evdist.blocks.few import look_up_rows, rows_at
 from evdist.communities import walks
-from evdist.communities.driver import NEIGHBORS
+from evdist.communities.driver import NEIGHBORS, Lists
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
+from evdist.communities.sparseness import Sparseness
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import closeness
@@ -26,12 +26,13 @@ from evdist.records import Stored, storable
 # The mass on a cluster is the chance that this many walks, of STEPS each, all stay in it. An object
 # is then sure if about four walks in five do.
 WALKS, STEPS = 3, 3
-# With refits it is the chance that this many all keep the object: sure if about five in six do.
+# With refits, that mass is the chance that this many refits all keep the object in its cluster. It
+# is then sure if about five refits in six do.
 DRAWS = 4
 # A count of n neighbours varies between samples with the variance n. This allows for half as much
 # again, since the neighbours' own clusters vary together.
 VARIANCE = 1.5
-# A placed object is weighed between this many centres.
+# After a fit on a sample, an object's masses come from this many nearest centres of groups.
 CENTERS = 4
 # Only the pairs of a cluster with those most tied to it have focal sets, so that these are few.
 PAIRS_A_CLUSTER = 16
@@ -69,20 +70,24 @@ class Level(Stored):
         """``excess`` is the mean excess radius of each leaf's objects."""
         clusters = tree.clusters(count)
         means = np.bincount(clusters, excess * tree.sizes) / np.bincount(clusters, tree.sizes)
-        return cls._on(clusters, tree.graph.of_groups(clusters), means, sparseness)
+        return cls._of_clusters(clusters, tree.graph.of_groups(clusters), means, sparseness)
 
     @classmethod
     def of_labels(cls, labels: Blocks, count: int, distances: Blocks, ids: Blocks) -> Level:
         """For clusters that come from no tree, and are thus their own leaves. One pass."""
-        sparseness = Sparseness.of(draw_sample(distances, None, SAMPLE_ROWS, 0).values)
-        parts = distances.map(partial(_ties, count, sparseness), labels, *gather_rows(labels, ids))
+        sparseness = Lists(distances, ids).sparseness
+        parts = distances.map(
+            partial(_sum_ties, count, sparseness), labels, *gather_rows(labels, ids)
+        )
         ties, excess, sizes = replace(parts, known_lengths=None).reduce(tuple)
         ties, names = (ties + ties.T).tocoo(), np.arange(count)
         graph = Adjacency.of_edges(ties.row, ties.col, ties.data, names, ties.sum(axis=1))
-        return cls._on(names, graph, excess / sizes, sparseness)
+        return cls._of_clusters(names, graph, excess / sizes, sparseness)
 
     @classmethod
-    def _on(cls, clusters: Array, graph: Adjacency, means: Array, sparseness: Sparseness) -> Level:
+    def _of_clusters(
+        cls, clusters: Array, graph: Adjacency, means: Array, sparseness: Sparseness
+    ) -> Level:
         """``graph`` is that of the clusters, and ``means`` are their excess radii."""
         count = graph.n_nodes
         sources = graph.at_edges(np.arange(count))
@@ -117,17 +122,17 @@ class Level(Stored):
         return FocalSets.with_pairs(self.n_clusters, self.pairs.tolist())
 
     def empty_mass(self, excess: Array, own: Array, strays: Array) -> Array:
-        """For objects with this excess radius and the labels ``own``."""
+        """The mass on ∅ of objects with this excess radius and the labels ``own``."""
         empty = self.sparseness.empty_mass(excess - self.allowances[own])
         return np.where((strays > 0) | (own < 0), 1, empty)
 
     def masses(
         self, weights: Array, table: Array, places: Array, own: Array, empty: Array
     ) -> MassBlock:
-        """For objects with the labels ``own``, whose neighbours have the states ``table[places]``.
+        """Masses of objects with the labels ``own``, from their neighbours' ``table[places]``.
 
-        What stays supports the cluster. What leaves for the rival supports the pair, and the rest
-        says nothing. So no cluster is more plausible than the object's own.
+        The chance to stay in the cluster supports it. The chance to leave for the rival supports
+        their pair, and the rest goes to Ω. So no cluster is more plausible than the object's own.
         """
         count = self.n_clusters
         stays, rivals, to_rival, inside = walks.step(own, weights, table, places)
@@ -170,11 +175,9 @@ class FittedObjects(StoredWithBlocks):
 
     @classmethod
     def walked(cls, level: Level, distances: Blocks, ids: Blocks, members: Blocks) -> FittedObjects:
-        states = (
-            members.align(ids.lengths)
-            .map(partial(_first_states, level.clusters), width=1)
-            .persist()
-        )
+        """With the states of random walks that start at each object, in place of refits."""
+        starts = walks.packed(level.clusters, -1, 1.0)
+        states = members.align(ids.lengths).column(0).map(starts.take).persist()
         for _ in range(STEPS - 1):
             states = states.map(walks.stepped, distances, *gather_rows(states, ids)).persist()
         return cls(distances, ids, members, level, Kept.of(as_lazy_as(states, ids)))
@@ -186,18 +189,16 @@ class FittedObjects(StoredWithBlocks):
 
     def masses(self, places: Blocks | None) -> Blocks:
         """The masses of these objects, or with ``places`` those of every row of the fit."""
-        own = (part.align(self.ids.lengths) for part in (self.states, self.members))
-        rows = self.distances, self.ids, *own
+        states, members = (own.align(self.ids.lengths) for own in (self.states, self.members))
+        rows = self.distances, self.ids, states.map(walks.labels_of), members.column(1)
         distances, ids, *rest = rows if places is None else (rows_at(own, places) for own in rows)
-        found = distances.map(
-            partial(_of_fitted, self.level), *gather_rows(self.states, ids), *rest
-        )
-        return as_lazy_as(found, ids)
+        table = gather_rows(self.states, ids)
+        return as_lazy_as(distances.map(partial(_masses_of_listed, self.level), *table, *rest), ids)
 
     def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
         """The masses of new objects with these neighbours."""
         nearest = rows_at(self.members, ids.column(0))
-        of_new = partial(_of_new, self.level, self.ids.width)
+        of_new = partial(_masses_of_new, self.level, self.ids.width)
         return distances.map(of_new, *look_up_rows(self.states, ids), nearest)
 
 
@@ -215,7 +216,7 @@ class Groups(Stored):
         return min(CENTERS, len(self.leaves))
 
     def __sizeof__(self) -> int:
-        """By this, the tasks of a graph share one copy."""
+        """``Blocks.map`` reads this, to let all the tasks of a graph share one copy."""
         return self.leaves.nbytes + self.states.nbytes + self.level.pairs.nbytes
 
     def masses_near(self, distances: Blocks, ids: Blocks) -> Blocks:
@@ -223,7 +224,7 @@ class Groups(Stored):
         return distances.map(self._masses, ids)
 
     def _masses(self, distances: Array, ids: Array) -> MassBlock:
-        """An object's neighbours would be shared among the groups as among Gaussians."""
+        """Each group stands for some of an object's neighbours, by a Gaussian of its distance."""
         level, squares = self.level, np.square(distances, dtype=float)
         variances = squares[:, :2].mean(axis=1, keepdims=True) / level.sparseness.dimension
         weights = np.exp((squares[:, :1] - squares) / (2 * variances + 1e-300))
@@ -233,7 +234,7 @@ class Groups(Stored):
         return level.masses(weights, self.states, ids, own, empty)
 
 
-def _ties(
+def _sum_ties(
     count: int, sparseness: Sparseness, distances: Array, own: Array, table: Array, places: Array
 ) -> tuple[Any, Array, Array]:
     """The weight between each two clusters, and each one's excess radius and size in this block."""
@@ -249,17 +250,7 @@ def _ties(
     return ties + scipy.sparse.diags_array(inner), excess, sizes
 
 
-def _first_states(clusters: Array, members: Array) -> Array:
-    return walks.packed(clusters.take(members[:, 0]), -1, 1.0)
-
-
-def _of_fitted(
-    level: Level, distances: Array, table: Array, places: Array, states: Array, members: Array
-) -> MassBlock:
-    return _of_listed(level, distances, table, places, walks.labels_of(states), members[:, 1])
-
-
-def _of_new(
+def _masses_of_new(
     level: Level, width: int, distances: Array, table: Array, places: Array, nearest: Array
 ) -> MassBlock:
     """A new object at distance 0 from a fitted one, to rounding, is taken to be that one."""
@@ -271,10 +262,10 @@ def _of_new(
     places = np.take_along_axis(places, np.minimum(columns, places.shape[1] - 1), 1)
     own = np.where(same, own, walks.voted(closeness(distances), table, places))
     # A new object is a stray if its nearest neighbour is one.
-    return _of_listed(level, distances, table, places, own, nearest[:, 1])
+    return _masses_of_listed(level, distances, table, places, own, nearest[:, 1])
 
 
-def _of_listed(
+def _masses_of_listed(
     level: Level, distances: Array, table: Array, places: Array, own: Array, strays: Array
 ) -> MassBlock:
     empty = level.empty_mass(level.sparseness.excess(distances), own, strays)

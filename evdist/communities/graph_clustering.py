@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from evdist.base import FitContext, FitResult, TrainingData, whole_copy
-from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter
+from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter, unless_auto
 from evdist.base.updating import Batch, UpdatableClusterer
 from evdist.belief import CredalPartition, MassRows, rows_of, wrapped
 from evdist.blocks import Blocks, RowIndex, Verbosity
@@ -30,10 +30,9 @@ from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.edges import Dense, Edges
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.neighborhood import Neighborhood
-from evdist.neighbors.nodes import METRIC
+from evdist.neighbors.nodes import METRIC, read_objects
 from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample
-from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
-from evdist.neighbors.whitening import Whitening
+from evdist.neighbors.sparse_graph import edges_of_matrix
 from evdist.records import stored
 from evdist.upstream import Interval
 
@@ -124,7 +123,8 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         places_rows="_places_rows",
     )
     _not_stored = ("partition_", "labels_", "_gaps", "_placed")
-    #: The fitted rows' neighbours among the nodes, if the rows are placed like new objects.
+    #: Where the rows are not the nodes, as after a sample or an update, they are placed like new
+    #: objects. ``_places_rows`` says so, and ``_placed`` has their neighbours among the nodes.
     _placed = cast("Edges | None", None)
     _places_rows = False
 
@@ -179,40 +179,32 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return (gaps.scored(found) if gaps else found).result(float)
 
     def _read(self, X: Any) -> Table | Edges:
-        if is_graph(X, self.metric):
-            return edges_of_matrix(X, self.n_neighbors)
-        return super()._read(X)
+        return read_objects(X, self.metric, super()._read, self.n_neighbors)
 
     def _is_default(self) -> bool:
         return self.resolution == "auto"
 
-    def _fit_objects(
-        self, data: TrainingData, whitening: Whitening | None, context: FitContext
-    ) -> FitResult:
-        objects = whitening.of_table(data.objects) if whitening else data.objects
+    def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
         if size := rows_to_sample(objects, self.sample_size, self.metric):
-            self._fit_on_sample(objects, size, context)
+            self._fit_on_sample(cast(Table, objects), size, context)
         else:
             self._fit_graph(objects, self._settings(), context)
-        self._neighborhood = replace(self._neighborhood, whitening=whitening)
-        self._placed = self._read_new(data.objects) if self._places_rows else None
+        self._placed = self._read_new(objects) if self._places_rows else None
         return FitResult(masses=self._own_masses(objects.row_index))
 
     def _fit_graph(self, objects: Table | Edges, settings: Settings, context: FitContext) -> None:
         """Link the objects, find the tree of communities, and weigh the evidence at one level."""
-        self._neighborhood, lists, found, self._places_rows = link_and_cluster(
-            objects, settings, context
-        )
-        self._tree = link_parts(found.tree, found.members, self._neighborhood.index)
-        self._excess, self._profile = found.excess, found.profile
-        index = self._neighborhood.index
+        linked = link_and_cluster(objects, settings, context)
+        self._neighborhood, lists, found, self._places_rows = linked
+        index, self._excess, self._profile = linked.neighborhood.index, found.excess, found.profile
+        self._tree = link_parts(found.tree, found.members, index)
         self._sparseness = lists.sparseness.with_chance(lists.sample, index, index)
         context.progress.show("refitting", 0.85)
-        level = self._level(settings.n_clusters or found.tree.n_found)
+        level = self._take_level(settings.n_clusters or found.tree.n_found)
         refits = Refits(self.n_refits, found.resolution, settings.n_clusters, context.seed)
         if not (settings.n_clusters or settings.resolution):
             refits = refits._replace(octaves=found.profile.octaves_of_doubt(found.resolution))
-        self._weigh(level, refits, lists, found.members)
+        self._measure_firmness(level, refits, lists, found.members)
         if settings.resolution:
             self.resolution_ = settings.resolution
             self.levels_.loc[self.levels_["chosen"], "resolution"] = settings.resolution
@@ -237,7 +229,7 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         """Keep the centres of small groups in place of the sample's objects."""
         self._fit_graph(sample, settings, context)
         fitted = cast(CellIndex, self._neighborhood.index), self._objects, self._tree.n_leaves
-        index, groups, self._excess = sampling.in_groups(*fitted, context.seed)
+        index, groups, self._excess = sampling.group_objects(*fitted, context.seed)
         self._sparseness, self._places_rows = groups.level.sparseness, True
         level = Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
         self._objects = groups = replace(groups, level=replace(level, by_refits=True))
@@ -245,13 +237,13 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return index, groups
 
     def _settings(self) -> Settings:
-        count, resolution = _given(self.n_clusters), _given(self.resolution)
+        count, resolution = unless_auto(self.n_clusters, int), unless_auto(self.resolution, float)
         if count and resolution:
             raise ValueError("Give n_clusters or resolution, not both: each decides the other.")
-        least = _given(self.min_cluster_size)
+        least = unless_auto(self.min_cluster_size, int)
         return Settings(count, int(self.n_neighbors), resolution, least, self.metric)
 
-    def _level(self, count: int) -> Level:
+    def _take_level(self, count: int) -> Level:
         """Take the level with this many clusters."""
         self.levels_ = levels = self._tree.levels(self._profile, count)
         self.n_clusters_ = int(count)
@@ -261,9 +253,12 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return Level.of(self._tree, self.n_clusters_, self._excess, self._sparseness)
 
     def _cut_to(self, count: int) -> None:
-        """The refits find more communities than this, and merge them, as a fit for it would."""
+        """Change to the level with this many clusters, and measure its masses.
+
+        The refits find more communities than that and merge them, as a fit for ``count`` would.
+        """
         self._forget_updates()
-        level, objects = self._level(count), self._objects
+        level, objects = self._take_level(count), self._objects
         volumes = np.bincount(level.clusters[:-1], self._tree.volumes)
         resolution = self._profile.resolution_for(entropy(volumes) + np.log(SURPLUS))
         # A model whose masses come from walks keeps to those.
@@ -274,9 +269,11 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             self._objects = Groups(objects.leaves, level, states[objects.leaves])
         else:
             lists = Lists(objects.distances, objects.ids, objects.counts)
-            self._weigh(level, refits, lists, objects.members)
+            self._measure_firmness(level, refits, lists, objects.members)
 
-    def _weigh(self, level: Level, refits: Refits, lists: Lists, members: Blocks) -> None:
+    def _measure_firmness(
+        self, level: Level, refits: Refits, lists: Lists, members: Blocks
+    ) -> None:
         """Find how firmly each node is in its cluster at this level."""
         rows = lists.distances, lists.ids, members
         if not refits.n_refits:
@@ -304,8 +301,9 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, None]:
         state = self._neighborhood, self._objects, self._tree, self._excess
         fitted = growth.Fitted(*state, self.resolution_)
-        least = _given(self.min_cluster_size) or Request.of(fitted.n_objects, NEIGHBORS).min_size
-        cluster = partial(_labels_alone, fitted.index.distance.metric, context.seed)
+        least = unless_auto(self.min_cluster_size, int)
+        least = least or Request.of(fitted.n_objects, NEIGHBORS).min_size
+        cluster = partial(_cluster_alone, fitted.index.distance.metric, context.seed)
         grown, self._placed = growth.take_in(fitted, batch, least, cluster, context)
         self._neighborhood, self._objects = grown.neighborhood, grown.objects
         self._tree, self._excess = grown.tree, grown.excess
@@ -329,19 +327,14 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return super()._read_new(X)
 
     def _was_fitted(self, graph: Edges) -> bool:
-        """A square matrix may be that of as many new objects."""
+        """Whether a square matrix is that of the fit, and not one of as many new objects."""
         nearest = (own.compute()[:, 0] for own in (graph.ids, self._objects.ids))
         return np.array_equal(*nearest)
 
 
-def _labels_alone(metric: str, seed: int, rows: Array) -> Array:
-    """Those of a default fit, which may well find one cluster, and so does not warn of that."""
+def _cluster_alone(metric: str, seed: int, rows: Array) -> Array:
+    """The labels of a default fit on these rows. One cluster is usual, so it gives no warning."""
     model, table = GraphClustering(metric=metric, n_refits=0, whiten=False), read_table(rows)
     model._remember_columns(table)  # noqa: SLF001
     masses = model._fit(TrainingData(table, None, None), FitContext(seed)).masses  # noqa: SLF001
     return wrapped(CredalPartition, cast(MassRows, masses)).labels()
-
-
-def _given(value: Any) -> Any:
-    """A parameter's number, or None for "auto"."""
-    return None if isinstance(value, str) else np.asarray(value).item()

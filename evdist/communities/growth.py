@@ -1,16 +1,18 @@
 """``GraphClustering.update``: the rows of a batch's new groups become nodes of new clusters.
 
-A row is *covered* as far as its old neighbours would list it in turn. That does not depend on the
-batch's size, so a known topic that has grown is still covered. A new group is a community of rows
-that are not, and that are each other's neighbours. The old nodes stay as they are.
+A row's *cover* is the share of its nearest old nodes that would list it as a neighbour in turn.
+That does not depend on the batch's size, so a known topic that has grown is still covered. A new
+group is a community of rows with little cover, which are each other's neighbours. The old nodes
+stay as they are.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -75,15 +77,40 @@ class Fitted:
         return cast(Dense, self.neighborhood.index)
 
 
-class _Rows(NamedTuple):
-    """Rows of a batch, with the lengths and ids of their nearest old nodes."""
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Rows of a batch, with the lengths and ids of their nearest old nodes in ``fitted``."""
 
     values: Array
     lengths: Array
     ids: Array
+    fitted: Fitted
+    seed: int
 
     def only(self, kept: Array) -> _Rows:
-        return _Rows(*(own[kept] for own in self))
+        """The rows that are marked. If all are, they keep their ``own_lists``."""
+        if kept.all():
+            return self
+        return _Rows(self.values[kept], self.lengths[kept], self.ids[kept], self.fitted, self.seed)
+
+    def distinct(self) -> _Rows:
+        """As in a fit, a repeated row is no further evidence."""
+        repeats = find_repeats(Blocks.from_memory(self.values)) if len(self.values) else None
+        return self.only(repeats.is_kept.compute()) if repeats else self
+
+    @cached_property
+    def own_lists(self) -> tuple[Array, Array]:
+        """The lengths and ids of the rows' neighbours among themselves."""
+        table, metric = read_table(self.values), self.fitted.index.distance.metric
+        count = min(self.fitted.n_neighbors, len(self.values) - 1)
+        size = quick_cell(len(self.values), table.n_columns, count)
+        graph = build_graph(table, count, metric, self.seed, SILENT, cell_size=size, rough=True)
+        return as_lengths(metric, graph.distances.compute()), graph.ids.compute()
+
+    def lists(self) -> tuple[Array, Array]:
+        """The rows' neighbours among the old nodes and themselves, numbered on from those nodes."""
+        old, fitted = (self.lengths, self.ids), self.fitted
+        return merged_lists(fitted.n_neighbors, fitted.index.n_rows, old, self.own_lists)
 
 
 def sizes_if_new(objects: FittedObjects) -> Array:
@@ -109,44 +136,45 @@ def take_in(
     index, table = fitted.index, batch.table
     values = unit_rows(batch.rows) if index.distance.metric == "cosine" else batch.rows
     graph = Edges.into(index, read_table(values), fitted.objects.n_listed)
-    rows = _Rows(values, fitted.neighborhood.lengths(graph).compute(), graph.ids.compute())
-    # Where no old object lies, a batch like them may still have log n rows for each of those.
+    lists = fitted.neighborhood.lengths(graph).compute(), graph.ids.compute()
+    # By chance, the widest gap among n old objects is log n times the usual one. A batch like them
+    # puts as many times its usual rows there, so a new group needs twice that.
     least = max(least, int(2 * len(values) / fitted.n_objects * np.log(fitted.n_objects)))
-    search = _unbalanced if isinstance(fitted.objects, Groups) else _uncovered
-    rows, parts = search(fitted, rows, least, context)
+    search = _find_by_centers if isinstance(fitted.objects, Groups) else _find_uncovered
+    rows, parts = search(_Rows(values, *lists, fitted, context.random_state), least)
     if len(parts):
-        labels = _merged(fitted, rows, intersection([parts, cluster(rows.values) + 1]), context)
+        labels = _merge_groups(rows, intersection([parts, cluster(rows.values) + 1]), context.seed)
         large = np.bincount(labels)[labels] >= least
         if large.any():
-            fitted = _with_clusters(fitted, rows.only(large), _by_size(labels[large]), context)
+            fitted = _add_clusters(fitted, rows.only(large), _by_size(labels[large]), context.seed)
     if fitted.index is index and are_few(table.values, len(values)):
         return fitted, graph.indexed_like(table)
     return fitted, Edges.into(fitted.index, table, fitted.objects.n_listed)
 
 
-def _uncovered(fitted: Fitted, rows: _Rows, least: int, context: FitContext) -> tuple[_Rows, Array]:
+def _find_uncovered(rows: _Rows, least: int) -> tuple[_Rows, Array]:
     """The distinct rows of the new groups, and the connected part that each is in."""
-    lists = cast(FittedObjects, fitted.objects).distances
+    fitted, lists = rows.fitted, cast(FittedObjects, rows.fitted.objects).distances
     radii = rows_at(lists.map(farthest, width=1), Blocks.from_memory(rows.ids)).compute()
     cover = (rows.lengths <= radii).mean(axis=1)
     covered = CenterIndex.of(fitted.index.distance.metric, rows.values[cover >= COVERED], None)
-    rows = _distinct(rows.only(cover < UNKNOWN))
+    rows = rows.only(cover < UNKNOWN).distinct()
     if len(rows.values) < max(least, 2):
         return rows, np.empty(0, int)
-    lengths, ids = _lists(fitted, rows, context)
+    lengths, ids = rows.lists()
     others = ids - fitted.index.n_rows
-    kept, parts = _cores(others, least)
+    kept, parts = _mutual_parts(others, least)
     if kept.any() and covered.n_rows:
         # The batch's covered rows compete too: in a large batch they hold on to a known cluster's
         # fringe. Only few rows are left to search for by now.
         distances, _ = covered.nearest(min(fitted.n_neighbors, covered.n_rows), rows.values[kept])
-        rivals = as_lengths(covered.distance.metric, distances), np.full(distances.shape, -1)
-        _, others[kept] = merged_lists(others.shape[1], 0, (lengths[kept], others[kept]), rivals)
-        kept, parts = _cores(others, least)
+        known = as_lengths(covered.distance.metric, distances), np.full(distances.shape, -1)
+        _, others[kept] = merged_lists(others.shape[1], 0, (lengths[kept], others[kept]), known)
+        kept, parts = _mutual_parts(others, least)
     return rows.only(kept), parts[kept]
 
 
-def _cores(others: Array, least: int) -> tuple[Array, Array]:
+def _mutual_parts(others: Array, least: int) -> tuple[Array, Array]:
     """Which rows lie in large parts that list mostly these rows, and each row's part.
 
     ``others`` has their neighbours, of which any that is not one of them is negative.
@@ -157,67 +185,45 @@ def _cores(others: Array, least: int) -> tuple[Array, Array]:
     return core & (np.bincount(parts)[parts] >= least), parts
 
 
-def _unbalanced(
-    fitted: Fitted, rows: _Rows, least: int, context: FitContext
-) -> tuple[_Rows, Array]:
-    """The same for a model that has kept only the centres of groups, as ECM keeps prototypes."""
+def _find_by_centers(rows: _Rows, least: int) -> tuple[_Rows, Array]:
+    """``_find_uncovered`` for a model that has kept only centres, by the test that ECM uses."""
+    fitted = rows.fitted
     centers, leaves = cast(CenterIndex, fitted.index).centers, cast(Groups, fitted.objects).leaves
     counts, origin = fitted.tree.sizes[leaves] / np.bincount(leaves)[leaves], centers.mean(axis=0)
     doubt = np.clip((len(rows.values) / fitted.n_objects) ** 2, 1, CENTER_ERROR)
     values, nearest = rows.values - origin, rows.ids[:, 0]
     _, cells = new_prototypes(values, nearest, centers - origin, counts / doubt, np.inf)
-    rows = _distinct(rows.only(cells >= len(centers)))
+    rows = rows.only(cells >= len(centers)).distinct()
     return rows, np.zeros(len(rows.values) * (len(rows.values) >= max(least, 2)), int)
 
 
-def _distinct(rows: _Rows) -> _Rows:
-    """As in a fit, a repeated row is no further evidence."""
-    repeats = find_repeats(Blocks.from_memory(rows.values)) if len(rows.values) else None
-    return rows.only(np.unique(repeats.places.compute(), return_index=True)[1]) if repeats else rows
-
-
-def _own_lists(fitted: Fitted, values: Array, context: FitContext) -> tuple[Array, Array]:
-    """The lengths and ids of the rows' neighbours among themselves."""
-    metric, count = fitted.index.distance.metric, min(fitted.n_neighbors, len(values) - 1)
-    size = quick_cell(len(values), values.shape[1], count)
-    options = metric, context.random_state, SILENT
-    graph = build_graph(read_table(values), count, *options, cell_size=size, rough=True)
-    return as_lengths(metric, graph.distances.compute()), graph.ids.compute()
-
-
-def _lists(fitted: Fitted, rows: _Rows, context: FitContext) -> tuple[Array, Array]:
-    """The rows' neighbours among the old nodes and themselves, who are numbered on from those."""
-    own = _own_lists(fitted, rows.values, context)
-    return merged_lists(fitted.n_neighbors, fitted.index.n_rows, rows[1:], own)
-
-
-def _merged(fitted: Fitted, rows: _Rows, labels: Array, context: FitContext) -> Array:
+def _merge_groups(rows: _Rows, labels: Array, seed: int) -> Array:
     """Join the groups that the model's resolution would not keep apart."""
-    if not labels.any() or np.isnan(fitted.resolution):
+    if not labels.any() or np.isnan(resolution := rows.fitted.resolution):
         return labels
-    graph = Lists(*map(Blocks.from_memory, _own_lists(fitted, rows.values, context))).graph
+    graph = Lists(*map(Blocks.from_memory, rows.own_lists)).graph
     groups = Adjacency.joined(graph.blocks.gather()).of_groups(labels)
-    return leiden(groups, fitted.resolution / fitted.tree.volumes.sum(), context.seed)[labels]
+    return leiden(groups, resolution / rows.fitted.tree.volumes.sum(), seed)[labels]
 
 
 def _by_size(labels: Array) -> Array:
-    """Numbered from the largest group down."""
+    """The same groups, numbered from the largest down."""
     return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
 
 
-def _with_clusters(fitted: Fitted, rows: _Rows, labels: Array, context: FitContext) -> Fitted:
+def _add_clusters(fitted: Fitted, rows: _Rows, labels: Array, seed: int) -> Fitted:
     """Each group of rows becomes a leaf and a cluster. Its *host* is the leaf nearest to most."""
     objects, tree, level = fitted.objects, fitted.tree, fitted.objects.level
     sizes, nearest = np.bincount(labels), rows.ids[:, 0]
     if isinstance(objects, Groups):
         order = np.argsort(labels, kind="stable")
         groups = np.split(rows.values[order], np.cumsum(sizes)[:-1])
-        found = [sampling.group_means(own, fitted.index.distance, context.seed) for own in groups]
+        found = [sampling.group_means(own, fitted.index.distance, seed) for own in groups]
         points, _, lengths = join(found)
         owners = np.repeat(np.arange(len(sizes)), [len(own[0]) for own in found])
         lengths, near_leaves = lengths[np.argsort(order), None], objects.leaves[nearest]
     else:
-        points, owners, (lengths, ids) = rows.values, labels, _lists(fitted, rows, context)
+        points, owners, (lengths, ids) = rows.values, labels, rows.lists()
         near_leaves = rows_at(objects.members.column(0), Blocks.from_memory(nearest)).compute()
     hosts = plurality(labels, np.maximum(near_leaves, 0), np.ones(len(labels)))
     excess = np.bincount(labels, level.sparseness.excess(lengths)) / sizes
@@ -225,9 +231,8 @@ def _with_clusters(fitted: Fitted, rows: _Rows, labels: Array, context: FitConte
     grown = level.grown(excess, level.clusters[hosts])
 
     if isinstance(objects, Groups):
-        objects = Groups(
-            np.append(objects.leaves, leaves), grown, np.append(objects.states, states)
-        )
+        leaves, states = np.append(objects.leaves, leaves), np.append(objects.states, states)
+        objects = Groups(leaves, grown, states)
     else:
         members = np.column_stack([leaves, 0 * leaves]).astype(np.int32)
         more = {"distances": lengths, "ids": ids, "members": members, "states": states}

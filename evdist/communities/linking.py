@@ -17,10 +17,11 @@ from evdist.neighbors.nodes import Nodes
 # Sets of near copies are linked as one object each only if that leaves this many for each cluster
 # that was asked for. Otherwise those sets are what the user means by clusters.
 SETS_A_CLUSTER = 4
-# A thinning leaves about one in 16 of a large set, so these leave one of 4,096.
+# Each round of ``Copies.thin`` leaves about one row in 16 of a large set, so this many rounds bring
+# a set of 4,096 down to one.
 MOST_THINNINGS = 3
-# Fewer separate parts than this are clusters, however tight. More are examined by this many lists,
-# each as long, so a larger set of near copies is a cluster too.
+# A graph with MANY_PARTS separate parts is checked for large sets of near copies, by LONG_LISTS
+# objects with as many neighbours each. Fewer parts, and larger sets, count as clusters.
 MANY_PARTS, LONG_LISTS = 32, 256
 
 
@@ -49,32 +50,34 @@ class Linked(NamedTuple):
 
 def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitContext) -> Linked:
     """Repeated rows, and near copies unless they are the clusters, are linked once."""
-    nodes, repeats = Nodes.of(objects, settings.metric).distinct(0)
-    request = settings.request(nodes.count)
-    if nodes.count == 1:  # an object needs a neighbour, if only its copy
-        nodes, repeats, request = Nodes.of(objects, settings.metric), None, Request(1, None, 1)
+    nodes, repeats = Nodes.of(objects, settings.metric).distinct(1)
+    request = settings.request(1 if nodes.all_equal else nodes.count)
+    request = Request(1, None, 1) if nodes.all_equal else request
     counts = None if repeats is None else repeats.copies
     neighborhood, lists = _link(nodes, counts, settings, context)
     searchable = isinstance(nodes.objects, Table) and settings.metric != "precomputed"
-    thin = partial(_without_near_copies, nodes, lists, settings, context / "copies")
+    thin = partial(_cluster_without_copies, nodes, lists, settings, context / "copies")
     copies = Copies.among(lists.sample, crowding_place(lists.sample)) if searchable else None
     if copies and (thinned := thin(copies)):
         return thinned
     linked = Linked(neighborhood, lists, find_tree_once(lists, request, context))
-    if searchable and not copies and (copies := _copies_beyond_the_lists(linked)):
+    if searchable and not copies and (copies := _find_large_sets(linked)):
         return thin(copies) or linked
     return linked
 
 
-def _copies_beyond_the_lists(linked: Linked) -> Copies | None:
-    """Sets that are larger than a list are separate parts of the graph. Longer lists show them."""
+def _find_large_sets(linked: Linked) -> Copies | None:
+    """Look for sets of near copies that are larger than a list of neighbours.
+
+    Each is a separate part of the graph, and only longer lists show the gap around it.
+    """
     index = linked.neighborhood.index
     if linked.found.tree.n_parts < MANY_PARTS or not isinstance(index, CellIndex):
         return None
     rows = read_table(index.sample(LONG_LISTS, 0))
     graph = Edges.into(index, rows, min(LONG_LISTS, index.n_rows))
     copies = Copies.among(linked.neighborhood.lengths(graph).compute()[:, 1:], 0, CERTAIN_JUMP)
-    return copies and copies._replace(certain=False)  # so many may well be a cluster
+    return copies and copies._replace(certain=False)  # a large set may well be a cluster
 
 
 def _link(
@@ -87,7 +90,7 @@ def _link(
     return neighborhood, Lists(distances, ids, counts and nodes.held(counts.persist()))
 
 
-def _without_near_copies(
+def _cluster_without_copies(
     nodes: Nodes, lists: Lists, settings: Settings, context: FitContext, copies: Copies
 ) -> Linked | None:
     """Search again among the first of each set of near copies, until no list is crowded."""
@@ -98,7 +101,7 @@ def _without_near_copies(
             return None
         nodes = nodes.only(kept)
         neighborhood, lists = _link(nodes, counts, settings, context / str(turn))
-        if not copies.crowd(lists.sample):
+        if not copies.are_crowding(lists.sample):
             break
     found = find_tree_once(lists, settings.request(nodes.count), context)
     # Tight sets that form no larger structure are themselves the clusters.

@@ -30,21 +30,17 @@ GROUP_SIZE, KMEANS_STEPS = 60, 4
 STRANGEST, FEWEST_STRANGE = 1 / 16, 2**13
 
 
-def in_groups(
+def group_objects(
     index: CellIndex, objects: FittedObjects, n_leaves: int, seed: int
 ) -> tuple[CenterIndex, Groups, Array]:
     """Cut each leaf into groups by k-means. Also gives each leaf's mean excess radius.
 
     An object's *radius* is then the logarithm of its distance to the nearest centre.
     """
-    columns = (
-        index.ids,
-        objects.members,
-        objects.states,
-        objects.distances.map(objects.level.sparseness.excess, width=1),
-    )
+    excess = objects.distances.map(objects.level.sparseness.excess, width=1)
+    columns = index.ids, objects.members, objects.states, excess
     points = index.points.as_one()
-    grouping = partial(_group, index.distance, objects.level, seed)
+    grouping = partial(_group_leaves, index.distance, objects.level, seed)
     [(centers, leaves, states, lengths, owners)] = points.map(
         grouping, *(near(own, points).as_one() for own in columns)
     ).gather()
@@ -59,7 +55,7 @@ def in_groups(
     return found_index, groups, sums / np.maximum(counts, 1)
 
 
-def _group(
+def _group_leaves(
     distance: Distance,
     level: Level,
     seed: int,
@@ -69,7 +65,7 @@ def _group(
     states: Array,
     excess: Array,
 ) -> tuple[Array, ...]:
-    """The groups' centres, leaves and states; and the distances of objects to theirs, and leaves.
+    """Each group's centre, leaf and state; then some objects' lengths to theirs, and leaves.
 
     Outliers get no group, so that the objects around them are outliers too.
     """
@@ -87,7 +83,7 @@ def _group(
 
 
 def group_means(values: Array, distance: Distance, seed: int) -> tuple[Array, Array, Array]:
-    """The centres of groups of about ``GROUP_SIZE`` rows; and each row's, with the length to it."""
+    """Centres of groups of about ``GROUP_SIZE`` rows; each row's group, and its length to it."""
     offsets, ones = values - values[0].astype(float), np.ones(len(values))
     count = max(round(len(values) / GROUP_SIZE), 1)
     cells = seeded_kmeans(Points(offsets, ones), count, seed, KMEANS_STEPS).first
@@ -103,16 +99,12 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     """The rows of clusters of ``least`` objects or more that a sample of this size has missed.
 
     One pass gathers the rows that are farthest from the centres. Most are the fringe of a known
-    cluster, which thins out from where the gathering began. A missed one lies well beyond that.
+    cluster, whose nearest rows only just qualify. A missed cluster lies well beyond that limit.
     """
-    count, values = (
-        max(min(max(int(size * STRANGEST), FEWEST_STRANGE), table.values.n_rows // 8), 4 * least),
-        table.finite(),
-    )
-    strangest = partial(_strangest, index, groups, count)
-    rows, excess, lengths, _ = values.reduce(
-        strangest, values.positions(), merge=partial(_top, count)
-    )
+    values, count = table.finite(), max(int(size * STRANGEST), FEWEST_STRANGE)
+    count = max(min(count, values.n_rows // 8), 4 * least)
+    search, merge = partial(_farthest_rows, index, groups, count), partial(_keep_farthest, count)
+    rows, excess, lengths, _ = values.reduce(search, values.positions(), merge=merge)
     if len(rows) <= least:
         return rows[:0]
     distance, numbers = index.distance, np.arange(len(rows))
@@ -131,17 +123,17 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     return rows[rare]
 
 
-def _strangest(
+def _farthest_rows(
     index: CenterIndex, groups: Groups, count: int, block: Array, rows: range
 ) -> tuple[Array, ...]:
     distances, ids = index.nearest(1, block)
     lengths = as_lengths(index.distance.metric, distances)
     own = walks.labels_of(groups.states[ids[:, 0]])
     excess = groups.level.sparseness.excess(lengths) - groups.level.allowances[own]
-    return _top(count, [(block, excess, distances[:, 0], np.asarray(rows))])
+    return _keep_farthest(count, [(block, excess, distances[:, 0], np.asarray(rows))])
 
 
-def _top(count: int, parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+def _keep_farthest(count: int, parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
     """Of rows, their excess radii, distances and numbers, those with the largest excess."""
     _, excess, _, numbers = found = join(parts)
     kept = np.sort(np.lexsort((numbers, -excess))[:count])

@@ -1,4 +1,4 @@
-"""Joining clusters that no valley of density parts.
+"""Joining clusters between which the density does not fall.
 
 Sweeps come to rest on any straight cut through a cluster that is many times larger than K, since
 each side holds the majority on its own side. The automatic K cannot know the clusters' sizes, so
@@ -12,11 +12,11 @@ from evdist.compiled.jit import Array
 # A valley must lie this many standard errors of the log density below the lower of its two peaks.
 # More would cut even density less often, but would join overlapping clusters of a hundred objects.
 DEPTH = 2.5
-# Two clusters touch where one holds some of an object's nearest few in the other.
+# Two clusters touch where an object of one has a member of the other among so many nearest.
 TOUCHING = 5
 
 
-def joined(labels: Array, distances: Array, ids: Array) -> Array:
+def merge_shallow_valleys(labels: Array, distances: Array, ids: Array) -> Array:
     """Merge clusters numbered from 0 across their shallow valleys, the highest first."""
     k = distances.shape[1] // 3
     radii = distances[:, [k // 2, k]].astype(np.float64)

@@ -5,30 +5,40 @@ neighbour, ``table[places]``: its cluster, its chance to stay there, and its *ri
 that it most often leaves for. The chance is that of a short random walk, or of a refit.
 """
 
+from typing import Any
+
 import numpy as np
 
-from evdist.compiled.jit import Array, frozen, kernel
+from evdist.compiled.jit import Array, frozen, inlined_loop, kernel
 from evdist.graph.kernels import add_up, heaviest, new_tally
 from evdist.graph.partitions import of_members, plurality
 from evdist.graph.undirected import closeness
 
+# Two labels and a chance fill the 63 bits of a state.
 LABEL_BITS, CHANCE_BITS = 24, 15
 MOST_CLUSTERS = 2**LABEL_BITS - 2
 
 
-def labels_of(states: Array) -> Array:
+@inlined_loop
+def labels_of(states: Any) -> Any:
     return (states >> (LABEL_BITS + CHANCE_BITS)) - 1
 
 
-def stays_of(states: Array) -> Array:
+@inlined_loop
+def rivals_of(states: Any) -> Any:
+    return (states >> CHANCE_BITS & (2**LABEL_BITS - 1)) - 1
+
+
+@inlined_loop
+def stays_of(states: Any) -> Any:
     return (states & (2**CHANCE_BITS - 1)) / (2**CHANCE_BITS - 1)
 
 
 def averaged(states: Array, groups: Array) -> Array:
     """A state for each group of objects that are in one cluster."""
-    stays, rivals = stays_of(states), states >> CHANCE_BITS & (2**LABEL_BITS - 1)
+    stays = stays_of(states)
     means = np.bincount(groups, stays) / np.bincount(groups)
-    rivals = plurality(groups, rivals, 1 - stays + 1e-9) - 1
+    rivals = plurality(groups, rivals_of(states) + 1, 1 - stays + 1e-9) - 1
     return packed(of_members(groups, labels_of(states)), rivals, means)
 
 
@@ -38,11 +48,13 @@ def voted(weights: Array, table: Array, places: Array) -> Array:
 
 
 def packed(labels: Array, rivals: Array | int, stays: Array | float) -> Array:
+    """The states with these clusters, rivals and chances to stay."""
     both = (labels.astype(np.int64) + 1) << LABEL_BITS | rivals + 1
     return both << CHANCE_BITS | np.rint(stays * (2**CHANCE_BITS - 1)).astype(np.int64)
 
 
 def stepped(states: Array, distances: Array, table: Array, places: Array) -> Array:
+    """The objects' states after walks that are one step longer."""
     own = labels_of(states)
     stays, rivals, *_ = step(own, closeness(distances), table, places)
     return packed(own, rivals, stays)
@@ -68,16 +80,13 @@ def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Arra
         total, count = 0.0, 0
         for k in range(n_neighbors):
             state, weight = table[np.uintp(places[row, k])], weights[row, k]
-            label = (state >> (LABEL_BITS + CHANCE_BITS)) - 1
+            label = labels_of(state)
             total += weight
             if label == own[row]:
-                stay = (state & (2**CHANCE_BITS - 1)) / (2**CHANCE_BITS - 1)
+                stay = stays_of(state)
                 stays[row] += weight * stay
                 inside[row] += weight
-                label, weight = (
-                    (state >> CHANCE_BITS & (2**LABEL_BITS - 1)) - 1,
-                    weight * (1 - stay),
-                )
+                label, weight = rivals_of(state), weight * (1 - stay)
             exits[count], leaving[0, count] = label, weight
             count += label >= 0 and weight > 0
         if count:
@@ -97,7 +106,7 @@ def _vote(table: Array, places: Array, weights: Array) -> Array:
         count = 0
         for k in range(n_neighbors):
             state = table[np.uintp(places[row, k])]
-            labels[count] = (state >> (LABEL_BITS + CHANCE_BITS)) - 1
+            labels[count] = labels_of(state)
             staying[0, count] = weights[row, k] * (state & (2**CHANCE_BITS - 1))
             count += labels[count] >= 0 and weights[row, k] > 0
         if count:

@@ -51,26 +51,24 @@ class WeightedGraph:
     ids: Blocks
     weights: Blocks
 
-    def singletons(self) -> Blocks:
-        return self.ids.positions().map(np.asarray, width=1)
-
     def solve(
-        self, start: Blocks, n_init: int, max_iter: int, context: FitContext, anchored: bool = False
+        self, start: Blocks | None, n_init: int, max_iter: int, context: FitContext, anchored: bool
     ) -> Solution:
-        """The best run among those with the most frequent number of clusters.
+        """Sweep ``n_init`` times until no label moves, from ``start`` or else from singletons.
 
-        The criterion alone would not do: it grows whenever clusters merge. If ``anchored``, the
-        objects in the cores of the ``start`` stay, so that no border can creep through a cluster.
+        The best run is kept of those with the most frequent number of clusters. The criterion
+        alone would not do: it grows whenever clusters merge. If ``anchored``, an object keeps its
+        label if most of its neighbours start with it, so that no border can creep through a
+        cluster.
         """
+        start = start or self.ids.positions().map(np.asarray, width=1)
         start = near(start, self.ids).align(self.ids.lengths).persist()
-        ids = self.beside(_with_cores_alone, start).persist() if anchored else self.ids
+        ids = self._map_with_labels(_anchor_lists, start).persist() if anchored else self.ids
         swept = WeightedGraph(replace(ids, width=self.ids.width), self.weights)
         best: dict[int, Solution] = {}
         votes: Counter[int] = Counter()
-        run_seeds = (
-            np.random.default_rng(context.random_state).integers(2**62, size=n_init).tolist()
-        )
-        for run, run_seed in enumerate(run_seeds):
+        seeds = np.random.default_rng(context.random_state).integers(2**62, size=n_init)
+        for run, run_seed in enumerate(seeds.tolist()):
             step = partial(swept._sweep, run_seed)
             outcome = iterate(
                 step, Sweeping(start), max_iter=max_iter, tol=0, context=context / f"run{run}"
@@ -82,7 +80,7 @@ class WeightedGraph:
                 best[count] = solution
         return best[max(votes, key=lambda count: (votes[count], best[count].criterion))]
 
-    def beside(self, function: Callable[..., object], labels: Blocks) -> Blocks:
+    def _map_with_labels(self, function: Callable[..., object], labels: Blocks) -> Blocks:
         """Map ``function(ids, weights, labels, table, places, rows)``: see ``gather_rows``."""
         others = self.weights, labels, *gather_rows(labels, self.ids), self.ids.positions()
         return self.ids.map(function, *others, width=1)
@@ -90,7 +88,9 @@ class WeightedGraph:
     def _sweep(self, seed: int, state: Sweeping) -> tuple[Sweeping, float]:
         bold = state.n_sweeps < BOLD_SWEEPS or len(self.ids.tasks) == 1
         upward = 0.0 if state.n_idle >= PATIENCE else 1.0 if bold else 0.5
-        swept = self.beside(partial(_swept, seed + state.n_sweeps, upward), state.labels).persist()
+        swept = self._map_with_labels(
+            partial(_sweep_block, seed + state.n_sweeps, upward), state.labels
+        ).persist()
         n_moves, discord = add(swept.map(itemgetter(1, 2)).gather())
         n_idle = 0 if discord < state.least_discord and upward else state.n_idle + 1
         least = min(discord, state.least_discord)
@@ -99,21 +99,21 @@ class WeightedGraph:
     def _score(self, outcome: Outcome[Sweeping]) -> Solution:
         """The labels that a run ended with, and their criterion, in one pass."""
         labels = outcome.state.labels
-        parts = replace(self.beside(_score_partition, labels), known_lengths=None)
+        parts = replace(self._map_with_labels(_score_partition, labels), known_lengths=None)
         names, criterion = parts.reduce(tuple, merge=_merge_scores)
         return Solution(labels, names, criterion, outcome)
 
 
-def _with_cores_alone(
+def _anchor_lists(
     ids: Array, weights: Array, labels: Array, table: Array, places: Array, rows: range
 ) -> Array:
-    """The lists, but an object that most neighbours agree with, a *core* one, has only itself."""
+    """The lists, in which an object that most neighbours agree with lists only itself."""
     support = (weights * (table.take(places) == labels[:, None])).sum(axis=1)
-    core = 2 * support > weights.sum(axis=1)
-    return np.where(core[:, None], np.asarray(rows, ids.dtype)[:, None], ids)
+    agreed = 2 * support > weights.sum(axis=1)
+    return np.where(agreed[:, None], np.asarray(rows, ids.dtype)[:, None], ids)
 
 
-def _swept(
+def _sweep_block(
     seed: int,
     upward: float,
     ids: Array,

@@ -27,7 +27,7 @@ from evdist.neighbors.edges import Edges
 from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import METRIC, Nodes, read_objects
 from evdist.neighbors.sampling import SAMPLE_SIZE, draw_rows, rows_to_sample
-from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
+from evdist.neighbors.sparse_graph import edges_of_matrix
 from evdist.records import stored
 from evdist.upstream import Interval
 
@@ -137,9 +137,7 @@ class NeighborMap(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
         return tags
 
     def _read(self, X: Any) -> Table | Edges:
-        if is_graph(X, self.metric):
-            return edges_of_matrix(X, self.n_neighbors)
-        return read_objects(X, self.metric, super()._read)
+        return read_objects(X, self.metric, super()._read, self.n_neighbors)
 
     def _read_new(self, X: Any) -> Edges:
         known = self._neighborhood
@@ -160,13 +158,10 @@ class NeighborMap(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
 
     def _fit_graph(self, objects: Table | Edges, metric: str, context: FitContext) -> None:
         """Link the distinct objects, and lay them out."""
-        nodes, _ = Nodes.of(objects, metric).distinct(0)
-        if all_equal := nodes.count == 1:  # an object needs a neighbour, if only its copy
-            nodes = Nodes.of(objects, metric)
-        count = nodes.at_most(min(self.n_neighbors, max(nodes.count - 1, 1)))
-        self._neighborhood, graph = nodes.link(count, context, rough=True)
+        nodes, _ = Nodes.of(objects, metric).distinct(1)
+        self._neighborhood, graph = nodes.link(nodes.at_most(self.n_neighbors), context, rough=True)
         self._lay_out(self._neighborhood.lengths(graph), graph.ids, nodes.rows, context)
-        if all_equal:
+        if nodes.all_equal:
             self._nodes = Kept.of(self._nodes.map(np.zeros_like))
 
     def _fit_model(self, model: FittedGraph, context: FitContext) -> None:

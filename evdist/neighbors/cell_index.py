@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evdist.base import make_seed
+from evdist.base.parameters import unless_auto
 from evdist.blocks import Blocks, Kept, StoredWithBlocks, near, some_rows
 from evdist.blocks.few import are_few
 from evdist.blocks.grid import constants
@@ -66,7 +67,7 @@ class CellIndex(StoredWithBlocks):
                 f"{descent.MOST_NEIGHBORS}; got {recall} and {n_neighbors}."
             )
         values, seed = table.finite(), make_seed(random_state)
-        size = None if isinstance(cell_size, str) else int(cell_size)
+        size = unless_auto(cell_size, int)
         distance, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, seed, rough)
         if not (rough and exact.is_wide(values.width, distance.manhattan)):
             chosen.warn_if_below(recall)

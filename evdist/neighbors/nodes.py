@@ -21,6 +21,7 @@ from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, Index, build_graph, build_index, farthest
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.neighbors.neighborhood import Neighborhood, kept_columns, refuse_sparse_graph
+from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 
 METRIC = {*METRICS, "precomputed"}
 # A fit warns if this share of a graph's objects have a copy in it, or if its rows are on average so
@@ -28,8 +29,15 @@ METRIC = {*METRICS, "precomputed"}
 MANY_COPIES, COPIES_A_ROW = 0.05, 10
 
 
-def read_objects(X: Any, metric: str, read_rows: Callable[[Any], Table]) -> Table | Edges:
-    """Take the objects of a fit as a given graph, or else by ``read_rows``."""
+def read_objects(
+    X: Any, metric: str, read_rows: Callable[[Any], Table], sparse_neighbors: int = 0
+) -> Table | Edges:
+    """Take the objects of a fit as a given graph, or else by ``read_rows``.
+
+    A method that takes a sparse matrix as a graph says how many ``sparse_neighbors`` it needs.
+    """
+    if sparse_neighbors and is_graph(X, metric):
+        return edges_of_matrix(X, sparse_neighbors)
     if not isinstance(X, NeighborGraph):
         refuse_sparse_graph(X, metric)
         return read_rows(X)
@@ -45,12 +53,17 @@ def read_objects(X: Any, metric: str, read_rows: Callable[[Any], Table]) -> Tabl
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """The ``objects`` that a fit links. If they are not all the ``rows``, ``kept`` says which."""
+    """The ``objects`` that a fit links. If they are not all the ``rows``, ``kept`` says which.
+
+    ``distinct`` sets ``all_equal`` if the rows are copies of one. It then keeps them all, since an
+    object needs a neighbour.
+    """
 
     objects: Table | Edges
     metric: str
     rows: Blocks
     kept: Selection | None = None
+    all_equal: bool = False
 
     @classmethod
     def of(cls, objects: Table | Edges, metric: str) -> Nodes:
@@ -62,11 +75,12 @@ class Nodes:
 
     @property
     def can_be_selected(self) -> bool:
-        """A given graph stays as it is, and so does a matrix that ``link`` will refuse."""
+        """Whether rows can be left out: not of a given graph, nor of a matrix that is no square."""
         square = self.metric != "precomputed" or self.count == self.objects.n_columns
         return isinstance(self.objects, Table) and square
 
     def only(self, kept: Selection) -> Nodes:
+        """With only the ``kept`` ones of these nodes."""
         assert isinstance(self.objects, Table)
         table = self.objects.of_other_rows(kept.of(self.objects.values))
         table = kept_columns(table, kept.places) if self.metric == "precomputed" else table
@@ -78,7 +92,7 @@ class Nodes:
             return self, None
         repeats = find_repeats(self.objects.finite().map(signatures), labels)
         if repeats is None or repeats.count <= n_neighbors:
-            return self, None
+            return replace(self, all_equal=repeats is not None and repeats.count == 1), None
         return self.only(repeats), repeats
 
     def warn_if_mostly_repeats(self, method: str) -> None:
@@ -90,9 +104,9 @@ class Nodes:
             )
 
     def at_most(self, n_neighbors: int) -> int:
-        """So many neighbours, or as many as a given graph lists."""
+        """So many neighbours, or fewer if there are no more nodes, or a given graph lists fewer."""
         given = self.objects.ids.width if isinstance(self.objects, Edges) else n_neighbors
-        return int(min(n_neighbors, given))
+        return int(min(n_neighbors, given, max(self.count - 1, 1)))
 
     def link(
         self, n_neighbors: int, context: FitContext, *, rough: bool = False
@@ -117,14 +131,14 @@ class Nodes:
         return self._neighborhood(graph.index), graph
 
     def index(self, n_neighbors: int, context: FitContext) -> Neighborhood:
-        """For a fit that needs the neighbours of new objects only."""
+        """``link`` without the graph, for a fit that needs only the neighbours of new objects."""
         if isinstance(self.objects, Edges) or self.metric == "precomputed":
             return self.link(n_neighbors, context)[0]
         build = partial(build_index, self.objects, n_neighbors, self.metric, context.random_state)
         return self._neighborhood((context / "index").once(build))
 
     def held(self, blocks: Blocks) -> Kept:
-        """For the model to keep: on the workers if its input was there, and otherwise here."""
+        """Blocks for the model to keep: on the workers if its input was there, and else here."""
         return Kept.of(as_lazy_as(blocks, self.rows))
 
     def by_row(self, blocks: Blocks) -> Blocks:

@@ -115,7 +115,7 @@ class GraphClassifier(Classifier):
         nodes, repeats = Nodes.of(data.objects, self.metric).distinct(1)
         if repeats is not None:
             places, rows = repeats.places, repeats.of(rows)
-        self._n_neighbors = nodes.at_most(min(self.n_neighbors, max(nodes.count - 1, 1)))
+        self._n_neighbors = nodes.at_most(self.n_neighbors)
         self._neighborhood, graph = nodes.link(self._n_neighbors, context)
 
         lists = replace(graph, distances=self._neighborhood.lengths(graph))
