@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.coarsening import Condensed, coarsen, condense
-from evdist.graph.leiden import consensus, leiden, modularity
+from evdist.graph.leiden import consensus, leiden, modularity, weighted_by_runs
+from evdist.graph.partitions import adjusted_rand
 from evdist.graph.undirected import LEAST_CLOSENESS, UndirectedGraph, closeness
 from evdist.neighbors.cell_index import CellIndex
 
@@ -29,9 +31,9 @@ NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its
 SWEEPS = 2
 # At a given resolution a large graph is improved up to this often, until modularity gains less.
 ROUNDS, LEAST_GAIN = 10, 1e-4
-# Leiden's runs for the consensus. Four agree between seeds at an ARI of 0.95 on the real sets, and
-# the two that a large graph can afford, beside the sweep's own, at about 0.94.
-RUNS, FEWER_RUNS, MANY_EDGES = 4, 2, 2**20
+# Each thread makes Leiden's runs for the consensus: one in a graph of over MANY_EDGES, and else two.
+# If those agree at an ARI below AGREED, the communities are weak, and it makes WEAK_RUNS.
+MANY_EDGES, AGREED, WEAK_RUNS = 2**20, 0.8, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +107,9 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
             partial(_run_leiden, resolution=finest * graph.volume, seed=seed)
         )
 
-    n_runs = RUNS if small.graph.n_edges <= MANY_EDGES else FEWER_RUNS
-    seeds = [seed + 2048 + 64 * k for k in range(n_runs)]
-    runs = small.graph.in_parallel(_run_leiden, seeds, choice.field(2))
-    pieces = small.graph.at_once(partial(_agree, seed), choice.field(2), small.labels, runs)
+    runs = small.graph.in_parallel(_runs, [own + 2048 for own in seeds], choice.field(2))
+    agree = partial(_agree, request, seed)
+    pieces = small.graph.at_once(agree, choice.field(2), small.labels, runs)
 
     borders = _borders(lists, small.of_objects(pieces, graph), inner_cuts, pieces.map(np.max))
     building = partial(_build_tree, request, lists.sparseness.dimension, finest, seed)
@@ -196,10 +197,30 @@ def _run_leiden(graph: Adjacency, resolution: float, seed: int) -> Array:
     return leiden(graph, scale, seed + 32, leiden(graph, scale, seed))
 
 
+def _runs(graph: Adjacency, resolution: float, seed: int) -> list[Array]:
+    """As many of Leiden's partitions as the graph calls for, and can afford."""
+    more = (_run_leiden(graph, resolution, seed + 64 * turn) for turn in range(WEAK_RUNS))
+    if len(graph.targets) > MANY_EDGES:
+        return [next(more)]
+    one, other = islice(more, 2)
+    return [one, other, *(more if adjusted_rand(one, other, graph.volumes) < AGREED else [])]
+
+
 def _agree(
-    seed: int, graph: Adjacency, resolution: float, start: Array, runs: list[Array]
+    request: Request,
+    seed: int,
+    graph: Adjacency,
+    resolution: float,
+    start: Array,
+    by_thread: list[list[Array]],
 ) -> Array:
-    return consensus(graph, resolution / (graph.volumes.sum() or 1), seed, [start, *runs])
+    """The consensus of the runs. At a given resolution, it must maximise plain modularity."""
+    runs, scale = [start, *chain(*by_thread)], resolution / (graph.volumes.sum() or 1)
+    if request.resolution is not None or max(map(len, by_thread)) < WEAK_RUNS:
+        return consensus(graph, scale, seed, runs)
+    usual = consensus(weighted_by_runs(graph, runs), scale, seed, runs)
+    # Objects that the runs dispute are left in splinters, which the true weights join to others.
+    return leiden(graph.of_groups(usual), scale, seed).take(usual)
 
 
 def _borders(lists: Lists, labels: Blocks, inner_cuts: Blocks, last: Blocks) -> Blocks:

@@ -13,6 +13,8 @@ from evdist.graph.partitions import intersection, numbered, of_members
 # of Leiden with so many passes reach a higher modularity than one without a limit, and sooner.
 # A small graph may take more, up to so many visits of edges in all.
 PASSES, FREE_EDGES = 2, 2**21
+# An edge that every run cuts keeps this share of its weight, so that the graph stays connected.
+LEAST_SHARE = 0.05
 
 
 def most_visits(graph: Adjacency) -> int:
@@ -47,6 +49,18 @@ def consensus(graph: Adjacency, scale: float, seed: int, runs: Sequence[Array]) 
         labels = leiden(cores, scale, seed + 64 * turn, of_members(groups, labels))
         found.append((modularity(cores.of_groups(labels), scale), -turn, labels))
     return leiden(graph, scale, seed, leiden(cores, scale, ~seed, max(found)[2]).take(groups))
+
+
+def weighted_by_runs(graph: Adjacency, runs: Sequence[Array]) -> Adjacency:
+    """The graph with each edge weighted by the share of the runs that keep its ends together.
+
+    Weak communities can be drawn in many ways of about equal modularity, and chance picks one. In
+    this graph the usual way is the best (Poulin and Théberge 2019). The total weight is kept.
+    """
+    together = sum(graph.at_edges(labels) == labels.take(graph.targets) for labels in runs)
+    weights = graph.weights * (LEAST_SHARE + together / len(runs))
+    weights *= graph.weights.sum() / weights.sum()
+    return Adjacency.of(*graph._replace(weights=weights))
 
 
 def moved(

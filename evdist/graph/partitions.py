@@ -41,12 +41,11 @@ def plurality(groups: Array, labels: Array, sizes: Array) -> Array:
 
 def adjusted_rand(one: Array, other: Array, sizes: Array) -> float:
     """The adjusted Rand index of two partitions of nodes that stand for ``sizes`` objects."""
-    cells = one * (np.int64(other.max()) + 1) + other
     both, first, second, every = (
         float(own @ (own - 1))
         for own in (
             np.bincount(labels, sizes)
-            for labels in (np.unique(cells, return_inverse=True)[1], one, other, np.zeros_like(one))
+            for labels in (intersection([one, other]), one, other, np.zeros_like(one))
         )
     )
     chance, most = first * second / (every or 1), (first + second) / 2
