@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from evdist.base import Estimator
 from evdist.base.gaps import Gaps
 from evdist.belief import rows_of
 from evdist.blocks import Blocks
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.neighborhood import Neighborhood
+from evdist.records import declared
 
-# The attributes by which an estimator reads new objects as it read those of its fit.
-READING = (
-    *("n_features_in_", "feature_names_in_", "_numbered"),
-    *("_completion", "_screen", "_directions"),
-)
+# The attributes by which an estimator reads new objects as it read those of its fit: all that every
+# estimator stores, but for the record of its iterations.
+READING = set(declared(Estimator).values()) - {"n_iter_", "convergence_"}
 
 
 class FittedGraph(NamedTuple):
@@ -42,27 +42,29 @@ class FittedGraph(NamedTuple):
 
 
 def fitted_graph_of(model: Any) -> FittedGraph:
-    name, state = type(model).__name__, vars(model)
     if isinstance(model, Pipeline):
         raise TypeError(
             "NeighborMap takes a pipeline's last step, pipeline[-1], if that has a graph of "
             "neighbours. Otherwise give it the objects, pipeline[:-1].transform(X)."
         )
     check_is_fitted(model)
-    if not isinstance(neighborhood := state.get("_neighborhood"), Neighborhood):
+    # What a model stores is read by its lasting names, which no renaming changes.
+    name, own = type(model).__name__, vars(model)
+    state = {key: own[attr] for key, attr in declared(type(model)).items() if attr in own}
+    if not isinstance(neighborhood := state.get("neighborhood"), Neighborhood):
         raise TypeError(
             f"{name} has no graph of neighbours, as a GraphClustering has. Give NeighborMap the "
             "objects instead."
         )
-    objects, placed, gaps = state.get("_objects"), state.get("_placed"), state.get("_gaps")
+    objects, placed, gaps = state.get("objects", ()), own.get("_placed"), own.get("_gaps")
     lists = (objects.distances, objects.ids) if hasattr(objects, "ids") else None
-    lost_rows = (state.get("_places_rows") and not placed) or (state.get("_had_holes") and not gaps)
+    lost_rows = (state.get("places_rows") and not placed) or (state.get("had_holes") and not gaps)
     if lost_rows or not (lists or neighborhood.index):
         raise ValueError(
             f"This {name} has not kept the neighbours of all its rows. Give NeighborMap the "
             "objects instead."
         )
-    masses = state.get("partition_", state.get("masses_"))
+    masses = own.get("partition_", own.get("masses_"))
     row_lengths = None if masses is None else rows_of(masses).index.blocks.lengths
-    reading = {key: state[key] for key in READING if key in state}
+    reading = {key: own[key] for key in READING if key in own}
     return FittedGraph(neighborhood, lists, placed, gaps, row_lengths, reading)
