@@ -6,10 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from evdist.base.parameters import NOT_NEGATIVE, POSITIVE, parameter
+from evdist.base.parameters import NOT_NEGATIVE, POSITIVE, parameter, unless_auto
 from evdist.belief import FocalSets, fitted_sets
 from evdist.belief.focal_sets import MOST_FITTED_SETS
-from evdist.cmeans.fitting import number_or_none
 from evdist.cmeans.stream import StreamingCMeans
 from evdist.cmeans.updating import UpdatableCMeans
 from evdist.upstream import Interval
@@ -158,9 +157,9 @@ class ECM(UpdatableCMeans):
 
     def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
-        if self.delta != "auto":
+        if (delta := unless_auto(self.delta, float)) is not None:
             self._warn_if_set("outlier_share", unused_since="delta is given")
-        alpha = number_or_none(self.alpha)
+        alpha = unless_auto(self.alpha, float)
         if alpha is None and self.beta != "auto":
             alpha = 1.0
         most = MOST_TRUNCATED_SETS if truncated else MOST_FITTED_SETS
@@ -168,8 +167,8 @@ class ECM(UpdatableCMeans):
             "focal": fitted_sets(self.focal_sets, n_clusters, most),
             "pairs": name if name in ("neighbors", "informative") and n_clusters > 2 else None,
             "alpha": alpha,
-            "delta": number_or_none(self.delta),
-            "outlier_share": number_or_none(self.outlier_share) if self.delta == "auto" else None,
+            "delta": delta,
+            "outlier_share": unless_auto(self.outlier_share, float) if delta is None else None,
         }
 
 

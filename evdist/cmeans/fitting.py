@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from evdist.base import FitContext, FitResult, Outcome, TrainingData
 from evdist.base.hints import Hints, violated
+from evdist.base.parameters import unless_auto
 from evdist.base.pinned import Pinned
 from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
@@ -129,7 +130,7 @@ class CMeans(FittedCMeans):
             self._embedding, table = embedded(table, count, context, **data.besides())
         if self._given_count is None:  # peaks give the number of clusters, and the start
             settings = self._from_peaks(data, table, context, hints=hints)
-            data = data._replace(screening=None)  # since the peaks are in the checkpoint now
+            data = data._replace(screening=None)  # a checkpoint has the peaks: do not start again
         if self.metric == "mahalanobis":  # each cluster gets a shape
             settings = replace(settings, n_shaped=table.values.n_rows)
         return data, table, settings
@@ -168,7 +169,7 @@ class CMeans(FittedCMeans):
         """The settings of a fit that starts with a prototype on each belief peak."""
         context.progress.show("finding belief peaks")
         drawn = self._sample(data, table, peaks.PEAK_ROWS, context.seed)
-        count = None if self.n_neighbors == "auto" else int(self.n_neighbors)
+        count = unless_auto(self.n_neighbors, int)
         find = partial(peaks.decision_graph, drawn, count, context.seed)
         self.decision_graph_ = (context / "peaks").once(find)
         init = drawn.values[self.decision_graph_["peak"].to_numpy()].astype(float)
@@ -206,11 +207,11 @@ class CMeans(FittedCMeans):
         init = given_centers(self, table)
         init = _directions(init) if init is not None and self.metric == "cosine" else init
         settings = CMeansSettings(
-            beta=number_or_none(self.beta),
+            beta=unless_auto(self.beta, float),
             init=init,
-            n_init=None if self.n_init == "auto" else self.n_init,
+            n_init=unless_auto(self.n_init, int),
             max_iter=self.max_iter,
-            tol=number_or_none(self.tol),
+            tol=unless_auto(self.tol, float),
             seed=seed,
             n_nearest=N_NEAREST if truncated else 0,
             **self._options(n_clusters, truncated=truncated),
@@ -251,11 +252,6 @@ def refuse_too_many_pairs(n_clusters: int) -> None:
         f"Use at most {most}, or a default fit of ECM on dense rows, which needs no such table."
     )
     refuse_if_huge(BYTES_A_PAIR * n_clusters**2, "All pairs of the clusters", remedy)
-
-
-def number_or_none(parameter: Any) -> float | None:
-    """A parameter as ``CMeansSettings`` holds it, with None for "auto"."""
-    return None if parameter == "auto" else float(parameter)
 
 
 def _directions(centers: Array) -> Array:

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from evdist.base import Clusterer
-from evdist.base.parameters import COUNT, RANDOM_STATE, parameter
+from evdist.base.parameters import COUNT, RANDOM_STATE, parameter, unless_auto
 from evdist.blocks import Verbosity
 from evdist.intake import Table
 from evdist.intake.sparse import SparseTable
@@ -28,7 +28,7 @@ class SharedParameters(Clusterer):
 
     @property
     def _given_count(self) -> int | None:
-        return None if self.n_clusters == "auto" else int(self.n_clusters)
+        return unless_auto(self.n_clusters, int)
 
     def _require_compatible(self, table: Table) -> None:
         automatic, given_start = self.n_clusters == "auto", not isinstance(self.init, str)

@@ -2,7 +2,7 @@
 
 The paper has the reader pick them by eye, as those high in both belief and separation. Here the
 highest are candidates, each with a cell of the objects around it. A candidate is dropped while no
-valley in the data parts its cell from that of a higher one. If that leaves one, the
+valley in the data separates its cell from that of a higher one. If that leaves one, the
 communities of the neighbour graph each give a peak. ``centers/valleys.py`` defines *valley* and
 *cloud*.
 """
@@ -74,8 +74,8 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
         weights = sample.weights[kept] / sample.weights[kept].mean()
         spread = Sample(unrounded(points[kept], seed), weights, kept)
         found = kept[_find_peaks(spread.values, weights, (belief * separation)[kept])]
-        # Chance gaps may cut the graph of a single cloud into communities, and in one column they
-        # do.
+        # Chance gaps can cut the graph of a single cloud into communities, and in one column they
+        # always do. So the communities are asked only in more columns, and if there is structure.
         undivided = len(found) == 1 and points.shape[1] > 1
         if undivided and not is_one_cloud(spread, CLOUD_CELLS, n_starts=CLOUD_STARTS):
             more = _community_peaks(distances, ids, belief * separation, seed)
@@ -106,7 +106,7 @@ def separations(points: Array, belief: Array, distances: Array, ids: Array) -> A
 
 
 def _find_peaks(points: Array, weights: Array, scores: Array) -> Array:
-    """The object of highest score in each of the cells that valleys part from their neighbours."""
+    """The object of highest score in each cell that valleys separate from its neighbours."""
     order = np.argsort(-scores, kind="stable")
     most = max(min(len(points) // OBJECTS_A_CELL, int(np.count_nonzero(scores))), 1)
     n_cells = min(FIRST_CELLS, most)
@@ -125,7 +125,7 @@ def _find_peaks(points: Array, weights: Array, scores: Array) -> Array:
 
 
 def _cells_to_drop(cells: Valleys) -> list[int]:
-    """The first few cells that no valley parts from a near, later one. Later peaks are higher."""
+    """The first few cells with no valley to a near cell that comes later, with a higher peak."""
     count, spare = len(cells.gaps), list[int]()
     near = cells.gaps <= np.sort(cells.gaps, axis=1)[:, [min(N_COMPARED, count - 1)]]
     near = np.triu(near | near.T, 1)

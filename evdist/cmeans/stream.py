@@ -87,7 +87,8 @@ class StreamingCMeans(CMeans):
             fit, reservoir = self._fitted(), self._reservoir and Reservoir.of_state(self._reservoir)
         else:
             self._check_sizes(table, settings)
-            refuse_too_many_pairs(settings.focal.n_elements)  # by which a stream keeps its numbers
+            # After each search, a table of all pairs matches the new clusters to the old numbers.
+            refuse_too_many_pairs(settings.focal.n_elements)
             self._remember_columns(table)
             empty = np.empty((0, table.n_columns), table.dtype), np.empty(0)
             fit, reservoir, self._metric = None, Reservoir(*empty, settings.seed), self.metric
@@ -102,7 +103,7 @@ class StreamingCMeans(CMeans):
         # Add it to the sample of all the batches, and search that again if it is time to.
         problems, sample = [], None
         if reservoir:
-            reservoir = reservoir.joined(points, data.weights, settings.trial_rows)
+            reservoir = reservoir.with_batch(points, data.weights, settings.trial_rows)
             if fit is None or reservoir.is_due(fit, sums.criterion):
                 following, searched = reservoir.search(following, settings, context.progress)
                 reservoir = reservoir._replace(n_searched=reservoir.n_rows)
@@ -112,10 +113,8 @@ class StreamingCMeans(CMeans):
                 sample = Sample.of(reservoir.values)._replace(weights=reservoir.weights)
             self._reservoir = reservoir._asdict()
         else:
-            values, weights, _ = draw_sample(
-                batch.values, batch.weights, CHECKED_ROWS, context.seed
-            )
-            checked = ScaledSample.of(values, weights, following.scaling, small)
+            drawn = draw_sample(batch.values, batch.weights, CHECKED_ROWS, context.seed)
+            checked = ScaledSample.of(drawn.values, drawn.weights, following.scaling, small)
             problems = diagnosis.of_batch(following.model, checked)
 
         self._remember_model(following)
@@ -197,7 +196,7 @@ class Reservoir(NamedTuple):
         variances = np.average(np.square(values - mean), axis=0, weights=weights)
         return len(rows), mean, np.sqrt(variances), weights.mean()
 
-    def joined(self, points: Blocks, weights: Blocks | None, size: int) -> Reservoir:
+    def with_batch(self, points: Blocks, weights: Blocks | None, size: int) -> Reservoir:
         """With a batch taken in, and about ``size`` rows kept, by chances that follow weights."""
         seed = self.seed + self.n_rows
         drawn = draw_sample(points, weights, size, seed)

@@ -44,7 +44,7 @@ class Truncated(Evaluator):
 
     @cached_property
     def decode(self) -> FromNearest:
-        model, gaps = self.model, self._search.between(*_pairs(self.focal))
+        model, gaps = self.model, self._search.between(*focal_pairs(self.focal))
         return FromNearest(self.focal, gaps, model.alpha, model.beta, model.delta, model.n_nearest)
 
     def __call__(self, block: Array) -> MassBlock:
@@ -82,7 +82,7 @@ class _Terms(NamedTuple):
     power: int
 
 
-def _pairs(focal: FocalSets) -> tuple[Array, Array]:
+def focal_pairs(focal: FocalSets) -> tuple[Array, Array]:
     """The lower and the higher cluster of each focal pair."""
     firsts = focal.starts[:-1][focal.sizes == 2]
     return focal.members[firsts], focal.members[firsts + 1]
@@ -137,7 +137,7 @@ class FromNearest(Stored):
 
     @cached_property
     def _terms(self) -> _Terms:
-        (lower, higher), count = _pairs(self.focal), self.focal.n_elements
+        (lower, higher), count = focal_pairs(self.focal), self.focal.n_elements
         penalties = equations.penalties(np.array([2, count]), self.alpha)
         return _Terms(
             frozen(np.searchsorted(lower, np.arange(count + 1)), np.uintp),

@@ -14,6 +14,7 @@ from evdist.cmeans.geometry import adjacent_pairs
 from evdist.cmeans.model import Model
 from evdist.cmeans.sample import ScaledSample
 from evdist.cmeans.stream import StreamingCMeans
+from evdist.cmeans.truncation import focal_pairs
 from evdist.compiled.jit import Array
 from evdist.intake import Table
 from evdist.pairwise.values import unit_rows
@@ -57,7 +58,7 @@ class UpdatableCMeans(UpdatableClusterer, StreamingCMeans):
             # Pinned masses are on the old sets. A stream's sample lacks the new groups, so a search
             # of it would drop their prototypes.
             self._pinned = self._reservoir = None
-        if not model.n_nearest:  # as the fit counted them
+        if not model.n_nearest:  # the fit's sizes came from the masses, so these must too
             model = self._fitted().model
             shares = model.counts(sample.sums_for(model))
         return self._mass_rows(batch.table), shares * batch.n_objects
@@ -71,6 +72,5 @@ class UpdatableCMeans(UpdatableClusterer, StreamingCMeans):
         if not (name or model.n_nearest):
             sets = [range(count) if 1 < len(own) == old.n_elements else own for own in old.sets]
             return FocalSets.of([*sets, *zip(range(old.n_elements, count))], count)
-        firsts, new = old.starts[:-1][old.sizes == 2], adjacent_pairs(model.gaps())
-        pairs = old.members[firsts[:, None] + [0, 1]]
+        pairs, new = np.column_stack(focal_pairs(old)), adjacent_pairs(model.gaps())
         return FocalSets.with_pairs(count, np.vstack([pairs, new[new[:, 1] >= old.n_elements]]))
