@@ -6,6 +6,10 @@ volume, cut
     The weight of all the edges of a group of nodes, and of those that leave it.
 leaf
     A smallest group of objects. The clusters at every level are unions of leaves.
+excess radius
+    The logarithm of an object's mean distance to its neighbours, less the median of all objects'.
+state
+    An object's cluster, its chance to stay there and its rival, packed into one number.
 inner cut
     The normalised cut that it would take to split a community in two.
 cloud

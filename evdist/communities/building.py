@@ -31,9 +31,10 @@ def build(
     finest: Array,
     sizes: Array,
 ) -> tuple[Array, Hierarchy]:
-    """``pieces`` has each node's community, and ``clouds`` groups those into clusters.
+    """Build the tree whose levels pass through the leaves, the pieces and the clusters.
 
-    The leaves are the parts of the ``finest`` communities that lie within a piece.
+    ``pieces`` has each node's community, and ``clouds`` groups those into clusters. The leaves are
+    the parts of the ``finest`` communities that lie within a piece.
 
     Gives the tree, and two columns for the nodes: the leaf, and 1 in a group that is too small to
     be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
@@ -41,17 +42,11 @@ def build(
     least, in_cloud = request.min_size, (np.bincount(clouds) > 1)[clouds[pieces]]
     clusters, leaves = clouds[pieces], _intersect(graph, pieces, finest)
     if with_islands:
-        parts = _islands(
-            graph.of_groups(leaves),
-            of_members(leaves, pieces),
-            np.bincount(leaves, sizes),
-            least,
-            scale,
-            seed,
-        )[leaves]
+        of_leaves = graph.of_groups(leaves), of_members(leaves, pieces), np.bincount(leaves, sizes)
+        parts = _find_islands(*of_leaves, least, scale, seed)[leaves]
         if parts.any():
             pieces, clusters = (_intersect(graph, own, parts) for own in (pieces, clusters))
-    clusters, strays, alone = _large_clusters(graph, clusters, sizes, least)
+    clusters, strays, alone = _keep_large_clusters(graph, clusters, sizes, least)
     if request.n_clusters:
         merged = _merge_down_to(request.n_clusters, graph, clusters, alone, seed)
         clusters = _absorb_small(graph, merged, sizes, least)
@@ -68,7 +63,7 @@ def build(
     in_cloud |= not clusters.any()  # one cluster is a cloud too
     wholes = np.bincount(clusters, graph.volumes * in_cloud)[clusters] * in_cloud
 
-    links = _links(graph, pieces, clusters, scale, seed)
+    links = _order_links(graph, pieces, clusters, scale, seed)
     tree = Hierarchy(links, graph.matrix(), graph.volumes, sizes, wholes, int(clusters.max()) + 1)
     return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32), tree
 
@@ -78,7 +73,7 @@ def are_islands(groups: Adjacency, usual: float) -> Array:
     return groups.cuts < np.minimum(ISLAND_TIES * usual, ISLAND_LEAK * groups.volumes)
 
 
-def _islands(
+def _find_islands(
     graph: Adjacency, pieces: Array, sizes: Array, least: int, scale: float, seed: int
 ) -> Array:
     """Number from 1 the smallest groups of leaves that are all but disconnected; 0 for the rest.
@@ -100,10 +95,14 @@ def _intersect(graph: Adjacency, one: Array, other: Array) -> Array:
     return connected(graph, one * (np.int64(other.max()) + 1) + other)
 
 
-def _large_clusters(
+def _keep_large_clusters(
     graph: Adjacency, groups: Array, sizes: Array, least: int
 ) -> tuple[Array, Array, Array]:
-    """The groups once small ones are absorbed, which nodes were in those, and which still are."""
+    """Absorb the groups of under ``least`` objects.
+
+    Gives each node's cluster, whether it is a stray, and whether it is *alone*: still in a small
+    group, since that has no edge to any other.
+    """
     small = (np.bincount(groups, sizes) < least)[groups]
     clusters = _absorb_small(graph, groups, sizes, least)
     alone = (np.bincount(clusters, sizes) < least)[clusters]
@@ -135,7 +134,9 @@ def _absorb_small(
     return absorbed(coarse, sizes, least)[groups]
 
 
-def _links(graph: Adjacency, pieces: Array, clusters: Array, scale: float, seed: int) -> Array:
+def _order_links(
+    graph: Adjacency, pieces: Array, clusters: Array, scale: float, seed: int
+) -> Array:
     """Merges that pass through Leiden's communities in the pieces, the pieces and the clusters."""
     stages, groups = [], np.arange(graph.n_nodes)
     for step in coarsened(graph.within(pieces), scale, seed):

@@ -12,6 +12,7 @@ from evdist.records import storable
 
 # A neighbour's mass α stays within these distances of 0 and of 1, so duplicates weigh finitely.
 LEAST_MASS, LEAST_DOUBT = 1e-6, 1e-12
+# The quantile Q is taken from a sample of about this many distances: 16 MiB.
 QUANTILE_VALUES = 2**21
 
 

@@ -152,7 +152,7 @@ class EKNNClus(WalkClusterer):
         )
         weighted = WeightedGraph(ids, distances.map(self._decay.weights).persist())
         if origin == "sample":
-            start = start_from_sample(graph, self.sample_size, context)
+            start = start_from_sample(cast(CellIndex, graph.index), self.sample_size, context)
         elif origin == "communities":
             start, strays = communities(self._neighborhood.lengths(graph), ids, context)
         solution = self._run_sweeps(weighted, graph, start, origin == "communities", context)

@@ -37,13 +37,13 @@ SHORTEST_CHAIN = 4
 
 
 def linked(n_nodes: int, links: Array) -> Array:
-    """The groups that these (m, 2) pairs of nodes form."""
+    """Each node's connected part, in the graph whose edges are these (m, 2) pairs."""
     edges = scipy.sparse.coo_array((np.ones(len(links)), tuple(links.T)), (n_nodes, n_nodes))
     return connected_components(edges, directed=False)[1]
 
 
 def connected(graph: Adjacency, groups: Array) -> Array:
-    """The connected parts of these groups."""
+    """Split each group into its connected parts, which are numbered from 0."""
     return numbered(connected_parts(graph.starts, graph.targets, frozen(groups, np.int64)))
 
 
@@ -143,7 +143,7 @@ def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
     not fall between them, and if the cut between them is no cheaper than their size explains.
     """
-    groups = _chains(pieces, dimension)
+    groups = _join_chains(pieces, dimension)
     # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
     merged = pieces.joined(
         groups, np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
@@ -167,7 +167,7 @@ def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
 
 
-def _chains(pieces: Pieces, dimension: float) -> Array:
+def _join_chains(pieces: Pieces, dimension: float) -> Array:
     """Join the pieces that lie in a long row, each touching two others at most, with no valley."""
     (a, b, weights, borders), count = pieces.borders(), len(pieces.inner_cuts)
     degrees = np.bincount(np.append(a, b), minlength=count)

@@ -1,4 +1,4 @@
-"""How far an object's neighbours are: the density around it, and whether it is a stray."""
+"""How far an object's neighbours are: the density around it, and whether it is an outlier."""
 
 from typing import Any, NamedTuple
 
@@ -72,9 +72,10 @@ class Sparseness(NamedTuple):
         return min(far, self.by_chance)
 
     def with_chance(self, own: Array, objects: Any, searched: Any) -> "Sparseness":
-        """With the limit for random points among wide rows, which are indexed in ``objects``.
+        """With ``by_chance`` measured, if the index ``objects`` holds wide, dense rows.
 
-        ``own`` has the lengths from some of those to their neighbours in the ``searched`` index.
+        ``own`` has the lengths from some of those rows to their neighbours in the ``searched``
+        index. Points in random directions are looked up there too, and compared with them.
         """
         if not (isinstance(objects, CellIndex) and objects.n_columns > FEW_COLUMNS):
             return self
@@ -91,12 +92,13 @@ class Sparseness(NamedTuple):
     def allowances(self, means: Array) -> Array:
         """What to take off the radii of clusters with this mean excess, if they are real.
 
-        A random point stays one, unless the cluster is itself as sparse.
+        A random point must stay an outlier, unless the cluster is itself as sparse.
         """
         room = np.where(means < self.by_chance, self.by_chance - self.reach, np.inf)
         return np.clip(means - self.reach / 2, 0, room)
 
     def empty_mass(self, excess: Array) -> Array:
+        """The mass on ∅, which is a half for an object whose excess radius is the ``reach``."""
         return expit(USUAL_ODDS * (1 - excess / self.reach))
 
 

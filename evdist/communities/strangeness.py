@@ -14,7 +14,10 @@ SCORE_ROWS = 512
 
 
 def mean_distances(distances: Array) -> Array:
-    """A fitted object is not its own neighbour, and a new one has one neighbour to spare."""
+    """Each object's mean distance to its neighbours, from lists that have one to spare.
+
+    A fitted object leaves out the first, which is itself, and a new one leaves out the last.
+    """
     last = distances.shape[1] - 1
     spare = np.where(is_fitted_object(distances), 0, last) if last else -1
     counted = (np.arange(last + 1) != np.reshape(spare, (-1, 1))) & np.isfinite(distances)
@@ -23,6 +26,7 @@ def mean_distances(distances: Array) -> Array:
 
 
 def distances_to_tenth(distance: Distance, sample: Array, block: Array) -> Array:
+    """Each row's root mean square distance to the nearest tenth of the ``sample``."""
     origin, count = np.median(sample, axis=0).astype(float), -(-len(sample) // 10)
 
     def of_slice(points: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Work on graphs that several methods share."""
+"""Algorithms on graphs, which know no estimator: Leiden, coarsening, and votes of neighbours."""

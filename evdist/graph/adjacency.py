@@ -24,7 +24,7 @@ class Adjacency(NamedTuple):
 
     @classmethod
     def of(cls, starts: Any, targets: Any, weights: Any, volumes: Any) -> Adjacency:
-        """With the one set of types that kernels are compiled for."""
+        """Convert the arrays to the one set of types that the kernels are compiled for."""
         edges = frozen(targets, np.int32), frozen(weights, np.float32)
         return cls(frozen(starts, np.int64), *edges, frozen(volumes, np.float64))
 
@@ -38,6 +38,7 @@ class Adjacency(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Adjacency]) -> Adjacency:
+        """The graph that has these blocks of rows."""
         if len(parts) == 1:
             return cls.of(*parts[0])
         degrees = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])

@@ -46,7 +46,7 @@ class Condensed(NamedTuple):
     scale: float
 
     def of_objects(self, values: Blocks, like: UndirectedGraph) -> Blocks:
-        """From a value for each node."""
+        """From a value for each node, one for each object. ``like`` is the objects' graph."""
         return values.align(like.lengths) if self.nodes is None else rows_at(values, self.nodes)
 
 
@@ -70,8 +70,8 @@ def coarsen(
     while graph.n_edges > most_edges or (graph.n_edges and sum(graph.lengths) > most_nodes):
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"small communities among {n_nodes:,} nodes")
-        parts = _grown(graph, None, 1 / LEAST_SHRINKING, scale, seed, loyalty)
-        numbers, _, count = _numbered(_moved(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
+        parts = _grow_parts(graph, None, 1 / LEAST_SHRINKING, scale, seed, loyalty)
+        numbers, _, count = _renumber(_move_nodes(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
         graph = graph.of_groups(numbers, count)
         if count > STALLED * n_nodes:
             scale, most_nodes = scale / 4, np.inf
@@ -87,22 +87,25 @@ def condense(
     while graph.n_edges > MOST_EDGES_AT_ONCE:
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"improving the communities of {n_nodes:,} nodes")
-        labels = _moved(graph, labels, MOST_SWEEPS, scale, seed + 1)
-        parts = _grown(graph, labels, min(PARTS / n_nodes, 1 / LEAST_SHRINKING), scale, seed)
-        numbers, founders, count = _numbered(parts)
+        labels = _move_nodes(graph, labels, MOST_SWEEPS, scale, seed + 1)
+        parts = _grow_parts(graph, labels, min(PARTS / n_nodes, 1 / LEAST_SHRINKING), scale, seed)
+        numbers, founders, count = _renumber(parts)
         finer, graph = graph, graph.of_groups(numbers, count)
         if count > 0.95 * n_nodes and graph.n_edges > max(0.95 * finer.n_edges, MOST_EDGES_AT_ONCE):
             raise ValueError(
                 f"This resolution gives about {count:,} clusters, with more than the limit of "
                 f"{MOST_EDGES_AT_ONCE // 2:,} pairs that touch. Ask for fewer."
             )
-        labels = _numbered(labels)[0].align(founders.lengths).where(founders).measured()
+        labels = _renumber(labels)[0].align(founders.lengths).where(founders).measured()
         labels = labels.align(graph.lengths).persist()
         nodes = numbers if nodes is None else rows_at(numbers, nodes).persist()
     return Condensed(graph, labels, nodes, scale)
 
 
-def _moved(graph: UndirectedGraph, labels: Blocks, most: int, scale: float, seed: int) -> Blocks:
+def _move_nodes(
+    graph: UndirectedGraph, labels: Blocks, most: int, scale: float, seed: int
+) -> Blocks:
+    """The labels after up to ``most`` sweeps, in which all the blocks move their nodes at once."""
     sweep = partial(_sweep, graph, scale)
     return iterate(sweep, (labels, seed), max_iter=most, tol=SETTLED).state[0]
 
@@ -112,11 +115,13 @@ def _sweep(
 ) -> tuple[tuple[Blocks, int], float]:
     labels, seed = state
     totals = totals_by(labels, graph.volumes, labels.n_rows)
-    moved = graph.blocks.map(partial(_move, scale, seed), *_seen(graph, labels, totals)).persist()
+    moved = graph.blocks.map(
+        partial(_move, scale, seed), *_gather_view(graph, labels, totals)
+    ).persist()
     return (moved.field(0), seed + 1), sum(moved.field(1).gather()) / labels.n_rows
 
 
-def _grown(
+def _grow_parts(
     graph: UndirectedGraph,
     labels: Blocks | None,
     share: float,
@@ -134,22 +139,25 @@ def _grown(
     enough, communities = 2 * share * n_parts, [] if labels is None else [graph.seen(labels)[0]]
     while share <= 0.5 and n_parts > enough:
         totals = totals_by(parts, graph.volumes, parts.n_rows).align(graph.lengths)
-        totals = totals.map(partial(_marked, share, seed), graph.volumes, parts.positions())
-        seen = *_seen(graph, parts, totals), *communities
+        totals = totals.map(partial(_mark_unreached, share, seed), graph.volumes, parts.positions())
+        seen = *_gather_view(graph, parts, totals), *communities
         found = graph.blocks.map(partial(_refine, scale, loyalty, seed), *seen).persist()
         parts, n_parts, share = found.field(0), n_parts - sum(found.field(1).gather()), 2 * share
     return parts
 
 
-def _numbered(labels: Blocks) -> tuple[Blocks, Blocks, int]:
-    """Labels below their number as 0, 1, 2 and so on; which are in use; and how many."""
+def _renumber(labels: Blocks) -> tuple[Blocks, Blocks, int]:
+    """Renumber labels, which are numbers of nodes, as 0, 1, 2 and so on.
+
+    Also gives for each node whether its number was in use as a label, and how many were.
+    """
     used = totals_by(labels, labels.map(np.ones_like), labels.n_rows).map(np.bool_).persist()
     counts = list(map(int, used.map(np.count_nonzero).gather()))
     ranks = used.map(_ranks, constants(np.cumsum([0, *counts[:-1]]).tolist()))
     return rows_at(ranks, labels).persist(), used, sum(counts)
 
 
-def _seen(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:
+def _gather_view(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:
     """What a block needs to know of the labels of its nodes and of their neighbours."""
     table, places = graph.seen(labels)
     sizes = constants([labels.n_rows] * len(graph.lengths))
@@ -163,7 +171,7 @@ class _View(NamedTuple):
     first: int
     labels: Array
     totals: Array
-    names: Array | None  # of the labels, unless they have kept their own
+    names: Array | None  # the graph's number for each of the block's labels, if they differ
 
     @classmethod
     def of(cls, graph: Adjacency, n_nodes: int, *seen: Array) -> "_View":
@@ -174,6 +182,7 @@ class _View(NamedTuple):
 
     @property
     def own(self) -> Array:
+        """The labels of the block's own nodes, as the whole graph numbers them."""
         labels = self.labels[self.first : self.first + self.graph.n_nodes]
         return labels.copy() if self.names is None else self.names.take(labels)
 
@@ -187,7 +196,9 @@ def _move(
     return view.own, int(np.count_nonzero(view.own != before))
 
 
-def _marked(share: float, seed: int, totals: Array, volumes: Array, rows: pd.RangeIndex) -> Array:
+def _mark_unreached(
+    share: float, seed: int, totals: Array, volumes: Array, rows: pd.RangeIndex
+) -> Array:
     """The volumes of the parts, with −1 for a node that is alone and no founder."""
     founders = uniforms(seed, rows.start, len(rows)) < share
     return np.where((totals == volumes) & ~founders, -1, totals)

@@ -13,7 +13,7 @@ from evdist.graph.kernels import add_up, heaviest, new_tally
 
 
 def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock:
-    """Combine neighbours that give these weights to the sets ``table[places]``, singletons all."""
+    """Combine neighbours that give these weights to the singletons ``table[places]``."""
     operands = frozen(weights, np.float64), frozen(table, np.int64), frozen(places, np.int64)
     mass, sets, best = pool(*operands, whole)
     return MassBlock(mass.T.copy(), sets.T.copy(), best)
@@ -21,8 +21,10 @@ def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock
 
 @kernel
 def pool(weights: Array, table: Array, places: Array, whole: int) -> tuple[Array, Array, Array]:
-    """Masses by entries, their sets, and the best set, where ``table[places]`` are the sets
-    that the neighbours support and ``whole`` is Ω. Entries beyond the widest row are cut off.
+    """The masses and their sets, with a column for each object; and each object's best set.
+
+    ``table[places]`` are the sets that the neighbours support, and ``whole`` is the number of Ω.
+    There are only as many rows as the object with most sets needs.
     """
     n_rows, n_neighbors = weights.shape
     tally, labels = new_tally(n_neighbors), np.empty(n_neighbors, np.int64)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from evdist.blocks import Blocks, block_rows, some_rows
+from evdist.blocks import Blocks, some_rows
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.union_find import connected_parts
@@ -33,7 +33,7 @@ def principal_components(index: CellIndex, width: int) -> list[Blocks]:
     rows = index.shards.pick(some_rows(index.n_rows, AXIS_ROWS))
     mean, axes = _principal_axes(rows, width)
     projections = (partial(_project, mean, axis) for axis in axes)
-    return [index.shards.apply(own, index.n_rows, block_rows(1)) for own in projections]
+    return [index.shards.apply(own, index.n_rows) for own in projections]
 
 
 def start_coordinates(width: int, seed: int, graph: Adjacency, *components: Array) -> Array:

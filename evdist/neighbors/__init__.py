@@ -1,4 +1,20 @@
-"""The k nearest neighbours of objects that no one machine need hold."""
+"""The k nearest neighbours of objects that no one machine need hold.
+
+Words that these modules share:
+
+list
+    An object's neighbours, nearest first: their distances or costs, and their row numbers or *ids*.
+cost
+    What the kernels compare: the squared Euclidean distance, or the Manhattan distance.
+length
+    A distance that grows in proportion to the data: under the cosine, the root of the distance.
+cell
+    The objects that are nearest to one centre. A query searches only its *probes*, the nearest few.
+shard
+    A run of cells that one task holds.
+node
+    An object of a fit's graph. Rows that repeat have one node between them.
+"""
 
 from evdist.neighbors.graph import NeighborGraph
 from evdist.neighbors.index import NeighborIndex, neighbor_graph

@@ -106,7 +106,7 @@ class CellIndex(StoredWithBlocks):
         return self.cells.probes
 
     def sample(self, size: int, seed: int) -> Array:
-        """Some of the points, in their first order and their own units."""
+        """Some of the points, in the order and the units of the input."""
         return self.distance.unrounded(self.shards.pick(some_rows(self.n_rows, size, seed)))
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:

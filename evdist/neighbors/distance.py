@@ -63,7 +63,7 @@ class Distance(NamedTuple):
         return frozen(points, self.dtype)
 
     def queries(self, block: Array) -> Array:
-        """The same for any rows, which may lie beyond the range of int8, and so stay floats."""
+        """``points`` for any rows. They may lie beyond the range of int8, and so stay floats."""
         if self.metric == "cosine":
             block = unit_rows(block)
         else:

@@ -83,7 +83,7 @@ def visit(
 def search(
     tree: Prepared, queries: Array, n_neighbors: int, manhattan: bool, own_ids: Array | None = None
 ) -> Nearest:
-    """The nearest points of a single cell."""
+    """The queries' nearest points in a single prepared cell. None finds its ``own_ids``."""
     n_queries = len(queries)
     nearest = nothing_found(n_queries, n_neighbors, tree.points.dtype)
     own_ids = np.full(n_queries, -1) if own_ids is None else own_ids
@@ -103,7 +103,7 @@ def scan(
 
 
 def among(points: Array, queries: Array, n_neighbors: int, manhattan: bool) -> Nearest:
-    """The nearest rows of ``points``, which are prepared if there are queries enough."""
+    """The nearest rows of ``points``: by a scan for a few queries, and else by ``search``."""
     if len(queries) > SCANS_A_TREE:
         return search(prepare(points, manhattan), queries, n_neighbors, manhattan)
     runs = np.array([(row, 0, len(points)) for row in range(len(queries))]).reshape(-1, 3)

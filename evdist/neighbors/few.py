@@ -17,12 +17,12 @@ MOST_ROWS = 2**10
 
 
 def most_rows(cells: Cells) -> float:
-    """How many queries are few: those that visit the mean cell too seldom to repay its tree."""
+    """Up to this many queries, scanning their cells is quicker than building trees for them."""
     return min(exact.SCANS_A_TREE * cells.n_cells / cells.probes, MOST_ROWS)
 
 
 def search(shards: Shards, queries: Array, n_neighbors: int) -> Nearest:
-    """What ``shards.query`` finds. Its points and its ids are in blocks of the same lengths."""
+    """What ``shards.query`` would find. The shards' points and ids must be in matching blocks."""
     cells, manhattan = shards.cells, shards.manhattan
     routes, _ = cells.route(queries, np.full(len(queries), -1), cells.probes, manhattan)
     numbers, runs = _runs_by_block(routes, shards.sizes, shards.points)

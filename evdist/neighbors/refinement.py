@@ -70,6 +70,7 @@ def _keys(n_shards: int, ids: Array, shard: int) -> Array:
 
 
 def _rows_of(keys: Array, wanted: Array) -> Array:
+    """Where each of the ``wanted`` is among the distinct ``keys``, or −1."""
     return local_join.rows_of(frozen(keys), frozen(wanted[:, None]))[:, 0]
 
 
@@ -112,6 +113,7 @@ def _join_in_shard(
 
 
 def _merge_found(lists: Parcel, found: Parcel) -> Parcel:
+    """A shard's lists, with the neighbours that ``_join_in_shard`` has found for its objects."""
     (keys, costs, listed), (takers, new_costs, new_keys) = lists, found
     nearest, rows = Nearest(costs.copy(), listed.copy()), _rows_of(keys, takers)
     exact.merge_into(nearest, rows, new_costs[:, None], new_keys[:, None], repeats=True)

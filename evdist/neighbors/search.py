@@ -75,8 +75,8 @@ class Shards:
         return self.each(partial(_search_each_cell, within), self.points)
 
     def as_graph(self, found: Blocks, n_rows: int, n_neighbors: int) -> Blocks:
-        """From blocks of ids and their lists, those of the lists in the objects' first order."""
-        arrived = _in_first_order(found, n_rows, block_rows(n_neighbors))
+        """Put blocks of objects' ids and lists in the order of the input, with one list each."""
+        arrived = _in_input_order(found, n_rows, block_rows(n_neighbors))
         return arrived.map(partial(best_of, self.cells.copies > 1), width=n_neighbors)
 
     def pick(self, ids: Array) -> Array:
@@ -84,12 +84,12 @@ class Shards:
         found, points = self.points.reduce(partial(_picked, ids), self.ids, merge=join)
         return points[np.unique(found, return_index=True)[1]]
 
-    def apply(self, function: Callable[[Array], Array], n_rows: int, size: int) -> Blocks:
-        """A value for each point, in the objects' first order and in blocks of ``size``."""
+    def apply(self, function: Callable[[Array], Array], n_rows: int) -> Blocks:
+        """The value that ``function`` gives to each object's point, in the order of the input."""
         lengths = cut(self.ids.n_rows, BLOCK_ROWS)
         points, ids = (rows.upload().align(lengths) for rows in (self.points, self.ids))
         found = points.map(partial(_applied, function), ids)
-        return _in_first_order(found, n_rows, size).map(_placed, width=1)
+        return _in_input_order(found, n_rows, block_rows(1)).map(_placed, width=1)
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -236,7 +236,7 @@ def _placed(arrived: Parcel) -> Array:
     return placed
 
 
-def _in_first_order(found: Blocks, n_rows: int, size: int) -> Blocks:
+def _in_input_order(found: Blocks, n_rows: int, size: int) -> Blocks:
     """Send rows that start with an id to that object's block, where they start with its row."""
     lengths = cut(n_rows, size)
     arrived = shuffle(found.map(partial(_to_rows, size)), len(lengths))

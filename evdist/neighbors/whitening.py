@@ -1,7 +1,7 @@
 """Distances in which columns that vary together within a cluster count once.
 
 Between neighbours, the Euclidean distance is mostly that along the few directions in which every
-cluster is long, such as the brightness of an image. Shrinking those lets the others be heard.
+cluster is long, such as the brightness of an image. Shrinking those lets the others count too.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ class Whitening(NamedTuple):
 
 
 def _residuals(rows: Array) -> Array:
-    """From each row's mean in one of √n / 2 cells, in a unit whose square cannot overflow."""
+    """Each row less the mean of its cell, among √n / 2 of k-means. Rows are first scaled to 1."""
     rows, ones = rows / np.abs(rows).max(), np.ones(len(rows))
     count = max(math.isqrt(len(rows)) // 2, 1)
     cells = seeded_kmeans(Points(rows, ones), count, 0, KMEANS_STEPS).first
