@@ -71,7 +71,7 @@ def coarsen(
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"small communities among {n_nodes:,} nodes")
         parts = _grow_parts(graph, None, 1 / LEAST_SHRINKING, scale, seed, loyalty)
-        numbers, _, count = _renumber(_move_nodes(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
+        numbers, _, count = _renumber(_move_all(graph, parts, COARSENING_SWEEPS, scale, seed + 1))
         graph = graph.of_groups(numbers, count)
         if count > STALLED * n_nodes:
             scale, most_nodes = scale / 4, np.inf
@@ -87,7 +87,7 @@ def condense(
     while graph.n_edges > MOST_EDGES_AT_ONCE:
         n_nodes, seed = sum(graph.lengths), seed + 64
         context.progress.show(f"improving the communities of {n_nodes:,} nodes")
-        labels = _move_nodes(graph, labels, MOST_SWEEPS, scale, seed + 1)
+        labels = _move_all(graph, labels, MOST_SWEEPS, scale, seed + 1)
         parts = _grow_parts(graph, labels, min(PARTS / n_nodes, 1 / LEAST_SHRINKING), scale, seed)
         numbers, founders, count = _renumber(parts)
         finer, graph = graph, graph.of_groups(numbers, count)
@@ -102,9 +102,7 @@ def condense(
     return Condensed(graph, labels, nodes, scale)
 
 
-def _move_nodes(
-    graph: UndirectedGraph, labels: Blocks, most: int, scale: float, seed: int
-) -> Blocks:
+def _move_all(graph: UndirectedGraph, labels: Blocks, most: int, scale: float, seed: int) -> Blocks:
     """The labels after up to ``most`` sweeps, in which all the blocks move their nodes at once."""
     sweep = partial(_sweep, graph, scale)
     return iterate(sweep, (labels, seed), max_iter=most, tol=SETTLED).state[0]
@@ -115,9 +113,7 @@ def _sweep(
 ) -> tuple[tuple[Blocks, int], float]:
     labels, seed = state
     totals = totals_by(labels, graph.volumes, labels.n_rows)
-    moved = graph.blocks.map(
-        partial(_move, scale, seed), *_gather_view(graph, labels, totals)
-    ).persist()
+    moved = graph.blocks.map(partial(_move, scale, seed), *_gather(graph, labels, totals)).persist()
     return (moved.field(0), seed + 1), sum(moved.field(1).gather()) / labels.n_rows
 
 
@@ -139,8 +135,8 @@ def _grow_parts(
     enough, communities = 2 * share * n_parts, [] if labels is None else [graph.seen(labels)[0]]
     while share <= 0.5 and n_parts > enough:
         totals = totals_by(parts, graph.volumes, parts.n_rows).align(graph.lengths)
-        totals = totals.map(partial(_mark_unreached, share, seed), graph.volumes, parts.positions())
-        seen = *_gather_view(graph, parts, totals), *communities
+        totals = totals.map(partial(_mark_lone, share, seed), graph.volumes, parts.positions())
+        seen = *_gather(graph, parts, totals), *communities
         found = graph.blocks.map(partial(_refine, scale, loyalty, seed), *seen).persist()
         parts, n_parts, share = found.field(0), n_parts - sum(found.field(1).gather()), 2 * share
     return parts
@@ -157,7 +153,7 @@ def _renumber(labels: Blocks) -> tuple[Blocks, Blocks, int]:
     return rows_at(ranks, labels).persist(), used, sum(counts)
 
 
-def _gather_view(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:
+def _gather(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:
     """What a block needs to know of the labels of its nodes and of their neighbours."""
     table, places = graph.seen(labels)
     sizes = constants([labels.n_rows] * len(graph.lengths))
@@ -196,9 +192,7 @@ def _move(
     return view.own, int(np.count_nonzero(view.own != before))
 
 
-def _mark_unreached(
-    share: float, seed: int, totals: Array, volumes: Array, rows: pd.RangeIndex
-) -> Array:
+def _mark_lone(share: float, seed: int, totals: Array, volumes: Array, rows: range) -> Array:
     """The volumes of the parts, with −1 for a node that is alone and no founder."""
     founders = uniforms(seed, rows.start, len(rows)) < share
     return np.where((totals == volumes) & ~founders, -1, totals)
