@@ -19,9 +19,9 @@ from evdist.records import storable
 
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
 SMALL_CELL = 512
-# A wide row visits about 16 times as many cells as a narrow one, so they are this much smaller.
-# Above a recall of 0.9 it would visit hundreds, and ranking those would cost more than it saves.
-WIDE_FINER = 4
+# A wide row visits many more cells than a narrow one, so they are this much smaller. Smaller still,
+# comparing each row with all the centres would cost more than it saves.
+WIDE_FINER = 2
 # A tree of this many numbers is planted in about a second.
 TREE_VALUES = 2**22
 # Every object is compared with every centre, so past this many the cells grow instead.
@@ -105,9 +105,10 @@ def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float, wid
     if recall == 1:
         return min(SHARD_ROWS, max(TREE_VALUES // n_columns, 1))
     # An object is compared with every centre and with p cells, which √(n / p) objects balance.
-    finer = 1 if not wide else WIDE_FINER if recall <= 0.9 else WIDE_FINER // 2
-    balanced = max(math.isqrt(n_rows) // finer, n_rows // MOST_SMALL_CELLS)
-    return max(max(SMALL_CELL, 16 * n_neighbors) // finer, min(balanced, 2 * LARGE_CELL))
+    balanced = max(math.isqrt(n_rows) // (WIDE_FINER if wide else 1), n_rows // MOST_SMALL_CELLS)
+    # Above a recall of 0.9, a wide row would visit hundreds of the least cells.
+    least = max(SMALL_CELL, 16 * n_neighbors) // (1 if not wide else 4 if recall <= 0.9 else 2)
+    return max(least, min(balanced, 2 * LARGE_CELL))
 
 
 def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
@@ -144,13 +145,17 @@ def lay_out(
 
     n_steps = WIDE_ITERATIONS if exact.is_wide(sample.shape[1], manhattan) else LLOYD_ITERATIONS
     centers = balanced_centers(rows, n_centers, n_steps, assign)
-    homes = _nearest_centers(centers, sample, 1, manhattan)[1][:, 0]
+    costs, homes = (array[:, 0] for array in _nearest_centers(centers, sample, 1, manhattan))
     counts = np.bincount(homes, minlength=len(centers))
     kept = np.flatnonzero(counts >= min(least, counts.max()))
-    n_shards = math.ceil(n_rows / shard_rows(sample))
-    centers = _in_compact_runs(centers[kept], counts[kept], n_shards)
+    n_shards, numbers = math.ceil(n_rows / shard_rows(sample)), np.full(len(centers), -1)
+    kept = kept[_compact_order(centers[kept], counts[kept], n_shards)]
+    centers, numbers[kept] = centers[kept], np.arange(len(kept))
 
-    costs, homes = (array[:, 0] for array in _nearest_centers(centers, sample, 1, manhattan))
+    homes = numbers[homes]
+    if (lost := homes < 0).any():  # whose centres were dropped
+        found = _nearest_centers(centers, sample[lost], 1, manhattan)
+        costs[lost], homes[lost] = (array[:, 0] for array in found)
     scale, limit = n_rows / len(sample), max(shard_rows(sample) // 4, 16 * least)
     crowds = np.bincount(homes[costs == 0], minlength=len(centers)) * scale
     firsts = np.cumsum([0, *np.maximum(crowds // limit, 1).astype(np.int64)])
@@ -232,14 +237,14 @@ def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:
     return cells._replace(shards=shards, copies=copies, probes=probes)
 
 
-def _in_compact_runs(centers: Array, sizes: Array, n_runs: int) -> Array:
+def _compact_order(centers: Array, sizes: Array, n_runs: int) -> Array:
     """Order centres by halving them across their principal axis, again and again.
 
     The first cuts make ``n_runs`` of like total size, so few neighbours are in different shards.
     """
     offsets = centers - centers.mean(axis=0, dtype=np.float64)
     if len(centers) <= 4 or not offsets.any():
-        return centers
+        return np.arange(len(centers))
     offsets /= np.abs(offsets).max()
     along = offsets @ offsets[np.abs(offsets).sum(axis=1).argmax()]
     for _ in range(POWER_ITERATIONS):
@@ -249,7 +254,7 @@ def _in_compact_runs(centers: Array, sizes: Array, n_runs: int) -> Array:
     share = np.mean(middles < sizes.sum() * n_first / n_runs) if n_first else 0.5
     first, second = np.split(order, [np.clip(round(share * len(order)), 1, len(order) - 1)])
     halves = (first, max(n_first, 1)), (second, n_runs - n_first)
-    return np.concatenate([_in_compact_runs(centers[own], sizes[own], n) for own, n in halves])
+    return np.concatenate([own[_compact_order(centers[own], sizes[own], n)] for own, n in halves])
 
 
 def _nearest_centers(

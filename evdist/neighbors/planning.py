@@ -21,7 +21,7 @@ DENSE_SHARE = 0.1
 # A rough search compares this many pairs, which takes about half a second, or this many for each
 # neighbour if that is more. The neighbours that it misses are those in distant cells, so too few
 # would make the cells look like clusters: 20,000 sentence embeddings then get a third as many.
-ROUGH_PAIRS, ROUGH_CANDIDATES = 2**29, 150
+ROUGH_PAIRS, ROUGH_CANDIDATES = 2**29, 280
 
 
 def plan(
