@@ -31,8 +31,8 @@ NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its
 SWEEPS = 2
 # At a given resolution a large graph is improved up to this often, until modularity gains less.
 ROUNDS, LEAST_GAIN = 10, 1e-4
-# Each thread makes Leiden's runs for the consensus: one in a graph of over MANY_EDGES, and else two.
-# If those agree at an ARI below AGREED, the communities are weak, and it makes WEAK_RUNS.
+# For the consensus, each thread runs Leiden once on a graph of over MANY_EDGES, and else twice. If
+# the two agree at an ARI below AGREED, the communities are weak, and it runs WEAK_RUNS times.
 MANY_EDGES, AGREED, WEAK_RUNS = 2**20, 0.8, 5
 
 
