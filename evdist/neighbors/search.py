@@ -24,6 +24,8 @@ from evdist.neighbors.shard import Queries, Shard, best_of, merge_answers
 
 # About the most neighbours that one task finds, and the most numbers of its queries.
 TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
+# Fewer queries than this do not repay a task of their own.
+LEAST_QUERIES = 2**11
 # The objects of a graph ask other shards in rounds, each of which costs two tasks a shard.
 MOST_ROUNDS = 8
 
@@ -41,7 +43,7 @@ class Shards:
     @classmethod
     def fill(cls, cells: Cells, points: Blocks, manhattan: bool) -> Shards:
         """Send every point to its cells, and keep them there."""
-        points = points.align(cut(points.n_rows, _task_rows(cells, cells.copies)))
+        points = points.align(cut(points.n_rows, _task_rows(cells, cells.copies, points.n_rows)))
         parcels = points.map(partial(_to_cells, cells, manhattan), points.positions())
         shards = shuffle(parcels, cells.n_shards).map(partial(_by_cell, cells.n_cells)).persist()
         sizes = replace(shards, known_lengths=None).field(2).reduce(np.asarray)
@@ -51,13 +53,12 @@ class Shards:
     def query(self, points: Blocks, n_neighbors: int) -> Blocks:
         """Blocks of costs and ids, cut as suits the search unless their lengths are unknown."""
         if points.known_lengths is not None:
-            points = points.align(cut(points.n_rows, _task_rows(self.cells, n_neighbors)))
+            size = _task_rows(self.cells, n_neighbors, points.n_rows)
+            points = points.align(cut(points.n_rows, size))
         begin = partial(Queries.begin, self.cells, self.manhattan, n_neighbors)
         repeats = self.cells.copies > 1
-        queries, shards = (
-            points.map(begin, width=n_neighbors),
-            self._prepare_shards(points, repeats),
-        )
+        queries = points.map(begin, width=n_neighbors)
+        shards = self._prepare_shards(points, repeats)
         if self.cells.n_shards == 1:
             queries = queries.map(_searched_in, shards.whole_for_each(queries))
         found = self._visit_other_shards(queries, shards, repeats)
@@ -116,7 +117,7 @@ class Shards:
         Objects search their own shard first. That spares the others most of their work. They may
         go on from what was ``found`` before, which is then in a block for each shard.
         """
-        numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors)
+        numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors, sum(self.lengths))
         for number, (_, sizes) in enumerate(self.runs):
             edges = np.linspace(0, sizes.sum(), max(round(sizes.sum() / size), 1) + 1).astype(int)
             pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
@@ -178,10 +179,12 @@ def _shard_lengths(cells: Cells, sizes: Array) -> tuple[int, ...]:
     return tuple(np.add.reduceat(sizes, cells.shards[:-1]).tolist())
 
 
-def _task_rows(cells: Cells, n_neighbors: int) -> int:
+def _task_rows(cells: Cells, n_neighbors: int, n_rows: int) -> int:
     """The queries in a task. With a single shard nothing is exchanged, so tasks can be small."""
     centers, pieces = cells.centers, 16 if cells.n_shards == 1 else 1
     rows = min(shard_rows(centers), max(TASK_VALUES // pieces // centers.shape[1], 1))
+    if cells.n_shards == 1:  # so that a few threads share even a small search
+        rows = min(rows, max(-(-n_rows // 4), LEAST_QUERIES))
     return min(rows, TASK_NEIGHBORS // n_neighbors + 1)
 
 
