@@ -141,9 +141,13 @@ def _same_and_kept(focal: FocalSets, left: MassBlock, right: MassBlock) -> tuple
 def adjusted_rand(first: Array, second: Array) -> float:
     """The adjusted Rand index of two labellings. scikit-learn's takes ten times as long."""
     both, one, other = (
-        (np.unique(labels, return_counts=True)[1] ** 2).sum() - len(labels)
+        int((np.unique(labels, return_counts=True)[1] ** 2).sum()) - len(labels)
         for labels in ((first.astype(np.int64) << 32) + second, first, second)
     )
-    expected = one * other / (len(first) * (len(first) - 1))
-    room = (one + other) / 2 - expected
-    return (both - expected) / room if room else 1.0
+    return adjusted_rand_of_pairs(both, one, other, len(first) * (len(first) - 1))
+
+
+def adjusted_rand_of_pairs(both: float, one: float, other: float, total: float) -> float:
+    """The index from the numbers of pairs together in both partitions, in each, and in all."""
+    room = (one + other) * total - 2 * one * other
+    return 2 * (both * total - one * other) / room if room else 1.0

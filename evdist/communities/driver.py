@@ -22,7 +22,7 @@ from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.coarsening import Condensed, coarsen, condense
 from evdist.graph.leiden import consensus, leiden, modularity, weighted_by_runs
-from evdist.graph.partitions import adjusted_rand
+from evdist.graph.partitions import adjusted_rands
 from evdist.graph.undirected import LEAST_CLOSENESS, UndirectedGraph, closeness
 from evdist.neighbors.cell_index import CellIndex
 
@@ -202,8 +202,8 @@ def _runs(graph: Adjacency, resolution: float, seed: int) -> list[Array]:
     more = (_run_leiden(graph, resolution, seed + 64 * turn) for turn in range(WEAK_RUNS))
     if len(graph.targets) > MANY_EDGES:
         return [next(more)]
-    one, other = islice(more, 2)
-    return [one, other, *(more if adjusted_rand(one, other, graph.volumes) < AGREED else [])]
+    runs = list(islice(more, 2))
+    return runs if adjusted_rands(runs, graph.volumes).min() >= AGREED else [*runs, *more]
 
 
 def _agree(

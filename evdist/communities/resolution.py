@@ -7,7 +7,7 @@ each half, summed over both.
 
 import math
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from evdist.communities.merging import cut_of_union
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import leiden, moved
-from evdist.graph.partitions import adjusted_rand, numbered
+from evdist.graph.partitions import adjusted_rands, numbered
 from evdist.records import storable
 
 STEPS_AN_OCTAVE = 2
@@ -262,10 +262,11 @@ def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:
         return profile.resolutions[-1]
     chances = (profile.scores / profile.scores.max()) ** CONFIDENCE
     [likely] = np.nonzero(chances > 0.01)
-    agreement = np.eye(len(likely))
-    for (row, one), (column, other) in combinations(enumerate(likely), 2):
-        found = adjusted_rand(levels[one], levels[other], sizes)
-        agreement[row, column] = agreement[column, row] = found
+    # A level that lasts over several resolutions is compared once.
+    changed = np.array([True, *(levels[a] is not levels[b] for a, b in pairwise(likely))])
+    distinct = np.cumsum(changed) - 1
+    agreement = adjusted_rands([levels[at] for at in likely[changed]], sizes)
+    agreement = agreement[np.ix_(distinct, distinct)]
     expected = agreement @ chances[likely] / chances[likely].sum()
     shares = chances[likely] * np.exp((expected - expected.max()) / NEAR_TIE)
     # A mean with a far-off level that also nearly ties would be like neither.

@@ -1,12 +1,14 @@
 """Partitions of nodes, each an array of labels that are small whole numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from evdist.belief.pairwise import adjusted_rand_of_pairs
 from evdist.compiled.jit import Array
 
 
@@ -39,14 +41,17 @@ def plurality(groups: Array, labels: Array, sizes: Array) -> Array:
     return table.col[order[best]].astype(labels.dtype)
 
 
-def adjusted_rand(one: Array, other: Array, sizes: Array) -> float:
-    """The adjusted Rand index of two partitions of nodes that stand for ``sizes`` objects."""
-    both, first, second, every = (
-        float(own @ (own - 1))
-        for own in (
-            np.bincount(labels, sizes)
-            for labels in (intersection([one, other]), one, other, np.zeros_like(one))
-        )
-    )
-    chance, most = first * second / (every or 1), (first + second) / 2
-    return (both - chance) / (most - chance) if most > chance else 1.0
+def adjusted_rands(partitions: Sequence[Array], sizes: Array) -> Array:
+    """The adjusted Rand index of each two partitions of nodes that stand for ``sizes`` objects."""
+
+    def pairs_within(labels: Array) -> float:
+        counts = np.bincount(labels, sizes)
+        return float(np.sum(counts * (counts - 1)))
+
+    own, total = list(map(pairs_within, partitions)), sizes.sum() * (sizes.sum() - 1)
+    found = np.eye(len(own))
+    for one, other in combinations(range(len(own)), 2):
+        both = pairs_within(intersection([partitions[one], partitions[other]]))
+        index = adjusted_rand_of_pairs(both, own[one], own[other], total)
+        found[one, other] = found[other, one] = index
+    return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evdist.belief.pairwise import adjusted_rand_of_pairs
 from evdist.blocks import join
 from evdist.compiled.jit import Array
 
@@ -50,8 +51,7 @@ class Contingency(NamedTuple):
             sum(n * (n - 1) for n in np.asarray(sizes, np.int64).tolist())
             for sizes in (self.size, *self._margins(), [self.size.sum()])
         )
-        room = (old + new) * total - 2 * old * new
-        return 2 * (both * total - old * new) / room if room else 1.0
+        return adjusted_rand_of_pairs(both, old, new, total)
 
     def kappas(self, n_clusters: int) -> Array:
         """Each old cluster's largest Cohen's kappa with a new one, or NaN if it has no object."""

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -7,7 +8,9 @@ from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from evdist import GraphClustering
-from evdist.graph.partitions import adjusted_rand, intersection, plurality
+from evdist.graph.adjacency import Adjacency
+from evdist.graph.leiden import weighted_by_runs
+from evdist.graph.partitions import adjusted_rands, intersection, plurality
 from tests.helpers import holds_on_most_seeds
 
 CENTERS = [[0, 0], [5, 0], [0, 5]]
@@ -71,7 +74,9 @@ def test_partitions_are_compared_as_their_objects_would_be(seed, n):
         draws.integers(1, 4, n),
     )
     expected = adjusted_rand_score(np.repeat(one, sizes), np.repeat(other, sizes))
-    assert adjusted_rand(one, other, 1.0 * sizes) == pytest.approx(expected)
+    found = adjusted_rands([one, other, one], 1.0 * sizes)
+    assert found[0] == pytest.approx([1, expected, 1])
+    assert_array_equal(found, found.T)
     assert adjusted_rand_score(intersection([one, other]), 6 * one + other) == 1
     table = np.zeros((4, 6))
     np.add.at(table, (one, other), sizes)
@@ -105,3 +110,14 @@ def test_squares_that_touch_at_their_corners_stay_apart():
         return GraphClustering(n_refits=0, random_state=seed).fit(X).n_clusters_ == 4
 
     assert sum(map(right, range(20))) >= 19
+
+
+def test_edges_are_weighted_by_the_runs_that_keep_them():
+    weights = np.array([[0, 2, 1], [2, 0, 4], [1, 4, 0]], float)
+    matrix = scipy.sparse.csr_array(weights)
+    graph = Adjacency.of(matrix.indptr, matrix.indices, matrix.data, weights.sum(axis=1))
+    runs = np.array([[0, 0, 1], [0, 0, 1], [0, 0, 1], [0, 1, 1]])
+    expected = weights * (0.05 + np.mean(runs[:, :, None] == runs[:, None], axis=0))
+    found = weighted_by_runs(graph, list(runs))
+    assert found.matrix().toarray() == pytest.approx(expected * weights.sum() / expected.sum())
+    assert_array_equal(found.volumes, graph.volumes)
