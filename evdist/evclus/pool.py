@@ -24,7 +24,7 @@ from evdist.evclus.equations import SHEPARD_PAIRS, meeting, off_diagonal_squares
 from evdist.evclus.kernels import BAR, Bars, similarities, sweep_all_pairs
 from evdist.evclus.network import Network
 from evdist.evclus.search import EvclusFit, EvclusSettings, MassState, follow_hints, search
-from evdist.evclus.structure import clearest_clusters, coordinates
+from evdist.evclus.structure import clearest_clusters, coordinates, flattened_shell
 from evdist.evclus.training import train
 from evdist.intake import ROWS
 from evdist.optimize.simplex import minimize_each
@@ -246,6 +246,8 @@ def _read_pool(
 
 def _coordinates(between: Array, mass: Array, focal: FocalSets) -> Array:
     """From the pairs of two different members, in rows that are spread over the pool."""
+    if (flat := flattened_shell(between)) is not None:
+        return flat
     rows = np.arange(0, len(between), -(-len(between) // PLACED_ROWS))
     first, second = np.nonzero(rows[:, None] != np.arange(len(between)))
     clusters = clearest_clusters(focal, mass)[second]

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from functools import partial
 
 import dask
@@ -13,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 import evdist
 from evdist import EVCLUS, CredalPartition
+from tests.helpers import holds_on_most_seeds
 
 
 @pytest.fixture(params=["pool", "general"])
@@ -215,3 +217,21 @@ def test_sizes_are_refused_before_they_are_allocated():
         pytest.raises(ValueError, match="every worker"),
     ):
         EVCLUS(2, metric="precomputed").fit(SQUARE[:, :3], partners=NEXT)
+
+
+@pytest.mark.parametrize("angles", [False, True])
+@pytest.mark.parametrize("n_columns", [2, 3])
+def test_a_cloud_that_is_bent_into_a_shell_is_told_from_clusters(n_columns, angles):
+    def warns(rows, seed):
+        matrix = cdist(rows, rows, "cosine")
+        matrix = np.arccos((1 - matrix).clip(-1, 1)) if angles else matrix
+        with warnings.catch_warnings(record=True, action="always") as said:
+            EVCLUS(3, metric="precomputed", n_init=1, max_iter=30, random_state=seed).fit(matrix)
+        return any("Found no structure" in str(own.message) for own in said)
+
+    def holds(seed):
+        cloud = np.random.default_rng(seed).normal(size=(200, n_columns))
+        directions = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 1]])[np.arange(200) % 3, :n_columns]
+        return warns(cloud, seed) and not warns(directions + 0.05 * cloud, seed)
+
+    assert holds_on_most_seeds(holds)
