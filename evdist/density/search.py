@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import gmean
 
 from evdist.belief.pairwise import adjusted_rand
 from evdist.blocks import SILENT, Progress, Sample, uniforms
@@ -31,12 +32,19 @@ RESOLUTION = {1: 4.0, 2: 2.0, 3: 1.5, 4: 1.5}
 STEPS_A_GRID = {1: 4, 2: 4, 3: 2, 4: 2}
 MOST_CELLS = {1: 2**16, 2: 2**20, 3: 2**20, 4: 2**21}
 STRAY_SHARE = 0.01
+# In lengths of the densest half of a column: a bandwidth too wide to show a gap there, and the
+# narrowest that a second search then tries.
+BLURS_HALF, RESOLVES_HALF = 0.4, 0.1
+# Each grid of that search covers the densest part of each column: the first of these that fits.
+BULK_SHARES = (0.99, 0.97, 0.9, 0.8, 0.7, 0.6, 0.5)
 N_WITNESSES, NEAR_STEPS, AS_GOOD = 1000, 2, 0.95
 # A widened window is the same at the next step, so its object agrees for no reason. A step loses
 # this share of its score if all are, and little if half are. Few widened ones count as none.
 SAME, FEW_WIDENED = 0.6, 0.05
 # Widened windows follow chance clumps, which then last through the steps and score up to this.
 CHANCE = 0.4
+# On grids that leave out the tails, chance clumps of a single cloud score up to about 0.6.
+CHANCE_IN_TAILS = 0.8
 # Normal samples reach scores of about 0.1, once in fifty.
 FAINT = 0.12
 # A score that chance gaps do not reach, and a ratio of principal variances that may cause them.
@@ -87,7 +95,8 @@ def search_bandwidth(
     size = worth(sample)
     size, units = (size / NOISE, scales) if on_sphere else (size, balanced(values.T, scales))
     objects = Objects(values, weights, size)
-    ladder, counts, scores, widened = _climb_ladder(objects, units, least, progress, pilot)
+    climb_ladder = _climb_ladder if on_sphere else _climb_past_tails
+    ladder, counts, scores, widened = climb_ladder(objects, units, least, progress, pilot)
     doubtful = scores.max() < CONVINCING and not on_sphere
     if scores.max() < FAINT or (doubtful and _is_one_slanted_blob(objects, scales)):
         scores[:] = 0
@@ -108,8 +117,41 @@ def worth(sample: Sample) -> float:
     return 1 / np.square(sample.weights / sample.weights.sum()).sum() / copies(sample.values)
 
 
+def _climb_past_tails(
+    objects: Objects, scales: Array, least: Array, progress: Progress, pilot: Pilot | None
+) -> tuple[Array, ...]:
+    """As ``_climb_ladder``, and again without the tails if they have taken most of the cells.
+
+    The second search counts only if it scores more with more clusters, since the final grid must
+    hold the tails, which is costly at a narrow bandwidth.
+    """
+    ladder, counts, scores, _ = found = _climb_ladder(objects, scales, least, progress, pilot)
+    halves = np.array([np.ptp(_densest(np.sort(column), 0.5)) for column in objects.values.T])
+    if not halves.all() or gmean(ladder[0] / halves) < BLURS_HALF:
+        return found
+    least = np.maximum(least, RESOLVES_HALF * gmean(halves / scales) * scales)
+    if (ladder[0] < WIDENING * least).all():
+        return found
+    closer = _climb_ladder(objects, scales, least, progress, pilot, BULK_SHARES)
+    best = closer[2].argmax()
+    more = closer[1][best] > (counts[scores.argmax()] if scores.max() >= FAINT else 1)
+    return closer if more and closer[2][best] > max(scores.max(), CHANCE_IN_TAILS) else found
+
+
+def _densest(ordered: Array, share: float) -> Array:
+    """The shortest stretch of these sorted values that holds a share of them."""
+    span = math.ceil(share * (len(ordered) - 1))
+    start = (ordered[span:] - ordered[: len(ordered) - span]).argmin()
+    return ordered[start : start + span + 1]
+
+
 def _climb_ladder(
-    objects: Objects, scales: Array, least: Array, progress: Progress, pilot: Pilot | None = None
+    objects: Objects,
+    scales: Array,
+    least: Array,
+    progress: Progress,
+    pilot: Pilot | None = None,
+    bulk_shares: tuple[float, ...] = (),
 ) -> tuple[Array, ...]:
     """The bandwidths that the grid allows, their counts, scores and shares of widened windows."""
     (values, weights, size), n_axes = objects, len(scales)
@@ -118,13 +160,18 @@ def _climb_ladder(
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
     ladder = np.maximum(factors[:, None] * scales, least)
 
-    runs = [Runs.of(column, gap) for column, gap in zip(values.T, ladder[0], strict=True)]
+    parts = [values.T, *([_densest(np.sort(own), s) for own in values.T] for s in bulk_shares)]
+    covers = [list(map(Runs.of, columns, ladder[0])) for columns in parts]
     stride = STEPS_A_GRID[n_axes]
     most = min(MOST_CELLS[n_axes], max(2**18, 2000 * len(weights)))
     widenings = [Widening.of(pilot, size, bandwidth) for bandwidth in ladder]
 
     def axes_from(start: int) -> list[Axis]:
-        return _axes(runs, ladder[start : start + stride], widenings[start].most)
+        for runs in covers:
+            axes = _axes(runs, ladder[start : start + stride], widenings[start].most)
+            if math.prod(axis.n_cells for axis in axes) <= most:
+                break
+        return axes
 
     while len(ladder) > 1 and math.prod(axis.n_cells for axis in axes_from(0)) > most:
         ladder, widenings = ladder[1:], widenings[1:]

@@ -345,3 +345,21 @@ def test_the_places_of_very_many_objects_are_found_again(monkeypatch):
         model.partition_.plausibility(), kept.partition_.plausibility(), atol=1e-9
     )
     np.testing.assert_array_equal(model.cut(0.01).labels_, kept.cut(0.01).labels_)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_heavy_tails_do_not_hide_clusters_from_the_search(seed):
+    generator, classes = np.random.default_rng(seed), np.arange(30_000) % 3
+    noise = generator.normal(size=(30_000, 3)) / np.sqrt(generator.exponential(size=(30_000, 1)))
+    model = DensityClustering().fit(np.array([[0, 0, 0], [8, 0, 0], [4, 7, 0]])[classes] + noise)
+    sure = model.partition_.to_frame()["status"].to_numpy() == "sure"
+    assert model.n_clusters_ == 3
+    assert adjusted_rand_score(classes[sure], model.labels_[sure]) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_nor_is_one_cloud_with_heavy_tails_cut_up(seed):
+    generator = np.random.default_rng(seed)
+    rows = generator.normal(size=(5000, 3)) / abs(generator.normal(size=(5000, 1)))
+    with pytest.warns(UserWarning, match="Found no structure"):
+        assert DensityClustering().fit(rows).n_clusters_ == 1
