@@ -48,6 +48,7 @@ def near_duplicates(
         The largest distance between a dropped row and the one kept for it, in the precision of X.
     metric : {"euclidean", "cosine", "manhattan"}
         The cosine distance is 1 less the cosine, so a similarity of 0.95 is ``within=0.05``.
+        A row of zeros has no direction, and is near only to other rows of zeros.
     recall : float
         The share of the pairs within the distance to find. A pair that is missed leaves a row too
         many. With 1, every row meets every kept row, at a cost of their product.
@@ -148,7 +149,7 @@ def _compare_all(values: Blocks, radius: Radius) -> Blocks:
 def _thinned(sample: Array, radius: Radius) -> Array:
     """The sample's points without near duplicates, which no centres could part."""
     kept = _compare_all(Blocks.from_memory(sample, [len(sample)]), radius).compute()
-    return radius.distance.points(sample[kept == np.arange(len(sample))])
+    return radius.points(sample[kept == np.arange(len(sample))])
 
 
 def _row_numbers(values: Blocks) -> Blocks:

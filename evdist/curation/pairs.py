@@ -42,7 +42,7 @@ def list_pairs(values: Blocks, overlap: Overlap) -> Blocks:
     All blocks but the last must be equally long. A pair may be listed more than once.
     """
     size, radius = values.lengths[0], overlap.radius
-    routes = values.map(radius.distance.points).map(overlap.route).persist()
+    routes = values.map(radius.points).map(overlap.route).persist()
     count = partial(np.bincount, minlength=len(overlap.centers))
     sizes = replace(routes, known_lengths=None).field(1).reduce(count)
     too_large = sizes > max(size, LARGE_CELL * sizes.sum() / count_cells(values.n_rows))
@@ -101,7 +101,7 @@ def _pairs_in_shard(radius: Radius, arrived: Parcel) -> Parcel:
 
 def _pairs_in_cell(radius: Radius, values: Array, ids: Array) -> Parcel:
     """Takes ascending ids."""
-    points, count = radius.distance.points(values), len(ids)
+    points, count = radius.points(values), len(ids)
     edges = [0, *range(FIRST_PIECE, count, max(FIRST_PIECE, count // N_PIECES)), count]
     pieces = exact.prepare(points, radius.manhattan, ids, np.diff(edges))
     nearest = radius.nothing_found(count, LISTED)

@@ -136,7 +136,7 @@ def _crowded_rows(pairs: Parcel) -> Array:
 
 def _crowded_points(radius: Radius, block: Array, pairs: Parcel, rows: pd.RangeIndex) -> Parcel:
     ids = _crowded_rows(pairs)
-    return radius.distance.points(block.take(ids - rows.start, axis=0)), ids
+    return radius.points(block.take(ids - rows.start, axis=0)), ids
 
 
 def _search(radius: Radius, crowded: Parcel, piece: Parcel) -> Nearest:

@@ -198,7 +198,6 @@ def test_no_rows_one_row_and_extreme_sizes():
         ([[1.0]], {"recall": 0}, "recall must be"),
         ([[1.0], [np.nan]], {}, "NaN"),
         ([[1.0], [np.inf]], {"within": 0}, "infinity"),
-        ([[1.0], [0.0]], {"metric": "cosine"}, "zero"),
         ([1.0, 2.0], {}, "two dimensions"),
         (pd.DataFrame({"word": ["a", "b"]}), {}, "word"),
         (scipy.sparse.csr_array((10**6, 10**5)), {}, "TruncatedSVD"),
@@ -207,3 +206,18 @@ def test_no_rows_one_row_and_extreme_sizes():
 def test_bad_input_is_named(X, options, message):
     with pytest.raises(ValueError, match=message):
         near_duplicates(X, **{"within": 0.1} | options)
+
+
+@pytest.mark.parametrize("within", [0, 1e-3, 2, 100])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_under_the_cosine_a_row_of_zeros_is_near_only_its_like(within, lazy, in_cells):
+    X = corpus(8)
+    zeros = np.arange(len(X)) % 50 == 0
+    X[zeros], X[50] = 0, -0.0
+    others, expected = np.flatnonzero(~zeros), np.zeros(len(X), int)
+    expected[others] = others[naive(X[others], within, "cosine")]
+    found = near_duplicates(da.from_array(X, 700) if lazy else X, within=within, metric="cosine")
+    found = np.asarray(found)
+    assert np.array_equal(found == 0, zeros)
+    assert np.mean(found == expected) > 0.99
+    assert in_cells or within != 1e-3
