@@ -12,13 +12,14 @@ from typing import Any, ClassVar
 
 from sklearn.exceptions import ConvergenceWarning
 
+from evdist.advice import term
 from evdist.base import FitContext, FitResult, Outcome, TrainingData
 from evdist.base.hints import Hints, violated
 from evdist.base.parameters import unless_auto
 from evdist.base.pinned import Pinned
 from evdist.base.starts import given_centers, require_enough_objects
 from evdist.belief import MassRows
-from evdist.blocks import Sample, array_limit, for_many_passes, refuse_if_huge
+from evdist.blocks import Sample, array_limit, for_many_passes, refuse_if_huge, warn
 from evdist.centers import FEW_CENTERS, scaling_of
 from evdist.cmeans import diagnosis, peaks
 from evdist.cmeans.base import FittedCMeans, is_small_table
@@ -186,6 +187,12 @@ class CMeans(FittedCMeans):
             rows = pinned._replace(rows=hints.places).over(rows, self._evaluator(table).squares)
         if self.constraint_weight is not None:
             self.violated_ = violated(hints, rows, pinned and pinned.labels)
+        if hints and pinned and self._given_count is None:
+            if broken := (~hints.kept(pinned.labels) & ~hints.together).sum():
+                warn(
+                    f"The clusters that were found break {broken:,} of the hints to keep objects "
+                    f"apart. If those are right, give a higher {term('n_clusters')}."
+                )
         return rows
 
     def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """must_link and cannot_link, for every way to fit that takes them."""
 
 import pickle
+import warnings
 from itertools import product
 
 import dask.array as da
@@ -242,3 +243,13 @@ def test_hints_on_a_cluster(method, client):
     model = method(3, random_state=0).fit(da.from_array(X, (170, 2)), **HINTS)
     assert broken(model.labels_.compute(), **HINTS) == []
     assert model.partition_.suggest_pairs(7).shape == (7, 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_count_that_the_cannot_links_contradict_draws_a_warning(seed):
+    rows = make_blobs(600, centers=[[0, 0], [10, 0], [0, 10]], random_state=seed)[0]
+    model, pairs = ECM("auto", random_state=seed), np.column_stack(np.triu_indices(4, 1))
+    with pytest.warns(UserWarning, match="break 1 of the hints"):
+        assert model.fit(rows, cannot_link=pairs).n_clusters_ == 3
+    with warnings.catch_warnings(action="error"):
+        model.fit(rows, cannot_link=pairs[:1])
