@@ -7,6 +7,7 @@ from typing import Any
 import evdist
 from evdist.base import Classifier, Estimator
 from evdist.belief import rows_of
+from evdist.belief.classification import USUAL_REJECT
 from evdist.calibration.estimator import Calibrated, answers_of, calibration_of
 from evdist.calibration.foreign import is_foreign
 from evdist.cli import results
@@ -46,6 +47,8 @@ def predict(options: Namespace) -> str:
             rows = results.of_sets(p_values, calibrated.classes_, calibrated.error, lengths)
         elif isinstance(model, Classifier):
             masses = rows_of(saved.predict_mass(X))
+            # Unless the user gives losses, only rows that ``to_frame`` calls sure are accepted.
+            reject = USUAL_REJECT if reject is None and novelty is None else reject
             rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
         else:
             rows = results.of_partition(rows_of(saved.predict_mass(X)), lengths)

@@ -126,7 +126,7 @@ def _add_predict(commands: Any) -> None:
     parser = _command(commands, "predict", job, "MODEL INPUT OUTPUT", example)
     parser.add_argument("model", type=_path, metavar="MODEL", help="from --save or evdist.save")
     add = parser.add_argument_group("classifiers").add_argument
-    add("--reject", type=float, metavar="LOSS", help="the loss of rejecting a row, such as 0.3")
+    add("--reject", type=float, metavar="LOSS", help="the loss of rejecting a row; 0.3 by default")
     add("--novelty", type=float, metavar="LOSS", help="that of calling it novel, such as 0.32")
     _add_shared(parser, "those of the fit, by name")
 

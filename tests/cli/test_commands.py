@@ -98,6 +98,18 @@ def test_a_classifier_saved_from_python(model, run, data, small_blocks):
     np.testing.assert_allclose(found.loc[:, "probability":], expected, atol=1e-12)
 
 
+def test_only_sure_rows_are_accepted_by_default(run, data):
+    sides = np.random.default_rng(0).random(len(data)) < data["x"].rank(pct=True)
+    evdist.save(model := evdist.EKNNClassifier().fit(data, sides), "model")
+    data.to_parquet("new.parquet")
+    sure = model.predict_mass(data).to_frame()["status"] == "sure"
+    assert 0 < sure.mean() < 1
+    run("predict model new.parquet out.parquet")
+    assert (pd.read_parquet("out.parquet")["status"] == "accepted").tolist() == sure.tolist()
+    run("predict model new.parquet all.parquet --reject 1")
+    assert (pd.read_parquet("all.parquet")["status"] == "accepted").sum() > sure.sum()
+
+
 def test_predict_matches_columns(run, refused, data):
     model = evdist.FCM(3, random_state=0).fit(data)
     evdist.save(model, "model")
