@@ -28,7 +28,8 @@ class GraphClassifier(Classifier):
     """Label all objects from a few, along the graph of nearest neighbours.
 
     Objects that are linked by many short paths get the same class, so the unlabelled objects show
-    where the classes end. One that no path leads to has all its mass on the whole frame.
+    where the classes end. One that no path leads to gets no class, like a row with no value, and
+    has all its mass on the whole frame.
 
     Parameters
     ----------
@@ -69,9 +70,11 @@ class GraphClassifier(Classifier):
         survey="_survey",
         labelled="_labelled",
         fitted_n_neighbors="_n_neighbors",
+        abstains="_abstains",
     )
     _not_stored: ClassVar[tuple[str, ...]] = ("masses_", "transduction_")
     _labelled = cast("Blocks | None", None)  # which nodes have a label; older stores do not say
+    _abstains = False  # whether some objects get no class, as no path leads to them from a label
     _checkpoints_rows = _takes_sparse = _takes_unlabelled = True
 
     def fit(self, X: Any, y: Any, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
@@ -121,12 +124,11 @@ class GraphClassifier(Classifier):
         lists = replace(graph, distances=self._neighborhood.lengths(graph))
         found = driver.spread_labels(lists, labels, places, rows, context)
         self._table, self._labelled = nodes.held(found.table), nodes.held(found.labelled)
-        self._survey = found.survey
+        self._survey, self._abstains = found.survey, bool(found.n_unreached)
         if found.n_unreached:
             warn(
-                f"No path leads from a label to {found.n_unreached:,} distinct objects. Their mass "
-                "is on the whole frame, and their predicted class means nothing. suggest() names "
-                "some to label."
+                f"No path leads from a label to {found.n_unreached:,} distinct objects. They get "
+                "no class, and their mass is on the whole frame. suggest() names some to label."
             )
         if not found.informative:
             warn(UNRELATED_LABELS)
@@ -155,7 +157,16 @@ class GraphClassifier(Classifier):
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
         frame, entries = frame_of(self.classes_), self._table.width // 2 + 1
         focal = FocalSets.singletons(len(frame), whole=True)
-        return MassRows((masses,), focal, frame, index, entries=entries)
+        rows = MassRows((masses,), focal, frame, index, entries=entries)
+        if not self._abstains:
+            return rows
+        return replace(rows.then(_with_labels, labelled=True), incomplete=True)
+
+
+def _with_labels(block: MassBlock) -> MassBlock:
+    """Each object's likeliest class, which is its first entry; or −1 if no class has any mass."""
+    labels = np.where(block.mass[:, 0] > 0, cast(Array, block.sets)[:, 0], -1)
+    return MassBlock(block.mass, block.sets, labels.astype(np.int64))
 
 
 def _masses_of_fitted(n_classes: int, table: Array) -> MassBlock:

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.exceptions import NotFittedError
 
+import evdist
 from benchmarks import real_sets
 from benchmarks.bench_labels import accuracy, only, some_of_each
 from evdist import GraphClassifier, Masses
@@ -111,6 +112,20 @@ def test_what_no_label_reaches_is_ignorant_and_is_suggested():
     assert_array_equal(model.masses_.is_vacuous(), np.arange(1000) >= 900)
     assert model.suggest(1)[0] >= 900
     assert model.predict_mass([[0, 0, 0], [-50, 0, 0]]).mass_of(...).round(2).tolist() == [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore:No path")
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(("classes", "none"), [([0, 1, 2], -1), (["a", "b", "c"], None)])
+def test_what_no_label_reaches_gets_no_class(classes, none, lazy, tmp_path):
+    names, rows = np.array([*classes, none]), np.vstack([X, X[:100] + 99])
+    expected = [*names[fit().transduction_], *[none] * 100]
+    rows = da.from_array(rows, chunks=(300, -1)) if lazy else rows
+    model = fit(rows, names[np.append(Y, [-1] * 100)])
+    evdist.save(model, tmp_path / "model")
+    for found in model.transduction_, evdist.load(tmp_path / "model").predict(rows):
+        assert np.asarray(found).tolist() == expected
+    assert model.predict([[101, 99, 99], [np.pi, 0, 0]]).tolist().count(none) == 1
 
 
 def test_copies_share_a_label_and_rows_with_nothing_take_no_part():
