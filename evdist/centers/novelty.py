@@ -6,6 +6,7 @@ the rest of it. A group whose residuals nothing balances is new. That takes none
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from evdist.blocks import Blocks, some_rows
 from evdist.blocks.repeats import find_repeats
 from evdist.blocks.sparse import squared_norms
 from evdist.centers.distances import squared_distances
+from evdist.centers.near_copies import CERTAIN_JUMP, JUMP, MOST_COPIES
 from evdist.centers.search import cell_moments
 from evdist.compiled.jit import Array
 
@@ -41,6 +43,8 @@ NEAR_CELLS = 16
 DRIFTING, DRIFT_CELLS = 0.75, 5
 # Where rows are compared in pairs, up to this many are.
 PAIRED_ROWS = 1024
+# The usual distance to the next row is measured on this many.
+SPACED_ROWS = 32
 
 
 def new_prototypes(
@@ -164,8 +168,43 @@ class _Batch:
         return center, members
 
     def is_new(self, center: Array, members: Array) -> bool:
+        """Near copies are dear to count, so only a group that passes without that is checked."""
+        passes = partial(self._passes, center, members)
+        return passes(self.copies) and passes(self._with_near_copies(members))
+
+    def _with_near_copies(self, members: Array) -> Array:
+        """``copies``, with the near copies in this group's cells, or if those are large in it.
+
+        Copies outside the group matter, as they make the rest of their cell look unbalanced.
+        """
+        [own] = np.nonzero(np.isin(self.cells, self.cells[members]))
+        if len(own := own if len(own) <= PAIRED_ROWS else members) > PAIRED_ROWS:
+            return self.copies
+        rows, copies = self.rows[own].astype(float), self.copies.copy()
+        rows -= rows.mean(axis=0)
+        counts = (squared_distances(rows, rows) <= self._copy_square(members)).sum(axis=1)
+        copies[own] = np.maximum(copies[own], counts * (counts <= MOST_COPIES))
+        return copies
+
+    def _copy_square(self, members: Array) -> float:
+        """The squared distance within which rows of this group are near copies.
+
+        They are ``JUMP`` times nearer to each other than the rows of known clusters are to the
+        next, or ``CERTAIN_JUMP`` times nearer than those are to their prototypes.
+        """
+        known = np.setdiff1d(np.flatnonzero(self.inside), members, assume_unique=True)
+        if len(known) < 2:
+            return min(self.ceiling, self.squares[members].mean()) / CERTAIN_JUMP**2
+        some = known[some_rows(len(known), SPACED_ROWS)]
+        squares = squared_distances(self.rows, self.rows[some])
+        squares[some, np.arange(len(some))] = np.inf
+        spacing, spread = np.median(squares.min(axis=0)), np.median(self.squares[known])
+        # Among few rows, the next one may be in another cluster.
+        return float(max(min(spacing, 2 * spread) / JUMP**2, spread / CERTAIN_JUMP**2))
+
+    def _passes(self, center: Array, members: Array, copies: Array) -> bool:
         # Copies of a row are no further evidence, here and in the standard error below.
-        if (n_distinct := round(np.sum(1 / self.copies[members]))) < START_ROWS:
+        if (n_distinct := round(np.sum(1 / copies[members]))) < START_ROWS:
             return False
         # How far each row is on the way from its prototype to the new one.
         cells, places = np.unique(self.cells, return_inverse=True)
@@ -193,7 +232,7 @@ class _Batch:
         own_pull = weights[members] @ (squares[members] / lengths[places[members]]) / len(members)
         # The error of an old prototype adds to the variance, by the ratio of new rows to its own.
         ratios = np.maximum((sizes - taken) / np.maximum(self.counts, 1), self.ratio)
-        excess, error = terms.sum(), np.sqrt(terms**2 @ (self.copies + ratios[self.cells]))
+        excess, error = terms.sum(), np.sqrt(terms**2 @ (copies + ratios[self.cells]))
         enough = max(SIGNIFICANT * error + own_pull, LEAST_EXCESS * terms[members].sum())
         return bool(excess > enough and own.mean() > SEPARATION * own.std())
 

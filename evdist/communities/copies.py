@@ -7,14 +7,11 @@ import numpy as np
 
 from evdist.blocks import Blocks
 from evdist.blocks.repeats import Selection
+from evdist.centers.near_copies import CERTAIN_JUMP, JUMP, MOST_COPIES
 from evdist.communities.driver import Lists
+from evdist.communities.merging import linked
 from evdist.compiled.jit import Array
 
-# An object's near copies end where its next neighbour is this many times as far. After five
-# neighbours, chance gives such a jump to one object in 3,000, even on a line.
-JUMP = 5
-# With this jump they are copies for certain, and no tight cluster.
-CERTAIN_JUMP = 50
 # Fewer objects with near copies do no harm: they are too few to be clusters, or to hide any.
 MANY = 0.05
 
@@ -72,6 +69,16 @@ class Copies(NamedTuple):
 def crowding_place(distances: Array) -> int:
     """Copies that reach this place in a list make ``closeness`` discount all the others."""
     return (distances.shape[1] - 1) // 3
+
+
+def first_of_sets(distances: Array, ids: Array, radius: float) -> Array:
+    """Mark all rows but the later ones of each set of near copies that crowds their lists."""
+    crowded = distances[:, crowding_place(distances)] <= radius
+    sources, places = np.nonzero((distances <= radius) & crowded[:, None])
+    sets = linked(len(ids), np.column_stack([sources, ids[sources, places]]))
+    kept = np.bincount(sets)[sets] > MOST_COPIES
+    kept[np.unique(sets, return_index=True)[1]] = True
+    return kept
 
 
 def _first_copies(radius: float, distances: Array, ids: Array, rows: range) -> tuple[Array, Array]:

@@ -21,8 +21,10 @@ from evdist.base.updating import Batch
 from evdist.blocks import SILENT, Blocks, Kept, join, some_rows
 from evdist.blocks.few import are_few, rows_at
 from evdist.blocks.repeats import find_repeats
+from evdist.centers.near_copies import JUMP
 from evdist.centers.novelty import new_prototypes
 from evdist.communities import sampling, walks
+from evdist.communities.copies import first_of_sets
 from evdist.communities.driver import NEIGHBORS, Lists
 from evdist.communities.evidence import FittedObjects, Groups
 from evdist.communities.hierarchy import Hierarchy
@@ -48,6 +50,8 @@ UNKNOWN, COVERED = 1 / 3, 1 / 2
 MAJORITY = 0.5
 # The clusters' sizes in the fit are estimated from up to this many objects, whatever their number.
 COUNTED_ROWS = 2**16
+# So many objects give the usual distance to the next one, to some percent.
+SPACED_ROWS = 1024
 # A group's centre is the mean of its members in the graph, and not of the rows nearest to it. A
 # batch that is larger than the fit's sample sees that bias, so the centre's variance then counts up
 # to this many times. With 1, known texts of twice the sample's size gave dozens of new clusters.
@@ -97,6 +101,18 @@ class _Rows:
         """As in a fit, a repeated row is no further evidence."""
         repeats = find_repeats(Blocks.from_memory(self.values)) if len(self.values) else None
         return self.only(repeats.is_kept.compute()) if repeats else self
+
+    def without_near_copies(self, n_batch: int) -> _Rows:
+        """Nor is a row that is ``JUMP`` times nearer to others than the old nodes usually are.
+
+        A batch of more rows than the fit had is denser, so there it must be nearer still.
+        """
+        objects = cast(FittedObjects, self.fitted.objects)
+        some = Blocks.from_memory(some_rows(objects.ids.n_rows, SPACED_ROWS))
+        spacing = np.median(rows_at(objects.distances, some).compute()[:, 0])
+        density = max(n_batch / self.fitted.n_objects, 1)
+        spacing /= density ** (1 / objects.level.sparseness.dimension)
+        return self.only(first_of_sets(*self.own_lists, spacing / JUMP))
 
     @cached_property
     def own_lists(self) -> tuple[Array, Array]:
@@ -159,6 +175,8 @@ def _find_uncovered(rows: _Rows, least: int) -> tuple[_Rows, Array]:
     cover = (rows.lengths <= radii).mean(axis=1)
     covered = CenterIndex.of(fitted.index.distance.metric, rows.values[cover >= COVERED], None)
     rows = rows.only(cover < UNKNOWN).distinct()
+    if len(rows.values) >= max(least, 2):
+        rows = rows.without_near_copies(len(cover))
     if len(rows.values) < max(least, 2):
         return rows, np.empty(0, int)
     lengths, ids = rows.lists()

@@ -92,6 +92,26 @@ def test_copies_of_one_row_are_no_cluster(name):
     assert (model.partition_.to_frame()["status"][400:] == "outlier").all()
 
 
+@every_model
+@pytest.mark.parametrize(("width", "noise"), [(2, 1e-3), (8, 1e-2), (64, 5e-2)])
+def test_near_copies_of_one_row_are_no_cluster(name, width, noise):
+    model = MODELS[name]().fit(blobs([400] * 4, width)[0])
+    for seed in range(1, 4):
+        batch, _ = blobs([100] * 4, width, seed)
+        spread = np.random.default_rng(seed).normal(0, noise, (40 * seed, width))
+        for row in batch[0], np.full(width, 50.0):
+            assert not len(model.update(np.vstack([batch, row + spread])).new_clusters_)
+
+
+@both_methods
+def test_a_new_group_is_found_though_each_row_has_near_copies(name):
+    rows = np.repeat(BATCH[TRUTH == 5], 10, axis=0)
+    rows += np.random.default_rng(0).normal(0, 1e-3, rows.shape)
+    model = MODELS[name]().fit(OLD).update(np.vstack([BATCH[:400], rows]))
+    assert model.new_clusters_.tolist() == [4]
+    assert (model.labels_[400:] == 4).all()
+
+
 def topics(count, seed, n_topics=12):
     """Rows in 64 columns, of each topic in turn."""
     centers, draws = np.random.default_rng(9).normal(size=(20, 64)), np.random.default_rng(seed)
