@@ -17,7 +17,7 @@ from evdist.blocks import Blocks, Verbosity, gather_rows, refuse_if_huge
 from evdist.blocks.few import look_up_rows
 from evdist.communities.clusterer import WalkClusterer
 from evdist.communities.decay import Decay
-from evdist.communities.driver import NEIGHBORS, communities, few_neighbors
+from evdist.communities.driver import NEIGHBORS, Lists, communities, few_neighbors
 from evdist.communities.evidence import FittedObjects, Level
 from evdist.communities.sample_start import start_from_sample
 from evdist.communities.valleys import merge_shallow_valleys
@@ -65,7 +65,7 @@ class EKNNClus(WalkClusterer):
         "auto" starts from singletons if K is given, and else from communities: those of a sample
         where there are more objects than ``sample_size``, or with "sample".
     sample_size : int
-        A cluster needs about 20 objects in the sample.
+        A cluster needs about 20 objects in the sample, unless a gap sets it apart.
     n_init : int or "auto"
         Runs, of which the best with the most frequent number of clusters is kept. "auto" is 10 from
         singletons on up to 5,000 objects, and else 1.
@@ -152,7 +152,7 @@ class EKNNClus(WalkClusterer):
         )
         weighted = WeightedGraph(ids, distances.map(self._decay.weights).persist())
         if origin == "sample":
-            start = start_from_sample(cast(CellIndex, graph.index), self.sample_size, context)
+            start = start_from_sample(cast(CellIndex, graph.index), ids, self.sample_size, context)
         elif origin == "communities":
             start, strays = communities(self._neighborhood.lengths(graph), ids, context)
         solution = self._run_sweeps(weighted, graph, start, origin == "communities", context)
@@ -183,7 +183,8 @@ class EKNNClus(WalkClusterer):
         strays = labels.map(np.zeros_like) if strays is None else strays.align(labels.lengths)
         members = nodes.held(labels.map(_side_by_side, strays, width=2).persist())
         level = Level.of_labels(self._labels.align(ids.lengths), self.n_clusters_, distances, ids)
-        return FittedObjects.walked(level, distances, ids, members)
+        sparseness = level.sparseness.between_copies(Lists(distances, ids).sample, graph.index)
+        return FittedObjects.walked(replace(level, sparseness=sparseness), distances, ids, members)
 
     def _read_new(self, X: Any) -> Edges:
         if self._objects:

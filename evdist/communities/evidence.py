@@ -11,12 +11,12 @@ import scipy.sparse
 from scipy.special import ndtr
 
 from evdist.belief import FocalSets, MassBlock
-from evdist.blocks import Blocks, Kept, StoredWithBlocks, as_lazy_as, gather_rows
+from evdist.blocks import Blocks, Kept, StoredWithBlocks, as_lazy_as, gather_rows, some_rows
 from evdist.blocks.few import look_up_rows, rows_at
 from evdist.communities import walks
-from evdist.communities.driver import NEIGHBORS, Lists
+from evdist.communities.driver import NEIGHBORS, Found, Lists
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.sparseness import Sparseness
+from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.undirected import closeness
@@ -232,6 +232,25 @@ class Groups(Stored):
         own = walks.labels_of(self.states.take(ids[:, 0]))
         empty = level.empty_mass(level.sparseness.excess(distances[:, :1]), own, np.zeros(1))
         return level.masses(weights, self.states, ids, own, empty)
+
+
+def share_of_noise(found: Found, ids: Blocks, limit: float) -> float:
+    """The share of the objects in clusters whose mean excess radius is over this limit.
+
+    It is 0 if those objects list mostly each other, as those of a real but sparse cluster do. The
+    graph's weights would not tell, since they favour mutual links, and only noise lists noise.
+    """
+    tree = found.tree
+    clusters = tree.clusters(tree.n_found)
+    means = np.bincount(clusters, found.excess * tree.sizes) / np.bincount(clusters, tree.sizes)
+    if not (sparse := np.append((means > limit)[clusters], False)).any():
+        return 0.0
+    marks, some = found.members.column(0).map(sparse.take), some_rows(ids.n_rows, SAMPLE_ROWS)
+    own = rows_at(marks, Blocks.from_memory(some)).compute()
+    if not own.any():
+        return 0.0
+    listed = rows_at(marks, rows_at(ids, Blocks.from_memory(some[own]))).compute()
+    return float(own.mean()) if listed.mean() < COHESIVE else 0.0
 
 
 def _sum_ties(

@@ -17,7 +17,7 @@ from evdist.blocks import Blocks, RowIndex, Verbosity
 from evdist.communities import growth, sampling
 from evdist.communities.clusterer import WalkClusterer
 from evdist.communities.driver import NEIGHBORS, Lists, link_parts
-from evdist.communities.evidence import FittedObjects, Groups, Level
+from evdist.communities.evidence import FittedObjects, Groups, Level, share_of_noise
 from evdist.communities.linking import Settings, link_and_cluster
 from evdist.communities.refits import Refits
 from evdist.communities.resolution import SURPLUS, Request, entropy
@@ -198,7 +198,9 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         self._neighborhood, lists, found, self._places_rows = linked
         index, self._excess, self._profile = linked.neighborhood.index, found.excess, found.profile
         self._tree = link_parts(found.tree, found.members, index)
-        self._sparseness = lists.sparseness.with_chance(lists.sample, index, index)
+        noise = partial(share_of_noise, found, lists.ids)
+        sparseness = lists.sparseness.between_copies(lists.sample, index)
+        self._sparseness = sparseness.with_chance(lists.sample, index, index, noise)
         context.progress.show("refitting", 0.85)
         level = self._take_level(settings.n_clusters or found.tree.n_found)
         refits = Refits(self.n_refits, found.resolution, settings.n_clusters, context.seed)

@@ -3,9 +3,13 @@
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from evdist.base import FitContext
 from evdist.blocks import Blocks
-from evdist.communities.copies import CERTAIN_JUMP, Copies, crowding_place
+from evdist.blocks.repeats import Repeats
+from evdist.centers.near_copies import CERTAIN_JUMP, MOST_COPIES
+from evdist.communities.copies import Copies, crowding_place
 from evdist.communities.driver import Found, Lists, find_tree_once
 from evdist.communities.resolution import Request
 from evdist.intake import Table, read_table
@@ -22,7 +26,7 @@ SETS_A_CLUSTER = 4
 MOST_THINNINGS = 3
 # A graph with MANY_PARTS separate parts is checked for large sets of near copies, by LONG_LISTS
 # objects with as many neighbours each. Fewer parts, and larger sets, count as clusters.
-MANY_PARTS, LONG_LISTS = 32, 256
+MANY_PARTS, LONG_LISTS = 32, MOST_COPIES
 
 
 class Settings(NamedTuple):
@@ -49,8 +53,13 @@ class Linked(NamedTuple):
 
 
 def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitContext) -> Linked:
-    """Repeated rows, and near copies unless they are the clusters, are linked once."""
-    nodes, repeats = Nodes.of(objects, settings.metric).distinct(1)
+    """Repeated rows and near copies are linked once, unless they are the clusters."""
+    rows = Nodes.of(objects, settings.metric)
+    nodes, repeats = rows.distinct(1)
+    if repeats and _are_clusters(repeats, settings):
+        neighborhood, lists = _link(rows, None, settings, context / "repeats")
+        found = find_tree_once(lists, settings.request(rows.count), context / "repeats")
+        return Linked(neighborhood, lists, found)
     request = settings.request(1 if nodes.all_equal else nodes.count)
     request = Request(1, None, 1) if nodes.all_equal else request
     counts = None if repeats is None else repeats.copies
@@ -64,6 +73,16 @@ def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitCon
     if searchable and not copies and (copies := _find_large_sets(linked)):
         return thin(copies) or linked
     return linked
+
+
+def _are_clusters(repeats: Repeats, settings: Settings) -> bool:
+    """Whether the distinct rows are too few to fill a list, while the copies of most fill one.
+
+    Those rows alone would all be each other's neighbours, and show no structure.
+    """
+    if settings.n_clusters or settings.resolution or repeats.count > settings.n_neighbors:
+        return False
+    return bool(np.median(repeats.copies.compute()) > settings.n_neighbors)
 
 
 def _find_large_sets(linked: Linked) -> Copies | None:

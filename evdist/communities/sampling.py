@@ -49,6 +49,7 @@ def group_objects(
     sums, counts = (
         np.bincount(owners, own, n_leaves) for own in (sparseness.excess(lengths[:, None]), None)
     )
+    sparseness = sparseness.between_copies(lengths[:, None], index)
     found_index = CenterIndex.of(index.distance.metric, centers, index.names)
     sparseness = sparseness.with_chance(lengths[:, None], index, found_index)
     groups = Groups(leaves, replace(objects.level, sparseness=sparseness), states)

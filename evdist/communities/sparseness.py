@@ -1,17 +1,19 @@
 """How far an object's neighbours are: the density around it, and whether it is an outlier."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from evdist.blocks import SILENT
 from evdist.centers.chance import BEYOND_CHANCE, FEW_COLUMNS, MEAN_ROWS, chance_limit, chance_rows
 from evdist.compiled.jit import Array
 from evdist.graph.undirected import closeness
 from evdist.intake import read_table
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.distance import as_lengths
-from evdist.neighbors.edges import Edges, farthest
+from evdist.neighbors.edges import Edges, build_graph, farthest
 from evdist.records import storable
 
 # So many objects give a median radius to about a percent of its spread.
@@ -24,6 +26,8 @@ NEAR_COPY = 0.02
 # An outlier's radius is this many deviations above the usual one, on a logarithmic scale, and the
 # density around it is this many times lower. The first decides in many dimensions.
 DEVIATIONS, THINNING = 3, 100
+# Up to this many distinct rows are too few to have a usual radius of their own.
+FEW_DISTINCT = 15
 # The log odds of being an outlier, for an object with the usual radius.
 USUAL_ODDS = -6
 
@@ -39,13 +43,17 @@ class Sparseness(NamedTuple):
     dimension
         The intrinsic one, by maximum likelihood (Levina and Bickel 2004).
     by_chance
-        The excess radius of a point in a random direction, if nearly all objects have less.
+        The excess radius of a point in a random direction, if nearly all objects have less, or
+        all but those that are noise.
+    noisy
+        Whether the clusters that are as sparse as such points are noise.
     """
 
     usual: float
     deviation: float
     dimension: float
     by_chance: float = np.inf
+    noisy: bool = False
 
     @classmethod
     def of(cls, distances: Array) -> "Sparseness":
@@ -71,19 +79,41 @@ class Sparseness(NamedTuple):
         far = max(DEVIATIONS * self.deviation, np.log(THINNING) / self.dimension)
         return min(far, self.by_chance)
 
-    def with_chance(self, own: Array, objects: Any, searched: Any) -> "Sparseness":
+    def with_chance(
+        self, own: Array, objects: Any, searched: Any, noise: Callable[[float], float] | None = None
+    ) -> "Sparseness":
         """With ``by_chance`` measured, if the index ``objects`` holds wide, dense rows.
 
         ``own`` has the lengths from some of those rows to their neighbours in the ``searched``
         index. Points in random directions are looked up there too, and compared with them.
+        ``noise`` gives the share of the objects in clusters of noise beyond an excess radius.
         """
         if not (isinstance(objects, CellIndex) and objects.n_columns > FEW_COLUMNS):
             return self
         rows = read_table(chance_rows(objects.sample(MEAN_ROWS, 0)))
         random = Edges.into(searched, rows, own.shape[1]).distances.compute()
         random = self.excess(as_lengths(objects.distance.metric, random))
-        limit = chance_limit(random, np.quantile(self.excess(own), 1 - BEYOND_CHANCE))
+        excess, nearest = self.excess(own), float(random.min())
+        beyond = np.mean(excess > nearest)
+        # Many objects may be beyond chance if most of those are noise, and no tail of real ones.
+        if noise and nearest > 0 and beyond > BEYOND_CHANCE and noise(nearest) > beyond / 2:
+            return self._replace(by_chance=nearest, noisy=True)
+        limit = chance_limit(random, np.quantile(excess, 1 - BEYOND_CHANCE))
         return self._replace(by_chance=float(limit) if limit > 0 else np.inf)
+
+    def between_copies(self, own: Array, objects: Any) -> "Sparseness":
+        """The scale for data that is a few rows, repeated, whose lengths ``own`` are mostly 0.
+
+        An object is then an outlier from half the usual distance between those rows.
+        """
+        if not isinstance(objects, CellIndex) or np.mean(farthest(own) == 0) <= 1 / 2:
+            return self
+        rows, metric = np.unique(objects.sample(MEAN_ROWS, 0), axis=0), objects.distance.metric
+        if not 1 < len(rows) <= FEW_DISTINCT:
+            return self
+        graph = build_graph(read_table(rows), 1, metric, 0, SILENT)
+        spacing = np.median(as_lengths(metric, graph.distances.compute()))
+        return Sparseness(float(np.log(spacing / 2 / THINNING)), 0.0, 1.0) if spacing else self
 
     def excess(self, distances: Array) -> Array:
         """Each object's radius less the usual one. Copies of a row are not infinitely dense."""
@@ -92,9 +122,9 @@ class Sparseness(NamedTuple):
     def allowances(self, means: Array) -> Array:
         """What to take off the radii of clusters with this mean excess, if they are real.
 
-        A random point must stay an outlier, unless the cluster is itself as sparse.
+        A random point must stay an outlier, unless the cluster is itself as sparse, and no noise.
         """
-        room = np.where(means < self.by_chance, self.by_chance - self.reach, np.inf)
+        room = np.where(self.noisy | (means < self.by_chance), self.by_chance - self.reach, np.inf)
         return np.clip(means - self.reach / 2, 0, room)
 
     def empty_mass(self, excess: Array) -> Array:

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
-from evdist import GraphClustering
+from evdist import EKNNClus, GraphClustering
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import weighted_by_runs
 from evdist.graph.partitions import adjusted_rands, intersection, plurality
@@ -88,6 +88,29 @@ def test_sets_of_near_copies_of_any_size_form_no_clusters(counts):
     X, y = make_blobs(600, 6, centers=5, random_state=0)
     model = GraphClustering(random_state=0).fit(with_near_copies(X, counts, 1e-4, 0))
     assert adjusted_rand_score(np.repeat(y, counts), model.labels_) > 0.99
+
+
+@pytest.mark.parametrize("method", [GraphClustering, EKNNClus])
+@pytest.mark.parametrize("count", [2, 5, 12])
+def test_a_few_rows_that_repeat_often_are_the_clusters(method, count):
+    for seed in range(3):
+        rows = np.linalg.qr(np.random.default_rng(seed).normal(size=(12, 12)))[0][:count] * 10
+        truth = np.repeat(np.arange(count), 40)
+        model = method(random_state=seed).fit(rows[truth])
+        assert adjusted_rand_score(truth, model.labels_) == 1
+        assert (model.partition_.to_frame()["status"] == "sure").all()
+        assert_array_equal(model.predict(rows + 0.1), model.labels_[::40])
+
+
+@pytest.mark.parametrize("method", [GraphClustering, EKNNClus])
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_row_far_from_a_few_repeated_ones_is_an_outlier(method, unit):
+    rows = unit * np.vstack([np.repeat(np.eye(5), 40, axis=0), np.full(5, 2)])
+    model = method(random_state=0).fit(rows)
+    assert model.n_clusters_ == 5
+    assert np.flatnonzero(model.partition_.outliers()).tolist() == [200]
+    new = np.vstack([1.02 * rows[0], -rows[0]])
+    assert model.predict_mass(new).to_frame()["status"].tolist() == ["sure", "outlier"]
 
 
 def test_tight_sets_with_no_larger_structure_are_the_clusters():

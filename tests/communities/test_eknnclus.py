@@ -222,6 +222,16 @@ def test_a_hundred_clusters_and_a_rare_one():
         assert adjusted_rand_score(truth, model.labels_) > 0.97
 
 
+@pytest.mark.parametrize(("width", "count"), [(2, 20), (2, 80), (10, 30), (10, 100)])
+def test_a_cluster_that_is_too_rare_for_the_sample_is_found(width, count):
+    centers = np.vstack([10 * np.eye(3, width), np.full(width, -10)])
+    for seed in range(3):
+        rows, truth = make_blobs([3000] * 3 + [count], centers=centers, random_state=seed)
+        model = EKNNClus(sample_size=600, random_state=seed).fit(rows)
+        assert model.n_clusters_ == 4
+        assert adjusted_rand_score(truth == 3, model.labels_ == model.labels_[truth == 3][0]) == 1
+
+
 def test_the_default_masses_say_who_is_between_and_who_is_outside():
     rows, truth = make_blobs(3000, centers=[[0, 0], [5, 0], [0, 5]], random_state=0)
     model = EKNNClus(random_state=0).fit(np.vstack([rows, [[30, 30]]]))

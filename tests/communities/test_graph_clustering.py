@@ -340,6 +340,17 @@ def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_
         monkeypatch.setattr(driver, "find_tree", interrupt)
 
 
+@pytest.mark.parametrize("count", [300, 900])
+def test_much_noise_among_embeddings_is_no_cluster(count):
+    for seed in range(3):
+        draws = np.random.default_rng(seed)
+        topics = make_blobs(2000, 6, centers=10, cluster_std=1.5, random_state=seed)[0]
+        X = np.vstack([topics @ draws.normal(size=(6, 64)), draws.normal(size=(count, 64))])
+        outliers = fitted(X / np.linalg.norm(X, axis=1, keepdims=True)).partition_.outliers()
+        assert outliers[2000:].mean() > 0.9
+        assert outliers[:2000].mean() < 0.05
+
+
 @real
 def test_banking_with_strays():
     X, y = real_sets.labelled("banking")
