@@ -188,7 +188,8 @@ class CMeans(FittedCMeans):
         if self.constraint_weight is not None:
             self.violated_ = violated(hints, rows, pinned and pinned.labels)
         if hints and pinned and self._given_count is None:
-            if broken := (~hints.kept(pinned.labels) & ~hints.together).sum():
+            broken = (~hints.kept(pinned.labels) & ~hints.together).sum()
+            if broken:
                 warn(
                     f"The clusters that were found break {broken:,} of the hints to keep objects "
                     f"apart. If those are right, give a higher {term('n_clusters')}."
