@@ -161,7 +161,7 @@ def _climb_ladder(
     ladder = np.maximum(factors[:, None] * scales, least)
 
     parts = [values.T, *([_densest(np.sort(own), s) for own in values.T] for s in bulk_shares)]
-    covers = [list(map(Runs.of, columns, ladder[0])) for columns in parts]
+    covers = [[Runs.of(*pair) for pair in zip(own, ladder[0], strict=True)] for own in parts]
     stride = STEPS_A_GRID[n_axes]
     most = min(MOST_CELLS[n_axes], max(2**18, 2000 * len(weights)))
     widenings = [Widening.of(pilot, size, bandwidth) for bandwidth in ladder]
