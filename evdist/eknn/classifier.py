@@ -148,7 +148,7 @@ class EKNNClassifier(Classifier):
         return FitResult(outcome, self._neighborhood.sample(), self._left_out(graph, data.objects))
 
     def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows | None:
-        """Each training object's masses from the others. Only the search for wrong labels asks."""
+        """A hook for ``Auditor``, which gives each training object's leave-one-out masses."""
         return None
 
     def _read(self, X: Any) -> Table | Edges:
@@ -187,7 +187,7 @@ class EKNNClassifier(Classifier):
 
 
 def _labelled_rows(nodes: Nodes, labels: MassRows, count: int) -> Selection | None:
-    """The ``count`` rows with a label, if the others can be kept from a neighbour's place."""
+    """Select the ``count`` labelled rows, or None if all rows must stay in the graph."""
     if count in (1, nodes.count):  # a lone labelled object would have no neighbour
         return None
     if isinstance(nodes.objects, Edges):

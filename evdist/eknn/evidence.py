@@ -135,7 +135,7 @@ class SoftEvidence(Stored):
 
     @classmethod
     def closing(cls, sets: list[tuple[int, ...]], n_classes: int) -> SoftEvidence:
-        """On these sets, the classes and Ω, and every intersection that the rule can make."""
+        """Evidence on these sets, the singletons and Ω, closed under non-empty intersection."""
         closed = {frozenset(range(n_classes))} | {frozenset([k]) for k in range(n_classes)}
         for members in map(frozenset, sets):
             if members not in closed and len(closed) <= MOST_SETS:
@@ -241,7 +241,11 @@ class SoftEvidence(Stored):
         return votes * (np.square(distances, dtype=np.float64) / votes.sum(axis=2))[..., None]
 
     def _combined(self, labels: Array, strengths: Array) -> tuple[Array, Array]:
-        """The combined commonalities, up to a factor, and those of the discounted labels."""
+        """Dempster's rule on the neighbours' ``labels``, each discounted to its strength s.
+
+        Returns the product of their commonalities, up to a factor for each object, and the
+        discounted commonalities 1 − s + s q themselves, which the gradient needs.
+        """
         factors = 1 + strengths[..., None] * (labels - 1)
         logs = np.log(factors).sum(axis=1)
         return np.exp(logs - logs.max(axis=1, keepdims=True)), factors

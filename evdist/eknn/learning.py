@@ -17,8 +17,8 @@ from evdist.neighbors.edges import Edges
 from evdist.neighbors.nodes import working_blocks
 from evdist.optimize import lbfgs
 
-# The most rounds that drop far neighbours from the start of γ. Each is a pass, and drops all that
-# lie beyond √FADED times the root of the mean, so a few suffice.
+# The most passes in which ``_first_gamma`` drops far neighbours from its mean of d². Each drops all
+# whose d² is over FADED times the mean, so a few suffice.
 MOST_TRIMMINGS = 5
 
 
@@ -77,9 +77,9 @@ def learn_gamma(
 def _first_gamma(measure: Callable[[Array], Array], n_classes: int) -> Array:
     """For each class, 1 / the mean squared distance at which its objects occur as neighbours.
 
-    One far object can make up that mean, and the error is too flat at so small a γ to leave it.
-    So the mean is taken again over the neighbours within reach of the last γ, while that halves it.
-    ``measure(γ)`` gives each class's sum of those squares, and their number.
+    One far object can dominate that mean, and give so small a γ that the error is flat and the
+    search stalls. So the mean is taken again over the neighbours with γ d² < FADED, for as long as
+    that more than halves it. ``measure(γ)`` gives each class's sum of those d², and their number.
     """
     squares, counts = measure(np.zeros(n_classes))
     gamma = np.full(n_classes, counts.sum() / squares.sum() if squares.any() else 1.0)

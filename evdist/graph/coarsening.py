@@ -17,9 +17,11 @@ from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import most_visits
 from evdist.graph.undirected import UndirectedGraph
 
-# Counted from both ends. Leiden needs about 32 bytes for each.
+# The most edges of a graph in one process, counted from both ends. Leiden needs about 32 bytes for
+# each.
 MOST_EDGES_AT_ONCE = 2**24
-# Blocks move at the same time, so two nodes could swap for ever if both moved in every sweep.
+# The share of the nodes, drawn at random, that may move in a sweep. Blocks move at the same time,
+# so two nodes could swap communities for ever if both moved in every sweep.
 MOVING_SHARE = 0.9
 # Sweeps of moves: the most while communities are improved, the number while the graph is only being
 # shrunk, and the share of moving nodes at which they end. Leiden finishes on the shrunken graph.
@@ -27,8 +29,8 @@ MOST_SWEEPS, COARSENING_SWEEPS, SETTLED = 4, 1, 0.01
 # Refinement aims at this many parts, whose graph fits in one task even if they all touch a
 # thousand others. It puts at least this many nodes in each: fewer would remove few edges.
 PARTS, LEAST_SHRINKING = 2**13, 12
-# A node joins no part that pulls it with less than this share of its heaviest edge. That keeps a
-# small cluster from being swallowed over a bridge.
+# A node joins a part only if its edges to it weigh more than this share of its heaviest edge. That
+# keeps a small cluster from being merged into another through a weak link.
 LOYALTY = 1 / 3
 # If a step leaves this share of the nodes, no more can merge at that resolution.
 STALLED = 0.5
@@ -125,11 +127,12 @@ def _grow_parts(
     seed: int,
     loyalty: float = LOYALTY,
 ) -> Blocks:
-    """Each node's part of its community, named after the node that founded it.
+    """Split the communities into connected parts, each numbered like the node that founded it.
 
-    This share of the nodes are founders, which stay, and their parts grow outwards round by round.
-    Each round has twice as many founders, for the nodes that no part has reached. Aggregating is
-    the costly step, and in many dimensions it leaves fewer edges only once the parts are large.
+    A random ``share`` of the nodes are founders, which stay put while single nodes join their
+    parts. The share doubles in each round, for the nodes that no part has reached. The aim is large
+    parts: aggregating is costly, and in many dimensions it removes few edges if the parts are
+    small.
     """
     parts, n_parts = graph.singletons(), sum(graph.lengths)
     enough, communities = 2 * share * n_parts, [] if labels is None else [graph.seen(labels)[0]]

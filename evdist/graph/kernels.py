@@ -48,7 +48,7 @@ def add_up(tally: Tally, labels: Array, weights: Array, row: int) -> int:
 
 @inlined
 def heaviest(found: Array, totals: Array, count: int) -> int:
-    """The position of the largest total: the lowest label's on a tie, or the nearest's at zero."""
+    """The position of the largest total. Ties go to the lowest label, or if 0 to the first."""
     best = 0
     for entry in range(1, count):
         tied = totals[entry] == totals[best] > 0 and found[entry] < found[best]

@@ -9,9 +9,9 @@ from evdist.graph import moves
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.partitions import intersection, numbered, of_members
 
-# Among weak communities, nodes go on moving for ten passes and more, to little gain. Two iterations
-# of Leiden with so many passes reach a higher modularity than one without a limit, and sooner.
-# A small graph may take more, up to so many visits of edges in all.
+# Local moving stops after PASSES visits a node on average, or on a small graph after about
+# FREE_EDGES visits of edges. Weak communities would take ten passes and more, to little gain: two
+# Leiden iterations with this limit reach a higher modularity than one without, and sooner.
 PASSES, FREE_EDGES = 2, 2**21
 # An edge that every run cuts keeps this share of its weight, so that the graph stays connected.
 LEAST_SHARE = 0.05
@@ -75,13 +75,16 @@ def moved(
 
 
 def modularity(graph: Adjacency, scale: float) -> float:
-    """That of a graph whose nodes are the communities, as a share of its volume."""
+    """The modularity of a partition, given as the graph with a node for each community."""
     volumes = graph.volumes
     return float(np.sum(volumes - graph.cuts - scale * volumes**2) / (volumes.sum() or 1))
 
 
 def coarsened(graph: Adjacency, scale: float, seed: int) -> Iterator[Array]:
-    """Halve the scale until no edge is left. Gives each time the community of the last ones."""
+    """Merge communities by Leiden, halving the resolution each time, until no edge is left.
+
+    Each step that merges any yields the new community of each of the previous step's communities.
+    """
     while len(graph.targets):
         scale, seed = scale / 2, seed + 64
         groups = leiden(graph, scale, seed)

@@ -39,7 +39,7 @@ def _shuffled(n_nodes: int, seed: int) -> Array:
 
 @inlined
 def _room(graph: Adjacency) -> Array:
-    """For the communities of one node's neighbours."""
+    """A buffer long enough for the communities of any one node's neighbours."""
     most = 0
     for node in range(len(graph.volumes)):
         most = max(most, graph.starts[node + 1] - graph.starts[node])

@@ -15,11 +15,11 @@ from evdist.blocks import Blocks, add, gather_rows, near
 from evdist.compiled.jit import Array, frozen
 from evdist.graph import kernels
 
-# Two objects in different blocks can swap labels for ever. After these sweeps, each move to a
-# higher label is made with an even chance, which soon parts them.
+# Two objects in different blocks can swap labels for ever. So after this many sweeps, a move to a
+# higher-numbered label is made with probability ½, which soon breaks the cycle.
 BOLD_SWEEPS = 3
-# Being a neighbour is not mutual, so some cycles have no resting point at all. After this many
-# sweeps with no new high in the criterion, labels may only fall, and so must come to rest.
+# Neighbourhood is not mutual, so labels can cycle for ever. After this many sweeps with no new high
+# in the criterion, objects may move only to lower-numbered labels, which must come to an end.
 PATIENCE = 10
 
 

@@ -23,7 +23,8 @@ Weigh = Callable[[Array], Array]
 MOST_NODES = 2**31 - 1
 # A block's edges take 32 MiB.
 BLOCK_EDGES = 2**22
-# A neighbour counts for less beyond this many times the distance that a third of them are within.
+# A neighbour's weight falls as 1 / d² beyond this many times the distance within which the nearest
+# third of the object's neighbours lie.
 REACH = 2
 # However far, a listed neighbour stays linked, so that every object has a path to a cluster.
 LEAST_CLOSENESS = 1e-3
@@ -84,9 +85,10 @@ class UndirectedGraph:
         return self.volumes.map(_numbers, self.blocks.positions())
 
     def seen(self, values: Blocks) -> tuple[Blocks, Blocks]:
-        """What ``gather_rows`` gives for a block's own nodes and then its targets.
+        """The ``values`` that each block needs, as a table and places in it.
 
-        The block's own nodes are a run of the table.
+        ``table[places]`` has those of the block's own nodes, and then that of each edge's target.
+        The own nodes are consecutive in the table.
         """
         return gather_rows(values, self.blocks.map(_ends, self.blocks.positions()))
 

@@ -12,6 +12,11 @@ cell
     The objects that are nearest to one centre. A query searches only its *probes*, the nearest few.
 shard
     A run of cells that one task holds.
+wide rows
+    Rows of over 32 columns, unless the metric is Manhattan. They are compared through *codes*,
+    their roundings to 8 bits, and not through a k-d tree.
+local join
+    NN-descent's step, which compares the neighbours of each object with each other.
 node
     An object of a fit's graph. Rows that repeat have one node between them.
 """

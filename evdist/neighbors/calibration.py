@@ -27,7 +27,7 @@ class Calibration(NamedTuple):
     candidates: Array  # (p,) the pairs of the first 1, 2, ... probes, as far as they are allowed
     recall: float
     join_pairs: float  # what a local join costs an object
-    least_probes: int = 1  # that fill an object's list
+    least_probes: int = 1  # the cells that it takes to be sure of K candidates
 
     @classmethod
     def of(
@@ -40,7 +40,7 @@ class Calibration(NamedTuple):
         points: Array,
         manhattan: bool,
     ) -> Calibration | None:
-        """None unless local joins pay: a graph may need two, which must save more in scans."""
+        """The calibration, or None unless two local joins cost less than the scans they save."""
         order, n_neighbors = np.argsort(ids), ranks.shape[1]
         held = ids[order], truth.ids[order], truth.costs[order, -1], ranks[order]
         least = min(LEAST_PROBES, len(candidates)) if is_wide(points.shape[1], manhattan) else 1
@@ -56,23 +56,23 @@ class Calibration(NamedTuple):
 
     @property
     def first_probes(self) -> int:
-        """The cells that an object searches before the first join.
+        """How many cells an object searches before the first local join.
 
-        A neighbour is lost only if both the cells and the join miss it, and either is about as
-        likely to. So the cells may miss the square root of the allowed loss, less a quarter of it:
-        to fall just short costs another search.
+        A neighbour is lost only if both the cells and the join miss it, which they do about equally
+        often. So the cells may miss the share √(¾ (1 − recall)). The ¾ is a margin, since falling
+        just short of the recall costs another search.
         """
         missed = np.ones(self.ranks.shape, bool)
         return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), self.least_probes)
 
     def missed(self, costs: Array, listed: Array) -> Array:
-        """Which true neighbours these lists of the objects lack. A tie with the K-th is as good."""
+        """The true neighbours that ``listed`` lacks, unless one as near as the K-th stands in."""
         absent = (self.neighbors[:, :, None] != listed[:, None]).all(axis=2)
         n_missed = (costs > self.farthest[:, None]).sum(axis=1, keepdims=True)
         return absent & (np.cumsum(absent, axis=1) <= n_missed)
 
     def probes_to_finish(self, missed: Array, visited: int) -> int:
-        """How far the probes must go for the recall, with the trial's standard error to spare."""
+        """How many cells to probe in all to exceed the recall by the sample's standard error."""
         error = missed.mean(axis=1).std() / math.sqrt(len(missed))
         return self._probes(missed, visited, max(1 - self.recall - error, 0))
 
@@ -80,7 +80,7 @@ class Calibration(NamedTuple):
         return float(self.candidates[max(probes, visited) - 1] - self.candidates[visited - 1])
 
     def _probes(self, missed: Array, visited: int, allowed: float) -> int:
-        """The fewest, from ``visited`` on, that leave no more than this share missed."""
+        """The fewest probes, ``visited`` or more, that miss at most the share ``allowed``."""
         ranks = np.sort(self.ranks[missed])[::-1]
         spare = int(allowed * missed.size)
         needed = int(ranks[spare]) + 1 if spare < len(ranks) else 0
@@ -88,10 +88,10 @@ class Calibration(NamedTuple):
 
 
 def join_pairs(points: Array, n_neighbors: int, manhattan: bool) -> float:
-    """A join follows about 3 K² ties, each at a price that depends little on the columns.
+    """The work of a local join for one object, in pairs of a cell's scan.
 
-    As measured, a tie takes as long as a tree's scan does for 256 + d numbers of float32, and a
-    pair for 24 + d. Through codes its columns cost a sixth of that.
+    A join makes about 3 K² comparisons. As measured on d columns of float32, each takes a time of
+    256 + d, where a pair of a scan takes 24 + d, or 24 + d / 6 through 8-bit codes.
     """
     n_columns = points.shape[1]
     pair = 24 + n_columns / (6 if is_wide(n_columns, manhattan) else 1)

@@ -59,7 +59,7 @@ class CellIndex(StoredWithBlocks):
         algorithm: str = "auto",
         rough: bool = False,
     ) -> CellIndex:
-        """A ``rough`` index is for clustering: see ``plan``."""
+        """Sort the rows into cells. A ``rough`` index trades recall for speed: see ``plan``."""
         n_rows, forced = table.values.n_rows, algorithm == "pynndescent"
         if forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
             raise ValueError(

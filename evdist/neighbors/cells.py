@@ -19,10 +19,10 @@ from evdist.records import storable
 
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
 SMALL_CELL = 512
-# A wide row visits many more cells than a narrow one, so they are this much smaller. Smaller still,
-# comparing each row with all the centres would cost more than it saves.
+# A wide row visits many more cells than a narrow one, so its cells are smaller by this factor. With
+# smaller ones still, comparing each row with all the centres would cost more than it saves.
 WIDE_FINER = 2
-# A tree of this many numbers is planted in about a second.
+# A k-d tree on this many values (rows × columns) is built in about a second.
 TREE_VALUES = 2**22
 # Every object is compared with every centre, so past this many the cells grow instead.
 MOST_SMALL_CELLS = 2**13
@@ -68,10 +68,11 @@ class Cells(NamedTuple):
         return len(self.shards) - 1
 
     def route(self, points: Array, ids: Array, count: int, manhattan: bool) -> tuple[Array, Array]:
-        """The cells of each point, nearest first, and −1 for none. New objects have the id −1.
+        """The ``count`` nearest cells of each point, and −1 for none. New objects have the id −1.
 
-        Also gives a cost that no object of each cell is below. If those are in their nearest
-        centre's cell alone, they are at least half as far as that centre is farther than the first.
+        Also gives a lower bound on the cost from the point to any object of each cell. By the
+        triangle inequality, that object is at least (r − r₁) / 2 away, with r the distance to the
+        cell's centre and r₁ that to the nearest centre. Where cells overlap, the bound is 0.
         """
         dtype = np.min_scalar_type(-self.n_cells)
         if self.n_cells == 1:
@@ -112,13 +113,13 @@ def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float, wid
 
 
 def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
-    """The size of a cell where few objects need not be searched exactly, if that would be slow."""
+    """A small cell size where "auto" would choose one exact search that is slow; else "auto"."""
     slow = n_rows <= LARGE_CELL and n_rows**2 * n_columns > QUICK_COMPARISONS
     return max(SMALL_CELL // 4, 16 * n_neighbors) if slow else "auto"
 
 
 def least_objects(n_neighbors: int, wide: bool) -> int:
-    """So many in each cell fill a list: from one cell, or for wide rows from LEAST_PROBES."""
+    """The fewest objects a cell needs so that one probe, or LEAST_PROBES if wide, meets K + 1."""
     return -(-(n_neighbors + 1) // (LEAST_PROBES if wide else 1))
 
 
@@ -202,7 +203,10 @@ class Plan(NamedTuple):
 def disjoint_plan(
     layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int
 ) -> Plan:
-    """Keep each object in one cell, and probe as many as the recall takes, or hold ``most``."""
+    """Keep each object in one cell, and probe enough cells for the recall.
+
+    The probes stop short of it once their cells hold about ``most`` objects.
+    """
     routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
     depth = routes.shape[1]
     reached = np.cumsum(np.bincount(ranks.ravel(), minlength=depth)[:depth]) / ranks.size

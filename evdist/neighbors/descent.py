@@ -12,7 +12,8 @@ from evdist.neighbors.kernels import NOBODY, Nearest
 
 # What NN-descent takes for an object, in the time of the exact search's float32 comparisons.
 DESCENT_PAIRS = 2**14
-# Its work grows as K², and a short list loses its way.
+# NN-descent has poor recall with fewer neighbours than the first; its work grows as K², so it is
+# not used for more than the second.
 FEWEST_LISTED, MOST_NEIGHBORS = 20, 60
 # So many rows are searched exactly, and NN-descent is trusted if it finds this share of theirs.
 CHECKED_ROWS, LEAST_RECALL = 128, 0.9
@@ -39,7 +40,7 @@ def join_cell(
     faster = n_pairs / len(checked) * points.itemsize / 4 > DESCENT_PAIRS
     if (faster or forced) and n_points > 2 * MOST_NEIGHBORS >= 2 * n_neighbors:
         found = _descend(points, n_neighbors, manhattan, seed)
-        # It fails on objects that float32 cannot tell apart, for one.
+        # Check NN-descent's recall: it can fail, as on objects that float32 cannot tell apart.
         reached = found.costs[checked] <= truth.costs[:, -1:] * (1 + 1e-5)
         if reached.mean() >= LEAST_RECALL:
             short = np.flatnonzero(found.ids[:, -1] == NOBODY)
@@ -51,7 +52,7 @@ def join_cell(
 
 
 def _descend(points: Array, n_neighbors: int, manhattan: bool, seed: int) -> Nearest:
-    # It computes in float32, which has no digits to spare for an offset.
+    # pynndescent computes in float32, where a large offset would hide the differences.
     centred = points - np.median(points[:: len(points) // 256 + 1], axis=0)
     centred = (centred / (np.abs(centred).max() or 1)).astype(np.float32)
     with _ONE_AT_A_TIME, warnings.catch_warnings():

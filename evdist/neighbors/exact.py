@@ -8,7 +8,7 @@ from evdist.neighbors import kernels
 from evdist.neighbors.kernels import NOBODY, Forest, Nearest, cost_type
 from evdist.neighbors.screening import CodedCells
 
-# Planting a tree takes about as long as to scan its points for this many queries, one by one.
+# Building a k-d tree takes about as long as scanning its points for this many queries.
 SCANS_A_TREE = 16
 # Beyond this many columns a tree rules out little, and codes compare several times as fast.
 NARROW = 32
@@ -45,7 +45,7 @@ def prepare(
 
 
 def plant(points: Array, ids: Array | None, edges: Array, leaf_size: int = 0) -> Forest:
-    """A tree for each run of points between ``edges``. Identical points stay in their order."""
+    """Build a k-d tree on each run of points between ``edges``. Equal points keep their order."""
     # Testing a box costs as much as four points, and prunes less as the dimension grows.
     leaf_size = leaf_size or min(16 * points.shape[1], 256)
     order, *nodes = kernels.grow(frozen(points), edges, leaf_size)

@@ -123,13 +123,13 @@ class NeighborGraph(Stored):
 
 
 def edges_of(graph: NeighborGraph) -> Edges:
-    """How the rest of evdist reads a graph."""
+    """Unwrap a ``NeighborGraph`` into the ``Edges`` that the estimators work on."""
     index = None if graph.index is None else cell_index_of(graph.index)
     return replace(graph._edges, index=index)  # noqa: SLF001
 
 
 def graph_of(edges: Edges, index: Any) -> NeighborGraph:
-    """How it makes one. The ``NeighborIndex`` is held once, and not in the edges too."""
+    """Wrap edges as a ``NeighborGraph``, which holds the index in their place."""
     graph = NeighborGraph.__new__(NeighborGraph)
     graph.index, graph._edges = index, replace(edges, index=None)  # noqa: SLF001
     return graph

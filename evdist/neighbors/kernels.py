@@ -1,5 +1,7 @@
 """Exact search within cells: a k-d tree for each cell, walked by a pack of queries at a time.
 
+A *pack* is a SIMD vector, and a *lane* one of its elements: see ``compiled/packs.py``.
+
 Nearby queries go down the tree together, one in each lane. Where the tree prunes, this is a tree
 search; where it cannot, it is a scan at the processor's full arithmetic speed. That scan only
 screens the pairs, with room for its rounding. Those that pass are measured by their differences,
@@ -64,6 +66,8 @@ def cost_type(points: Array) -> np.dtype[Any]:
 
 @intrinsic
 def _magnitude(typer: Any, pack: Any) -> Any:
+    """The absolute value of each lane of a pack."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
         name = f"llvm.fabs.v{pack.lanes}f{pack.dtype.bitwidth}"
@@ -160,7 +164,10 @@ def locate(forest: Forest, queries: Array, rows: Array, roots: Array) -> Array:
 
 @inlined_loop
 def offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: bool) -> None:
-    """Put a candidate in its place in a row, unless it is too far or ``repeats`` one there."""
+    """Insert a candidate into a row's sorted neighbours, if it beats the last one.
+
+    Equal costs are ordered by id. With ``repeats``, an id that is already listed is skipped.
+    """
     i, at = np.uintp(row), costs.shape[1] - 1
     wanted = cost < costs[i, at] or (cost == costs[i, at] and id_ < ids[i, at])
     if wanted and repeats:
@@ -179,6 +186,7 @@ def offer(costs: Array, ids: Array, row: int, cost: Any, id_: int, repeats: bool
 
 @inlined_loop
 def _box_costs(tile: Array, boxes: Array, node: int, manhattan: bool) -> Any:
+    """The cost from each query to a node's bounding box. ``tile`` has a pack for each column."""
     total = zero = splat(tile, 0)
     for column in range(boxes.shape[2]):
         x = load(tile, column * lanes(tile))

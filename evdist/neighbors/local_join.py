@@ -1,6 +1,7 @@
 """The local join of NN-descent (Dong, Charikar and Li 2011), among objects that are in memory.
 
-Two objects that are tied to the same third one, by its list or by theirs, are compared.
+Two objects are *tied* if either lists the other as a neighbour. The join compares every two objects
+that are tied to the same third one.
 """
 
 import numpy as np
@@ -50,7 +51,10 @@ def _slot(slots: Array, ids: Array, id_: int, bits: int) -> np.intp:
 
 @kernel
 def other_shards(keys: Array, listed: Array, n_shards: int) -> tuple[Array, Array]:
-    """Each row with each shard but its own that it lists a key of."""
+    """The pairs (row, shard) in which a row lists a neighbour of another shard than its own.
+
+    A key is ``id * n_shards + shard``.
+    """
     rows, shards = np.empty(listed.size, np.int32), np.empty(listed.size, np.int32)
     last_row, count = np.full(n_shards, -1), 0
     for row in range(len(keys)):
@@ -65,9 +69,10 @@ def other_shards(keys: Array, listed: Array, n_shards: int) -> tuple[Array, Arra
 
 @kernel
 def tie(listed: Array) -> Array:
-    """For each row: where its ties STOP, where the LISTED ones do, and from FIRST on the ties.
+    """A table of each row's neighbours, followed by the other rows that list it.
 
-    They are the rows that it lists, and then the others that list it.
+    They start at column FIRST. Column LISTED holds where the neighbours end, and column STOP where
+    all the entries end.
     """
     n_rows, width = listed.shape
     ties = np.full((n_rows, FIRST + MOST_TIES * width), -1, np.int32)
@@ -118,10 +123,11 @@ def _partners(
 def join(
     points: Array, ids: Array, ties: Array, cell_ends: Array, nearest: Nearest, manhattan: bool
 ) -> None:
-    """Offer each other the rows tied to an own row, and offer that one those that list it.
+    """Improve ``nearest`` by comparing the rows that are tied to the same row of this shard.
 
-    The own rows come first, cell by cell, and ``cell_ends`` says for each where its cell ends.
-    Rows of one cell have been compared already.
+    That row is also offered the rows that list it. The shard's own rows come first, cell by cell,
+    and ``cell_ends`` says for each where its cell ends: rows of one cell have been compared
+    already. The remaining rows are visitors from other shards.
     """
     (costs, found), n_own = nearest, len(cell_ends)
     n_columns, width = points.shape[1], ties.shape[1]

@@ -103,8 +103,8 @@ class Neighborhood(StoredWithBlocks):
         (count, n_twice), n_tested = found.reduce(partial(np.sum, axis=0)), graph.ids.n_rows
         n_rows = self.n_fitted - n_left_out
         n_distinct = n_rows if self.places is None else 1 + self.places.reduce(np.max, merge=max)
-        # A new object repeats a row about as often as a row repeats another (Good 1953), and each
-        # extra copy shows at most two rows that do.
+        # Bound the share of new objects that equal a fitted row by chance. It is about the share of
+        # rows that have a copy (Good 1953), which is at most twice the share of extra copies.
         repeated = (n_rows - n_distinct) / n_rows + n_twice / max(n_tested, 1)
         return Recognized(int(count), n_tested, min(2 * repeated, 1), n_distinct)
 

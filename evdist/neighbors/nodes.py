@@ -104,7 +104,7 @@ class Nodes:
             )
 
     def at_most(self, n_neighbors: int) -> int:
-        """So many neighbours, or fewer if there are no more nodes, or a given graph lists fewer."""
+        """``n_neighbors``, capped by the number of other nodes and by a given graph's width."""
         given = self.objects.ids.width if isinstance(self.objects, Edges) else n_neighbors
         return int(min(n_neighbors, given, max(self.count - 1, 1)))
 

@@ -12,11 +12,13 @@ from evdist.neighbors.distance import Distance
 from evdist.neighbors.exact import is_wide
 from evdist.neighbors.search import scan
 
-# The trial finds this many true neighbours, but searches for at most one object in TRIAL_SHARE.
+# To measure recall, a trial finds about TRIAL_NEIGHBORS exact neighbours in all. Its queries are at
+# most one object in TRIAL_SHARE, but at least 64.
 TRIAL_NEIGHBORS, TRIAL_SHARE = 2**13, 50
 # A rough search promises no recall, so it need know its own only to about a percent.
 ROUGH_TRIAL_NEIGHBORS = 2**11
-# Rounding must be slight even for this share of the objects, whose neighbours are nearest.
+# Rounding to int8 must be small beside this quantile of the distances to the K-th neighbour, so
+# that it is harmless in dense regions too.
 DENSE_SHARE = 0.1
 # A rough search compares this many pairs, which takes about half a second, or this many for each
 # neighbour if that is more. The neighbours that it misses are those in distant cells, so too few

@@ -48,7 +48,7 @@ ORIGIN_ROWS = 63
 MARGIN = 2 * DEVIATIONS / 24**0.5
 # Squared lengths are lowered by this share, which covers their rounding in float32.
 ROUNDING = 1e-6
-# A range halved so often is narrower than any margin.
+# The most steps of bisection in ``_above_least``: its interval is then narrower than any margin.
 MOST_HALVINGS = 16
 
 
@@ -128,7 +128,7 @@ def _bracket(
 
 @inlined_loop
 def _above_least(values: Array, size: int, count: int) -> float:
-    """A number that ``count`` of the first values do not exceed, and few more; else infinity."""
+    """An upper bound, by bisection, on the ``count``-th smallest of ``values[:size]``, or inf."""
     lows = splat(load_wide(values, 0), np.inf)
     highs = 0 - lows
     for at in range(0, size, TILE_ROWS):

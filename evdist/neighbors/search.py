@@ -240,7 +240,10 @@ def _placed(arrived: Parcel) -> Array:
 
 
 def _in_input_order(found: Blocks, n_rows: int, size: int) -> Blocks:
-    """Send rows that start with an id to that object's block, where they start with its row."""
+    """Shuffle records, whose first field is an id, into blocks of ``size`` consecutive ids.
+
+    The id becomes the row number within the block.
+    """
     lengths = cut(n_rows, size)
     arrived = shuffle(found.map(partial(_to_rows, size)), len(lengths))
     return replace(arrived, known_lengths=lengths)

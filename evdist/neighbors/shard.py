@@ -37,7 +37,7 @@ class Queries(NamedTuple):
         return cls(points, ids, routes, nearest, least_costs)
 
     def requests(self, cells: Cells) -> tuple[Array, ...]:
-        """A request from each query to each shard that has a cell of it, with the cost to beat."""
+        """Each query's request to each shard with a cell left to visit, and the cost to beat."""
         routes = np.where(self.least_costs <= self.nearest.costs[:, -1:], self.routes, -1)
         shards = np.sort(cells.shard_of(routes), axis=1)
         new = np.flatnonzero(np.diff(shards, axis=1, prepend=np.int32(-1)) > 0)

@@ -80,6 +80,10 @@ class SparseIndex(StoredWithBlocks):
         return replace(blocks, known_lengths=lengths)
 
     def _search(self, queries: Blocks, n_neighbors: int, *own_ids: Blocks) -> Blocks:
+        """The queries' exact neighbours, updated from one block of indexed objects at a time.
+
+        ``own_ids`` is given if the queries are those objects, so that none finds itself.
+        """
         queries, objects = reused(queries), reused(self._blocks(queries))
         found = queries.map(partial(_nothing_found, n_neighbors), width=n_neighbors)
         for task, start in zip(objects.tasks, accumulate(objects.lengths, initial=0), strict=False):
