@@ -272,7 +272,11 @@ def _sum_ties(
 def _masses_of_new(
     level: Level, width: int, distances: Array, table: Array, places: Array, nearest: Array
 ) -> MassBlock:
-    """A new object at distance 0 from a fitted one, to rounding, is taken to be that one."""
+    """The masses of new objects, from their neighbours' states ``table[places]``.
+
+    One that coincides with a fitted object takes its cluster, and any other the one that its
+    neighbours vote for. ``nearest[:, 1]`` marks a nearest neighbour whose group is too small.
+    """
     same = is_fitted_object(distances)
     own = walks.labels_of(table.take(places[:, 0]))
     distances = np.pad(distances, [(0, 0), (0, 1)], constant_values=np.inf)

@@ -135,7 +135,10 @@ def _farthest_rows(
 
 
 def _keep_farthest(count: int, parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
-    """Of rows, their excess radii, distances and numbers, those with the largest excess."""
+    """Merge the blocks' candidates for a missed cluster, and keep the ``count`` most remote.
+
+    A part has rows, their ``Sparseness.excess``, their distances and their row numbers.
+    """
     _, excess, _, numbers = found = join(parts)
     kept = np.sort(np.lexsort((numbers, -excess))[:count])
     return tuple(own[kept] for own in found)
