@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
@@ -111,6 +112,30 @@ def test_a_row_far_from_a_few_repeated_ones_is_an_outlier(method, unit):
     assert np.flatnonzero(model.partition_.outliers()).tolist() == [200]
     new = np.vstack([1.02 * rows[0], -rows[0]])
     assert model.predict_mass(new).to_frame()["status"].tolist() == ["sure", "outlier"]
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, da.from_array])
+def test_the_values_of_rounded_data_are_no_clusters(form):
+    draws, truth = np.random.default_rng(0), np.arange(600) // 300
+    two = draws.integers(2, size=(600, 2)) + 50.0 * truth[:, None]
+    labels = GraphClustering(random_state=0).fit(form(two)).labels_
+    assert adjusted_rand_score(truth, np.asarray(labels)) == 1
+    with pytest.warns(UserWarning, match="Found no structure"):
+        model = GraphClustering(random_state=0).fit(form(draws.poisson(4, (2000, 1)) + 1.0))
+    assert model.n_clusters_ == 1
+
+
+def test_nor_are_they_as_dissimilarities():
+    ratings = np.arange(300.0) % 5
+    with pytest.warns(UserWarning, match="Found no structure"):
+        model = GraphClustering(metric="precomputed").fit(abs(ratings[:, None] - ratings))
+    assert model.n_clusters_ == 1
+
+
+def test_a_few_wide_sparse_rows_that_repeat_often_are_the_clusters():
+    truth = np.arange(300) % 5
+    model = GraphClustering(random_state=0).fit(scipy.sparse.csr_array(np.eye(5, 500)[truth]))
+    assert adjusted_rand_score(truth, model.labels_) == 1
 
 
 def test_tight_sets_with_no_larger_structure_are_the_clusters():
