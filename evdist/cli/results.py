@@ -24,7 +24,7 @@ from evdist.compiled.jit import Array
 # Wide rows come in short blocks, which are joined into parts of up to this many rows.
 PART_ROWS = 2**15
 DECISIONS = ["accepted", "rejected", "novel"]  # at the positions −decide(), or 0
-NO_LABEL = "(no data)"
+NO_LABEL = "(no label)"
 _TEXTS = ("name", "clusters", "classes", "status")
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 

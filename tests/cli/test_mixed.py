@@ -160,7 +160,7 @@ def test_a_row_with_no_data_or_no_evidence_is_not_accepted(method, flag, run, fr
     frame[["x", "y"]].assign(side=np.where(frame["x"] > 4, "e", "w")).to_parquet("in.parquet")
     run(f"train in.parquet model --target side --method {method} {flag}")
     pd.DataFrame({"x": [8, None, 1e30], "y": [100, None, 100]}).to_parquet("new.parquet")
-    assert "(no data)" in run("predict model new.parquet out.parquet").out
+    assert "(no label)" in run("predict model new.parquet out.parquet").out
     found = pd.read_parquet("out.parquet")
     assert found["status"].tolist() == ["accepted", "rejected", "rejected"]
     assert found["label"][:2].fillna("").tolist() == ["e", ""]
