@@ -132,10 +132,11 @@ def _climb_past_tails(
     least = np.maximum(least, RESOLVES_HALF * gmean(halves / scales) * scales)
     if (ladder[0] < WIDENING * least).all():
         return found
-    closer = _climb_ladder(objects, scales, least, progress, pilot, BULK_SHARES)
-    best = closer[2].argmax()
-    more = closer[1][best] > (counts[scores.argmax()] if scores.max() >= FAINT else 1)
-    return closer if more and closer[2][best] > max(scores.max(), CHANCE_IN_TAILS) else found
+    narrower = _climb_ladder(objects, scales, least, progress, pilot, BULK_SHARES)
+    _, new_counts, new_scores, _ = narrower
+    count = counts[scores.argmax()] if scores.max() >= FAINT else 1
+    clearer = new_scores.max() > max(scores.max(), CHANCE_IN_TAILS)
+    return narrower if clearer and new_counts[new_scores.argmax()] > count else found
 
 
 def _densest(ordered: Array, share: float) -> Array:
@@ -153,15 +154,19 @@ def _climb_ladder(
     pilot: Pilot | None = None,
     bulk_shares: tuple[float, ...] = (),
 ) -> tuple[Array, ...]:
-    """The bandwidths that the grid allows, their counts, scores and shares of widened windows."""
+    """The bandwidths that the grid allows, their counts, scores and shares of widened windows.
+
+    A grid that would have too many cells covers only the densest part of each column: the first of
+    the ``bulk_shares`` that fits.
+    """
     (values, weights, size), n_axes = objects, len(scales)
     narrowest = NARROWEST / size ** (1 / max(n_axes, 2))
     n_steps = math.log(WIDEST / max(narrowest, min(least / scales)), WIDENING)
     factors = WIDEST / WIDENING ** np.arange(max(int(n_steps), 0), -1, -1)
     ladder = np.maximum(factors[:, None] * scales, least)
 
-    parts = [values.T, *([_densest(np.sort(own), s) for own in values.T] for s in bulk_shares)]
-    covers = [[Runs.of(*pair) for pair in zip(own, ladder[0], strict=True)] for own in parts]
+    bulks = [[_densest(np.sort(own), share) for own in values.T] for share in bulk_shares]
+    covers = [list(map(Runs.of, columns, ladder[0])) for columns in (list(values.T), *bulks)]
     stride = STEPS_A_GRID[n_axes]
     most = min(MOST_CELLS[n_axes], max(2**18, 2000 * len(weights)))
     widenings = [Widening.of(pilot, size, bandwidth) for bandwidth in ladder]
