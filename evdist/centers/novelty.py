@@ -168,17 +168,19 @@ class _Batch:
         return center, members
 
     def is_new(self, center: Array, members: Array) -> bool:
-        """Near copies are dear to count, so only a group that passes without that is checked."""
+        # Counting near copies is costly, so it is left until the group passes with exact ones.
         passes = partial(self._passes, center, members)
         return passes(self.copies) and passes(self._with_near_copies(members))
 
     def _with_near_copies(self, members: Array) -> Array:
-        """``copies``, with the near copies in this group's cells, or if those are large in it.
+        """``copies``, raised by the near copies among the rows of this group's cells.
 
-        Copies outside the group matter, as they make the rest of their cell look unbalanced.
+        Copies outside the group matter, as they make the rest of their cell look unbalanced. If
+        the cells have too many rows to compare in pairs, only the group's own are compared.
         """
         [own] = np.nonzero(np.isin(self.cells, self.cells[members]))
-        if len(own := own if len(own) <= PAIRED_ROWS else members) > PAIRED_ROWS:
+        own = own if len(own) <= PAIRED_ROWS else members
+        if len(own) > PAIRED_ROWS:
             return self.copies
         rows, copies = self.rows[own].astype(float), self.copies.copy()
         rows -= rows.mean(axis=0)

@@ -103,7 +103,7 @@ class _Rows:
         return self.only(repeats.is_kept.compute()) if repeats else self
 
     def without_near_copies(self, n_batch: int) -> _Rows:
-        """Nor is a row that is ``JUMP`` times nearer to others than the old nodes usually are.
+        """Keep one of each set of rows that lie ``JUMP`` times closer than old nodes usually do.
 
         A batch of more rows than the fit had is denser, so there it must be nearer still.
         """
