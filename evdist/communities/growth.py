@@ -204,13 +204,20 @@ def _mutual_parts(others: Array, least: int) -> tuple[Array, Array]:
 
 
 def _find_by_centers(rows: _Rows, least: int) -> tuple[_Rows, Array]:
-    """``_find_uncovered`` for a model that has kept only centres, by the test that ECM uses."""
+    """``_find_uncovered`` for a model that has kept only centres, by the test that ECM uses.
+
+    A row is an outlier to that test if it is no nearer to a centre than a random point is.
+    """
     fitted = rows.fitted
     centers, leaves = cast(CenterIndex, fitted.index).centers, cast(Groups, fitted.objects).leaves
     counts, origin = fitted.tree.sizes[leaves] / np.bincount(leaves)[leaves], centers.mean(axis=0)
     doubt = np.clip((len(rows.values) / fitted.n_objects) ** 2, 1, CENTER_ERROR)
     values, nearest = rows.values - origin, rows.ids[:, 0]
-    _, cells = new_prototypes(values, nearest, centers - origin, counts / doubt, np.inf)
+    sparseness = fitted.objects.level.sparseness
+    # As a squared distance between rows, which under the cosine is twice that of a length.
+    ceiling = np.exp(2 * (sparseness.usual + sparseness.by_chance))
+    ceiling *= 2 if fitted.index.distance.metric == "cosine" else 1
+    _, cells = new_prototypes(values, nearest, centers - origin, counts / doubt, ceiling)
     rows = rows.only(cells >= len(centers)).distinct()
     return rows, np.zeros(len(rows.values) * (len(rows.values) >= max(least, 2)), int)
 

@@ -11,9 +11,10 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.stats import fisher_exact
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 import evdist
 from benchmarks.real_sets import EMBEDDINGS, embedded
@@ -116,6 +117,16 @@ def topics(count, seed, n_topics=12):
     """Rows in 64 columns, of each topic in turn."""
     centers, draws = np.random.default_rng(9).normal(size=(20, 64)), np.random.default_rng(seed)
     return 0.8 * centers[np.arange(count) % n_topics] + draws.normal(size=(count, 64))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_batch_of_noise_is_no_cluster_to_the_model_of_a_sample(metric):
+    draws = np.random.default_rng(0)
+    old = make_blobs(3000, 6, centers=10, random_state=0)[0] @ draws.normal(size=(6, 64))
+    old, noise = (normalize(own) for own in (old, draws.normal(size=(400, 64))))
+    model = GraphClustering(metric=metric, sample_size=1500, random_state=0).fit(old)
+    assert not len(model.update(noise).new_clusters_)
+    assert model.partition_.outliers().mean() > 0.95
 
 
 def test_chance_makes_no_group_in_many_dimensions():
