@@ -1,16 +1,18 @@
 """Near copies: rows so alike that they fill each other's lists, and hide the clusters."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evdist.blocks import Blocks
-from evdist.blocks.repeats import Selection
+from evdist.blocks.repeats import Repeats, Selection
+from evdist.blocks.sparse import SparseRows
 from evdist.centers.near_copies import CERTAIN_JUMP, JUMP, MOST_COPIES
 from evdist.communities.driver import Lists
 from evdist.communities.merging import linked
 from evdist.compiled.jit import Array
+from evdist.neighbors.nodes import Nodes
 
 # Fewer objects with near copies do no harm: they are too few to be clusters, or to hide any.
 MANY = 0.05
@@ -64,6 +66,28 @@ class Copies(NamedTuple):
         if lists.counts is not None:
             counts = counts.map(np.multiply, lists.counts.align(counts.lengths))
         return kept, kept.of(counts)
+
+
+def are_clusters(nodes: Nodes, repeats: Repeats, n_neighbors: int) -> bool:
+    """Whether the distinct rows are too few to fill a list, while the copies of most fill one.
+
+    Those rows alone would all be each other's neighbours, and show no structure.
+    """
+    # Dissimilarities do not show whether values are rounded.
+    if repeats.count > n_neighbors or nodes.metric == "precomputed":
+        return False
+    often = np.median(repeats.copies.compute()) > n_neighbors
+    return bool(often) and not _look_rounded(nodes.objects.values.compute())
+
+
+def _look_rounded(rows: Any) -> bool:
+    """Whether most of these distinct rows differ from another in one column only, as on a grid.
+
+    The gaps between counts, ratings or rounded values are no gaps between clusters.
+    """
+    if isinstance(rows, SparseRows):
+        rows = rows.matrix[:, np.unique(rows.matrix.indices)].toarray()
+    return bool(np.mean([((rows != row).sum(axis=1) == 1).any() for row in rows]) > 1 / 2)
 
 
 def crowding_place(distances: Array) -> int:

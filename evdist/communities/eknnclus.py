@@ -16,6 +16,7 @@ from evdist.belief.construction import distinct_labels, label_codes
 from evdist.blocks import Blocks, Verbosity, gather_rows, refuse_if_huge
 from evdist.blocks.few import look_up_rows
 from evdist.communities.clusterer import WalkClusterer
+from evdist.communities.copies import are_clusters
 from evdist.communities.decay import Decay
 from evdist.communities.driver import NEIGHBORS, Lists, communities, few_neighbors
 from evdist.communities.evidence import FittedObjects, Level
@@ -134,8 +135,10 @@ class EKNNClus(WalkClusterer):
     def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
         automatic = isinstance(self.n_neighbors, str)
         start = None if isinstance(self.init, str) else _given_labels(self.init, objects)
-        fewest = NEIGHBORS if automatic else int(self.n_neighbors)
-        nodes, repeats = Nodes.of(objects, self.metric).distinct(fewest)
+        rows = Nodes.of(objects, self.metric)
+        nodes, repeats = rows.distinct(1 if automatic else int(self.n_neighbors))
+        if repeats and automatic and are_clusters(nodes, repeats, NEIGHBORS):
+            nodes, repeats = rows, None
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
         nodes.warn_if_mostly_repeats(type(self).__name__)

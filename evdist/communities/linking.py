@@ -1,16 +1,12 @@
 """From objects to the tree of their communities: which rows are linked, and to how many others."""
 
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from evdist.base import FitContext
 from evdist.blocks import Blocks
-from evdist.blocks.repeats import Repeats
-from evdist.blocks.sparse import SparseRows
 from evdist.centers.near_copies import CERTAIN_JUMP, MOST_COPIES
-from evdist.communities.copies import Copies, crowding_place
+from evdist.communities.copies import Copies, are_clusters, crowding_place
 from evdist.communities.driver import Found, Lists, find_tree_once
 from evdist.communities.resolution import Request
 from evdist.intake import Table, read_table
@@ -57,7 +53,8 @@ def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitCon
     """Repeated rows and near copies are linked once, unless they are the clusters."""
     rows = Nodes.of(objects, settings.metric)
     nodes, repeats = rows.distinct(1)
-    if repeats and _are_clusters(nodes, repeats, settings):
+    automatic = not (settings.n_clusters or settings.resolution)
+    if automatic and repeats and are_clusters(nodes, repeats, settings.n_neighbors):
         neighborhood, lists = _link(rows, None, settings, context / "repeats")
         found = find_tree_once(lists, settings.request(rows.count), context / "repeats")
         return Linked(neighborhood, lists, found)
@@ -74,29 +71,6 @@ def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitCon
     if searchable and not copies and (copies := _find_large_sets(linked)):
         return thin(copies) or linked
     return linked
-
-
-def _are_clusters(nodes: Nodes, repeats: Repeats, settings: Settings) -> bool:
-    """Whether the distinct rows are too few to fill a list, while the copies of most fill one.
-
-    Those rows alone would all be each other's neighbours, and show no structure.
-    """
-    if settings.n_clusters or settings.resolution or repeats.count > settings.n_neighbors:
-        return False
-    if settings.metric == "precomputed":  # dissimilarities do not show whether values are rounded
-        return False
-    often = np.median(repeats.copies.compute()) > settings.n_neighbors
-    return bool(often) and not _look_rounded(nodes.objects.values.compute())
-
-
-def _look_rounded(rows: Any) -> bool:
-    """Whether most of these distinct rows differ from another in one column only, as on a grid.
-
-    The gaps between counts, ratings or rounded values are no gaps between clusters.
-    """
-    if isinstance(rows, SparseRows):
-        rows = rows.matrix[:, np.unique(rows.matrix.indices)].toarray()
-    return bool(np.mean([((rows != row).sum(axis=1) == 1).any() for row in rows]) > 1 / 2)
 
 
 def _find_large_sets(linked: Linked) -> Copies | None:

@@ -246,3 +246,10 @@ def test_the_default_masses_say_who_is_between_and_who_is_outside():
         "ambiguous",
         "outlier",
     ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_values_of_a_count_are_no_clusters(seed):
+    counts = np.random.default_rng(seed).poisson(3, (2000, 1))
+    with pytest.warns(UserWarning, match="distinct ones|Found no structure"):
+        assert EKNNClus(random_state=seed).fit(counts).n_clusters_ == 1
