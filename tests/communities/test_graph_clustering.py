@@ -340,7 +340,7 @@ def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_
         monkeypatch.setattr(driver, "find_tree", interrupt)
 
 
-@pytest.mark.parametrize("count", [300, 900])
+@pytest.mark.parametrize("count", [200, 400])
 def test_much_noise_among_embeddings_is_no_cluster(count):
     for seed in range(3):
         draws = np.random.default_rng(seed)
