@@ -22,7 +22,7 @@ N_WORKERS, CHUNK = 4, 50_000
 # By job: its objects, and the name of the function that a sweep or pass applies to each block.
 SWEEPS = {
     "communities": (300_000, "stepped"),
-    "eknnclus": (300_000, "_swept"),
+    "eknnclus": (300_000, "_sweep_block"),
     "spreading": (300_000, "_step"),
     "eknn": (400_000, "error"),
     "pairs": (200_000, "_move"),

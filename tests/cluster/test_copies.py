@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings(fits.UNCONVERGED)
 # The function that a sweep applies to each block.
 SWEEPS = {
     "GraphClustering": "_pool",
-    "EKNNClus": "_swept",
+    "EKNNClus": "_sweep_block",
     "GraphClassifier": "_step",
     "EKNNClassifier": "error",
     "EVCLUS-pairs": "_move",
