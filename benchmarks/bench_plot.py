@@ -34,7 +34,7 @@ def bench_lazy() -> None:
     jobs = {
         "summary(), for comparison": partition.summary,
         "partition, on 2 columns": picture(plot.partition, partition, flat),
-        "partition, 16 columns projected": picture(plot.partition, partition, X),
+        "partition, 16 columns mapped": picture(plot.partition, partition, X),
         "map": picture(plot.map, partition, flat),
         "approximations, on 2 columns": picture(plot.approximations, partition, flat),
         "ambiguity": picture(plot.ambiguity, partition),

@@ -15,7 +15,14 @@ from evdist.blocks import join
 from evdist.compiled.jit import Array
 from evdist.plot import lettering, raster, statuses, style
 from evdist.plot.maps import draw_map
-from evdist.plot.plane import Plane, hides_clusters, map_neighbors, place_objects, read_plane
+from evdist.plot.plane import (
+    Plane,
+    hides_clusters,
+    map_neighbors,
+    place_objects,
+    read_plane,
+    thin_out,
+)
 
 MOST_MARKERS = 10_000
 PIXELS_AN_INCH, MOST_PIXELS = 60, 700
@@ -35,14 +42,19 @@ def partition(
     X : array or dataframe of shape (n, d)
         Where to draw each object; any columns will do. More than two are projected on their first
         two principal components, so pass them scaled, as the model saw them. Where those would mix
-        the clusters up, as with embeddings, this fits a ``NeighborMap`` and calls ``map``.
+        the clusters up, as with embeddings, this fits a ``NeighborMap`` and calls ``map``, on up to
+        250,000 random objects.
     limits : ((left, right), (bottom, top)), optional
         The view. By default it leaves out only objects that lie very far from the rest.
     ax : matplotlib Axes, optional
     """
     rows, plane = place_objects(style.partition_rows(partition, "partition"), X, read_plane, limits)
     if hides_clusters(plane, rows):
-        return draw_map(*place_objects(rows, X, map_neighbors, limits), ax)
+        some, X = thin_out(rows, X)
+        ax = draw_map(*place_objects(some, X, map_neighbors, limits), ax)
+        if some is not rows:
+            ax.set_xlabel(f"A random {some.n_rows:,} of the {rows.n_rows:,} objects")
+        return ax
     ax, totals, n_hidden = _draw_objects(ax, rows, plane, strength=1)
     keys = statuses.status_keys(totals, "D", "x")
     keys += style.swatches(shown_names(rows), range(len(rows.frame)))

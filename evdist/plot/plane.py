@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from evdist.belief import MassRows
-from evdist.blocks import Blocks, RowIndex, Sample, computed, draw_sample
+from evdist.blocks import Blocks, RowIndex, Sample, computed, draw_sample, some_rows
 from evdist.compiled.jit import Array
 from evdist.intake import Table, read_table
 from evdist.intake.adapters.xarray_cube import on_cube
@@ -27,6 +27,8 @@ LEAST_VARIANCE, LEAST_AGREEMENT = 0.5, 0.75
 LEAST_MAPPED = 100
 # The map that stands in for such a plane lays out so many objects, in seconds, and places the rest.
 MAPPED_ROWS = 50_000
+# Placing an object takes a search. A pixel shows one object, and so many fill a picture.
+PLACED_ROWS = 250_000
 
 
 class Plane(NamedTuple):
@@ -103,6 +105,16 @@ def map_neighbors(X: Any, limits: Any) -> Plane:
     found = read_table(model.fit_transform(table.as_input())).measured()
     # Drawing reads the points several times, and placing them is slow.
     return read_map(replace(found, values=computed(found.values)), limits)
+
+
+def thin_out(rows: MassRows, X: Any) -> tuple[MassRows, Any]:
+    """The masses and the values of up to ``PLACED_ROWS`` objects, drawn evenly."""
+    if rows.n_rows <= PLACED_ROWS:
+        return rows, X
+    take = partial(Blocks.take, rows=some_rows(rows.n_rows, PLACED_ROWS))
+    table = read_table(on_cube(X, rows.cube)).measured()
+    some = replace(table, values=computed(take(table.values)), index=table.index.select(take))
+    return rows.select(take), some.as_input()
 
 
 def hides_clusters(plane: Plane, rows: MassRows) -> bool:

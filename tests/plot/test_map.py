@@ -1,15 +1,21 @@
 import itertools
 import pickle
+from unittest.mock import Mock
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import KDTree
 from sklearn.datasets import make_blobs
 
-from evdist import CredalPartition, plot
+from evdist import ECM, CredalPartition, plot
+from evdist.plot import raster
+from evdist.plot.maps import draw_map
 from evdist.plot.style import PALETTE
 from tests.plot.reading import cluster_of, legend, pixel_at
 
@@ -102,6 +108,30 @@ def test_bad_input_is_refused(ax):
         plot.map(partition, np.full((2, 2), np.nan), ax=ax)
     with pytest.raises(ValueError, match="1 names for 2 clusters"):
         plot.map(partition, np.eye(2), names=["a"], ax=ax)
+
+
+@pytest.mark.parametrize("form", ["array", "frame", "lazy array", "lazy frame", "cube"])
+def test_partition_maps_a_sample_of_many_objects_with_their_own_masses(form, ax, monkeypatch):
+    monkeypatch.setattr("evdist.plot.plane.PLACED_ROWS", 900)
+    monkeypatch.setattr("evdist.plot.objects.draw_map", draw := Mock(wraps=draw_map))
+    labels = np.arange(3000) // 100
+    X = np.random.default_rng(0).normal(8 * np.eye(100)[labels], 0.6)
+    frame = pd.DataFrame(X, index=np.arange(3000) * 2 + 7).add_prefix("x")
+    X = {
+        "array": X,
+        "frame": frame,
+        "lazy array": da.from_array(X, (700, 100)),
+        "lazy frame": dd.from_pandas(frame, npartitions=4),
+        "cube": xr.DataArray(X.reshape(30, 100, 100), dims=("y", "x", "band")),
+    }[form]
+    plot.partition(ECM(30, random_state=0).fit(X).partition_, X, ax=ax)
+
+    assert ax.get_xlabel() == "A random 900 of the 3,000 objects"
+    rows, plane, _ = draw.call_args.args
+    places, found = plane.points.compute(), raster.codes_of(rows).compute() // 3
+    nearest = KDTree(places).query(places, [2])[1][:, 0]
+    assert (len(places), len(set(found))) == (900, 30)
+    assert np.mean(found == found[nearest]) > 0.95
 
 
 @pytest.mark.parametrize("lazy", [False, True])
