@@ -21,7 +21,7 @@ from evdist.blocks import Blocks
 N_WORKERS, CHUNK = 4, 50_000
 # By job: its objects, and the name of the function that a sweep or pass applies to each block.
 SWEEPS = {
-    "communities": (300_000, "stepped"),
+    "communities": (300_000, "_pool"),
     "eknnclus": (300_000, "_sweep_block"),
     "spreading": (300_000, "_step"),
     "eknn": (400_000, "error"),

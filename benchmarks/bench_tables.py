@@ -100,10 +100,11 @@ def bench_sparse() -> None:
     fits = partial(_ecm, X, 77, metric="cosine"), partial(KMeans(77, random_state=0).fit, X)
     ours, theirs = race(*fits)
     compare(f"TF-IDF, {X.shape[1]:,} words", ours, "KMeans", theirs, at_most=3)
-    note(
-        "ARI",
-        "{:.3f}, KMeans {:.3f}".format(*(adjusted_rand_score(y, fit().labels_) for fit in fits)),
-    )
+    seeded = [
+        (_ecm(X, 77, s, metric="cosine"), KMeans(77, random_state=s).fit(X)) for s in range(5)
+    ]
+    scores = [[adjusted_rand_score(y, model.labels_) for model in pair] for pair in seeded]
+    note("ARI, by five seeds", "{:.3f}, KMeans {:.3f}".format(*np.mean(scores, axis=0)))
 
     layout = {
         "chunks": (50_000, 10**5),
