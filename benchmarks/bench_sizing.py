@@ -41,7 +41,8 @@ BLOCK_SIZES = (
 
 class Graph(BaseEstimator):
     def fit(self, X):
-        with mock.patch.object(refinement, "_joined", wraps=refinement._joined) as joins:
+        join = refinement._join_locally
+        with mock.patch.object(refinement, join.__name__, wraps=join) as joins:
             self.graph_ = neighbor_graph(X, 15, random_state=0)
         self.index, self.n_joins_ = cell_index_of(self.graph_.index), joins.call_count
         return self

@@ -37,7 +37,7 @@ class Sizes(NamedTuple):
 
     @property
     def S(self):
-        return math.ceil(self.n * self.shrink / min(2**17, 2**22 // self.d))
+        return math.ceil(self.n * self.shrink / min(2**17, 2**24 // self.d))
 
     @property
     def L(self):
