@@ -66,7 +66,8 @@ def _classify(
     ignorance = block.times(risks.focal.sizes == risks.focal.n_elements)
     decision = decide(block)
     decision[(decision >= 0) & (ignorance >= MOST_IGNORANCE)] = decisions.REJECTED
-    measures = 1 - risk, found.belief, found.plausibility, ignorance, found.empty_mass
+    probability = np.where(found.label < 0, 0, 1 - risk)
+    measures = probability, found.belief, found.plausibility, ignorance, found.empty_mass
     return Answers(found.label, decision, *measures)
 
 

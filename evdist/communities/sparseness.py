@@ -26,7 +26,7 @@ NEAR_COPY = 0.02
 # An outlier's radius is this many deviations above the usual one, on a logarithmic scale, and the
 # density around it is this many times lower. The first decides in many dimensions.
 DEVIATIONS, THINNING = 3, 100
-# Up to this many distinct rows are too few to have a usual radius of their own.
+# Up to this many distinct rows, or as many as fit in a list, have no usual radius of their own.
 FEW_DISTINCT = 15
 # The log odds of being an outlier, for an object with the usual radius.
 USUAL_ODDS = -6
@@ -106,10 +106,11 @@ class Sparseness(NamedTuple):
 
         An object is then an outlier from half the usual distance between those rows.
         """
-        if not isinstance(objects, CellIndex) or np.mean(farthest(own) == 0) <= 1 / 2:
+        apart = farthest(own) != 0
+        if not isinstance(objects, CellIndex) or apart.mean() >= 1 / 2:
             return self
         rows, metric = np.unique(objects.sample(MEAN_ROWS, 0), axis=0), objects.distance.metric
-        if not 1 < len(rows) <= FEW_DISTINCT:
+        if len(rows) == 1 or min(len(rows), apart.sum()) > max(FEW_DISTINCT, objects.n_neighbors):
             return self
         graph = build_graph(read_table(rows), 1, metric, 0, SILENT)
         spacing = np.median(as_lengths(metric, graph.distances.compute()))

@@ -32,6 +32,7 @@ def test_a_classifier_keeps_its_index_and_stays_lazy():
         "d": "ambiguous",
     }
     assert_array_equal(table["label"].astype(float), model.predict(new))
+    assert table.loc["d", ["probability", "belief", "plausibility"]].tolist() == [0, 0, 0]
     with nothing_computed():
         lazy = model.predict_mass(dd.from_pandas(new, 2)).to_frame()
     pd.testing.assert_frame_equal(lazy.compute(), table, check_index_type=False)

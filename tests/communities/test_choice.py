@@ -114,6 +114,23 @@ def test_a_row_far_from_a_few_repeated_ones_is_an_outlier(method, unit):
     assert model.predict_mass(new).to_frame()["status"].tolist() == ["sure", "outlier"]
 
 
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"n_neighbors": 30},
+        {"n_neighbors": 30, "sample_size": 1500},
+        {"n_clusters": 20, "sample_size": 1500},
+    ],
+)
+def test_so_it_is_among_more_repeated_rows_than_a_default_list_holds(given, unit):
+    rows = unit * np.repeat(np.eye(20), 100, axis=0)
+    model = GraphClustering(random_state=0, **given).fit(rows)
+    assert model.n_clusters_ == 20
+    new = np.vstack([1.02 * rows[0], -rows[0]])
+    assert model.predict_mass(new).outliers().tolist() == [False, True]
+
+
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, da.from_array])
 def test_the_values_of_rounded_data_are_no_clusters(form):
     draws, truth = np.random.default_rng(0), np.arange(600) // 300
