@@ -54,7 +54,7 @@ def _leidenalg(weights, resolution, seed):
 def bench_real() -> None:
     """The ARI on the 19 real sets, by three seeds: by default, and given the number of classes."""
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, y = real_sets.labelled(name)
         models = [_fit(X, seed, n_refits=0) for seed in SEEDS]
         counts = [model.n_clusters_ for model in models]
@@ -76,7 +76,7 @@ def bench_real() -> None:
 def bench_sure() -> None:
     """The statuses on the 19 real sets, and the sure objects that fits on 80% of them move."""
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, y = real_sets.labelled(name)
         row = real_sets.judged(model := GraphClustering(random_state=0, verbose=False), X, y)
         rows.append({"set": name, **row, "moved": stability(model, X, n_refits=3).moved})
@@ -89,7 +89,7 @@ def bench_peers() -> None:
     import umap
 
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         X, y = real_sets.labelled(name)
         for seed in SEEDS:
             with warnings.catch_warnings(action="ignore"):
@@ -132,7 +132,7 @@ def bench_strays() -> None:
 
 def bench_modularity() -> None:
     """At resolutions of 0.3, 1 and 8, over that of leidenalg on the same weights."""
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         graph = neighbor_graph(np.unique(real_sets.labelled(name)[0], axis=0), 15, random_state=0)
         starts = np.arange(len(graph) + 1) * 15
         listed = (

@@ -106,7 +106,7 @@ def bench_default():
 def bench_rbf():
     """Both networks' accuracy on the real sets, trained on half of each or ``TRAINING_ROWS``."""
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, y = real_sets.labelled(name)
         order = np.random.default_rng(0).permutation(np.flatnonzero(y >= 0))
         train, test = np.split(order, [min(TRAINING_ROWS, len(order) // 2)])

@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from contextlib import suppress
 from functools import partial
 
 import dask.array as da
@@ -135,7 +136,7 @@ def bench_memory_of_pairs():
 def bench_quality():
     """The ARI of default fits, over five seeds, against k-means with ten starts."""
     sets = {"digits": load_digits(return_X_y=True), "10^6 blobs": blobs(10**6)}
-    if SHARED_DATA.exists():
+    with suppress(FileNotFoundError):
         four = pd.read_csv(SHARED_DATA / "fourclass.csv")
         sets["fourclass"] = four[["x1", "x2"]], four.label
         truth = np.load(SHARED_DATA / "shapes.npz")["sipu_s2.labels"][0]
@@ -155,7 +156,7 @@ def bench_quality():
 def bench_real():
     """Default fits on the real sets, given the number of classes."""
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         X, classes = real_sets.labelled(name)
         with warnings.catch_warnings(action="ignore"):
             model = EVCLUS(classes.max() + 1, random_state=0)
@@ -166,7 +167,7 @@ def bench_real():
 def bench_network_real():
     """The default fit and a network of 128 units on the real sets: ARI and statuses."""
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, classes = real_sets.labelled(name)
         if classes.max() >= 100:  # clinc, news and reddit, where one fit takes over a minute
             continue
@@ -195,8 +196,6 @@ def bench_network_memory(n_rows=10**7):
 
 def bench_protein():
     """R evclust's example, where its best stress is 0.002360: all partners, c = 4, five seeds."""
-    if not SHARED_DATA.exists():
-        return note("skipped", "the protein data is absent")
     D = pd.read_csv(SHARED_DATA / "protein_dissimilarities.csv", header=None).to_numpy()
     labels = pd.read_csv(SHARED_DATA / "protein_labels.csv").label
     for seed in range(5):

@@ -75,7 +75,7 @@ def _spreading(name, seed):
 def bench_spreading():
     """Accuracy on the real sets from five labels a class, over ten draws."""
     with warnings.catch_warnings(action="ignore"):  # of objects that no label reaches
-        print_means([_spreading(name, seed) for name in real_sets.NAMES for seed in range(10)])
+        print_means([_spreading(name, seed) for name in real_sets.present() for seed in range(10)])
 
 
 def bench_million():
@@ -105,7 +105,7 @@ def bench_million():
 def bench_issues():
     """Flip 5% of the labels of the real sets, and rank them by their conflict."""
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         X, classes = real_sets.labelled(name)
         for generator in map(np.random.default_rng, range(5)):
             flipped, count = generator.permutation(len(X)) < 0.05 * len(X), classes.max() + 1

@@ -108,7 +108,7 @@ def bench_small() -> None:
     """The three scores on the real sets of up to 24,000 rows, beside umap-learn's."""
     known = json.loads(UMAP_SCORES.read_text()) if UMAP_SCORES.exists() else {}
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, classes = real_sets.labelled(name)
         score = Scorer(X, classes)
         if name not in known:
@@ -122,7 +122,7 @@ def bench_small() -> None:
 def bench_transform() -> None:
     """The vote's accuracy for a fifth of the rows: laid out with the rest, or placed later."""
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, classes = real_sets.labelled(name)
         new = np.random.default_rng(0).random(len(X)) < 0.2
         together, model = ours(X), NeighborMap(random_state=0, verbose=False).fit(X[~new])

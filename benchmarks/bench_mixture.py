@@ -73,7 +73,7 @@ def bench_fit() -> None:
 def bench_real() -> None:
     """Default fits on the real sets of up to 64 columns; the mean over three seeds."""
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         X, y = real_sets.labelled(name)
         for seed in range(3 * (X.shape[1] <= 64)):
             with warnings.catch_warnings(action="ignore"):

@@ -28,7 +28,7 @@ def bench_hints():
     warnings.simplefilter("ignore")
     for method in (ECM, EVCLUS):
         rows = []
-        for name in real_sets.NAMES:
+        for name in real_sets.present():
             X, y = real_sets.labelled(name)
             for seed in range(5 if len(X) < 5000 else 2):
                 model = method(int(y.max()) + 1, random_state=seed)
@@ -57,7 +57,7 @@ def bench_hint_metric():
     """ECM's ARI on all 19 real sets with 1,000 hints, and on the objects that none names."""
     warnings.simplefilter("ignore")
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, y = real_sets.labelled(name)
         for seed in range(3):
             hints = balanced_hints(y, 1000, seed)
@@ -106,7 +106,8 @@ def bench_shapes():
             X = X @ np.linalg.qr(draws.normal(size=(d, d)))[0]
             rows.append(scores(f"{c} clusters, {d} columns, {length} long", X, y, seed))
     print_means(rows)
-    print_means([scores(name, *real_sets.labelled(name), 0) for name in real_sets.NAMES[:5]])
+    names = real_sets.present(real_sets.NAMES[:5])
+    print_means([scores(name, *real_sets.labelled(name), 0) for name in names])
 
 
 def separate_blobs(seed):
@@ -133,7 +134,7 @@ def bench_peaks():
     ones = [model.fit(np.random.default_rng(1).normal(size=own)).n_clusters_ for own in shapes]
     note(f"{len(ones)} single blobs", f"{ones.count(1)} right")
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         X, y = real_sets.labelled(name)
         score = adjusted_rand_score(y, model.fit(X).labels_)
         rows.append({"set": name, "classes": y.max() + 1, "found": model.n_clusters_, "ARI": score})

@@ -23,7 +23,7 @@ SEEDS = range(5)
 def bench_cmeans_real() -> None:
     """The ARI on the real sets, the shares of ECM's statuses and their errors; five seeds."""
     rows = []
-    for name in real_sets.NAMES:
+    for name in real_sets.present():
         X, y = real_sets.labelled(name)
         for seed in SEEDS:
             with warnings.catch_warnings(action="ignore"):
@@ -42,7 +42,7 @@ def bench_cmeans_real() -> None:
 def bench_ecm_all() -> None:
     """ECM's ARI, statuses and their errors on all 19 real sets; five seeds."""
     rows = []
-    for name in real_sets.ALL_NAMES:
+    for name in real_sets.present(real_sets.ALL_NAMES):
         X, y = real_sets.labelled(name)
         with warnings.catch_warnings(action="ignore"):
             fits = (ECM(y.max() + 1, random_state=seed) for seed in SEEDS)

@@ -49,8 +49,9 @@ def note(what: str, finding: str) -> None:
 def print_means(rows: list[dict], parts: dict[str, list[str]] | None = None) -> None:
     """Print the means over the seeds for each set, and then over some parts and all the sets."""
     means = pd.DataFrame(rows).groupby("set", sort=False).mean()
-    for name, sets in {**(parts or {}), "mean": means.index}.items():
-        means.loc[name] = means.loc[sets].mean()
+    for name, sets in {**(parts or {}), f"mean of {len(means)}": means.index}.items():
+        if set(sets) <= set(means.index):
+            means.loc[name] = means.loc[sets].mean()
     print(means.to_string(float_format="{:.3f}".format), flush=True)
 
 

@@ -1,12 +1,12 @@
 """The public data sets that defaults are judged on, and the scores on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.harness import SHARED_DATA, USER_DATA
+from benchmarks.harness import SHARED_DATA, USER_DATA, note
 
 NAMES = ("wine", "digits", "segment", "satimage", "penbased", "letter", "banking", "fashion")
 MORE_TABLES = ("wdbc", "ecoli", "libras", "optdigits", "texture", "pbmc", "mnist")
@@ -44,6 +44,21 @@ def labelled(name: str) -> tuple[np.ndarray, np.ndarray]:
     else:
         X, y = _stored(name)
     return np.array(X, order="C"), pd.factorize(y, sort=True)[0]
+
+
+def present(names: Sequence[str] = NAMES) -> list[str]:
+    """Those of these sets that can be read. It names the others, and raises if that is all."""
+    absent = {}
+    for name in names:
+        try:
+            labelled(name)
+        except FileNotFoundError as error:
+            absent[name] = error
+    if len(absent) == len(names):
+        raise absent[names[0]]
+    if absent:
+        note("Left out: see python -m benchmarks data", ", ".join(absent))
+    return [name for name in names if name not in absent]
 
 
 def anomalies() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -108,6 +108,16 @@ def test_a_cut_off_fits_file_is_refused(folder):
         sources.read_fits_columns(path)
 
 
+def test_a_case_over_many_sets_takes_those_that_are_there(capsys):
+    assert command.main(["quality.ecm_all"]) == 0
+    assert "wine.npz is absent" in capsys.readouterr().out
+    assert command.main(["data", "wine"]) == command.main(["communities.real"]) == 0
+    said = capsys.readouterr().out
+    assert "digits, segment" in said
+    assert "mean of 1 " in said
+    assert "first eight" not in said
+
+
 def test_cases_go_on_after_one_that_lacks_its_data_or_its_peer_or_fails(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "faiss", None)
     group = SimpleNamespace(
