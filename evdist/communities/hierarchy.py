@@ -117,7 +117,9 @@ class Hierarchy(Stored):
             wholes = np.zeros(count)
             if self.n_found > 1:  # else the scores show which level to try in its place
                 np.maximum.at(wholes, clusters, self.wholes)
-            known = resolution.information(graph, sizes > 0, profile.n_steps, wholes)
+            known = resolution.information(
+                graph.volumes, graph.cuts, sizes > 0, profile.n_steps, wholes
+            )
             score, found_at = profile.score_partition(resolution.entropy(graph.volumes), known)
             rows.append(
                 {

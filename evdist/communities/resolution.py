@@ -7,6 +7,7 @@ each half, summed over both.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ COARSER, FINER = 2, 1
 CONFIDENCE = 8
 # Levels whose expected ARI is within about this of the best share the choice, so none wins by luck.
 NEAR_TIE = 0.05
+# Up to this many weak communities are as likely to be the lumps of one class as its topics.
+MANY_TOPICS = 32
 # Where data has no clusters, their number grows about as this power of the resolution.
 PLAIN_GROWTH = 0.7
 # Given the number of clusters, the search is for this many times as many, which are then merged.
@@ -56,7 +59,7 @@ def walk_steps(n_neighbors: int) -> float:
 
 
 def information(
-    communities: Adjacency, counted: Array, n_steps: float, wholes: Array | None = None
+    volumes: Array, cuts: Array, counted: Array, n_steps: float, wholes: Array | None = None
 ) -> float:
     """What a random walk still knows of its start after ``n_steps``, in nats.
 
@@ -65,12 +68,12 @@ def information(
     One that is a piece of a homogeneous whole tells only of that whole: ``wholes`` has those
     volumes.
     """
-    volumes, total = communities.volumes, communities.volumes.sum()
-    if communities.cuts.sum() >= MOST_LEAK * total:
+    total = volumes.sum()
+    if cuts.sum() >= MOST_LEAK * total:
         return 0.0
     known = volumes if wholes is None else np.maximum(volumes, wholes)
     kept = counted & (volumes > 0) & (known < total * (1 - 1e-9))
-    shares, leaks = volumes[kept] / total, communities.cuts[kept] / volumes[kept]
+    shares, leaks = volumes[kept] / total, cuts[kept] / volumes[kept]
     stays = np.maximum(1 - leaks / (1 - shares), 0) ** n_steps
     return float(np.sum(shares * stays * np.log(total / known[kept])))
 
@@ -202,11 +205,8 @@ def choose(
     # The last level lasts to a resolution of 0, and is steady over the last few octaves.
     steps += steps[-1:] * (2 * COARSER * STEPS_AN_OCTAVE)
     large = [np.bincount(step.labels, sizes) >= request.min_size for step in steps]
-    entropies = np.array([entropy(step.graph.volumes) for step in steps])
-    informations = np.array(
-        [information(step.graph, own, n_steps) for step, own in zip(steps, large, strict=True)]
-    )
-    profile = Profile.of(scale * (total or 1), entropies, informations, n_steps)
+    profile_of = partial(_profile, steps, large, graph.volumes, scale * (total or 1), n_steps)
+    profile = profile_of(np.ones(graph.n_nodes, bool))
 
     resolutions = profile.resolutions
     if request.resolution is not None:
@@ -221,6 +221,13 @@ def choose(
             resolution = resolutions[counts == counts.max()][-1]
     else:
         resolution = _hedge(profile, [step.labels for step in steps], sizes)
+        # A group that stands well apart, such as texts in another script, scores so well while it
+        # is whole that it can hide the many topics of all other objects. Those then choose alone.
+        own = profile_of(most := _distinct_majority(steps, n_steps))
+        if own.entropies[own.scores.argmax()] > np.log(MANY_TOPICS):
+            finer = _hedge(own, [step.labels[most] for step in steps], sizes[most])
+            if finer > 2 * resolution:
+                resolution, profile = finer, profile._replace(scores=own.scores)
     # Leiden merges more readily than it splits, so a given resolution is reached from a finer one.
     start = 2 * resolution if request.resolution else resolution
     step = steps[np.abs(np.log(resolutions / start)).argmin()]
@@ -251,6 +258,36 @@ def _sweep(graph: Adjacency, sizes: Array, scale: float, seed: int) -> Iterator[
             inner = np.exp(np.bincount(labels, sizes * logs) / np.bincount(labels, sizes))
             step = _Step(labels, graph.of_groups(labels), inner)
         yield step
+
+
+def _profile(
+    steps: list[_Step],
+    large: list[Array],
+    volumes: Array,
+    finest: float,
+    n_steps: float,
+    among: Array,
+) -> Profile:
+    """That of the communities which lie mostly ``among`` these nodes, as if they were alone."""
+    found = []
+    for step, counted in zip(steps, large, strict=True):
+        own = np.bincount(step.labels, volumes * among) >= step.graph.volumes / 2
+        communities = step.graph.volumes[own], step.graph.cuts[own], counted[own]
+        found.append((entropy(communities[0]), information(*communities, n_steps)))
+    entropies, informations = np.array(found).T
+    return Profile.of(finest, entropies, informations, n_steps)
+
+
+def _distinct_majority(steps: list[_Step], n_steps: float) -> Array:
+    """The nodes of the community with over half the volume that is most distinct from the rest."""
+    most, told = np.ones(len(steps[0].labels), bool), 0.0
+    for step in steps:
+        largest, total = step.graph.volumes.argmax(), step.graph.volumes.sum()
+        if (volume := step.graph.volumes[largest]) > total / 2:
+            sides, cuts = np.array([volume, total - volume]), step.graph.cuts[[largest] * 2]
+            if (own := information(sides, cuts, np.ones(2, bool), n_steps)) > told:
+                most, told = step.labels == largest, own
+    return most
 
 
 def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:

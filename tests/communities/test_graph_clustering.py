@@ -365,10 +365,11 @@ def test_banking_with_strays():
 
 @pytest.mark.skipif(not (real_sets.EMBEDDINGS / "reddit.npy").exists(), reason="no embeddings")
 @real
-@pytest.mark.parametrize(("n_neighbors", "n_apart"), [(15, 0), (30, 0), (15, 1500)])
+@pytest.mark.parametrize(("n_neighbors", "n_apart"), [(15, 0), (30, 0), (15, 1500), (15, 5000)])
 def test_weak_topics_do_not_collapse(n_neighbors, n_apart):
     X, y = real_sets.labelled("reddit")
-    X[:n_apart] += 0.2
+    # A shift of the columns that are nearly constant would look like a code for "missing".
+    X[:n_apart, X.std(axis=0) > 1e-3] += 0.2
     labels = fitted(X, n_neighbors=n_neighbors, n_refits=0).labels_
     assert adjusted_rand_score(y[n_apart:], labels[n_apart:]) > 0.14
 
