@@ -25,6 +25,10 @@ GAIN = 2
 MEAN_VALLEY, VOIDS = 0.07, 0.55
 # The mean isolation of k pieces of a cloud is below ISOLATION / d − 0.9, and 0, to within 1 / √k.
 ISOLATION = 3.5
+# A piece of a cloud loses weight through every border. With b borders, its isolation is about
+# log(5 / b) in any dimension. It is below log(BORDERS / b) unless the piece is a chance clump,
+# which loses most of its edges. Real clusters that all touch each other lose less.
+BORDERS = 12
 # Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
 # widest gap. The log density there falls by up to this: five times its error of 1 / √15.
 CHAIN_VALLEY = 1.3
@@ -113,10 +117,20 @@ class Pieces(NamedTuple):
         return self.densities.diagonal() / np.maximum(self.weights.diagonal(), 1e-30)
 
     @property
+    def leaks(self) -> Array:
+        return np.maximum(1 - self.weights.diagonal() / self.volumes, 1e-12)
+
+    @property
     def isolation(self) -> Array:
         """The logarithm of how much easier it is to stay in a community than in a half of it."""
-        leaks = np.maximum(1 - self.weights.diagonal() / self.volumes, 1e-12)
-        return np.log(self.inner_cuts / leaks)
+        return np.log(self.inner_cuts / self.leaks)
+
+    @property
+    def n_borders(self) -> Array:
+        """The effective number of communities that each one touches, by the borders' weights."""
+        upper = scipy.sparse.triu(self.weights, 1).astype(float)
+        outer = upper + upper.T
+        return outer.sum(axis=1) ** 2 / np.maximum(outer.power(2).sum(axis=1), 1e-30)
 
     def joined(self, groups: Array, inner_cuts: Array) -> "Pieces":
         """The unions of these groups, which have these inner cuts."""
@@ -185,7 +199,10 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimensio
 
     Among real clusters that touch, chance alone lets some pairs merge, and those form chains.
     """
-    before = np.bincount(groups, pieces.volumes * np.minimum(pieces.isolation, 5)) / unions.volumes
+    before, leak, n_borders = (
+        np.bincount(groups, pieces.volumes * own) / unions.volumes
+        for own in (np.minimum(pieces.isolation, 5), pieces.leaks, pieces.n_borders)
+    )
     a, b, weights, borders = pieces.borders()
     inside = weights * (groups[a] == groups[b])
     falls = (pieces.inner_densities[a] + pieces.inner_densities[b]) / 2 - borders
@@ -195,7 +212,8 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimensio
     voids = VOIDS / np.where(in_row & (counts >= SHORTEST_CHAIN), 1, dimension)
     excess = np.bincount(groups[a], inside * (falls - MEAN_VALLEY - voids[groups[a]]), len(counts))
     by_chance = max(ISOLATION / dimension - 0.9, 0) + counts**-0.5
-    cloudlike = in_row | (before < by_chance)
+    closed = (n_borders > BORDERS * np.maximum(np.exp(-before), 1)) & (leak < 1 / 2)
+    cloudlike = in_row | ((before < by_chance) & ~closed)
     return (unions.isolation > before + np.log(GAIN)) & (excess <= 0) & cloudlike
 
 

@@ -91,6 +91,27 @@ def test_sets_of_near_copies_of_any_size_form_no_clusters(counts):
     assert adjusted_rand_score(np.repeat(y, counts), model.labels_) > 0.99
 
 
+@pytest.mark.parametrize("n_apart", [0, 1000])
+def test_many_topics_that_all_touch_are_found_even_beside_a_far_group(n_apart):
+    def check(seed):
+        draws, topics = np.random.default_rng(seed), np.arange(3000) % 75
+        X = draws.normal(size=(3000 + n_apart, 48))
+        X[:3000] += 0.75 * draws.normal(size=(75, 48))[topics]
+        X[3000:] += 3
+        labels = GraphClustering(random_state=seed, n_refits=0).fit(X).labels_
+        return adjusted_rand_score(topics, labels[:3000]) > 0.8 and len(set(labels[3000:])) <= 1
+
+    assert holds_on_most_seeds(check)
+
+
+@pytest.mark.parametrize("n_neighbors", [5, 15])
+@pytest.mark.parametrize("n_columns", [6, 12, 20])
+def test_a_cloud_beside_a_far_group_stays_whole(n_columns, n_neighbors):
+    X, y = make_blobs([8000, 2000], n_columns, centers=15 * np.eye(2, n_columns), random_state=0)
+    model = GraphClustering(n_neighbors=n_neighbors, random_state=0, n_refits=0).fit(X)
+    assert adjusted_rand_score(y, model.labels_) > 0.99
+
+
 @pytest.mark.parametrize("method", [GraphClustering, EKNNClus])
 @pytest.mark.parametrize("count", [2, 5, 12])
 def test_a_few_rows_that_repeat_often_are_the_clusters(method, count):
