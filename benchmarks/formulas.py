@@ -53,21 +53,23 @@ def passes(s, count, sums):
     return count * s.B * cost(16 / 15, s.q * (sums + ENVELOPE))
 
 
-def sample(s, rows, row_bytes):
-    return passes(s, 1, 0) + cost(0, s.q * min(rows, s.n) * (row_bytes + 16))
+def sample(s, rows, width, itemsize=4):
+    """The parts of a large one go straight to the client."""
+    joined = rows * width * s.shrink <= 2**24
+    return passes(s, 1, 0) + cost(0, joined * s.q * min(rows, s.n) * (width * itemsize + 16))
 
 
 def cmeans(s):
-    return sample(s, 50_000, 4 * s.d) + passes(s, s.T + 1, 8 * s.c * (s.d + 1))
+    return sample(s, 50_000, s.d) + passes(s, s.T + 1, 8 * s.c * (s.d + 1))
 
 
 def mixture(s):
     sums = 8 * s.c * (s.d**2 + s.d + 1)
-    return sample(s, 20_000, 4 * s.d) + passes(s, s.T, sums) + passes(s, s.T, s.r * sums)
+    return sample(s, 20_000, s.d) + passes(s, s.T, sums) + passes(s, s.T, s.r * sums)
 
 
 def enn(s):
-    return sample(s, 2**17, 12) + passes(s, 4, 0) + passes(s, s.T + 1, 8 * s.p * (s.d + s.c + 2))
+    return sample(s, 2**17, 1, 12) + passes(s, 4, 0) + passes(s, s.T + 1, 8 * s.p * (s.d + s.c + 2))
 
 
 def pool(s):
@@ -83,14 +85,14 @@ def pairs(s):
 def density(s):
     """Each chunk's sums are three layers of the grid, and every worker reads the density."""
     grids = passes(s, 1, 24 * s.G) + cost(2 * s.B, 12 * s.G * (s.w - 1))
-    return sample(s, 2**17, 4 * s.d) + passes(s, 1, 0) + grids
+    return sample(s, 2**17, s.d) + passes(s, 1, 0) + grids
 
 
 def fine_grid(s):
     bands, chunks = math.ceil(s.G / 2**23), s.G / 2**20
     tasks = s.B * (4 + bands) + (6 + s.n / 2**18) * chunks
     rows = cost(tasks, s.q * (8 * s.d + 28 + 16 * bands) * s.n)
-    return sample(s, 2**17, 4 * s.d) + rows + cost(0, 12 * s.G * (s.w - 1))
+    return sample(s, 2**17, s.d) + rows + cost(0, 12 * s.G * (s.w - 1))
 
 
 def graph(s):
