@@ -1,5 +1,6 @@
 """From the lists of neighbours to the tree of their graph's communities."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -17,7 +18,7 @@ from evdist.communities.building import build
 from evdist.communities.hierarchy import MOST_PARTS, Hierarchy
 from evdist.communities.merging import LINE, Pieces, merge_without_valley
 from evdist.communities.resolution import Profile, Request
-from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness
+from evdist.communities.sparseness import SAMPLE_ROWS, Sparseness, dimension_of
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.coarsening import Condensed, coarsen, condense
@@ -112,7 +113,8 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     pieces = small.graph.at_once(agree, choice.field(2), small.labels, runs)
 
     borders = _borders(lists, small.of_objects(pieces, graph), inner_cuts, pieces.map(np.max))
-    building = partial(_build_tree, request, lists.sparseness.dimension, finest, seed)
+    of_lists = lists.sparseness.dimension, math.sqrt(NEIGHBORS / lists.ids.width)
+    building = partial(_build_tree, request, *of_lists, finest, seed)
     built = small.graph.at_once(building, pieces, smallest, _sizes(small), borders)
     built = built.map(_with_choice, choice.field(2), choice.field(3)).persist()
     members = small.of_objects(built.field(0, width=2), graph)
@@ -227,7 +229,8 @@ def _borders(lists: Lists, labels: Blocks, inner_cuts: Blocks, last: Blocks) -> 
     """One block with the sums for ``Pieces``, for communities that are numbered up to ``last``."""
     graph = lists.graph
     excess = lists.distances.map(partial(_excess_by_rows, lists.sparseness), lists.weights, width=1)
-    columns = (near(own, graph.blocks).align(graph.lengths) for own in (excess, inner_cuts))
+    by_node = excess, inner_cuts, lists.distances.map(lists.sparseness.mean_gaps, width=1)
+    columns = (near(own, graph.blocks).align(graph.lengths) for own in by_node)
     others = last.whole_for_each(graph.blocks), *columns, *graph.seen(labels)
     return graph.blocks.map(_measure_borders, *others).merged(add)
 
@@ -239,13 +242,15 @@ def _excess_by_rows(sparseness: Sparseness, distances: Array, weights: Array) ->
 
 
 def _measure_borders(
-    graph: Adjacency, last: int, excess: Array, inner_cuts: Array, table: Array, places: Array
-) -> tuple[Any, Any, Array]:
-    """One block's weights between communities, those times the excess radius, and the inner cuts.
+    graph: Adjacency, last: int, excess: Array, inner_cuts: Array, gaps: Array, *seen: Array
+) -> tuple[Any, ...]:
+    """One block's weights between communities, and those times the excess radius.
 
+    Then each community's sums, by volume, of the logarithms of its inner cuts and of its mean gaps.
     Each community inherits the mean logarithm of the inner cuts that its nodes come with, since
     measuring them again would take another sweep of the resolutions.
     """
+    table, places = seen
     own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
     graph, no_names = graph._replace(targets=places[graph.n_nodes :]), np.full(last + 1, -1)
     # Weights must be positive to be summed.
@@ -254,31 +259,29 @@ def _measure_borders(
         rows.summed(own, no_names, no_names, table).matrix()
         for rows in (graph, graph._replace(weights=shifted))
     )
-    return (
-        weights,
-        sums - shift * weights,
-        np.bincount(own, graph.volumes * np.log(inner_cuts), last + 1),
-    )
+    totals = (np.bincount(own, graph.volumes * x, last + 1) for x in (np.log(inner_cuts), gaps))
+    return weights, sums - shift * weights, *totals
 
 
 def _build_tree(
     request: Request,
     dimension: float,
+    chance: float,
     finest: float,
     seed: int,
     graph: Adjacency,
     pieces: Array,
     smallest: Array,
     sizes: Array,
-    borders: tuple[Any, Any, Array],
+    borders: tuple[Any, ...],
 ) -> tuple[Array, Hierarchy]:
     """Join the communities that are pieces of one cloud, unless the resolution was given."""
-    weights, excess, inner = borders
-    clouds = np.arange(len(inner))
+    weights, excess, inner, gaps = borders
+    clouds, volumes = np.arange(len(inner)), np.maximum(weights.sum(axis=1), 1e-30)
     if request.resolution is None:
-        inner = np.exp(inner / np.maximum(weights.sum(axis=1), 1e-30))
-        densities = (-dimension / 2 * (excess + excess.T)).tocsr()
-        clouds = merge_without_valley(Pieces(weights, densities, inner), dimension)
+        own = np.exp(inner / volumes), dimension_of(gaps / volumes)
+        radii = ((excess + excess.T) / 2).tocsr()
+        clouds = merge_without_valley(Pieces(weights, radii, *own), chance)
     with_islands = request.resolution is None and dimension > LINE
     return build(request, clouds, with_islands, finest, seed, graph, pieces, smallest, sizes)
 

@@ -1,5 +1,6 @@
 """Merging whole communities: the small ones, the pieces of one cloud, and finally all of them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from evdist.graph.union_find import connected_parts
 # 1 to 50 dimensions.
 # The fall of the log density, from a community to its border with another, that keeps them apart.
 VALLEY = 0.6
+# The rise from both that shows a cut through the middle of a cloud. Chance gives less.
+RIDGE = 0.15
 # In a cloud of d dimensions, a cut within a piece is 2^(1/d) times as costly as that between two
 # pieces. Chance and ragged borders raise that to about SLACK · exp(GAP / d).
 SLACK, GAP = 1.2, 2.5
@@ -23,12 +26,14 @@ GAIN = 2
 # Nor may the density fall by more than MEAN_VALLEY + VOIDS / d at its inner borders, on average.
 # Cuts seek out the voids that chance leaves, which matter most in few dimensions.
 MEAN_VALLEY, VOIDS = 0.07, 0.55
-# The mean isolation of k pieces of a cloud is below ISOLATION / d − 0.9, and 0, to within 1 / √k.
-ISOLATION = 3.5
-# A piece of a cloud loses weight through every border. With b borders, its isolation is about
-# log(5 / b) in any dimension. It is below log(BORDERS / b) unless the piece is a chance clump,
-# which loses most of its edges. Real clusters that all touch each other lose less.
-BORDERS = 12
+# A piece of a cloud loses weight through every border, so with b borders its isolation is about
+# log(BORDERS / b) in any dimension. What it has beyond that is its *surplus*. The mean and the
+# deviation of a cloud's surpluses add up to less than LEEWAY + RAGGED / d. Real clusters that all
+# touch each other lose less weight, and differ more.
+BORDERS, LEEWAY, RAGGED = 5, 0.5, 0.8
+# Pieces that lose a third of their edges or more may be clumps that Leiden has sought out. From a
+# half on, they are allowed this much more.
+CLUMPS = 0.5
 # Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
 # widest gap. The log density there falls by up to this: five times its error of 1 / √15.
 CHAIN_VALLEY = 1.3
@@ -98,23 +103,22 @@ class Pieces(NamedTuple):
     ----------
     weights
         Of the edges between two communities, and on the diagonal within one.
-    densities
-        The sum over those edges of their weight times the log density there.
+    radii
+        The sum over those edges of their weight times the logarithm of the radius there.
     inner_cuts
         The normalised cut that it takes to split each community.
+    dimensions
+        The intrinsic one of each. Texts of two kinds can differ in it several times over.
     """
 
     weights: Any
-    densities: Any
+    radii: Any
     inner_cuts: Array
+    dimensions: Array
 
     @property
     def volumes(self) -> Array:
         return np.maximum(self.weights.sum(axis=1), 1e-30)
-
-    @property
-    def inner_densities(self) -> Array:
-        return self.densities.diagonal() / np.maximum(self.weights.diagonal(), 1e-30)
 
     @property
     def leaks(self) -> Array:
@@ -135,15 +139,33 @@ class Pieces(NamedTuple):
     def joined(self, groups: Array, inner_cuts: Array) -> "Pieces":
         """The unions of these groups, which have these inner cuts."""
         members = scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
-        weights, densities = ((members @ own @ members.T).tocsr() for own in self[:2])
-        return Pieces(weights, densities, inner_cuts)
+        weights, radii = ((members @ own @ members.T).tocsr() for own in self[:2])
+        return Pieces(weights, radii, inner_cuts, 1 / self.means(groups, 1 / self.dimensions))
 
-    def borders(self) -> tuple[Array, Array, Array, Array]:
-        """The pairs that touch, with the weight and the log density of their border."""
+    def means(self, groups: Array, values: Array) -> Array:
+        """Each group's mean, by volume, of a value for each community."""
+        return np.bincount(groups, self.volumes * values) / np.bincount(groups, self.volumes)
+
+    def borders(self) -> "Borders":
         edges = scipy.sparse.triu(self.weights, 1).tocoo()
-        a, b = edges.coords
-        densities = self.densities[a, b] if len(a) else np.empty(0)
-        return a, b, edges.data, densities / edges.data
+        ends = np.array(edges.coords)
+        inner = self.radii.diagonal() / np.maximum(self.weights.diagonal(), 1e-30)
+        radii = self.radii[*ends] / edges.data if edges.nnz else np.empty(0)
+        dimensions = 2 / (1 / self.dimensions[ends]).sum(axis=0)
+        return Borders(*ends, edges.data, dimensions * (radii - inner[ends]), dimensions)
+
+
+class Borders(NamedTuple):
+    """The pairs of communities that touch, and the weight and the dimension of their border.
+
+    ``falls`` has two rows: how far the log density falls from ``a`` to the border, and from ``b``.
+    """
+
+    a: Array
+    b: Array
+    weights: Array
+    falls: Array
+    dimensions: Array
 
 
 def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
@@ -151,23 +173,26 @@ def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
     return between**balance * own_cuts ** (1 - balance)
 
 
-def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
+def merge_without_valley(pieces: Pieces, chance: float) -> Array:
     """Group the communities that are only pieces of one cloud, or of one thin shape.
 
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
     not fall between them, and if the cut between them is no cheaper than their size explains.
+    ``chance`` is the error of a list of neighbours, over that of the 15 for which the limits hold.
     """
-    groups = _join_chains(pieces, dimension)
+    pieces = pieces._replace(radii=pieces.radii / chance)
+    groups = _join_chains(pieces)
     # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
     merged = pieces.joined(
         groups, np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
     )
     while True:
-        (a, b, weights, borders), volumes = merged.borders(), merged.volumes
+        (a, b, weights, falls, dimensions), volumes = merged.borders(), merged.volumes
         cuts, inner = weights * (1 / volumes[a] + 1 / volumes[b]), merged.inner_cuts.copy()
-        level = np.minimum(*(merged.inner_densities[end] for end in (a, b))) - borders < VALLEY
-        costly = np.minimum(inner[a], inner[b]) < SLACK * np.exp(GAP / dimension) * cuts
-        pairs = np.flatnonzero(level & costly)
+        # Where the border is the densest part, a long cloud has been cut across, like a line.
+        dimensions[falls.max(axis=0) < -RIDGE] = 1
+        costly = np.minimum(inner[a], inner[b]) < SLACK * np.exp(GAP / dimensions) * cuts
+        pairs = np.flatnonzero(costly & (falls.min(axis=0) < VALLEY))
         if not len(pairs):
             break
         pairs = pairs[_mutual_best(a[pairs], b[pairs], cuts[pairs], len(inner))]
@@ -177,44 +202,40 @@ def merge_without_valley(pieces: Pieces, dimension: float) -> Array:
         inner[a] = cut_of_union(own, cuts[pairs], 4 * share * (1 - share))
         paired, kept = _paired(a, b, len(inner))
         groups, merged = paired[groups], merged.joined(paired, inner[kept])
-    convincing = _is_convincing_union(pieces, groups, merged, dimension)
+    convincing = _is_convincing_union(pieces, groups, merged, chance)
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
 
 
-def _join_chains(pieces: Pieces, dimension: float) -> Array:
+def _join_chains(pieces: Pieces) -> Array:
     """Join the pieces that lie in a long row, each touching two others at most, with no valley."""
-    (a, b, weights, borders), count = pieces.borders(), len(pieces.inner_cuts)
+    (a, b, weights, falls, dimensions), count = pieces.borders(), len(pieces.inner_cuts)
     degrees = np.bincount(np.append(a, b), minlength=count)
-    falls = np.minimum(pieces.inner_densities[a], pieces.inner_densities[b]) - borders
     across = pieces.inner_cuts * pieces.volumes / 4  # the weight of a cut through a piece
-    neck = (NECK * weights < np.minimum(across[a], across[b])) & (dimension > LINE)
-    in_row = (np.maximum(degrees[a], degrees[b]) <= 2) & (falls < CHAIN_VALLEY) & ~neck
+    neck = (NECK * weights < np.minimum(across[a], across[b])) & (dimensions > LINE)
+    in_row = (np.maximum(degrees[a], degrees[b]) <= 2) & (falls.min(axis=0) < CHAIN_VALLEY) & ~neck
     links = np.column_stack([a, b])[in_row]
     chains = linked(count, links)
     return linked(count, links[np.bincount(chains)[chains[links[:, 0]]] >= SHORTEST_CHAIN])
 
 
-def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, dimension: float) -> Array:
+def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, chance: float) -> Array:
     """Which unions are clearly more isolated than their pieces, with no valley on average.
 
     Among real clusters that touch, chance alone lets some pairs merge, and those form chains.
     """
-    before, leak, n_borders = (
-        np.bincount(groups, pieces.volumes * own) / unions.volumes
-        for own in (np.minimum(pieces.isolation, 5), pieces.leaks, pieces.n_borders)
-    )
-    a, b, weights, borders = pieces.borders()
-    inside = weights * (groups[a] == groups[b])
-    falls = (pieces.inner_densities[a] + pieces.inner_densities[b]) / 2 - borders
+    isolation, mean = np.minimum(pieces.isolation, 5), partial(pieces.means, groups)
+    a, b, weights, falls, _ = pieces.borders()
+    inside, counts = weights * (groups[a] == groups[b]), np.bincount(groups)
     # Pieces in a row, with no more borders than pieces, are like those of a line.
-    counts = np.bincount(groups)
     in_row = np.bincount(groups[a], inside > 0, len(counts)) <= counts
-    voids = VOIDS / np.where(in_row & (counts >= SHORTEST_CHAIN), 1, dimension)
-    excess = np.bincount(groups[a], inside * (falls - MEAN_VALLEY - voids[groups[a]]), len(counts))
-    by_chance = max(ISOLATION / dimension - 0.9, 0) + counts**-0.5
-    closed = (n_borders > BORDERS * np.maximum(np.exp(-before), 1)) & (leak < 1 / 2)
-    cloudlike = in_row | ((before < by_chance) & ~closed)
-    return (unions.isolation > before + np.log(GAIN)) & (excess <= 0) & cloudlike
+    voids = VOIDS / np.where(in_row & (counts >= SHORTEST_CHAIN), 1, unions.dimensions)
+    beyond = falls.mean(axis=0) - MEAN_VALLEY - voids[groups[a]]
+    level = np.bincount(groups[a], inside * beyond, len(counts)) <= 0
+    surplus = isolation + np.log(np.maximum(pieces.n_borders, 1) / BORDERS)
+    upper = mean(surplus) + np.sqrt(mean(np.square(surplus - mean(surplus)[groups])))
+    clumps = np.interp(mean(pieces.leaks), [1 / 3, 1 / 2], [0, CLUMPS])
+    cloudlike = in_row | (upper < chance * (LEEWAY + RAGGED / unions.dimensions) + clumps)
+    return (unions.isolation > mean(isolation) + np.log(GAIN)) & level & cloudlike
 
 
 def _mutual_best(a: Array, b: Array, scores: Array, n_nodes: int) -> Array:

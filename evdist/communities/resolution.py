@@ -35,6 +35,8 @@ CONFIDENCE = 8
 NEAR_TIE = 0.05
 # Up to this many weak communities are as likely to be the lumps of one class as its topics.
 MANY_TOPICS = 32
+# The topics of a part with this share of the volume are too many objects to leave as one cluster.
+LARGE_SIDE = 1 / 3
 # Where data has no clusters, their number grows about as this power of the resolution.
 PLAIN_GROWTH = 0.7
 # Given the number of clusters, the search is for this many times as many, which are then merged.
@@ -98,7 +100,11 @@ class Profile(NamedTuple):
         octaves = np.arange(len(entropies)) / STEPS_AN_OCTAVE
         coarser = np.interp(octaves + COARSER, octaves, entropies)
         finer = np.interp(octaves - FINER, octaves, entropies)
+        # Past either end, the number is taken to change as it does in data with no clusters. Else
+        # the last split before a single cluster would look steady, for want of a coarser level.
+        single = octaves[entropies < 1e-9].min(initial=np.inf)
         finer += PLAIN_GROWTH * np.log(2) * np.maximum(FINER - octaves, 0)
+        coarser -= PLAIN_GROWTH * np.log(2) * np.maximum(octaves + COARSER - single, 0)
         scores = informations * np.exp((coarser - finer) / 2)
         # One giant with a few splinters is steady, and can outscore hundreds of weak topics. So a
         # level that tells less than an even split in two is discounted. If its giant is one cloud,
@@ -222,12 +228,16 @@ def choose(
     else:
         resolution = _hedge(profile, [step.labels for step in steps], sizes)
         # A group that stands well apart, such as texts in another script, scores so well while it
-        # is whole that it can hide the many topics of all other objects. Those then choose alone.
-        own = profile_of(most := _distinct_majority(steps, n_steps))
-        if own.entropies[own.scores.argmax()] > np.log(MANY_TOPICS):
-            finer = _hedge(own, [step.labels[most] for step in steps], sizes[most])
-            if finer > 2 * resolution:
-                resolution, profile = finer, profile._replace(scores=own.scores)
+        # is whole that it can hide the many topics of the other objects. Those then choose alone,
+        # if they are the majority, or would be left as one cluster.
+        for side in _distinct_sides(steps, n_steps):
+            own = profile_of(side)
+            unsplit = own.entropies[np.abs(np.log(resolutions / resolution)).argmin()] < np.log(2)
+            heard = unsplit or graph.volumes @ side > total / 2
+            if heard and own.entropies[own.scores.argmax()] > np.log(MANY_TOPICS):
+                finer = _hedge(own, [step.labels[side] for step in steps], sizes[side])
+                if finer > 2 * resolution:
+                    resolution, profile = finer, profile._replace(scores=own.scores)
     # Leiden merges more readily than it splits, so a given resolution is reached from a finer one.
     start = 2 * resolution if request.resolution else resolution
     step = steps[np.abs(np.log(resolutions / start)).argmin()]
@@ -278,16 +288,20 @@ def _profile(
     return Profile.of(finest, entropies, informations, n_steps)
 
 
-def _distinct_majority(steps: list[_Step], n_steps: float) -> Array:
-    """The nodes of the community with over half the volume that is most distinct from the rest."""
-    most, told = np.ones(len(steps[0].labels), bool), 0.0
+def _distinct_sides(steps: list[_Step], n_steps: float) -> list[Array]:
+    """The nodes in and outside the large community that is most distinct from the rest.
+
+    A community, and a side, is large if it has over ``LARGE_SIDE`` of the volume.
+    """
+    found, told = [], 0.0
     for step in steps:
         largest, total = step.graph.volumes.argmax(), step.graph.volumes.sum()
-        if (volume := step.graph.volumes[largest]) > total / 2:
+        if (volume := step.graph.volumes[largest]) > LARGE_SIDE * total:
             sides, cuts = np.array([volume, total - volume]), step.graph.cuts[[largest] * 2]
             if (own := information(sides, cuts, np.ones(2, bool), n_steps)) > told:
-                most, told = step.labels == largest, own
-    return most
+                inside, told = step.labels == largest, own
+                found = [inside, ~inside] if sides[1] > LARGE_SIDE * total else [inside]
+    return found
 
 
 def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:

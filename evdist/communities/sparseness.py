@@ -62,16 +62,14 @@ class Sparseness(NamedTuple):
         if not np.isfinite(found).any():
             return cls(0.0, 0.0, 1.0)
         usual, upper = np.quantile(found[np.isfinite(found)], [0.5, 0.75])
-        # Neither a gap nor a near copy is a sign of few dimensions.
-        listed = (closeness(distances) == 1) & (
-            distances > NEAR_COPY * farthest(distances)[:, None]
-        )
-        logs = np.log(distances, out=np.full(distances.shape, -np.inf), where=listed)
-        rows = listed.any(axis=1)
-        gaps = (logs[rows].max(axis=1, keepdims=True) - logs[rows])[listed[rows]]
-        n_gaps = max(len(gaps) - rows.sum(), 1)
-        dimension = n_gaps / max(gaps.sum(), n_gaps / MOST_DIMENSIONS)
-        return cls(float(usual), float(upper - usual) / 0.6745, max(float(dimension), 1.0))
+        gaps, counts = _log_gaps(distances)
+        dimension = dimension_of(gaps.sum() / max(counts.sum(), 1))
+        return cls(float(usual), float(upper - usual) / 0.6745, float(dimension))
+
+    def mean_gaps(self, distances: Array) -> Array:
+        """Each object's own estimate of 1 / ``dimension``."""
+        gaps, counts = _log_gaps(distances)
+        return np.where(counts, gaps / np.maximum(counts, 1), 1 / self.dimension)
 
     @property
     def reach(self) -> float:
@@ -131,6 +129,20 @@ class Sparseness(NamedTuple):
     def empty_mass(self, excess: Array) -> Array:
         """The mass on ∅, which is a half for an object whose excess radius is the ``reach``."""
         return expit(USUAL_ODDS * (1 - excess / self.reach))
+
+
+def dimension_of(mean_gap: Any) -> Any:
+    """The intrinsic dimension of objects with this mean of ``_log_gaps``."""
+    return 1 / np.clip(mean_gap, 1 / MOST_DIMENSIONS, 1)
+
+
+def _log_gaps(distances: Array) -> tuple[Array, Array]:
+    """Each object's sum of log(last distance / a nearer one), and the number of its terms."""
+    # Neither a gap nor a near copy is a sign of few dimensions.
+    listed = (closeness(distances) == 1) & (distances > NEAR_COPY * farthest(distances)[:, None])
+    last = distances.max(axis=1, where=listed, initial=0, keepdims=True)
+    ratios = np.divide(last, distances, out=np.ones_like(distances), where=listed)
+    return np.log(ratios).sum(axis=1, dtype=float), np.maximum(listed.sum(axis=1) - 1, 0)
 
 
 def _radii(distances: Array) -> Array:

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks import real_sets
 from evdist import EKNNClus, GraphClustering
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import weighted_by_runs
@@ -100,6 +101,39 @@ def test_many_topics_that_all_touch_are_found_even_beside_a_far_group(n_apart):
         X[3000:] += 3
         labels = GraphClustering(random_state=seed, n_refits=0).fit(X).labels_
         return adjusted_rand_score(topics, labels[:3000]) > 0.8 and len(set(labels[3000:])) <= 1
+
+    assert holds_on_most_seeds(check)
+
+
+@pytest.mark.parametrize("n_columns", [8, 20])
+@pytest.mark.filterwarnings("ignore:Found no structure")
+def test_a_cloud_whose_columns_differ_in_spread_stays_whole(n_columns):
+    def check(seed):
+        X = np.random.default_rng(seed).normal(size=(1000, n_columns)) / (1 + np.arange(n_columns))
+        return GraphClustering(random_state=seed, n_refits=0).fit(X).n_clusters_ == 1
+
+    assert holds_on_most_seeds(check)
+
+
+def test_topics_in_many_dimensions_are_judged_by_their_own_dimension():
+    draws, topics = np.random.default_rng(0), np.arange(3000) % 75
+    X = draws.normal(size=(3000, 48)) + 0.65 * draws.normal(size=(75, 48))[topics]
+    flat = np.pad(make_blobs(3000, 2, centers=CENTERS, random_state=0)[0], [(0, 0), (0, 46)]) + 9
+    model = GraphClustering(random_state=0, n_refits=0, whiten=False)
+    alone = adjusted_rand_score(topics, model.fit(X).labels_)
+    beside = adjusted_rand_score(topics, model.fit(np.vstack([X, flat])).labels_[:3000])
+    assert min(alone, beside) > 0.4
+
+
+@pytest.mark.parametrize(("name", "n_rows"), [("letter", 2000), ("banking", 800)])
+def test_a_small_sample_of_many_classes_is_no_cloud(shared, name, n_rows):
+    shared("data/banking.npz")
+    X, y = real_sets.labelled(name)
+
+    def check(seed):
+        rows = np.random.default_rng(seed).permutation(len(X))[:n_rows]
+        labels = GraphClustering(random_state=seed, n_refits=0).fit(X[rows]).labels_
+        return adjusted_rand_score(y[rows], labels) > 0.1
 
     assert holds_on_most_seeds(check)
 
