@@ -3,6 +3,8 @@
 import time
 import warnings
 from functools import partial
+from itertools import product
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -16,6 +18,7 @@ from benchmarks import real_sets
 from benchmarks.bench_neighbors import blobs, on_cluster, sheet
 from benchmarks.harness import SHARED_DATA, compare, limited_cluster, note, print_means, race
 from evdist import GraphClustering
+from evdist.communities import resolution as choice
 from evdist.graph.undirected import closeness
 from evdist.metrics import stability
 from evdist.neighbors import neighbor_graph
@@ -30,6 +33,10 @@ HALVES = {
 def _fit(X, seed=0, **options):
     with warnings.catch_warnings(action="ignore"):
         return GraphClustering(random_state=seed, verbose=False, **options).fit(X)
+
+
+def _score(classes, model):
+    return adjusted_rand_score(classes[classes >= 0], model.labels_[classes >= 0])
 
 
 def _without_noise(X, labels):
@@ -58,10 +65,7 @@ def bench_real() -> None:
         X, y = real_sets.labelled(name)
         models = [_fit(X, seed, n_refits=0) for seed in SEEDS]
         counts = [model.n_clusters_ for model in models]
-
-        def score(model, y=y):
-            return adjusted_rand_score(y[y >= 0], model.labels_[y >= 0])
-
+        score = partial(_score, y)
         for seed, model in enumerate(models):
             suggested = model.levels_["n_clusters"][model.levels_["suggested"]]
             row = {"set": name, "clusters": model.n_clusters_, "ARI": score(model)}
@@ -74,13 +78,48 @@ def bench_real() -> None:
 
 
 def bench_sure() -> None:
-    """The statuses on the 19 real sets, and the sure objects that fits on 80% of them move."""
+    """The statuses on the 19 real sets by three seeds, and the sure objects that refits move."""
     rows = []
     for name in real_sets.present(real_sets.ALL_NAMES):
         X, y = real_sets.labelled(name)
-        row = real_sets.judged(model := GraphClustering(random_state=0, verbose=False), X, y)
-        rows.append({"set": name, **row, "moved": stability(model, X, n_refits=3).moved})
+        for seed in SEEDS:
+            row = real_sets.judged(model := GraphClustering(random_state=seed, verbose=False), X, y)
+            moved = stability(model, X, n_refits=3, random_state=seed).moved
+            rows.append({"set": name, **row, "moved": moved})
     print_means(rows, {"first eight": list(real_sets.NAMES)})
+
+
+def bench_robust() -> None:
+    """The chosen level's share of the best one's ARI, by K; and the clusters found, by recall."""
+    rows = []
+    for name in real_sets.present(real_sets.ALL_NAMES):
+        (X, y), row = real_sets.labelled(name), {"set": name}
+        for count in (8, 15, 30):
+            model = _fit(X, n_neighbors=count, n_refits=0)
+            best = max(_score(y, model.cut(level)) for level in model.levels_["n_clusters"])
+            row[f"K = {count}"] = _score(y, model) / best
+        graphs = (
+            neighbor_graph(X, recall=own, cell_size=128, random_state=0) for own in (0.9, 0.98)
+        )
+        counts = [_fit(graph, n_refits=0).n_clusters_ for graph in graphs]
+        rows.append(row | {"most over fewest": max(counts) / min(counts)})
+    print_means(rows, {})
+
+
+def bench_left_out() -> None:
+    """The mean ARI if each set gets the constants of the choice that do best on the 18 others."""
+    grid = list(product((5, 7, 10), (4, 8, 16), (1, 2)))
+    names = real_sets.present(real_sets.ALL_NAMES)
+    scores = np.empty((len(names), len(grid)))
+    for row, name in zip(scores, names, strict=True):
+        X, y = real_sets.labelled(name)
+        for at, (steps, power, octaves) in enumerate(grid):
+            with patch.multiple(choice, WALK_STEPS=steps, CONFIDENCE=power, COARSER=octaves):
+                row[at] = _score(y, _fit(X, n_refits=0))
+    held_out = scores[range(len(names)), (scores.sum(axis=0) - scores).argmax(axis=1)]
+    note("each set left out", f"{held_out.mean():.3f}")
+    for at, mean in sorted(enumerate(scores.mean(axis=0)), key=lambda own: -own[1]):
+        note("steps {}, power {}, octaves {}".format(*grid[at]), f"{mean:.3f}")
 
 
 def bench_peers() -> None:

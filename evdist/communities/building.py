@@ -1,6 +1,6 @@
 """Building the tree around the communities that Leiden has found."""
 
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -142,9 +142,10 @@ def _order_links(
     for step in coarsened(graph.within(pieces), scale, seed):
         stages.append(groups := step[groups])
     links, leaves = [np.empty((0, 2), np.int64)], np.arange(graph.n_nodes)
-    for stage in (*stages, clusters, np.zeros_like(clusters)):
+    # Up to the clusters, merges follow modularity as the stages do. Beyond, they even out the sizes.
+    for stage, power in [*zip([*stages, clusters], repeat(1)), (np.zeros_like(clusters), 2)]:
         groups = numbered(stage[leaves])
         if groups.max() + 1 < graph.n_nodes:
-            links.append(leaves[merge_order(graph.within(groups))])
+            links.append(leaves[merge_order(graph.within(groups), power)])
             graph, leaves = graph.of_groups(groups), of_members(groups, leaves)
     return np.concatenate(links)

@@ -34,7 +34,7 @@ SWEEPS = 2
 ROUNDS, LEAST_GAIN = 10, 1e-4
 # For the consensus, each thread runs Leiden once on a graph of over MANY_EDGES, and else twice. If
 # the two agree at an ARI below AGREED, the communities are weak, and it runs WEAK_RUNS times.
-MANY_EDGES, AGREED, WEAK_RUNS = 2**20, 0.8, 5
+MANY_EDGES, AGREED, WEAK_RUNS = 2**20, 0.8, 8
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,8 @@ from evdist.records import Stored, storable
 # is then sure if about four walks in five do.
 WALKS, STEPS = 3, 3
 # With refits, that mass is the chance that this many refits all keep the object in its cluster. It
-# is then sure if about five refits in six do.
-DRAWS = 4
+# is then sure if about four refits in five do.
+DRAWS = 3
 # A count of n neighbours varies between samples with the variance n. This allows for half as much
 # again, since the neighbours' own clusters vary together.
 VARIANCE = 1.5
@@ -292,4 +292,8 @@ def _masses_of_listed(
     level: Level, distances: Array, table: Array, places: Array, own: Array, strays: Array
 ) -> MassBlock:
     empty = level.empty_mass(level.sparseness.excess(distances), own, strays)
-    return level.masses(closeness(distances), table, places, own, empty)
+    weights = closeness(distances)
+    if level.by_refits:  # near neighbours list the object in turn, so their links weigh the most
+        by_rank = 1 / np.arange(1, weights.shape[1] + 1, dtype=np.float32)
+        weights *= by_rank / by_rank.mean()
+    return level.masses(weights, table, places, own, empty)

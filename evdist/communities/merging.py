@@ -27,13 +27,10 @@ GAIN = 2
 # Cuts seek out the voids that chance leaves, which matter most in few dimensions.
 MEAN_VALLEY, VOIDS = 0.07, 0.55
 # A piece of a cloud loses weight through every border, so with b borders its isolation is about
-# log(BORDERS / b) in any dimension. What it has beyond that is its *surplus*. The mean and the
-# deviation of a cloud's surpluses add up to less than LEEWAY + RAGGED / d. Real clusters that all
-# touch each other lose less weight, and differ more.
-BORDERS, LEEWAY, RAGGED = 5, 0.5, 0.8
-# Pieces that lose a third of their edges or more may be clumps that Leiden has sought out. From a
-# half on, they are allowed this much more.
-CLUMPS = 0.5
+# log(BORDERS / b) in any dimension. What it has beyond that is its *surplus*. In a cloud, the mean
+# surplus and two deviations of the isolations add up to less than LEEWAY + RAGGED / d. Real clusters
+# that all touch each other lose less weight, and differ more.
+BORDERS, LEEWAY, RAGGED = 5, 0.9, 0.8
 # Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
 # widest gap. The log density there falls by up to this: five times its error of 1 / √15.
 CHAIN_VALLEY = 1.3
@@ -70,17 +67,17 @@ def absorbed(graph: Adjacency, sizes: Array, least: int) -> Array:
         graph, sizes, groups = graph.of_groups(joined), np.bincount(joined, sizes), joined[groups]
 
 
-def merge_order(graph: Adjacency) -> Array:
+def merge_order(graph: Adjacency, power: int = 2) -> Array:
     """Pairs of nodes whose groups merge in turn, until no edge is left.
 
-    The two with the largest w / (a b)² go first, for volumes a and b and a tie of weight w.
-    Modularity would have w / (a b), which leaves small groups apart while large ones merge.
+    The two with the largest w / (a b)^power go first, for volumes a and b and a tie of weight w.
+    Modularity has the power 1, which leaves small groups apart while large ones merge.
     """
     names, heights = np.arange(graph.n_nodes), np.full(graph.n_nodes, np.inf)
     links, found = [np.empty((0, 2), np.int64)], [np.empty(0)]
     while len(graph.targets):
         a, b, volumes = graph.at_edges(np.arange(graph.n_nodes)), graph.targets, graph.volumes
-        ties = graph.weights / (volumes[a] * volumes[b]) ** 2
+        ties = graph.weights / (volumes[a] * volumes[b]) ** power
         best = _mutual_best(a, b, ties, graph.n_nodes)
         a, b = a[best], b[best]
         heights[a] = np.minimum(ties[best], np.minimum(heights[a], heights[b]))
@@ -228,13 +225,13 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, chance: 
     inside, counts = weights * (groups[a] == groups[b]), np.bincount(groups)
     # Pieces in a row, with no more borders than pieces, are like those of a line.
     in_row = np.bincount(groups[a], inside > 0, len(counts)) <= counts
-    voids = VOIDS / np.where(in_row & (counts >= SHORTEST_CHAIN), 1, unions.dimensions)
+    in_row &= (counts >= SHORTEST_CHAIN) | (unions.dimensions <= LINE)
+    voids = VOIDS / np.where(in_row, 1, unions.dimensions)
     beyond = falls.mean(axis=0) - MEAN_VALLEY - voids[groups[a]]
     level = np.bincount(groups[a], inside * beyond, len(counts)) <= 0
     surplus = isolation + np.log(np.maximum(pieces.n_borders, 1) / BORDERS)
-    upper = mean(surplus) + np.sqrt(mean(np.square(surplus - mean(surplus)[groups])))
-    clumps = np.interp(mean(pieces.leaks), [1 / 3, 1 / 2], [0, CLUMPS])
-    cloudlike = in_row | (upper < chance * (LEEWAY + RAGGED / unions.dimensions) + clumps)
+    upper = mean(surplus) + 2 * np.sqrt(mean(np.square(isolation - mean(isolation)[groups])))
+    cloudlike = in_row | (upper < chance * (LEEWAY + RAGGED / unions.dimensions))
     return (unions.isolation > mean(isolation) + np.log(GAIN)) & level & cloudlike
 
 

@@ -13,6 +13,8 @@ from evdist.graph.partitions import intersection, numbered, of_members
 # FREE_EDGES visits of edges. Weak communities would take ten passes and more, to little gain: two
 # Leiden iterations with this limit reach a higher modularity than one without, and sooner.
 PASSES, FREE_EDGES = 2, 2**21
+# Besides the runs, so many searches from singletons. More did not make two seeds agree better.
+FRESH_STARTS = 4
 # An edge that every run cuts keeps this share of its weight, so that the graph stays connected.
 LEAST_SHARE = 0.05
 
@@ -45,8 +47,10 @@ def consensus(graph: Adjacency, scale: float, seed: int, runs: Sequence[Array]) 
     """
     groups = intersection(runs)
     cores, found = graph.of_groups(groups), []
-    for turn, labels in enumerate(runs):
-        labels = leiden(cores, scale, seed + 64 * turn, of_members(groups, labels))
+    starts = [of_members(groups, labels) for labels in runs]
+    starts += [leiden(cores, scale, seed + 32 + 64 * turn) for turn in range(FRESH_STARTS)]
+    for turn, labels in enumerate(starts):
+        labels = leiden(cores, scale, seed + 64 * turn, labels)
         found.append((modularity(cores.of_groups(labels), scale), -turn, labels))
     return leiden(graph, scale, seed, leiden(cores, scale, ~seed, max(found)[2]).take(groups))
 
