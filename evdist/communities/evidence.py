@@ -29,9 +29,6 @@ WALKS, STEPS = 3, 3
 # With refits, that mass is the chance that this many refits all keep the object in its cluster. It
 # is then sure if about four refits in five do.
 DRAWS = 3
-# A count of n neighbours varies between samples with the variance n. This allows for half as much
-# again, since the neighbours' own clusters vary together.
-VARIANCE = 1.5
 # After a fit on a sample, an object's masses come from this many nearest centres of groups.
 CENTERS = 4
 # Only the pairs of a cluster with those most tied to it have focal sets, so that these are few.
@@ -138,9 +135,8 @@ class Level(Stored):
         stays, rivals, to_rival, inside = walks.step(own, weights, table, places)
         if self.by_refits:
             # A refit keeps an object if it keeps the neighbours in its cluster, and if those still
-            # outweigh the rival's once some are left out.
-            variance = VARIANCE * (stays + to_rival) / np.maximum(weights.sum(axis=1), 1)
-            lead = ndtr((stays - to_rival) / np.sqrt(variance + 1e-30))
+            # outweigh all others in another sample. A lead among n has a deviation of up to 1 / √n.
+            lead = ndtr((2 * stays - 1) * np.sqrt(np.maximum(weights.sum(axis=1), 1)))
             belief = (lead * np.minimum(stays / np.maximum(inside, 1e-12), 1)) ** DRAWS
         else:
             belief = stays**WALKS

@@ -28,8 +28,8 @@ GAIN = 2
 MEAN_VALLEY, VOIDS = 0.07, 0.55
 # A piece of a cloud loses weight through every border, so with b borders its isolation is about
 # log(BORDERS / b) in any dimension. What it has beyond that is its *surplus*. In a cloud, the mean
-# surplus and two deviations of the isolations add up to less than LEEWAY + RAGGED / d. Real clusters
-# that all touch each other lose less weight, and differ more.
+# surplus and two deviations of the isolations add up to less than LEEWAY + RAGGED / d. Real
+# clusters that all touch each other lose less weight, and differ more.
 BORDERS, LEEWAY, RAGGED = 5, 0.9, 0.8
 # Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
 # widest gap. The log density there falls by up to this: five times its error of 1 / √15.
