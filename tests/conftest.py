@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -112,6 +113,12 @@ def in_blocks(monkeypatch):
     monkeypatch.setattr(coarsening, "PARTS", 2**6)
     monkeypatch.setattr(undirected, "BLOCK_EDGES", 2**14)
     monkeypatch.setattr(gather, "KEYED_ROWS", 900)
+
+
+def pytest_collection_finish():
+    """Scanning the imported libraries for cycles again and again takes a twentieth of a run."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -82,5 +82,6 @@ class Steps:
 
 
 def holds_on_most_seeds(check):
-    """On 19 of 20."""
-    return sum(map(bool, map(check, range(20)))) >= 19
+    """On 19 of 20. The last is tried only if it decides."""
+    n_passed = sum(map(bool, map(check, range(19))))
+    return n_passed == 19 or (n_passed == 18 and bool(check(19)))

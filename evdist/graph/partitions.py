@@ -1,7 +1,6 @@
 """Partitions of nodes, each an array of labels that are small whole numbers."""
 
 from collections.abc import Iterable, Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -43,15 +42,15 @@ def plurality(groups: Array, labels: Array, sizes: Array) -> Array:
 
 def adjusted_rands(partitions: Sequence[Array], sizes: Array) -> Array:
     """The adjusted Rand index of each two partitions of nodes that stand for ``sizes`` objects."""
-
-    def pairs_within(labels: Array) -> float:
-        counts = np.bincount(labels, sizes)
-        return float(np.sum(counts * (counts - 1)))
-
-    own, total = list(map(pairs_within, partitions)), sizes.sum() * (sizes.sum() - 1)
-    found = np.eye(len(own))
-    for one, other in combinations(range(len(own)), 2):
-        both = pairs_within(intersection([partitions[one], partitions[other]]))
-        index = adjusted_rand_of_pairs(both, own[one], own[other], total)
-        found[one, other] = found[other, one] = index
-    return found
+    # One product gives the table of every two partitions, with a row and a column for each group.
+    counts = [labels.max() + 1 for labels in partitions]
+    firsts = np.cumsum([0, *counts])
+    columns = (np.column_stack(partitions) + firsts[:-1]).ravel()
+    rows = np.arange(0, len(columns) + 1, len(counts))
+    members = scipy.sparse.csr_array((np.ones(len(columns)), columns, rows))
+    shared = (members.T @ (members * sizes[:, None])).tocoo()
+    one, other = np.repeat(np.arange(len(counts)), counts)[np.array(shared.coords)]
+    both = np.bincount(one * len(counts) + other, shared.data * (shared.data - 1))
+    both, total = both.reshape(len(counts), -1), sizes.sum() * (sizes.sum() - 1)
+    own = both.diagonal()
+    return np.vectorize(adjusted_rand_of_pairs)(both, own[:, None], own, total)

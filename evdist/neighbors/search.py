@@ -119,7 +119,9 @@ class Shards:
         """
         numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors, sum(self.lengths))
         for number, (_, sizes) in enumerate(self.runs):
-            edges = np.linspace(0, sizes.sum(), max(round(sizes.sum() / size), 1) + 1).astype(int)
+            count = max(round(sizes.sum() / size), 1)
+            count -= count % 4 * (count > 4)  # so that two or four threads end together
+            edges = np.linspace(0, sizes.sum(), count + 1).astype(int)
             pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
             numbers += [number] * (len(edges) - 1)
         repeats = found is not None
