@@ -39,8 +39,12 @@ def build(
     Gives the tree, and two columns for the nodes: the leaf, and 1 in a group that is too small to
     be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
     """
-    least, in_cloud = request.min_size, (np.bincount(clouds) > 1)[clouds[pieces]]
-    clusters, leaves = clouds[pieces], _intersect(graph, pieces, finest)
+    least, leaves = request.min_size, _intersect(graph, pieces, finest)
+    nodes: Array | slice = slice(None)
+    if not request.n_clusters:  # no node will cross a border, so the leaves can stand for them
+        graph, sizes, nodes = graph.of_groups(leaves), np.bincount(leaves, sizes), leaves
+        pieces, leaves = of_members(leaves, pieces), np.arange(graph.n_nodes)
+    clusters, in_cloud = clouds[pieces], (np.bincount(clouds) > 1)[clouds[pieces]]
     if with_islands:
         of_leaves = graph.of_groups(leaves), of_members(leaves, pieces), np.bincount(leaves, sizes)
         parts = _find_islands(*of_leaves, least, scale, seed)[leaves]
@@ -65,7 +69,7 @@ def build(
 
     links = _order_links(graph, pieces, clusters, scale, seed)
     tree = Hierarchy(links, graph.matrix(), graph.volumes, sizes, wholes, int(clusters.max()) + 1)
-    return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32), tree
+    return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32)[nodes], tree
 
 
 def are_islands(groups: Adjacency, usual: float) -> Array:

@@ -149,7 +149,7 @@ class Pieces(NamedTuple):
         inner = self.radii.diagonal() / np.maximum(self.weights.diagonal(), 1e-30)
         radii = self.radii[*ends] / edges.data if edges.nnz else np.empty(0)
         dimensions = 2 / (1 / self.dimensions[ends]).sum(axis=0)
-        return Borders(*ends, edges.data, dimensions * (radii - inner[ends]), dimensions)
+        return Borders(ends[0], ends[1], edges.data, dimensions * (radii - inner[ends]), dimensions)
 
 
 class Borders(NamedTuple):

@@ -9,6 +9,10 @@ import numpy as np
 import scipy.sparse
 
 from evdist.compiled.jit import Array, frozen, kernel
+from evdist.compiled.packs import prefetch
+
+# A row's edges are fetched from memory this many rows before they are read.
+AHEAD = 16
 
 
 class Adjacency(NamedTuple):
@@ -33,8 +37,11 @@ class Adjacency(NamedTuple):
         cls, rows: Array, targets: Array, weights: Array, names: Array, volumes: Array
     ) -> Adjacency:
         """Sum the edges that repeat. Row ``k`` is the node that targets call ``names[k]``."""
-        singly = cls.of(np.arange(len(rows) + 1), targets, weights, ())
-        return singly.summed(rows, names, volumes)
+        # Transposing a matrix with a column for each edge sorts them by row, and keeps their order.
+        columns = weights, rows, np.arange(len(rows) + 1, dtype=np.int32)
+        table = scipy.sparse.csc_array(columns, (len(names), len(rows))).tocsr()
+        by_row = cls.of(table.indptr, targets.take(table.indices), table.data, ())
+        return by_row.summed(np.arange(len(names)), names, volumes)
 
     @classmethod
     def joined(cls, parts: Sequence[Adjacency]) -> Adjacency:
@@ -112,33 +119,37 @@ def _row_sums(starts: Array, weights: Array) -> Array:
 @kernel
 def _summed(graph: Adjacency, groups: Array, names: Array, table: Array) -> tuple[Array, ...]:
     starts, targets, weights, _ = graph
-    # A counting sort, which keeps each group's edges in their order.
-    ends = np.zeros(len(names) + 1, np.int64)
-    for row in range(len(groups)):
-        ends[np.uintp(groups[row]) + np.uintp(1)] += starts[row + 1] - starts[row]
+    # A counting sort of the rows, which keeps each group's in their order.
+    ends, order = np.zeros(len(names) + 1, np.int64), np.empty(len(groups), np.uint32)
+    for group in groups:
+        ends[np.uintp(group) + np.uintp(1)] += 1
     for group in range(len(names)):
         ends[group + 1] += ends[group]
-    found, sums = np.empty(len(targets) + 1, np.int32), np.empty(len(targets), np.float32)
-    highest = 0
-    for row in range(len(groups)):
-        to = np.uintp(ends[np.uintp(groups[row])])
-        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            target = table[np.uintp(targets[edge])] if len(table) else targets[edge]
-            found[to], sums[to], highest = target, weights[edge], max(highest, target)
-            to += np.uintp(1)
-        ends[np.uintp(groups[row])] = to
+    for row, group in enumerate(groups):
+        order[np.uintp(ends[np.uintp(group)])] = row
+        ends[np.uintp(group)] += 1
 
+    highest, last = 0, len(order) - 1
+    for target in table if len(table) else targets:
+        highest = max(highest, target)
+    found, sums = np.empty(len(targets) + 1, np.int32), np.empty(len(targets), np.float32)
     new_starts, totals = np.zeros(len(names) + 1, np.int64), np.zeros(highest + 1)
-    count = first = np.uintp(0)
-    for group in range(len(names)):
+    count, first = np.uintp(0), 0
+    for group, name in enumerate(names):
         begun = count
-        for edge in range(first, np.uintp(ends[group])):
-            target = found[edge]
-            found[count] = target
-            if target != names[group]:
-                count += np.uintp(totals[np.uintp(target)] == 0)
-                totals[np.uintp(target)] += sums[edge]
+        for at in range(first, ends[group]):
+            prefetch(starts, order[min(at + 2 * AHEAD, last)])
+            coming, row = order[min(at + AHEAD, last)], order[np.uintp(at)]
+            for place in (starts[coming], starts[coming + 1] - 1):
+                prefetch(targets, place)
+                prefetch(weights, place)
+            for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                target = table[np.uintp(targets[edge])] if len(table) else targets[edge]
+                found[count] = target
+                if target != name:
+                    count += np.uintp(totals[np.uintp(target)] == 0)
+                    totals[np.uintp(target)] += weights[edge]
         for edge in range(begun, count):
             sums[edge], totals[np.uintp(found[edge])] = totals[np.uintp(found[edge])], 0
-        new_starts[group + 1], first = count, np.uintp(ends[group])
+        new_starts[group + 1], first = count, ends[group]
     return new_starts, found[:count].copy(), sums[:count].copy()

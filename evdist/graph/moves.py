@@ -11,11 +11,14 @@ others stay where they are. Labels are positions in ``totals``, the communities'
 import numpy as np
 
 from evdist.blocks import uniform_at
-from evdist.compiled.jit import Array, inlined, kernel
+from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
+from evdist.compiled.packs import prefetch
 from evdist.graph.adjacency import Adjacency
 
 # Nodes are visited in runs of this many, whose edges lie together in memory.
 RUN = 16
+# A node's edges are fetched from memory about this many visits before its own.
+AHEAD = 5
 # A move must gain this share of the terms that it is judged by: ten roundings of float32. Less
 # could move a node back and forth for ever.
 LEAST_GAIN = 1e-6
@@ -46,6 +49,19 @@ def _room(graph: Adjacency) -> Array:
     return np.empty(most + 1, np.uint32)
 
 
+@inlined_loop
+def _fetch_ahead(graph: Adjacency, order: Array, at: int) -> None:
+    """Fetch the edges of a node that comes soon in ``order``, and where a later one's start."""
+    starts, targets, weights, volumes = graph
+    last = len(order) - 1
+    prefetch(starts, order[min(at + 2 * AHEAD, last)])
+    node = order[min(at + AHEAD, last)]
+    prefetch(volumes, node)
+    for line in range(3):  # of 16 edges
+        prefetch(targets, starts[node] + 16 * line)
+        prefetch(weights, starts[node] + 16 * line)
+
+
 @kernel
 def move(
     graph: Adjacency,
@@ -74,6 +90,7 @@ def move(
         head, n_waiting, waiting[node] = head + 1 if head + 1 < n_nodes else 0, n_waiting - 1, False
         if not movable[node]:
             continue
+        _fetch_ahead(graph, queue, head)
         edges, count = range(np.uintp(starts[node]), np.uintp(starts[node + 1])), np.uintp(0)
         for edge in edges:
             label = np.uint32(labels[np.uint32(targets[edge])])
@@ -130,7 +147,9 @@ def refine(
     """
     starts, targets, weights, volumes = graph
     pulls, met, n_moves = np.zeros(len(totals), np.float32), _room(graph), 0
-    for node in _shuffled(len(volumes), seed):
+    order = _shuffled(len(volumes), seed)
+    for at, node in enumerate(order):
+        _fetch_ahead(graph, order, at)
         old, count, least = np.uint32(parts[first + node]), np.uintp(0), 0.0
         if not movable[node] or totals[old] > volumes[node]:
             continue
