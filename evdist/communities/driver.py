@@ -96,11 +96,12 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     choice = replace(choice, known_lengths=(small.labels.n_rows,))
     if small.nodes is not None:
         choice = choice.persist()
-    start, inner_cuts = (small.of_objects(choice.field(k), graph) for k in (0, 1))
+    *by_node, chosen, profile, smallest = map(choice.field, range(len(resolution.Choice._fields)))
+    start, inner_cuts = (small.of_objects(own, graph) for own in by_node)
     if small.nodes is None:
-        small, smallest = small._replace(labels=start), choice.field(4)
+        small = small._replace(labels=start)
     else:  # whose groups were made before the resolution was known
-        scale = choice.field(2).gather()[0] / graph.volume
+        scale = chosen.gather()[0] / graph.volume
         small = _condense_at(
             scale, graph, start.persist(), 1 if request.resolution is None else ROUNDS, context
         )
@@ -108,21 +109,21 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
             partial(_run_leiden, resolution=finest * graph.volume, seed=seed)
         )
 
-    runs = small.graph.in_parallel(_runs, [own + 2048 for own in seeds], choice.field(2))
+    runs = small.graph.in_parallel(_runs, [own + 2048 for own in seeds], chosen)
     agree = partial(_agree, request, seed)
-    pieces = small.graph.at_once(agree, choice.field(2), small.labels, runs)
+    pieces = small.graph.at_once(agree, chosen, small.labels, runs)
 
     borders = _borders(lists, small.of_objects(pieces, graph), inner_cuts, pieces.map(np.max))
-    of_lists = lists.sparseness.dimension, math.sqrt(NEIGHBORS / lists.ids.width)
-    building = partial(_build_tree, request, *of_lists, finest, seed)
+    noise = math.sqrt(NEIGHBORS / max(np.isfinite(lists.sample).sum(axis=1).mean(), 1))
+    building = partial(_build_tree, request, lists.sparseness.dimension, noise, finest, seed)
     built = small.graph.at_once(building, pieces, smallest, _sizes(small), borders)
-    built = built.map(_with_choice, choice.field(2), choice.field(3)).persist()
+    built = built.map(_with_choice, profile, chosen).persist()
     members = small.of_objects(built.field(0, width=2), graph)
     members = Kept.of(as_lazy_as(members if small.nodes is None else members.persist(), lists.ids))
-    [(tree, chosen, profile)] = built.field(1).gather()
+    [(tree, *of_choice)] = built.field(1).gather()
     excess = lists.distances.map(lists.sparseness.excess, width=1).align(members.lengths)
     sums = near(members, excess).column(0).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
-    return Found(members, tree, sums / tree.sizes, profile, chosen)
+    return Found(members, tree, sums / tree.sizes, *of_choice)
 
 
 def find_tree_once(lists: Lists, request: Request, context: FitContext) -> Found:
@@ -228,21 +229,27 @@ def _agree(
 def _borders(lists: Lists, labels: Blocks, inner_cuts: Blocks, last: Blocks) -> Blocks:
     """One block with the sums for ``Pieces``, for communities that are numbered up to ``last``."""
     graph = lists.graph
-    excess = lists.distances.map(partial(_excess_by_rows, lists.sparseness), lists.weights, width=1)
-    by_node = excess, inner_cuts, lists.distances.map(lists.sparseness.mean_gaps, width=1)
-    columns = (near(own, graph.blocks).align(graph.lengths) for own in by_node)
+    counted = [] if lists.counts is None else [lists.weights]
+    density = lists.distances.map(partial(_density_terms, lists.sparseness), *counted, width=2)
+    columns = (near(own, graph.blocks).align(graph.lengths) for own in (density, inner_cuts))
     others = last.whole_for_each(graph.blocks), *columns, *graph.seen(labels)
     return graph.blocks.map(_measure_borders, *others).merged(add)
 
 
-def _excess_by_rows(sparseness: Sparseness, distances: Array, weights: Array) -> Array:
-    """The excess radius that the neighbourhood would have if its repeated rows were spread out."""
-    counted, plain = (np.square(own).sum(axis=1) + 1e-30 for own in (weights, _weights(distances)))
-    return sparseness.excess(distances) - np.log(counted / plain) / sparseness.dimension
+def _density_terms(sparseness: Sparseness, distances: Array, weights: Array | None = None) -> Array:
+    """Two columns: each node's excess radius, and its ``mean_gaps``.
+
+    With the ``weights`` of repeated rows, it is the radius if those rows were spread out.
+    """
+    excess, gaps = sparseness.excess(distances), sparseness.mean_gaps(distances)
+    if weights is not None:
+        counted, plain = (np.square(x).sum(axis=1) + 1e-30 for x in (weights, _weights(distances)))
+        excess -= np.log(counted / plain) / sparseness.dimension
+    return np.column_stack([excess, gaps])
 
 
 def _measure_borders(
-    graph: Adjacency, last: int, excess: Array, inner_cuts: Array, gaps: Array, *seen: Array
+    graph: Adjacency, last: int, density: Array, inner_cuts: Array, table: Array, places: Array
 ) -> tuple[Any, ...]:
     """One block's weights between communities, and those times the excess radius.
 
@@ -250,7 +257,7 @@ def _measure_borders(
     Each community inherits the mean logarithm of the inner cuts that its nodes come with, since
     measuring them again would take another sweep of the resolutions.
     """
-    table, places = seen
+    excess, gaps = density.T
     own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
     graph, no_names = graph._replace(targets=places[graph.n_nodes :]), np.full(last + 1, -1)
     # Weights must be positive to be summed.
@@ -266,7 +273,7 @@ def _measure_borders(
 def _build_tree(
     request: Request,
     dimension: float,
-    chance: float,
+    noise: float,
     finest: float,
     seed: int,
     graph: Adjacency,
@@ -281,7 +288,7 @@ def _build_tree(
     if request.resolution is None:
         own = np.exp(inner / volumes), dimension_of(gaps / volumes)
         radii = ((excess + excess.T) / 2).tocsr()
-        clouds = merge_without_valley(Pieces(weights, radii, *own), chance)
+        clouds = merge_without_valley(Pieces(weights, radii, *own), noise)
     with_islands = request.resolution is None and dimension > LINE
     return build(request, clouds, with_islands, finest, seed, graph, pieces, smallest, sizes)
 

@@ -28,9 +28,9 @@ GAIN = 2
 MEAN_VALLEY, VOIDS = 0.07, 0.55
 # A piece of a cloud loses weight through every border, so with b borders its isolation is about
 # log(BORDERS / b) in any dimension. What it has beyond that is its *surplus*. In a cloud, the mean
-# surplus and two deviations of the isolations add up to less than LEEWAY + RAGGED / d. Real
-# clusters that all touch each other lose less weight, and differ more.
-BORDERS, LEEWAY, RAGGED = 5, 0.9, 0.8
+# surplus and two deviations of the isolations add up to less than LEEWAY + RAGGED / d², since
+# borders are most ragged in few dimensions. Real clusters that touch lose less, and differ more.
+BORDERS, LEEWAY, RAGGED = 5, 0.9, 3.5
 # Along a thin shape, a border is one spot with about 15 objects, where Leiden has sought out the
 # widest gap. The log density there falls by up to this: five times its error of 1 / √15.
 CHAIN_VALLEY = 1.3
@@ -101,7 +101,7 @@ class Pieces(NamedTuple):
     weights
         Of the edges between two communities, and on the diagonal within one.
     radii
-        The sum over those edges of their weight times the logarithm of the radius there.
+        The sum over those edges of their weight times the ``Sparseness.excess`` there.
     inner_cuts
         The normalised cut that it takes to split each community.
     dimensions
@@ -170,14 +170,15 @@ def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
     return between**balance * own_cuts ** (1 - balance)
 
 
-def merge_without_valley(pieces: Pieces, chance: float) -> Array:
+def merge_without_valley(pieces: Pieces, noise: float) -> Array:
     """Group the communities that are only pieces of one cloud, or of one thin shape.
 
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
     not fall between them, and if the cut between them is no cheaper than their size explains.
-    ``chance`` is the error of a list of neighbours, over that of the 15 for which the limits hold.
+    The limits are for lists of 15 neighbours. With K, the density has ``noise`` = √(15 / K) times
+    that error, and short lists also let the pieces differ more.
     """
-    pieces = pieces._replace(radii=pieces.radii / chance)
+    pieces = pieces._replace(radii=pieces.radii / noise)
     groups = _join_chains(pieces)
     # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
     merged = pieces.joined(
@@ -199,7 +200,7 @@ def merge_without_valley(pieces: Pieces, chance: float) -> Array:
         inner[a] = cut_of_union(own, cuts[pairs], 4 * share * (1 - share))
         paired, kept = _paired(a, b, len(inner))
         groups, merged = paired[groups], merged.joined(paired, inner[kept])
-    convincing = _is_convincing_union(pieces, groups, merged, chance)
+    convincing = _is_convincing_union(pieces, groups, merged, noise)
     return numbered(np.where(convincing[groups], groups, len(groups) + np.arange(len(groups))))
 
 
@@ -215,7 +216,7 @@ def _join_chains(pieces: Pieces) -> Array:
     return linked(count, links[np.bincount(chains)[chains[links[:, 0]]] >= SHORTEST_CHAIN])
 
 
-def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, chance: float) -> Array:
+def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, noise: float) -> Array:
     """Which unions are clearly more isolated than their pieces, with no valley on average.
 
     Among real clusters that touch, chance alone lets some pairs merge, and those form chains.
@@ -231,7 +232,7 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, chance: 
     level = np.bincount(groups[a], inside * beyond, len(counts)) <= 0
     surplus = isolation + np.log(np.maximum(pieces.n_borders, 1) / BORDERS)
     upper = mean(surplus) + 2 * np.sqrt(mean(np.square(isolation - mean(isolation)[groups])))
-    cloudlike = in_row | (upper < chance * (LEEWAY + RAGGED / unions.dimensions))
+    cloudlike = in_row | (upper < max(noise, 1) * (LEEWAY + RAGGED / unions.dimensions**2))
     return (unions.isolation > mean(isolation) + np.log(GAIN)) & level & cloudlike
 
 

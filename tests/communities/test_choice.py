@@ -115,6 +115,16 @@ def test_a_cloud_whose_columns_differ_in_spread_stays_whole(n_columns):
     assert holds_on_most_seeds(check)
 
 
+@pytest.mark.parametrize(("n_rows", "n_neighbors"), [(400, 15), (1000, 50), (1000, 100)])
+@pytest.mark.filterwarnings("ignore:Found no structure")
+def test_a_square_stays_whole_however_long_the_lists(n_rows, n_neighbors):
+    def check(seed):
+        model = GraphClustering(n_neighbors=n_neighbors, random_state=seed, n_refits=0)
+        return model.fit(np.random.default_rng(seed).random((n_rows, 2))).n_clusters_ == 1
+
+    assert holds_on_most_seeds(check)
+
+
 def test_topics_in_many_dimensions_are_judged_by_their_own_dimension():
     draws, topics = np.random.default_rng(0), np.arange(3000) % 75
     X = draws.normal(size=(3000, 48)) + 0.65 * draws.normal(size=(75, 48))[topics]
