@@ -124,10 +124,14 @@ class Profile(NamedTuple):
         joins_parts = entropy < self.entropies[-1] - 0.02
         return self.scores[at] * share, np.nan if joins_parts else self.resolutions[at]
 
+    @property
+    def likely(self) -> Array:
+        """Which levels are at least half as likely to be right as the best."""
+        return self.scores >= self.scores.max() * 0.5 ** (1 / CONFIDENCE)
+
     def octaves_of_doubt(self, resolution: float) -> float:
-        """How far below this one the levels go that are half as likely to be right as the best."""
-        likely = self.scores >= self.scores.max() * 0.5 ** (1 / CONFIDENCE)
-        return float(np.log2(resolution / self.resolutions[likely].min()))
+        """How far below this one the ``likely`` levels go."""
+        return float(np.log2(resolution / self.resolutions[self.likely].min()))
 
     def resolution_for(self, entropy: float) -> float:
         """The lowest one whose communities have at least this entropy, or else the highest."""
@@ -219,9 +223,9 @@ def choose(
         resolution = request.resolution
     elif request.n_clusters is not None:
         counts = np.array(list(map(np.count_nonzero, large)))
-        # Where the best level has that many already, merging others could only lose it.
-        if counts[best := profile.scores.argmax()] == request.n_clusters:
-            resolution = resolutions[best]
+        # Where a likely level has that many already, merging others could only lose it.
+        if (exact := profile.likely & (counts == request.n_clusters)).any():
+            resolution = resolutions[exact][profile.scores[exact].argmax()]
         else:
             counts = np.minimum(counts, SURPLUS * request.n_clusters)
             resolution = resolutions[counts == counts.max()][-1]

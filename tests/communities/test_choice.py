@@ -67,6 +67,16 @@ def test_small_overlapping_classes_do_not_collapse(shared, n_neighbors):
     assert adjusted_rand_score(sets["libras.labels"], model.labels_) > 0.6 * 0.38
 
 
+def test_a_given_number_takes_the_level_that_has_it(shared):
+    sets = shared("data/labelled_more.npz")
+
+    def check(seed):
+        labels = GraphClustering(2, random_state=seed, n_refits=0).fit(sets["wdbc.X"]).labels_
+        return adjusted_rand_score(sets["wdbc.labels"], labels) > 0.75
+
+    assert holds_on_most_seeds(check)
+
+
 @given(st.integers(0, 2**32), st.integers(2, 60))
 def test_partitions_are_compared_as_their_objects_would_be(seed, n):
     draws = np.random.default_rng(seed)
