@@ -146,8 +146,8 @@ def _order_links(
     for step in coarsened(graph.within(pieces), scale, seed):
         stages.append(groups := step[groups])
     links, leaves = [np.empty((0, 2), np.int64)], np.arange(graph.n_nodes)
-    # Up to the clusters, merges follow modularity as the stages do. Beyond, they even out sizes.
-    for stage, power in [*zip([*stages, clusters], repeat(1)), (np.zeros_like(clusters), 2)]:
+    # Up to the pieces, merges follow modularity as the stages do. Beyond, they even out sizes.
+    for stage, power in [*zip(stages, repeat(1)), (clusters, 2), (np.zeros_like(clusters), 2)]:
         groups = numbered(stage[leaves])
         if groups.max() + 1 < graph.n_nodes:
             links.append(leaves[merge_order(graph.within(groups), power)])

@@ -279,7 +279,9 @@ def _masses_of_new(
     columns = same[:, None] + np.arange(min(width, places.shape[1]))
     distances = np.take_along_axis(distances, columns, 1)
     places = np.take_along_axis(places, np.minimum(columns, places.shape[1] - 1), 1)
-    own = np.where(same, own, walks.voted(closeness(distances), table, places))
+    # A cluster that every refit merges with another still takes the objects that lie within it.
+    voters = walks.certain(table) if level.by_refits else table
+    own = np.where(same, own, walks.voted(closeness(distances), voters, places))
     # A new object is a stray if its nearest neighbour is one.
     return _masses_of_listed(level, distances, table, places, own, nearest[:, 1])
 

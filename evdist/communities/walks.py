@@ -42,6 +42,11 @@ def averaged(states: Array, groups: Array) -> Array:
     return packed(of_members(groups, labels_of(states)), rivals, means)
 
 
+def certain(states: Array) -> Array:
+    """The same states, with the chance 1 to stay."""
+    return states | (2**CHANCE_BITS - 1)
+
+
 def voted(weights: Array, table: Array, places: Array) -> Array:
     """For new objects: the cluster in which most of their neighbours' weight stays, or −1."""
     return _vote(frozen(table), frozen(places, np.int64), frozen(weights, np.float32))

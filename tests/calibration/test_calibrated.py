@@ -75,7 +75,7 @@ def test_p_values_count_the_worse_scores(seed, per_class, error):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_promise_holds_and_is_tight(name):
-    found = [holds.mean(axis=0) for holds, _ in coverages(fitted(name), X[1000:], Y[1000:], 25)]
+    found = [holds.mean(axis=0) for holds, _ in coverages(fitted(name), X[1000:], Y[1000:], 50)]
     assert_allclose(np.mean(found, axis=0), [0.99, 0.95, 0.8], atol=0.009)
 
 
