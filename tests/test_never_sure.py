@@ -167,8 +167,7 @@ def test_data_with_no_structure_draws_a_warning(name):
     def warns(seed):
         generator = np.random.default_rng(seed)
         noise = generator.normal(size=(600, 3)), generator.integers(3, size=600)
-        one_start = {"n_init": 1} if name.startswith("ENN") and seed else {}  # ten take a second
-        return finds_no_structure(made(name, seed, **one_start), *noise)
+        return finds_no_structure(made(name, seed), *noise)
 
     assert holds_on_most_seeds(warns)
 

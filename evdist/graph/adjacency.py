@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from evdist.centers.cells import sorted_by_cell
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.compiled.packs import prefetch
 
@@ -70,8 +71,9 @@ class Adjacency(NamedTuple):
 
     def summed(self, groups: Array, names: Array, volumes: Array, table: Any = ()) -> Adjacency:
         """Add up the rows of each group, with ``table[targets]`` as targets if there is a table."""
-        numbers = (frozen(array, np.int32) for array in (groups, names, table))
-        starts, targets, weights = _summed(Adjacency.of(*self), *numbers)
+        by_group = sorted_by_cell(frozen(groups, np.intp), len(names))
+        numbers = (frozen(array, np.int32) for array in (names, table))
+        starts, targets, weights = _summed(Adjacency.of(*self), *by_group, *numbers)
         return Adjacency.of(starts, targets, weights, volumes)
 
     def of_groups(self, groups: Array) -> Adjacency:
@@ -117,27 +119,20 @@ def _row_sums(starts: Array, weights: Array) -> Array:
 
 
 @kernel
-def _summed(graph: Adjacency, groups: Array, names: Array, table: Array) -> tuple[Array, ...]:
+def _summed(
+    graph: Adjacency, firsts: Array, order: Array, names: Array, table: Array
+) -> tuple[Array, ...]:
+    """Group k has the rows ``order[firsts[k]:firsts[k + 1]]``."""
     starts, targets, weights, _ = graph
-    # A counting sort of the rows, which keeps each group's in their order.
-    ends, order = np.zeros(len(names) + 1, np.int64), np.empty(len(groups), np.uint32)
-    for group in groups:
-        ends[np.uintp(group) + np.uintp(1)] += 1
-    for group in range(len(names)):
-        ends[group + 1] += ends[group]
-    for row, group in enumerate(groups):
-        order[np.uintp(ends[np.uintp(group)])] = row
-        ends[np.uintp(group)] += 1
-
     highest, last = 0, len(order) - 1
     for target in table if len(table) else targets:
         highest = max(highest, target)
     found, sums = np.empty(len(targets) + 1, np.int32), np.empty(len(targets), np.float32)
     new_starts, totals = np.zeros(len(names) + 1, np.int64), np.zeros(highest + 1)
-    count, first = np.uintp(0), 0
+    count = np.uintp(0)
     for group, name in enumerate(names):
         begun = count
-        for at in range(first, ends[group]):
+        for at in range(firsts[group], firsts[group + 1]):
             prefetch(starts, order[min(at + 2 * AHEAD, last)])
             coming, row = order[min(at + AHEAD, last)], order[np.uintp(at)]
             for place in (starts[coming], starts[coming + 1] - 1):
@@ -151,5 +146,5 @@ def _summed(graph: Adjacency, groups: Array, names: Array, table: Array) -> tupl
                     totals[np.uintp(target)] += weights[edge]
         for edge in range(begun, count):
             sums[edge], totals[np.uintp(found[edge])] = totals[np.uintp(found[edge])], 0
-        new_starts[group + 1], first = count, ends[group]
+        new_starts[group + 1] = count
     return new_starts, found[:count].copy(), sums[:count].copy()
