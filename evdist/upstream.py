@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import dask.threaded
 from dask.context import thread_state
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
+from fsspec.implementations.local import LocalFileSystem
 from numba import types
 from numba.core import caching, compiler, config, dispatcher, extending, serialize
 from numba.core.registry import CPUDispatcher
@@ -94,10 +95,13 @@ def draws_by_partition(frame: Any) -> bool:
     return any(type(step).__name__ in ("Sample", "Split") for step in frame.expr.walk())
 
 
-def parquet_reads(frame: Any, types_mapper: Callable[..., Any]) -> tuple[Task, ...] | None:
+def parquet_reads(
+    frame: Any, types_mapper: Callable[..., Any], read_file: Callable[..., Any]
+) -> tuple[Task, ...] | None:
     """A task for each partition, if a Dask dataframe or series is just columns of Parquet.
 
     ``read_parquet`` itself fails on a ``types_mapper``, since it cannot hash its wrapper of one.
+    ``read_file(path, row_groups, columns)`` gives the Arrow table of a plain local file.
     """
     step = frame.expr.simplify()
     columns = step.columns
@@ -105,18 +109,29 @@ def parquet_reads(frame: Any, types_mapper: Callable[..., Any]) -> tuple[Task, .
         step = step.frame
     if type(step).__name__ != "ReadParquetFSSpec" or step._plan["empty"]:
         return None
-    if "arrow_to_pandas" in step._io_func.common_kwargs:
+    read = step._io_func.project_columns(columns)
+    if "arrow_to_pandas" in read.common_kwargs:
         return None
+    own = partial(_read_partition, read, types_mapper, read_file)
+    return tuple(Task(None, own, step._plan["parts"][number]) for number in step._partitions)
 
-    def task(part: Any) -> Task:
-        read = copy.copy(step._io_func.project_columns(columns))
-        # Each task has its own, since a read changes them.
-        read.common_kwargs = read.common_kwargs | {
-            "arrow_to_pandas": {"types_mapper": types_mapper}
-        }
-        return Task(None, read, part)
 
-    return tuple(task(step._plan["parts"][number]) for number in step._partitions)
+def _read_partition(read: Any, types_mapper: Any, read_file: Any, part: Any) -> Any:
+    def read_table(path: Any, fs: Any, groups: Any, columns: Any, *more: Any, **how: Any) -> Any:
+        _, filters, partitions, _ = more
+        local = isinstance(path, str) and isinstance(fs, LocalFileSystem)
+        plain = local and not (filters or partitions or any(how.get("read", {}).values()))
+        found = read_file(path, None if groups == [None] else groups, columns) if plain else None
+        return found or engine._read_table(path, fs, groups, columns, *more, **how)
+
+    engine, read = read.engine, copy.copy(read)  # which the read changes
+    read.engine = type("Engine", (engine,), {"_read_table": staticmethod(read_table)})
+    given = read.common_kwargs | {"arrow_to_pandas": {"types_mapper": types_mapper}}
+    from_folders = {own.name for own in given["partitions"]}
+    if not given["filters"] and from_folders.isdisjoint([*read.columns, *(read.index or ())]):
+        given["partitions"] = []
+    read.common_kwargs = given
+    return read(part)
 
 
 def zarr_array_in(wrapper: Any) -> Any:

@@ -11,6 +11,8 @@ import dask.threaded
 import numba
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from dask.blockwise import Blockwise
 from distributed import Client
@@ -23,6 +25,8 @@ from sklearn.cluster import KMeans
 import evdist
 from evdist import upstream
 from evdist.compiled.cache import KernelCache
+from evdist.intake import parquet
+from evdist.intake.vectors import kept_in_arrow
 
 
 def test_scikit_learn_validates_by_constraints():
@@ -72,20 +76,38 @@ def test_dask_names_the_tasks_of_shuffles_and_joins_so(method):
     assert upstream.UNNAMED_INDEX == dd.io.parquet.core.NONE_LABEL
 
 
-def test_dask_reads_parquet_so(tmp_path):
-    table = pd.DataFrame(
-        {"a": range(9), "b": [[1.0]] * 9, "c": 2}, pd.Index(np.arange(9) ** 2, name="k")
-    )
-    for number in range(3):
-        table[3 * number :][:3].to_parquet(tmp_path / f"{number}.parquet")
-    frame = dd.read_parquet(tmp_path)
-    for own in frame["b"], frame[["c", "b"]].partitions[1:], frame[frame["a"] > 3]:
-        if reads := upstream.parquet_reads(own, pd.ArrowDtype):
+@pytest.mark.parametrize("folders", [[], ["c"]])
+@pytest.mark.parametrize(
+    "how", [{}, {"split_row_groups": True}, {"index": "a"}, {"filters": [("a", ">", 3)]}]
+)
+def test_dask_reads_parquet_so(tmp_path, monkeypatch, folders, how):
+    monkeypatch.setattr(parquet, "BATCH_VALUES", 3)
+    columns = {"a": range(30), "b": np.arange(60.0).reshape(30, 2).tolist(), "c": [2, 5] * 15}
+    table = pd.DataFrame(columns, pd.Index(np.arange(30) ** 2, name="k"))
+    table["d"] = pd.Categorical(list("xyz") * 10)
+    table = pa.Table.from_pandas(table)
+    for start in 0, 10, 20:
+        name = f"{start:02}-{{i}}.parquet"
+        pq.write_to_dataset(
+            table[start:][:10], tmp_path, folders, basename_template=name, row_group_size=4
+        )
+    if not folders:
+        pq.write_table(table[:0], tmp_path / "15.parquet")
+    frame, files = dd.read_parquet(tmp_path, **how), []
+
+    def read_file(*given):
+        files.append(given)
+        return parquet.read_in_batches(*given)
+
+    for own in frame["b"], frame[["d", "b"]], frame[["c", "b"]].partitions[1:]:
+        if reads := upstream.parquet_reads(own, kept_in_arrow, read_file):
             found, expected = pd.concat([read({}) for read in reads]), pd.DataFrame(own.compute())
-            assert (found.index.tolist(), list(found)) == (expected.index.tolist(), list(expected))
             assert isinstance(found["b"].dtype, pd.ArrowDtype)
-    assert upstream.parquet_reads(frame["b"], pd.ArrowDtype)
-    assert upstream.parquet_reads(frame[["a"]] + 1, pd.ArrowDtype) is None
+            found, expected = (pa.table(one).to_pydict() for one in (found, expected))
+            assert found == expected
+    assert upstream.parquet_reads(frame["b"], kept_in_arrow, read_file)
+    assert bool(files) == ("filters" not in how)
+    assert upstream.parquet_reads(frame[["d"]].dropna(), kept_in_arrow, read_file) is None
 
 
 def test_dask_caches_the_tasks_of_a_blockwise_layer_so():

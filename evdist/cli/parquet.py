@@ -15,7 +15,8 @@ from dask.utils import natural_sort_key
 from evdist.blocks import Blocks
 from evdist.compiled.jit import Array
 from evdist.intake.names import brief
-from evdist.intake.vectors import JUDGED_CELLS, Vectors
+from evdist.intake.parquet import read_in_batches
+from evdist.intake.vectors import JUDGED_CELLS, Vectors, is_vector_type
 from evdist.upstream import UNNAMED_INDEX
 
 # The names under which pandas and Dask store an index that has none.
@@ -33,6 +34,8 @@ class RowGroup(NamedTuple):
         return int(self.fragment.row_groups[0].num_rows)
 
     def read(self, schema: Any, names: Sequence[str]) -> Any:
+        if table := self._read_vectors(schema, names):
+            return table
         fields = {name: pc.field(name) for name in names}
         table = self.fragment.to_table(schema, columns=fields, use_threads=False)
         for name in self.ranges.keys() & names:
@@ -40,6 +43,16 @@ class RowGroup(NamedTuple):
             values = np.arange(own.start, own.stop, own.step)
             table = table.set_column(names.index(name), name, [values])
         return table
+
+    def _read_vectors(self, schema: Any, names: Sequence[str]) -> Any:
+        """The quicker read, for columns with vectors that a local file holds as they are wanted."""
+        file, wanted = self.fragment, pa.schema(map(schema.field, names), schema.metadata)
+        if not any(map(is_vector_type, wanted.types)) or file.filesystem.type_name != "local":
+            return None
+        if not set(wanted) <= set(file.physical_schema):
+            return None
+        table = read_in_batches(file.path, [file.row_groups[0].id], names, file.metadata)
+        return table and table.select(names).replace_schema_metadata(wanted.metadata)
 
 
 class Dataset(NamedTuple):

@@ -9,6 +9,7 @@ import dask
 from evdist.blocks import Blocks, RowIndex
 from evdist.blocks.ordering import in_index_order, is_shuffled, unordered_error
 from evdist.blocks.visibility import guarded_graph
+from evdist.intake.parquet import read_in_batches
 from evdist.intake.source import Source, is_instance
 from evdist.intake.vectors import kept_in_arrow
 from evdist.upstream import (
@@ -63,7 +64,7 @@ def _index(frame: Any, like: Blocks) -> Blocks | None:
 
 def _in_arrow(frame: Any, like: Blocks) -> Blocks | None:
     """Dask's own read of Parquet makes a Python object of each vector, which doubles its time."""
-    reads = parquet_reads(frame, kept_in_arrow)
+    reads = parquet_reads(frame, kept_in_arrow, read_in_batches)
     if reads is None or len(reads) != len(like.tasks):
         return None
     return Blocks(reads, width=like.width, lazy=True).pinned("read")
