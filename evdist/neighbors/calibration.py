@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.compiled.jit import Array
-from evdist.neighbors.exact import LEAST_PROBES, is_wide
 from evdist.neighbors.kernels import Nearest
 from evdist.records import storable
 
@@ -27,7 +26,6 @@ class Calibration(NamedTuple):
     candidates: Array  # (p,) the pairs of the first 1, 2, ... probes, as far as they are allowed
     recall: float
     join_pairs: float  # what a local join costs an object
-    least_probes: int = 1  # the cells that it takes to be sure of K candidates
 
     @classmethod
     def of(
@@ -38,15 +36,11 @@ class Calibration(NamedTuple):
         candidates: Array,
         recall: float,
         points: Array,
-        manhattan: bool,
     ) -> Calibration | None:
         """The calibration, or None unless two local joins cost less than the scans they save."""
         order, n_neighbors = np.argsort(ids), ranks.shape[1]
         held = ids[order], truth.ids[order], truth.costs[order, -1], ranks[order]
-        least = min(LEAST_PROBES, len(candidates)) if is_wide(points.shape[1], manhattan) else 1
-        own = cls(
-            *held, candidates, float(recall), join_pairs(points, n_neighbors, manhattan), least
-        )
+        own = cls(*held, candidates, float(recall), join_pairs(points, n_neighbors))
         needed = own._probes(np.ones(ranks.shape, bool), 0, 1 - recall)
         # In d dimensions a tree compares about K 2^d objects, however large the cells.
         spared = min(
@@ -63,7 +57,7 @@ class Calibration(NamedTuple):
         just short of the recall costs another search.
         """
         missed = np.ones(self.ranks.shape, bool)
-        return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), self.least_probes)
+        return max(self._probes(missed, 0, math.sqrt((1 - self.recall) * 3 / 4)), 1)
 
     def missed(self, costs: Array, listed: Array) -> Array:
         """The true neighbours that ``listed`` lacks, unless one as near as the K-th stands in."""
@@ -87,12 +81,11 @@ class Calibration(NamedTuple):
         return max(min(needed, len(self.candidates)), visited)
 
 
-def join_pairs(points: Array, n_neighbors: int, manhattan: bool) -> float:
+def join_pairs(points: Array, n_neighbors: int) -> float:
     """The work of a local join for one object, in pairs of a cell's scan.
 
     A join makes about 3 K² comparisons. As measured on d columns of float32, each takes a time of
-    256 + d, where a pair of a scan takes 24 + d, or 24 + d / 6 through 8-bit codes.
+    256 + d, where a pair of a scan takes 24 + d.
     """
     n_columns = points.shape[1]
-    pair = 24 + n_columns / (6 if is_wide(n_columns, manhattan) else 1)
-    return 3 * n_neighbors**2 * (256 + n_columns * min(points.itemsize / 4, 1)) / pair
+    return 3 * n_neighbors**2 * (256 + n_columns * min(points.itemsize / 4, 1)) / (24 + n_columns)

@@ -20,6 +20,7 @@ from evdist.neighbors import descent, exact, few
 from evdist.neighbors.calibration import Calibration
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
+from evdist.neighbors.mutual import mutual_lists
 from evdist.neighbors.planning import plan
 from evdist.neighbors.refinement import refined_lists
 from evdist.neighbors.search import Shards, scan
@@ -46,6 +47,7 @@ class CellIndex(StoredWithBlocks):
     forced: bool  # whether cells are searched by NN-descent, even where that is slower
     seed: int
     calibration: Calibration | None = None  # if the graph is refined through neighbours
+    mutual_probes: int = 0  # an object's probes, if the graph is found by ``mutual_lists``
 
     @classmethod
     def build(
@@ -73,9 +75,8 @@ class CellIndex(StoredWithBlocks):
             chosen.warn_if_below(recall)
         shards = Shards.fill(chosen.cells, values.map(distance.points), distance.manhattan)
         held = shards.cells, shards.sizes, Kept.of(shards.points), Kept.of(shards.ids)
-        return cls(
-            distance, *held, table.names, n_rows, n_neighbors, forced, seed, chosen.calibration
-        )
+        for_graph = chosen.calibration, chosen.mutual_probes
+        return cls(distance, *held, table.names, n_rows, n_neighbors, forced, seed, *for_graph)
 
     @property
     def shards(self) -> Shards:
@@ -127,15 +128,18 @@ class CellIndex(StoredWithBlocks):
 
     def graph(self, n_neighbors: int) -> Blocks:
         """Blocks of the distances and ids of the indexed objects' neighbours among themselves."""
-        shards = self.shards.upload()
+        shards, offers = self.shards.upload(), None
         if self.forced or self.cells.copies > 1:
             options = n_neighbors, self.distance.manhattan, self.seed, self.forced
             found = shards.within_cells(partial(descent.join_cell, *options))
+        elif self.mutual_probes > 1:
+            found, offers = mutual_lists(shards, n_neighbors, self.mutual_probes)
         elif self.calibration is None:
             found = shards.own_queries(n_neighbors, slice(self.probes))
         else:
             found = refined_lists(shards, self.calibration, n_neighbors)
-        return shards.as_graph(found, self.n_rows, n_neighbors).map(self.distance.of_nearest)
+        lists = shards.as_graph(found, self.n_rows, n_neighbors, offers)
+        return lists.map(self.distance.of_nearest)
 
     def recall(self, X: Any, listed: Blocks, own: bool, n_samples: int, seed: int) -> float:
         """The share of the true neighbours within the ``listed`` distances, for some rows of X."""

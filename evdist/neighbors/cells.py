@@ -183,13 +183,32 @@ class Trial(NamedTuple):
         homes = _nearest_centers(centers, neighbors, n_copies, manhattan)[1]
         return routes, ranks[rows, homes.reshape(len(routes), -1)].reshape(homes.shape)
 
+    def mutual_ranks(self, centers: Array, homes: Array, ranks: Array, depth: int) -> Array:
+        """The ``ranks``, or where the point's cell comes among its neighbour's, if that is sooner.
+
+        ``homes`` are the points' cells. Each neighbour's first ``depth`` cells are looked at.
+        """
+        ranks = ranks.ravel().copy()
+        if len(far := np.flatnonzero(ranks >= LEAST_PROBES)):
+            neighbors = self.neighbors.reshape(-1, centers.shape[1])[far]
+            costs, routes = _nearest_centers(centers, neighbors, depth, False)
+            # An object on a centre may be one of a crowd, which visits no other cell.
+            met = (routes == homes[far // self.neighbors.shape[1], None]) & (costs[:, :1] > 0)
+            pairs, places = np.nonzero(met)
+            ranks[far[pairs]] = np.minimum(ranks[far[pairs]], places)
+        return ranks
+
 
 class Plan(NamedTuple):
-    """Cells, the share of true neighbours that their probes reach, and how to refine a graph."""
+    """Cells, the share of true neighbours that their probes reach, and how to build a graph.
+
+    That is by a ``calibration`` of local joins, by ``mutual_probes``, or else as for new objects.
+    """
 
     cells: Cells
     recall: float
     calibration: Calibration | None = None
+    mutual_probes: int = 0
 
     def warn_if_below(self, recall: float) -> None:
         if self.recall < recall:
@@ -201,23 +220,30 @@ class Plan(NamedTuple):
 
 
 def disjoint_plan(
-    layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int
+    layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int, rough: bool
 ) -> Plan:
     """Keep each object in one cell, and probe enough cells for the recall.
 
-    The probes stop short of it once their cells hold about ``most`` objects.
+    The probes stop short of it once their cells hold about ``most`` objects. A ``rough`` graph
+    counts a mutual comparison twice.
     """
     routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
-    depth = routes.shape[1]
-    reached = np.cumsum(np.bincount(ranks.ravel(), minlength=depth)[:depth]) / ranks.size
     own_share = layout.sizes / np.diff(layout.cells.firsts)
     candidates = np.cumsum(own_share[routes].mean(axis=0))
-    enough = min(np.searchsorted(reached, recall), np.searchsorted(candidates, most))
-    probes = min(max(int(enough) + 1, LEAST_PROBES), depth)
+
+    def probes_for(ranks: Array, most: float) -> int:
+        last = np.quantile(ranks, recall, method="inverted_cdf"), np.searchsorted(candidates, most)
+        return min(max(int(min(last)) + 1, LEAST_PROBES), len(candidates))
+
+    probes = probes_for(ranks, most)
+    plan = Plan(with_shards(layout, 1, probes), float(np.mean(ranks < probes)))
+    if exact.is_wide(trial.points.shape[1], manhattan):
+        ranks = trial.mutual_ranks(layout.cells.centers, routes[:, 0], ranks, probes)
+        return plan._replace(mutual_probes=probes_for(ranks, most / 2 if rough else most))
     allowed = candidates[: np.searchsorted(candidates, most) + 1]
-    ranks, costs = ranks.reshape(trial.truth.ids.shape), (trial.points, manhattan)
-    calibration = Calibration.of(trial.ids, trial.truth, ranks, allowed, recall, *costs)
-    return Plan(with_shards(layout, 1, probes), float(reached[probes - 1]), calibration)
+    ranks = ranks.reshape(trial.truth.ids.shape)
+    calibration = Calibration.of(trial.ids, trial.truth, ranks, allowed, recall, trial.points)
+    return plan._replace(calibration=calibration)
 
 
 def overlapping_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:

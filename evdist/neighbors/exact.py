@@ -30,6 +30,19 @@ def nothing_found(n_queries: int, n_neighbors: int, dtype: DTypeLike) -> Nearest
     return Nearest(np.full(shape, np.inf, cost_type(np.empty(0, dtype))), np.full(shape, NOBODY))
 
 
+def within(bounds: Array, n_neighbors: int) -> Nearest:
+    """Empty lists that take only neighbours whose costs are within these bounds."""
+    nearest = nothing_found(len(bounds), n_neighbors, bounds.dtype)
+    nearest.costs[:] = bounds[:, None]
+    return nearest
+
+
+def entries(nearest: Nearest) -> tuple[Array, Array, Array]:
+    """The row, the cost and the id of each neighbour in lists that may have free places."""
+    found = np.flatnonzero(nearest.ids != NOBODY)
+    return found // nearest.ids.shape[1], nearest.costs.take(found), nearest.ids.take(found)
+
+
 def prepare(
     points: Array,
     manhattan: bool,
@@ -63,13 +76,17 @@ def visit(
     *,
     manhattan: bool,
     repeats: bool = False,
+    theirs: Nearest | None = None,
 ) -> int:
-    """Search cell ``roots[k]`` for query ``rows[k]``. Returns how many pairs a tree compared."""
+    """Search cell ``roots[k]`` for query ``rows[k]``. Returns how many pairs a tree compared.
+
+    Coded cells also offer the queries to ``theirs``, which are lists for their own points.
+    """
     queries = frozen(queries)
     own_ids, rows, roots = (frozen(own, np.int64) for own in (own_ids, rows, roots))
     if isinstance(forest, CodedCells):
         if len(rows):
-            forest.visit(queries, own_ids, rows, roots, nearest, repeats)
+            forest.visit(queries, own_ids, rows, roots, nearest, repeats, theirs)
         return 0
     # Queries that fall in the same leaf go down the tree together.
     forest = Forest(*map(frozen, forest))

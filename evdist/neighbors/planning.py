@@ -73,8 +73,8 @@ def plan(
     most = layouts.MOST_CANDIDATES
     if rough:
         most = min(max(ROUGH_CANDIDATES * n_neighbors, ROUGH_PAIRS // n_rows), most)
-    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most)
-    return distance, chosen._replace(calibration=None) if algorithm == "tree" or rough else chosen
+    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most, rough)
+    return distance, chosen._replace(calibration=None) if algorithm == "tree" else chosen
 
 
 def _try_exactly(

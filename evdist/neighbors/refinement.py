@@ -18,7 +18,7 @@ from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array, frozen
 from evdist.neighbors import exact, local_join
 from evdist.neighbors.calibration import Calibration
-from evdist.neighbors.kernels import NOBODY, Nearest
+from evdist.neighbors.kernels import Nearest
 from evdist.neighbors.search import Shards
 
 
@@ -102,14 +102,12 @@ def _join_in_shard(
     own = points.take(_rows_of(point_keys, keys), axis=0), keys, costs[:, -1], listed
     points, keys, bounds, listed = map(frozen, join([own, guests]))
     ties = local_join.tie(local_join.rows_of(keys, listed))
-    nearest = exact.nothing_found(len(keys), listed.shape[1], points.dtype)
-    nearest.costs[:] = bounds[:, None]
+    nearest = exact.within(bounds, listed.shape[1])
     _, sizes = run
     cell_ends = np.repeat(np.cumsum(sizes), sizes)
     local_join.join(points, keys, ties, cell_ends, nearest, manhattan)
-    found = np.flatnonzero(nearest.ids != NOBODY)
-    takers = keys[found // listed.shape[1]]
-    return takers % n_shards, takers, nearest.costs.take(found), nearest.ids.take(found)
+    rows, *found = exact.entries(nearest)
+    return keys[rows] % n_shards, keys[rows], *found
 
 
 def _merge_found(lists: Parcel, found: Parcel) -> Parcel:

@@ -90,12 +90,17 @@ class CodedCells(NamedTuple):
         cells: Array,
         nearest: Nearest,
         repeats: bool,
+        theirs: Nearest | None = None,
     ) -> None:
-        """Improve ``nearest[rows[k]]`` from the cell ``cells[k]``."""
+        """Improve ``nearest[rows[k]]`` from the cell ``cells[k]``.
+
+        ``theirs`` are lists for the cells' points, which are then offered the queries in return.
+        """
         codes, shifts = encode_centers(queries, self.origin, self.inverse_scale)
         starts, order = sorted_by_cell(cells, len(self.edges) - 1)
         own = self._replace(points=frozen(self.points), ids=frozen(self.ids, np.int64))
-        _visit(own, queries, codes, shifts, own_ids, starts, rows.take(order), nearest, repeats)
+        lists = nearest, theirs or Nearest(nearest.costs[:0], nearest.ids[:0])
+        _visit(own, queries, codes, shifts, own_ids, starts, rows.take(order), *lists, repeats)
 
 
 @inlined_loop
@@ -157,27 +162,39 @@ def _visit(
     starts: Array,
     rows: Array,
     nearest: Nearest,
+    theirs: Nearest,
     repeats: bool,
 ) -> None:
-    """Offer the points of cell k to the queries ``rows[starts[k]:starts[k + 1]]``."""
+    """Offer the points of cell k to the queries ``rows[starts[k]:starts[k + 1]]``.
+
+    Unless ``theirs`` has no rows, those queries are also offered to the points.
+    """
     (costs, ids), points, point_ids = nearest, cells.points, cells.ids
     last, width = costs.shape[1] - 1, codes.values.shape[1]
     at_a_time = max(CACHED_BYTES // (width * TILE_ROWS), 1)
     bounds = aligned_zeros(2 * AT_ONCE * at_a_time * TILE_ROWS, cells.facts).reshape(
         2 * AT_ONCE, -1
     )
+    # The cost that each point's last neighbour has, in the codes' units.
+    reaches, unit = (
+        aligned_zeros(bounds.shape[1], cells.facts),
+        np.float64(cells.inverse_scale) ** 2,
+    )
+    reaches[:], mutual = -np.inf, len(theirs.costs) > 0
     for cell in range(len(starts) - 1):
         end, tile_end = starts[cell + 1] - 1, cells.tile_edges[cell + 1]
         for tile in range(cells.tile_edges[cell], tile_end, at_a_time):
             tiles = range(tile, min(tile + at_a_time, tile_end))
             first = cells.edges[cell] + (tile - cells.tile_edges[cell]) * TILE_ROWS
             size = len(tiles) * TILE_ROWS
+            for place in range(min(size, len(theirs.costs) - first)):
+                reaches[place] = theirs.costs[first + place, last] * unit
             for at in range(starts[cell], end + 1, AT_ONCE):
                 n_open = 0
                 for row in rows[at : min(at + AT_ONCE, end + 1)]:
                     # Among identical objects, a list that is full of earlier ones is final.
                     n_open += costs[row, last] > 0 or ids[row, last] > point_ids[first]
-                if not n_open:
+                if not (n_open or mutual):
                     continue
                 for row in rows[at + AT_ONCE : at + 2 * AT_ONCE]:
                     for column in range(0, width, 64):
@@ -199,12 +216,17 @@ def _visit(
                         limit = _above_least(bounds[AT_ONCE + k], size, last + 2)
                     for place in range(0, size, TILE_ROWS):
                         least = load_wide(bounds, k * bounds.shape[1] + place)
-                        reach = (
-                            np.float64(costs[row, last]) * cells.inverse_scale * cells.inverse_scale
+                        own = min(limit, costs[row, last] * unit - square)
+                        hits = lanes_not_above(
+                            least, maximum(load_wide(reaches, place) - square, own)
                         )
-                        hits = lanes_not_above(least, splat(least, min(limit, reach - square)))
                         while hits:
                             point, hits = first + place + lowest_bit(hits), hits & (hits - 1)
                             if point_ids[point] != own_ids[row]:
                                 cost = pair_cost(queries, row, points, point, False)
                                 offer(costs, ids, row, cost, point_ids[point], repeats)
+                                if mutual:
+                                    offer(
+                                        theirs.costs, theirs.ids, point, cost, own_ids[row], False
+                                    )
+                                    reaches[point - first] = theirs.costs[point, last] * unit

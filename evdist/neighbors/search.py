@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,26 @@ TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
 LEAST_QUERIES = 2**11
 # The objects of a graph ask other shards in rounds, each of which costs two tasks a shard.
 MOST_ROUNDS = 8
+
+
+class Pieces(NamedTuple):
+    """Runs of objects, each of which is a slice of one of the shards."""
+
+    shards: list[int]
+    slices: list[slice]
+
+    @property
+    def rows(self) -> Blocks:
+        return constants(self.slices)
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(rows.stop - rows.start for rows in self.slices)
+
+    def of_shards(self, blocks: Blocks) -> Blocks:
+        """From a block for each shard, that of each piece's shard."""
+        tasks = tuple(blocks.tasks[number] for number in self.shards)
+        return replace(blocks, tasks=tasks, known_lengths=None)
 
 
 @dataclass(frozen=True)
@@ -58,7 +78,7 @@ class Shards:
         begin = partial(Queries.begin, self.cells, self.manhattan, n_neighbors)
         repeats = self.cells.copies > 1
         queries = points.map(begin, width=n_neighbors)
-        shards = self._prepare_shards(points, repeats)
+        shards = self.prepared(points, repeats)
         if self.cells.n_shards == 1:
             queries = queries.map(_searched_in, shards.whole_for_each(queries))
         found = self._visit_other_shards(queries, shards, repeats)
@@ -75,10 +95,16 @@ class Shards:
         """Blocks of ids, and the costs and ids that ``within(points, ids)`` finds in each cell."""
         return self.each(partial(_search_each_cell, within), self.points)
 
-    def as_graph(self, found: Blocks, n_rows: int, n_neighbors: int) -> Blocks:
-        """Put blocks of objects' ids and lists in the order of the input, with one list each."""
-        arrived = _in_input_order(found, n_rows, block_rows(n_neighbors))
-        return arrived.map(partial(best_of, self.cells.copies > 1), width=n_neighbors)
+    def as_graph(
+        self, found: Blocks, n_rows: int, n_neighbors: int, offers: Blocks | None = None
+    ) -> Blocks:
+        """Put blocks of objects' ids and lists in the order of the input, with one list each.
+
+        ``offers`` have the ids of some objects, and the cost and id of one more candidate for each.
+        """
+        in_order = partial(_in_input_order, n_rows=n_rows, size=block_rows(n_neighbors))
+        lists = in_order(found).map(partial(best_of, self.cells.copies > 1), width=n_neighbors)
+        return lists.map(_with_offers, in_order(offers)) if offers else lists
 
     def pick(self, ids: Array) -> Array:
         """The points with these ascending ids."""
@@ -107,7 +133,7 @@ class Shards:
         points, ids = (near(rows, meeting).align(self.lengths) for rows in (self.points, self.ids))
         return points.map(function, ids, constants(self.runs))
 
-    def _prepare_shards(self, meeting: Blocks, repeats: bool) -> Blocks:
+    def prepared(self, meeting: Blocks, repeats: bool) -> Blocks:
         """A ``Shard`` in each block, on the cluster if the blocks that it is ``meeting`` are."""
         return reused(self.each(partial(Shard.plant, self.manhattan, repeats), meeting))
 
@@ -117,27 +143,27 @@ class Shards:
         Objects search their own shard first. That spares the others most of their work. They may
         go on from what was ``found`` before, which is then in a block for each shard.
         """
-        numbers, pieces, size = [], [], _task_rows(self.cells, n_neighbors, sum(self.lengths))
-        for number, (_, sizes) in enumerate(self.runs):
-            count = max(round(sizes.sum() / size), 1)
-            count -= count % 4 * (count > 4)  # so that two or four threads end together
-            edges = np.linspace(0, sizes.sum(), count + 1).astype(int)
-            pieces += [slice(*bounds) for bounds in pairwise(edges.tolist())]
-            numbers += [number] * (len(edges) - 1)
-        repeats = found is not None
-        shards = self._prepare_shards(self.points, repeats)
-        homes, *earlier = (
-            replace(own, tasks=tuple(own.tasks[k] for k in numbers), known_lengths=None)
-            for own in ([shards] if found is None else [shards, found])
-        )
+        pieces, repeats = self.pieces(n_neighbors), found is not None
+        shards = self.prepared(self.points, repeats)
         begin = partial(
             _search_own_shard, self.cells._replace(probes=probes.stop), probes, n_neighbors
         )
-        queries = homes.map(begin, constants(pieces), *earlier, width=n_neighbors)
-        # A round then brings a shard about its own number of objects, at most.
-        n_rounds = min(math.ceil((probes.stop - (probes.start or 0)) / 2), MOST_ROUNDS)
+        earlier = [] if found is None else [pieces.of_shards(found)]
+        queries = pieces.of_shards(shards).map(begin, pieces.rows, *earlier, width=n_neighbors)
+        n_rounds = rounds_for(probes.stop - (probes.start or 0))
         lists = self._visit_other_shards(queries, shards, repeats, n_rounds)
-        return replace(lists, known_lengths=tuple(rows.stop - rows.start for rows in pieces))
+        return replace(lists, known_lengths=pieces.lengths)
+
+    def pieces(self, n_neighbors: int) -> Pieces:
+        """Cut each shard's objects into the queries of one task."""
+        found, size = Pieces([], []), _task_rows(self.cells, n_neighbors, sum(self.lengths))
+        for number, length in enumerate(self.lengths):
+            count = max(round(length / size), 1)
+            count -= count % 4 * (count > 4)  # so that two or four threads end together
+            edges = np.linspace(0, length, count + 1).astype(int)
+            found.slices.extend(slice(*bounds) for bounds in pairwise(edges.tolist()))
+            found.shards.extend([number] * count)
+        return found
 
     def _visit_other_shards(
         self, queries: Blocks, shards: Blocks, repeats: bool, n_rounds: int | None = None
@@ -151,6 +177,11 @@ class Shards:
             requests, shards, partial(Shard.answer, n_neighbors=queries.width), n_rounds
         )
         return queries.map(partial(merge_answers, repeats), answers)
+
+
+def rounds_for(probes: int) -> int:
+    """With so many rounds, each brings a shard about its own number of objects, at most."""
+    return min(math.ceil(probes / 2), MOST_ROUNDS)
 
 
 def scan(
@@ -223,6 +254,12 @@ def _search_each_cell(
 ) -> Parcel:
     cells = [slice(*bounds) for bounds in pairwise(np.cumsum([0, *run[1]]))]
     return ids, *join([within(points[cell], ids[cell]) for cell in cells])
+
+
+def _with_offers(nearest: Nearest, offers: Parcel) -> Nearest:
+    rows, costs, ids = offers
+    exact.merge_into(nearest, rows, costs[:, None], ids[:, None], repeats=True)
+    return nearest
 
 
 def _picked(wanted: Array, points: Array, ids: Array) -> Parcel:

@@ -10,7 +10,7 @@ from evdist.blocks.delivery import by_target
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells
-from evdist.neighbors.kernels import NOBODY, Nearest
+from evdist.neighbors.kernels import Nearest
 
 
 class Queries(NamedTuple):
@@ -68,23 +68,11 @@ class Shard(NamedTuple):
         forest = exact.prepare(points, manhattan, ids, sizes)
         return cls(forest, first, first + len(sizes), manhattan, repeats)
 
-    def search(self, queries: Queries) -> Queries:
-        """Visit those of the queries' cells that are here. This changes ``queries.nearest``."""
-        here = self._visit(queries)
-        return queries._replace(routes=np.where(here, -1, queries.routes))
+    def search(self, queries: Queries, theirs: Nearest | None = None) -> Queries:
+        """Visit those of the queries' cells that are here. This changes ``queries.nearest``.
 
-    def answer(
-        self, rows: Array, points: Array, ids: Array, routes: Array, bounds: Array, n_neighbors: int
-    ) -> tuple[Array, ...]:
-        """For each neighbour within a request's bound: the request, its row, a cost and an id."""
-        nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
-        nearest.costs[:] = bounds[:, None]
-        self._visit(Queries(points, ids, routes, nearest))
-        found = np.flatnonzero(nearest.ids != NOBODY)
-        requests = found // n_neighbors
-        return requests, rows[requests], nearest.costs.take(found), nearest.ids.take(found)
-
-    def _visit(self, queries: Queries) -> Array:
+        It also changes ``theirs``: see ``exact.visit``.
+        """
         points, ids, routes, nearest, _ = queries
         here = (routes >= self.first) & (routes < self.stop)
         visits = np.flatnonzero(here)
@@ -93,8 +81,26 @@ class Shard(NamedTuple):
         leading = (np.diff(rows, prepend=-1) > 0) & np.isinf(nearest.costs[:, -1]).take(rows)
         for turn in (np.flatnonzero(leading), np.flatnonzero(~leading)):
             turns = points, ids, rows.take(turn), roots.take(turn), nearest
-            exact.visit(self.forest, *turns, manhattan=self.manhattan, repeats=self.repeats)
-        return here
+            exact.visit(
+                self.forest, *turns, manhattan=self.manhattan, repeats=self.repeats, theirs=theirs
+            )
+        return queries._replace(routes=np.where(here, -1, routes))
+
+    def answer(
+        self,
+        rows: Array,
+        points: Array,
+        ids: Array,
+        routes: Array,
+        bounds: Array,
+        *,
+        n_neighbors: int,
+        theirs: Nearest | None = None,
+    ) -> tuple[Array, ...]:
+        """For each neighbour within a request's bound: the request, its row, a cost and an id."""
+        queries = Queries(points, ids, routes, exact.within(bounds, n_neighbors))
+        requests, *found = exact.entries(self.search(queries, theirs).nearest)
+        return requests, rows[requests], *found
 
 
 def merge_answers(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -58,7 +58,7 @@ def test_rows_are_found_by_their_ids():
         ("euclidean", 10, 10, 0.98),
         ("cosine", 10, 12, 0.9),
         ("manhattan", 10, 10, 0.98),
-        ("euclidean", 3, 40, 0.98),  # joins find little here, so further cells must
+        ("euclidean", 3, 32, 0.98),  # joins find little here, so further cells must
     ],
 )
 def test_a_refined_graph_reaches_the_recall(metric, n_neighbors, n_columns, recall):
@@ -113,12 +113,3 @@ def test_only_data_of_many_dimensions_is_refined():
     flat, build = X * (np.arange(16) < 3), partial(NeighborIndex, n_neighbors=5, random_state=0)
     indexes = build(X), build(flat), build(X, algorithm="tree")
     assert [own._cell_index.calibration is None for own in indexes] == [False, True, True]
-
-
-@pytest.mark.usefixtures("cheap_joins")
-def test_recall_on_banking(shared):
-    X = shared("data/banking.npz")["X"].astype(np.float32)
-    graph = neighbor_graph(X, 15, metric="cosine", cell_size=64, recall=0.99, random_state=0)
-    assert refined(graph)
-    truth = np.argsort(-X[::13] @ X.T, axis=1)[:, :16]
-    assert (graph.indices[::13, :, None] == truth[:, None]).any(axis=2).mean() > 0.98

@@ -1,0 +1,75 @@
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+import evdist
+from evdist.neighbors import neighbor_graph
+from tests.neighbors.checks import all_distances, checked_recall, cloud
+
+OPTIONS = {"cell_size": 30, "random_state": 0}
+
+
+def wide(n_rows, n_dimensions=12, n_columns=40):
+    turn = np.linalg.qr(np.random.default_rng(1).normal(size=(n_columns, n_dimensions)))[0]
+    return cloud(n_rows, n_dimensions) @ turn.T
+
+
+@pytest.mark.parametrize("several_shards", [False, True])
+@pytest.mark.parametrize(("n_neighbors", "recall"), [(1, 0.9), (10, 0.7), (50, 0.9)])
+def test_objects_meet_if_either_visits_the_cell_of_the_other(
+    n_neighbors, recall, several_shards, request
+):
+    if several_shards:
+        request.getfixturevalue("small_shards")
+    X = wide(2500)
+    graph = neighbor_graph(X, n_neighbors, recall=recall, **OPTIONS)
+    index = graph.index._cell_index
+    assert (index.cells.n_shards > 1) == several_shards
+    assert index.mutual_probes < index.probes
+    ranks = cdist(X, index.cells.centers).argsort(axis=1).argsort(axis=1)
+    visits = ranks[:, ranks.argmin(axis=1)] < index.mutual_probes
+    distances = np.where(visits | visits.T, all_distances(None, X), np.inf)
+    assert_array_equal(graph.indices, distances.argsort(axis=1)[:, :n_neighbors])
+    assert_allclose(graph.distances, np.sort(distances)[:, :n_neighbors])
+
+
+@pytest.mark.usefixtures("small_shards")
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda X: X.astype(np.float32),
+        lambda X: X + 1e8,
+        lambda X: X * 1e140,
+        lambda X: np.round(X),
+        lambda X: np.where(np.arange(len(X))[:, None] % 3, X, 0.0),
+        lambda X: np.repeat(X[:150], 20, axis=0),
+        lambda X: X * np.exp(X[:, :1] * 3),
+    ],
+    ids=["float32", "offset", "huge", "ties", "a crowd", "repeats", "unequal lengths"],
+)
+def test_hard_data_reaches_the_recall(spoil):
+    X = spoil(wide(3000))
+    graph = neighbor_graph(X, 10, **OPTIONS)
+    assert graph.index._cell_index.mutual_probes
+    assert checked_recall(graph, all_distances(None, X)) > 0.965
+    assert_array_equal(graph.index.graph(2).indices, graph.indices[:, :2])
+
+
+@pytest.mark.usefixtures("small_shards")
+def test_chunks_workers_and_stores_change_nothing(request, tmp_path):
+    X = wide(2000)
+    expected = neighbor_graph(X, 5, **OPTIONS)
+    evdist.save(expected.index, tmp_path / "index")
+    assert_array_equal(evdist.load(tmp_path / "index").graph().indices, expected.indices)
+    request.getfixturevalue("client")
+    for rows in (X, da.from_array(X, ((0, 700, 1, 1299), -1))):
+        assert_array_equal(neighbor_graph(rows, 5, **OPTIONS).indices, expected.indices)
+
+
+def test_recall_on_banking(shared):
+    X = shared("data/banking.npz")["X"].astype(np.float32)
+    graph = neighbor_graph(X, 15, metric="cosine", cell_size=64, recall=0.99, random_state=0)
+    truth = np.argsort(-X[::13] @ X.T, axis=1)[:, :16]
+    assert (graph.indices[::13, :, None] == truth[:, None]).any(axis=2).mean() > 0.98
