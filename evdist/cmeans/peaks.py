@@ -145,11 +145,12 @@ def _community_peaks(distances: Array, ids: Array, scores: Array, seed: int) -> 
     Classes that overlap leave no valley on the line between their centres, but few near neighbours
     are of different ones.
     """
-    from evdist.communities.driver import communities, few_neighbors
+    from evdist.communities.driver import Lists, Request, few_neighbors, find_tree
 
     count = few_neighbors(len(ids))
-    lengths, lists = (Blocks.from_memory(own[:, :count].copy()) for own in (distances, ids))
-    labels = communities(lengths, lists, FitContext(seed))[0].compute()
+    lists = Lists(*(Blocks.from_memory(own[:, :count].copy()) for own in (distances, ids)))
+    members, tree, *_ = find_tree(lists, Request.of(len(ids), count), FitContext(seed))
+    labels = np.append(tree.clusters(tree.n_found), -1)[members.compute()[:, 0]]
     order = np.argsort(-scores, kind="stable")
     names, firsts = np.unique(labels[order], return_index=True)
     return order[firsts[names >= 0]]

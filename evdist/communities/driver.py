@@ -137,13 +137,6 @@ def few_neighbors(n_rows: int) -> int:
     return max(min(NEIGHBORS, n_rows // 2), 1)
 
 
-def communities(distances: Blocks, ids: Blocks, context: FitContext) -> tuple[Blocks, Blocks]:
-    """Each object's community, or −1 if it has no path to any; and whether it is a stray."""
-    found = find_tree_once(Lists(distances, ids), Request.of(ids.n_rows, ids.width), context)
-    clusters = np.append(found.tree.clusters(found.tree.n_found), -1)
-    return found.members.column(0).map(clusters.take), found.members.column(1)
-
-
 def link_parts(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
     """Join the parts of a disconnected graph by the distances between their means."""
     if not isinstance(index, CellIndex) or not 2 < tree.n_parts <= MOST_PARTS:

@@ -9,28 +9,29 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from evdist.base import FitContext, FitResult
+from evdist.base import FitContext, FitResult, Outcome
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter, unless_auto
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
-from evdist.blocks import Blocks, Verbosity, gather_rows, refuse_if_huge
+from evdist.blocks import Blocks, RowIndex, Verbosity, gather_rows, refuse_if_huge
 from evdist.blocks.few import look_up_rows
 from evdist.communities.clusterer import WalkClusterer
 from evdist.communities.copies import are_clusters
 from evdist.communities.decay import Decay
-from evdist.communities.driver import NEIGHBORS, Lists, communities, few_neighbors
+from evdist.communities.driver import NEIGHBORS, Lists, few_neighbors
 from evdist.communities.evidence import FittedObjects, Level
-from evdist.communities.sample_start import start_from_sample
+from evdist.communities.graph_clustering import Communities
+from evdist.communities.sparseness import Sparseness
 from evdist.communities.valleys import merge_shallow_valleys
 from evdist.communities.walks import MOST_CLUSTERS
 from evdist.compiled.jit import Array
 from evdist.graph.pooling import pooled
-from evdist.graph.sweeps import Solution, WeightedGraph
+from evdist.graph.sweeps import WeightedGraph
 from evdist.intake import Table, read_column
-from evdist.intake.sparse import SparseTable
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.edges import Edges
 from evdist.neighbors.nodes import METRIC, Nodes, working_blocks
+from evdist.neighbors.sampling import LEAST_SAMPLE
 from evdist.records import stored
 from evdist.upstream import HasMethods, Interval
 
@@ -133,61 +134,99 @@ class EKNNClus(WalkClusterer):
         return self.n_neighbors == "auto" and by_communities
 
     def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
+        if self._origin(objects, objects.values.n_rows) == "communities":
+            return self._settle_communities(objects, context / "default")
         automatic = isinstance(self.n_neighbors, str)
         start = None if isinstance(self.init, str) else _given_labels(self.init, objects)
         rows = Nodes.of(objects, self.metric)
         nodes, repeats = rows.distinct(1 if automatic else int(self.n_neighbors))
         if repeats and automatic and are_clusters(nodes, repeats, NEIGHBORS):
             nodes, repeats = rows, None
+        if (origin := self._origin(objects, nodes.count)) == "communities":  # without the repeats
+            return self._settle_communities(objects, context / "default")
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
         nodes.warn_if_mostly_repeats(type(self).__name__)
-        self.n_neighbors_, origin = self._choose_start(nodes)
-        if origin not in ("sample", "communities"):
-            self._warn_if_set("sample_size", unused_since="no sample is drawn")
 
-        # Find the neighbours, weigh them, and sweep until no label moves.
-        self._neighborhood, graph = nodes.link(self.n_neighbors_, context)
-        distances, ids = working_blocks(graph)
-        graph, strays = replace(graph, distances=distances, ids=ids), None
-        self._decay = Decay.at_quantile(
-            distances, self.quantile, float(self.power), context.random_state
-        )
-        weighted = WeightedGraph(ids, distances.map(self._decay.weights).persist())
+        count = self._count_neighbors(nodes, origin)
         if origin == "sample":
-            start = start_from_sample(cast(CellIndex, graph.index), ids, self.sample_size, context)
-        elif origin == "communities":
-            start, strays = communities(self._neighborhood.lengths(graph), ids, context)
-        solution = self._run_sweeps(weighted, graph, start, origin == "communities", context)
+            sampled = _rows_of(nodes.objects), self.metric, max(self.sample_size, LEAST_SAMPLE)
+            start = Communities.of(*sampled, context / "start").labels
+        else:
+            self._warn_if_set("sample_size", unused_since="no sample is drawn")
+        self._neighborhood, graph = nodes.link(count, context, rough=self._is_default())
+        distances, ids = working_blocks(graph.distances, graph.ids)
+        weights, labels, outcome = self._sweep(distances, ids, start, False, context)
+        self._labels, index = nodes.held(labels), objects.row_index
+        if automatic and origin != "singletons":
+            lists = Lists(nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids))
+            sparseness = lists.sparseness.between_copies(lists.sample, graph.index)
+            self._start_walks(nodes, lists, labels.map(np.zeros_like), sparseness)
+            return FitResult(outcome, masses=self._own_masses(index))
+        self.__dict__.pop("_objects", None)
+        weights, ids, own = map(nodes.by_row, (weights, ids, labels))
+        graph = replace(graph, ids=ids, origin=(index, nodes.rows.lengths))
+        masses = self._pool_neighbors(graph, weights, *gather_rows(labels, ids), own)
+        return FitResult(outcome, masses=masses)
+
+    def _settle_communities(self, objects: Table | Edges, context: FitContext) -> FitResult:
+        """The default: sweep along the borders of ``GraphClustering``'s clusters, on its graph."""
+        found = Communities.of(objects, self.metric, None, context)
+        self._neighborhood, fitted, nodes = *found[:2], Nodes.of(objects, self.metric)
+        lists = Lists(fitted.distances, fitted.ids)
+        distances, ids = working_blocks(self._neighborhood.distances(lists.distances), lists.ids)
+        start = fitted.members.column(0).map(fitted.level.clusters.take)
+        _, labels, outcome = self._sweep(distances, ids, start, True, context)
+        self._labels = nodes.held(labels)
+        self._start_walks(nodes, lists, fitted.members.column(1), fitted.level.sparseness)
+        placed, index = found.placed, objects.row_index
+        return FitResult(
+            outcome, masses=self._mass_rows(placed) if placed else self._own_masses(index)
+        )
+
+    def _sweep(
+        self,
+        distances: Blocks,
+        ids: Blocks,
+        start: Blocks | None,
+        anchored: bool,
+        context: FitContext,
+    ) -> tuple[Blocks, Blocks, Outcome[Any]]:
+        """Weigh the neighbours, and sweep from ``start`` or else from singletons.
+
+        Gives the weights and the labels. See ``WeightedGraph.solve``.
+        """
+        seed, self.n_neighbors_ = context.random_state, ids.width
+        self._decay = Decay.at_quantile(distances, self.quantile, float(self.power), seed)
+        weighted = WeightedGraph(ids, distances.map(self._decay.weights).persist())
+        cheap = start is None and ids.n_rows <= FEW_OBJECTS
+        n_init = unless_auto(self.n_init, int) or (RESTARTS if cheap else 1)
+        solution = weighted.solve(start, n_init, self.max_iter, context, anchored)
+        if cheap and isinstance(self.n_neighbors, str):
+            found = solution.numbered().compute()
+            merged = merge_shallow_valleys(found, distances.compute(), ids.compute())
+            if (merged != found).any():
+                own = context.after("joined", [solution.outcome])
+                solution = weighted.solve(Blocks.from_memory(merged), 1, self.max_iter, own, False)
         # Objects with no path to a community keep the label −1, which is no cluster.
         cut_off = int(solution.names[0] < 0)
-        labels = solution.numbered().map(partial(np.add, -cut_off))
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
-        self._labels = nodes.held(labels)
-
-        index = objects.row_index
-        if automatic and origin != "singletons":
-            self._objects = self._start_walks(nodes, graph, labels, strays)
-            masses = self._own_masses(index)
-        else:
-            self.__dict__.pop("_objects", None)
-            weights, ids, own = map(nodes.by_row, (weighted.weights, ids, labels))
-            graph = replace(graph, ids=ids, origin=(index, nodes.rows.lengths))
-            masses = self._pool_neighbors(graph, weights, *gather_rows(labels, ids), own)
-        return FitResult(solution.outcome, masses=masses)
+        return (
+            weighted.weights,
+            solution.numbered().map(partial(np.add, -cut_off)),
+            solution.outcome,
+        )
 
     def _start_walks(
-        self, nodes: Nodes, graph: Edges, labels: Blocks, strays: Blocks | None
-    ) -> FittedObjects:
-        """The objects with the states of short random walks, from which the masses follow."""
+        self, nodes: Nodes, lists: Lists, strays: Blocks, sparseness: Sparseness
+    ) -> None:
+        """Give the objects the states of short random walks, from which the masses follow."""
         if self.n_clusters_ > MOST_CLUSTERS:
             raise ValueError(f"init leaves over {MOST_CLUSTERS:,} clusters. Give n_neighbors.")
-        distances, ids = nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids)
-        strays = labels.map(np.zeros_like) if strays is None else strays.align(labels.lengths)
+        labels, strays = (own.align(lists.ids.lengths) for own in (self._labels, strays))
         members = nodes.held(labels.map(_side_by_side, strays, width=2).persist())
-        level = Level.of_labels(self._labels.align(ids.lengths), self.n_clusters_, distances, ids)
-        sparseness = level.sparseness.between_copies(Lists(distances, ids).sample, graph.index)
-        return FittedObjects.walked(replace(level, sparseness=sparseness), distances, ids, members)
+        level = Level.of_labels(labels, self.n_clusters_, lists, sparseness)
+        self._objects = FittedObjects.walked(level, lists.distances, lists.ids, members)
 
     def _read_new(self, X: Any) -> Edges:
         if self._objects:
@@ -208,44 +247,33 @@ class EKNNClus(WalkClusterer):
         entries = min(graph.ids.width, self.n_clusters_) + 1
         return MassRows.of_clusters(masses, graph.row_index, focal, entries=entries, labelled=True)
 
-    def _choose_start(self, nodes: Nodes) -> tuple[int, str]:
-        """K, and the sweeps' origin: "labels", "singletons", "communities" or "sample"."""
-        objects, n_rows = nodes.objects, nodes.count
+    def _origin(self, objects: Table | Edges, n_nodes: int) -> str:
+        """Where the sweeps start: from "labels", "singletons", "communities" or a "sample"."""
         origin = self.init if isinstance(self.init, str) else "labels"
-        graph = objects if isinstance(objects, Edges) else None
-        dense = self.metric != "precomputed" and not isinstance(objects, SparseTable)
-        indexed = dense if graph is None else isinstance(graph.index, CellIndex)
+        dense = type(objects) is Table and self.metric != "precomputed"
+        indexed = isinstance(objects.index, CellIndex) if isinstance(objects, Edges) else dense
         if origin == "sample" and not indexed:
             raise ValueError("init='sample' needs dense rows, or a graph with its index.")
-        if not isinstance(self.n_neighbors, str):
-            return int(self.n_neighbors), "singletons" if origin == "auto" else origin
-        if origin == "auto":
-            origin = "sample" if indexed and n_rows > self.sample_size else "communities"
-        count = _wide_neighborhood(n_rows) if origin == "singletons" else few_neighbors(n_rows)
-        count = nodes.at_most(count)
-        n_bytes = BYTES_AN_EDGE * n_rows * count * (count > NEIGHBORS)
-        refuse_if_huge(n_bytes, "3√n neighbours", "Give a small n_neighbors, or use init='auto'.")
-        return count, origin
+        if self._is_default():
+            return "sample" if indexed and n_nodes > self.sample_size else "communities"
+        return "singletons" if origin == "auto" else origin
 
-    def _run_sweeps(
-        self,
-        weighted: WeightedGraph,
-        graph: Edges,
-        start: Blocks | None,
-        anchored: bool,
-        context: FitContext,
-    ) -> Solution:
-        """Sweep from ``start``, or else from singletons. See ``WeightedGraph.solve``."""
-        cheap = start is None and graph.ids.n_rows <= FEW_OBJECTS
-        n_init = unless_auto(self.n_init, int) or (RESTARTS if cheap else 1)
-        solution = weighted.solve(start, n_init, self.max_iter, context, anchored)
-        if cheap and isinstance(self.n_neighbors, str):
-            labels = solution.numbered().compute()
-            merged = merge_shallow_valleys(labels, graph.distances.compute(), graph.ids.compute())
-            if (merged != labels).any():
-                own = context.after("joined", [solution.outcome])
-                return weighted.solve(Blocks.from_memory(merged), 1, self.max_iter, own, False)
-        return solution
+    def _count_neighbors(self, nodes: Nodes, origin: str) -> int:
+        if not isinstance(self.n_neighbors, str):
+            return int(self.n_neighbors)
+        automatic = _wide_neighborhood if origin == "singletons" else few_neighbors
+        count = nodes.at_most(automatic(nodes.count))
+        n_bytes = BYTES_AN_EDGE * nodes.count * count * (count > NEIGHBORS)
+        refuse_if_huge(n_bytes, "3√n neighbours", "Give a small n_neighbors, or use init='auto'.")
+        return count
+
+
+def _rows_of(objects: Table | Edges) -> Table:
+    """The objects, or those that a graph's index holds."""
+    if isinstance(objects, Table):
+        return objects
+    rows = cast(CellIndex, objects.index).rows()
+    return Table(rows, np.dtype(float), RowIndex.of_positions(rows), None)
 
 
 def _wide_neighborhood(n_rows: int) -> int:

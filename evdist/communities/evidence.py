@@ -70,12 +70,10 @@ class Level(Stored):
         return cls._of_clusters(clusters, tree.graph.of_groups(clusters), means, sparseness)
 
     @classmethod
-    def of_labels(cls, labels: Blocks, count: int, distances: Blocks, ids: Blocks) -> Level:
+    def of_labels(cls, labels: Blocks, count: int, lists: Lists, sparseness: Sparseness) -> Level:
         """For clusters that come from no tree, and are thus their own leaves. One pass."""
-        sparseness = Lists(distances, ids).sparseness
-        parts = distances.map(
-            partial(_sum_ties, count, sparseness), labels, *gather_rows(labels, ids)
-        )
+        others = gather_rows(labels, lists.ids)
+        parts = lists.distances.map(partial(_sum_ties, count, sparseness), labels, *others)
         ties, excess, sizes = replace(parts, known_lengths=None).reduce(tuple)
         ties, names = (ties + ties.T).tocoo(), np.arange(count)
         graph = Adjacency.of_edges(ties.row, ties.col, ties.data, names, ties.sum(axis=1))

@@ -3,16 +3,17 @@
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self, cast
+from operator import attrgetter
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import FitContext, FitResult, TrainingData, whole_copy
+from evdist.base import FitContext, FitResult, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter, unless_auto
 from evdist.base.updating import Batch, UpdatableClusterer
-from evdist.belief import CredalPartition, MassRows, rows_of, wrapped
+from evdist.belief import MassRows, rows_of
 from evdist.blocks import Blocks, RowIndex, Verbosity
 from evdist.communities import growth, sampling
 from evdist.communities.clusterer import WalkClusterer
@@ -334,9 +335,31 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return np.array_equal(*nearest)
 
 
+class Communities(NamedTuple):
+    """A default ``GraphClustering`` without refits, as a step of another fit.
+
+    ``masses`` have a row for each given object, and ``objects`` one for each node. ``placed`` has
+    the neighbours of the given objects among the nodes, unless they are the nodes or their repeats.
+    """
+
+    neighborhood: Neighborhood
+    objects: Any
+    placed: Edges | None
+    masses: MassRows
+
+    @classmethod
+    def of(
+        cls, objects: Table | Edges, metric: str, sample_size: int | None, context: FitContext
+    ) -> "Communities":
+        model = GraphClustering(metric=metric, sample_size=sample_size, n_refits=0)
+        model._remember_columns(objects)  # noqa: SLF001
+        masses = cast(MassRows, model._fit_objects(objects, context).masses)  # noqa: SLF001
+        return cls(model._neighborhood, model._objects, model._placed, masses)  # noqa: SLF001
+
+    @property
+    def labels(self) -> Blocks:
+        return self.masses.blocks().map(attrgetter("labels"), width=1)
+
+
 def _cluster_alone(metric: str, seed: int, rows: Array) -> Array:
-    """The labels of a default fit on these rows. One cluster is usual, so it gives no warning."""
-    model, table = GraphClustering(metric=metric, n_refits=0, whiten=False), read_table(rows)
-    model._remember_columns(table)  # noqa: SLF001
-    masses = model._fit(TrainingData(table, None, None), FitContext(seed)).masses  # noqa: SLF001
-    return wrapped(CredalPartition, cast(MassRows, masses)).labels()
+    return Communities.of(read_table(rows), metric, None, FitContext(seed)).labels.compute()

@@ -52,6 +52,8 @@ class Linked(NamedTuple):
 def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitContext) -> Linked:
     """Repeated rows and near copies are linked once, unless they are the clusters."""
     rows = Nodes.of(objects, settings.metric)
+    if isinstance(objects, Edges):  # whose lists may be shorter, and then so is the least cluster
+        settings = settings._replace(n_neighbors=rows.at_most(settings.n_neighbors))
     nodes, repeats = rows.distinct(1)
     automatic = not (settings.n_clusters or settings.resolution)
     if automatic and repeats and are_clusters(nodes, repeats, settings.n_neighbors):

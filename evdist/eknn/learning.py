@@ -49,7 +49,7 @@ def learn_gamma(
     labels: Labels, graph: Edges, loss: Loss, max_iter: int, tol: float, context: FitContext
 ) -> Outcome[lbfgs.Iterate]:
     """Minimise the leave-one-out error in log γ. Each step of the search is one pass."""
-    (distances, ids), evidence = working_blocks(graph), labels.evidence
+    (distances, ids), evidence = working_blocks(graph.distances, graph.ids), labels.evidence
     own = near(labels.table, distances).align(distances.lengths).persist()
     neighbors = gather_rows(labels.table, ids, keep=True)
     # With unknown lengths a reduction joins no blocks. It must not, since each block's places

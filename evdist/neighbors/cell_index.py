@@ -110,6 +110,10 @@ class CellIndex(StoredWithBlocks):
         """Some of the points, in the order and the units of the input."""
         return self.distance.unrounded(self.shards.pick(some_rows(self.n_rows, size, seed)))
 
+    def rows(self) -> Blocks:
+        """All the points, in the order and the units of the input."""
+        return self.shards.apply(self.distance.unrounded, self.n_rows, self.n_columns)
+
     def query(self, table: Table, n_neighbors: int) -> Blocks:
         """Blocks of the distances and ids of new objects' neighbours."""
         values = table.dense().finite()

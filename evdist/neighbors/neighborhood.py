@@ -84,8 +84,15 @@ class Neighborhood(StoredWithBlocks):
 
     def lengths(self, graph: Edges) -> Blocks:
         """The graph's distances under ``as_lengths``, which takes the root of a cosine's."""
-        metric = self.metric if self.index is None else self.index.distance.metric
-        return graph.distances.map(partial(as_lengths, metric))
+        return graph.distances.map(partial(as_lengths, self._graph_metric))
+
+    def distances(self, lengths: Blocks) -> Blocks:
+        """The inverse of ``lengths``."""
+        return lengths.map(np.square) if self._graph_metric == "cosine" else lengths
+
+    @property
+    def _graph_metric(self) -> str:
+        return self.metric if self.index is None else self.index.distance.metric
 
     def recognized(
         self, graph: Edges, gaps: Gaps | None, labelled: Blocks | None, n_left_out: int = 0

@@ -165,11 +165,11 @@ def _count_copies(rounding: float, distances: Array) -> int:
     return int(np.count_nonzero(distances[:, 0] <= rounding * farthest(distances)))
 
 
-def working_blocks(graph: Edges) -> tuple[Blocks, Blocks]:
+def working_blocks(distances: Blocks, ids: Blocks) -> tuple[Blocks, Blocks]:
     """Distances and ids for many passes, in blocks that do not depend on the input's."""
-    lengths = cut(graph.ids.n_rows, block_rows(graph.ids.width))
+    lengths = cut(ids.n_rows, block_rows(ids.width))
     distances, ids = (
         blocks.upload().align(lengths).map(np.ascontiguousarray).persist()
-        for blocks in (graph.distances, graph.ids)
+        for blocks in (distances, ids)
     )
     return distances, ids

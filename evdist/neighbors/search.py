@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.blocks import Blocks, as_lazy_as, block_rows, cut, join, near, reused, shuffle
-from evdist.blocks.core import BLOCK_ROWS
 from evdist.blocks.gather import Parcel, exchange
 from evdist.blocks.grid import constants
 from evdist.compiled.jit import Array
@@ -111,12 +110,12 @@ class Shards:
         found, points = self.points.reduce(partial(_picked, ids), self.ids, merge=join)
         return points[np.unique(found, return_index=True)[1]]
 
-    def apply(self, function: Callable[[Array], Array], n_rows: int) -> Blocks:
-        """The value that ``function`` gives to each object's point, in the order of the input."""
-        lengths = cut(self.ids.n_rows, BLOCK_ROWS)
+    def apply(self, function: Callable[[Array], Array], n_rows: int, width: int = 1) -> Blocks:
+        """What ``function`` gives to each object's point, in the order of the input."""
+        lengths = cut(self.ids.n_rows, block_rows(width))
         points, ids = (rows.upload().align(lengths) for rows in (self.points, self.ids))
         found = points.map(partial(_applied, function), ids)
-        return _in_input_order(found, n_rows, block_rows(1)).map(_placed, width=1)
+        return _in_input_order(found, n_rows, block_rows(width)).map(_placed, width=width)
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -273,7 +272,7 @@ def _applied(function: Callable[[Array], Array], points: Array, ids: Array) -> P
 
 def _placed(arrived: Parcel) -> Array:
     rows, values = arrived
-    placed = np.empty(rows.max() + 1, values.dtype)
+    placed = np.empty((rows.max() + 1, *values.shape[1:]), values.dtype)
     placed[rows] = values
     return placed
 

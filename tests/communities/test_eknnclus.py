@@ -253,3 +253,37 @@ def test_the_values_of_a_count_are_no_clusters(seed):
     counts = np.random.default_rng(seed).poisson(3, (2000, 1))
     with pytest.warns(UserWarning, match="distinct ones|Found no structure"):
         assert EKNNClus(random_state=seed).fit(counts).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_near_copies_form_no_clusters(lazy):
+    rows, truth = make_blobs(600, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    copies = np.repeat(rows, 8, axis=0) + 1e-4 * np.random.default_rng(0).normal(size=(4800, 2))
+    model = EKNNClus(random_state=0).fit(da.from_array(copies, (1000, 2)) if lazy else copies)
+    labels = np.asarray(model.labels_)
+    assert adjusted_rand_score(np.repeat(truth, 8), labels) == 1
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(copies), labels)
+    assert model.predict_mass(rows + 0.1).outliers().mean() < 0.02
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_default_moves_only_the_borders_of_graph_clustering(metric):
+    rows = make_blobs(1500, 6, centers=5, cluster_std=3, random_state=0)[0]
+    options = {"metric": metric, "whiten": False, "random_state": 0}
+    model, start = EKNNClus(**options).fit(rows), evdist.GraphClustering(**options).fit(rows)
+    assert model.n_clusters_ == start.n_clusters_
+    assert np.mean(model.labels_ == start.labels_) > 0.97
+    matrix = cdist(rows, rows, metric) + np.diag(np.full(len(rows), np.inf))
+    near = np.argsort(matrix, axis=1)[:, :15]
+    distances = np.take_along_axis(matrix, near, axis=1)
+    weights = -np.log(1 - np.exp(-distances / np.quantile(distances, 0.9)))
+    together = model.labels_[near] == model.labels_[:, None]
+    assert model.criterion_ == pytest.approx(weights[together].sum() / 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"init": "sample", "n_neighbors": 10}])
+def test_a_sample_of_a_graph_is_that_of_its_rows(options):
+    model = EKNNClus(sample_size=400, whiten=False, random_state=0, **options)
+    expected = model.fit(X).labels_
+    assert adjusted_rand_score(Y, expected) > 0.99
+    np.testing.assert_array_equal(model.fit(neighbor_graph(X, 15)).labels_, expected)

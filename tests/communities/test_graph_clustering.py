@@ -385,3 +385,8 @@ def test_an_index_of_bytes_scores_objects_as_one_of_floats_does(metric, monkeypa
     new = X[:100] * np.linspace(0.5, 2, 100, dtype=np.float32)[:, None]
     expected = fitted(X[100:], metric=metric, n_refits=0).score_samples(new)
     assert_allclose(rounded.score_samples(new), expected, rtol=0.02)
+
+
+def test_the_least_cluster_follows_the_width_of_a_given_graph():
+    pairs = NeighborGraph((np.arange(600) ^ 1)[:, None], np.ones((600, 1)))
+    assert GraphClustering(random_state=0).fit(pairs).n_clusters_ == 300
