@@ -176,8 +176,10 @@ def bench_fashion():
 
 
 def bench_reddit() -> None:
-    """The graph of all of reddit at recalls of 0.9 and 0.98, and EVoC's own search."""
+    """The graph of all of reddit at recalls of 0.9 and 0.98, beside three other searches."""
+    import faiss
     from evoc.knn_graph import knn_graph
+    from pynndescent import NNDescent
 
     X = real_sets.embedded("reddit")
     similarities = X[:CHECKED] @ X.T
@@ -189,9 +191,27 @@ def bench_reddit() -> None:
         )
         for recall in (0.9, 0.98)
     }
-    for name, search in (searches | {"EVoC": lambda X: knn_graph(X, K + 1)[0][:, 1:]}).items():
+    searches["EVoC"] = lambda X: knn_graph(X, K + 1)[0][:, 1:]
+    for count in K + 1, 30:  # longer lists are how it reaches a higher recall
+        searches[f"pynndescent with lists of {count}"] = lambda X, count=count: NNDescent(
+            X, n_neighbors=count, random_state=0
+        ).neighbor_graph[0][:, 1 : K + 1]
+
+    def recall_text(listed: np.ndarray) -> str:
+        found = np.take_along_axis(similarities, listed[:CHECKED], 1)
+        return f"recall {np.mean(found >= least):.3f}"
+
+    for name, search in searches.items():
         search(X[:20_000])
         start = time.perf_counter()
-        listed = search(X)[:CHECKED]
-        taken, found = time.perf_counter() - start, np.take_along_axis(similarities, listed, 1)
-        note(name, f"{taken:8.1f} s, recall {np.mean(found >= least):.3f}")
+        listed = search(X)
+        note(name, f"{time.perf_counter() - start:8.1f} s, {recall_text(listed)}")
+    index = faiss.IndexHNSWFlat(X.shape[1], 32)
+    building = seconds(partial(index.add, X))
+    for breadth in 16, 24, 32, 64, 128, 256:  # queries are timed for one row in 20, and scaled
+        index.hnsw.efSearch, start = breadth, time.perf_counter()
+        listed = index.search(X[: len(X) // 20], K + 1)[1]
+        taken = building + 20 * (time.perf_counter() - start)
+        others = np.argsort(listed == np.arange(len(listed))[:, None], kind="stable")[:, :K]
+        listed = np.take_along_axis(listed, others, 1)
+        note(f"faiss's HNSW with efSearch={breadth}", f"{taken:8.1f} s, {recall_text(listed)}")

@@ -1,6 +1,7 @@
 """Merging whole communities: the small ones, the pieces of one cloud, and finally all of them."""
 
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +94,8 @@ def merged_down(graph: Adjacency, n_merges: int) -> Array:
     return linked(graph.n_nodes, merge_order(graph)[: max(n_merges, 0)])
 
 
-class Pieces(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pieces:
     """Communities, as symmetric sparse matrices with a row and a column for each.
 
     Attributes
@@ -113,7 +115,7 @@ class Pieces(NamedTuple):
     inner_cuts: Array
     dimensions: Array
 
-    @property
+    @cached_property
     def volumes(self) -> Array:
         return np.maximum(self.weights.sum(axis=1), 1e-30)
 
@@ -136,13 +138,14 @@ class Pieces(NamedTuple):
     def joined(self, groups: Array, inner_cuts: Array) -> "Pieces":
         """The unions of these groups, which have these inner cuts."""
         members = scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
-        weights, radii = ((members @ own @ members.T).tocsr() for own in self[:2])
+        weights, radii = ((members @ own @ members.T).tocsr() for own in (self.weights, self.radii))
         return Pieces(weights, radii, inner_cuts, 1 / self.means(groups, 1 / self.dimensions))
 
     def means(self, groups: Array, values: Array) -> Array:
         """Each group's mean, by volume, of a value for each community."""
         return np.bincount(groups, self.volumes * values) / np.bincount(groups, self.volumes)
 
+    @cached_property
     def borders(self) -> "Borders":
         edges = scipy.sparse.triu(self.weights, 1).tocoo()
         ends = np.array(edges.coords)
@@ -178,17 +181,17 @@ def merge_without_valley(pieces: Pieces, noise: float) -> Array:
     The limits are for lists of 15 neighbours. With K, the density has ``noise`` = √(15 / K) times
     that error, and short lists also let the pieces differ more.
     """
-    pieces = pieces._replace(radii=pieces.radii / noise)
+    pieces = replace(pieces, radii=pieces.radii / noise)
     groups = _join_chains(pieces)
     # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
     merged = pieces.joined(
         groups, np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
     )
     while True:
-        (a, b, weights, falls, dimensions), volumes = merged.borders(), merged.volumes
+        (a, b, weights, falls, dimensions), volumes = merged.borders, merged.volumes
         cuts, inner = weights * (1 / volumes[a] + 1 / volumes[b]), merged.inner_cuts.copy()
         # Where the border is the densest part, a long cloud has been cut across, like a line.
-        dimensions[falls.max(axis=0) < -RIDGE] = 1
+        dimensions = np.where(falls.max(axis=0) < -RIDGE, 1, dimensions)
         costly = np.minimum(inner[a], inner[b]) < SLACK * np.exp(GAP / dimensions) * cuts
         pairs = np.flatnonzero(costly & (falls.min(axis=0) < VALLEY))
         if not len(pairs):
@@ -206,7 +209,7 @@ def merge_without_valley(pieces: Pieces, noise: float) -> Array:
 
 def _join_chains(pieces: Pieces) -> Array:
     """Join the pieces that lie in a long row, each touching two others at most, with no valley."""
-    (a, b, weights, falls, dimensions), count = pieces.borders(), len(pieces.inner_cuts)
+    (a, b, weights, falls, dimensions), count = pieces.borders, len(pieces.inner_cuts)
     degrees = np.bincount(np.append(a, b), minlength=count)
     across = pieces.inner_cuts * pieces.volumes / 4  # the weight of a cut through a piece
     neck = (NECK * weights < np.minimum(across[a], across[b])) & (dimensions > LINE)
@@ -222,7 +225,7 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, noise: f
     Among real clusters that touch, chance alone lets some pairs merge, and those form chains.
     """
     isolation, mean = np.minimum(pieces.isolation, 5), partial(pieces.means, groups)
-    a, b, weights, falls, _ = pieces.borders()
+    a, b, weights, falls, _ = pieces.borders
     inside, counts = weights * (groups[a] == groups[b]), np.bincount(groups)
     # Pieces in a row, with no more borders than pieces, are like those of a line.
     in_row = np.bincount(groups[a], inside > 0, len(counts)) <= counts

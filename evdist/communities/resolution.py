@@ -133,6 +133,10 @@ class Profile(NamedTuple):
         """How far below this one the ``likely`` levels go."""
         return float(np.log2(resolution / self.resolutions[self.likely].min()))
 
+    def nearest(self, resolution: float) -> int:
+        """The position of the level that is fewest octaves from this resolution."""
+        return int(np.abs(np.log(self.resolutions / resolution)).argmin())
+
     def resolution_for(self, entropy: float) -> float:
         """The lowest one whose communities have at least this entropy, or else the highest."""
         return float(self.resolutions[max(int(np.sum(self.entropies >= entropy)) - 1, 0)])
@@ -192,10 +196,11 @@ class Choice(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """The communities at one resolution: each node's, their graph, and their inner cuts."""
+    """The communities at one resolution: each node's, their graph, cuts and inner cuts."""
 
     labels: Array
     graph: Adjacency
+    cuts: Array
     inner_cuts: Array
 
 
@@ -236,15 +241,14 @@ def choose(
         # if they are the majority, or would be left as one cluster.
         for side in _distinct_sides(steps, n_steps):
             own = profile_of(side)
-            unsplit = own.entropies[np.abs(np.log(resolutions / resolution)).argmin()] < np.log(2)
+            unsplit = own.entropies[own.nearest(resolution)] < np.log(2)
             heard = unsplit or graph.volumes @ side > total / 2
             if heard and own.entropies[own.scores.argmax()] > np.log(MANY_TOPICS):
                 finer = _hedge(own, [step.labels[side] for step in steps], sizes[side])
                 if finer > 2 * resolution:
                     resolution, profile = finer, profile._replace(scores=own.scores)
     # Leiden merges more readily than it splits, so a given resolution is reached from a finer one.
-    start = 2 * resolution if request.resolution else resolution
-    step = steps[np.abs(np.log(resolutions / start)).argmin()]
+    step = steps[profile.nearest(2 * resolution if request.resolution else resolution)]
     labels = step.labels.take(finest)
     return Choice(labels, step.inner_cuts.take(labels), float(resolution), profile, finest)
 
@@ -261,16 +265,18 @@ def _sweep(graph: Adjacency, sizes: Array, scale: float, seed: int) -> Iterator[
     # A cut through one of the finest communities costs about what it does to leave one, and at
     # least what it does on a line.
     leak = max(graph.cuts.sum() / (graph.volumes.sum() or 1), 1e-9)
-    yield (step := _Step(np.arange(graph.n_nodes), graph, np.clip(LINE_CUT / sizes, leak, 1)))
+    step = _Step(np.arange(graph.n_nodes), graph, graph.cuts, np.clip(LINE_CUT / sizes, leak, 1))
+    yield step
     while len(step.graph.targets):
         scale, seed = scale / 2 ** (1 / STEPS_AN_OCTAVE), seed + 64
         groups = leiden(step.graph, scale, seed)
         if groups.max() + 1 < step.graph.n_nodes:
             merged = groups.take(step.labels)
-            logs = np.log(_inner_cuts(step.graph, groups, step.inner_cuts)).take(merged)
+            logs = np.log(_inner_cuts(step, groups)).take(merged)
             labels = numbered(moved(graph, merged, scale, seed))
             inner = np.exp(np.bincount(labels, sizes * logs) / np.bincount(labels, sizes))
-            step = _Step(labels, graph.of_groups(labels), inner)
+            coarse = graph.of_groups(labels)
+            step = _Step(labels, coarse, coarse.cuts, inner)
         yield step
 
 
@@ -283,10 +289,10 @@ def _profile(
     among: Array,
 ) -> Profile:
     """That of the communities which lie mostly ``among`` these nodes, as if they were alone."""
-    found = []
+    found, inside = [], volumes * among
     for step, counted in zip(steps, large, strict=True):
-        own = np.bincount(step.labels, volumes * among) >= step.graph.volumes / 2
-        communities = step.graph.volumes[own], step.graph.cuts[own], counted[own]
+        own = np.bincount(step.labels, inside) >= step.graph.volumes / 2
+        communities = step.graph.volumes[own], step.cuts[own], counted[own]
         found.append((entropy(communities[0]), information(*communities, n_steps)))
     entropies, informations = np.array(found).T
     return Profile.of(finest, entropies, informations, n_steps)
@@ -301,7 +307,7 @@ def _distinct_sides(steps: list[_Step], n_steps: float) -> list[Array]:
     for step in steps:
         largest, total = step.graph.volumes.argmax(), step.graph.volumes.sum()
         if (volume := step.graph.volumes[largest]) > LARGE_SIDE * total:
-            sides, cuts = np.array([volume, total - volume]), step.graph.cuts[[largest] * 2]
+            sides, cuts = np.array([volume, total - volume]), step.cuts[[largest] * 2]
             if (own := information(sides, cuts, np.ones(2, bool), n_steps)) > told:
                 inside, told = step.labels == largest, own
                 found = [inside, ~inside] if sides[1] > LARGE_SIDE * total else [inside]
@@ -329,12 +335,13 @@ def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:
     return np.exp(np.average(np.log(profile.resolutions[likely]), weights=shares))
 
 
-def _inner_cuts(fine: Adjacency, groups: Array, inner: Array) -> Array:
-    """The inner cut of each group of the ``fine`` communities, which have the ``inner`` ones."""
+def _inner_cuts(step: _Step, groups: Array) -> Array:
+    """The inner cut of each group of a step's communities."""
+    _, fine, cuts, inner = step
     tiny, coarse = np.finfo(np.float32).tiny, fine.of_groups(groups)
     shares = (fine.volumes + tiny) / (coarse.volumes.take(groups) + tiny)
     # The chance that two random ends of edges in a group lie in different parts of it.
     mixing = np.maximum(1 - np.bincount(groups, shares**2), 0)
-    joining = np.maximum(np.bincount(groups, fine.cuts) - coarse.cuts, tiny)
+    joining = np.maximum(np.bincount(groups, cuts) - coarse.cuts, tiny)
     own = np.exp(np.bincount(groups, shares * np.log(inner)))
     return cut_of_union(own, joining / (coarse.volumes * mixing + tiny), np.minimum(2 * mixing, 1))
