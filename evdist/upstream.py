@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,10 @@ def index_by_partition(frame: Any) -> Any:
     steps, step = import_module("dask.dataframe.dask_expr._expr"), frame.expr
     if not all(isinstance(own, steps.Blockwise) for own in step.walk()):
         return None
+    # Where a partition joins several pieces of Parquet, Dask loses its rows if it reads no column.
+    plans = (own._plan for own in step.walk() if type(own).__name__ == "ReadParquetFSSpec")
+    if any(isinstance(part, list) and len(part) > 1 for plan in plans for part in plan["parts"]):
+        return None
     while isinstance(step, steps.Projection):
         step = step.frame
     return import_module("dask.dataframe.dask_expr").new_collection(step).index
@@ -101,7 +105,7 @@ def parquet_reads(
     """A task for each partition, if a Dask dataframe or series is just columns of Parquet.
 
     ``read_parquet`` itself fails on a ``types_mapper``, since it cannot hash its wrapper of one.
-    ``read_file(path, row_groups, columns)`` gives the Arrow table of a plain local file.
+    Local files that need no filter are read by ``read_file(path, row_groups, columns)``.
     """
     step = frame.expr.simplify()
     columns = step.columns
@@ -109,29 +113,40 @@ def parquet_reads(
         step = step.frame
     if type(step).__name__ != "ReadParquetFSSpec" or step._plan["empty"]:
         return None
-    read = step._io_func.project_columns(columns)
-    if "arrow_to_pandas" in read.common_kwargs:
+    read = copy.copy(step._io_func.project_columns(columns))
+    options = read.common_kwargs
+    if "arrow_to_pandas" in options:
         return None
-    own = partial(_read_partition, read, types_mapper, read_file)
-    return tuple(Task(None, own, step._plan["parts"][number]) for number in step._partitions)
+    # Dask adds the columns that the names of folders hold, even if they are not wanted.
+    in_folders = {own.name for own in options["partitions"]} & {*columns, *(read.index or ())}
+    special = in_folders or options["filters"] or any(options.get("read", {}).values())
+    if isinstance(read.fs, LocalFileSystem) and not special:
+        read.engine, options = _engine_with(read.engine, read_file), options | {"partitions": []}
+
+    def task(part: Any) -> Task:
+        own = copy.copy(read)  # since a read changes its options
+        own.common_kwargs = options | {"arrow_to_pandas": {"types_mapper": types_mapper}}
+        return Task(None, own, part)
+
+    return tuple(task(step._plan["parts"][number]) for number in step._partitions)
 
 
-def _read_partition(read: Any, types_mapper: Any, read_file: Any, part: Any) -> Any:
-    def read_table(path: Any, fs: Any, groups: Any, columns: Any, *more: Any, **how: Any) -> Any:
-        _, filters, partitions, _ = more
-        local = isinstance(path, str) and isinstance(fs, LocalFileSystem)
-        plain = local and not (filters or partitions or any(how.get("read", {}).values()))
-        found = read_file(path, None if groups == [None] else groups, columns) if plain else None
-        return found or engine._read_table(path, fs, groups, columns, *more, **how)
+def _engine_with(engine: Any, read_file: Callable[..., Any]) -> type:
+    """Dask's Parquet engine with another way to read a file, which gives None for an empty one."""
 
-    engine, read = read.engine, copy.copy(read)  # which the read changes
-    read.engine = type("Engine", (engine,), {"_read_table": staticmethod(read_table)})
-    given = read.common_kwargs | {"arrow_to_pandas": {"types_mapper": types_mapper}}
-    from_folders = {own.name for own in given["partitions"]}
-    if not given["filters"] and from_folders.isdisjoint([*read.columns, *(read.index or ())]):
-        given["partitions"] = []
-    read.common_kwargs = given
-    return read(part)
+    class Engine(engine):
+        multi_support = engine.multi_support  # which is False for a subclass
+
+        @classmethod
+        def _read_table(
+            cls, path: Any, fs: Any, groups: Any, columns: Any, *more: Any, **options: Any
+        ) -> Any:
+            table = read_file(path, None if groups == [None] else groups, columns)
+            if table is None:
+                return engine._read_table(path, fs, groups, columns, *more, **options)
+            return table
+
+    return Engine
 
 
 def zarr_array_in(wrapper: Any) -> Any:

@@ -34,7 +34,7 @@ class RowGroup(NamedTuple):
         return int(self.fragment.row_groups[0].num_rows)
 
     def read(self, schema: Any, names: Sequence[str]) -> Any:
-        if table := self._read_vectors(schema, names):
+        if (table := self._read_vectors(schema, names)) is not None:
             return table
         fields = {name: pc.field(name) for name in names}
         table = self.fragment.to_table(schema, columns=fields, use_threads=False)
@@ -46,13 +46,13 @@ class RowGroup(NamedTuple):
 
     def _read_vectors(self, schema: Any, names: Sequence[str]) -> Any:
         """The quicker read, for columns with vectors that a local file holds as they are wanted."""
-        file, wanted = self.fragment, pa.schema(map(schema.field, names), schema.metadata)
+        file, wanted = self.fragment, pa.schema(map(schema.field, names))
         if not any(map(is_vector_type, wanted.types)) or file.filesystem.type_name != "local":
             return None
         if not set(wanted) <= set(file.physical_schema):
             return None
         table = read_in_batches(file.path, [file.row_groups[0].id], names, file.metadata)
-        return table and table.select(names).replace_schema_metadata(wanted.metadata)
+        return None if table is None else table.select(names)
 
 
 class Dataset(NamedTuple):

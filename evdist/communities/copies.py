@@ -16,6 +16,11 @@ from evdist.neighbors.nodes import Nodes
 
 # Fewer objects with near copies do no harm: they are too few to be clusters, or to hide any.
 MANY = 0.05
+# An object with fewer near copies than this counts in proportion, as they take less of its list.
+FULL_COUNT = 5
+# On a line, chance gives a jump of J after k neighbours to one object in J^k. So a jump after fewer
+# than this many must be wider, to be as rare.
+EARLY = 3
 
 
 class Copies(NamedTuple):
@@ -26,6 +31,11 @@ class Copies(NamedTuple):
 
     radius: float
     certain: bool
+
+    @classmethod
+    def of(cls, distances: Array) -> "Copies | None":
+        """The sets that crowd these lists, or else any smaller ones."""
+        return cls.among(distances, crowding_place(distances)) or cls.among(distances, 0)
 
     @classmethod
     def among(cls, distances: Array, first: int, jump: float = JUMP) -> "Copies | None":
@@ -39,16 +49,18 @@ class Copies(NamedTuple):
             return None
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.nan_to_num(np.where(np.isfinite(after), after / before, 1), nan=1)
+        counts = np.arange(first + 1, distances.shape[1])
+        ratios **= np.minimum(counts / EARLY, 1)
         rows, places = np.arange(len(ratios)), ratios.argmax(axis=1)
         widths, ratios = before[rows, places], ratios[rows, places]
-        jumps = ratios >= jump
-        if jumps.mean() <= MANY:
+        jumps, shares = ratios >= jump, np.minimum(counts[places] / FULL_COUNT, 1)
+        if np.mean(jumps * shares) <= MANY:
             return None
         # The usual distance to the next object, of those that are not within a larger set.
         others = distances[~jumps & (distances[:, -1] > 4 * np.median(widths[jumps])), 0]
         apart = np.median(np.append(after[rows, places][jumps], others))
         crowded = jumps & (widths <= apart / jump)
-        if crowded.mean() <= MANY:
+        if np.mean(crowded * shares) <= MANY:
             return None
         # Twice the width of most sets, so that each is whole, but well short of the next object.
         radius = 2 * min(np.quantile(widths[crowded], 0.9), apart / JUMP)

@@ -156,7 +156,7 @@ class EKNNClus(WalkClusterer):
             self._warn_if_set("sample_size", unused_since="no sample is drawn")
         self._neighborhood, graph = nodes.link(count, context, rough=self._is_default())
         distances, ids = working_blocks(graph.distances, graph.ids)
-        weights, labels, outcome = self._sweep(distances, ids, start, False, context)
+        weights, labels, outcome = self._sweep(distances, ids, start, context)
         self._labels, index = nodes.held(labels), objects.row_index
         if automatic and origin != "singletons":
             lists = Lists(nodes.held(self._neighborhood.lengths(graph)), nodes.held(graph.ids))
@@ -172,11 +172,12 @@ class EKNNClus(WalkClusterer):
     def _settle_communities(self, objects: Table | Edges, context: FitContext) -> FitResult:
         """The default: sweep along the borders of ``GraphClustering``'s clusters, on its graph."""
         found = Communities.of(objects, self.metric, None, context)
-        self._neighborhood, fitted, nodes = *found[:2], Nodes.of(objects, self.metric)
+        self._neighborhood, fitted = found.neighborhood, cast(FittedObjects, found.objects)
+        nodes = Nodes.of(objects, self.metric)
         lists = Lists(fitted.distances, fitted.ids)
         distances, ids = working_blocks(self._neighborhood.distances(lists.distances), lists.ids)
         start = fitted.members.column(0).map(fitted.level.clusters.take)
-        _, labels, outcome = self._sweep(distances, ids, start, True, context)
+        _, labels, outcome = self._sweep(distances, ids, start, context, anchored=True)
         self._labels = nodes.held(labels)
         self._start_walks(nodes, lists, fitted.members.column(1), fitted.level.sparseness)
         placed, index = found.placed, objects.row_index
@@ -189,8 +190,9 @@ class EKNNClus(WalkClusterer):
         distances: Blocks,
         ids: Blocks,
         start: Blocks | None,
-        anchored: bool,
         context: FitContext,
+        *,
+        anchored: bool = False,
     ) -> tuple[Blocks, Blocks, Outcome[Any]]:
         """Weigh the neighbours, and sweep from ``start`` or else from singletons.
 

@@ -338,12 +338,12 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
 class Communities(NamedTuple):
     """A default ``GraphClustering`` without refits, as a step of another fit.
 
-    ``masses`` have a row for each given object, and ``objects`` one for each node. ``placed`` has
-    the neighbours of the given objects among the nodes, unless they are the nodes or their repeats.
+    ``masses`` have a row for each given object, and ``objects`` one for each node. If near copies
+    or the rows outside a sample are no nodes, ``placed`` has each given object's nearest nodes.
     """
 
     neighborhood: Neighborhood
-    objects: Any
+    objects: FittedObjects | Groups
     placed: Edges | None
     masses: MassRows
 

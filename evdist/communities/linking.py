@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evdist.base import FitContext
 from evdist.blocks import Blocks
 from evdist.centers.near_copies import CERTAIN_JUMP, MOST_COPIES
-from evdist.communities.copies import Copies, are_clusters, crowding_place
+from evdist.communities.copies import Copies, are_clusters
 from evdist.communities.driver import Found, Lists, find_tree_once
 from evdist.communities.resolution import Request
 from evdist.intake import Table, read_table
@@ -66,7 +66,7 @@ def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitCon
     neighborhood, lists = _link(nodes, counts, settings, context)
     searchable = isinstance(nodes.objects, Table) and settings.metric != "precomputed"
     thin = partial(_cluster_without_copies, nodes, lists, settings, context / "copies")
-    copies = Copies.among(lists.sample, crowding_place(lists.sample)) if searchable else None
+    copies = Copies.of(lists.sample) if searchable else None
     if copies and (thinned := thin(copies)):
         return thinned
     linked = Linked(neighborhood, lists, find_tree_once(lists, request, context))

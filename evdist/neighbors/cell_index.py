@@ -136,7 +136,7 @@ class CellIndex(StoredWithBlocks):
         if self.forced or self.cells.copies > 1:
             options = n_neighbors, self.distance.manhattan, self.seed, self.forced
             found = shards.within_cells(partial(descent.join_cell, *options))
-        elif self.mutual_probes > 1:
+        elif self.mutual_probes:
             found, offers = mutual_lists(shards, n_neighbors, self.mutual_probes)
         elif self.calibration is None:
             found = shards.own_queries(n_neighbors, slice(self.probes))

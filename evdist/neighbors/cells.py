@@ -34,6 +34,8 @@ QUICK_COMPARISONS = 2**33
 SHARD_BYTES, SHARD_ROWS = 2**26, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
 MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 1024, 2**18, 4
+# Each task of a mutual search holds a list for all of a shard's objects: up to 100 MB at this K.
+MOST_MUTUAL_NEIGHBORS = 64
 # Cells need only be compact and of like size, which a few steps on a few rows each achieve. Among
 # wide rows a step costs most, and changes least.
 LLOYD_ITERATIONS, WIDE_ITERATIONS, LLOYD_ROWS_A_CELL = 5, 3, 24
@@ -220,30 +222,43 @@ class Plan(NamedTuple):
 
 
 def disjoint_plan(
-    layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int, rough: bool
+    layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int, most_mutual: int
 ) -> Plan:
     """Keep each object in one cell, and probe enough cells for the recall.
 
-    The probes stop short of it once their cells hold about ``most`` objects. A ``rough`` graph
-    counts a mutual comparison twice.
+    The probes stop short of it once their cells hold about ``most`` objects, or ``most_mutual`` in
+    a mutual search.
     """
     routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
     own_share = layout.sizes / np.diff(layout.cells.firsts)
     candidates = np.cumsum(own_share[routes].mean(axis=0))
+    n_neighbors, n_columns = trial.neighbors.shape[1:]
 
-    def probes_for(ranks: Array, most: float) -> int:
+    def probes_for(ranks: Array, recall: float, most: float) -> int:
         last = np.quantile(ranks, recall, method="inverted_cdf"), np.searchsorted(candidates, most)
         return min(max(int(min(last)) + 1, LEAST_PROBES), len(candidates))
 
-    probes = probes_for(ranks, most)
+    probes = probes_for(ranks, recall, most)
     plan = Plan(with_shards(layout, 1, probes), float(np.mean(ranks < probes)))
-    if exact.is_wide(trial.points.shape[1], manhattan):
-        ranks = trial.mutual_ranks(layout.cells.centers, routes[:, 0], ranks, probes)
-        return plan._replace(mutual_probes=probes_for(ranks, most / 2 if rough else most))
-    allowed = candidates[: np.searchsorted(candidates, most) + 1]
-    ranks = ranks.reshape(trial.truth.ids.shape)
-    calibration = Calibration.of(trial.ids, trial.truth, ranks, allowed, recall, trial.points)
-    return plan._replace(calibration=calibration)
+    if not exact.is_wide(n_columns, manhattan):
+        allowed = candidates[: np.searchsorted(candidates, most) + 1]
+        given = trial.ids, trial.truth, ranks.reshape(trial.truth.ids.shape), allowed
+        return plan._replace(calibration=Calibration.of(*given, recall, trial.points))
+    if n_neighbors > MOST_MUTUAL_NEIGHBORS or probes <= LEAST_PROBES:
+        return plan
+    mutual_ranks = trial.mutual_ranks(layout.cells.centers, routes[:, 0], ranks, probes)
+    mutual = probes_for(mutual_ranks, recall, most_mutual)
+    as_good = probes_for(ranks, float(np.mean(mutual_ranks < mutual)), np.inf)
+    pays = candidates[as_good - 1] - candidates[mutual - 1] > offer_pairs(n_neighbors, n_columns)
+    return plan._replace(mutual_probes=mutual) if pays else plan
+
+
+def offer_pairs(n_neighbors: int, n_columns: int) -> float:
+    """The further work of a mutual search for one object, in comparisons of codes.
+
+    As measured, its offers take 4 K (50 + K) ns, where a comparison takes (144 + d) / 250 ns.
+    """
+    return 1000 * n_neighbors * (50 + n_neighbors) / (144 + n_columns)
 
 
 def overlapping_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:

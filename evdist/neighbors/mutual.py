@@ -1,7 +1,10 @@
 """A graph of wide rows in which each comparison serves both of its objects.
 
 Two objects then meet if either visits the other's cell. A neighbour in a far cell usually has the
-object in a near one of its own, so among embeddings a quarter of the probes give the same recall.
+object in a near one of its own, so far fewer probes give the same recall.
+
+A query is *offered* to an object of the cell that it visits if it beats that object's *bound*, the
+cost of its last neighbour so far. An offer is that object's id, the cost, and the query's id.
 """
 
 from dataclasses import replace
@@ -9,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from evdist.blocks import Blocks, reused
+from evdist.blocks import Blocks, join, reused
 from evdist.blocks.gather import Parcel, exchange
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
@@ -20,29 +23,29 @@ from evdist.neighbors.shard import Queries, Shard, merge_answers
 
 
 def mutual_lists(shards: Shards, n_neighbors: int, probes: int) -> tuple[Blocks, Blocks]:
-    """The lists that the objects find, and the *offers* that they make, as ``as_graph`` takes them.
+    """The lists that the objects find, and their offers to others, as ``as_graph`` takes them.
 
-    An object is offered to another if it beats that one's *bound*, the cost of its last neighbour
-    so far. Objects search their own cell, then their own shard, and then the others.
+    Objects search their own cell, which gives them a bound, then their shard, and then the others.
     """
     cells, pieces = shards.cells._replace(probes=probes), shards.pieces(n_neighbors)
     prepared = shards.prepared(shards.points, False)
 
     def with_bounds(queries: Blocks) -> Blocks:
+        """Each shard, paired with the bounds of its objects."""
         bounds = replace(queries.map(_bounds).pinned("bounds"), known_lengths=pieces.lengths)
-        return reused(bounds.align(shards.lengths))
+        return prepared.map(_paired, reused(bounds.align(shards.lengths)))
 
-    homes = pieces.of_shards(prepared)
-    queries = reused(homes.map(partial(_search_own_cell, cells, n_neighbors), pieces.rows))
-    found = reused(homes.map(_search_own_shard, pieces.of_shards(with_bounds(queries)), queries))
-    queries, offers = found.field(0), found.field(1)
+    in_cell = partial(_search_own_cell, cells, n_neighbors)
+    queries = reused(pieces.of_shards(prepared).map(in_cell, pieces.rows))
+    in_shard = reused(pieces.of_shards(with_bounds(queries)).map(_search_own_shard, queries))
+    queries, offers = in_shard.field(0), in_shard.field(1)
     if cells.n_shards == 1:
         return queries.map(Queries.findings), offers
     requests = queries.map(partial(Queries.requests, cells=cells))
-    holders = prepared.map(_paired, with_bounds(queries))
-    answers = exchange(requests, holders, partial(_answer, n_neighbors), rounds_for(probes))
-    found = reused(found.map(_take_answers, answers))
-    return found.field(0), found.field(1)
+    answer = partial(_answer, n_neighbors)
+    answers = exchange(requests, with_bounds(queries), answer, rounds_for(probes))
+    in_all = reused(queries.map(_take_answers, offers, answers))
+    return in_all.field(0), in_all.field(1)
 
 
 def _bounds(queries: Queries) -> Array:
@@ -53,6 +56,11 @@ def _paired(shard: Shard, bounds: Array) -> tuple[Shard, Array]:
     return shard, bounds
 
 
+def _offers(shard: Shard, theirs: Nearest) -> Parcel:
+    rows, costs, ids = exact.entries(theirs)
+    return shard.forest.ids[rows], costs, ids
+
+
 def _search_own_cell(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:
     points, ids = shard.forest.points[rows], shard.forest.ids[rows]
     queries = Queries.begin(cells, shard.manhattan, n_neighbors, points, ids)
@@ -61,30 +69,28 @@ def _search_own_cell(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) 
     return queries._replace(routes=queries.routes[:, 1:], least_costs=0.0)
 
 
-def _search_own_shard(shard: Shard, bounds: Array, queries: Queries) -> tuple[Queries, Parcel]:
-    nearest = Nearest(*(own.copy() for own in queries.nearest))
+def _search_own_shard(bounded: tuple[Shard, Array], queries: Queries) -> tuple[Queries, Parcel]:
+    (shard, bounds), nearest = bounded, Nearest(*(own.copy() for own in queries.nearest))
     theirs = exact.within(bounds, nearest.ids.shape[1])
-    queries = shard.search(queries._replace(nearest=nearest), theirs)
-    rows, *offered = exact.entries(theirs)
-    return queries, (shard.forest.ids[rows], *offered)
+    return shard.search(queries._replace(nearest=nearest), theirs), _offers(shard, theirs)
 
 
-def _answer(n_neighbors: int, holder: tuple[Shard, Array], *requests: Array) -> Parcel:
-    """``Shard.answer``, and then the offers, with −1 − the id of the taker in place of a row.
+def _answer(n_neighbors: int, bounded: tuple[Shard, Array], *requests: Array) -> Parcel:
+    """The rows of ``Shard.answer`` and then the offers, with a last column that marks the offers.
 
-    Only the blocks that asked get an answer, so they share the work of passing the offers on.
+    ``exchange`` sends each row to the block of some request. Any will do for an offer, since that
+    block only passes it on, so the offers are spread evenly.
     """
-    shard, bounds = holder
+    shard, bounds = bounded
     theirs = exact.within(bounds, n_neighbors)
     answers = shard.answer(*requests, n_neighbors=n_neighbors, theirs=theirs)
-    rows, *offered = exact.entries(theirs)
-    couriers = np.arange(len(rows)) * len(requests[0]) // max(len(rows), 1)
-    offers = couriers, -1 - shard.forest.ids[rows], *offered
-    return tuple(map(np.concatenate, zip(answers, offers, strict=True)))
+    offers = _offers(shard, theirs)
+    n_answers, n_offers = len(answers[0]), len(offers[0])
+    spread = np.arange(n_offers) * len(requests[0]) // max(n_offers, 1)
+    return *join([answers, (spread, *offers)]), np.arange(n_answers + n_offers) >= n_answers
 
 
-def _take_answers(found: tuple[Queries, Parcel], answers: Parcel) -> tuple[Parcel, Parcel]:
-    (queries, offers), own = found, answers[0] >= 0
-    rows, *offered = (column[~own] for column in answers)
-    offers = tuple(map(np.concatenate, zip(offers, (-1 - rows, *offered), strict=True)))
-    return merge_answers(False, queries, tuple(column[own] for column in answers)), offers
+def _take_answers(queries: Queries, offers: Parcel, answers: Parcel) -> tuple[Parcel, Parcel]:
+    *columns, is_offer = answers
+    own, more = (tuple(column[kept] for column in columns) for kept in (~is_offer, is_offer))
+    return merge_answers(False, queries, own), join([offers, more])

@@ -70,10 +70,11 @@ def plan(
     if algorithm == "pynndescent":
         n_large = n_centers if cell_size else min(n_centers, -(-n_rows // layouts.LARGE_CELL))
         return distance, layouts.overlapping_plan(lay_out(n_large), trial, recall, manhattan)
-    most = layouts.MOST_CANDIDATES
+    most = most_mutual = layouts.MOST_CANDIDATES
     if rough:
         most = min(max(ROUGH_CANDIDATES * n_neighbors, ROUGH_PAIRS // n_rows), most)
-    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most, rough)
+        most_mutual = most // 2  # since each comparison then serves two objects
+    chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most, most_mutual)
     return distance, chosen._replace(calibration=None) if algorithm == "tree" else chosen
 
 

@@ -29,8 +29,8 @@ LEAST_QUERIES = 2**11
 MOST_ROUNDS = 8
 
 
-class Pieces(NamedTuple):
-    """Runs of objects, each of which is a slice of one of the shards."""
+class Slices(NamedTuple):
+    """The queries of each task of a graph's search, as a slice of one of the shards."""
 
     shards: list[int]
     slices: list[slice]
@@ -44,7 +44,7 @@ class Pieces(NamedTuple):
         return tuple(rows.stop - rows.start for rows in self.slices)
 
     def of_shards(self, blocks: Blocks) -> Blocks:
-        """From a block for each shard, that of each piece's shard."""
+        """From a block for each shard, that of each slice's shard."""
         tasks = tuple(blocks.tasks[number] for number in self.shards)
         return replace(blocks, tasks=tasks, known_lengths=None)
 
@@ -153,9 +153,9 @@ class Shards:
         lists = self._visit_other_shards(queries, shards, repeats, n_rounds)
         return replace(lists, known_lengths=pieces.lengths)
 
-    def pieces(self, n_neighbors: int) -> Pieces:
+    def pieces(self, n_neighbors: int) -> Slices:
         """Cut each shard's objects into the queries of one task."""
-        found, size = Pieces([], []), _task_rows(self.cells, n_neighbors, sum(self.lengths))
+        found, size = Slices([], []), _task_rows(self.cells, n_neighbors, sum(self.lengths))
         for number, length in enumerate(self.lengths):
             count = max(round(length / size), 1)
             count -= count % 4 * (count > 4)  # so that two or four threads end together

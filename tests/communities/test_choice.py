@@ -261,3 +261,12 @@ def test_edges_are_weighted_by_the_runs_that_keep_them():
     found = weighted_by_runs(graph, list(runs))
     assert found.matrix().toarray() == pytest.approx(expected * weights.sum() / expected.sum())
     assert_array_equal(found.volumes, graph.volumes)
+
+
+@pytest.mark.parametrize("copies", [2, 3, 4, "varied"])
+def test_a_few_near_copies_of_each_row_form_no_clusters(copies):
+    (rows, truth), draws = make_moons(1500, noise=0.05, random_state=0), np.random.default_rng(0)
+    counts = draws.geometric(0.4, 1500) if copies == "varied" else copies
+    rows = np.repeat(rows, counts, axis=0)
+    labels = GraphClustering(random_state=0).fit_predict(rows + draws.normal(0, 1e-5, rows.shape))
+    assert adjusted_rand_score(np.repeat(truth, counts), labels) == 1

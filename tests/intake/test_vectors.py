@@ -176,3 +176,18 @@ def test_describe_leaves_vectors_out():
     table = pd.DataFrame({"a": X[:, 0], "v": list(X)})
     found = evdist.describe(evdist.ECM(3, random_state=0).fit(table["v"]).partition_, table)
     assert set(found.traits["column"]) == {"a"}
+
+
+@pytest.mark.parametrize("columns", ["v", ["a", "b"]])
+@pytest.mark.parametrize("how", [{}, {"split_row_groups": 3}])
+def test_partitions_that_join_several_files_keep_all_their_rows(columns, how, tmp_path):
+    for part in range(3):
+        rows = X[30 * part :][:30]
+        table = pa.table({"v": as_lists(rows), "a": rows[:, 0], "b": rows[:, 1]})
+        pq.write_table(table, tmp_path / f"{part}.parquet", row_group_size=7)
+    frame = dd.read_parquet(tmp_path, aggregate_files=True, **how)
+    model = evdist.ECM(3, random_state=0).fit(frame[columns])
+    expected = evdist.ECM(3, random_state=0).fit(X if columns == "v" else X[:, :2])
+    assert model.labels_.shape == (90,)
+    assert_allclose(model.cluster_centers_, expected.cluster_centers_)
+    assert_array_equal(model.partition_.to_frame().compute().index, frame.compute().index)

@@ -5,10 +5,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import evdist
-from evdist.neighbors import neighbor_graph
+from evdist.neighbors import NeighborIndex, cells, neighbor_graph
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
 OPTIONS = {"cell_size": 30, "random_state": 0}
+
+
+@pytest.fixture
+def free_offers(monkeypatch):
+    """Search a few thousand objects mutually, as many more would be."""
+    monkeypatch.setattr(cells, "offer_pairs", lambda *_: 0)
 
 
 def wide(n_rows, n_dimensions=12, n_columns=40):
@@ -16,6 +22,7 @@ def wide(n_rows, n_dimensions=12, n_columns=40):
     return cloud(n_rows, n_dimensions) @ turn.T
 
 
+@pytest.mark.usefixtures("free_offers")
 @pytest.mark.parametrize("several_shards", [False, True])
 @pytest.mark.parametrize(("n_neighbors", "recall"), [(1, 0.9), (10, 0.7), (50, 0.9)])
 def test_objects_meet_if_either_visits_the_cell_of_the_other(
@@ -35,7 +42,7 @@ def test_objects_meet_if_either_visits_the_cell_of_the_other(
     assert_allclose(graph.distances, np.sort(distances)[:, :n_neighbors])
 
 
-@pytest.mark.usefixtures("small_shards")
+@pytest.mark.usefixtures("small_shards", "free_offers")
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -44,7 +51,7 @@ def test_objects_meet_if_either_visits_the_cell_of_the_other(
         lambda X: X * 1e140,
         lambda X: np.round(X),
         lambda X: np.where(np.arange(len(X))[:, None] % 3, X, 0.0),
-        lambda X: np.repeat(X[:150], 20, axis=0),
+        lambda X: np.repeat(X[:1000], 3, axis=0),
         lambda X: X * np.exp(X[:, :1] * 3),
     ],
     ids=["float32", "offset", "huge", "ties", "a crowd", "repeats", "unequal lengths"],
@@ -57,7 +64,7 @@ def test_hard_data_reaches_the_recall(spoil):
     assert_array_equal(graph.index.graph(2).indices, graph.indices[:, :2])
 
 
-@pytest.mark.usefixtures("small_shards")
+@pytest.mark.usefixtures("small_shards", "free_offers")
 def test_chunks_workers_and_stores_change_nothing(request, tmp_path):
     X = wide(2000)
     expected = neighbor_graph(X, 5, **OPTIONS)
@@ -68,6 +75,16 @@ def test_chunks_workers_and_stores_change_nothing(request, tmp_path):
         assert_array_equal(neighbor_graph(rows, 5, **OPTIONS).indices, expected.indices)
 
 
+def test_the_search_is_mutual_only_where_that_spares_many_cells():
+    X = wide(40_000, 24, 128).astype(np.float32)
+    indexes = (
+        NeighborIndex(rows, count, random_state=0)
+        for rows, count in [(X, 5), (X, 100), (wide(20_000, 2), 5)]
+    )
+    assert [own._cell_index.mutual_probes > 0 for own in indexes] == [True, False, False]
+
+
+@pytest.mark.usefixtures("free_offers")
 def test_recall_on_banking(shared):
     X = shared("data/banking.npz")["X"].astype(np.float32)
     graph = neighbor_graph(X, 15, metric="cosine", cell_size=64, recall=0.99, random_state=0)
