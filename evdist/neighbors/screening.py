@@ -176,19 +176,17 @@ def _visit(
         2 * AT_ONCE, -1
     )
     # The cost that each point's last neighbour has, in the codes' units.
-    reaches, unit = (
-        aligned_zeros(bounds.shape[1], cells.facts),
-        np.float64(cells.inverse_scale) ** 2,
-    )
-    reaches[:], mutual = -np.inf, len(theirs.costs) > 0
+    reaches = aligned_zeros(bounds.shape[1], cells.facts)
+    unit, (their_costs, their_ids) = np.float64(cells.inverse_scale) ** 2, theirs
+    reaches[:], mutual = -np.inf, len(their_costs) > 0
     for cell in range(len(starts) - 1):
         end, tile_end = starts[cell + 1] - 1, cells.tile_edges[cell + 1]
         for tile in range(cells.tile_edges[cell], tile_end, at_a_time):
             tiles = range(tile, min(tile + at_a_time, tile_end))
             first = cells.edges[cell] + (tile - cells.tile_edges[cell]) * TILE_ROWS
             size = len(tiles) * TILE_ROWS
-            for place in range(min(size, len(theirs.costs) - first)):
-                reaches[place] = theirs.costs[first + place, last] * unit
+            for place in range(min(size, len(their_costs) - first)):
+                reaches[place] = their_costs[first + place, last] * unit
             for at in range(starts[cell], end + 1, AT_ONCE):
                 n_open = 0
                 for row in rows[at : min(at + AT_ONCE, end + 1)]:
@@ -217,16 +215,13 @@ def _visit(
                     for place in range(0, size, TILE_ROWS):
                         least = load_wide(bounds, k * bounds.shape[1] + place)
                         own = min(limit, costs[row, last] * unit - square)
-                        hits = lanes_not_above(
-                            least, maximum(load_wide(reaches, place) - square, own)
-                        )
+                        either = maximum(load_wide(reaches, place) - square, own)
+                        hits = lanes_not_above(least, either)
                         while hits:
                             point, hits = first + place + lowest_bit(hits), hits & (hits - 1)
                             if point_ids[point] != own_ids[row]:
                                 cost = pair_cost(queries, row, points, point, False)
                                 offer(costs, ids, row, cost, point_ids[point], repeats)
                                 if mutual:
-                                    offer(
-                                        theirs.costs, theirs.ids, point, cost, own_ids[row], False
-                                    )
-                                    reaches[point - first] = theirs.costs[point, last] * unit
+                                    offer(their_costs, their_ids, point, cost, own_ids[row], False)
+                                    reaches[point - first] = their_costs[point, last] * unit

@@ -162,7 +162,9 @@ def test_an_identifier_beside_a_time_is_named():
 
 def test_rounded_and_rescaled_rows_draw_warnings():
     with pytest.warns(UserWarning, match=r"3,000 rows hold only \d+ distinct ones"):
-        default("EKNNClus").fit(X.round())
+        EKNNClus(init=Y).fit(X.round())
+    # By default the counts shape the clusters, so there is nothing to warn of.
+    assert adjusted_rand_score(Y, default("EKNNClus").fit_predict(X.round())) > 0.95
     with pytest.warns(UserWarning, match="neighbour at distance 0"):
         EKNNClus(metric="cosine").fit(np.vstack([X[:200], 2 * X[:200]]))
 
