@@ -99,14 +99,18 @@ def test_dask_reads_parquet_so(tmp_path, monkeypatch, folders, how):
         files.append(given)
         return parquet.read_in_batches(*given)
 
-    for own in frame["b"], frame[["d", "b"]], frame[["c", "b"]].partitions[1:]:
+    chosen = frame["b"], frame[["d", "b"]], frame[["c", "b"]].partitions[1:]
+    for own in *chosen, frame if "index" in how else frame[frame["a"] > 3]:
         if reads := upstream.parquet_reads(own, kept_in_arrow, read_file):
             found, expected = pd.concat([read({}) for read in reads]), pd.DataFrame(own.compute())
             assert isinstance(found["b"].dtype, pd.ArrowDtype)
+            assert (found.index.tolist(), list(found)) == (expected.index.tolist(), list(expected))
             found, expected = (pa.table(one).to_pydict() for one in (found, expected))
             assert found == expected
     assert upstream.parquet_reads(frame["b"], kept_in_arrow, read_file)
     assert bool(files) == ("filters" not in how)
+    if "index" not in how:
+        assert upstream.parquet_reads(frame[["a"]] + 1, kept_in_arrow, read_file) is None
     assert upstream.parquet_reads(frame[["d"]].dropna(), kept_in_arrow, read_file) is None
 
 
