@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import cdist
 
 from evdist.centers.coded import NEARBY, CodedSearch, coded_rows
 from evdist.centers.points import FEW_CENTERS
@@ -34,7 +34,7 @@ class Gaps(NamedTuple):
 
 def gaps_of(centers: Array, dtype: type = np.float64) -> Gaps:
     if len(centers) <= FEW_CENTERS:
-        return Gaps.of_matrix(squareform(pdist(centers, "sqeuclidean")))
+        return Gaps.of_matrix(cdist(centers, centers, "sqeuclidean"))
     search = CodedSearch(centers, dtype=dtype, probes=NEARBY)
     return Gaps(search.between, other_centers(search, LISTED))
 

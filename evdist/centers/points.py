@@ -76,6 +76,10 @@ class Points:
             return search.sums_in(self.values, self.weights, search.of_terms(self._terms, 1))
         return Sums(*add(self.in_pieces(search.sums, centers, self.weights)))
 
+    def sums_in(self, cells: Nearest, centers: Array, ceiling: float) -> Sums:
+        """``sums``, where each row's nearest centre is known."""
+        return self._search(centers, ceiling).sums_in(self.values, self.weights, cells)
+
     def squares_from(self, rows: Array) -> Array:
         """The squared distances of all the rows from each of these."""
         if self.sparse:

@@ -17,7 +17,6 @@ from evdist.centers.distances import (
     is_precise,
     row_terms,
     squared_distances,
-    squared_gaps,
 )
 from evdist.compiled.jit import Array
 from evdist.records import Stored
@@ -39,11 +38,10 @@ class Nearest(NamedTuple):
     @classmethod
     def of(cls, squares: Array, count: int) -> Nearest:
         """From the n × c squared distances, which may be overwritten. Past the c-th, they are ∞."""
-        rows = np.arange(len(squares))
-        ids, least = np.empty((count, len(rows)), np.intp), np.empty((count, len(rows)))
+        ids, least = np.empty((count, len(squares)), np.intp), np.empty((count, len(squares)))
         for rank in range(count):
             if rank:
-                squares[rows, ids[rank - 1]] = np.inf
+                squares[np.arange(len(squares)), ids[rank - 1]] = np.inf
             ids[rank], least[rank] = _first_minima(squares)
         return cls(ids.T, least.T)
 
@@ -127,9 +125,10 @@ class PlainSearch(Search):
 
     def of_terms(self, rows: Array, count: int) -> Nearest:
         """``nearest``, from the ``row_terms`` of rows in the centres' units."""
-        terms, gaps = center_terms(self.centers), squared_gaps(self.centers)
-        gaps.flat[:: len(gaps) + 1] = min(self.ceiling, 1)
-        limits = terms[:, -2].max(), gaps.min()
+        terms = center_terms(self.centers)
+        gaps = terms[:, :-2] @ self.centers.T + (norms := terms[:, -2]) + norms[:, None]
+        np.fill_diagonal(gaps, min(self.ceiling, 1))
+        limits = norms.max(), gaps.min()
 
         def of_slice(part: Array) -> Nearest:
             if is_precise(part.dtype, *limits):

@@ -19,7 +19,7 @@ def greedy_seeds(
     costs_from: Callable[[Array], Array],
     weights: Array,
     count: int,
-    seed: int,
+    seed: int | np.random.Generator,
     reach: float | Array = np.inf,
     n_tries: int | None = None,
 ) -> Array:
@@ -38,12 +38,12 @@ def greedy_seeds(
         # are picked from one set of tries.
         n_picks = min(count - len(chosen), count if np.ndim(reach) else 1 + len(chosen) // 6)
         n_picks = max(1, min(n_picks, MOST_DISTANCES // n_tries // len(weights)))
-        held = np.cumsum(chance if chance.any() else weights)
-        tries = np.searchsorted(held, generator.random((n_picks, n_tries)) * held[-1])
+        held = (chance if chance.any() else weights).cumsum()
+        tries = held.searchsorted(generator.random((n_picks, n_tries)) * held[-1])
         costs = costs_from(tries.ravel())
         nearest = nearest.astype(costs.dtype, copy=False)
         for rows, own in zip(tries, costs.reshape(n_picks, n_tries, -1), strict=True):
-            best = np.argmin(np.minimum(own, nearest, out=own) @ weights)
+            best = (np.minimum(own, nearest, out=own) @ weights).argmin()
             nearest = own[best]
             chosen.append(rows[best])
         chance = nearest * weights

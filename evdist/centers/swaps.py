@@ -6,15 +6,14 @@ least missed, for as long as such a swap lowers the criterion. Squared distances
 ``ceiling``.
 """
 
-from functools import partial
-
 import numpy as np
 
 from evdist.blocks.sparse import as_dense
 from evdist.centers.distances import squared_distances
-from evdist.centers.iteration import lloyd
+from evdist.centers.iteration import lloyd, moved
 from evdist.centers.merging import merged_by_ward
 from evdist.centers.points import Points
+from evdist.centers.search import Sums
 from evdist.centers.seeding import greedy_seeds
 from evdist.compiled.jit import Array
 
@@ -41,40 +40,49 @@ def seeded(points: Points, count: int, ceiling: float, seed: int) -> Array:
     if points.sparse:
         mean = points.weights @ points.values.matrix / points.weights.sum()
         seeds = mean + NUDGE * (seeds - mean)
-    return _descended(points, seeds, ceiling)
+    return _descended(points, seeds, ceiling)[0]
 
 
 def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
     """Swap √c centres at a time, and half as many after each swap that gains little."""
-    count, failures = round(len(centers) ** 0.5), 0
+    count, failures, generator = round(len(centers) ** 0.5), 0, np.random.default_rng(seed)
     errors = _errors(points, centers, ceiling)
+    criterion = points.weights @ errors
     for turn in range(MOST_SWAPS):
-        before = points.weights @ errors
-        if failures == MOST_FAILED_SWAPS or not before:
+        if failures == MOST_FAILED_SWAPS or criterion <= 0:
             break
         # Every other turn favours the farthest rows, so that small clusters are tried too.
         weights = points.weights * errors if turn % 2 else points.weights
         tries = max(4, TRIES // count)
-        rows = greedy_seeds(points.squares_from, weights, count, seed + turn, errors, tries)
+        rows = greedy_seeds(points.squares_from, weights, count, generator, errors, tries)
         added = as_dense(points.values[rows])
         if points.sparse:
             homes = centers[squared_distances(added, centers).argmin(axis=1)]
             added = homes + NUDGE * (added - homes)
-        more = _descended(points, np.vstack([centers, added]), ceiling, ADDED_STEPS)
-        trial = _descended(points, _fewer(points, more, ceiling, len(centers)), ceiling)
-        found = _errors(points, trial, ceiling)
-        gain = 1 - points.weights @ found / before
+        more = _descended(points, np.vstack([centers, added]), ceiling, ADDED_STEPS - 1)[0]
+        trial, found = _descended(points, _fewer(points, more, ceiling, len(centers)), ceiling)
+        gain = 1 - found / criterion
         if gain > 1e-5:  # more than rounding, so that units do not decide
-            centers, errors = trial, found
+            centers, criterion = trial, found
         if gain < 2 * SWAP_GAIN:
             count, failures = -(-count // 2), failures + 1
+        else:  # after a small gain, the old errors still show where to add centres
+            errors = _errors(points, centers, ceiling)
     return centers
 
 
 def _descended(
     points: Points, centers: Array, ceiling: float, steps: int = SWAP_ITERATIONS
-) -> Array:
-    return lloyd(partial(points.sums, ceiling=ceiling), centers, steps, SWAP_GAIN).state
+) -> tuple[Array, float]:
+    """The centres after Lloyd's steps, and the criterion there of the last step's cells."""
+    criteria = []
+
+    def sums_of(centers: Array) -> Sums:
+        criteria.append((sums := points.sums(centers, ceiling)).criterion)
+        return sums
+
+    outcome = lloyd(sums_of, centers, steps, SWAP_GAIN)
+    return outcome.state, criteria[-1] * (1 - outcome.changes[-1])
 
 
 def _errors(points: Points, centers: Array, ceiling: float) -> Array:
@@ -82,9 +90,12 @@ def _errors(points: Points, centers: Array, ceiling: float) -> Array:
 
 
 def _fewer(points: Points, centers: Array, ceiling: float, count: int) -> Array:
-    """Down to ``count`` centres: each time, merge two or drop one, whichever costs least."""
+    """One of Lloyd's steps, and then down to ``count`` centres.
+
+    Each time two are merged or one is dropped, whichever costs least.
+    """
     nearest, weights = points.nearest(centers, 2, ceiling), points.weights
-    sizes = nearest.weigh(weights, ceiling, len(centers))[1]
+    sums = points.sums_in(nearest, centers, ceiling)
     own, following = np.minimum(nearest.squares, ceiling).T
     dropping = np.bincount(nearest.first, weights * (following - own), len(centers))
-    return merged_by_ward(centers, sizes, count, dropping)
+    return merged_by_ward(moved(centers, sums), sums.totals, count, dropping)

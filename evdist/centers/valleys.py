@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from evdist.blocks import Sample, warn
-from evdist.centers.distances import scaling_of, squared_distances
+from evdist.centers.distances import Scaling, scaling_of, squared_distances
 from evdist.centers.kmeans import sample_kmeans, seeded_kmeans
 from evdist.centers.points import FEW_CENTERS, Points
 from evdist.compiled.jit import Array
@@ -72,9 +72,11 @@ class Valleys:
         return float((drops.sum(axis=1) / errors).max())
 
 
-def warn_if_one_cloud(sample: Sample, n_clusters: int, centers: Array | None = None) -> None:
+def warn_if_one_cloud(
+    sample: Sample, n_clusters: int, centers: Array | None = None, scaling: Scaling | None = None
+) -> None:
     """For a given number of clusters. Hundreds are meant to cut up whatever the data is."""
-    if 1 < n_clusters <= FEW_CENTERS and is_one_cloud(sample, n_clusters, centers):
+    if 1 < n_clusters <= FEW_CENTERS and is_one_cloud(sample, n_clusters, centers, scaling):
         warn(
             f"Found no structure: X looks like a single cloud, with no gap between these "
             f"{n_clusters} clusters. They may be mere parts of it, however sure the objects are. "
@@ -94,15 +96,19 @@ def flat_directions(rows: Array) -> Array:
 
 
 def is_one_cloud(
-    sample: Sample, n_clusters: int, centers: Array | None = None, n_starts: int = 1
+    sample: Sample,
+    n_clusters: int,
+    centers: Array | None = None,
+    scaling: Scaling | None = None,
+    n_starts: int = 1,
 ) -> bool:
-    """False for sparse rows or too few to tell. A fit's ``centers`` only save time."""
+    """False for sparse rows or too few to tell. A fit's ``centers`` and ``scaling`` save time."""
     values, (fewest, most) = sample.values, CLOUD_ROWS
     if not isinstance(values, np.ndarray) or len(values) < fewest:
         return False
     few = slice(None, None, -(-len(values) // most))
     weights = sample.weights[few] / sample.weights[few].mean()
-    scaling = scaling_of(values[few], weights)
+    scaling = scaling or scaling_of(values[few], weights)
     rows, count = scaling.read(values[few]).clip(-1e6, 1e6), min(n_clusters, CLOUD_CELLS)
     centers = sample_kmeans(rows, weights, count, 0) if centers is None else scaling.read(centers)
     return not (

@@ -7,7 +7,7 @@ import numpy as np
 from evdist.advice import term
 from evdist.blocks import Sample, weighted_quantile
 from evdist.blocks.sparse import signatures
-from evdist.centers import gaps_of
+from evdist.centers import Scaling, gaps_of
 from evdist.centers.valleys import CLOUD_ROWS, flat_directions, warn_if_one_cloud
 from evdist.cmeans.model import KMeansModel, Model, ScaledModel
 from evdist.cmeans.sample import ScaledSample
@@ -28,7 +28,8 @@ def of_fit(
 ) -> list[str]:
     """A message for each thing that is wrong with a fit. ``settings`` are in the units of X."""
     model, (origin, scale), counts = fit
-    found = list(problems(model, sample, counts if model.n_nearest else None))
+    known = model.n_nearest or (isinstance(model, KMeansModel) and np.all(counts))
+    found = list(problems(model, sample, counts if known else None))
     # Where no object may be an outlier, a wild value drags a prototype away, or takes one.
     if model.delta == np.inf and metric != "cosine" and not sample.sparse:
         few = sample.thinned(columns.ROWS, 0).values * np.float64(scale) + origin
@@ -57,6 +58,7 @@ def warn_if_no_structure(fit: ScaledModel, sample: ScaledSample, metric: str) ->
     """
     model, (origin, scale), _ = fit
     values, weights, centers = sample.values, sample.weights, model.centers
+    scaling = None
     if metric == "cosine":
         few = slice(None, None, -(-len(values) // CLOUD_ROWS[1]))  # all that the test reads
         points = np.vstack([values[few], centers]) * scale + origin
@@ -64,12 +66,14 @@ def warn_if_no_structure(fit: ScaledModel, sample: ScaledSample, metric: str) ->
         points[directed] = flat_directions(points[directed])
         (values, centers), weights = np.split(points, [-len(centers)]), weights[few]
     elif model.shapes is not None:
-        rounding, nearest = np.linalg.cholesky(model.shapes.mean(axis=0)), sample.two_nearest(model)
+        rounding, nearest = np.linalg.cholesky(model.shapes.mean(axis=0)), sample.nearest_of(model)
         values, centers = values @ rounding, centers @ rounding
         inside = nearest.first_square <= model.ceiling
         if shapes_explain(values[inside], weights[inside], nearest.first[inside]):
             return
-    warn_if_one_cloud(Sample.of(values)._replace(weights=weights), len(centers), centers)
+    else:
+        scaling = Scaling(np.zeros(len(origin)), 1.0)  # the sample is scaled already
+    warn_if_one_cloud(Sample.of(values)._replace(weights=weights), len(centers), centers, scaling)
 
 
 def of_batch(model: Model, batch: ScaledSample) -> list[str]:
@@ -119,7 +123,7 @@ def problems(model: Model, objects: ScaledSample, sizes: Array | None) -> Iterat
     # k-means cannot merge its prototypes, nor does an automatic β leave its masses flat.
     apart, others = np.ones(n_clusters), np.arange(n_clusters)
     if sizes is None:
-        nearest = objects.two_nearest(model).first
+        nearest = objects.nearest_of(model).first
         sizes = np.bincount(nearest, minlength=n_clusters)
         apart, others = (apart, others) if by_kmeans else separations(model, objects, nearest)
     idle = np.flatnonzero(sizes == 0)

@@ -35,12 +35,16 @@ ROWS_A_PROTOTYPE, TASK_VALUES = 8, 16 * BLOCK_VALUES
 
 
 class Data(NamedTuple):
-    """The objects, with the sum of their weights, by which a pass divides."""
+    """The objects, with the sum of their weights, by which a pass divides.
+
+    ``whole`` is the fit's sample, if that holds every object.
+    """
 
     values: Blocks
     weights: Blocks | None
     total_weight: float
     reading: Reading
+    whole: ScaledSample | None = None
 
     @classmethod
     def of(cls, values: Blocks, weights: Blocks | None, reading: Reading) -> "Data":
@@ -65,6 +69,8 @@ class Data(NamedTuple):
 
     def sums(self, model: Model, *, quick: bool = False) -> Sums:
         """The sums of the model's iteration, over the total weight. See ``Reading.search``."""
+        if quick and self.whole:
+            return self.whole.sums_for(model)
         enough = min(ROWS_A_PROTOTYPE * len(model.centers), TASK_VALUES // self.values.width)
         lengths = fused(self.values.lengths, enough)
         weights = self.weights and self.weights.align(lengths)

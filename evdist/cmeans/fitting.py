@@ -77,6 +77,8 @@ class CMeans(FittedCMeans):
         sample = ScaledSample.of(drawn.values, drawn.weights, scaling, small, overwrite=True)
         reading = Reading(small, scaling, table.dtype, sample.sparse)
         objects = Data.of(self._points(table.values), data.weights, reading)
+        if len(sample.values) == table.values.n_rows:
+            objects = objects._replace(whole=sample)
         objects.compile_passes(settings)
         scaled = settings.within(scaling)
         stage = (context / "start").once(

@@ -98,7 +98,7 @@ def automatic_delta(
     of all but ``NOISE_SHARE`` of the objects, and of every cluster that lies apart. The objects'
     ``nearest`` prototypes and the ``gaps`` between those are measured unless they are given.
     """
-    nearest, gaps = nearest or objects.two_nearest(model), gaps or model.gaps(objects.values.dtype)
+    nearest, gaps = nearest or objects.nearest_of(model), gaps or model.gaps(objects.values.dtype)
     centers, weights = model.centers, objects.weights
     # In the order of cluster and then distance, one cumulative weight gives all the quartiles.
     labels = nearest.first.astype(np.min_scalar_type(nearest.first.max()))  # these sort quickest

@@ -65,10 +65,10 @@ class ScaledSample(Points):
         parts = self.in_pieces(self.reading.sums(model), model.centers, self.weights * count)
         return Sums(*(part / count for part in add(parts)))
 
-    def two_nearest(self, model: Model) -> Nearest:
+    def nearest_of(self, model: Model, count: int = 1) -> Nearest:
         if model.shapes is None:
-            return self.nearest(model.centers, 2, model.ceiling)
-        return self.reading.search(model).nearest(self.values, 2)
+            return self.nearest(model.centers, count, model.ceiling)
+        return self.reading.search(model).nearest(self.values, count)
 
     def least_costs(self, model: Model) -> Array:
         """Each object's least cost among the sets other than ∅. Above δ², it is an outlier."""

@@ -138,13 +138,13 @@ def search(
             return _search_among_many(trial, sample, model, settings, earlier)
         n_init = settings.n_init or (RESTARTS if settings.beta and sample.small else 1)
         model = _best(sample, [_start(trial, model, settings, turn) for turn in range(n_init)])
-        if settings.init is None:
+        if settings.init is None and settings.alpha is not None:
             model = renumbered(trial, model, earlier)
 
     progress.show("choosing parameters")
     if settings.alpha is None:
         model = sample.descend(model, settings.max_iter, SAMPLE_GAIN)
-        model = _with_geometry(sample, model, sample.two_nearest(model), settings)
+        model = _with_geometry(sample, model, sample.nearest_of(model, 2), settings, earlier)
         if settings.outlier_share is not None:
             model = _settle_delta(sample, model, settings)
         return Start(model)
@@ -174,10 +174,7 @@ def _search_among_many(
 
     outcome, nearest = min(map(placed, range(settings.n_init or 1)), key=criterion)
     best = model.but(centers=outcome.state, n_nearest=settings.n_nearest)
-    if settings.init is None:
-        order = _numbering(best, nearest.first, sample.weights, earlier)
-        best, nearest = best.ordered(order), nearest._replace(ids=np.argsort(order)[nearest.ids])
-    best = _with_geometry(sample, best, nearest, settings)
+    best = _with_geometry(sample, best, nearest, settings, earlier)
     if settings.outlier_share is not None:
         best = _with_delta(sample, best, settings)
     return Start(best, outcome.changes)
@@ -236,7 +233,7 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
     model = _with_delta(trial, _with_shapes(trial, model, settings, seed + 2), settings)
     if settings.alpha is None:
         return model
-    nearest = trial.two_nearest(model)
+    nearest = trial.nearest_of(model, 2)
     positions = geometry.PairPositions.of(nearest, trial.weights, model.gaps(), model.ceiling)
     beta = settings.beta or geometry.automatic_beta(positions, model)
     return _settle_delta(trial, model.soft().but(alpha=settings.alpha, beta=beta), settings)
@@ -258,7 +255,7 @@ def _best(sample: ScaledSample, fits: list[Model]) -> Model:
 
 
 def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
-    return model.ordered(_numbering(model, trial.two_nearest(model).first, trial.weights, earlier))
+    return model.ordered(_numbering(model, trial.nearest_of(model).first, trial.weights, earlier))
 
 
 def _numbering(model: Model, cells: Array, weights: Array, earlier: Array | None) -> Array:
@@ -269,9 +266,16 @@ def _numbering(model: Model, cells: Array, weights: Array, earlier: Array | None
 
 
 def _with_geometry(
-    sample: ScaledSample, model: Model, nearest: Nearest, settings: CMeansSettings
+    sample: ScaledSample,
+    model: Model,
+    nearest: Nearest,
+    settings: CMeansSettings,
+    earlier: Array | None,
 ) -> Model:
-    """Read δ, α, β and the pairs off the clusters of k-means, and each object's two nearest."""
+    """Number the clusters of k-means. Read δ, α, β and the pairs off each object's two nearest."""
+    if settings.init is None:
+        order = _numbering(model, nearest.first, sample.weights, earlier)
+        model, nearest = model.ordered(order), nearest._replace(ids=np.argsort(order)[nearest.ids])
     gaps = model.gaps(sample.values.dtype)
     model = _with_delta(sample, model, settings, nearest, gaps)
     positions = geometry.PairPositions.of(nearest, sample.weights, gaps, model.ceiling)

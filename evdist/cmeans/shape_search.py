@@ -32,7 +32,7 @@ def with_shapes(
 ) -> Model:
     """Give round k-means clusters their shapes. With ``search``, other starts may replace them."""
     values, weights = np.asarray(objects.values, float), objects.weights
-    nearest = objects.two_nearest(model)
+    nearest = objects.nearest_of(model)
     delta = geometry.automatic_delta(objects, model, nearest)
     # Far outliers would stretch the shapes, and are left out.
     inside = nearest.first_square <= (2 * delta) ** 2

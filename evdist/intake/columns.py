@@ -61,9 +61,10 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
     The farthest rows are left out: scaling is no remedy for a few wild values.
     """
     few = slice(None, None, len(sample.values) // ROWS + 1)
-    values, weights = sample.values[few].astype(np.float64), sample.weights[few]
-    values -= np.median(values[:: len(values) // 128 + 1], axis=0)
-    away = np.maximum(values.max(axis=1), -values.min(axis=1))
+    values, weights = sample.values[few].astype(np.float64, "F"), sample.weights[few]
+    some = np.sort(values[:: len(values) // 128 + 1].T)
+    values -= some[:, some.shape[1] // 2]
+    away = np.abs(values).max(axis=1)
     near = away <= (reach := weighted_quantile(away, weights, 1 - WILD_SHARE))
     weights = weights * near / weights[near].sum()
     np.clip(values, -reach, reach, out=values)  # so that the rows left out are finite when squared

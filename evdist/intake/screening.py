@@ -32,8 +32,8 @@ def spikes_in(sample: Array) -> tuple[Array, Array]:
     least, found = max(LEAST_COPIES, LEAST_SHARE * len(sample)), []
     if len(sample) > least and dask.config.get("evdist.find-codes", True):
         for column in np.flatnonzero(_have_gaps(sample)):
-            values, counts = np.unique(sample[:, column].astype(float), return_counts=True)
-            values, counts = values[np.isfinite(values)], counts[np.isfinite(values)]
+            values, counts = np.unique(sample[:, column], return_counts=True)
+            values, counts = values[np.isfinite(values)].astype(float), counts[np.isfinite(values)]
             if len(values) > LEAST_DISTINCT and counts.max() >= least:
                 low = _spikes_at_start(values, counts, least)
                 high = _spikes_at_start(values[::-1], counts[::-1], least)
@@ -54,7 +54,9 @@ def _have_gaps(sample: Array) -> Array:
 
 def _spikes_at_start(values: Array, counts: Array, least: float) -> Array:
     """Of a column's distinct values in order. Outside a spike may lie others, and a few strays."""
-    totals, heavy = np.cumsum(counts), counts >= least
+    totals, heavy = counts.cumsum(), counts >= least
+    if totals[heavy.argmax()] > MOST_SHARE * totals[-1]:
+        return values[:0]
     outer = (totals <= MOST_SHARE * totals[-1]) & (np.cumsum(counts * ~heavy) < counts)
     with np.errstate(over="ignore"):
         gaps = np.abs(np.diff(values))
