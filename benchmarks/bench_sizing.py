@@ -21,7 +21,7 @@ from benchmarks.bench_cluster import JOBS, N_PARTNERS, Job, objects
 from benchmarks.formulas import Sizes
 from benchmarks.harness import note
 from benchmarks.processes import cluster_of
-from evdist.neighbors import neighbor_graph, refinement
+from evdist.neighbors import neighbor_graph
 from evdist.neighbors.cell_index import cell_index_of
 
 N_WORKERS, N_CHUNKS, SHRINK, COMPARED = 16, 32, 64, 2**15
@@ -41,10 +41,8 @@ BLOCK_SIZES = (
 
 class Graph(BaseEstimator):
     def fit(self, X):
-        join = refinement._join_locally
-        with mock.patch.object(refinement, join.__name__, wraps=join) as joins:
-            self.graph_ = neighbor_graph(X, 15, random_state=0)
-        self.index, self.n_joins_ = cell_index_of(self.graph_.index), joins.call_count
+        self.graph_ = neighbor_graph(X, 15, random_state=0)
+        self.index = cell_index_of(self.graph_.index)
         return self
 
 
@@ -113,9 +111,10 @@ def sizes_of(model, job, X):
         found["G"] = model.density_.size
     elif index := getattr(getattr(model, "_neighborhood", model), "index", None):
         points, cells = index.distance.points(X[:1000]), index.cells
-        shards = cells.shard_of(cells.route(points, np.arange(1000), cells.probes, False)[0])
+        probes = index.mutual_probes or cells.probes
+        shards = cells.shard_of(cells.route(points, np.arange(1000), probes, False)[0])
         found |= {"k": index.n_neighbors, "v": np.mean([len(set(own)) - 1 for own in shards])}
-        found |= {"R": min(-(-cells.probes // 2), 8), "J": getattr(model, "n_joins_", 0)}
+        found |= {"R": min(-(-probes // 2), 8)}
     elif X.shape[1] == N_PARTNERS:
         found["k"] = N_PARTNERS
     return Sizes(X.shape[0], job.chunk, N_WORKERS, **found)

@@ -24,7 +24,6 @@ class Sizes(NamedTuple):
     r: int = 0
     v: float = 0.0
     R: int = 0
-    J: int = 0
     shrink: int = 1
 
     @property
@@ -100,12 +99,7 @@ def graph(s):
     point, lists = 4 * s.d + 8, 12 * s.k
     cells = cost(2 * s.B + 4 * s.S, (1 + s.q) * point * s.n)
     search = cost((4 + s.R) * s.S, s.q * s.v * (point + lists) * s.n)
-    found = cells + search + cost(2 * s.L, (1 + s.q) * lists * s.n)
-    if not s.J:
-        return found
-    # The search then has two parts, with the joins between them.
-    join = cost(6 * s.S, (s.q * min(s.v, s.k) * (point + lists) + lists) * s.n)
-    return found + s.J * join + cost((4 + s.R) * s.S, lists * s.n)
+    return cells + search + cost(2 * s.L, (1 + s.q) * lists * s.n)
 
 
 def prepared(s):

@@ -70,9 +70,8 @@ def _neighbors(X: Array, y: Array) -> None:
     index.graph()
     index.query(X)
     index.query(X[:1])
-    noise = np.random.default_rng(0).normal(size=(2000, 16)).astype(X.dtype)
-    neighbor_graph(noise, 2, cell_size=100, random_state=0, verbose=False)  # which is refined
-    NeighborIndex(np.tile(noise, 3), 2, random_state=0).graph()  # whose rows are wide
+    wide = np.random.default_rng(0).normal(size=(2000, 48)).astype(X.dtype)
+    NeighborIndex(wide, 2, random_state=0).graph()
 
 
 def _eknn(X: Array, y: Array) -> None:

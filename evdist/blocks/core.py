@@ -108,6 +108,10 @@ def _itself(block: Any) -> Any:
     return block
 
 
+def _together(*blocks: Any) -> tuple[Any, ...]:
+    return blocks
+
+
 def _size(held: Any) -> int:
     """The bytes that a function carries in its arguments, or in the object that it is bound to."""
     if isinstance(held, partial):
@@ -388,6 +392,10 @@ class Blocks:
     def compute(self) -> Any:
         """All the rows, in memory."""
         return join(self.gather())
+
+    def zip(self, *others: Blocks) -> Blocks:
+        """Blocks that are tuples, of each block and the matching blocks of ``others``."""
+        return self.map(_together, *others)
 
     def field(self, position: int, *, width: int = 1) -> Blocks:
         """One field of blocks that are tuples."""

@@ -11,13 +11,7 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 
 from evdist.blocks import add, by_slices, join
-from evdist.centers.distances import (
-    Scaling,
-    center_terms,
-    is_precise,
-    row_terms,
-    squared_distances,
-)
+from evdist.centers.distances import Scaling, center_terms, is_precise, row_terms, squared_distances
 from evdist.compiled.jit import Array
 from evdist.records import Stored
 

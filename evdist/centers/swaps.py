@@ -47,7 +47,7 @@ def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
     """Swap √c centres at a time, and half as many after each swap that gains little."""
     count, failures, generator = round(len(centers) ** 0.5), 0, np.random.default_rng(seed)
     errors = _errors(points, centers, ceiling)
-    criterion = points.weights @ errors
+    criterion = float(points.weights @ errors)
     for turn in range(MOST_SWAPS):
         if failures == MOST_FAILED_SWAPS or criterion <= 0:
             break

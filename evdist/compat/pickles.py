@@ -30,17 +30,18 @@ _MODULES = {
     },
     "evclus.objects": "pairwise.objects",
     "evclus.pool": "evclus.pool",
+    "neighbors.calibration": "compat.pickles",
     "neighbors.space": "neighbors.distance",
     "preprocessing.pipeline": "preprocessing.saved",
     "standardized": "preprocessing.standardized",
     "upgrades": "compat.pickles",
 }
 _CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}
-_CLASSES |= {"Layout": "Operands", "_Step": "SavedStep"}
+_CLASSES |= {"Layout": "Operands", "Calibration": "Operands", "_Step": "SavedStep"}
 
 
 class Operands(tuple[Any, ...]):
-    """The arguments of ``block_masses``."""
+    """The fields of a named tuple that is gone, such as the arguments of ``block_masses``."""
 
     def __new__(cls, *fields: Any) -> "Operands":
         return super().__new__(cls, fields)

@@ -9,6 +9,8 @@ RECORD_NAMES = {
     "EVCLUS.Panel": "EVCLUS.PartnerWeights",
     "neighbors.Space": "neighbors.Distance",
 }
+# Format 3 kept a record of how to refine an index's graph. Its cells give that recall without it.
+DROPPED_RECORDS = {"neighbors.Calibration"}
 # Format 1 held attributes by their own names. The others of them only lose their underscore.
 _FIELDS = {"family": "focal", "_family": "focal", "_panel": "partner_weights", "_space": "distance"}
 _FIELDS |= {"_alpha": "alpha_", "_n_neighbors": "fitted_n_neighbors"}
@@ -57,6 +59,8 @@ def renewed_state(cls: type, state: dict[str, Any], attributes: dict[str, Any]) 
     if "focal_sets_" in state and "CMeans" in kinds:
         matrix = state.pop("focal_sets_")
         state["focal"] = find("belief.focal_sets", "FocalSets").from_matrix(matrix)
+    if "CellIndex" in kinds:
+        state.pop("calibration", None)
     if "n_fitted" in state and "Estimator" in kinds:
         parts = (state.pop(name, None) for name in ("index", "n_fitted", "places"))
         neighborhood = find("neighbors.neighborhood", "Neighborhood")

@@ -16,9 +16,7 @@ wide rows
     Rows of over 32 columns, unless the metric is Manhattan. They are compared through *codes*,
     their roundings to 8 bits, and not through a k-d tree.
 mutual search
-    That of a graph of wide rows, in which each comparison serves both of its objects.
-local join
-    NN-descent's step, which compares the neighbours of each object with each other.
+    That of a graph in which each comparison serves both of its objects.
 node
     An object of a fit's graph. Rows that repeat have one node between them.
 """

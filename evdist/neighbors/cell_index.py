@@ -17,12 +17,10 @@ from evdist.compiled.jit import Array
 from evdist.intake import Names, Table, require_columns
 from evdist.intake.sparse import read_dense_or_sparse
 from evdist.neighbors import descent, exact, few
-from evdist.neighbors.calibration import Calibration
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.mutual import mutual_lists
 from evdist.neighbors.planning import plan
-from evdist.neighbors.refinement import refined_lists
 from evdist.neighbors.search import Shards, scan
 from evdist.neighbors.shard import Queries, Shard
 from evdist.records import storable
@@ -46,7 +44,6 @@ class CellIndex(StoredWithBlocks):
     n_neighbors: int
     forced: bool  # whether cells are searched by NN-descent, even where that is slower
     seed: int
-    calibration: Calibration | None = None  # if the graph is refined through neighbours
     mutual_probes: int = 0  # an object's probes, if the graph is found by ``mutual_lists``
 
     @classmethod
@@ -75,8 +72,8 @@ class CellIndex(StoredWithBlocks):
             chosen.warn_if_below(recall)
         shards = Shards.fill(chosen.cells, values.map(distance.points), distance.manhattan)
         held = shards.cells, shards.sizes, Kept.of(shards.points), Kept.of(shards.ids)
-        for_graph = chosen.calibration, chosen.mutual_probes
-        return cls(distance, *held, table.names, n_rows, n_neighbors, forced, seed, *for_graph)
+        for_graph = forced, seed, chosen.mutual_probes
+        return cls(distance, *held, table.names, n_rows, n_neighbors, *for_graph)
 
     @property
     def shards(self) -> Shards:
@@ -122,7 +119,7 @@ class CellIndex(StoredWithBlocks):
             queries = self.distance.queries(values.compute())
             if by_tree:
                 begun = Queries.begin(self.cells, self.distance.manhattan, n_neighbors, queries)
-                nearest = self._only_shard.search(begun).nearest
+                nearest = self._only_shard.search(begun)
             else:
                 nearest = few.search(self._aligned_shards, queries, n_neighbors)
             found = self.distance.of_nearest(nearest)
@@ -138,10 +135,8 @@ class CellIndex(StoredWithBlocks):
             found = shards.within_cells(partial(descent.join_cell, *options))
         elif self.mutual_probes:
             found, offers = mutual_lists(shards, n_neighbors, self.mutual_probes)
-        elif self.calibration is None:
-            found = shards.own_queries(n_neighbors, slice(self.probes))
         else:
-            found = refined_lists(shards, self.calibration, n_neighbors)
+            found = shards.own_queries(n_neighbors)
         lists = shards.as_graph(found, self.n_rows, n_neighbors, offers)
         return lists.map(self.distance.of_nearest)
 

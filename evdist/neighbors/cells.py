@@ -12,9 +12,7 @@ from evdist.blocks import Blocks, cut, warn
 from evdist.centers import balanced_centers
 from evdist.compiled.jit import Array
 from evdist.neighbors import exact
-from evdist.neighbors.calibration import Calibration
 from evdist.neighbors.exact import LEAST_PROBES
-from evdist.neighbors.kernels import Nearest
 from evdist.records import storable
 
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
@@ -171,8 +169,6 @@ class Trial(NamedTuple):
 
     points: Array  # (t, d)
     neighbors: Array  # (t, K, d)
-    ids: Array  # (t,)
-    truth: Nearest
 
     def ranks(self, centers: Array, n_copies: int, manhattan: bool) -> tuple[Array, Array]:
         """Each point's nearest centres, and where each copy of a neighbour comes among them."""
@@ -185,7 +181,9 @@ class Trial(NamedTuple):
         homes = _nearest_centers(centers, neighbors, n_copies, manhattan)[1]
         return routes, ranks[rows, homes.reshape(len(routes), -1)].reshape(homes.shape)
 
-    def mutual_ranks(self, centers: Array, homes: Array, ranks: Array, depth: int) -> Array:
+    def mutual_ranks(
+        self, centers: Array, homes: Array, ranks: Array, depth: int, manhattan: bool
+    ) -> Array:
         """The ``ranks``, or where the point's cell comes among its neighbour's, if that is sooner.
 
         ``homes`` are the points' cells. Each neighbour's first ``depth`` cells are looked at.
@@ -193,7 +191,7 @@ class Trial(NamedTuple):
         ranks = ranks.ravel().copy()
         if len(far := np.flatnonzero(ranks >= LEAST_PROBES)):
             neighbors = self.neighbors.reshape(-1, centers.shape[1])[far]
-            costs, routes = _nearest_centers(centers, neighbors, depth, False)
+            costs, routes = _nearest_centers(centers, neighbors, depth, manhattan)
             # An object on a centre may be one of a crowd, which visits no other cell.
             met = (routes == homes[far // self.neighbors.shape[1], None]) & (costs[:, :1] > 0)
             pairs, places = np.nonzero(met)
@@ -204,12 +202,11 @@ class Trial(NamedTuple):
 class Plan(NamedTuple):
     """Cells, the share of true neighbours that their probes reach, and how to build a graph.
 
-    That is by a ``calibration`` of local joins, by ``mutual_probes``, or else as for new objects.
+    That is by a mutual search with ``mutual_probes``, or if those are 0 as for new objects.
     """
 
     cells: Cells
     recall: float
-    calibration: Calibration | None = None
     mutual_probes: int = 0
 
     def warn_if_below(self, recall: float) -> None:
@@ -240,25 +237,26 @@ def disjoint_plan(
 
     probes = probes_for(ranks, recall, most)
     plan = Plan(with_shards(layout, 1, probes), float(np.mean(ranks < probes)))
-    if not exact.is_wide(n_columns, manhattan):
-        allowed = candidates[: np.searchsorted(candidates, most) + 1]
-        given = trial.ids, trial.truth, ranks.reshape(trial.truth.ids.shape), allowed
-        return plan._replace(calibration=Calibration.of(*given, recall, trial.points))
-    if n_neighbors > MOST_MUTUAL_NEIGHBORS or probes <= LEAST_PROBES:
+    extra = offer_pairs(n_neighbors, n_columns, exact.is_wide(n_columns, manhattan))
+    # In d dimensions a tree compares about K 2^d objects, however large the cells.
+    compared = min(candidates[probes - 1], n_neighbors * 2.0 ** min(n_columns, 64))
+    if n_neighbors > MOST_MUTUAL_NEIGHBORS or probes <= LEAST_PROBES or compared < extra:
         return plan
-    mutual_ranks = trial.mutual_ranks(layout.cells.centers, routes[:, 0], ranks, probes)
+    mutual_ranks = trial.mutual_ranks(layout.cells.centers, routes[:, 0], ranks, probes, manhattan)
     mutual = probes_for(mutual_ranks, recall, most_mutual)
     as_good = probes_for(ranks, float(np.mean(mutual_ranks < mutual)), np.inf)
-    pays = candidates[as_good - 1] - candidates[mutual - 1] > offer_pairs(n_neighbors, n_columns)
+    pays = candidates[as_good - 1] - candidates[mutual - 1] > extra
     return plan._replace(mutual_probes=mutual) if pays else plan
 
 
-def offer_pairs(n_neighbors: int, n_columns: int) -> float:
-    """The further work of a mutual search for one object, in comparisons of codes.
+def offer_pairs(n_neighbors: int, n_columns: int, wide: bool) -> float:
+    """The further work of a mutual search for one object, in comparisons of two objects.
 
-    As measured, its offers take 4 K (50 + K) ns, where a comparison takes (144 + d) / 250 ns.
+    As measured, its offers take 4 K (50 + K) ns. A comparison takes (144 + d) / 250 ns by codes,
+    and (24 + d) / 60 ns in a tree.
     """
-    return 1000 * n_neighbors * (50 + n_neighbors) / (144 + n_columns)
+    comparison = (144 + n_columns) / 250 if wide else (24 + n_columns) / 60
+    return 4 * n_neighbors * (50 + n_neighbors) / comparison
 
 
 def overlapping_plan(layout: PlannedCells, trial: Trial, recall: float, manhattan: bool) -> Plan:

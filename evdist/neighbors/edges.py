@@ -130,7 +130,7 @@ class Edges(Stored):
         return replace(self, distances=distances, ids=ids)
 
     def persist(self) -> Edges:
-        found = self.distances.map(_pair, self.ids)
+        found = self.distances.zip(self.ids)
         kept = Edges.of(found, self.n_fitted, self.index, own=self.among_themselves, keep=True)
         return replace(kept, origin=self.origin)
 
@@ -202,10 +202,6 @@ def _absent_last(distances: Array, ids: Array) -> tuple[Array, Array]:
         return distances, ids
     order = np.argsort(ids < 0, axis=1, kind="stable")
     return np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
-
-
-def _pair(distances: Array, ids: Array) -> tuple[Array, Array]:
-    return distances, ids
 
 
 def farthest(distances: Array) -> Array:

@@ -80,21 +80,25 @@ def visit(
 ) -> int:
     """Search cell ``roots[k]`` for query ``rows[k]``. Returns how many pairs a tree compared.
 
-    Coded cells also offer the queries to ``theirs``, which are lists for their own points.
+    The queries are also offered to ``theirs``, which are lists for the cells' own points.
     """
     queries = frozen(queries)
     own_ids, rows, roots = (frozen(own, np.int64) for own in (own_ids, rows, roots))
+    lists = nearest, theirs or Nearest(nearest.costs[:0], nearest.ids[:0])
+    if not len(rows):
+        return 0
     if isinstance(forest, CodedCells):
-        if len(rows):
-            forest.visit(queries, own_ids, rows, roots, nearest, repeats, theirs)
+        forest.visit(queries, own_ids, rows, roots, *lists, repeats)
         return 0
     # Queries that fall in the same leaf go down the tree together.
     forest = Forest(*map(frozen, forest))
     places = kernels.locate(forest, queries, rows, roots) * (2**16 / (len(forest.ids) + 1))
     order = np.argsort(places.astype(np.uint16), kind="stable")  # which is then a radix sort
-    return kernels.visit_cells(
-        forest, queries, own_ids, rows[order], roots[order], nearest, manhattan, repeats
-    )
+    bounds = np.append(lists[1].costs[:, -1], nearest.costs.dtype.type(0))
+    if theirs:
+        bounds = np.maximum.reduceat(bounds, forest.spans.ravel())[::2].copy()
+    visits = queries, own_ids, rows[order], roots[order]
+    return kernels.visit_cells(forest, *visits, *lists, bounds, manhattan, repeats)
 
 
 def search(

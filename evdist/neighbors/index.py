@@ -43,8 +43,8 @@ class NeighborIndex(Stored):
     cell_size : int or "auto"
         The mean number of objects around a cell's centre, raised to 2 (K + 1) if it is less.
     algorithm : {"auto", "tree", "pynndescent"}
-        How ``graph`` searches. "tree" searches as many cells exactly as the recall takes. "auto"
-        searches fewer where that is faster, and finds the rest among neighbours of neighbours.
+        How ``graph`` searches. "tree" visits the cells that a query would. "auto" visits fewer
+        where that is faster, by letting each comparison serve both objects.
         "pynndescent" gives large, overlapping cells to that library.
     random_state : int, RandomState, Generator or None
 

@@ -42,6 +42,9 @@ class Nearest(NamedTuple):
     costs: Array  # (q, K)
     ids: Array  # (q, K)
 
+    def copy(self) -> "Nearest":
+        return Nearest(self.costs.copy(), self.ids.copy())
+
 
 class Forest(NamedTuple):
     """One tree for each of some cells. The root of cell ``k`` is node ``k``."""
@@ -264,17 +267,21 @@ def visit_cells(
     rows: Array,
     roots: Array,
     nearest: Nearest,
+    theirs: Nearest,
+    node_bounds: Array,
     manhattan: bool,
     repeats: bool,
 ) -> int:
     """Improve ``nearest[rows[k]]`` from the cell ``roots[k]``. Returns the pairs compared.
 
     Consecutive visits to a cell share a pack. A query never finds its own id, and ``repeats`` says
-    whether it may meet an object that it has already found.
+    whether it may meet an object that it has already found. Unless ``theirs`` has no rows, it has a
+    list for each of the forest's points, to which the queries are offered in return; and
+    ``node_bounds`` has the largest cost in the lists of each node's points.
     """
     points, point_ids, norms, boxes, spans, children, axes, cuts = forest
-    costs, ids = nearest
-    step, n_neighbors = lanes(points), costs.shape[1]
+    (costs, ids), (their_costs, their_ids) = nearest, theirs
+    step, n_neighbors, mutual = lanes(points), costs.shape[1], len(their_costs) > 0
     tile, limits = aligned_zeros(points.shape[1] * step, points), aligned_zeros(step, points)
     screen = tile if manhattan else aligned_zeros(len(tile), points)
     rounding = 4 * (points.shape[1] + 4) * np.finfo(points.dtype).eps
@@ -303,8 +310,8 @@ def visit_cells(
         while n_waiting:
             n_waiting -= 1
             node = waiting[n_waiting]
-            reach = load(limits, 0) * widening
-            if not lanes_not_above(_box_costs(tile, boxes, node, manhattan), reach):
+            reach = maximum(load(limits, 0), node_bounds[node]) if mutual else load(limits, 0)
+            if not lanes_not_above(_box_costs(tile, boxes, node, manhattan), reach * widening):
                 continue
             if children[node] >= 0:
                 right = tile[axes[node] * step + count // 2] > cuts[node]
@@ -319,22 +326,28 @@ def visit_cells(
             shift = splat(tile, 0) if manhattan else _aim(tile, boxes, node, rounding, screen)
             for at in range(start, stop, 4):
                 s0, s1, s2, s3 = _screen_four(screen, points, norms, at, stop - 1, manhattan)
-                reach = load(limits, 0) * widening + shift
-                if not lanes_not_above(minimum(minimum(s0, s1), minimum(s2, s3)), reach):
+                own, last = load(limits, 0), stop - 1
+                r0 = r1 = r2 = r3 = own * widening + shift
+                if mutual:
+                    r0 = maximum(own, their_costs[at, -1]) * widening + shift
+                    r1 = maximum(own, their_costs[min(at + 1, last), -1]) * widening + shift
+                    r2 = maximum(own, their_costs[min(at + 2, last), -1]) * widening + shift
+                    r3 = maximum(own, their_costs[min(at + 3, last), -1]) * widening + shift
+                elif not lanes_not_above(minimum(minimum(s0, s1), minimum(s2, s3)), r0):
                     continue
-                hits = lanes_not_above(s0, reach) | lanes_not_above(s1, reach) << step
-                hits |= (
-                    lanes_not_above(s2, reach) | lanes_not_above(s3, reach) << step
-                ) << 2 * step
+                hits = lanes_not_above(s0, r0) | lanes_not_above(s1, r1) << step
+                hits |= (lanes_not_above(s2, r2) | lanes_not_above(s3, r3) << step) << 2 * step
                 while hits:
                     hit = lowest_bit(hits)
                     hits &= hits - 1
                     point, lane = at + hit // step, hit % step
-                    row = rows[first + lane]
-                    if point < stop and point_ids[point] != own_ids[row]:
+                    row = rows[first + min(lane, count - 1)]
+                    if point < stop and lane < count and point_ids[point] != own_ids[row]:
                         cost = pair_cost(queries, row, points, point, manhattan)
                         offer(costs, ids, row, cost, point_ids[point], repeats)
                         limits[lane] = costs[row, n_neighbors - 1]
+                        if mutual:
+                            offer(their_costs, their_ids, point, cost, own_ids[row], False)
         first += count
     return n_pairs
 

@@ -1,4 +1,4 @@
-"""A graph of wide rows in which each comparison serves both of its objects.
+"""A graph in which each comparison serves both of its objects.
 
 Two objects then meet if either visits the other's cell. A neighbour in a far cell usually has the
 object in a near one of its own, so far fewer probes give the same recall.
@@ -33,7 +33,7 @@ def mutual_lists(shards: Shards, n_neighbors: int, probes: int) -> tuple[Blocks,
     def with_bounds(queries: Blocks) -> Blocks:
         """Each shard, paired with the bounds of its objects."""
         bounds = replace(queries.map(_bounds).pinned("bounds"), known_lengths=pieces.lengths)
-        return prepared.map(_paired, reused(bounds.align(shards.lengths)))
+        return prepared.zip(reused(bounds.align(shards.lengths)))
 
     in_cell = partial(_search_own_cell, cells, n_neighbors)
     queries = reused(pieces.of_shards(prepared).map(in_cell, pieces.rows))
@@ -52,27 +52,22 @@ def _bounds(queries: Queries) -> Array:
     return queries.nearest.costs[:, -1].copy()
 
 
-def _paired(shard: Shard, bounds: Array) -> tuple[Shard, Array]:
-    return shard, bounds
-
-
 def _offers(shard: Shard, theirs: Nearest) -> Parcel:
     rows, costs, ids = exact.entries(theirs)
     return shard.forest.ids[rows], costs, ids
 
 
 def _search_own_cell(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:
-    points, ids = shard.forest.points[rows], shard.forest.ids[rows]
-    queries = Queries.begin(cells, shard.manhattan, n_neighbors, points, ids)
+    queries = Queries.of_shard(cells, n_neighbors, shard, rows)
     shard.search(queries._replace(routes=queries.routes[:, :1]))
     # A cell with nothing near enough for this object may still need it, so none is ruled out.
     return queries._replace(routes=queries.routes[:, 1:], least_costs=0.0)
 
 
 def _search_own_shard(bounded: tuple[Shard, Array], queries: Queries) -> tuple[Queries, Parcel]:
-    (shard, bounds), nearest = bounded, Nearest(*(own.copy() for own in queries.nearest))
-    theirs = exact.within(bounds, nearest.ids.shape[1])
-    return shard.search(queries._replace(nearest=nearest), theirs), _offers(shard, theirs)
+    (shard, bounds), queries = bounded, queries._replace(nearest=queries.nearest.copy())
+    theirs = exact.within(bounds, queries.nearest.ids.shape[1])
+    return queries.searched_in(shard, theirs), _offers(shard, theirs)
 
 
 def _answer(n_neighbors: int, bounded: tuple[Shard, Array], *requests: Array) -> Parcel:

@@ -75,7 +75,7 @@ def plan(
         most = min(max(ROUGH_CANDIDATES * n_neighbors, ROUGH_PAIRS // n_rows), most)
         most_mutual = most // 2  # since each comparison then serves two objects
     chosen = layouts.disjoint_plan(lay_out(n_centers), trial, recall, manhattan, most, most_mutual)
-    return distance, chosen._replace(calibration=None) if algorithm == "tree" else chosen
+    return distance, chosen._replace(mutual_probes=0) if algorithm == "tree" else chosen
 
 
 def _try_exactly(
@@ -90,14 +90,8 @@ def _try_exactly(
         reach = points.reduce(partial(_reach, origin), merge=max)
         near = np.quantile(np.sqrt(truth.costs[:, -1]), DENSE_SHARE)
         distance = distance.rounded(origin, reach, near)
-    tried, neighbors = (
-        distance.points(rows),
-        distance.points(neighbors).reshape(*truth.ids.shape, -1),
-    )
-    if distance.origin is not None:
-        costs = np.square(neighbors - tried[:, None].astype(np.float32)).sum(axis=2)
-        truth = truth._replace(costs=np.sort(costs, axis=1))
-    return distance, Trial(tried, neighbors, ids, truth)
+    neighbors = distance.points(neighbors).reshape(*truth.ids.shape, -1)
+    return distance, Trial(distance.points(rows), neighbors)
 
 
 def _reach(origin: Array, points: Array) -> float:

@@ -89,18 +89,14 @@ class CodedCells(NamedTuple):
         rows: Array,
         cells: Array,
         nearest: Nearest,
+        theirs: Nearest,
         repeats: bool,
-        theirs: Nearest | None = None,
     ) -> None:
-        """Improve ``nearest[rows[k]]`` from the cell ``cells[k]``.
-
-        ``theirs`` are lists for the cells' points, which are then offered the queries in return.
-        """
+        """``kernels.visit_cells`` for these cells."""
         codes, shifts = encode_centers(queries, self.origin, self.inverse_scale)
         starts, order = sorted_by_cell(cells, len(self.edges) - 1)
         own = self._replace(points=frozen(self.points), ids=frozen(self.ids, np.int64))
-        lists = nearest, theirs or Nearest(nearest.costs[:0], nearest.ids[:0])
-        _visit(own, queries, codes, shifts, own_ids, starts, rows.take(order), *lists, repeats)
+        _visit(own, queries, codes, shifts, own_ids, starts, rows[order], nearest, theirs, repeats)
 
 
 @inlined_loop

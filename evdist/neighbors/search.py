@@ -19,7 +19,7 @@ from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.kernels import Nearest
-from evdist.neighbors.shard import Queries, Shard, best_of, merge_answers
+from evdist.neighbors.shard import Queries, Shard, best_of, merge_answers, with_candidates
 
 # About the most neighbours that one task finds, and the most numbers of its queries.
 TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
@@ -79,7 +79,7 @@ class Shards:
         queries = points.map(begin, width=n_neighbors)
         shards = self.prepared(points, repeats)
         if self.cells.n_shards == 1:
-            queries = queries.map(_searched_in, shards.whole_for_each(queries))
+            queries = queries.map(Queries.searched_in, shards.whole_for_each(queries))
         found = self._visit_other_shards(queries, shards, repeats)
         return as_lazy_as(found.map(itemgetter(1, 2), width=n_neighbors), points)
 
@@ -103,7 +103,7 @@ class Shards:
         """
         in_order = partial(_in_input_order, n_rows=n_rows, size=block_rows(n_neighbors))
         lists = in_order(found).map(partial(best_of, self.cells.copies > 1), width=n_neighbors)
-        return lists.map(_with_offers, in_order(offers)) if offers else lists
+        return lists.map(partial(with_candidates, True), in_order(offers)) if offers else lists
 
     def pick(self, ids: Array) -> Array:
         """The points with these ascending ids."""
@@ -136,22 +136,16 @@ class Shards:
         """A ``Shard`` in each block, on the cluster if the blocks that it is ``meeting`` are."""
         return reused(self.each(partial(Shard.plant, self.manhattan, repeats), meeting))
 
-    def own_queries(self, n_neighbors: int, probes: slice, found: Blocks | None = None) -> Blocks:
-        """Blocks of ids, and the costs and ids of their nearest others in these of their cells.
+    def own_queries(self, n_neighbors: int) -> Blocks:
+        """Blocks of ids, and the costs and ids of their nearest others.
 
-        Objects search their own shard first. That spares the others most of their work. They may
-        go on from what was ``found`` before, which is then in a block for each shard.
+        Objects search their own shard first. That spares the others most of their work.
         """
-        pieces, repeats = self.pieces(n_neighbors), found is not None
-        shards = self.prepared(self.points, repeats)
-        begin = partial(
-            _search_own_shard, self.cells._replace(probes=probes.stop), probes, n_neighbors
-        )
-        earlier = [] if found is None else [pieces.of_shards(found)]
-        queries = pieces.of_shards(shards).map(begin, pieces.rows, *earlier, width=n_neighbors)
-        n_rounds = rounds_for(probes.stop - (probes.start or 0))
-        lists = self._visit_other_shards(queries, shards, repeats, n_rounds)
-        return replace(lists, known_lengths=pieces.lengths)
+        pieces, shards = self.pieces(n_neighbors), self.prepared(self.points, False)
+        begin = partial(Queries.of_shard, self.cells, n_neighbors)
+        own = pieces.of_shards(shards)
+        queries = own.map(begin, pieces.rows, width=n_neighbors).map(Queries.searched_in, own)
+        return self._visit_other_shards(queries, shards, False, rounds_for(self.cells.probes))
 
     def pieces(self, n_neighbors: int) -> Slices:
         """Cut each shard's objects into the queries of one task."""
@@ -233,32 +227,11 @@ def _by_cell(n_cells: int, arrived: Parcel) -> Parcel:
     return points.take(order, axis=0), ids[order], np.bincount(homes, minlength=n_cells)
 
 
-def _searched_in(queries: Queries, shard: Shard) -> Queries:
-    return shard.search(queries)
-
-
-def _search_own_shard(
-    cells: Cells, probes: slice, n_neighbors: int, shard: Shard, rows: slice, found: Parcel = ()
-) -> Queries:
-    points, ids = shard.forest.points[rows], shard.forest.ids[rows]
-    queries = Queries.begin(cells, shard.manhattan, n_neighbors, points, ids)
-    queries.routes[:, : probes.start or 0] = -1
-    if found:
-        queries = queries._replace(nearest=Nearest(found[1][rows].copy(), found[2][rows].copy()))
-    return shard.search(queries)
-
-
 def _search_each_cell(
     within: Callable[[Array, Array], Nearest], points: Array, ids: Array, run: tuple[int, Array]
 ) -> Parcel:
     cells = [slice(*bounds) for bounds in pairwise(np.cumsum([0, *run[1]]))]
     return ids, *join([within(points[cell], ids[cell]) for cell in cells])
-
-
-def _with_offers(nearest: Nearest, offers: Parcel) -> Nearest:
-    rows, costs, ids = offers
-    exact.merge_into(nearest, rows, costs[:, None], ids[:, None], repeats=True)
-    return nearest
 
 
 def _picked(wanted: Array, points: Array, ids: Array) -> Parcel:

@@ -36,6 +36,17 @@ class Queries(NamedTuple):
         nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
         return cls(points, ids, routes, nearest, least_costs)
 
+    @classmethod
+    def of_shard(cls, cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:
+        """Some of a shard's own objects, before their search."""
+        points, ids = shard.forest.points[rows], shard.forest.ids[rows]
+        return cls.begin(cells, shard.manhattan, n_neighbors, points, ids)
+
+    def searched_in(self, shard: Shard, theirs: Nearest | None = None) -> Queries:
+        """After ``Shard.search``, with only the routes to other shards left."""
+        shard.search(self, theirs)
+        return self._replace(routes=np.where(shard.holds(self.routes), -1, self.routes))
+
     def requests(self, cells: Cells) -> tuple[Array, ...]:
         """Each query's request to each shard with a cell left to visit, and the cost to beat."""
         routes = np.where(self.least_costs <= self.nearest.costs[:, -1:], self.routes, -1)
@@ -68,14 +79,16 @@ class Shard(NamedTuple):
         forest = exact.prepare(points, manhattan, ids, sizes)
         return cls(forest, first, first + len(sizes), manhattan, repeats)
 
-    def search(self, queries: Queries, theirs: Nearest | None = None) -> Queries:
-        """Visit those of the queries' cells that are here. This changes ``queries.nearest``.
+    def holds(self, cells: Array) -> Array:
+        return (cells >= self.first) & (cells < self.stop)
+
+    def search(self, queries: Queries, theirs: Nearest | None = None) -> Nearest:
+        """Visit those of the queries' cells that are here. Changes and gives ``queries.nearest``.
 
         It also changes ``theirs``: see ``exact.visit``.
         """
         points, ids, routes, nearest, _ = queries
-        here = (routes >= self.first) & (routes < self.stop)
-        visits = np.flatnonzero(here)
+        visits = np.flatnonzero(self.holds(routes))
         rows, roots = visits // routes.shape[1], routes.take(visits).astype(np.int64) - self.first
         # A query that has no bound yet goes to its nearest cell first, which prunes the others.
         leading = (np.diff(rows, prepend=-1) > 0) & np.isinf(nearest.costs[:, -1]).take(rows)
@@ -84,7 +97,7 @@ class Shard(NamedTuple):
             exact.visit(
                 self.forest, *turns, manhattan=self.manhattan, repeats=self.repeats, theirs=theirs
             )
-        return queries._replace(routes=np.where(here, -1, routes))
+        return nearest
 
     def answer(
         self,
@@ -99,16 +112,20 @@ class Shard(NamedTuple):
     ) -> tuple[Array, ...]:
         """For each neighbour within a request's bound: the request, its row, a cost and an id."""
         queries = Queries(points, ids, routes, exact.within(bounds, n_neighbors))
-        requests, *found = exact.entries(self.search(queries, theirs).nearest)
+        requests, *found = exact.entries(self.search(queries, theirs))
         return requests, rows[requests], *found
 
 
 def merge_answers(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, ...]:
     """The findings of queries, with the shards' answers taken in."""
-    rows, costs, ids = answers
-    nearest = Nearest(*(array.copy() for array in queries.nearest))
+    return queries.ids, *with_candidates(repeats, queries.nearest.copy(), answers)
+
+
+def with_candidates(repeats: bool, nearest: Nearest, candidates: tuple[Array, ...]) -> Nearest:
+    """These lists, changed by candidates that are each a row, a cost and an id."""
+    rows, costs, ids = candidates
     exact.merge_into(nearest, rows, costs[:, None], ids[:, None], repeats=repeats)
-    return queries.ids, *nearest
+    return nearest
 
 
 def best_of(repeats: bool, lists: tuple[Array, ...]) -> Nearest:

@@ -103,9 +103,8 @@ def _entries(rows: SparseRows) -> Array:
 
 
 def _rows(entries: Array, shape: tuple[int, int]) -> SparseRows:
-    return SparseRows(
-        scipy.sparse.csr_array((entries[:, 2], entries[:, :2].T.astype(np.int32)), shape)
-    )
+    places = entries[:, :2].T.astype(np.int32)
+    return SparseRows(scipy.sparse.csr_array((entries[:, 2], places), shape))
 
 
 def _nothing_found(n_neighbors: int, queries: SparseRows) -> Nearest:
@@ -123,7 +122,7 @@ def _compare_blocks(
 
     ``own`` has the queries' ids if they are indexed objects, which must not find themselves.
     """
-    found, ids = Nearest(*(array.copy() for array in found)), start + np.arange(len(objects))
+    found, ids = found.copy(), start + np.arange(len(objects))
     columns, norms = (-2 * objects.matrix).T.tocsr(), squared_norms(objects)
     size = max(TILE_PAIRS // len(objects), 1)
     listed = np.tile(ids, (min(size, len(queries)), 1))

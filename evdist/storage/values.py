@@ -25,7 +25,7 @@ from evdist.blocks import Blocks
 from evdist.blocks import folder as arrays
 from evdist.blocks.folder import Folder
 from evdist.compat import FORMAT
-from evdist.compat.states import RECORD_NAMES, renamed
+from evdist.compat.states import DROPPED_RECORDS, RECORD_NAMES, renamed
 from evdist.records import RECORDS, record_name
 from evdist.storage import labels
 from evdist.storage.masses import read_masses, write_masses
@@ -173,6 +173,8 @@ class Reader:
 
     def _record(self, node: dict[str, Any]) -> Any:
         name = RECORD_NAMES.get(node["name"], node["name"])
+        if name in DROPPED_RECORDS:
+            return None
         if (home := name.split(".")[0]) in evdist.__all__:
             getattr(evdist, home)  # importing it registers its classes
         if name not in RECORDS:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator
 
 import evdist
@@ -66,3 +67,14 @@ def test_what_a_release_pickled_answers_as_it_did(version, count):
             again = pickle.loads(pickle.dumps(stored))
             assert_allclose(answer(again, X), expected, atol=1e-6, err_msg=name)
         assert len(archive.namelist()) == count
+
+
+def test_an_index_of_format_3_that_refined_its_graph_keeps_its_answers_and_recall(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("joins-3.zip"), tmp_path)
+    with np.load(tmp_path / "answers.npz") as answers:
+        X, expected = answers["X"], answers["query"]
+    fifth = np.sort(cdist(X, X))[:, [5]]
+    pickled = pickle.loads((tmp_path / "index.pickle").read_bytes())
+    for index in (evdist.load(tmp_path / "index"), pickled, pickle.loads(pickle.dumps(pickled))):
+        assert_allclose(index.query(X[:50] + 0.1).distances, expected, atol=1e-6)
+        assert np.mean(index.graph().distances <= fifth * 1.00001) > 0.97
