@@ -41,8 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # This takes seconds, which --help must not.
             commands = import_module(f"evdist.cli.{_HOMES[options.command]}")
 
-            scaled = getattr(options, "standardize", False)
-            with advising_in(_TERMS | _ONCE_SCALED if scaled else _TERMS):
+            with advising_in(_TERMS | _ONCE_SCALED if options.standardize else _TERMS):
                 summary = getattr(commands, options.command)(options)
     except _Stopped as stop:
         _say("stopped.")

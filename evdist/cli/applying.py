@@ -37,7 +37,7 @@ def predict(options: Namespace) -> str:
                 raise UsageError(f"{flag} is for classifiers, but MODEL is {type(model).__name__}.")
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
-        source, X = read_for(job, options, saved, holes=foreign or model.missing == "ignore")
+        source, X = read_for(job, saved, holes=foreign or model.missing == "ignore")
         lengths = source.values.lengths
         if calibrated and calibration and calibrated.promise == "accepted":
             answers = answers_of(calibrated, calibration.evidence(X))
@@ -66,7 +66,7 @@ def update(options: Namespace) -> str:
             kind = type(estimator_of(saved)).__name__
             raise ValueError(f"Only ecm and graph can take in a batch, and MODEL holds a {kind}.")
         model = _estimator_in(saved)
-        source, X = read_for(job, options, saved, holes=model.missing == "ignore")
+        source, X = read_for(job, saved, holes=model.missing == "ignore")
         verbose, model.verbose = model.verbose, job.verbose
         saved.update(X)
         model.verbose = verbose

@@ -40,6 +40,10 @@ class _Once(Action):
 def build_parser() -> ArgumentParser:
     parser = _Parser(prog="evdist", description=evdist.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"evdist {evdist.__version__}")
+    # The code that commands share takes a flag that a command lacks as one that is not given.
+    parser.set_defaults(model=None, output=None, save=None, report=None, checkpoint=None)
+    parser.set_defaults(clusters=None, must_link=None, cannot_link=None)
+    parser.set_defaults(standardize=False, encode=False, missing=None)
     commands = parser.add_subparsers(dest="command", required=True)
     _add_cluster(commands)
     _add_train(commands)
@@ -102,7 +106,6 @@ def _add_train(commands: Any) -> None:
     held = "of the labelled rows, to check and not to train on (default: 0.2, up to 50,000 rows)"
     add("--hold-back", type=_share, metavar="SHARE", help=held)
     _add_shared(parser, "all but the target and those of --keep", writes=False)
-    parser.set_defaults(output=None, clusters=None, must_link=None, cannot_link=None)
 
 
 def _add_fitting(add: Any) -> None:
@@ -155,7 +158,6 @@ def _add_dedupe(commands: Any) -> None:
     add("--recall", type=float, default=0.99, metavar="SHARE", help=recall)
     add("--drop", action="store_true", help="write only the rows that are kept")
     _add_shared(parser, "all but those of --keep")
-    parser.set_defaults(encode=False, missing=None)
 
 
 def _add_shared(parser: ArgumentParser, default_columns: str, *, writes: bool = True) -> None:

@@ -19,7 +19,7 @@ def dedupe(options: Namespace) -> str:
     settings = {name: getattr(options, name) for name in ("within", "metric", "recall")}
     near_duplicates(np.ones((1, 1)), **settings)  # which checks those before INPUT is read
     with job.running():
-        source = read_to_fit(job, options, options.metric)
+        source = read_to_fit(job, options.metric)
         with job.progress("Comparing") as progress:
             progress.show("reading")
             source = source._replace(values=job.held(source.values, source.empty.itemsize))

@@ -28,6 +28,8 @@ from evdist.upstream import validate_parameters
 # Parameters that have a flag of their own.
 _FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--progress"}
 _FLAGS |= {"missing": "--missing"}
+# Why a method may lack one of those.
+_NOT_NEEDED = {"n_clusters": "finds their number itself", "random_state": "needs no seed"}
 BYTES_A_MIXED_CELL = 32
 
 
@@ -37,11 +39,11 @@ def cluster(options: Namespace) -> str:
     if options.show and not (options.names or options.report):
         raise UsageError("--show chooses the columns for --names or --report. Add one of those.")
     with job.running():
-        source = read_to_fit(job, options, getattr(model, "metric", None))
+        source = read_to_fit(job, getattr(model, "metric", None))
         shown = views.shown_columns(options, source, model)
-        source, saved, X = _fit(job, options, model, source)
+        source, saved, X = _fit(job, model, source)
         places = views.map_rows(job, model, X, source) if options.map else None
-        description = views.describe_clusters(job, options, saved, source, shown, places)
+        description = views.describe_clusters(job, saved, source, shown, places)
         partition = model.partition_
         if options.names:
             partition = partition.with_names(description.names)
@@ -62,7 +64,7 @@ def train(options: Namespace) -> str:
     if options.error and getattr(model, "metric", None) == "precomputed":
         raise UsageError("--error cannot hold back rows of precomputed dissimilarities.")
     with job.running():
-        source = read_to_fit(job, options, getattr(model, "metric", None), options.target)
+        source = read_to_fit(job, getattr(model, "metric", None), options.target)
         [target] = as_spelled([options.target], source.choice.kept)
         if target in source.choice.used:
             raise UsageError(f"--columns names the target, {target!r}. Leave it out there.")
@@ -70,19 +72,16 @@ def train(options: Namespace) -> str:
         # As ``Masses``, no class such as −1 stands for a missing label.
         y, calibrated = Masses.from_labels(labels.result(object)), None
         if options.error:
-            saved, calibrated = _fit_and_calibrate(
-                job, options, model, source, labels, unknown, y.frame
-            )
+            saved, calibrated = _fit_and_calibrate(job, model, source, labels, unknown, y.frame)
         else:
-            saved = _fit(job, options, model, source, y)[1]
+            saved = _fit(job, model, source, y)[1]
         job.publish(calibrated or saved)
     return f"{training_summary(saved, source, target, unknown, calibrated)}\n\n{job.epilogue()}"
 
 
-def _fit(
-    job: Job, options: Namespace, model: Any, source: Input, y: Any = None
-) -> tuple[Input, Any, Any]:
+def _fit(job: Job, model: Any, source: Input, y: Any = None) -> tuple[Input, Any, Any]:
     """Gives INPUT as it is now held, the fitted model behind its preparation, and what it took."""
+    options = job.options
     if options.method == "density" and source.values.width > MOST_AXES and not options.encode:
         raise ValueError(
             f"--method density takes at most {MOST_AXES} columns. Choose among "
@@ -117,16 +116,11 @@ def _fit(
 
 
 def _fit_and_calibrate(
-    job: Job,
-    options: Namespace,
-    model: Any,
-    source: Input,
-    labels: Blocks,
-    n_unknown: int,
-    classes: Any,
+    job: Job, model: Any, source: Input, labels: Blocks, n_unknown: int, classes: Any
 ) -> tuple[Any, Calibrated]:
     """The model is fitted without the rows that are held back, as is its scaling or encoding."""
-    calibrated = Calibrated(error=options.error, promise="accepted", random_state=options.seed or 0)
+    options, seed = job.options, job.options.seed or 0
+    calibrated = Calibrated(error=options.error, promise="accepted", random_state=seed)
     calibrated.confidence = options.confidence or calibrated.confidence
     n_labelled = labels.n_rows - n_unknown
     count = holdout.n_held_back(n_labelled, options.hold_back)
@@ -136,9 +130,9 @@ def _fit_and_calibrate(
             f"{needed:,} checked rows or more, but {count:,} of the {n_labelled:,} labelled rows "
             "are held back. Label more rows, or raise --hold-back or --error."
         )
-    training, checked = holdout.split(source, labels, count, options.seed or 0)
+    training, checked = holdout.split(source, labels, count, seed)
     y = Masses.from_labels(training.labels.result(object), classes)
-    saved = calibrated.model = _fit(job, options, model, training.source, y)[1]
+    saved = calibrated.model = _fit(job, model, training.source, y)[1]
     with job.progress("Calibrating"):
         size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
         held = checked.source._replace(values=job.held(checked.source.values, size))
@@ -150,20 +144,18 @@ def _fit_and_calibrate(
 def _estimator(options: Namespace, verbose: Any) -> Any:
     methods = CLASSIFIERS if options.command == "train" else METHODS
     model = getattr(evdist, methods[options.method])(verbose=verbose)
-    known, chosen = model.get_params(), {}
-    if "random_state" in known:
-        chosen["random_state"] = 0
-    for name, value in {"n_clusters": options.clusters, "random_state": options.seed}.items():
-        if value is not None and name not in known:
-            reason = "finds their number itself" if name == "n_clusters" else "needs no seed"
+    known = model.get_params()
+    given = {"n_clusters": options.clusters, "random_state": options.seed}
+    given |= {"missing": options.missing}
+    chosen = {name: value for name, value in given.items() if value is not None}
+    for name, reason in _NOT_NEEDED.items():
+        if name in chosen and name not in known:
             raise UsageError(f"{_FLAGS[name]} does not apply to {options.method}, which {reason}.")
-        if value is not None:
-            chosen[name] = value
+    if "random_state" in known:
+        chosen.setdefault("random_state", 0)
     for name, flag in hints.FLAGS.items():
         if getattr(options, name) and "constraint_weight" not in known:
             raise UsageError(f"{flag} does not apply to {options.method}. Use ecm or evclus.")
-    if options.missing:
-        chosen["missing"] = options.missing
     for name, value in options.set:
         if name not in known:
             others = listed([other for other in known if other not in (*_FLAGS, "feature_dim")])

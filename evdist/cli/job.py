@@ -42,16 +42,13 @@ class Job:
     report_draft: Folder
 
     def __init__(self, options: Namespace) -> None:
-        self._start, self._scheduler = time.monotonic(), options.scheduler
-        self._output, self._save = options.output, vars(options).get("save")
-        self._model = vars(options).get("model")
-        self._overwrite, self._report = options.overwrite, vars(options).get("report")
-        if self._report:
-            _require_reportable(self._report)
+        self.options, self._start = options, time.monotonic()
+        if options.report:
+            _require_reportable(options.report)
         self._csv = CsvFormat._make(getattr(options, flag) for flag in CsvFormat._fields)
         self.verbose: Verbosity = "auto" if options.progress is None else options.progress
         self._client: distributed.Client | None = None
-        urls = {name: vars(options).get(key) for key, name in _PLACES.items()}
+        urls = {name: getattr(options, key) for key, name in _PLACES.items()}
         self._places = {name: places.locate(url) for name, url in urls.items() if url}
         self._store = self._places.get("--save")
         self._in_place = options.command == "update" and self._store is None
@@ -67,11 +64,11 @@ class Job:
         beside = self._places.get("OUTPUT") or self._places["MODEL"]
         with ExitStack() as stack:
             self._scratch = stack.enter_context(staging(beside))
-            if self._report:
+            if self.options.report:
                 draft = stack.enter_context(staging(self._places["--report"])) / "report.html"
                 self.report_draft = draft
-            if self._scheduler:
-                self._client = stack.enter_context(_connect(self._scheduler))
+            if self.options.scheduler:
+                self._client = stack.enter_context(_connect(self.options.scheduler))
                 self._require_shared(self._client)
             yield
 
@@ -125,15 +122,15 @@ class Job:
         self._require_free()  # again, since a fit can take hours
         if self._in_place:  # last, so that a command that fails leaves MODEL as it was
             publish(self._finished(), self._places["OUTPUT"])
-            return evdist.save(model, self._model, overwrite=True)
+            return evdist.save(model, self.options.model, overwrite=True)
         store = self._store
         new = store is not None and not store.exists()
         try:
             if store is not None:
-                evdist.save(model, self._save, overwrite=self._overwrite)
+                evdist.save(model, self.options.save, overwrite=self.options.overwrite)
             if self._output_format:
                 publish(self._finished(), self._places["OUTPUT"])
-            if self._report:
+            if self.options.report:
                 publish(self.report_draft, self._places["--report"])
         except BaseException:
             if store is not None and new:
@@ -141,27 +138,28 @@ class Job:
             raise
 
     def epilogue(self) -> str:
-        model = f"the model {self._save or self._model}" if self._store or self._in_place else ""
-        written = " and ".join(filter(None, (self._output, self._report, model)))
+        stored = self.options.model if self._in_place else self.options.save
+        paths = self.options.output, self.options.report, stored and f"the model {stored}"
+        written = " and ".join(filter(None, paths))
         return f"Wrote {written} in {time.monotonic() - self._start:.1f} s."
 
     def _finished(self) -> Folder:
-        return self._scratch / f"output.{self._output.rstrip('/').split('.')[-1].lower()}"
+        return self._scratch / f"output.{self.options.output.rstrip('/').split('.')[-1].lower()}"
 
     def _require_free(self) -> None:
         if self._output_format:
-            places.require_free_output(self._places["OUTPUT"], self._overwrite)
-        if self._report:
-            require_free_page(self._places["--report"], self._overwrite)
+            places.require_free_output(self._places["OUTPUT"], self.options.overwrite)
+        if self.options.report:
+            require_free_page(self._places["--report"], self.options.overwrite)
         if store := self._store:
             inspect_store(store)
-            require_free(store, self._overwrite or not store.files())
+            require_free(store, self.options.overwrite or not store.files())
 
     def _require_shared(self, client: distributed.Client) -> None:
         if not client.nthreads():
-            print(f"evdist: waiting for a worker at {self._scheduler}", file=sys.stderr)
+            print(f"evdist: waiting for a worker at {self.options.scheduler}", file=sys.stderr)
             client.wait_for_workers(1)
-        place, name = self._scratch / "started", "OUTPUT" if self._output else "MODEL"
+        place, name = self._scratch / "started", "OUTPUT" if self.options.output else "MODEL"
         require_visible(client, place.filesystem, place.path, f"The folder of {name}")
         if self.input_format != "csv":
             place = self._places["INPUT"]

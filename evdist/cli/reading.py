@@ -1,6 +1,5 @@
 """Which columns of INPUT a command uses, and in what form a model gets them."""
 
-from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +14,9 @@ from evdist.cli.summary import encoder_of, first_step
 from evdist.intake import Table
 
 
-def read_to_fit(job: Job, options: Namespace, metric: Any, *target: str) -> Input:
+def read_to_fit(job: Job, metric: Any, *target: str) -> Input:
     """A column that looks like an identifier is only kept, unless ``--columns`` lists it."""
+    options = job.options
     holes, kept = options.encode or options.missing == "ignore", [*target, *options.keep]
     wanted = Wanted(options.columns, kept, target=bool(target), holes=holes, mixed=options.encode)
     source = job.read(wanted)
@@ -51,10 +51,10 @@ def as_taken_by(model: Any, table: Table) -> Any:
     return table if directly else table.as_input()
 
 
-def read_for(job: Job, options: Namespace, saved: Any, *, holes: bool) -> tuple[Input, Any]:
+def read_for(job: Job, saved: Any, *, holes: bool) -> tuple[Input, Any]:
     """INPUT with the columns of a fitted model, and its rows as that model takes them."""
     fitted = tuple(map(str, getattr(saved, "feature_names_in_", ())))
-    encoder = encoder_of(saved)
+    options, encoder = job.options, encoder_of(saved)
     wanted = Wanted(options.columns, options.keep, fitted, holes=holes or bool(encoder))
     if encoder and fitted:
         report = encoder.report_[encoder.report_["outputs"] > 0]

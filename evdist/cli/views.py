@@ -47,10 +47,10 @@ def map_rows(job: Job, model: Any, X: Any, source: Input) -> Blocks:
 
 
 def describe_clusters(
-    job: Job, options: Namespace, saved: Any, source: Input, shown: list[str], places: Blocks | None
+    job: Job, saved: Any, source: Input, shown: list[str], places: Blocks | None
 ) -> Any:
     """The ``Description`` to print, if there is one. With ``--report``, also draft the report."""
-    model = estimator_of(saved)
+    options, model = job.options, estimator_of(saved)
     if not (shown or options.names or options.report):
         return None
     table = source.select_columns(shown)
