@@ -22,7 +22,7 @@ def dedupe(options: Namespace) -> str:
         source = read_to_fit(job, options.metric)
         with job.progress("Comparing") as progress:
             progress.show("reading")
-            source = source._replace(values=job.held(source.values, source.empty.itemsize))
+            source = job.held_input(source)
             progress.show("searching")
             kept = read_labels(near_duplicates(source.table, **settings), "kept")[0]
         rows = results.framed(kept.align(source.values.lengths), _frame, source.values.lengths)

@@ -30,7 +30,6 @@ _FLAGS = {"n_clusters": "--clusters", "random_state": "--seed", "verbose": "--pr
 _FLAGS |= {"missing": "--missing"}
 # Why a method may lack one of those.
 _NOT_NEEDED = {"n_clusters": "finds their number itself", "random_state": "needs no seed"}
-BYTES_A_MIXED_CELL = 32
 
 
 def cluster(options: Namespace) -> str:
@@ -89,8 +88,7 @@ def _fit(job: Job, model: Any, source: Input, y: Any = None) -> tuple[Input, Any
         )
     pairs, lengths, unknown = job.hints(), source.values.lengths, None
     with job.progress("Reading"):
-        size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
-        source, scaling, encoder = source._replace(values=job.held(source.values, size)), None, None
+        source, scaling, encoder = job.held_input(source), None, None
         if options.encode:
             X = source.as_given()
             columns = list(getattr(X, "columns", range(X.shape[1]))) if options.columns else None
@@ -105,7 +103,8 @@ def _fit(job: Job, model: Any, source: Input, y: Any = None) -> tuple[Input, Any
             table = source.table
             if options.standardize:
                 scaling = scaling_of(table, to_cluster=y is None)
-                table = replace(table, values=job.held(scaled(table.values, *scaling), size))
+                values = job.held(scaled(table.values, *scaling), table.dtype.itemsize)
+                table = replace(table, values=values)
     resume = {} if options.checkpoint is None else {"checkpoint": options.checkpoint}
     X = as_taken_by(model, table)
     X = X if unknown is None else Filled(X, unknown)
@@ -134,8 +133,7 @@ def _fit_and_calibrate(
     y = Masses.from_labels(training.labels.result(object), classes)
     saved = calibrated.model = _fit(job, model, training.source, y)[1]
     with job.progress("Calibrating"):
-        size = BYTES_A_MIXED_CELL if options.encode else source.empty.itemsize
-        held = checked.source._replace(values=job.held(checked.source.values, size))
+        held = job.held_input(checked.source)
         names = tuple(map(str, getattr(saved, "feature_names_in_", ())))
         calibrated.fit(as_new(saved, held, names), checked.labels.result(object))
     return saved, calibrated

@@ -43,6 +43,10 @@ class Input(NamedTuple):
     notes: Sequence[str] = ()
 
     @property
+    def is_numeric(self) -> bool:
+        return isinstance(self.empty, np.ndarray)
+
+    @property
     def table(self) -> Table:
         numbered = self.choice.used == numbers(self.values.width)
         names = None if numbered else tuple(self.choice.expanded)
@@ -54,26 +58,19 @@ class Input(NamedTuple):
         Columns that have no names of their own go by their numbers, as those of an array do.
         """
         kept = [name for name in names if name not in self.choice.used]
-        used = {name: self._position_of(name) for name in names if name not in kept}
+        columns = self.choice.expanded if self.is_numeric else self.choice.used
+        used = {name: columns.index(name) for name in names if name not in kept}
         frames = self.kept.map(partial(_select_kept, kept), self.values.positions())
         empty = _select_kept(kept, Columns(self.schema.empty_table()), pd.RangeIndex(0))
         if used:  # otherwise no vector need be read
             beside = partial(_beside_used, list(names), used)
-            frames = frames.map(beside, self.values)
-            is_numeric = isinstance(self.empty, np.ndarray)
-            empty = beside(
-                empty, self.empty.reshape(0, self.values.width) if is_numeric else self.empty
-            )
+            frames, empty = frames.map(beside, self.values), beside(empty, self.empty)
         titles = list(map(int, names)) if all(map(str.isdecimal, names)) else list(names)
         return RowIndex.of_positions(self.values).frame(frames, partial(_frame, titles), empty)
 
-    def _position_of(self, name: str) -> int:
-        is_numeric = isinstance(self.empty, np.ndarray)
-        return (self.choice.expanded if is_numeric else self.choice.used).index(name)
-
     def as_given(self, names: Sequence[Any] | None = None) -> Any:
         """A Dask array or dataframe, with these names for mixed columns."""
-        if isinstance(self.empty, np.ndarray):
+        if self.is_numeric:
             return self.table.as_input()
         build = partial(_frame, list(names or self.choice.used))
         return RowIndex.of_positions(self.values).frame(self.values, build, self.empty)
@@ -124,19 +121,17 @@ def _format_by_name(place: Folder) -> str:
     )
 
 
-def _input(
-    values: Blocks, empty: Any, kept: Blocks, schema: Any, choice: Choice, holes: bool
-) -> Input:
-    """Cut the rows evenly, whatever their layout in the file, so that all cores get some."""
-    if not values.n_rows:
+def _cut_evenly(source: Input, *, holes: bool) -> Input:
+    """Whatever the layout of the rows in the file, so that all cores get some."""
+    if not source.values.n_rows:
         raise ValueError("INPUT has no rows.")
-    names = choice.expanded
-    lengths = cut(values.n_rows, block_rows(len(names)))
-    values = replace(values, width=len(names), lazy=True).align(lengths)
-    if isinstance(empty, np.ndarray):
-        values = values.map(partial(_checked, names, empty.dtype, holes), values.positions())
-    kept = kept.align(lengths) if choice.kept else values.positions().map(_no_columns)
-    return Input(values, empty, kept, schema, choice)
+    names = source.choice.expanded
+    lengths = cut(source.values.n_rows, block_rows(len(names)))
+    values = replace(source.values, width=len(names), lazy=True).align(lengths)
+    if source.is_numeric:
+        values = values.map(partial(_checked, names, source.empty.dtype, holes), values.positions())
+    kept = source.kept.align(lengths) if source.choice.kept else values.positions().map(_no_columns)
+    return source._replace(values=values, kept=kept)
 
 
 def _frame(names: list[Any], block: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
@@ -190,7 +185,7 @@ def read_parquet(place: Folder, wanted: Wanted) -> Input:
     if wanted.mixed:
         empty = _as_pandas(schema.empty_table().select(choice.used))
         frames = dataset.blocks(choice.used).map(_as_pandas)
-        return _input(frames, empty, kept, kept_schema, choice, True)
+        return _cut_evenly(Input(frames, empty, kept, kept_schema, choice), holes=True)
     kinds |= {name: pa.int32() for name in padded if name in kinds}
     kinds |= {name: pa.from_numpy_dtype(found.dtype) for name, found in vectors.items()}
     if wrong := [name for name, kind in kinds.items() if not _is_number(kind)]:
@@ -202,7 +197,8 @@ def read_parquet(place: Folder, wanted: Wanted) -> Input:
     dtype = np.float32 if all(k in (pa.float16(), pa.float32()) for k in kinds.values()) else float
     tables = dataset.blocks(choice.used)
     values = tables.map(partial(as_numbers, dtype, vectors, wanted.holes), tables.positions())
-    return _input(values, np.empty(0, dtype), kept, kept_schema, choice, wanted.holes)
+    empty = np.empty((0, len(choice.expanded)), dtype)
+    return _cut_evenly(Input(values, empty, kept, kept_schema, choice), holes=wanted.holes)
 
 
 def _plain(kind: Any) -> Any:
@@ -215,18 +211,14 @@ def _is_number(kind: Any) -> bool:
 
 
 def read_array(rows: Blocks, dtype: np.dtype[Any], wanted: Wanted) -> Input:
-    width, dtype = rows.width, dtype.newbyteorder("=")
-    choice = wanted.among(numbers(width))
-    values = rows.map(partial(_array_numbers, width, list(map(int, choice.used))))
+    choice, dtype = wanted.among(numbers(rows.width)), dtype.newbyteorder("=")
+    rows = rows.map(methodcaller("reshape", -1, rows.width))  # an array may have one dimension
+    values = rows.map(partial(np.take, indices=list(map(int, choice.used)), axis=1))
+    empty = np.empty((0, len(choice.used)), float_type([dtype]))
     schema = pa.schema(dict.fromkeys(choice.kept, pa.from_numpy_dtype(dtype)))
-    kept = rows.map(partial(_array_kept, width, dtype, choice.kept))
-    return _input(values, np.empty(0, float_type([dtype])), kept, schema, choice, wanted.holes)
+    kept = rows.map(partial(_array_kept, dtype, choice.kept))
+    return _cut_evenly(Input(values, empty, kept, schema, choice), holes=wanted.holes)
 
 
-def _array_numbers(width: int, columns: list[int], block: Array) -> Array:
-    return block.reshape(-1, width).take(columns, axis=1)
-
-
-def _array_kept(width: int, dtype: Any, names: list[str], block: Array) -> Columns:
-    block = block.reshape(-1, width)
+def _array_kept(dtype: Any, names: list[str], block: Array) -> Columns:
     return Columns(pa.table({name: block[:, int(name)].astype(dtype) for name in names}))

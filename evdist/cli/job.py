@@ -30,6 +30,7 @@ from evdist.storage.versions import inspect_store
 
 # The share of the memory that INPUT's numbers may take, so as not to be read again at each pass.
 HELD_SHARE = 1 / 8
+BYTES_A_MIXED_CELL = 32
 _PLACES = {"model": "MODEL", "input": "INPUT", "output": "OUTPUT", "save": "--save"}
 _PLACES |= {"checkpoint": "--checkpoint", "report": "--report", **hints.FLAGS}
 
@@ -105,6 +106,11 @@ class Job:
             memory = sum(worker["memory_limit"] or 0 for worker in workers)
         size = values.n_rows * values.width * bytes_a_cell
         return values.persist() if size <= HELD_SHARE * memory else values
+
+    def held_input(self, source: Input) -> Input:
+        """Likewise for the used columns of INPUT."""
+        size = BYTES_A_MIXED_CELL if self.options.encode else source.empty.itemsize
+        return source._replace(values=self.held(source.values, size))
 
     def write(
         self, rows: Blocks, source: Input, classes: Any = None, without: str | None = None

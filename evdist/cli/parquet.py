@@ -27,11 +27,8 @@ class RowGroup(NamedTuple):
     """``ranges`` has the part of a named ``RangeIndex``, which pandas stores as three numbers."""
 
     fragment: Any
+    n_rows: int
     ranges: dict[str, range]
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.fragment.row_groups[0].num_rows)
 
     def read(self, schema: Any, names: Sequence[str]) -> Any:
         if (table := self._read_vectors(schema, names)) is not None:
@@ -171,5 +168,5 @@ def _groups(file: Any) -> Iterator[RowGroup]:
     rest = _ranges(file)
     for fragment in file.split_by_row_group():
         count = fragment.row_groups[0].num_rows
-        yield RowGroup(fragment, {name: own[:count] for name, own in rest.items()})
+        yield RowGroup(fragment, count, {name: own[:count] for name, own in rest.items()})
         rest = {name: own[count:] for name, own in rest.items()}

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from evdist.base import Estimator, StoredEstimator
 from evdist.blocks import warn
 from evdist.cli.columns import Wanted, as_spelled, identifiers, listed
@@ -38,7 +36,7 @@ def _without_identifiers(job: Job, wanted: Wanted, source: Input) -> Input:
 
 def as_new(saved: Any, source: Input, fitted: tuple[str, ...]) -> Any:
     """INPUT for a fitted model, whose columns have these names."""
-    if not isinstance(source.empty, np.ndarray):
+    if not source.is_numeric:
         return source.as_given(fitted)
     # The columns are in order. Only another library's transformer needs their names.
     names = None if isinstance(first_step(saved), StoredEstimator) else fitted or None
