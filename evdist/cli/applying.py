@@ -2,12 +2,13 @@
 
 import math
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import evdist
 from evdist.base import Classifier, Estimator
 from evdist.belief import rows_of
-from evdist.belief.classification import USUAL_REJECT
+from evdist.belief.classification import USUAL_REJECT, answer_blocks
 from evdist.calibration.estimator import Calibrated, answers_of, calibration_of
 from evdist.calibration.foreign import is_foreign
 from evdist.cli import results
@@ -38,21 +39,22 @@ def predict(options: Namespace) -> str:
             if loss is not None and not 0 <= loss < math.inf:
                 raise UsageError(f"{flag} must be a loss from 0 up, such as 0.3; got {loss}.")
         source, X = read_for(job, saved, holes=foreign or model.missing == "ignore")
-        lengths = source.values.lengths
+        classes: Any = getattr(calibrated or model, "classes_", None)
+        row_numbers = source.values.positions()
         if calibrated and calibration and calibrated.promise == "accepted":
             answers = answers_of(calibrated, calibration.evidence(X))
-            rows = results.of_accepted(answers, calibrated.classes_, lengths)
+            rows = answers.map(partial(results.accepted_frame, classes), row_numbers)
         elif calibrated and calibration:
             p_values = calibration.p_values(calibration.evidence(X))
-            rows = results.of_sets(p_values, calibrated.classes_, calibrated.error, lengths)
+            rows = p_values.map(partial(results.set_frame, classes, calibrated.error), row_numbers)
         elif isinstance(model, Classifier):
-            masses = rows_of(saved.predict_mass(X))
             # Unless the user gives losses, only rows that ``to_frame`` calls sure are accepted.
             reject = USUAL_REJECT if reject is None and novelty is None else reject
-            rows = results.of_classes(masses, model.classes_, reject, novelty, lengths)
+            answers = answer_blocks(rows_of(saved.predict_mass(X)), reject, novelty)
+            rows = answers.map(partial(results.class_frame, classes), row_numbers)
         else:
-            rows = results.of_partition(rows_of(saved.predict_mass(X)), lengths)
-        counts = job.write(rows, source, getattr(calibrated or model, "classes_", None))
+            rows = results.of_partition(rows_of(saved.predict_mass(X)), source)
+        counts = job.write(rows, source, classes)
         report = summary(saved, source, counts, fitted=False, calibrated=calibrated)
         job.publish()
     return f"{report}\n\n{job.epilogue()}"
@@ -70,7 +72,7 @@ def update(options: Namespace) -> str:
         verbose, model.verbose = model.verbose, job.verbose
         saved.update(X)
         model.verbose = verbose
-        rows = results.of_partition(rows_of(model.partition_), source.values.lengths)
+        rows = results.of_partition(rows_of(model.partition_), source)
         report = summary(saved, source, job.write(rows, source), fitted=False)
         job.publish(saved)
     return f"{report}\n\n{changes_summary(model.changes_)}\n\n{job.epilogue()}"

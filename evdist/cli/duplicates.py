@@ -5,7 +5,6 @@ from argparse import Namespace
 import numpy as np
 import pandas as pd
 
-from evdist.cli import results
 from evdist.cli.job import Job
 from evdist.cli.reading import read_to_fit
 from evdist.cli.summary import columns_summary
@@ -25,7 +24,7 @@ def dedupe(options: Namespace) -> str:
             source = job.held_input(source)
             progress.show("searching")
             kept = read_labels(near_duplicates(source.table, **settings), "kept")[0]
-        rows = results.framed(kept.align(source.values.lengths), _frame, source.values.lengths)
+        rows = kept.align(source.values.lengths).map(_frame, source.values.positions())
         count, n_rows = rows.reduce(lambda frame: frame["duplicate"].sum()), source.values.n_rows
         job.write(rows, source, without="duplicate" if options.drop else None)
         job.publish()

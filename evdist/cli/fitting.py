@@ -46,8 +46,8 @@ def cluster(options: Namespace) -> str:
         partition = model.partition_
         if options.names:
             partition = partition.with_names(description.names)
-        rows = results.of_partition(rows_of(partition), source.values.lengths)
-        rows = results.with_coordinates(rows, places) if places else rows
+        rows = results.of_partition(rows_of(partition), source)
+        rows = rows.map(results.beside_coordinates, places) if places else rows
         printed = [summary(saved, source, job.write(rows, source), fitted=True), description]
         job.publish(saved)
     return "\n\n".join(str(part) for part in (*printed, job.epilogue()) if part is not None)

@@ -29,32 +29,12 @@ _TEXTS = ("name", "clusters", "classes", "status")
 _OWN = "row label clusters status probability belief plausibility empty_mass ignorance".split()  # noqa: SIM905
 
 
-def of_partition(rows: MassRows, lengths: tuple[int, ...]) -> Blocks:
-    """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number."""
-    return framed(reports.verdict_blocks(rows), reports.frame_builder(rows), lengths)
+def of_partition(rows: MassRows, source: Input) -> Blocks:
+    """Blocks of pandas frames, as ``to_frame`` gives them, indexed by row number.
 
-
-def with_coordinates(results: Blocks, coordinates: Blocks) -> Blocks:
-    """The coordinates must have the lengths of the input's blocks."""
-    return results.map(_beside_coordinates, coordinates)
-
-
-def of_classes(
-    rows: MassRows, classes: Array, reject: Any, novelty: Any, lengths: tuple[int, ...]
-) -> Blocks:
-    """Likewise, for a classifier's masses."""
-    columns = classification.answer_blocks(rows, reject, novelty)
-    return framed(columns, partial(_class_frame, _storable(classes)), lengths)
-
-
-def of_sets(p_values: Blocks, classes: Array, error: float, lengths: tuple[int, ...]) -> Blocks:
-    """Likewise, for a calibrated model."""
-    return framed(p_values, partial(_set_frame, _storable(classes), error), lengths)
-
-
-def of_accepted(answers: Blocks, classes: Array, lengths: tuple[int, ...]) -> Blocks:
-    """Likewise, for one that promises accepted answers."""
-    return framed(answers, partial(_accepted_frame, _storable(classes)), lengths)
+    All results keep the blocks of their input, so the row numbers of ``source`` are theirs.
+    """
+    return reports.verdict_blocks(rows).map(reports.frame_builder(rows), source.values.positions())
 
 
 def no_class(classes: Array) -> Any:
@@ -84,40 +64,38 @@ def write_parts(
     return [folder / name for name, _ in parts], pd.Series(counts)
 
 
-def framed(columns: Blocks, build: Any, lengths: tuple[int, ...]) -> Blocks:
-    """Results keep the blocks of their input, so these lengths are theirs."""
-    return columns.map(build, Blocks.from_ranges(pd.RangeIndex, lengths, width=0, lazy=True))
-
-
-def _beside_coordinates(frame: pd.DataFrame, coordinates: Array) -> pd.DataFrame:
+def beside_coordinates(frame: pd.DataFrame, coordinates: Array) -> pd.DataFrame:
     return frame.assign(map_x=coordinates[:, 0], map_y=coordinates[:, 1])
 
 
 def _labels(classes: Array, positions: Any) -> Any:
     """A row with no value at all has none."""
-    return pd.arrays.ArrowExtensionArray(
-        pa.array(classes).take(pa.array(positions, mask=positions < 0))
-    )
+    labels = pa.array(_storable(classes)).take(pa.array(positions, mask=positions < 0))
+    return pd.arrays.ArrowExtensionArray(labels)
 
 
-def _class_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
+def class_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
+    """A block of results from a classifier's ``answer_blocks``."""
     found = classification.Answers(*columns)
     status = pd.Categorical.from_codes(np.maximum(-found.decision, 0), DECISIONS)
     table = {"label": _labels(classes, found.label), "status": status}
     return pd.DataFrame(table | found.measures, index)
 
 
-def _accepted_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
+def accepted_frame(classes: Array, columns: Any, index: pd.Index) -> pd.DataFrame:
+    """A block of results from a model that promises accepted answers."""
     label, support, accepted = columns
     status = pd.Categorical.from_codes(np.where(accepted, 0, 1), DECISIONS)
     table = {"label": _labels(classes, label), "status": status, "support": support}
     return pd.DataFrame(table, index)
 
 
-def _set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) -> pd.DataFrame:
+def set_frame(classes: Array, error: float, found: MassBlock, index: pd.Index) -> pd.DataFrame:
+    """A block of results from the p-values of a model that promises sets."""
     label, p_value, sets = found.labels, found.mass.max(axis=1), found.mass > error
     distinct, codes = np.unique(sets, axis=0, return_inverse=True)
-    texts = np.array([set_text(np.flatnonzero(own), tuple(classes)) for own in distinct], object)
+    names = tuple(_storable(classes))
+    texts = np.array([set_text(np.flatnonzero(own), names) for own in distinct], object)
     sizes = sets.sum(axis=1)
     status = np.select([sizes == 1, sizes > 1], [reports.SURE, reports.AMBIGUOUS], reports.OUTLIER)
     table = {"label": _labels(classes, label), "classes": texts[codes.ravel()], "n_classes": sizes}

@@ -30,19 +30,15 @@ def encoder_of(saved: Any) -> TableEncoder | None:
 def training_summary(
     saved: Any, source: Input, target: str, n_unknown: int, calibrated: Any = None
 ) -> str:
-    model, unknown = (
-        estimator_of(saved),
-        f", of which {n_unknown:,} have no label" * bool(n_unknown),
-    )
+    model = estimator_of(saved)
+    unknown = f", of which {n_unknown:,} have no label" * bool(n_unknown)
     title = f"{type(model).__name__}, {len(model.classes_)} classes, {source.values.n_rows:,} rows"
     classes = f"Classes: {listed(list(map(str, model.classes_)))}"
     lines = [title + unknown, classes, *columns_summary(saved, source, "Not used", target)]
     if calibrated:
         count, share = calibrated.class_counts_.sum(), calibrated.accepted_share_
-        lines += [
-            f"Held back {count:,} rows, of which {share:.1%} are accepted.",
-            _promise(calibrated),
-        ]
+        lines.append(f"Held back {count:,} rows, of which {share:.1%} are accepted.")
+        lines.append(_promise(calibrated))
     return "\n".join(lines)
 
 
