@@ -60,12 +60,6 @@ def sample_size(n_columns: int) -> int:
     return min(SAMPLE_ROWS, max(SAMPLE_VALUES // max(n_columns, 1), 1000))
 
 
-def sample_of(source: Source) -> tuple[pd.DataFrame, int]:
-    """``sampled_rows``, and the number of all."""
-    blocks = source.blocks.measured()
-    return sampled_rows(blocks), blocks.n_rows
-
-
 def sampled_rows(blocks: Blocks) -> Any:
     """Some of the rows of measured blocks in their order, wherever the blocks end."""
     return blocks.take(some_rows(blocks.n_rows, sample_size(blocks.width))).compute()
@@ -279,17 +273,15 @@ def _written_quantity(values: pd.Series) -> tuple[str, Notation]:
 
 
 def _framed(names: Any, block: Any, index: pd.Index) -> pd.DataFrame:
-    if not isinstance(block, pd.DataFrame):
-        block = pd.DataFrame(block, index, None if names is None else list(names), copy=False)
-    rare = {
-        name: kind for name, own in block.dtypes.items() if (kind := _common_type(own)) is not None
-    }
-    if rare:
-        block = block.copy(deep=False)
-    for name, kind in rare.items():
-        column = pa.array(block[name], from_pandas=True).cast(kind, safe=False)
-        block[name] = pd.arrays.ArrowExtensionArray(column)
-    return block
+    if isinstance(block, pd.DataFrame):
+        frame = block.copy(deep=False)  # so that the user's own keeps its columns
+    else:
+        frame = pd.DataFrame(block, index, None if names is None else list(names), copy=False)
+    for name, dtype in frame.dtypes.items():
+        if (kind := _common_type(dtype)) is not None:
+            column = pa.array(frame[name], from_pandas=True).cast(kind, safe=False)
+            frame[name] = pd.arrays.ArrowExtensionArray(column)
+    return frame
 
 
 def _common_type(dtype: Any) -> Any:

@@ -9,9 +9,9 @@ import scipy.sparse
 
 from evdist.blocks import Blocks, RowIndex, block_rows, cut
 from evdist.blocks.sparse import SparseRows, as_dense, signatures
-from evdist.compiled.jit import Array, frozen
+from evdist.compiled.jit import frozen
 from evdist.intake.source import is_sparse
-from evdist.intake.tables import Table, read_table
+from evdist.intake.tables import Table, float_type, read_table
 
 # Up to this many columns, the kernels for dense rows are faster, and get a block at a time.
 NARROW = 256
@@ -40,7 +40,7 @@ class SparseTable(Table):
         lengths = [
             part for length in self.values.lengths for part in cut(length, block_rows(self.width))
         ]
-        values = self.values.align(lengths).map(_dense, width=self.width)
+        values = self.values.align(lengths).map(as_dense, width=self.width).map(frozen)
         return Table(values, self.dtype, self.index.following(values), None)
 
 
@@ -49,7 +49,7 @@ def read_dense_or_sparse(X: Any) -> Table:
     if not is_sparse(X):
         return read_table(X)
     blocks, width = read_sparse_rows(X), int(X.shape[1])
-    table = SparseTable(blocks, _float_type(X), RowIndex.of_positions(blocks), None, width)
+    table = SparseTable(blocks, float_type([X.dtype]), RowIndex.of_positions(blocks), None, width)
     return table.dense() if table.width <= NARROW else table
 
 
@@ -59,23 +59,16 @@ def read_sparse_rows(X: Any) -> Blocks:
         raise ValueError(
             f"X must be real numbers in rows and columns, but is {X.dtype} of shape {X.shape}."
         )
+    dtype = float_type([X.dtype])
     if not scipy.sparse.issparse(X):
-        blocks = Blocks.from_dask(X, partial(_side_by_side, _float_type(X))).measured()
+        blocks = Blocks.from_dask(X, partial(_side_by_side, dtype)).measured()
         return replace(blocks, width=USUAL_ENTRIES)
-    rows, entries = SparseRows.of(X, _float_type(X)), max(X.nnz // max(X.shape[0], 1), 1)
+    rows, entries = SparseRows.of(X, dtype), max(X.nnz // max(X.shape[0], 1), 1)
     return replace(Blocks.from_memory(rows, cut(len(rows), block_rows(entries))), width=entries)
-
-
-def _float_type(X: Any) -> np.dtype[Any]:
-    return np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
 
 
 def _side_by_side(dtype: Any, *chunks: Any) -> SparseRows:
     return SparseRows.of(scipy.sparse.hstack(list(map(scipy.sparse.csr_array, chunks))), dtype)
-
-
-def _dense(rows: SparseRows) -> Array:
-    return frozen(as_dense(rows))
 
 
 def _check_finite(rows: SparseRows) -> SparseRows:

@@ -200,7 +200,8 @@ class TableEncoder(Transformer, StoredEstimator):
         """
         validate_parameters(self)
         source = kinds.read_frames(X)
-        sample, n_rows = kinds.sample_of(source)
+        frames = source.blocks.measured()
+        sample, n_rows = kinds.sampled_rows(frames), frames.n_rows
         if not sample.size:
             raise ValueError(
                 f"X is empty: found {n_rows} sample(s) and {sample.shape[1]} feature(s) (shape="

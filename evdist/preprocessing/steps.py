@@ -60,7 +60,7 @@ class Blockwise(StandIn):
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         step, name = self.step, type(self.step).__name__
         if isinstance(X, Features):
-            sample = kinds.sample_of(kinds.read_frames(X))[0].dropna(how="all")
+            sample = kinds.sampled_rows(kinds.read_frames(X).blocks.measured()).dropna(how="all")
             if isinstance(step, StoredEstimator):
                 step.fit(sample, **options)
             else:
@@ -72,7 +72,7 @@ class Blockwise(StandIn):
             raise TypeError(f"{name} cannot be fitted on lazy X with y or with options.")
         else:
             blocks = _rows(X)[0].measured()
-            sample = _as_given(kinds.sampled_rows(blocks), X)
+            sample = _as_given(kinds.sampled_rows(blocks), X.ndim)
             if (count := sample.shape[0]) < blocks.n_rows and get_tags(step).requires_fit:
                 warn(
                     f"{name} is fitted on {count:,} of the {blocks.n_rows:,} rows. To use them "
@@ -106,11 +106,11 @@ def _rows(X: Any) -> tuple[Blocks, Source | None]:
     return (source.blocks if source else read_sparse_rows(X)), source
 
 
-def _as_given(block: Any, like: Any) -> Any:
-    """A block as the user's own would be. ``like`` has their number of dimensions."""
+def _as_given(block: Any, ndim: int) -> Any:
+    """A block as the user's own rows would be, which have ``ndim`` dimensions."""
     if isinstance(block, SparseRows):
         return block.matrix
-    return block.iloc[:, 0] if isinstance(block, pd.DataFrame) and like.ndim == 1 else block
+    return block.iloc[:, 0] if isinstance(block, pd.DataFrame) and ndim == 1 else block
 
 
 def _require_rowwise(step: Any, rows: Any) -> None:
@@ -133,12 +133,12 @@ def _require_rowwise(step: Any, rows: Any) -> None:
 def _transformed_lazily(step: Any, X: Any) -> Any:
     blocks, source = _rows(X)
     # Workers know nothing of this thread's settings.
-    output, like = get_config()["transform_output"], np.empty((0,) * X.ndim)
-    work = partial(_transformed, step, output, like)
+    work = partial(_transformed, step, get_config()["transform_output"], X.ndim)
     example = work(_probe(step, X, blocks))[:0]
     found = blocks.map(partial(_or_empty, work, example), width=example.shape[-1])
     if scipy.sparse.issparse(example):
-        return _sparse_array(found, blocks.lengths, example)
+        graph, keys = found.as_graph("rows", (0,))
+        return da.Array(graph, keys[0][0], (blocks.lengths, example.shape[1:]), meta=example)
     if source is None or source.names is None:
         return found.map(np.asarray).result(np.asarray(example).dtype, example.shape[1:])
     frames = source.index.frame(found, _framed, example)
@@ -158,9 +158,9 @@ def _probe(step: Any, X: Any, blocks: Blocks) -> Any:
     return rows
 
 
-def _transformed(step: Any, output: str, like: Any, block: Any) -> Any:
+def _transformed(step: Any, output: str, ndim: int, block: Any) -> Any:
     with config_context(transform_output=output):
-        found = step.transform(_as_given(block, like))
+        found = step.transform(_as_given(block, ndim))
     if scipy.sparse.issparse(found):  # of few columns, every later step takes it dense
         return scipy.sparse.csr_array(found) if found.shape[1] > NARROW else found.toarray()
     return found.to_pandas() if hasattr(found, "to_pandas") else found
@@ -172,11 +172,6 @@ def _or_empty(work: Any, example: Any, block: Any) -> Any:
 
 def _framed(block: Any, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(block).set_axis(index)
-
-
-def _sparse_array(blocks: Blocks, lengths: tuple[int, ...], example: Any) -> da.Array:
-    graph, keys = blocks.as_graph("rows", (0,))
-    return da.Array(graph, keys[0][0], (lengths, example.shape[1:]), meta=example)
 
 
 def _transformed_cube(step: Any, X: Features) -> Features:
@@ -193,9 +188,6 @@ def _transformed_pixels(step: Any, width: int, block: Any) -> Any:
     """A pixel with no data keeps none."""
     found, present = np.full((len(block), width), np.nan), ~pd.isna(block).all(axis=1)
     if present.any():
-        found[present] = _dense(step.transform(block[present]))
+        rows = step.transform(block[present])
+        found[present] = rows.toarray() if scipy.sparse.issparse(rows) else np.asarray(rows)
     return found
-
-
-def _dense(found: Any) -> Any:
-    return found.toarray() if scipy.sparse.issparse(found) else np.asarray(found)
