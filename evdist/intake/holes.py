@@ -46,9 +46,8 @@ class Completion(NamedTuple):
     def of(cls, sample: Array) -> "Completion":
         """By a few rounds of filling and measuring. Every column has a value in the sample."""
         holes, values = np.isnan(sample), sample.astype(np.float64)
-        ordinary = ~Fences.around(values[:: len(values) // 512 + 1], by_column=True).are_wild(
-            values
-        ).any(axis=1)
+        fences = Fences.around(values[:: len(values) // 512 + 1], by_column=True)
+        ordinary = ~fences.are_wild(values).any(axis=1)
         if (~holes[ordinary]).any(axis=0).all():
             values, holes = values[ordinary], holes[ordinary]
         means, scales = values.mean(axis=0, where=~holes), values.std(axis=0, where=~holes)
@@ -57,18 +56,16 @@ class Completion(NamedTuple):
             return found
         for _ in range(ROUNDS if holes.any() else 1):
             z = (found.filled(values)[0] - means) / np.where(scales > 0, scales, 1)
-            correlations = (
-                z.T @ z / len(z) * (1 - max(SHRINKAGE, len(means) / (len(means) + len(z))))
-            )
+            shrinkage = max(SHRINKAGE, len(means) / (len(means) + len(z)))
+            correlations = z.T @ z / len(z) * (1 - shrinkage)
             np.fill_diagonal(correlations, 1)
             found = cls(means, scales, np.linalg.inv(correlations), holes.mean(axis=0))
         return found
 
     def lost_variances(self) -> Array:
         """What the filled columns lack at the least, since their holes are filled with no noise."""
-        return (
-            self.holes * self.scales**2 / (self.precision.diagonal() if self.precision.size else 1)
-        )
+        precisions = self.precision.diagonal() if self.precision.size else 1
+        return self.holes * self.scales**2 / precisions
 
     def filled(self, block: Array) -> tuple[Array, Array]:
         """The rows without holes, and the share of each that is unknown."""

@@ -68,9 +68,7 @@ def numbers(texts: pd.Series, notation: Notation) -> Parsed:
     if (rest := np.isnan(values)).any():
         amounts = _amounts(texts[rest])
         # A bare number has the column's unit, unless the column shows that it need not.
-        fitting = (amounts["unit"] == notation.unit) | (
-            (amounts["unit"] == "") & (not notation.mixed)
-        )
+        fitting = amounts["unit"].isin([notation.unit] if notation.mixed else [notation.unit, ""])
         if not notation.grouped:  # so 1,125 may as well come from a file with decimal commas
             fitting &= ~_is_doubtful(texts[rest], amounts, notation.decimal)
         values[rest] = amounts[notation.decimal].where(fitting)
@@ -85,9 +83,8 @@ def number_notation(texts: pd.Series, counts: Array) -> Notation | None:
     amounts = _amounts(texts)
     by_point, by_comma = (counts @ amounts[mark].notna() for mark in ".,")
     # Who writes 1.897 for a fraction would write 900.000 beside it, and not 900.
-    doubtful = _is_doubtful(texts, amounts, ".") | (
-        _is_doubtful(texts, amounts, ",") & (amounts["."] == amounts[","]).any()
-    )
+    unmarked = (amounts["."] == amounts[","]).any()
+    doubtful = _is_doubtful(texts, amounts, ".") | (_is_doubtful(texts, amounts, ",") & unmarked)
     if by_point == by_comma and doubtful.any():
         return None
     decimal = "," if by_comma > by_point else "."
@@ -107,9 +104,8 @@ def _is_doubtful(texts: pd.Series, amounts: pd.DataFrame, decimal: str) -> pd.Se
 def _amounts(texts: pd.Series) -> pd.DataFrame:
     """Each text's unit, and its value under either decimal mark."""
     parts = texts.str.extract(_AMOUNT).fillna("").astype(object)
-    signs = np.where(
-        (parts["sign"] + parts["later_sign"] + parts["last_sign"]).isin(["", "+"]), 1, -1
-    )
+    positive = (parts["sign"] + parts["later_sign"] + parts["last_sign"]).isin(["", "+"])
+    signs = np.where(positive, 1, -1)
     found = pd.DataFrame({"unit": parts["currency"] + parts["unit"]})
     for mark, other in _OTHER_MARK.items():
         whole = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|\d*"
@@ -165,9 +161,8 @@ def _with_year_and_order(texts: pd.Series, day_first: bool | None) -> pd.Series:
     short, padded = _lengths(year) == 2, _lengths(first) + _lengths(second) == 4
     settled &= ~short | (mark == "/") | ((mark == ".") & padded)
     month, day = second.where(swapped, first), first.where(swapped, second)
-    found = texts.mask(
-        numeric, _joined(_whole_year(year), "-", month, "-", day, time).where(settled)
-    )
+    year_first = _joined(_whole_year(year), "-", month, "-", day, time)
+    found = texts.mask(numeric, year_first.where(settled))
     start, year, time = (own for _, own in texts.str.extract(f"^{_NAMED_MONTH}(.*)").items())
     return found.mask(start.notna(), _joined(start, _whole_year(year), time))
 
@@ -175,9 +170,8 @@ def _with_year_and_order(texts: pd.Series, day_first: bool | None) -> pd.Series:
 def _whole_year(years: pd.Series) -> pd.Series:
     year, (low, high) = pd.to_numeric(years), _DOUBTFUL_YEARS
     century = pd.Series(np.where(year < low, "20", "19"), years.index)
-    return years.mask(
-        _lengths(years) == 2, _joined(century, years).where((year < low) | (year >= high))
-    )
+    settled = (year < low) | (year >= high)
+    return years.mask(_lengths(years) == 2, _joined(century, years).where(settled))
 
 
 def _lengths(texts: pd.Series) -> pd.Series:
@@ -186,10 +180,8 @@ def _lengths(texts: pd.Series) -> pd.Series:
 
 def _joined(first: pd.Series, *others: pd.Series | str) -> pd.Series:
     """NaN where any part is."""
-    return sum(
-        (own if isinstance(own, str) else own.astype(object) for own in others),
-        first.astype(object),
-    )
+    parts = (own if isinstance(own, str) else own.astype(object) for own in others)
+    return sum(parts, first.astype(object))
 
 
 def _seconds(texts: pd.Series, form: str) -> Array:

@@ -48,9 +48,8 @@ def with_columns(table: Any, more: pd.DataFrame, renamed: Callable[..., list[str
 
         table = polars.DataFrame(table)
         names = renamed(table.columns, list(more))
-        return table.rename(dict(zip(table.columns, names, strict=True))).hstack(
-            polars.DataFrame(columns)
-        )
+        table = table.rename(dict(zip(table.columns, names, strict=True)))
+        return table.hstack(polars.DataFrame(columns))
     table = pa.table({"0": table} if _is_column(table) else table)
     names = [*renamed(table.column_names, list(more)), *more]
     # pandas' metadata gives types by name, so it must not outlive a renaming.
