@@ -35,12 +35,11 @@ class Pinned(NamedTuple):
         """``locate`` gives the distances, or the like, of rows of the only source."""
         rows = rows.measured()
         [source] = rows.sources
-        edges = np.cumsum([0, *source.lengths])
-        cuts = pairwise(np.searchsorted(self.rows, edges))
+        cuts = pairwise(np.searchsorted(self.rows, source.edges))
         parts = (tuple(field[low:high] for field in self) for low, high in cuts)
         tasks = tuple(
             Task(None, partial(_PinnedBlock.of, part), *bounds)
-            for part, bounds in zip(parts, pairwise(edges.tolist()), strict=True)
+            for part, bounds in zip(parts, pairwise(source.edges.tolist()), strict=True)
         )
         kind = _OverlayWithLabels if isinstance(rows.decode, GivesLabels) else _Overlay
         pins = Blocks(tasks, {}, source.lengths, lazy=source.lazy)
@@ -100,9 +99,8 @@ class _Overlay(Stored):
         if not len(rows):
             return rows, rows
         entries = pins.entries[rows]
-        same = np.isclose(
-            signature(self.locate(block[rows])), pins.signatures[entries], 1e-6, 1e-20
-        )
+        found = signature(self.locate(block[rows]))
+        same = np.isclose(found, pins.signatures[entries], rtol=1e-6, atol=1e-20)
         return rows[same], entries[same]
 
 

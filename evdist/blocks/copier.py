@@ -7,7 +7,7 @@ from collections.abc import Collection, Generator, Hashable
 from time import time
 from typing import Any
 
-from distributed import Client, Scheduler
+from distributed import Scheduler
 from distributed.active_memory_manager import ReduceReplicas
 from tornado.ioloop import PeriodicCallback
 
@@ -16,10 +16,6 @@ from evdist.blocks.plugins import ClientsPlugin
 
 NAME = "evdist-copier"
 INTERVAL_MS = 100
-
-
-def start_copying(client: Client) -> None:
-    Copier.install(client)
 
 
 class Copier(ClientsPlugin):
@@ -78,11 +74,9 @@ class Copier(ClientsPlugin):
             while made and self._is_settled(made[-1]):
                 made.pop()
             if not made:
-                self.held.subtract(sources)
-                unneeded += [key for key in sources if not self.held[key]]
+                self.held -= Counter(sources)  # which forgets the blocks that no step needs
+                unneeded += [key for key in sources if key not in self.held]
         self.steps = [step for step in self.steps if step[0]]
-        for key in unneeded:
-            del self.held[key]
         if unneeded:
             self.scheduler.client_releases_keys(unneeded, NAME)
 

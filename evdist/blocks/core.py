@@ -203,6 +203,16 @@ class Blocks:
     def n_rows(self) -> int:
         return sum(self.lengths)
 
+    @property
+    def edges(self) -> np.ndarray:
+        """The number of each block's first row, and last the number of rows."""
+        return np.cumsum([0, *self.lengths])
+
+    @property
+    def remote(self) -> bool:
+        """Whether these blocks are computed on the cluster, if there is one."""
+        return self.lazy or self.uploaded
+
     def measured(self) -> Blocks:
         """The same blocks with known lengths, at the cost of a pass if they were not."""
         return replace(self, known_lengths=self.lengths)
@@ -223,7 +233,7 @@ class Blocks:
         tasks = zip(*(operand.tasks for operand in operands), strict=True)
         graph = {key: task for operand in operands for key, task in operand.graph.items()}
         call: tuple[Any, ...] = (function,)
-        if any(own.lazy or own.uploaded for own in operands) and _size(function) > SHARED_BYTES:
+        if any(own.remote for own in operands) and _size(function) > SHARED_BYTES:
             key = new_key("function")
             graph[key], call = DataNode(key, function), (operator.call, TaskRef(key))
         return Blocks(
@@ -251,7 +261,7 @@ class Blocks:
             lengths = fused(self.known_lengths, FUSED_VALUES // max(self.width, 1))
             operands = [operand.align(lengths) for operand in operands]
         parts = operands[0].map(function, *operands[1:])
-        if not (parts.lazy or parts.uploaded or parts.graph):
+        if not (parts.remote or parts.graph):
             return _merged(run_alone(parts.tasks), len(parts.tasks), merge, fan_in)
         return merge(parts._fewer(merge, fan_in).gather())  # noqa: SLF001
 
@@ -328,6 +338,10 @@ class Blocks:
             tasks, lengths = [Task(None, _rows, self.tasks[0], slice(0))], [0]
         return replace(self, tasks=tuple(tasks), known_lengths=tuple(lengths))
 
+    def only(self, numbers: Iterable[int]) -> Blocks:
+        """The blocks with these numbers, whose lengths are no longer known."""
+        return replace(self, tasks=tuple(self.tasks[k] for k in numbers), known_lengths=None)
+
     def each(self) -> Iterator[Blocks]:
         """Every block on its own, so that one can be computed without the others."""
         return (replace(self, tasks=(task,), known_lengths=None) for task in self.tasks)
@@ -346,8 +360,7 @@ class Blocks:
         Each block becomes a task of its own. Unlike scattered data, which is lost with its worker,
         the scheduler can then send it again.
         """
-        stays = self.lazy or self.uploaded or len(self.tasks) == 1
-        client = None if stays else active_client(wait=True)
+        client = None if self.remote or len(self.tasks) == 1 else active_client(wait=True)
         if client is None:
             return self
         name, graph = new_key("upload"), {}
@@ -363,13 +376,13 @@ class Blocks:
 
         The cluster keeps two copies of blocks that would be costly to lose: see ``copies.py``.
         """
-        client = active_client(wait=True) if self.lazy or self.uploaded else None
+        client = active_client(wait=True) if self.remote else None
         if client is None:
             return replace(self.in_memory(), lazy=self.lazy)
         if twice := needs_copies(self.graph):
-            from evdist.blocks.copier import start_copying  # imports distributed, which is slow
+            from evdist.blocks.copier import Copier  # imports distributed, which is slow
 
-            start_copying(client)
+            Copier.install(client)
         graph, keys = self.as_graph(TWICE if twice else ONCE)
         with dropping_futures():
             futures = client.get(graph, keys, sync=False)
@@ -384,10 +397,9 @@ class Blocks:
 
     def gather(self) -> list[Any]:
         """Compute the blocks and bring them to this process."""
-        here = not (self.lazy or self.uploaded)
-        if here and not self.graph:
+        if not (self.remote or self.graph):
             return list(run_alone(self.tasks))
-        return run(*self.as_graph("block"), here=here)
+        return run(*self.as_graph("block"), here=not self.remote)
 
     def compute(self) -> Any:
         """All the rows, in memory."""

@@ -18,7 +18,7 @@ FEW_POSITIONS = 2**16
 
 def are_few(rows: Blocks, most: float) -> bool:
     """Whether these rows are in this process, and no more than ``most``."""
-    return not (rows.lazy or rows.uploaded) and rows.n_rows <= most
+    return not rows.remote and rows.n_rows <= most
 
 
 def map_some(
@@ -28,10 +28,7 @@ def map_some(
 
     This thread does it, unless the blocks are a cluster's to hold or to read.
     """
-    first, *others = (
-        replace(own, tasks=tuple(own.tasks[k] for k in numbers), known_lengths=None)
-        for own in sources
-    )
+    first, *others = (own.only(numbers) for own in sources)
     found = first.map(function, *others, constants(arguments))
     if found.graph or (found.lazy and active_client() is not None):
         return found.gather()
@@ -42,7 +39,7 @@ def look_up_rows(source: Blocks, positions: Blocks) -> tuple[Blocks, Blocks]:
     """What ``gather_rows`` gives. A few positions are looked up now, in their blocks alone."""
     if not are_few(positions, FEW_POSITIONS / positions.width) or not positions.n_rows:
         return gather_rows(source, positions)
-    edges = np.cumsum([0, *source.lengths])
+    edges = source.edges
     wanted, places = np.unique(positions.compute() % edges[-1], return_inverse=True)
     numbers, firsts = np.unique(np.searchsorted(edges, wanted, "right") - 1, return_index=True)
     local = [rows - edges[k] for k, rows in zip(numbers, np.split(wanted, firsts[1:]), strict=True)]

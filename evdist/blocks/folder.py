@@ -21,7 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.core import Blocks, block_rows, cut, new_key
 from evdist.blocks.scheduling import active_client
 from evdist.blocks.workers import exists, naming_refusals, require_visible
 from evdist.compiled.jit import Array
@@ -203,4 +203,4 @@ def write_grid(folder: Folder, grid: Any) -> Any:
 
 
 def read_grid(array: Any) -> da.Array:
-    return da.from_array(array, array.chunks, name=f"evdist-load-{uuid.uuid4().hex}")
+    return da.from_array(array, array.chunks, name=new_key("load"))

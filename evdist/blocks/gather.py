@@ -66,7 +66,7 @@ def _exchange(
             for holder, arrival in zip(holders.tasks, asked, strict=True)
         ]
         answered += received(graph, deliver(graph, replies, len(asking), first))
-    remote = holders.lazy or holders.uploaded or requests.uploaded
+    remote = holders.remote or requests.uploaded
     return replace(requests.referring_to(graph, answered), uploaded=remote)
 
 
@@ -81,10 +81,9 @@ def gather_rows(source: Blocks, positions: Blocks, *, keep: bool = False) -> tup
     if source.n_rows * source.width <= SHARED_VALUES:
         whole = source.as_one().persist() if keep else source
         return whole.whole_for_each(positions), positions
-    edges = np.cumsum([0, *source.lengths])
     distinct = reused(positions.map(partial(np.unique, return_inverse=True)))
     # A block asks for no more than a block's worth of rows, so rounds can be larger.
-    requests = distinct.field(0).map(partial(_requests, edges))
+    requests = distinct.field(0).map(partial(_requests, source.edges))
     answers = _exchange(requests, source, _rows_at, len(source.tasks))
     tables, places = answers.field(0), distinct.field(1, width=positions.width)
     if keep:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,7 +14,7 @@ import numpy as np
 import zarr
 from dask.task_spec import Task, TaskRef
 
-from evdist.blocks.core import Blocks, constants, cut
+from evdist.blocks.core import Blocks, constants, cut, new_key
 from evdist.blocks.scheduling import active_client, refuse_if_huge
 from evdist.blocks.stores import ArrayLayout, Region, Store, keep
 from evdist.blocks.visibility import guarded
@@ -123,8 +122,7 @@ class Grid(Stored):
 
     def only(self, kept: Array) -> Grid:
         """The grid with the occupied chunks at these positions, and 0 in the others."""
-        cells = replace(self.cells, tasks=tuple(self.cells.tasks[k] for k in kept))
-        return Grid.of(self.chunks, self.places[kept], cells, self.dtype)
+        return Grid.of(self.chunks, self.places[kept], self.cells.only(kept), self.dtype)
 
     def to_array(self) -> Any:
         """The whole grid: a Dask array if its cells are lazy, else a numpy array."""
@@ -138,7 +136,7 @@ class Grid(Stored):
             f"The graph of a Dask array of shape {self.shape}",
             "Use a wider bandwidth.",
         )
-        name, graph = f"evdist-grid-{uuid.uuid4().hex}", dict(boxes.graph)
+        name, graph = new_key("grid"), dict(boxes.graph)
         occupied = dict(zip(map(tuple, self.places.tolist()), boxes.tasks, strict=True))
         for place, shape in zip(np.ndindex(*map(len, self.chunks)), product(*self.chunks)):  # noqa: B905
             key = (name, *place)

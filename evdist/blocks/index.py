@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -42,10 +41,9 @@ class RowIndex:
 
     @classmethod
     def of_positions(cls, rows: Blocks) -> RowIndex:
-        lengths, divisions = rows.lengths, None
-        if all(lengths):
-            starts = list(accumulate(lengths, initial=0))
-            divisions = (*starts[:-1], starts[-1] - 1)
+        rows = rows.measured()
+        *starts, end = rows.edges.tolist()
+        divisions = (*starts, end - 1) if all(rows.lengths) else None
         return cls(rows.positions(), pd.RangeIndex(0), divisions, numbered=True)
 
     @classmethod

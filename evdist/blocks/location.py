@@ -58,18 +58,17 @@ def _kept_in_memory(rows: Array) -> Kept:
 
 def near(blocks: Blocks, others: Blocks) -> Blocks:
     """Upload in-memory blocks if ``others``, which they will meet, are on the cluster."""
-    return blocks.upload() if others.lazy or others.uploaded else blocks
+    return blocks.upload() if others.remote else blocks
 
 
 def as_lazy_as(blocks: Blocks, like: Blocks) -> Blocks:
     """Blocks that are computed where they would have been, but returned as ``like`` would be."""
-    return replace(blocks, lazy=like.lazy, uploaded=blocks.lazy or blocks.uploaded)
+    return replace(blocks, lazy=like.lazy, uploaded=blocks.remote)
 
 
 def beside(blocks: Blocks, others: Blocks) -> Blocks:
     """Blocks that are computed where ``others`` are, without making those lazy."""
-    remote = any(own.lazy or own.uploaded for own in (blocks, others))
-    return replace(blocks, lazy=False, uploaded=remote)
+    return replace(blocks, lazy=False, uploaded=blocks.remote or others.remote)
 
 
 def for_many_passes(blocks: Blocks) -> Blocks:
@@ -82,7 +81,7 @@ def compile_ahead(blocks: Blocks, function: Callable[[Array], object], dtype: An
 
     They call it on a row of zeros, while the client goes on.
     """
-    if client := (blocks.lazy or blocks.uploaded) and active_client():
+    if client := blocks.remote and active_client():
         work = partial(function, np.zeros((1, blocks.width), dtype))
         run_ahead(client, (function.__qualname__, np.dtype(dtype)), work)
 

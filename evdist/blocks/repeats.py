@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from evdist.blocks.core import Blocks, block_rows, cut
+from evdist.blocks.core import Blocks, block_rows, constants, cut
 from evdist.blocks.few import rows_at
 from evdist.blocks.gather import Parcel, reused, shuffle, totals_by
 from evdist.blocks.sampling import mix
@@ -37,9 +37,8 @@ class Selection:
     def where(cls, is_kept: Blocks) -> Selection:
         """Takes measured blocks of booleans. A row that is kept stands for itself alone."""
         counts = tuple(map(int, is_kept.map(np.count_nonzero).gather()))
-        edges = np.cumsum([0, *is_kept.lengths])
-        offsets = dict(zip(edges, np.cumsum([0, *counts]), strict=True))
-        return cls(is_kept, is_kept.map(partial(_ranks, offsets), is_kept.positions()), counts)
+        kept_before = constants(np.cumsum([0, *counts[:-1]]))
+        return cls(is_kept, is_kept.map(_ranks, kept_before), counts)
 
     @property
     def count(self) -> int:
@@ -49,7 +48,7 @@ class Selection:
         kept = rows.align(self.is_kept.lengths).where(self.is_kept)
         kept = replace(kept, known_lengths=self.counts)
         kept = kept.align(cut(self.count, block_rows(rows.width)))
-        return kept if kept.lazy or kept.uploaded else kept.in_memory()
+        return kept if kept.remote else kept.in_memory()
 
     def then(self, among_these: Selection) -> Selection:
         """What a selection among the kept rows leaves of all."""
@@ -76,14 +75,13 @@ class Repeats(Selection):
 
 def find_repeats(values: Blocks, labels: Blocks | None = None) -> Repeats | None:
     """Takes measured blocks of floats. Rows are equal if their hashes of 128 bits are."""
-    count, edges = len(values.tasks), np.cumsum([0, *values.lengths])
     n_bins = len(cut(values.n_rows, block_rows(4)))  # hashes are narrow, however wide the rows
     others = [] if labels is None else [labels.align(values.lengths)]
     parcels = values.map(partial(_hashed, n_bins), values.positions(), *others)
-    found = shuffle(parcels, n_bins).map(partial(_copies, edges)).persist()
+    found = shuffle(parcels, n_bins).map(partial(_copies, values.edges)).persist()
     if not sum(found.field(0).map(len).gather()):
         return None
-    firsts = values.positions().map(_firsts, shuffle(found, count)).persist()
+    firsts = values.positions().map(_firsts, shuffle(found, len(values.tasks))).persist()
     is_first = firsts.field(0).map(np.equal, values.positions().map(np.asarray))
     kept = Selection.where(is_first)
     places = rows_at(reused(kept.places), firsts.field(0)).persist()
@@ -133,8 +131,8 @@ def _firsts(rows: pd.RangeIndex, copies: Parcel) -> tuple[Array, Array]:
     return firsts, shares
 
 
-def _ranks(offsets: dict[int, int], is_kept: Array, rows: pd.RangeIndex) -> Array:
-    return np.where(is_kept, offsets[rows.start] + np.cumsum(is_kept) - 1, -1)
+def _ranks(is_kept: Array, kept_before: int) -> Array:
+    return np.where(is_kept, kept_before + np.cumsum(is_kept) - 1, -1)
 
 
 def _unless_left_out(places: Array, values: Array) -> Array:

@@ -52,9 +52,8 @@ class SparseRows:
     def scaled(self, factors: Any, dtype: Any = None) -> SparseRows:
         """Times one factor, or one for each row."""
         own, counts = self.matrix, np.diff(self.matrix.indptr)
-        values = own.data * (
-            np.repeat(factors, counts) if np.ndim(factors) else np.float64(factors)
-        )
+        by_entry = np.repeat(factors, counts) if np.ndim(factors) else np.float64(factors)
+        values = own.data * by_entry
         parts = values.astype(dtype or self.dtype, copy=False), own.indices, own.indptr
         return SparseRows(scipy.sparse.csr_array(parts, self.shape))
 

@@ -79,7 +79,7 @@ def keep(results: Blocks, layout: ArrayLayout, store: Store | None) -> tuple[Blo
 
     Without a store, the arrays stay on the cluster that made them, or else in a temporary store.
     """
-    remote = (results.lazy or results.uploaded) and active_client() is not None
+    remote = results.remote and active_client() is not None
     if remote and store is not None:
         store.folder.require_shared()
     elif remote:

@@ -106,7 +106,7 @@ class Checkpoint:
         """The workers write for a lazy fit. For any other, they need not see the folder."""
         if not isinstance(value, Blocks):
             return value
-        return Kept.of(replace(value, lazy=self._lazy, uploaded=value.lazy or value.uploaded))
+        return Kept.of(replace(value, lazy=self._lazy, uploaded=value.remote))
 
     def _entry(self, name: str, n_steps: int) -> Folder:
         return self._root / f"{self._prefix * (name != 'fit')}{name}-{n_steps}"

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from operator import attrgetter, getitem
 from typing import Any
 
@@ -158,7 +158,7 @@ class _Writer:
         written = parts[0].positions().map(self._write_inside, *parts)
         ends, tasks = reused(written), []
         seams: dict[int, list[Task]] = {}
-        for number, (start, stop) in enumerate(pairwise(accumulate(written.lengths, initial=0))):
+        for number, (start, stop) in enumerate(pairwise(written.edges.tolist())):
             shared = [first for first, whole in self._chunks_over(start, stop) if not whole]
             for first in shared:
                 seams.setdefault(first, []).append(Task(None, getitem, ends.tasks[number], first))
