@@ -268,7 +268,7 @@ def require_some_label(labels: MassRows) -> None:
 @lru_cache(maxsize=16)
 def _pignistic_risks(focal: FocalSets) -> decisions.Risks:
     """Making these would take longer than a few objects' masses."""
-    return decisions.Risks.of(focal, None, decisions.Attitude(mean=1), False)
+    return decisions.Risks.of(focal, None, decisions.PIGNISTIC, unknown=False)
 
 
 def _best_class(risks: decisions.Risks, block: MassBlock) -> Array:

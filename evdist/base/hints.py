@@ -74,7 +74,6 @@ class Hints:
 
 def read_hints(must_link: Any, cannot_link: Any, like: Blocks, gaps: Gaps | None) -> Hints | None:
     """Take pairs of row numbers of the input, of which ``like`` are the rows that are fitted."""
-    left_out = gaps is not None and gaps.counts is not None
     n_rows = gaps.unknown.n_rows if gaps and gaps.unknown else like.n_rows
     must = _read_pairs(must_link, "must_link", n_rows)
     cannot = _read_pairs(cannot_link, "cannot_link", n_rows)
@@ -86,7 +85,7 @@ def read_hints(must_link: Any, cannot_link: Any, like: Blocks, gaps: Gaps | None
     rows, pairs = np.unique(np.concatenate([must, cannot]), return_inverse=True)
     pairs = pairs.reshape(-1, 2)
     _require_consistent(rows, pairs[: len(must)], pairs[len(must) :])
-    places = _places(rows, gaps) if gaps and left_out else rows
+    places = _places(rows, gaps) if gaps and gaps.counts is not None else rows
     return Hints(rows, places, pairs, np.arange(len(pairs)) < len(must))
 
 
@@ -95,7 +94,7 @@ def violated(hints: Hints | None, rows: MassRows, labels: Array | None) -> Array
     if hints is None:
         return np.empty((0, 2), np.int64)
     if labels is None:
-        own = rows.select(partial(Blocks.take, rows=hints.places))
+        own = rows.take(hints.places)
         labels = own.map(partial(reports.labels, BestElement(rows.focal))).compute()
     return hints.rows[hints.pairs[~hints.kept(labels)]]
 

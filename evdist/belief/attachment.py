@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,7 +16,7 @@ from evdist.upstream import meta_of
 
 
 def attach(rows: MassRows, table: Any) -> Any:
-    build = partial(_without_index, reports.frame_builder(rows))
+    build = reports.frame_builder(rows)
     results = reports.verdict_blocks(rows).map(build)
     return attach_columns(table, results, build(reports.NO_VERDICTS), rows.index, "the partition")
 
@@ -69,10 +68,6 @@ def with_free_index(frame: pd.DataFrame) -> pd.DataFrame:
     names = frame.index.names
     free = iter(free_names([name for name in names if name is not None], list(frame.columns)))
     return frame.rename_axis([name if name is None else next(free) for name in names])
-
-
-def _without_index(build: Any, columns: Any) -> pd.DataFrame:
-    return build(columns, pd.RangeIndex(len(columns[0])))
 
 
 def _beside(frame: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

@@ -40,11 +40,8 @@ NO_ANSWERS = Answers(*(np.empty(0, own) for own in [np.int64] * 2 + [float] * 5)
 
 def answer_blocks(rows: MassRows, reject: float | None, novelty: float | None) -> Blocks:
     """Blocks of the fields of ``Answers``. A label that is a guess is always rejected."""
-    pignistic = decisions.Attitude(mean=1)
-    known, wider = (
-        decisions.Risks.of(rows.focal, None, pignistic, unknown)
-        for unknown in (False, novelty is not None)
-    )
+    known = decisions.Risks.of(rows.focal, None, decisions.PIGNISTIC, unknown=False)
+    wider = decisions.Risks.of(rows.focal, None, decisions.PIGNISTIC, unknown=novelty is not None)
     decide = partial(decisions.least_risky, wider, reject, novelty)
     classify = partial(_classify, known, BestElement(rows.focal), decide)
     return rows.map(classify, width=len(Answers._fields))

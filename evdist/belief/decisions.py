@@ -39,7 +39,7 @@ class Attitude(NamedTuple):
     mean: float = 0.0
 
 
-OPTIMIST, PESSIMIST = Attitude(least=1), Attitude(greatest=1)
+OPTIMIST, PESSIMIST, PIGNISTIC = Attitude(least=1), Attitude(greatest=1), Attitude(mean=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ def decide(
     rho = 0.5 if pessimism is None else pessimism
     hurwicz = Attitude(least=1 - rho, greatest=rho)
     attitudes = {"optimistic": OPTIMIST, "pessimistic": PESSIMIST, "hurwicz": hurwicz}
-    risks = Risks.of(rows.focal, loss, attitudes.get(rule, Attitude(mean=1)), novelty is not None)
+    risks = Risks.of(rows.focal, loss, attitudes.get(rule, PIGNISTIC), novelty is not None)
     choose = partial(least_risky, risks, reject, novelty)
     return rows.map(choose, width=1 if loss is None else len(loss)).result(np.int64)
 

@@ -25,7 +25,7 @@ def masses_html(kind: str, rows: MassRows) -> str:
     """The largest masses of the first rows."""
     if rows.lazy:
         return _page(kind, rows, "row", "element", _not_computed(rows, "[:5].compute()"))
-    first = rows.select(lambda blocks: blocks.take(range(min(rows.n_rows, MOST_ROWS))))
+    first = rows.take(range(min(rows.n_rows, MOST_ROWS)))
     kinds = np.array(list(_COLORS))[reports.statuses(rows.focal)]
     block, lines = first.blocks().compute(), []
     for name, mass in zip(first.index.blocks.compute(), block.dense(len(rows.focal)), strict=True):
@@ -54,7 +54,7 @@ def partition_html(kind: str, rows: MassRows) -> str:
     size = min(MOST_OBJECTS, max(MOST_MASSES // rows.width, 1))
     if rows.n_rows > size:
         sample = some_rows(rows.n_rows, size // 8 + 1)
-        counted = rows.select(lambda blocks: blocks.take(sample))
+        counted = rows.take(sample)
         notes.append(
             f"Counted in a random {len(sample):,} objects; <code>summary()</code> counts all."
         )

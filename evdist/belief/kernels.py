@@ -162,15 +162,10 @@ def nested(mass: Array, sets: Array, starts: Array, members: Array, noise: float
             focal[entry] = _set_at(sets, row, focal[entry])
         for a in focal:
             for b in focal:
-                if (
-                    result[row]
-                    and a != b
-                    and starts[a + 1] - starts[a] <= starts[b + 1] - starts[b]
-                ):
+                start, stop = starts[b], starts[b + 1]
+                if result[row] and a != b and starts[a + 1] - starts[a] <= stop - start:
                     for at in range(starts[a], starts[a + 1]):
-                        result[row] &= (
-                            _position(members, starts[b], starts[b + 1], members[at]) >= 0
-                        )
+                        result[row] &= _position(members, start, stop, members[at]) >= 0
     return result
 
 

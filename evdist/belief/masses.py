@@ -171,7 +171,7 @@ class Masses(Stored):
             positions = _positions(rows, own.n_rows)
             if hasattr(rows, "index") and is_bool_dtype(getattr(rows, "dtype", None)):
                 require_same_order(read_labels(rows, "")[1], own.index, "The mask", "the masses")
-        return wrapped(type(self), own.select(lambda blocks: blocks.take(positions)))
+        return wrapped(type(self), own.take(positions))
 
     def __repr__(self) -> str:
         rows = self._rows

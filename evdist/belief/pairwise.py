@@ -17,7 +17,7 @@ from evdist.belief.combination import conjoin
 from evdist.belief.focal_sets import FocalSets
 from evdist.belief.measures import per_element
 from evdist.belief.rows import MassBlock, MassRows
-from evdist.blocks import Blocks, RowIndex, refuse_if_huge
+from evdist.blocks import RowIndex, refuse_if_huge
 from evdist.compiled.jit import Array
 from evdist.intake.pairs import read_row_pairs
 
@@ -42,8 +42,8 @@ def mean_conflict(first: MassRows, second: MassRows) -> float:
 def pair_masses(rows: MassRows, left: Array, right: Array) -> Array:
     """(e, s, u, either) for pairs of positions. Only the rows concerned come to this process."""
     needed, places = np.unique(np.concatenate([left, right]), return_inverse=True)
-    held = rows.select(lambda blocks: blocks.take(needed)).in_memory()
-    ends = [held.select(partial(Blocks.take, rows=side)) for side in np.split(places, 2)]
+    held = rows.take(needed).in_memory()
+    ends = [held.take(side) for side in np.split(places, 2)]
     # With the rows' own labels, the pairs (i, j) and (j, i) would look like a wrong order.
     ends = [replace(end, index=RowIndex.of_positions(end.sources[0])) for end in ends]
     ends[1] = ends[1].aligned(ends[0].sources[0], "")
@@ -82,8 +82,7 @@ class _WithItself:
     """
 
     def __init__(self, focal: FocalSets) -> None:
-        sizes = focal.sizes
-        proper = (sizes > 0) & (sizes < focal.n_elements)
+        sizes, proper = focal.sizes, focal.telling
         self._members = per_element(focal, proper)
         self._of_masses = np.column_stack([sizes > 0, proper]).astype(float)
         self._of_squares = np.column_stack([sizes == 1, (sizes - 1) * proper]).astype(float)
@@ -118,10 +117,10 @@ def _gram(
 
 def _same_and_different(gram: Any, one: FocalSets, two: FocalSets) -> float:
     """Σᵢⱼ s₁u₂ = Σ over the singletons k of G_kᵀ D G_k, where D marks the disjoint sets."""
-    rows, filled = gram[np.flatnonzero(one.sizes == 1)], two.sizes > 0
+    rows = gram[np.flatnonzero(one.sizes == 1)]
     meets = two.overlaps(two).sign()
     # Ω is disjoint from no set, and its row of the table would make a sparse product dense.
-    proper = (filled & (two.sizes < two.n_elements)).astype(float)
+    proper = two.telling.astype(float)
     rows = rows @ scipy.sparse.diags_array(proper)
     return float(((rows @ proper) ** 2).sum() - ((rows @ meets) * rows).sum())
 

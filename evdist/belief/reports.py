@@ -204,7 +204,7 @@ def _build_frame(
     status: Array,
     names: pd.Categorical | None,
     columns: Any,
-    index: pd.Index,
+    index: pd.Index | None = None,
 ) -> pd.DataFrame:
     found = Verdicts(*columns)
     table = {

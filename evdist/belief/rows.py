@@ -193,9 +193,8 @@ class MassRows(Stored):
     def map(self, function: Callable[..., Any], *others: Blocks, width: int = 1) -> Blocks:
         """Apply a row-wise function to the masses; ``width`` is that of its rows."""
         first, *rest = self.sources
-        return first.map(
-            partial(_joined, self._slicer(function, width)), *rest, *others, width=width
-        )
+        per_block = partial(_joined, self._slicer(function, width))
+        return first.map(per_block, *rest, *others, width=width)
 
     def blocks(self) -> Blocks:
         """The rows as whole ``MassBlock``s."""
@@ -257,6 +256,10 @@ class MassRows(Stored):
         sources = tuple(map(choose, self.sources))
         return replace(self, sources=sources, index=self.index.select(choose), cube=None)
 
+    def take(self, positions: range | Array) -> MassRows:
+        """The rows at these positions, which must lie in range."""
+        return self.select(lambda blocks: blocks.take(positions))
+
     def measured(self) -> MassRows:
         lengths = self.sources[0].lengths
         sources = tuple(replace(source, known_lengths=lengths) for source in self.sources)
@@ -270,16 +273,16 @@ class MassRows(Stored):
 
     def paired_with(self, like: Blocks, index: RowIndex, name: str) -> MassRows:
         """``aligned``, for blocks whose index must not put the same rows in another order."""
-        return self.require_order_of(index, name).aligned(like, name)
+        self.require_order_of(index, name)
+        return self.aligned(like, name)
 
-    def require_order_of(self, index: RowIndex, name: str, whose: str = "X") -> MassRows:
-        """These rows, unless they have the labels of that index in another order."""
+    def require_order_of(self, index: RowIndex, name: str, whose: str = "X") -> None:
+        """Raise if these rows have the labels of that index in another order."""
         require_same_order(self.index, index, name, whose)
-        return self
 
     def require_objects_of(self, other: MassRows, name: str, whose: str) -> None:
         """The same for two sets of masses, which may lie on cubes."""
-        require_same_order(self.index, other.index, name, whose)
+        self.require_order_of(other.index, name, whose)
         self.require_pixels_of(other.cube, name, whose)
 
     def require_pixels_of(self, cube: Cube | None, name: str, whose: str = "X") -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy.sparse
 
 from evdist.belief import reports
-from evdist.belief.measures import per_element
+from evdist.belief.measures import BestElement, per_element
 from evdist.belief.rows import MassBlock, MassRows
 from evdist.blocks import join
 from evdist.compiled.jit import Array
@@ -26,7 +26,7 @@ def suggest_pairs(rows: MassRows, count: int) -> Array:
     rows = rows.measured()
     # Ω adds alike to every plausibility, and would hide which two clusters compete.
     support = per_element(rows.focal, rows.focal.telling | (rows.focal.n_elements == 1))
-    pick = partial(_candidates, reports.Ranking.of(rows.focal), support, count)
+    pick = partial(_candidates, BestElement(rows.focal), support, count)
     merge, width = partial(_merged, count), rows.entries or len(rows.frame)
     found = rows.reduce(pick, rows.sources[0].positions(), merge=merge, width=width)
     (torn, labels, _), (typical, homes, _) = found
@@ -41,12 +41,12 @@ def suggest_pairs(rows: MassRows, count: int) -> Array:
 
 
 def _candidates(
-    ranking: reports.Ranking, support: Any, count: int, block: MassBlock, rows: pd.Index
+    best: BestElement, support: Any, count: int, block: MassBlock, rows: pd.Index
 ) -> tuple[Candidates, Candidates]:
-    labels, best_sets = reports.labels(ranking.best, block), reports.best_sets(block)
+    labels, best_sets = reports.labels(best, block), reports.best_sets(block)
     own, rival = _own_and_rival(support, block, labels)
     doubt = np.divide(rival, own, out=np.zeros(len(block)), where=own > 0)
-    inside = (labels >= 0) & (reports.statuses(ranking.best.focal)[best_sets] != reports.OUTLIER)
+    inside = (labels >= 0) & (reports.statuses(best.focal)[best_sets] != reports.OUTLIER)
     found = np.asarray(rows), labels
     torn = tuple(part[inside & (doubt > 0)] for part in (*found, doubt))
     typical = tuple(part[inside] for part in (*found, own - rival))
