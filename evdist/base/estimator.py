@@ -248,7 +248,7 @@ class Estimator(StoredEstimator, ABC):
         return read_objects_to_fit(self._read_table(X))
 
     def _read_new(self, X: Any) -> Any:
-        return read_like_fit(self, self._read_table(X))
+        return self._read_rows_like_fit(X)
 
     def _read_table(self, X: Any) -> Table:
         return read_dense_or_sparse(X) if self._takes_sparse else read_table(X)

@@ -150,7 +150,7 @@ def completed_to_fit(
     Unless ``ignore``, holes stay as they are. It may be the completion to use.
     """
     counts, n_holes, n_values, sums = zip(*table.values.map(_census).gather(), strict=True)
-    _require_some(counts)
+    require_some_value(sum(counts))
     gaps, completion = Gaps(table.index, cube), None if isinstance(ignore, bool) else ignore
     if sum(counts) < table.values.n_rows:
         empty = for_many_passes(table.values.map(_emptiness, width=1))
@@ -174,7 +174,7 @@ def completed_to_fit(
 def filled_to_fit(table: Table, cube: Cube | None, unknown: Blocks) -> tuple[Table, Gaps]:
     """The same for a measured table whose holes are filled already, in one pass."""
     counts, totals, lengths = zip(*unknown.map(_unknown_census).gather(), strict=True)
-    _require_some(counts)
+    require_some_value(sum(counts))
     if not sum(totals):
         return table, Gaps(table.index, cube)
     unknown = replace(unknown, known_lengths=lengths).align(table.values.lengths)
@@ -189,12 +189,11 @@ def filled_to_fit(table: Table, cube: Cube | None, unknown: Blocks) -> tuple[Tab
 def _given_to_method(table: Table, values: Blocks, gaps: Gaps) -> Table:
     if gaps.counts is None:
         return replace(table, values=values)
-    values = for_many_passes(values)
-    return table.of_other_rows(values)
+    return table.of_other_rows(for_many_passes(values))
 
 
-def _require_some(counts: tuple[int, ...]) -> None:
-    if not sum(counts):
+def require_some_value(n_rows_with_values: float) -> None:
+    if not n_rows_with_values:
         raise ValueError("X has no value at all: every one is missing.")
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from evdist.base.cluster_sizes import ClusterSizes
 from evdist.base.context import FitContext
 from evdist.base.estimator import Clusterer, FitResult, TrainingData, read_objects_to_fit
-from evdist.base.gaps import NOTHING
+from evdist.base.gaps import NOTHING, require_some_value
 from evdist.belief import MassRows
 from evdist.blocks import draw_sample, warn
 from evdist.compiled.jit import Array
@@ -60,8 +60,8 @@ class UpdatableClusterer(Clusterer):
             table = read_objects_to_fit(table)
             unknown = gaps.unknown.align(table.values.lengths) if gaps and gaps.unknown else None
             present = unknown and unknown.map(_has_values)
-            if present and not present.reduce(np.sum):
-                raise ValueError("X has no value at all: every one is missing.")
+            if present:
+                require_some_value(present.reduce(np.sum))
             size = min(SAMPLE_ROWS, SAMPLE_VALUES // table.n_columns)
             rows, weights, _ = draw_sample(table.finite(), present, size, context.seed)
             seen = self._seen or ClusterSizes.of_fit(self._fitted_sizes())

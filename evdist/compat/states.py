@@ -42,14 +42,12 @@ def upgraded_state(cls: type, fields: dict[str, Any], declared: Any) -> tuple[An
     own = {name for name in fields if _FIELDS.get(name) in declared}
     own -= {"family"} if "BaseEstimator" in kinds else set()  # which is then a user's
     state = renamed({name: fields[name] for name in own})
-    if "CMeans" in kinds and state:
-        state |= {"fitted_metric": "euclidean", "kmeans": False, "fixed_parameters": {}}
-        state |= {"counts": None, "reservoir": None}
-    if on_graph and state:
-        state |= {"index": upgraded_stage(state["index"]), "places": None}
     others = {name: value for name, value in fields.items() if name not in own}
     if "CMeans" in kinds and state:
-        state |= {"focal_sets_": others.pop("focal_sets_")}
+        state |= {"fitted_metric": "euclidean", "kmeans": False, "fixed_parameters": {}}
+        state |= {"counts": None, "reservoir": None, "focal_sets_": others.pop("focal_sets_")}
+    if on_graph and state:
+        state |= {"index": upgraded_stage(state["index"]), "places": None}
     return renewed_state(cls, state, others), others
 
 
