@@ -189,14 +189,8 @@ def _class_cells(values: Array, class_weights: Array, count: int, seed: int) -> 
     found = []
     for q in np.flatnonzero(counts):
         own = class_weights[:, q] > 0
-        rows, weights = values[own], class_weights[own, q]
-        centers = coarse(sample_kmeans(rows, weights, counts[q], seed))
-        cells, held = nearest_centers(rows, centers), np.zeros((counts[q], len(roots)))
-        held[:, q] = np.bincount(cells, weights, counts[q])
-        squares = np.bincount(
-            cells, weights * ((rows - centers[cells]) ** 2).sum(axis=1), counts[q]
-        )
-        found.append((centers, held, coarse(squares)))
+        one_class = class_weights[own] * (np.arange(len(roots)) == q)
+        found.append(_cells(values[own], one_class, counts[q], seed))
     return join(found)
 
 
