@@ -298,16 +298,16 @@ class DensityClustering(Clusterer):
         if shape is not None:
             least = np.maximum(least, grid_floor(columns, shape))
         least = np.full(3, least.max()) if self._globe else least
-        found = search.search_bandwidth(
+        found, chosen = search.search_bandwidth(
             sample, scales, least, progress, on_sphere=bool(self._globe), pilot=pilot
         )
         # The search uses a Gaussian, and an expert's window takes over its standard deviation.
         bandwidths = found.bandwidths / window.spread
         steps = pd.DataFrame(bandwidths[:, : self.n_features_in_]).add_prefix("bandwidth_")
         steps = steps.assign(
-            n_clusters=found.n_clusters, score=found.scores, chosen=steps.index == found.chosen
+            n_clusters=found.n_clusters, score=found.scores, chosen=steps.index == chosen
         )
-        return bandwidths[found.chosen], steps
+        return bandwidths[chosen], steps
 
     def _apply_threshold(self) -> None:
         peaks = peak_tree(self.tree_).peaks

@@ -68,13 +68,13 @@ class Objects(NamedTuple):
     size: float
 
 
-class BandwidthSearch(NamedTuple):
-    """The k bandwidths (k, D) that were tried, their counts of clusters and their scores."""
+class Ladder(NamedTuple):
+    """The k bandwidths (k, D) tried, their counts of clusters, scores and shares widened."""
 
     bandwidths: Array
     n_clusters: Array
     scores: Array
-    chosen: int
+    widened: Array
 
 
 def search_bandwidth(
@@ -85,8 +85,8 @@ def search_bandwidth(
     *,
     pilot: Pilot | None,
     on_sphere: bool,
-) -> BandwidthSearch:
-    """Choose among multiples of the columns' scales, raised where need be to ``least``.
+) -> tuple[Ladder, int]:
+    """Try multiples of the columns' scales, raised where need be to ``least``, and choose a step.
 
     A bandwidth scores by how many clusters it shows and how surely, times how well the bandwidths
     around it agree with it on the objects. Chance splits are weak, and shift from step to step.
@@ -96,7 +96,7 @@ def search_bandwidth(
     size, units = (size / NOISE, scales) if on_sphere else (size, balanced(values.T, scales))
     objects = Objects(values, weights, size)
     climb_ladder = _climb_ladder if on_sphere else _climb_past_tails
-    ladder, counts, scores, widened = climb_ladder(objects, units, least, progress, pilot)
+    bandwidths, counts, scores, widened = climb_ladder(objects, units, least, progress, pilot)
     doubtful = scores.max() < CONVINCING and not on_sphere
     if scores.max() < FAINT or (doubtful and _is_one_slanted_blob(objects, scales)):
         scores[:] = 0
@@ -107,9 +107,9 @@ def search_bandwidth(
         chosen = np.flatnonzero(alike)[alike.sum() // 2]
     else:
         best_for_normal = scales / size ** (1 / (len(scales) + 4))
-        distances = abs(np.log(ladder / best_for_normal)).sum(axis=1)
+        distances = abs(np.log(bandwidths / best_for_normal)).sum(axis=1)
         chosen = np.lexsort((distances, counts))[0]
-    return BandwidthSearch(ladder, counts, scores, int(chosen))
+    return Ladder(bandwidths, counts, scores, widened), int(chosen)
 
 
 def worth(sample: Sample) -> float:
@@ -119,7 +119,7 @@ def worth(sample: Sample) -> float:
 
 def _climb_past_tails(
     objects: Objects, scales: Array, least: Array, progress: Progress, pilot: Pilot | None
-) -> tuple[Array, ...]:
+) -> Ladder:
     """As ``_climb_ladder``, and again without the tails if they have taken most of the cells.
 
     The second search counts only if it scores more with more clusters, since the final grid must
@@ -133,10 +133,9 @@ def _climb_past_tails(
     if (ladder[0] < WIDENING * least).all():
         return found
     narrower = _climb_ladder(objects, scales, least, progress, pilot, BULK_SHARES)
-    _, new_counts, new_scores, _ = narrower
     count = counts[scores.argmax()] if scores.max() >= FAINT else 1
-    clearer = new_scores.max() > max(scores.max(), CHANCE_IN_TAILS)
-    return narrower if clearer and new_counts[new_scores.argmax()] > count else found
+    clearer = narrower.scores.max() > max(scores.max(), CHANCE_IN_TAILS)
+    return narrower if clearer and narrower.n_clusters[narrower.scores.argmax()] > count else found
 
 
 def _densest(ordered: Array, share: float) -> Array:
@@ -153,8 +152,8 @@ def _climb_ladder(
     progress: Progress,
     pilot: Pilot | None = None,
     bulk_shares: tuple[float, ...] = (),
-) -> tuple[Array, ...]:
-    """The bandwidths that the grid allows, their counts, scores and shares of widened windows.
+) -> Ladder:
+    """Score each of the bandwidths that the grid allows.
 
     A grid that would have too many cells covers only the densest part of each column: the first of
     the ``bulk_shares`` that fits.
@@ -190,7 +189,7 @@ def _climb_ladder(
     widened = np.array([step.widened for step in steps])
     scores = np.array([_score(steps, at) for at in range(len(steps))]) * (1 - SAME * widened**3)
     scores[scores < CHANCE * widened] = 0
-    return ladder, np.array([step.n_clusters for step in steps]), scores, widened
+    return Ladder(ladder, np.array([step.n_clusters for step in steps]), scores, widened)
 
 
 def _is_one_slanted_blob(objects: Objects, units: Array) -> bool:
@@ -210,7 +209,7 @@ def _is_one_slanted_blob(objects: Objects, units: Array) -> bool:
 
     def best_score(axes: slice) -> float:
         own, steps = turned[:, axes], balanced(turned.T[axes], scales[axes])
-        return _climb_ladder(objects._replace(values=own), steps, 0 * steps, SILENT)[2].max()
+        return _climb_ladder(objects._replace(values=own), steps, 0 * steps, SILENT).scores.max()
 
     # A gap along the main axis shows best by itself, where the other axes do not thin the objects.
     return not (best_score(slice(-1, None)) > FAINT or best_score(slice(None)) > 0)
