@@ -140,9 +140,8 @@ def belief_peaks(model: ECM | FCM, *, ax: Axes | None = None) -> Axes:
         raise ValueError("This model has no belief peaks: fit it with n_clusters='auto'.")
     graph = model.decision_graph_
     ax = style.axes_for(ax, "Belief in being a centre", "Distance to a higher belief")
-    others, peaks = (
-        graph[graph["peak"] == kind].to_numpy(float)[:, :2].T for kind in (False, True)
-    )
+    points, is_peak = graph.to_numpy(float)[:, :2], graph["peak"].to_numpy(bool)
+    others, peaks = points[~is_peak].T, points[is_peak].T
     ax.scatter(others[0], others[1], 8, color=style.GREY, linewidths=0, rasterized=True)
     ax.scatter(peaks[0], peaks[1], 40, color=style.BLUE, marker="^", linewidths=0)
     keys = [(style.marker("^", style.BLUE), f"peaks: {model.n_clusters_:,}")]

@@ -79,8 +79,7 @@ def draw_map(rows: MassRows, plane: Plane, ax: Axes | None, named: bool = True) 
     colors = statuses.colors_of(codes, _choose_hues(len(rows.frame), cells, labels, weights))
 
     ax = style.axes_for(ax, "", "", FIGURE)
-    extent = (*plane.limits[0], *plane.limits[1])
-    ax.imshow(_paint_dots(counts, colors), origin="lower", extent=extent, aspect="auto")
+    style.show_image(ax, _paint_dots(counts, colors), plane.limits)
     ax.set(xticks=[], yticks=[], frame_on=False, box_aspect=shape[0] / shape[1])
     ax.set_anchor("E")  # or a constrained layout leaves the legend too little room
     keys = statuses.status_keys(totals, "o", "o") + statuses.background_keys(totals)

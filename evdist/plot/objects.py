@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
 from evdist.belief import CredalPartition, MassRows
@@ -26,6 +25,8 @@ from evdist.plot.plane import (
 
 MOST_MARKERS = 10_000
 PIXELS_AN_INCH, MOST_PIXELS = 60, 700
+# The width and the dashes of each approximation's hull, by its name in the legend.
+HULL_LINES = {"lower: surely in": (1.8, "-"), "upper: possibly in": (1.2, "--")}
 
 
 def partition(
@@ -88,15 +89,12 @@ def approximations(
     largest = np.argsort(-totals[1:].sum(axis=1), kind="stable")[: len(style.PALETTE)]
     chosen = np.sort(largest) if members is None else np.array(members, np.intp)
     hulls = raster.hulls(rows, plane.points, chosen)
-    for cluster, (lower, upper) in zip(chosen, hulls, strict=True):
+    for cluster, lower_and_upper in zip(chosen, hulls, strict=True):
         look: dict[str, Any] = {"edgecolor": style.colors(cluster), "fill": False, "zorder": 2}
-        for corners, line, width in ((lower, "-", 1.8), (upper, "--", 1.2)):
+        for corners, (width, dashes) in zip(lower_and_upper, HULL_LINES.values(), strict=True):
             if len(corners):
-                ax.add_artist(Polygon(corners, linestyle=line, linewidth=width, **look))
-    keys: list[style.Key] = [
-        (Line2D([], [], color=style.ink(), linewidth=1.8), "lower: surely in"),
-        (Line2D([], [], color=style.ink(), linewidth=1.2, linestyle="--"), "upper: possibly in"),
-    ]
+                ax.add_artist(Polygon(corners, linestyle=dashes, linewidth=width, **look))
+    keys = [(style.line(*line), name) for name, line in HULL_LINES.items()]
     keys += style.swatches(shown_names(rows), chosen)
     style.legend(ax, keys + statuses.hidden_keys(n_hidden))
     return ax
@@ -154,4 +152,4 @@ def _draw_pixels(ax: Axes, counts: Array, codes: Array, limits: Array, strength:
     # A faint outlier would pass for grey.
     opacity = np.where(codes % 3 == OUTLIER, 1, 0.6 + 0.4 * fullness)
     image[..., 3] = strength * (counts > 0) * opacity
-    ax.imshow(image, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto")
+    style.show_image(ax, image, limits)

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from evdist.compiled.jit import Array
@@ -106,21 +105,21 @@ def merge_tree(
     count = f"{len(shown)} of {len(heights):,} peaks" if len(shown) < len(heights) else "Peaks"
     ax = style.axes_for(ax, count, "Level" if cut is None else "Density (square-root scale)")
     x = np.arange(len(shown))
-    colors = style.colors(0 * shown if cut is None else cut.labels[1 + shown])
+    labels = shown if cut is None else cut.labels[1 + shown]
+    colors = style.colors(0 * shown if cut is None else labels)
     top = np.isin(shown, shown if cut is None else cut.summits)
     joined = [place[parent] for parent in peaks.parents[shown].tolist()]
     ax.hlines(saddles[shown], joined, x, style.GREY, linewidth=0.8)
     ax.vlines(x, saddles[shown], heights[shown], colors, linewidth=np.where(top, 2.2, 1))
     ax.scatter(x, heights[shown], np.where(top, 24, 6), colors, zorder=3)
     ax.set(xlim=(-1, len(shown)), xticks=[], ymargin=0.08)
-    labels = shown if cut is None else cut.labels[1 + shown]
     if cut is not None:
         ax.set_yscale("function", functions=(_signed_root, _signed_square))
         ax.set_ylim(0, 1.15 * heights[0])
         ax.set_yticks(_square_ticks(heights[0]), [f"{t:g}" for t in _square_ticks(heights[0])])
         marks = cut.thresholds[labels[top]]
         ax.hlines(marks, x[top] - 0.4, x[top] + 0.4, style.ink(), linewidth=1.2, zorder=3)
-        keys = [(Line2D([], [], color=style.ink(), linewidth=1.2), "threshold")]
+        keys: list[style.Key] = [(style.line(1.2), "threshold")]
         keys += [(Patch(color=style.PALE), "background")] * bool((labels < 0).any())
         style.legend(ax, keys)
     look: dict[str, Any] = {"ha": "center", "fontsize": "x-small", "textcoords": "offset points"}
@@ -161,7 +160,7 @@ def _draw_map(ax: Axes, fitted: FittedDensity, image: DensityImage, title: str) 
     scale = LogNorm(least, fitted.tree.peaks.heights[0], clip=True)
     rgba = np.where(labels[..., None] < 0, style.GREY, style.colors(labels))
     rgba[..., 3] = scale(np.maximum(levels, least).ravel()).reshape(levels.shape)
-    ax.imshow(rgba.swapaxes(0, 1), origin="lower", extent=(x[0], x[-1], y[0], y[-1]), aspect="auto")
+    style.show_image(ax, rgba.swapaxes(0, 1), [(x[0], x[-1]), (y[0], y[-1])])
     ratios = _over_threshold(fitted, image)
     if ratios.min() < 1 < ratios.max():
         centers = [(edges[1:] + edges[:-1]) / 2 for edges in (x, y)]

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.pipeline import Pipeline
 
@@ -80,7 +79,7 @@ def mass_regions(
     if ignorance.min() < 0.5 < ignorance.max():
         look: dict[str, Any] = {"colors": [style.ink()], "linewidths": 0.8, "linestyles": "--"}
         ax.contour(*_centers(scene.plane.limits), ignorance, [0.5], **look)
-        keys.append((Line2D([], [], color=style.ink(), linewidth=0.8, linestyle="--"), "m(Ω) = ½"))
+        keys.append((style.line(0.8, "--"), "m(Ω) = ½"))
     style.legend(ax, keys)
     return ax
 
@@ -180,15 +179,13 @@ def _centers(limits: Array) -> list[Array]:
 
 def _show(ax: Axes, scene: Scene, pixels: Array, **options: Any) -> Any:
     """Draw a value or a colour for each point of the mesh, and the objects over them."""
-    x_limits, y_limits = scene.plane.limits
-    pixels = pixels.reshape(SIDE, SIDE, *pixels.shape[1:])
-    extent = (*x_limits, *y_limits)
-    image = ax.imshow(pixels, origin="lower", extent=extent, aspect="auto", **options)
+    limits = scene.plane.limits
+    image = style.show_image(ax, pixels.reshape(SIDE, SIDE, *pixels.shape[1:]), limits, **options)
     area = np.clip(300 / np.sqrt(len(scene.points)), 6, 30)
     colors = style.colors(scene.classes)
     x, y = scene.points.T
     ax.scatter(x, y, area, color=colors, edgecolors=[style.ink()], linewidths=0.3)
-    ax.set(xlim=x_limits, ylim=y_limits)
+    ax.set(xlim=limits[0], ylim=limits[1])
     if len(frame := scene.classifier.classes_) > len(style.PALETTE):
         lettering.name_groups(ax, list(frame), scene.points, scene.classes, np.ones(len(x)))
     return image

@@ -71,6 +71,11 @@ def marker(shape: str, color: Any, **options: Any) -> Line2D:
     return Line2D([], [], linestyle="", marker=shape, color=color, **options)
 
 
+def line(width: float, dashes: Any = "-") -> Line2D:
+    """The legend's mark for a line, in the colour of text."""
+    return Line2D([], [], color=ink(), linewidth=width, linestyle=dashes)
+
+
 def several_colors() -> Line2D:
     """The legend's mark for "in its own colour"."""
     halves = {"markerfacecoloralt": tuple(PALETTE[1]), "fillstyle": "left", "markeredgewidth": 0}
@@ -92,6 +97,12 @@ def legend(ax: Axes, keys: Sequence[Key], *, outside: bool = True) -> None:
     drawn = ax.legend(handles, ["-"] * len(keys), fontsize="small", **(place if outside else {}))
     for entry, text in zip(drawn.get_texts(), texts, strict=True):
         entry.set(text=text, **PLAIN)
+
+
+def show_image(ax: Axes, pixels: Array, limits: Any, **options: Any) -> Any:
+    """Stretch pixels, with the bottom row first, over ((left, right), (bottom, top))."""
+    extent = (*limits[0], *limits[1])
+    return ax.imshow(pixels, origin="lower", extent=extent, aspect="auto", **options)
 
 
 def shades(ax: Axes) -> LinearSegmentedColormap:
