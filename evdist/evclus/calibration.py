@@ -28,7 +28,7 @@ class Scale(NamedTuple):
         if not lifts:
             return Scale(self.d0, sharing=sharing)
         seen = sharing(MassBlock(mass)).mass if sharing else mass
-        gain = choose_gain(seen, focal.find(()), *(AUTOMATIC_LIFT if shares else MILD_LIFT))
+        gain = choose_gain(seen, focal, *(AUTOMATIC_LIFT if shares else MILD_LIFT))
         return Scale(self.d0, gain, sharing)
 
     def returned(self, mass: Array, focal: FocalSets) -> tuple[MassBlock, FocalSets]:
@@ -65,16 +65,16 @@ def outlier_share(mass: Array, focal: FocalSets) -> float:
     return float(np.mean(mass.argmax(axis=1) == focal.find(())))
 
 
-def choose_gain(mass: Array, empty: int, few: float, most_lift: float) -> float:
+def choose_gain(mass: Array, focal: FocalSets, few: float, most_lift: float) -> float:
     """1, unless many objects are outliers: then the least gain that leaves few, within a limit.
 
     In high dimension even the objects of one cluster are far apart, and only mass on ∅ explains
     that. A larger d₀ would blur the clusters. Moving mass from ∅ to all other sets in proportion
     does not.
     """
-    if np.mean(mass.argmax(axis=1) == empty) <= MANY_OUTLIERS:
+    if outlier_share(mass, focal) <= MANY_OUTLIERS:
         return 1.0
-    inside = np.delete(mass, empty, axis=1)
+    inside = np.delete(mass, focal.find(()), axis=1)
     held = inside.sum(axis=1)
     # With a lift t, an object is an outlier while t · largest < 1 − t · held.
     enough = np.quantile(held + inside.max(axis=1), few)

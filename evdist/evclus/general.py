@@ -226,7 +226,7 @@ def _random_masses(seed: int, sets: Array, n_sets: int, rows: pd.RangeIndex) -> 
     mass, count = np.zeros((len(rows), n_sets)), len(sets)
     draws = uniforms(seed, rows.start * count, len(rows) * count).reshape(-1, count)
     mass[:, sets] = -np.log1p(-draws)
-    return mass / mass.sum(axis=1, keepdims=True)
+    return _normalized(mass)
 
 
 def _plausibility(meets: Array, mass: Array) -> Array:

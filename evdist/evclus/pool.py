@@ -134,14 +134,12 @@ def fit_pool(
     between = frozen(between, np.float64)
     # A function is known by what it returns for the pool.
     known_by = between.astype(np.float32) if callable(metric) else None
-    settings.context.bind(
-        X=objects.against(members)[0], metric=known_by, hints=hints and hints.contents()
-    )
+    source, measure = objects.against(members)
+    settings.context.bind(X=source, metric=known_by, hints=hints and hints.contents())
     scale = Scale(choose_d0(between[~np.eye(size, dtype=bool)], n_clusters, settings.d0))
     problem = AllPairs(similarities(between, scale.d0), positions)
     if hints:
         refuse_if_huge(24 * len(hints) * size, "The hinted objects' pairs", "Use fewer hints.")
-        source, measure = objects.against(members)
         to_pool = frozen(source.take(hints.places).map(measure).compute(), np.float64)
         problem.hinted = similarities(to_pool, scale.d0)
     outcome, focal = search(problem, settings)
