@@ -88,9 +88,8 @@ class Calibration(Stored):
 
         others = (own.take(chosen) for own in (truth, *evidence.identities))
         of_block = partial(_keys, Scorer.of(rows.focal, mixes), seed, accepts)
-        answers, scores, *draws = (
-            _taken(rows, chosen).map(of_block, *others, width=n_classes).compute()
-        )
+        scored = _taken(rows, chosen).map(of_block, *others, width=n_classes)
+        answers, scores, *draws = scored.compute()
         if evidence.of_clusters and not per_class:
             # Had a class's only object not been checked, no set could hold that class. So these
             # stand for the objects to come whose class is unseen (Good 1953), and count as missed.

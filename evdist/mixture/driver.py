@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evdist.base import FitContext, Outcome, iterate
-from evdist.blocks import Blocks, for_threads
-from evdist.blocks.core import cut
+from evdist.blocks import Blocks, cut, for_threads
 from evdist.compiled.jit import Array
 from evdist.intake import Fences
 from evdist.mixture.model import NO_SEEDS, Family, Mixtures, Sums, Terms, block_sums
