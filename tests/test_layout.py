@@ -28,7 +28,7 @@ PACKAGE = Path(evdist.__file__).parent
     ],
 )
 def test_a_method_does_not_ask_where_its_data_lives(method):
-    asks = re.compile(r"\.(lazy|uploaded)\b|\b(lazy|uploaded|settle)=")
+    asks = re.compile(r"\.(lazy|uploaded|remote)\b|\b(lazy|uploaded|settle)=")
     sources = list((PACKAGE / method).glob("*.py"))
     assert sources
     assert [path.name for path in sources if asks.search(path.read_text("utf-8"))] == []

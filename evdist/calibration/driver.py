@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from evdist.belief import BestElement, MassBlock, MassRows, reports
+from evdist.belief import BestElement, MassBlock, reports
 from evdist.blocks import Blocks
 from evdist.calibration import acceptance, conformal, foreign
 from evdist.calibration.acceptance import Acceptance
@@ -82,13 +82,13 @@ class Calibration(Stored):
         if evidence.of_clusters:
             rows, learns = rows.persist(), _random_half(groups, generator)
             label = partial(reports.labels, BestElement(rows.focal))
-            clusters = _taken(rows, chosen[learns]).map(label).compute()
+            clusters = rows.take(chosen[learns]).map(label).compute()
             mixes = conformal.class_mixes(clusters, classes[learns], len(rows.frame), n_classes)
             chosen, classes, groups = chosen[~learns], classes[~learns], groups[~learns]
 
         others = (own.take(chosen) for own in (truth, *evidence.identities))
         of_block = partial(_keys, Scorer.of(rows.focal, mixes), seed, accepts)
-        scored = _taken(rows, chosen).map(of_block, *others, width=n_classes)
+        scored = rows.take(chosen).map(of_block, *others, width=n_classes)
         answers, scores, *draws = scored.compute()
         if evidence.of_clusters and not per_class:
             # Had a class's only object not been checked, no set could hold that class. So these
@@ -152,10 +152,6 @@ def _random_half(groups: Array, generator: np.random.Generator) -> Array:
     """The smaller half of each group."""
     shuffled = pd.Series(groups).iloc[generator.permutation(len(groups))]
     return shuffled.groupby(shuffled).cumcount().sort_index().to_numpy() % 2 == 1
-
-
-def _taken(rows: MassRows, positions: Array) -> MassRows:
-    return rows.select(lambda blocks: blocks.take(positions))
 
 
 def _keys(

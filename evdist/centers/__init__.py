@@ -12,6 +12,7 @@ from evdist.centers.gaps import Gaps, gaps_of
 from evdist.centers.iteration import gain, lloyd, moved, rounded, share_of
 from evdist.centers.kmeans import (
     balanced_centers,
+    kmeans_cells,
     nearest_centers,
     refined,
     sample_kmeans,

@@ -28,6 +28,18 @@ def seeded_kmeans(points: Points, count: int, seed: int, max_iter: int) -> Neare
     return points.nearest(_from_seeds(points, count, seed, max_iter))
 
 
+def kmeans_cells(centred: Array, count: int, seed: int, max_iter: int) -> tuple[Array, Array]:
+    """The means of the cells that a run from k-means++ leaves filled, and each row's cell."""
+    points = Points(centred, np.ones(len(centred)))
+    return _filled(centred, seeded_kmeans(points, count, seed, max_iter).first)
+
+
+def _filled(rows: Array, cells: Array) -> tuple[Array, Array]:
+    """The means of the cells that have rows, and the cells numbered among those."""
+    _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    return cell_moments(rows, cells, np.ones(len(rows)), len(sizes)) / sizes[:, None], cells
+
+
 def _from_seeds(points: Points, count: int, seed: int, max_iter: int) -> Array:
     seeds = points.values[greedy_seeds(points.squares_from, points.weights, count, seed)]
     return lloyd(points.sums, seeds, max_iter).state
@@ -58,13 +70,9 @@ def balanced_centers(
     centers, origin = rows[:count], rows[0].astype(np.float32 if whole else np.float64)
     share, offsets = len(rows) / count, rows - origin
     for remaining in reversed(range(n_steps)):
-        _, cells, sizes = np.unique(assign(centers), return_inverse=True, return_counts=True)
-        means = cell_moments(offsets, cells, np.ones(len(rows)), len(sizes)) / sizes[:, None]
-        centers, more = (
-            (np.rint(origin + means) if whole else origin + means).astype(rows.dtype),
-            [],
-        )
-        for crowded in np.flatnonzero(sizes > CROWDED * share):
+        (means, cells), more = _filled(offsets, assign(centers)), []
+        centers = (np.rint(origin + means) if whole else origin + means).astype(rows.dtype)
+        for crowded in np.flatnonzero(np.bincount(cells) > CROWDED * share):
             inside = rows[cells == crowded]
             centers[crowded] = np.median(inside, axis=0)
             more.append(inside[: int(len(inside) / share) * bool(remaining)])

@@ -145,7 +145,8 @@ def _community_peaks(distances: Array, ids: Array, scores: Array, seed: int) -> 
     Classes that overlap leave no valley on the line between their centres, but few near neighbours
     are of different ones.
     """
-    from evdist.communities.driver import Lists, Request, few_neighbors, find_tree
+    from evdist.communities.driver import Lists, few_neighbors, find_tree
+    from evdist.communities.resolution import Request
 
     count = few_neighbors(len(ids))
     lists = Lists(*(Blocks.from_memory(own[:, :count].copy()) for own in (distances, ids)))

@@ -22,7 +22,6 @@ ISLAND_TIES, ISLAND_LEAK = 0.5, 0.1
 
 def build(
     request: Request,
-    clouds: Array,
     with_islands: bool,
     scale: float,
     seed: int,
@@ -30,6 +29,7 @@ def build(
     pieces: Array,
     finest: Array,
     sizes: Array,
+    clouds: Array,
 ) -> tuple[Array, Hierarchy]:
     """Build the tree whose levels pass through the leaves, the pieces and the clusters.
 

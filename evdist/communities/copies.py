@@ -10,7 +10,7 @@ from evdist.blocks.repeats import Repeats, Selection
 from evdist.blocks.sparse import SparseRows
 from evdist.centers.near_copies import CERTAIN_JUMP, JUMP, MOST_COPIES
 from evdist.communities.driver import Lists
-from evdist.communities.merging import linked
+from evdist.communities.merging import linked_in_lists
 from evdist.compiled.jit import Array
 from evdist.neighbors.nodes import Nodes
 
@@ -110,8 +110,7 @@ def crowding_place(distances: Array) -> int:
 def first_of_sets(distances: Array, ids: Array, radius: float) -> Array:
     """Mark all rows but the later ones of each set of near copies that crowds their lists."""
     crowded = distances[:, crowding_place(distances)] <= radius
-    sources, places = np.nonzero((distances <= radius) & crowded[:, None])
-    sets = linked(len(ids), np.column_stack([sources, ids[sources, places]]))
+    sets = linked_in_lists(ids, (distances <= radius) & crowded[:, None])
     kept = np.bincount(sets)[sets] > MOST_COPIES
     kept[np.unique(sets, return_index=True)[1]] = True
     return kept

@@ -87,9 +87,8 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     finest = request.finest_resolution(lists.ids.n_rows, lists.ids.width) / (graph.volume or 1)
     small = coarsen(graph, finest, context)
     context.progress.show("finding the communities", 0.6)
-    choose = partial(
-        resolution.choose, request, resolution.walk_steps(lists.ids.width), small.scale
-    )
+    n_steps = resolution.walk_steps(lists.ids.width)
+    choose = partial(resolution.choose, request, n_steps, small.scale)
     seeds = [seed + 8192 * k for k in range(SWEEPS)]
     choice = small.graph.in_parallel(choose, seeds, small.labels, _sizes(small))
     choice = choice.map(resolution.averaged).pinned("choice")
@@ -102,12 +101,10 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
         small = small._replace(labels=start)
     else:  # whose groups were made before the resolution was known
         scale = chosen.gather()[0] / graph.volume
-        small = _condense_at(
-            scale, graph, start.persist(), 1 if request.resolution is None else ROUNDS, context
-        )
-        smallest = small.graph.at_once(
-            partial(_run_leiden, resolution=finest * graph.volume, seed=seed)
-        )
+        n_rounds = 1 if request.resolution is None else ROUNDS
+        small = _condense_at(scale, graph, start.persist(), n_rounds, context)
+        at_finest = partial(_run_leiden, resolution=finest * graph.volume, seed=seed)
+        smallest = small.graph.at_once(at_finest)
 
     runs = small.graph.in_parallel(_runs, [own + 2048 for own in seeds], chosen)
     agree = partial(_agree, request, seed)
@@ -115,8 +112,10 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
 
     borders = _borders(lists, small.of_objects(pieces, graph), inner_cuts, pieces.map(np.max))
     noise = math.sqrt(NEIGHBORS / max(np.isfinite(lists.sample).sum(axis=1).mean(), 1))
-    building = partial(_build_tree, request, lists.sparseness.dimension, noise, finest, seed)
-    built = small.graph.at_once(building, pieces, smallest, _sizes(small), borders)
+    clouds = borders.map(partial(_find_clouds, request, noise))
+    with_islands = request.resolution is None and lists.sparseness.dimension > LINE
+    building = partial(build, request, with_islands, finest, seed)
+    built = small.graph.at_once(building, pieces, smallest, _sizes(small), clouds)
     built = built.map(_with_choice, profile, chosen).persist()
     members = small.of_objects(built.field(0, width=2), graph)
     members = Kept.of(as_lazy_as(members if small.nodes is None else members.persist(), lists.ids))
@@ -263,27 +262,14 @@ def _measure_borders(
     return weights, sums - shift * weights, *totals
 
 
-def _build_tree(
-    request: Request,
-    dimension: float,
-    noise: float,
-    finest: float,
-    seed: int,
-    graph: Adjacency,
-    pieces: Array,
-    smallest: Array,
-    sizes: Array,
-    borders: tuple[Any, ...],
-) -> tuple[Array, Hierarchy]:
-    """Join the communities that are pieces of one cloud, unless the resolution was given."""
+def _find_clouds(request: Request, noise: float, borders: tuple[Any, ...]) -> Array:
+    """Group the communities that are pieces of one cloud, unless the resolution was given."""
     weights, excess, inner, gaps = borders
-    clouds, volumes = np.arange(len(inner)), np.maximum(weights.sum(axis=1), 1e-30)
-    if request.resolution is None:
-        own = np.exp(inner / volumes), dimension_of(gaps / volumes)
-        radii = ((excess + excess.T) / 2).tocsr()
-        clouds = merge_without_valley(Pieces(weights, radii, *own), noise)
-    with_islands = request.resolution is None and dimension > LINE
-    return build(request, clouds, with_islands, finest, seed, graph, pieces, smallest, sizes)
+    if request.resolution is not None:
+        return np.arange(len(inner))
+    volumes, radii = np.maximum(weights.sum(axis=1), 1e-30), ((excess + excess.T) / 2).tocsr()
+    own = np.exp(inner / volumes), dimension_of(gaps / volumes)
+    return merge_without_valley(Pieces(weights, radii, *own), noise)
 
 
 def _with_choice(built: tuple[Array, Hierarchy], *choice: Any) -> tuple[Array, Any]:

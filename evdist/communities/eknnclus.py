@@ -180,10 +180,9 @@ class EKNNClus(WalkClusterer):
         _, labels, outcome = self._sweep(distances, ids, start, context, anchored=True)
         self._labels = nodes.held(labels)
         self._start_walks(nodes, lists, fitted.members.column(1), fitted.level.sparseness)
-        placed, index = found.placed, objects.row_index
-        return FitResult(
-            outcome, masses=self._mass_rows(placed) if placed else self._own_masses(index)
-        )
+        if found.placed:
+            return FitResult(outcome, masses=self._mass_rows(found.placed))
+        return FitResult(outcome, masses=self._own_masses(objects.row_index))
 
     def _sweep(
         self,
@@ -213,11 +212,8 @@ class EKNNClus(WalkClusterer):
         # Objects with no path to a community keep the label −1, which is no cluster.
         cut_off = int(solution.names[0] < 0)
         self.n_clusters_, self.criterion_ = len(solution.names) - cut_off, solution.criterion
-        return (
-            weighted.weights,
-            solution.numbered().map(partial(np.add, -cut_off)),
-            solution.outcome,
-        )
+        labels = solution.numbered().map(partial(np.add, -cut_off))
+        return weighted.weights, labels, solution.outcome
 
     def _start_walks(
         self, nodes: Nodes, lists: Lists, strays: Blocks, sparseness: Sparseness

@@ -36,6 +36,8 @@ PAIRS_A_CLUSTER = 16
 ENTRIES = 4  # ∅, the cluster, a pair and Ω
 # A cluster that keeps this share of its edges is real, however sparse. Noise keeps less.
 COHESIVE = 0.8
+# A neighbour whose walks never stay still has a vote, which is negligible beside any other.
+LEAST_VOTE = 1e-12
 
 
 @storable("GraphClustering.Level")
@@ -277,9 +279,10 @@ def _masses_of_new(
     columns = same[:, None] + np.arange(min(width, places.shape[1]))
     distances = np.take_along_axis(distances, columns, 1)
     places = np.take_along_axis(places, np.minimum(columns, places.shape[1] - 1), 1)
-    # A cluster that every refit merges with another still takes the objects that lie within it.
-    voters = walks.certain(table) if level.by_refits else table
-    own = np.where(same, own, walks.voted(closeness(distances), voters, places))
+    # A vote counts as far as its walks stay. Refits do not weaken it, so that a cluster which each
+    # of them merges with another still takes the objects that lie within it.
+    trust = 1 if level.by_refits else np.maximum(walks.stays_of(table.take(places)), LEAST_VOTE)
+    own = np.where(same, own, walks.voted(closeness(distances) * trust, table, places))
     # A new object is a stray if its nearest neighbour is one.
     return _masses_of_listed(level, distances, table, places, own, nearest[:, 1])
 

@@ -28,18 +28,18 @@ from evdist.communities.copies import first_of_sets
 from evdist.communities.driver import NEIGHBORS, Lists
 from evdist.communities.evidence import FittedObjects, Groups
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.merging import linked
+from evdist.communities.merging import linked_in_lists
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import leiden
-from evdist.graph.partitions import intersection, plurality
+from evdist.graph.partitions import by_size, intersection, plurality
 from evdist.intake import read_table
-from evdist.neighbors.cells import quick_cell
 from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.distance import as_lengths
 from evdist.neighbors.edges import Dense, Edges, build_graph, farthest
 from evdist.neighbors.grown_index import merged_lists, with_points
 from evdist.neighbors.neighborhood import Neighborhood
+from evdist.neighbors.planning import SearchOptions
 from evdist.pairwise.values import unit_rows
 
 # A row is unknown if under a third of its old neighbours would list it, and covered from half. Rows
@@ -119,8 +119,7 @@ class _Rows:
         """The lengths and ids of the rows' neighbours among themselves."""
         table, metric = read_table(self.values), self.fitted.index.distance.metric
         count = min(self.fitted.n_neighbors, len(self.values) - 1)
-        size = quick_cell(len(self.values), table.n_columns, count)
-        graph = build_graph(table, count, metric, self.seed, SILENT, cell_size=size, rough=True)
+        graph = build_graph(table, SearchOptions(count, metric, rough=True), self.seed, SILENT)
         return as_lengths(metric, graph.distances.compute()), graph.ids.compute()
 
     def lists(self) -> tuple[Array, Array]:
@@ -162,7 +161,7 @@ def take_in(
         labels = _merge_groups(rows, intersection([parts, cluster(rows.values) + 1]), context.seed)
         large = np.bincount(labels)[labels] >= least
         if large.any():
-            fitted = _add_clusters(fitted, rows.only(large), _by_size(labels[large]), context.seed)
+            fitted = _add_clusters(fitted, rows.only(large), by_size(labels[large]), context.seed)
     if fitted.index is index and are_few(table.values, len(values)):
         return fitted, graph.indexed_like(table)
     return fitted, Edges.into(fitted.index, table, fitted.objects.n_listed)
@@ -198,8 +197,7 @@ def _mutual_parts(others: Array, least: int) -> tuple[Array, Array]:
     ``others`` has their neighbours, of which any that is not one of them is negative.
     """
     core = (others >= 0).mean(axis=1) > MAJORITY
-    sources, places = np.nonzero((others >= 0) & core[:, None] & core[np.maximum(others, 0)])
-    parts = linked(len(core), np.column_stack([sources, others[sources, places]]))
+    parts = linked_in_lists(others, (others >= 0) & core[:, None] & core[np.maximum(others, 0)])
     return core & (np.bincount(parts)[parts] >= least), parts
 
 
@@ -229,11 +227,6 @@ def _merge_groups(rows: _Rows, labels: Array, seed: int) -> Array:
     graph = Lists(*map(Blocks.from_memory, rows.own_lists)).graph
     groups = Adjacency.joined(graph.blocks.gather()).of_groups(labels)
     return leiden(groups, resolution / rows.fitted.tree.volumes.sum(), seed)[labels]
-
-
-def _by_size(labels: Array) -> Array:
-    """The same groups, numbered from the largest down."""
-    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
 
 
 def _add_clusters(fitted: Fitted, rows: _Rows, labels: Array, seed: int) -> Fitted:

@@ -11,13 +11,12 @@ import pandas as pd
 import scipy.sparse
 from scipy.cluster.hierarchy import linkage
 
-from evdist.communities import resolution
 from evdist.communities.merging import linked
-from evdist.communities.resolution import Profile
+from evdist.communities.resolution import Profile, entropy, information
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
 from evdist.graph.leiden import modularity
-from evdist.graph.partitions import of_members
+from evdist.graph.partitions import by_size, of_members
 from evdist.records import Stored, storable
 
 # Listed levels are a factor of √2 apart: near enough for one to be about right.
@@ -26,6 +25,7 @@ LEVELS_AN_OCTAVE = 2
 WORTH_A_LOOK = 0.5
 # Separate parts of the graph are merged by the distances between all their means: 64 MiB of them.
 MOST_PARTS = 4096
+COLUMNS = "n_clusters", "score", "resolution", "modularity", "smallest", "largest"
 
 
 @storable("GraphClustering.Hierarchy")
@@ -79,8 +79,7 @@ class Hierarchy(Stored):
         if count == 1:
             return np.zeros(self.n_leaves, np.int32)
         groups = linked(self.n_leaves, self.links[: self.n_leaves - count])
-        order = np.argsort(-np.bincount(groups, self.sizes), kind="stable")
-        return np.argsort(order).astype(np.int32).take(groups)
+        return by_size(groups, self.sizes).astype(np.int32)
 
     def completed(self, means: Array) -> Hierarchy:
         """Link the parts too, by average linkage on the means of ``clusters(n_parts)``."""
@@ -110,31 +109,22 @@ class Hierarchy(Stored):
         n_steps = int(LEVELS_AN_OCTAVE * np.log2(self.n_leaves))
         steps = 2 ** (np.arange(-n_steps, n_steps + 1) / LEVELS_AN_OCTAVE)
         spanning = np.round(self.n_found * steps).clip(self.n_parts, self.n_leaves).astype(int)
-        rows = []
-        for count in sorted({1, self.n_parts, self.n_leaves, *spanning.tolist(), chosen}):
-            clusters = self.clusters(count)
-            graph, sizes = self.graph.of_groups(clusters), np.bincount(clusters, self.sizes)
-            wholes = np.zeros(count)
-            if self.n_found > 1:  # else the scores show which level to try in its place
-                np.maximum.at(wholes, clusters, self.wholes)
-            known = resolution.information(
-                graph.volumes, graph.cuts, sizes > 0, profile.n_steps, wholes
-            )
-            score, found_at = profile.score_partition(resolution.entropy(graph.volumes), known)
-            rows.append(
-                {
-                    "n_clusters": count,
-                    "score": score,
-                    "resolution": found_at,
-                    "modularity": modularity(graph, 1 / (graph.volumes.sum() or 1)),
-                    "smallest": int(sizes.min()),
-                    "largest": int(sizes.max()),
-                }
-            )
-        table = pd.DataFrame(rows)
-        return table.assign(
-            chosen=table["n_clusters"] == chosen, suggested=_suggested(table, chosen)
-        )
+        counts = sorted({1, self.n_parts, self.n_leaves, *spanning.tolist(), chosen})
+        table = pd.DataFrame([self._describe(own, profile) for own in counts], columns=COLUMNS)
+        table["chosen"] = table["n_clusters"] == chosen
+        return table.assign(suggested=_suggested(table, chosen))
+
+    def _describe(self, count: int, profile: Profile) -> tuple[Any, ...]:
+        """The row of ``levels`` for this many clusters."""
+        clusters = self.clusters(count)
+        graph, sizes = self.graph.of_groups(clusters), np.bincount(clusters, self.sizes)
+        wholes = np.zeros(count)
+        if self.n_found > 1:  # else the scores show which level to try in its place
+            np.maximum.at(wholes, clusters, self.wholes)
+        known = information(graph.volumes, graph.cuts, sizes > 0, profile.n_steps, wholes)
+        score, resolution = profile.score_partition(entropy(graph.volumes), known)
+        plain = modularity(graph, 1 / (graph.volumes.sum() or 1))
+        return count, score, resolution, plain, int(sizes.min()), int(sizes.max())
 
 
 def _suggested(levels: pd.DataFrame, chosen: int) -> pd.Series:

@@ -49,6 +49,11 @@ def linked(n_nodes: int, links: Array) -> Array:
     return connected_components(edges, directed=False)[1]
 
 
+def linked_in_lists(ids: Array, kept: Array) -> Array:
+    """``linked`` for the graph of the ``kept`` entries of these lists of neighbours."""
+    return linked(len(ids), np.column_stack([np.nonzero(kept)[0], ids[kept]]))
+
+
 def connected(graph: Adjacency, groups: Array) -> Array:
     """Split each group into its connected parts, which are numbered from 0."""
     return numbered(connected_parts(graph.starts, graph.targets, frozen(groups, np.int64)))
@@ -184,9 +189,8 @@ def merge_without_valley(pieces: Pieces, noise: float) -> Array:
     pieces = replace(pieces, radii=pieces.radii / noise)
     groups = _join_chains(pieces)
     # A cut across a row of k pieces is as heavy as across one, and parts k times the volume.
-    merged = pieces.joined(
-        groups, np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
-    )
+    across_rows = np.bincount(groups, pieces.inner_cuts) / np.bincount(groups) ** 2
+    merged = pieces.joined(groups, across_rows)
     while True:
         (a, b, weights, falls, dimensions), volumes = merged.borders, merged.volumes
         cuts, inner = weights * (1 / volumes[a] + 1 / volumes[b]), merged.inner_cuts.copy()

@@ -109,14 +109,8 @@ class Refits(NamedTuple):
         scale = min(resolution, BORDER_RESOLUTION) / (graph.volumes.sum() or 1)
         found = moved(graph, found, scale, seed, ~kept)
         sources = plurality(found, labels, sizes).take(found)
-        own, new, both = (
-            np.bincount(which, weights, len(islands))[1:]
-            for which, weights in [
-                (labels, sizes),
-                (sources, sizes),
-                (labels, sizes * (sources == labels)),
-            ]
-        )
+        own, new = (np.bincount(x, sizes, len(islands))[1:] for x in (labels, sources))
+        both = np.bincount(labels, sizes * (sources == labels), len(islands))[1:]
         return (sources - 1).astype(np.int32), 2 * both > own + new - both
 
 

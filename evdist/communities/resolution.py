@@ -264,8 +264,8 @@ def _sweep(graph: Adjacency, sizes: Array, scale: float, seed: int) -> Iterator[
     """Lower the scale until no edge is left. Communities merge, and then nodes may change sides."""
     # A cut through one of the finest communities costs about what it does to leave one, and at
     # least what it does on a line.
-    leak = max(graph.cuts.sum() / (graph.volumes.sum() or 1), 1e-9)
-    step = _Step(np.arange(graph.n_nodes), graph, graph.cuts, np.clip(LINE_CUT / sizes, leak, 1))
+    leak = max((cuts := graph.cuts).sum() / (graph.volumes.sum() or 1), 1e-9)
+    step = _Step(np.arange(graph.n_nodes), graph, cuts, np.clip(LINE_CUT / sizes, leak, 1))
     yield step
     while len(step.graph.targets):
         scale, seed = scale / 2 ** (1 / STEPS_AN_OCTAVE), seed + 64

@@ -9,11 +9,10 @@ from functools import partial
 import numpy as np
 
 from evdist.blocks import join, near
-from evdist.centers import Points, seeded_kmeans
-from evdist.centers.search import cell_moments
+from evdist.centers import kmeans_cells
 from evdist.communities import walks
 from evdist.communities.evidence import FittedObjects, Groups, Level
-from evdist.communities.merging import linked
+from evdist.communities.merging import linked_in_lists
 from evdist.communities.sparseness import Sparseness
 from evdist.compiled.jit import Array
 from evdist.intake import Table
@@ -85,11 +84,8 @@ def _group_leaves(
 
 def group_means(values: Array, distance: Distance, seed: int) -> tuple[Array, Array, Array]:
     """Centres of groups of about ``GROUP_SIZE`` rows; each row's group, and its length to it."""
-    offsets, ones = values - values[0].astype(float), np.ones(len(values))
-    count = max(round(len(values) / GROUP_SIZE), 1)
-    cells = seeded_kmeans(Points(offsets, ones), count, seed, KMEANS_STEPS).first
-    _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-    means = cell_moments(offsets, cells, ones, len(sizes)) / sizes[:, None]
+    offsets, count = values - values[0].astype(float), max(round(len(values) / GROUP_SIZE), 1)
+    means, cells = kmeans_cells(offsets, count, seed, KMEANS_STEPS)
     norms = np.linalg.norm(offsets - means[cells], 1 if distance.manhattan else 2, axis=1)
     # Under the cosine, lengths are the roots of distances, which are half the squares.
     lengths = norms / np.sqrt(2) if distance.metric == "cosine" else norms
@@ -113,10 +109,8 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     prepared = exact.prepare(points, distance.manhattan)
     costs, ids = exact.search(prepared, points, max(least - 1, 1), distance.manhattan, numbers)
     # Rows belong together if they are nearer to each other than either is to a centre.
-    sources, places = np.nonzero(
-        distance.distances(costs) < np.minimum(lengths[:, None], lengths[ids])
-    )
-    parts = linked(len(rows), np.column_stack([sources, ids[sources, places]]))
+    together = distance.distances(costs) < np.minimum(lengths[:, None], lengths[ids])
+    parts = linked_in_lists(ids, together)
     rare = np.zeros(len(rows), bool)
     for part in np.flatnonzero(np.bincount(parts) >= least):
         lowest, middle = np.quantile(excess[parts == part], [0, 0.5])

@@ -14,6 +14,7 @@ from evdist.intake import read_table
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.distance import as_lengths
 from evdist.neighbors.edges import Edges, build_graph, farthest
+from evdist.neighbors.planning import SearchOptions
 from evdist.records import storable
 
 # So many objects give a median radius to about a percent of its spread.
@@ -110,7 +111,7 @@ class Sparseness(NamedTuple):
         rows, metric = np.unique(objects.sample(MEAN_ROWS, 0), axis=0), objects.distance.metric
         if len(rows) == 1 or min(len(rows), apart.sum()) > max(FEW_DISTINCT, objects.n_neighbors):
             return self
-        graph = build_graph(read_table(rows), 1, metric, 0, SILENT)
+        graph = build_graph(read_table(rows), SearchOptions(1, metric), 0, SILENT)
         spacing = np.median(as_lengths(metric, graph.distances.compute()))
         return Sparseness(float(np.log(spacing / 2 / THINNING)), 0.0, 1.0) if spacing else self
 

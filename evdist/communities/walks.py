@@ -42,14 +42,10 @@ def averaged(states: Array, groups: Array) -> Array:
     return packed(of_members(groups, labels_of(states)), rivals, means)
 
 
-def certain(states: Array) -> Array:
-    """The same states, with the chance 1 to stay."""
-    return states | (2**CHANCE_BITS - 1)
-
-
 def voted(weights: Array, table: Array, places: Array) -> Array:
-    """For new objects: the cluster in which most of their neighbours' weight stays, or −1."""
-    return _vote(frozen(table), frozen(places, np.int64), frozen(weights, np.float32))
+    """For new objects: the cluster that weighs most among their neighbours, or −1."""
+    # An object in a cluster of its own leaves it at every step, so its rival is that cluster.
+    return step(np.full(len(places), MOST_CLUSTERS), weights, table, places)[1]
 
 
 def packed(labels: Array, rivals: Array | int, stays: Array | float) -> Array:
@@ -100,21 +96,3 @@ def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Arra
         stays[row] = stays[row] / total if total else 1.0
         inside[row] = inside[row] / total if total else 1.0
     return stays, rivals, to_rival, inside
-
-
-@kernel
-def _vote(table: Array, places: Array, weights: Array) -> Array:
-    n_rows, n_neighbors = places.shape
-    found, tally = np.full(n_rows, -1), new_tally(n_neighbors)
-    labels, staying = np.empty(n_neighbors, np.int64), np.empty((1, n_neighbors))
-    for row in range(n_rows):
-        count = 0
-        for k in range(n_neighbors):
-            state = table[np.uintp(places[row, k])]
-            labels[count] = labels_of(state)
-            staying[0, count] = weights[row, k] * (state & (2**CHANCE_BITS - 1))
-            count += labels[count] >= 0 and weights[row, k] > 0
-        if count:
-            best = heaviest(tally.labels, tally.totals, add_up(tally, labels[:count], staying, 0))
-            found[row] = tally.labels[best]
-    return found

@@ -78,7 +78,7 @@ class AllPairs:
         return np.eye(len(focal))[focal.narrowest[self.given[:, centres].argmax(axis=1)]]
 
     def own_rows(self, init: MassRows) -> MassRows:
-        return init.select(lambda blocks: blocks.take(self.positions))
+        return init.take(self.positions)
 
     def hold(self, mass: Blocks) -> Array:
         return mass.compute()

@@ -16,6 +16,11 @@ def numbered(labels: Array) -> Array:
     return (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1).take(labels)
 
 
+def by_size(groups: Array, sizes: Array | None = None) -> Array:
+    """The same groups, numbered from the largest down. A node stands for ``sizes`` objects."""
+    return np.argsort(np.argsort(-np.bincount(groups, sizes), kind="stable")).take(groups)
+
+
 def of_members(groups: Array, values: Array) -> Array:
     """For each group, a value that all of its members have."""
     found = np.zeros(groups.max(initial=-1) + 1, values.dtype)

@@ -121,9 +121,8 @@ class UndirectedGraph:
     @cached_property
     def _whole(self) -> Blocks:
         task = Task(None, Adjacency.joined, List(*self.blocks.tasks))
-        return replace(self.blocks, tasks=(task,), known_lengths=(sum(self.lengths),)).pinned(
-            "graph"
-        )
+        whole = replace(self.blocks, tasks=(task,), known_lengths=(sum(self.lengths),))
+        return whole.pinned("graph")
 
 
 def _in_one_block(column: Blocks) -> Blocks:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from evdist.base import make_seed
-from evdist.base.parameters import unless_auto
 from evdist.blocks import Blocks, Kept, StoredWithBlocks, near, some_rows
 from evdist.blocks.few import are_few
 from evdist.blocks.grid import constants
@@ -20,13 +19,10 @@ from evdist.neighbors import descent, exact, few
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.distance import Distance
 from evdist.neighbors.mutual import mutual_lists
-from evdist.neighbors.planning import plan
+from evdist.neighbors.planning import SearchOptions, plan
 from evdist.neighbors.search import Shards, scan
 from evdist.neighbors.shard import Queries, Shard
 from evdist.records import storable
-
-# The share of the true neighbours that a search aims for by default.
-RECALL = 0.98
 
 
 @storable("neighbors.CellIndex")
@@ -47,28 +43,18 @@ class CellIndex(StoredWithBlocks):
     mutual_probes: int = 0  # an object's probes, if the graph is found by ``mutual_lists``
 
     @classmethod
-    def build(
-        cls,
-        table: Table,
-        n_neighbors: int,
-        metric: str,
-        random_state: Any,
-        recall: float = RECALL,
-        cell_size: int | str = "auto",
-        algorithm: str = "auto",
-        rough: bool = False,
-    ) -> CellIndex:
-        """Sort the rows into cells. A ``rough`` index trades recall for speed: see ``plan``."""
-        n_rows, forced = table.values.n_rows, algorithm == "pynndescent"
+    def build(cls, table: Table, options: SearchOptions, random_state: Any) -> CellIndex:
+        """Sort the rows into cells."""
+        n_neighbors, recall = options.n_neighbors, options.recall
+        n_rows, forced = table.values.n_rows, options.algorithm == "pynndescent"
         if forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
             raise ValueError(
                 f"algorithm='pynndescent' takes recall below 1 and n_neighbors up to "
                 f"{descent.MOST_NEIGHBORS}; got {recall} and {n_neighbors}."
             )
         values, seed = table.finite(), make_seed(random_state)
-        size = unless_auto(cell_size, int)
-        distance, chosen = plan(values, metric, n_neighbors, recall, size, algorithm, seed, rough)
-        if not (rough and exact.is_wide(values.width, distance.manhattan)):
+        distance, chosen = plan(values, options, seed)
+        if not (options.rough and exact.is_wide(values.width, distance.manhattan)):
             chosen.warn_if_below(recall)
         shards = Shards.fill(chosen.cells, values.map(distance.points), distance.manhattan)
         held = shards.cells, shards.sizes, Kept.of(shards.points), Kept.of(shards.ids)
@@ -89,7 +75,7 @@ class CellIndex(StoredWithBlocks):
     @cached_property
     def _only_shard(self) -> Shard:
         """The tree of an index with one cell, which may hold millions of narrow rows."""
-        return self.shards.only_shard()
+        return self.shards.prepared(self.points, False).gather()[0]
 
     @property
     def n_columns(self) -> int:

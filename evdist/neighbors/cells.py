@@ -15,19 +15,6 @@ from evdist.neighbors import exact
 from evdist.neighbors.exact import LEAST_PROBES
 from evdist.records import storable
 
-# Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
-SMALL_CELL = 512
-# A wide row visits many more cells than a narrow one, so its cells are smaller by this factor. With
-# smaller ones still, comparing each row with all the centres would cost more than it saves.
-WIDE_FINER = 2
-# A k-d tree on this many values (rows × columns) is built in about a second.
-TREE_VALUES = 2**22
-# Every object is compared with every centre, so past this many the cells grow instead.
-MOST_SMALL_CELLS = 2**13
-# So many objects are searched exactly in under a second, and make a cell for NN-descent.
-LARGE_CELL = 2**14
-# An exact search compares this many numbers in about the time that it takes to place cells.
-QUICK_COMPARISONS = 2**33
 # A shard is the run of cells that one task searches.
 SHARD_BYTES, SHARD_ROWS = 2**26, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
@@ -96,36 +83,6 @@ class Cells(NamedTuple):
 def shard_rows(points: Array) -> int:
     """The most rows like these in a shard."""
     return max(1, min(SHARD_ROWS, SHARD_BYTES // (points.shape[1] * points.itemsize)))
-
-
-def small_cell(n_rows: int, n_columns: int, n_neighbors: int, recall: float, wide: bool) -> int:
-    """The automatic number of objects in a cell."""
-    # One exact search is the fastest way for few objects, or for a tree in few dimensions.
-    if n_rows <= LARGE_CELL or (n_columns <= 4 and n_rows * n_columns <= TREE_VALUES):
-        return n_rows
-    if recall == 1:
-        return min(SHARD_ROWS, max(TREE_VALUES // n_columns, 1))
-    # An object is compared with every centre and with p cells, which √(n / p) objects balance.
-    balanced = max(math.isqrt(n_rows) // (WIDE_FINER if wide else 1), n_rows // MOST_SMALL_CELLS)
-    # Above a recall of 0.9, a wide row would visit hundreds of the least cells.
-    least = max(SMALL_CELL, 16 * n_neighbors) // (1 if not wide else 4 if recall <= 0.9 else 2)
-    return max(least, min(balanced, 2 * LARGE_CELL))
-
-
-def quick_cell(n_rows: int, n_columns: int, n_neighbors: int) -> int | str:
-    """A small cell size where "auto" would choose one exact search that is slow; else "auto"."""
-    slow = n_rows <= LARGE_CELL and n_rows**2 * n_columns > QUICK_COMPARISONS
-    return max(SMALL_CELL // 4, 16 * n_neighbors) if slow else "auto"
-
-
-def least_objects(n_neighbors: int, wide: bool) -> int:
-    """The fewest objects a cell needs so that one probe, or LEAST_PROBES if wide, meets K + 1."""
-    return -(-(n_neighbors + 1) // (LEAST_PROBES if wide else 1))
-
-
-def sample_size(n_centers: int, least: int, wide: bool) -> int:
-    """Enough rows to place the centres, and to see that each has ``least`` objects."""
-    return n_centers * max(LLOYD_ROWS_A_CELL * (1 if wide else 2), 4 * least) + 4096
 
 
 class PlannedCells(NamedTuple):

@@ -28,6 +28,7 @@ from evdist.neighbors import exact
 from evdist.neighbors.cell_index import CellIndex
 from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.grown_index import GrownIndex
+from evdist.neighbors.planning import SearchOptions
 from evdist.neighbors.sparse_index import SparseIndex
 from evdist.pairwise.values import require_distances, require_square, without_rounding
 from evdist.records import Stored, storable
@@ -140,23 +141,20 @@ class Edges(Stored):
         return super()._to_store() | halves | {"origin": None}
 
 
-def build_index(table: Table, n_neighbors: int, metric: str, *more: Any, **options: Any) -> Index:
-    """The other arguments are those of ``CellIndex.build``."""
-    require_enough(n_neighbors, table.values.n_rows, own=False)
+def build_index(table: Table, options: SearchOptions, seed: Any) -> Index:
+    require_enough(options.n_neighbors, table.values.n_rows, own=False)
     if isinstance(table, SparseTable):
-        return SparseIndex.build(table, n_neighbors, metric)
-    return CellIndex.build(table, n_neighbors, metric, *more, **options)
+        return SparseIndex.build(table, options.n_neighbors, options.metric)
+    return CellIndex.build(table, options, seed)
 
 
-def build_graph(
-    table: Table, n_neighbors: int, metric: str, seed: Any, progress: Progress, **options: Any
-) -> Edges:
-    require_enough(n_neighbors, table.values.n_rows, own=True)
-    _refuse_long_lists(n_neighbors, table.values, kept=True)
+def build_graph(table: Table, options: SearchOptions, seed: Any, progress: Progress) -> Edges:
+    require_enough(options.n_neighbors, table.values.n_rows, own=True)
+    _refuse_long_lists(options.n_neighbors, table.values, kept=True)
     progress.show("sorting the objects into cells")
-    index = build_index(table, n_neighbors, metric, seed, **options)
+    index = build_index(table, options, seed)
     progress.show("finding neighbours")
-    return Edges.within(index, n_neighbors).indexed_like(table)
+    return Edges.within(index, options.n_neighbors).indexed_like(table)
 
 
 def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:

@@ -39,7 +39,7 @@ def _runs_by_block(routes: Array, sizes: Array, points: Blocks) -> tuple[list[in
     rows, cells = order // routes.shape[1], routes.take(order)
     stops = np.cumsum(sizes)[cells]
     runs = np.column_stack([rows, stops - sizes[cells], stops])
-    edges = np.cumsum([0, *points.lengths])
+    edges = points.edges
     lows = np.searchsorted(runs[:, 2], edges[:-1], "right")
     highs = np.searchsorted(runs[:, 1], edges[1:], "left")
     numbers, local = np.flatnonzero(lows < highs).tolist(), []

@@ -6,10 +6,11 @@ from typing import Any, cast
 from evdist.base.parameters import COUNT, RANDOM_STATE
 from evdist.blocks import Progress, Verbosity, freed_on_failure
 from evdist.intake.sparse import read_dense_or_sparse
-from evdist.neighbors.cell_index import RECALL, read_queries
+from evdist.neighbors.cell_index import read_queries
 from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, Index, build_graph, build_index
 from evdist.neighbors.graph import NeighborGraph, graph_of
+from evdist.neighbors.planning import RECALL, SearchOptions
 from evdist.records import Stored, storable, stored
 from evdist.upstream import Interval, StrOptions, validate_parameter_constraints
 
@@ -76,11 +77,8 @@ class NeighborIndex(Stored):
         algorithm: str = "auto",
         random_state: Any = None,
     ) -> None:
-        _validate(**{name: value for name, value in locals().items() if name in _CONSTRAINTS})
-        options = metric, random_state, recall, cell_size, algorithm
-        self._cell_index = build_index(
-            read_dense_or_sparse(X).measured(), int(n_neighbors), *options
-        )
+        options = _checked(random_state, n_neighbors, metric, recall, cell_size, algorithm)
+        self._cell_index = build_index(read_dense_or_sparse(X).measured(), options, random_state)
 
     @property
     def n_neighbors(self) -> int:
@@ -148,14 +146,18 @@ def neighbor_graph(
            [1, 0],
            [2, 1]])
     """
-    options = {"recall": recall, "cell_size": cell_size, "algorithm": algorithm}
-    _validate(n_neighbors=n_neighbors, metric=metric, random_state=random_state, **options)
+    options = _checked(random_state, n_neighbors, metric, recall, cell_size, algorithm)
     with freed_on_failure(), Progress("neighbor_graph", verbose) as progress:
-        table = read_dense_or_sparse(X).measured()
-        edges = build_graph(table, int(n_neighbors), metric, random_state, progress, **options)
+        edges = build_graph(read_dense_or_sparse(X).measured(), options, random_state, progress)
     index = NeighborIndex.__new__(NeighborIndex)
     index._cell_index = cast(Index, edges.index)  # noqa: SLF001
     return graph_of(edges, index)
+
+
+def _checked(random_state: Any, *given: Any) -> SearchOptions:
+    options = SearchOptions(*given)
+    _validate(**options._asdict(), random_state=random_state)
+    return options._replace(n_neighbors=int(options.n_neighbors))
 
 
 def _validate(**given: Any) -> None:

@@ -19,7 +19,7 @@ from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells
 from evdist.neighbors.kernels import Nearest
 from evdist.neighbors.search import Shards, rounds_for
-from evdist.neighbors.shard import Queries, Shard, merge_answers
+from evdist.neighbors.shard import Queries, Shard, answer, merge_answers
 
 
 def mutual_lists(shards: Shards, n_neighbors: int, probes: int) -> tuple[Blocks, Blocks]:
@@ -42,8 +42,8 @@ def mutual_lists(shards: Shards, n_neighbors: int, probes: int) -> tuple[Blocks,
     if cells.n_shards == 1:
         return queries.map(Queries.findings), offers
     requests = queries.map(partial(Queries.requests, cells=cells))
-    answer = partial(_answer, n_neighbors)
-    answers = exchange(requests, with_bounds(queries), answer, rounds_for(probes))
+    in_other = partial(_answer, n_neighbors)
+    answers = exchange(requests, with_bounds(queries), in_other, rounds_for(probes))
     in_all = reused(queries.map(_take_answers, offers, answers))
     return in_all.field(0), in_all.field(1)
 
@@ -71,14 +71,14 @@ def _search_own_shard(bounded: tuple[Shard, Array], queries: Queries) -> tuple[Q
 
 
 def _answer(n_neighbors: int, bounded: tuple[Shard, Array], *requests: Array) -> Parcel:
-    """The rows of ``Shard.answer`` and then the offers, with a last column that marks the offers.
+    """The rows of ``answer`` and then the offers, with a last column that marks the offers.
 
     ``exchange`` sends each row to the block of some request. Any will do for an offer, since that
     block only passes it on, so the offers are spread evenly.
     """
     shard, bounds = bounded
     theirs = exact.within(bounds, n_neighbors)
-    answers = shard.answer(*requests, n_neighbors=n_neighbors, theirs=theirs)
+    answers = answer(n_neighbors, shard, *requests, theirs=theirs)
     offers = _offers(shard, theirs)
     n_answers, n_offers = len(answers[0]), len(offers[0])
     spread = np.arange(n_offers) * len(requests[0]) // max(n_offers, 1)

@@ -16,11 +16,11 @@ from evdist.blocks.repeats import Repeats, Selection, find_repeats
 from evdist.blocks.sparse import signatures
 from evdist.compiled.jit import Array
 from evdist.intake import Table
-from evdist.neighbors.cells import quick_cell
 from evdist.neighbors.distance import METRICS
 from evdist.neighbors.edges import Edges, Index, build_graph, build_index, farthest
 from evdist.neighbors.graph import NeighborGraph, edges_of
 from evdist.neighbors.neighborhood import Neighborhood, kept_columns, refuse_sparse_graph
+from evdist.neighbors.planning import SearchOptions
 from evdist.neighbors.sparse_graph import edges_of_matrix, is_graph
 
 METRIC = {*METRICS, "precomputed"}
@@ -116,13 +116,10 @@ class Nodes:
         if isinstance(objects, Edges):
             graph = objects.nearest(n_neighbors).persist()
         else:
-            options = metric, context.random_state, context.progress
-            build = partial(build_graph, objects, n_neighbors, *options)
+            options = SearchOptions(n_neighbors, metric, rough=rough)
+            build = partial(build_graph, objects, options, context.random_state, context.progress)
             if metric == "precomputed":
                 build = partial(Edges.from_dissimilarities, objects, n_neighbors, own=True)
-            elif rough:
-                size = quick_cell(self.count, objects.n_columns, n_neighbors)
-                build = partial(build, cell_size=size, rough=True)
             graph = (context / "graph").once(build).indexed_like(objects)
         # Only equal rows were linked once. In a given graph, among dissimilarities and under the
         # cosine, others can be at no distance too.
@@ -134,7 +131,8 @@ class Nodes:
         """``link`` without the graph, for a fit that needs only the neighbours of new objects."""
         if isinstance(self.objects, Edges) or self.metric == "precomputed":
             return self.link(n_neighbors, context)[0]
-        build = partial(build_index, self.objects, n_neighbors, self.metric, context.random_state)
+        options = SearchOptions(n_neighbors, self.metric)
+        build = partial(build_index, self.objects, options, context.random_state)
         return self._neighborhood((context / "index").once(build))
 
     def held(self, blocks: Blocks) -> Kept:

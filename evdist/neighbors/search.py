@@ -19,7 +19,7 @@ from evdist.compiled.jit import Array
 from evdist.neighbors import exact
 from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.kernels import Nearest
-from evdist.neighbors.shard import Queries, Shard, best_of, merge_answers, with_candidates
+from evdist.neighbors.shard import Queries, Shard, answer, best_of, merge_answers, with_candidates
 
 # About the most neighbours that one task finds, and the most numbers of its queries.
 TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
@@ -45,8 +45,7 @@ class Slices(NamedTuple):
 
     def of_shards(self, blocks: Blocks) -> Blocks:
         """From a block for each shard, that of each slice's shard."""
-        tasks = tuple(blocks.tasks[number] for number in self.shards)
-        return replace(blocks, tasks=tasks, known_lengths=None)
+        return blocks.only(self.shards)
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,6 @@ class Shards:
         found = self._visit_other_shards(queries, shards, repeats)
         return as_lazy_as(found.map(itemgetter(1, 2), width=n_neighbors), points)
 
-    def only_shard(self) -> Shard:
-        """The one shard of an in-memory index that has a single cell, ready to be searched."""
-        return self.each(partial(Shard.plant, self.manhattan, False), self.points).gather()[0]
-
     def upload(self) -> Shards:
         return replace(self, points=self.points.upload(), ids=self.ids.upload())
 
@@ -114,7 +109,7 @@ class Shards:
         """What ``function`` gives to each object's point, in the order of the input."""
         lengths = cut(self.ids.n_rows, block_rows(width))
         points, ids = (rows.upload().align(lengths) for rows in (self.points, self.ids))
-        found = points.map(partial(_applied, function), ids)
+        found = ids.zip(points.map(function))
         return _in_input_order(found, n_rows, block_rows(width)).map(_placed, width=width)
 
     @property
@@ -166,9 +161,7 @@ class Shards:
             return queries.map(Queries.findings)
         queries = reused(queries)
         requests = queries.map(partial(Queries.requests, cells=self.cells))
-        answers = exchange(
-            requests, shards, partial(Shard.answer, n_neighbors=queries.width), n_rounds
-        )
+        answers = exchange(requests, shards, partial(answer, queries.width), n_rounds)
         return queries.map(partial(merge_answers, repeats), answers)
 
 
@@ -237,10 +230,6 @@ def _search_each_cell(
 def _picked(wanted: Array, points: Array, ids: Array) -> Parcel:
     rows = np.isin(ids, wanted)
     return ids[rows], points[rows]
-
-
-def _applied(function: Callable[[Array], Array], points: Array, ids: Array) -> Parcel:
-    return ids, function(points)
 
 
 def _placed(arrived: Parcel) -> Array:

@@ -24,16 +24,12 @@ class Queries(NamedTuple):
 
     @classmethod
     def begin(
-        cls,
-        cells: Cells,
-        manhattan: bool,
-        n_neighbors: int,
-        points: Array,
-        ids: Array | None = None,
+        cls, cells: Cells, manhattan: bool, count: int, points: Array, ids: Array | None = None
     ) -> Queries:
+        """Points that have yet to look for ``count`` neighbours each."""
         ids = np.full(len(points), -1) if ids is None else ids
         routes, least_costs = cells.route(points, ids, cells.probes, manhattan)
-        nearest = exact.nothing_found(len(points), n_neighbors, points.dtype)
+        nearest = exact.nothing_found(len(points), count, points.dtype)
         return cls(points, ids, routes, nearest, least_costs)
 
     @classmethod
@@ -99,21 +95,18 @@ class Shard(NamedTuple):
             )
         return nearest
 
-    def answer(
-        self,
-        rows: Array,
-        points: Array,
-        ids: Array,
-        routes: Array,
-        bounds: Array,
-        *,
-        n_neighbors: int,
-        theirs: Nearest | None = None,
-    ) -> tuple[Array, ...]:
-        """For each neighbour within a request's bound: the request, its row, a cost and an id."""
-        queries = Queries(points, ids, routes, exact.within(bounds, n_neighbors))
-        requests, *found = exact.entries(self.search(queries, theirs))
-        return requests, rows[requests], *found
+
+def answer(
+    n_neighbors: int, shard: Shard, *requests: Array, theirs: Nearest | None = None
+) -> tuple[Array, ...]:
+    """For each neighbour within a request's bound: the request, its row, a cost and an id.
+
+    ``requests`` are the columns that ``Queries.requests`` has sent to this shard.
+    """
+    rows, points, ids, routes, bounds = requests
+    queries = Queries(points, ids, routes, exact.within(bounds, n_neighbors))
+    answered, *found = exact.entries(shard.search(queries, theirs))
+    return answered, rows[answered], *found
 
 
 def merge_answers(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, ...]:

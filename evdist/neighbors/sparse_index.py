@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -86,8 +85,8 @@ class SparseIndex(StoredWithBlocks):
         """
         queries, objects = reused(queries), reused(self._blocks(queries))
         found = queries.map(partial(_nothing_found, n_neighbors), width=n_neighbors)
-        for task, start in zip(objects.tasks, accumulate(objects.lengths, initial=0), strict=False):
-            one = replace(objects, tasks=(task,) * len(queries.tasks))
+        for number, start in enumerate(objects.edges[:-1].tolist()):
+            one = objects.only([number] * len(queries.tasks))
             found = reused(found.map(partial(_compare_blocks, start), queries, one, *own_ids))
         return found.map(self.distance.of_nearest)
 

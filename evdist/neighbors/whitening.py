@@ -16,8 +16,7 @@ import pandas as pd
 from evdist.blocks import Blocks, draw_sample
 from evdist.blocks.repeats import find_repeats
 from evdist.blocks.sparse import squared_norms
-from evdist.centers import Points, seeded_kmeans
-from evdist.centers.search import cell_moments
+from evdist.centers import kmeans_cells
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.intake import Table
 from evdist.records import storable
@@ -79,11 +78,9 @@ class Whitening(NamedTuple):
 
 def _residuals(rows: Array) -> Array:
     """Each row less the mean of its cell, among √n / 2 of k-means. Rows are first scaled to 1."""
-    rows, ones = rows / np.abs(rows).max(), np.ones(len(rows))
-    count = max(math.isqrt(len(rows)) // 2, 1)
-    cells = seeded_kmeans(Points(rows, ones), count, 0, KMEANS_STEPS).first
-    sizes = np.maximum(np.bincount(cells, minlength=count), 1)
-    residuals = rows - (cell_moments(rows, cells, ones, count) / sizes[:, None])[cells]
+    rows = rows / np.abs(rows).max()
+    means, cells = kmeans_cells(rows, max(math.isqrt(len(rows)) // 2, 1), 0, KMEANS_STEPS)
+    residuals = rows - means[cells]
     squares = squared_norms(residuals)
     return residuals[squares <= np.quantile(squares, 1 - TRIMMED)]
 

@@ -38,7 +38,7 @@ def masses(masses: Masses, *, ax: Axes | None = None) -> Axes:
     if not whole.n_rows:
         raise ValueError("These masses have no rows, so there is nothing to draw.")
     positions = some_rows(whole.n_rows, MOST_BARS)
-    rows = whole.select(lambda blocks: blocks.take(positions))
+    rows = whole.take(positions)
     block, n_colors = rows.blocks().compute(), len(style.PALETTE)
     used, few = block.matrix(len(rows.focal)).sum(axis=0) > 0, len(block) <= MOST_NAMED_BARS
     layer_of_set, looks, keys = _layers(rows, used, HATCHES if few else ())

@@ -122,7 +122,7 @@ def hides_clusters(plane: Plane, rows: MassRows) -> bool:
     if plane.variance >= LEAST_VARIANCE or not plane.sample or rows.n_rows < LEAST_MAPPED:
         return False
     points, _, positions = plane.sample
-    labels = raster.codes_of(rows.select(lambda blocks: blocks.take(positions))).compute() // 3
+    labels = raster.codes_of(rows.take(positions)).compute() // 3
     nearest = KDTree(points).query(points, [2])[1][:, 0]
     return bool(np.mean(labels == labels[nearest]) < LEAST_AGREEMENT)
 

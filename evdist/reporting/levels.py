@@ -75,7 +75,7 @@ class Level(NamedTuple):
 
     def contents(self, positions: Array) -> dict[str, Any]:
         """For ``page.js``, which knows a row by its place among these sorted positions."""
-        shown = self.rows.select(lambda blocks: blocks.take(positions))
+        shown = self.rows.take(positions)
         standings = shown.map(reports.Ranking.of(shown.focal).standings, width=3)
         labels, statuses, rivals = standings.compute()
         return {

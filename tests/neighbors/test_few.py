@@ -11,7 +11,7 @@ from sklearn.datasets import make_blobs
 import evdist
 from evdist.blocks import Blocks, core, cut
 from evdist.blocks.few import rows_at
-from evdist.neighbors import NeighborIndex, cells
+from evdist.neighbors import NeighborIndex, planning
 from tests.neighbors.checks import all_distances, cloud
 
 
@@ -74,8 +74,8 @@ MODELS = [
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 @pytest.mark.parametrize("lazy", [False, True])
 def test_models_answer_few_rows_as_a_batch(monkeypatch, no_scheduler, tmp_path, model, lazy):
-    monkeypatch.setattr(cells, "LARGE_CELL", 100)
-    monkeypatch.setattr(cells, "SMALL_CELL", 50)
+    monkeypatch.setattr(planning, "LARGE_CELL", 100)
+    monkeypatch.setattr(planning, "SMALL_CELL", 50)
     X, y = make_blobs(6000, n_features=5, centers=4, cluster_std=2, random_state=0)
     fitted = X[np.arange(1600) % 1500]  # with repeats
     model.set_params(random_state=0).fit(

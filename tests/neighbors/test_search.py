@@ -13,6 +13,7 @@ from evdist.blocks import SILENT
 from evdist.intake import read_table
 from evdist.neighbors import NeighborIndex, cells, neighbor_graph
 from evdist.neighbors.edges import Edges, build_graph, build_index
+from evdist.neighbors.planning import SearchOptions
 from tests.neighbors.checks import all_distances, checked_recall, cloud
 
 
@@ -180,7 +181,7 @@ def test_an_index_of_bytes_finds_the_same_neighbours_at_nearly_their_distances(m
     mixing = np.random.default_rng(1).normal(size=(20, 96))
     X = (cloud(3000, 20) @ mixing + 3).astype(np.float32)
     options = {"cell_size": 100, "rough": True}
-    graph = build_graph(read_table(X), 10, metric, 0, SILENT, **options)
+    graph = build_graph(read_table(X), SearchOptions(10, metric, **options), 0, SILENT)
     assert graph.index.points.compute().dtype == np.int8
     matrix, ids = all_distances(None, X, metric), graph.ids.compute()
     listed = np.take_along_axis(matrix, ids, axis=1)
@@ -201,5 +202,5 @@ def test_points_stay_floats_where_bytes_are_too_coarse(spoil):
         X[1234, 5] = 1e4
     else:
         X = X / 100 + X[np.arange(3000) % 20]
-    index = build_index(read_table(X), 10, "euclidean", 0, cell_size=100, rough=True)
+    index = build_index(read_table(X), SearchOptions(10, "euclidean", cell_size=100, rough=True), 0)
     assert index.points.compute().dtype == np.float32
