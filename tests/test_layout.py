@@ -57,3 +57,8 @@ print(len(list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(evdist, n
 """
     found = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert int(found) == len(evdist.__all__) - 1
+
+
+def test_the_tests_have_a_folder_for_each_of_the_package():
+    folders = {own.parent.name for own in PACKAGE.glob("*/__init__.py")}
+    assert folders <= {own.parent.name for own in Path(__file__).parent.glob("*/test_*.py")}

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from evdist.base import Clusterer, FitContext, FitResult, TrainingData
 from evdist.belief import MassRows
-from evdist.blocks import Blocks, RowIndex
+from evdist.blocks import Blocks, RowIndex, Sample
 from evdist.communities.evidence import ENTRIES
 from evdist.intake import ROWS, Table
 from evdist.neighbors.edges import Edges
@@ -14,6 +14,15 @@ from evdist.neighbors.neighborhood import Neighborhood
 from evdist.neighbors.nodes import read_objects
 from evdist.neighbors.whitening import Whitening
 from evdist.records import stored
+
+
+class Whitened(NamedTuple):
+    """The objects to link, after any ``whitening``. ``sample`` has dense rows from before it."""
+
+    objects: Table | Edges
+    context: FitContext
+    whitening: Whitening | None
+    sample: Sample | None
 
 
 class WalkClusterer(Clusterer):
@@ -27,31 +36,31 @@ class WalkClusterer(Clusterer):
     metric: str
     whiten: Any
 
-    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
-        objects, sample, whitening = data.objects, None, None
+    def _whitened(self, data: TrainingData, context: FitContext) -> Whitened:
+        """The first step of a fit: screen a sample of the rows, and whiten them if that suits."""
+        objects = data.objects
         dense = type(objects) is Table and self.metric != "precomputed"
-        if dense or data.screening:
-            sample = data.sample(ROWS, 0)
-        if sample and dense and self._may_whiten():
+        whitens = dense and self.metric == "euclidean" and bool(self.whiten)
+        sample = data.sample(ROWS, 0) if data.screening or whitens else None
+        whitening = None
+        if sample and whitens and self._may_whiten():
             whitening = Whitening.of(objects.finite(), sample.values)
         if whitening:
             objects, context = whitening.of_table(objects), context / "whitened"
-        result = self._fit_objects(objects, context)
-        self._neighborhood = replace(self._neighborhood, whitening=whitening)
-        return result._replace(sample=sample if dense else self._neighborhood.sample())
+        return Whitened(objects, context, whitening, sample if dense else None)
+
+    def _finish(self, given: Whitened, result: FitResult) -> FitResult:
+        """The last step: from now on, new rows are whitened as the fitted ones were."""
+        self._neighborhood = replace(self._neighborhood, whitening=given.whitening)
+        return result._replace(sample=given.sample or self._neighborhood.sample())
 
     def _may_whiten(self) -> bool:
         # Rows of length 1 are embeddings, whose distances a model has learnt already.
-        suits = self._is_default() and not self._directions
-        return self.metric == "euclidean" and (suits if self.whiten == "auto" else self.whiten)
+        return self.whiten != "auto" or (self._is_default() and not self._directions)
 
     @abstractmethod
     def _is_default(self) -> bool:
         """Whether the parameters leave the method free, and do not ask for a published one."""
-
-    @abstractmethod
-    def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
-        """The method's own steps, which set ``_neighborhood``. Any whitening is done already."""
 
     def _read(self, X: Any) -> Any:
         return read_objects(X, self.metric, super()._read)

@@ -1,8 +1,9 @@
 """From the lists of neighbours to the tree of their graph's communities."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -77,6 +78,18 @@ class Found(NamedTuple):
     resolution: float
 
 
+def _kept_by_checkpoint(find: Callable[..., Found]) -> Callable[..., Found]:
+    """Make the search for the tree a stage, whose result a resumed fit reads from its store."""
+
+    @wraps(find)
+    def once(lists: Lists, request: Request, context: FitContext) -> Found:
+        stage = context / "communities"
+        return Found._make(stage.once(lambda: tuple(find(lists, request, context))))
+
+    return once
+
+
+@_kept_by_checkpoint
 def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     """Choose a resolution, find the communities there, and build the tree around them.
 
@@ -123,12 +136,6 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     excess = lists.distances.map(lists.sparseness.excess, width=1).align(members.lengths)
     sums = near(members, excess).column(0).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
     return Found(members, tree, sums / tree.sizes, *of_choice)
-
-
-def find_tree_once(lists: Lists, request: Request, context: FitContext) -> Found:
-    """``find_tree``, which a checkpoint keeps."""
-    fields: Any = (context / "communities").once(lambda: tuple(find_tree(lists, request, context)))
-    return Found(*fields)
 
 
 def few_neighbors(n_rows: int) -> int:

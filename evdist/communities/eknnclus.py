@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from evdist.base import FitContext, FitResult, Outcome
+from evdist.base import FitContext, FitResult, Outcome, TrainingData
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter, unless_auto
 from evdist.belief import FocalSets, MassBlock, MassRows
 from evdist.belief.construction import distinct_labels, label_codes
@@ -133,9 +133,14 @@ class EKNNClus(WalkClusterer):
         by_communities = isinstance(self.init, str) and self.init != "singletons"
         return self.n_neighbors == "auto" and by_communities
 
-    def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
-        if self._origin(objects, objects.values.n_rows) == "communities":
-            return self._settle_communities(objects, context / "default")
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        given = self._whitened(data, context)
+        by_communities = self._origin(given.objects, given.objects.values.n_rows) == "communities"
+        fit = self._settle_communities if by_communities else self._link_and_sweep
+        return self._finish(given, fit(given.objects, given.context))
+
+    def _link_and_sweep(self, objects: Table | Edges, context: FitContext) -> FitResult:
+        """Sweep on a graph of its own, from given labels, singletons or a sample's communities."""
         automatic = isinstance(self.n_neighbors, str)
         start = None if isinstance(self.init, str) else _given_labels(self.init, objects)
         rows = Nodes.of(objects, self.metric)
@@ -143,7 +148,7 @@ class EKNNClus(WalkClusterer):
         if repeats and automatic and are_clusters(nodes, repeats, NEIGHBORS):
             nodes, repeats = rows, None
         if (origin := self._origin(objects, nodes.count)) == "communities":  # without the repeats
-            return self._settle_communities(objects, context / "default")
+            return self._settle_communities(objects, context)
         if repeats is not None:
             start, context = start and repeats.of(start), context / "distinct"
         nodes.warn_if_mostly_repeats(type(self).__name__)
@@ -171,7 +176,7 @@ class EKNNClus(WalkClusterer):
 
     def _settle_communities(self, objects: Table | Edges, context: FitContext) -> FitResult:
         """The default: sweep along the borders of ``GraphClustering``'s clusters, on its graph."""
-        found = Communities.of(objects, self.metric, None, context)
+        found = Communities.of(objects, self.metric, None, context := context / "default")
         self._neighborhood, fitted = found.neighborhood, cast(FittedObjects, found.objects)
         nodes = Nodes.of(objects, self.metric)
         lists = Lists(fitted.distances, fitted.ids)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from evdist.base import FitContext, FitResult, whole_copy
+from evdist.base import FitContext, FitResult, TrainingData, whole_copy
 from evdist.base.parameters import COUNT, POSITIVE, RANDOM_STATE, parameter, unless_auto
 from evdist.base.updating import Batch, UpdatableClusterer
 from evdist.belief import MassRows, rows_of
@@ -19,7 +19,7 @@ from evdist.communities import growth, sampling
 from evdist.communities.clusterer import WalkClusterer
 from evdist.communities.driver import NEIGHBORS, Lists, link_parts
 from evdist.communities.evidence import FittedObjects, Groups, Level, share_of_noise
-from evdist.communities.linking import Settings, link_and_cluster
+from evdist.communities.linking import Linked, Settings, link_and_cluster
 from evdist.communities.refits import Refits
 from evdist.communities.resolution import SURPLUS, Request, entropy
 from evdist.communities.strangeness import SCORE_ROWS, distances_to_tenth, mean_distances
@@ -185,17 +185,18 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     def _is_default(self) -> bool:
         return self.resolution == "auto"
 
-    def _fit_objects(self, objects: Table | Edges, context: FitContext) -> FitResult:
+    def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        given, settings = self._whitened(data, context), self._settings()
+        objects, context = given.objects, given.context
         if size := rows_to_sample(objects, self.sample_size, self.metric):
-            self._fit_on_sample(cast(Table, objects), size, context)
+            self._fit_on_sample(cast(Table, objects), size, settings, context)
         else:
-            self._fit_graph(objects, self._settings(), context)
+            self._weigh_evidence(link_and_cluster(objects, settings, context), settings, context)
         self._placed = self._read_new(objects) if self._places_rows else None
-        return FitResult(masses=self._own_masses(objects.row_index))
+        return self._finish(given, FitResult(masses=self._own_masses(objects.row_index)))
 
-    def _fit_graph(self, objects: Table | Edges, settings: Settings, context: FitContext) -> None:
-        """Link the objects, find the tree of communities, and weigh the evidence at one level."""
-        linked = link_and_cluster(objects, settings, context)
+    def _weigh_evidence(self, linked: Linked, settings: Settings, context: FitContext) -> None:
+        """Keep a graph and its tree, take one level of that, and measure each node's masses."""
         self._neighborhood, lists, found, self._places_rows = linked
         index, self._excess, self._profile = linked.neighborhood.index, found.excess, found.profile
         self._tree = link_parts(found.tree, found.members, index)
@@ -212,10 +213,11 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
             self.resolution_ = settings.resolution
             self.levels_.loc[self.levels_["chosen"], "resolution"] = settings.resolution
 
-    def _fit_on_sample(self, table: Table, size: int, context: FitContext) -> None:
+    def _fit_on_sample(
+        self, table: Table, size: int, settings: Settings, context: FitContext
+    ) -> None:
         """Fit a sample, and again with the rows of any rare cluster that it has missed."""
         sample = draw_rows(table, size, context.seed)
-        settings = self._settings()
         least = settings.min_cluster_size or NEIGHBORS
         if settings.min_cluster_size:  # of which the sample has its share
             settings = settings._replace(min_cluster_size=-(-least * size // table.values.n_rows))
@@ -229,8 +231,8 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     def _fit_groups(
         self, sample: Table, settings: Settings, context: FitContext
     ) -> tuple[CenterIndex, Groups]:
-        """Keep the centres of small groups in place of the sample's objects."""
-        self._fit_graph(sample, settings, context)
+        """Fit a sample, and keep the centres of small groups in place of its objects."""
+        self._weigh_evidence(link_and_cluster(sample, settings, context), settings, context)
         fitted = cast(CellIndex, self._neighborhood.index), self._objects, self._tree.n_leaves
         index, groups, self._excess = sampling.group_objects(*fitted, context.seed)
         self._sparseness, self._places_rows = groups.level.sparseness, True
@@ -351,9 +353,9 @@ class Communities(NamedTuple):
     def of(
         cls, objects: Table | Edges, metric: str, sample_size: int | None, context: FitContext
     ) -> "Communities":
-        model = GraphClustering(metric=metric, sample_size=sample_size, n_refits=0)
+        model = GraphClustering(metric=metric, sample_size=sample_size, n_refits=0, whiten=False)
         model._remember_columns(objects)  # noqa: SLF001
-        masses = cast(MassRows, model._fit_objects(objects, context).masses)  # noqa: SLF001
+        masses: Any = model._fit(TrainingData(objects, None, None), context).masses  # noqa: SLF001
         return cls(model._neighborhood, model._objects, model._placed, masses)  # noqa: SLF001
 
     @property

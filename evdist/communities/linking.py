@@ -7,7 +7,7 @@ from evdist.base import FitContext
 from evdist.blocks import Blocks
 from evdist.centers.near_copies import CERTAIN_JUMP, MOST_COPIES
 from evdist.communities.copies import Copies, are_clusters
-from evdist.communities.driver import Found, Lists, find_tree_once
+from evdist.communities.driver import Found, Lists, find_tree
 from evdist.communities.resolution import Request
 from evdist.intake import Table, read_table
 from evdist.neighbors.cell_index import CellIndex
@@ -58,7 +58,7 @@ def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitCon
     automatic = not (settings.n_clusters or settings.resolution)
     if automatic and repeats and are_clusters(nodes, repeats, settings.n_neighbors):
         neighborhood, lists = _link(rows, None, settings, context / "repeats")
-        found = find_tree_once(lists, settings.request(rows.count), context / "repeats")
+        found = find_tree(lists, settings.request(rows.count), context / "repeats")
         return Linked(neighborhood, lists, found)
     request = settings.request(1 if nodes.all_equal else nodes.count)
     request = Request(1, None, 1) if nodes.all_equal else request
@@ -69,7 +69,7 @@ def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitCon
     copies = Copies.of(lists.sample) if searchable else None
     if copies and (thinned := thin(copies)):
         return thinned
-    linked = Linked(neighborhood, lists, find_tree_once(lists, request, context))
+    linked = Linked(neighborhood, lists, find_tree(lists, request, context))
     if searchable and not copies and (copies := _find_large_sets(linked)):
         return thin(copies) or linked
     return linked
@@ -112,7 +112,7 @@ def _cluster_without_copies(
         neighborhood, lists = _link(nodes, counts, settings, context / str(turn))
         if not copies.are_crowding(lists.sample):
             break
-    found = find_tree_once(lists, settings.request(nodes.count), context)
+    found = find_tree(lists, settings.request(nodes.count), context)
     # Tight sets that form no larger structure are themselves the clusters.
     structured = copies.certain or found.tree.n_found > 1
     return Linked(neighborhood, lists, found, True) if structured else None

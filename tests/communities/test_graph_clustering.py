@@ -163,7 +163,7 @@ def test_a_cut_needs_no_search_and_outlives_the_fit(monkeypatch, tmp_path):
     table = pd.DataFrame(BLOBS, index=np.arange(900) * 2).add_prefix("x")
     model, lazy = fitted(table), fitted(da.from_array(BLOBS, (400, -1)))
     evdist.save(model, tmp_path)
-    monkeypatch.delattr(driver, "find_tree")
+    monkeypatch.delattr(driver, "coarsen")
     expected = model.cut(9)
     assert expected.partition_.to_frame().index.equals(table.index)
     assert_array_equal(expected.predict(table), expected.labels_)
@@ -317,7 +317,7 @@ def test_errors_of_a_cut(digits):
         digits.cut(1000)
 
 
-@pytest.mark.parametrize("stage", ["driver.find_tree", "refits._pool"])
+@pytest.mark.parametrize("stage", ["driver.coarsen", "refits._pool"])
 @pytest.mark.parametrize("blockwise", [False, True])
 def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_path):
     if blockwise:
@@ -332,12 +332,12 @@ def test_an_interrupted_fit_goes_on(stage, blockwise, request, monkeypatch, tmp_
         with pytest.raises(KeyboardInterrupt):
             GraphClustering(9, random_state=0).fit(BLOBS, checkpoint=tmp_path)
     monkeypatch.setattr("evdist.neighbors.nodes.build_graph", interrupt)
-    if stage != "driver.find_tree":
-        monkeypatch.setattr(driver, "find_tree", interrupt)
+    if stage != "driver.coarsen":
+        monkeypatch.setattr(driver, "coarsen", interrupt)
     for X in (da.from_array(BLOBS, (400, -1)), BLOBS):
         model = GraphClustering(9, random_state=0).fit(X, checkpoint=tmp_path)
         assert_array_equal(model.partition_.mass, expected.partition_.mass)
-        monkeypatch.setattr(driver, "find_tree", interrupt)
+        monkeypatch.setattr(driver, "coarsen", interrupt)
 
 
 @pytest.mark.parametrize("count", [200, 400])

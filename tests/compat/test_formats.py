@@ -14,6 +14,8 @@ import evdist
 from evdist.compat import FORMAT
 from tests.storage.make_sample import ADDITIONS, answer, checkpointed
 
+SAMPLES = Path(__file__).parents[1] / "storage"
+
 
 def reopened(archive, resume, folder):
     """Check that all in a sample answers as it did, and give the kinds of objects in it."""
@@ -46,21 +48,21 @@ def reopened(archive, resume, folder):
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_every_format_opens_and_answers_as_it_did(version, tmp_path):
-    kinds = reopened(Path(__file__).with_name(f"format-{version}.zip"), checkpointed, tmp_path)
+    kinds = reopened(SAMPLES / f"format-{version}.zip", checkpointed, tmp_path)
     assert len(kinds) >= 12
     assert sum(issubclass(kind, BaseEstimator) for kind in kinds) >= 8
 
 
 @pytest.mark.parametrize("name", ADDITIONS)
 def test_what_was_added_to_a_format_opens_too(name, tmp_path):
-    [archive] = Path(__file__).parent.glob(f"format-*-{name}.zip")
+    [archive] = SAMPLES.glob(f"format-*-{name}.zip")
     assert reopened(archive, ADDITIONS[name][1], tmp_path)
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 cannot unpickle the frames of pandas 3")
 @pytest.mark.parametrize(("version", "count"), [(1, 19), (3, 82)])
 def test_what_a_release_pickled_answers_as_it_did(version, count):
-    with zipfile.ZipFile(Path(__file__).with_name(f"pickles-{version}.zip")) as archive:
+    with zipfile.ZipFile(SAMPLES / f"pickles-{version}.zip") as archive:
         for name in archive.namelist():
             stored, X, expected = pickle.loads(archive.read(name))
             assert_allclose(answer(stored, X), expected, atol=1e-6, err_msg=name)
@@ -70,7 +72,7 @@ def test_what_a_release_pickled_answers_as_it_did(version, count):
 
 
 def test_an_index_of_format_3_that_refined_its_graph_keeps_its_answers_and_recall(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("joins-3.zip"), tmp_path)
+    shutil.unpack_archive(SAMPLES / "joins-3.zip", tmp_path)
     with np.load(tmp_path / "answers.npz") as answers:
         X, expected = answers["X"], answers["query"]
     fifth = np.sort(cdist(X, X))[:, [5]]
