@@ -37,7 +37,10 @@ class Adjacency(NamedTuple):
     def of_edges(
         cls, rows: Array, targets: Array, weights: Array, names: Array, volumes: Array
     ) -> Adjacency:
-        """Sum the edges that repeat. Row ``k`` is the node that targets call ``names[k]``."""
+        """Build rows from unsorted edges, ``rows[e]`` to ``targets[e]``, summing any repeats.
+
+        Row ``k`` is the node that targets call ``names[k]``, and its edges to itself are dropped.
+        """
         # Transposing a matrix with a column for each edge sorts them by row, and keeps their order.
         columns = weights, rows, np.arange(len(rows) + 1, dtype=np.int32)
         table = scipy.sparse.csc_array(columns, (len(names), len(rows))).tocsr()
@@ -66,11 +69,16 @@ class Adjacency(NamedTuple):
         return np.repeat(values, np.diff(self.starts))
 
     def matrix(self) -> scipy.sparse.csr_array:
+        """This whole graph's weights, as a square sparse matrix of float64."""
         edges = self.weights.astype(float), self.targets, self.starts
         return scipy.sparse.csr_array(edges, (self.n_nodes, self.n_nodes), copy=True)
 
     def summed(self, groups: Array, names: Array, volumes: Array, table: Any = ()) -> Adjacency:
-        """Add up the rows of each group, with ``table[targets]`` as targets if there is a table."""
+        """The graph with a row for each of the rows' ``groups``, whose edges are summed by target.
+
+        With a ``table``, the targets first become ``table[targets]``. Group k gets ``volumes[k]``,
+        and loses its edges to ``names[k]``, which is its own number as a target.
+        """
         by_group = sorted_by_cell(frozen(groups, np.intp), len(names))
         numbers = (frozen(array, np.int32) for array in (names, table))
         starts, targets, weights = _summed(Adjacency.of(*self), *by_group, *numbers)
@@ -98,6 +106,7 @@ class Adjacency(NamedTuple):
 
 @kernel
 def _within(graph: Adjacency, groups: Array) -> tuple[Array, ...]:
+    """The starts, targets and weights of the edges whose two ends are in the same group."""
     starts, targets, weights, _ = graph
     new_starts, count = np.zeros(len(starts), np.int64), np.uintp(0)
     found, kept = np.empty(len(targets) + 1, np.int32), np.empty(len(targets) + 1, np.float32)
@@ -122,7 +131,11 @@ def _row_sums(starts: Array, weights: Array) -> Array:
 def _summed(
     graph: Adjacency, firsts: Array, order: Array, names: Array, table: Array
 ) -> tuple[Array, ...]:
-    """Group k has the rows ``order[firsts[k]:firsts[k + 1]]``."""
+    """Sum each group's edges by target. Returns the starts, targets and weights, a row a group.
+
+    Group k has the rows ``order[firsts[k]:firsts[k + 1]]``. Targets become ``table[targets]``
+    unless the table is empty, and edges to ``names[k]``, the group itself, are dropped.
+    """
     starts, targets, weights, _ = graph
     highest, last = 0, len(order) - 1
     for target in table if len(table) else targets:

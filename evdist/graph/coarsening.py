@@ -64,8 +64,9 @@ def coarsen(
     """Merge nodes into small communities, while the graph has too many edges or nodes.
 
     From singletons, nodes that move at once would chase each other's labels. So the moves start
-    from small parts. If the graph stops shrinking, the ``scale`` of ``moves.py`` is lowered, and
-    ``most_nodes`` is given up.
+    from small connected parts, which a node joins only if its edges to one weigh more than the
+    share ``loyalty`` of its heaviest. If the graph stops shrinking, ``scale`` (the resolution over
+    the total volume) is lowered, and ``most_nodes`` is given up.
     """
     nodes, seed = None, context.seed
     most_edges = min(most_edges or MOST_EDGES_AT_ONCE, MOST_EDGES_AT_ONCE)
@@ -84,7 +85,11 @@ def coarsen(
 def condense(
     graph: UndirectedGraph, labels: Blocks, scale: float, context: FitContext
 ) -> Condensed:
-    """Leiden's steps from these labels, while the graph is too large: move, refine, aggregate."""
+    """Improve the communities ``labels`` and shrink the graph, until it fits in one process.
+
+    Each round takes Leiden's steps: move, refine, aggregate. ``scale`` is the resolution over the
+    total volume. Raises if the graph stops shrinking while it is too large.
+    """
     nodes, seed = None, context.seed
     while graph.n_edges > MOST_EDGES_AT_ONCE:
         n_nodes, seed = sum(graph.lengths), seed + 64
@@ -113,6 +118,10 @@ def _move_all(graph: UndirectedGraph, labels: Blocks, most: int, scale: float, s
 def _sweep(
     graph: UndirectedGraph, scale: float, state: tuple[Blocks, int]
 ) -> tuple[tuple[Blocks, int], float]:
+    """Let every block move its nodes between communities once, as a step of ``iterate``.
+
+    ``state`` is (labels, seed). Returns the next state, and the share of the nodes that moved.
+    """
     labels, seed = state
     totals = totals_by(labels, graph.volumes, labels.n_rows)
     moved = graph.blocks.map(partial(_move, scale, seed), *_gather(graph, labels, totals)).persist()
@@ -133,6 +142,9 @@ def _grow_parts(
     parts. The share doubles in each round, for the nodes that no part has reached. The aim is large
     parts: aggregating is costly, and in many dimensions it removes few edges if the parts are
     small.
+
+    Returns each node's part. With no ``labels``, all nodes are of one community. ``scale`` and
+    ``loyalty`` are those of ``moves.refine``.
     """
     parts, n_parts = graph.singletons(), sum(graph.lengths)
     enough, communities = 2 * share * n_parts, [] if labels is None else [graph.seen(labels)[0]]
@@ -157,14 +169,23 @@ def _renumber(labels: Blocks) -> tuple[Blocks, Blocks, int]:
 
 
 def _gather(graph: UndirectedGraph, labels: Blocks, totals: Blocks) -> tuple[Blocks, ...]:
-    """What a block needs to know of the labels of its nodes and of their neighbours."""
+    """What each block needs to know of the labels of its nodes and of their neighbours.
+
+    Returns blocks of its row numbers, the graph's number of nodes, the labels as a table and places
+    (see ``UndirectedGraph.seen``), the ``totals`` (volumes) of those labels, and the place among
+    those of each label of the table.
+    """
     table, places = graph.seen(labels)
     sizes = constants([labels.n_rows] * len(graph.lengths))
     return graph.blocks.positions(), sizes, table, places, *gather_rows(totals, table)
 
 
 class _View(NamedTuple):
-    """A block as the kernels take it, with copies of what they change."""
+    """A block of the graph as ``moves.py`` takes it, with copies of the arrays that it changes.
+
+    Targets are positions in ``labels``, where the block's own nodes start at ``first``. Labels are
+    positions in ``totals``, the communities' volumes.
+    """
 
     graph: Adjacency
     first: int
@@ -174,6 +195,11 @@ class _View(NamedTuple):
 
     @classmethod
     def of(cls, graph: Adjacency, n_nodes: int, *seen: Array) -> "_View":
+        """View a block of a graph of ``n_nodes``. ``seen`` is the last four results of ``_gather``.
+
+        Those are the labels that the block needs, the places in them of its nodes and then of its
+        targets, the labels' volumes, and the place of each label among the volumes.
+        """
         table, places, totals, labels = seen
         graph = Adjacency.of(*graph._replace(targets=places[graph.n_nodes :]))
         names = None if len(totals) == n_nodes else np.unique(table)
@@ -189,6 +215,11 @@ class _View(NamedTuple):
 def _move(
     scale: float, seed: int, graph: Adjacency, rows: pd.RangeIndex, *seen: Any
 ) -> tuple[Array, int]:
+    """Move a random share of a block's nodes, ``rows``, to the communities that gain most.
+
+    ``seen`` is the results of ``_gather`` after the rows: the labels around the block, and their
+    volumes. Returns the nodes' labels, and how many changed.
+    """
     view, movable = _View.of(graph, *seen), uniforms(seed, rows.start, len(rows)) < MOVING_SHARE
     before = view.own
     moves.move(*view[:4], movable, scale, seed + rows.start, most_visits(graph))
@@ -196,7 +227,11 @@ def _move(
 
 
 def _mark_lone(share: float, seed: int, totals: Array, volumes: Array, rows: range) -> Array:
-    """The volumes of the parts, with −1 for a node that is alone and no founder."""
+    """The parts' volumes ``totals``, with −1 for each node that is free to join another part.
+
+    That is a node of ``rows`` that is still alone, so its part has its own entry of ``volumes``,
+    and that is not among the random ``share`` of founders, which stay put.
+    """
     founders = uniforms(seed, rows.start, len(rows)) < share
     return np.where((totals == volumes) & ~founders, -1, totals)
 
@@ -204,6 +239,12 @@ def _mark_lone(share: float, seed: int, totals: Array, volumes: Array, rows: ran
 def _refine(
     scale: float, loyalty: float, seed: int, graph: Adjacency, rows: pd.RangeIndex, *seen: Any
 ) -> tuple[Array, int]:
+    """Let the nodes of a block that ``_mark_lone`` marked join neighbouring parts.
+
+    ``seen`` is the five results of ``_gather`` after ``rows``, for the parts; and then, if parts
+    must keep within communities, the table of those. Returns the part of each of the block's nodes,
+    and how many joined one.
+    """
     view, known = _View.of(graph, *seen[:5]), len(seen) > 5
     labels = frozen(seen[5] if known else (), np.int32)
     movable = view.totals.take(view.labels[view.first : view.first + len(rows)]) < 0
@@ -214,4 +255,5 @@ def _refine(
 
 
 def _ranks(used: Array, offset: int) -> Array:
+    """Number the true entries of a block's mask ``used`` consecutively, from ``offset`` on."""
     return (offset + np.cumsum(used) - 1).astype(np.int32)

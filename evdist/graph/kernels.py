@@ -20,6 +20,7 @@ class Tally(NamedTuple):
 
 @inlined
 def new_tally(n_neighbors: int) -> Tally:
+    """An empty ``Tally``, in which ``add_up`` can total the votes of so many neighbours."""
     n_slots = 4
     while n_slots < 4 * n_neighbors:
         n_slots *= 2
@@ -29,7 +30,11 @@ def new_tally(n_neighbors: int) -> Tally:
 
 @inlined
 def add_up(tally: Tally, labels: Array, weights: Array, row: int) -> int:
-    """Total a row's weights by label, in order of appearance. Returns how many labels there are."""
+    """Total ``weights[row]`` by the neighbours' ``labels``. Returns how many labels are distinct.
+
+    Those are written to ``tally.labels`` in order of appearance, and their sums to
+    ``tally.totals``.
+    """
     found, totals, entries, slots, used = tally
     count, last = 0, len(slots) - 1
     for k in range(len(labels)):
@@ -48,7 +53,10 @@ def add_up(tally: Tally, labels: Array, weights: Array, row: int) -> int:
 
 @inlined
 def heaviest(found: Array, totals: Array, count: int) -> int:
-    """The position of the largest total. Ties go to the lowest label, or if 0 to the first."""
+    """The position of the largest of ``totals[:count]``, which belong to the labels ``found``.
+
+    Ties go to the lowest label, or to the first if all the totals are 0.
+    """
     best = 0
     for entry in range(1, count):
         tied = totals[entry] == totals[best] > 0 and found[entry] < found[best]
@@ -70,10 +78,12 @@ def sweep(
 ) -> tuple[Array, int, float]:
     """Give objects, in random order, the label that weighs most among their neighbours.
 
-    Neighbours in this block, whose first id is ``start``, count with their newest labels, and the
-    others with ``table[places]``. A move to a higher label is made with the chance ``upward``.
-    Returns the new labels, how many objects moved or had a chance to, and the *discord* before
-    the sweep: the weight of the neighbours whose label differed.
+    ``own`` are the labels of a block whose first id is ``start``, and ``ids`` and ``weights`` its
+    (n, K) neighbours. Those in this block count with their newest labels, and the others with
+    ``table[places]``. A move to a higher label is made with the chance ``upward``.
+
+    Returns the new labels, how many objects moved or had a chance to, and the *discord* before the
+    sweep: the weight of the neighbours whose label differed.
     """
     n_rows, n_neighbors = ids.shape
     new, order, n_unsettled = own.copy(), np.empty(n_rows, np.int64), 0

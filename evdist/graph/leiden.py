@@ -20,12 +20,16 @@ LEAST_SHARE = 0.05
 
 
 def most_visits(graph: Adjacency) -> int:
-    """How often nodes may be visited for a move, in all."""
+    """The number of visits to nodes after which Leiden's local moving stops on this graph."""
     return int(graph.n_nodes * max(PASSES, FREE_EDGES / max(len(graph.targets), 1)))
 
 
 def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None) -> Array:
-    """One iteration, from ``start`` or from singletons. Its communities are connected."""
+    """Each node's community after one iteration of Leiden, from the labels ``start`` or singletons.
+
+    It moves nodes, refines and aggregates until nothing merges, so communities are connected.
+    ``scale`` is modularity's resolution divided by the graph's total volume.
+    """
     nodes = np.arange(graph.n_nodes, dtype=np.int32)
     labels = nodes if start is None else start
     while True:
@@ -40,10 +44,11 @@ def leiden(graph: Adjacency, scale: float, seed: int, start: Array | None = None
 
 
 def consensus(graph: Adjacency, scale: float, seed: int, runs: Sequence[Array]) -> Array:
-    """Communities of higher modularity than those of the ``runs``, and less subject to chance.
+    """Each node's community, searched from those of several ``runs`` and less subject to chance.
 
-    The nodes that every run keeps together make a small graph, which can be searched thoroughly
-    (Ovelgönne and Geyer-Schulz 2012).
+    The nodes that every run keeps together make a small graph, which can be searched thoroughly for
+    a higher modularity (Ovelgönne and Geyer-Schulz 2012). ``scale`` is the resolution divided by
+    the graph's total volume.
     """
     groups = intersection(runs)
     cores, found = graph.of_groups(groups), []
@@ -70,7 +75,11 @@ def weighted_by_runs(graph: Adjacency, runs: Sequence[Array]) -> Adjacency:
 def moved(
     graph: Adjacency, labels: Array, scale: float, seed: int, movable: Array | None = None
 ) -> Array:
-    """The labels once no node, or no ``movable`` one, can gain by a move, or the passes end."""
+    """Leiden's local moving: new labels, after nodes have moved to raise the modularity.
+
+    It ends when no node, or no ``movable`` one, can gain, or after ``most_visits``. ``scale`` is
+    the resolution divided by the graph's total volume.
+    """
     labels = numbered(labels)
     totals = np.bincount(labels, graph.volumes, graph.n_nodes)
     movable = np.ones(graph.n_nodes, bool) if movable is None else movable
@@ -79,7 +88,10 @@ def moved(
 
 
 def modularity(graph: Adjacency, scale: float) -> float:
-    """The modularity of a partition, given as the graph with a node for each community."""
+    """The modularity of a partition, given as the graph with a node for each community.
+
+    ``scale`` is the resolution divided by the graph's total volume.
+    """
     volumes = graph.volumes
     return float(np.sum(volumes - graph.cuts - scale * volumes**2) / (volumes.sum() or 1))
 

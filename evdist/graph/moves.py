@@ -26,6 +26,7 @@ LEAST_GAIN = 1e-6
 
 @inlined
 def _shuffled(n_nodes: int, seed: int) -> Array:
+    """The nodes in a random order. In a large graph, runs of ``RUN`` nodes stay together."""
     size = RUN if n_nodes > RUN**3 else 1
     runs, order, count = np.empty(-(-n_nodes // size), np.int32), np.empty(n_nodes, np.int32), 0
     for run in range(len(runs)):

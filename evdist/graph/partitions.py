@@ -22,7 +22,7 @@ def by_size(groups: Array, sizes: Array | None = None) -> Array:
 
 
 def of_members(groups: Array, values: Array) -> Array:
-    """For each group, a value that all of its members have."""
+    """For each group, the entry of ``values`` that its nodes have. They must all have the same."""
     found = np.zeros(groups.max(initial=-1) + 1, values.dtype)
     found[groups] = values
     return found

@@ -13,7 +13,11 @@ from evdist.graph.kernels import add_up, heaviest, new_tally
 
 
 def pooled(weights: Array, table: Array, places: Array, whole: int) -> MassBlock:
-    """Combine neighbours that give these weights to the singletons ``table[places]``."""
+    """The masses that Dempster's rule gives each object, from its neighbours' (n, K) ``weights``.
+
+    ``table[places]`` are the numbers of the singletons that the neighbours support, and ``whole``
+    is the number of Ω, the set of all classes.
+    """
     operands = frozen(weights, np.float64), frozen(table, np.int64), frozen(places, np.int64)
     mass, sets, best = pool(*operands, whole)
     return MassBlock(mass.T.copy(), sets.T.copy(), best)

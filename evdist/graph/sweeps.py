@@ -41,6 +41,7 @@ class Solution(NamedTuple):
     outcome: Outcome[Sweeping]
 
     def numbered(self) -> Blocks:
+        """The labels as 0, 1, 2 and so on: their positions in ``names``."""
         return self.labels.map(partial(np.searchsorted, self.names)).persist()
 
 
@@ -81,11 +82,20 @@ class WeightedGraph:
         return best[max(votes, key=lambda count: (votes[count], best[count].criterion))]
 
     def _map_with_labels(self, function: Callable[..., object], labels: Blocks) -> Blocks:
-        """Map ``function(ids, weights, labels, table, places, rows)``: see ``gather_rows``."""
+        """Map ``function(ids, weights, labels, table, places, rows)`` over the graph's blocks.
+
+        ``table[places]`` are the labels of a block's neighbours, and ``rows`` its row numbers.
+        """
         others = self.weights, labels, *gather_rows(labels, self.ids), self.ids.positions()
         return self.ids.map(function, *others, width=1)
 
     def _sweep(self, seed: int, state: Sweeping) -> tuple[Sweeping, float]:
+        """Sweep all the blocks once, as a step of ``iterate``.
+
+        Returns the next state, and how many objects moved or had a chance to. Moves to higher
+        labels are made less likely and then barred, so that cycles end: see ``BOLD_SWEEPS`` and
+        ``PATIENCE``.
+        """
         bold = state.n_sweeps < BOLD_SWEEPS or len(self.ids.tasks) == 1
         upward = 0.0 if state.n_idle >= PATIENCE else 1.0 if bold else 0.5
         swept = self._map_with_labels(
@@ -97,7 +107,10 @@ class WeightedGraph:
         return Sweeping(swept.field(0), state.n_sweeps + 1, least, n_idle), n_moves
 
     def _score(self, outcome: Outcome[Sweeping]) -> Solution:
-        """The labels that a run ended with, and their criterion, in one pass."""
+        """The labels that a run ended with, and their criterion, in one pass.
+
+        The criterion is half the total weight of the neighbours that share their object's label.
+        """
         labels = outcome.state.labels
         parts = replace(self._map_with_labels(_score_partition, labels), known_lengths=None)
         names, criterion = parts.reduce(tuple, merge=_merge_scores)
@@ -107,7 +120,11 @@ class WeightedGraph:
 def _anchor_lists(
     ids: Array, weights: Array, labels: Array, table: Array, places: Array, rows: range
 ) -> Array:
-    """The lists, in which an object that most neighbours agree with lists only itself."""
+    """A block's neighbour ``ids``, changed so that well supported objects keep their labels.
+
+    An object lists only itself, from ``rows``, if the neighbours that share its label have over
+    half of the weight. ``table[places]`` are the neighbours' labels.
+    """
     support = (weights * (table.take(places) == labels[:, None])).sum(axis=1)
     agreed = 2 * support > weights.sum(axis=1)
     return np.where(agreed[:, None], np.asarray(rows, ids.dtype)[:, None], ids)
@@ -123,6 +140,12 @@ def _sweep_block(
     places: Array,
     rows: pd.RangeIndex,
 ) -> tuple[Array, int, float]:
+    """Run ``kernels.sweep`` on one block: give each object its neighbours' weightiest label.
+
+    ``own`` are the objects' labels, and ``table[places]`` their neighbours'. ``upward`` is the
+    chance of a move to a higher label. Returns the new labels, how many objects moved or had a
+    chance to, and the weight of the neighbours whose label differed.
+    """
     own, ids, table, places = (frozen(array, np.int64) for array in (own, ids, table, places))
     return kernels.sweep(own, rows.start, ids, frozen(weights), table, places, seed, upward)
 
@@ -130,9 +153,14 @@ def _sweep_block(
 def _score_partition(
     ids: Array, weights: Array, own: Array, table: Array, places: Array, rows: pd.RangeIndex
 ) -> tuple[Array, float]:
+    """A block's distinct labels, and half the weight of the neighbours that share their object's.
+
+    ``own`` are the objects' labels, and ``table[places]`` their neighbours'.
+    """
     return pd.unique(own), float(np.sum(weights, where=table.take(places) == own[:, None])) / 2
 
 
 def _merge_scores(parts: Sequence[tuple[Array, float]]) -> tuple[Array, float]:
+    """Merge the blocks' (distinct labels, criterion) into their sorted union and their sum."""
     names, criteria = zip(*parts, strict=True)
     return np.unique(np.concatenate(names)), sum(criteria)

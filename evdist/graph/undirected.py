@@ -57,10 +57,12 @@ class UndirectedGraph:
     def of_neighbors(
         cls, distances: Blocks, ids: Blocks, weigh: Weigh = closeness, power: int = 2
     ) -> UndirectedGraph:
-        """An edge weighs (a + b) ** power, with a and b what each end weighs for the other.
+        """Link each object with its neighbours, given as (n, K) ``distances`` and ``ids``.
 
-        So two objects that list each other are tied far more strongly than an outlier, or an
-        object at the edge of a denser cluster, is to those that do not list it.
+        ``weigh`` turns distances into weights. An edge weighs (a + b) ** power, with a and b what
+        each end weighs for the other. So two objects that list each other are tied far more
+        strongly than an outlier, or an object at the edge of a denser cluster, is to those that do
+        not list it.
         """
         if ids.n_rows > MOST_NODES:
             raise ValueError(f"A graph takes up to {MOST_NODES:,} objects; got {ids.n_rows:,}.")
@@ -72,6 +74,7 @@ class UndirectedGraph:
 
     @classmethod
     def of(cls, blocks: Blocks) -> UndirectedGraph:
+        """Persist blocks of ``Adjacency`` as a graph, and total their edges and volumes."""
         blocks = blocks.persist()
         n_edges, volume = np.sum(blocks.map(_measures).gather(), axis=0)
         return cls(blocks, blocks.field(3).persist(), int(n_edges), float(volume))
@@ -81,7 +84,7 @@ class UndirectedGraph:
         return self.blocks.lengths
 
     def singletons(self) -> Blocks:
-        """Each node's own number."""
+        """Labels that put each node in a community of its own: the nodes' numbers."""
         return self.volumes.map(_numbers, self.blocks.positions())
 
     def seen(self, values: Blocks) -> tuple[Blocks, Blocks]:
@@ -111,7 +114,11 @@ class UndirectedGraph:
     def in_parallel(
         self, function: Callable[..., Any], items: Sequence[Any], *columns: Blocks
     ) -> Blocks:
-        """A single block that lists ``function(graph, *columns, item)``, with a task an item."""
+        """Call ``function(graph, *columns, item)`` with all the edges, in a task for each item.
+
+        Returns a single block that lists the results. A column is a single block, or has a row for
+        each node.
+        """
         each = constants(items)
         graph, *others = (
             _in_one_block(own).whole_for_each(each) for own in (self._whole, *columns)
@@ -120,6 +127,7 @@ class UndirectedGraph:
 
     @cached_property
     def _whole(self) -> Blocks:
+        """A single block with the ``Adjacency`` of the whole graph."""
         task = Task(None, Adjacency.joined, List(*self.blocks.tasks))
         whole = replace(self.blocks, tasks=(task,), known_lengths=(sum(self.lengths),))
         return whole.pinned("graph")
@@ -130,6 +138,10 @@ def _in_one_block(column: Blocks) -> Blocks:
 
 
 def _listed(ids: Array, weights: Array, rows: pd.RangeIndex) -> tuple[Array, Array, Array]:
+    """A block's (n, K) lists of neighbours as flat sources, targets and weights, without zeros.
+
+    ``rows`` are the numbers of the block's own nodes.
+    """
     weights = weights.ravel()
     sources = np.repeat(np.arange(rows.start, rows.stop, dtype=np.int32), ids.shape[1])
     kept = slice(None) if weights.all() else weights > 0
@@ -137,6 +149,11 @@ def _listed(ids: Array, weights: Array, rows: pd.RangeIndex) -> tuple[Array, Arr
 
 
 def _reversed(size: int, ids: Array, weights: Array, rows: pd.RangeIndex) -> Parcel:
+    """Address each edge of a block's lists to its target's block of ``size`` nodes.
+
+    Returns the columns (block, target, source, weight) for ``shuffle``, so each edge arrives turned
+    round.
+    """
     sources, targets, weights = _listed(ids, weights, rows)
     return targets // size, targets, sources, weights
 
@@ -144,6 +161,11 @@ def _reversed(size: int, ids: Array, weights: Array, rows: pd.RangeIndex) -> Par
 def _both_ways(
     power: int, ids: Array, weights: Array, rows: pd.RangeIndex, arrived: Parcel
 ) -> Adjacency:
+    """The undirected rows of a block's nodes, from their own lists and those that list them.
+
+    ``arrived`` is (node of this block, node that lists it, weight). The weights of an edge's two
+    directions are added, and raised to the ``power``.
+    """
     edges = zip(_listed(ids, weights, rows), arrived, strict=True)
     graph = _received(np.empty(0), rows, tuple(map(np.concatenate, edges)))
     graph = graph._replace(weights=graph.weights**power)
@@ -151,21 +173,32 @@ def _both_ways(
 
 
 def _between_groups(size: int, graph: Adjacency, table: Array, places: Array) -> Parcel:
+    """Sum a block's edges by the groups of their ends, and address them for ``shuffle``.
+
+    ``table[places]`` are the groups of the block's nodes, and then of its edges' targets. Returns
+    the columns (block of ``size`` groups, source group, target group, weight).
+    """
     names, groups = np.unique(table.take(places[: graph.n_nodes]), return_inverse=True)
     summed = graph._replace(targets=places[graph.n_nodes :]).summed(groups, names, names, table)
     return summed.at_edges(names // size), summed.at_edges(names), summed.targets, summed.weights
 
 
 def _received(volumes: Array, rows: pd.RangeIndex, edges: Parcel) -> Adjacency:
+    """The ``Adjacency`` of the nodes ``rows``, from their ``edges``: (sources, targets, weights).
+
+    Edges that repeat are summed.
+    """
     sources, targets, weights = edges
     return Adjacency.of_edges(sources - rows.start, targets, weights, rows.to_numpy(), volumes)
 
 
 def _numbers(_: Any, rows: pd.RangeIndex) -> Array:
+    """A block's node numbers as int32. The first argument is the block that ``map`` passes."""
     return np.arange(rows.start, rows.stop, dtype=np.int32)
 
 
 def _ends(graph: Adjacency, rows: pd.RangeIndex) -> Array:
+    """The numbers of a block's own nodes, ``rows``, and then that of each edge's target."""
     return np.concatenate([_numbers(graph, rows), graph.targets])
 
 

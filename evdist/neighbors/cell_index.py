@@ -28,7 +28,11 @@ from evdist.records import storable
 @storable("neighbors.CellIndex")
 @dataclass(frozen=True, eq=False, repr=False)
 class CellIndex(StoredWithBlocks):
-    """``points`` and ``ids`` are in the order of their ``cells``, ``sizes`` of them in each."""
+    """The indexed objects, sorted into *cells*: those nearest to one centre make a cell.
+
+    ``points`` and their row numbers, ``ids``, are in the order of the ``cells``, with ``sizes`` of
+    them in each. A *shard* is a run of cells that one task searches.
+    """
 
     distance: Distance
     cells: Cells
@@ -44,7 +48,11 @@ class CellIndex(StoredWithBlocks):
 
     @classmethod
     def build(cls, table: Table, options: SearchOptions, random_state: Any) -> CellIndex:
-        """Sort the rows into cells."""
+        """Choose cells for the table's rows, and sort the rows into them.
+
+        Warns if the search is expected to miss ``options.recall``, unless it is a rough one of wide
+        rows, which promises none.
+        """
         n_neighbors, recall = options.n_neighbors, options.recall
         n_rows, forced = table.values.n_rows, options.algorithm == "pynndescent"
         if forced and (recall == 1 or n_neighbors > descent.MOST_NEIGHBORS):
@@ -98,7 +106,11 @@ class CellIndex(StoredWithBlocks):
         return self.shards.apply(self.distance.unrounded, self.n_rows, self.n_columns)
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
-        """Blocks of the distances and ids of new objects' neighbours."""
+        """Blocks of the distances and ids of new objects' neighbours.
+
+        A few queries are answered at once, by the tree of the only cell or by a scan of their
+        cells. More go to the shards, block by block.
+        """
         values = table.dense().finite()
         by_tree = self.n_cells == 1 and not self.points.lazy
         if are_few(values, few.MOST_ROWS if by_tree else few.most_rows(self.cells)):
@@ -127,7 +139,11 @@ class CellIndex(StoredWithBlocks):
         return lists.map(self.distance.of_nearest)
 
     def recall(self, X: Any, listed: Blocks, own: bool, n_samples: int, seed: int) -> float:
-        """The share of the true neighbours within the ``listed`` distances, for some rows of X."""
+        """The share of the true neighbours that a graph lists, for ``n_samples`` rows of X.
+
+        ``listed`` has the graph's distances for each row of X; one counts if it is within that of
+        the last true neighbour. With ``own``, X is the indexed objects, and none may find itself.
+        """
         values, listed = read_queries(X, self).measured().finite(), listed.measured()
         if values.n_rows != listed.n_rows or not listed.n_rows:
             raise ValueError(f"X has {values.n_rows} rows, and the graph has {listed.n_rows}.")

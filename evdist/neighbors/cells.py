@@ -44,6 +44,7 @@ class Cells(NamedTuple):
 
     @classmethod
     def single(cls, sample: Array) -> Cells:
+        """One cell for all the objects, in one shard, centred on the sample's first row."""
         return cls(sample[:1].copy(), np.arange(2), np.arange(2))
 
     @property
@@ -75,13 +76,13 @@ class Cells(NamedTuple):
         return routes, gaps if manhattan else gaps * gaps
 
     def shard_of(self, cells: Array) -> Array:
-        """The shard of each cell, and −1 for none."""
+        """The number of the shard that holds each of these cells, and −1 for the cell −1."""
         numbers = np.arange(self.n_shards, dtype=np.int32)
         return np.append(np.repeat(numbers, np.diff(self.shards)), np.int32(-1)).take(cells)
 
 
 def shard_rows(points: Array) -> int:
-    """The most rows like these in a shard."""
+    """The most rows of this width and dtype to plan for a shard, the run of cells in one task."""
     return max(1, min(SHARD_ROWS, SHARD_BYTES // (points.shape[1] * points.itemsize)))
 
 
@@ -95,7 +96,12 @@ class PlannedCells(NamedTuple):
 def lay_out(
     sample: Array, n_rows: int, n_centers: int, least: int, manhattan: bool
 ) -> PlannedCells:
-    """Place centres, each the nearest one to ``least`` rows or more of a shuffled sample."""
+    """Place up to ``n_centers`` centres by k-means on a shuffled sample of the ``n_rows`` objects.
+
+    A centre that is nearest to fewer than ``least`` rows of the sample is dropped, unless none has
+    more, and one that lies on very many identical objects gets several cells. The result has a
+    single shard, which ``with_shards`` divides.
+    """
     rows = sample[: LLOYD_ROWS_A_CELL * n_centers]
 
     def assign(centers: Array) -> Array:
@@ -122,13 +128,18 @@ def lay_out(
 
 
 class Trial(NamedTuple):
-    """Some objects, and the exact neighbours of each."""
+    """Some objects and their true neighbours, which show how many cells a query must visit."""
 
     points: Array  # (t, d)
     neighbors: Array  # (t, K, d)
 
     def ranks(self, centers: Array, n_copies: int, manhattan: bool) -> tuple[Array, Array]:
-        """Each point's nearest centres, and where each copy of a neighbour comes among them."""
+        """How many cells each point must visit before it meets each of its true neighbours.
+
+        Returns each point's nearest centres in order, and an array (t · K, ``n_copies``): for each
+        of the centres nearest to a neighbour, its place in that order, or the order's length if
+        absent.
+        """
         depth = min(len(centers), MOST_PROBES)
         routes = _nearest_centers(centers, self.points, depth, manhattan)[1]
         rows = np.arange(len(routes))[:, None]
@@ -141,9 +152,11 @@ class Trial(NamedTuple):
     def mutual_ranks(
         self, centers: Array, homes: Array, ranks: Array, depth: int, manhattan: bool
     ) -> Array:
-        """The ``ranks``, or where the point's cell comes among its neighbour's, if that is sooner.
+        """``Trial.ranks`` for a search in which two objects meet if either visits the other's cell.
 
-        ``homes`` are the points' cells. Each neighbour's first ``depth`` cells are looked at.
+        For each pair of a point and a true neighbour, gives its entry of ``ranks``, or the place of
+        the point's cell (in ``homes``) among the neighbour's ``depth`` nearest, if that is less.
+        Ranks below ``LEAST_PROBES`` are kept, since so many cells are visited anyway.
         """
         ranks = ranks.ravel().copy()
         if len(far := np.flatnonzero(ranks >= LEAST_PROBES)):
@@ -157,9 +170,10 @@ class Trial(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Cells, the share of true neighbours that their probes reach, and how to build a graph.
+    """Cells, the share of true neighbours that a query finds in them, and how to build a graph.
 
-    That is by a mutual search with ``mutual_probes``, or if those are 0 as for new objects.
+    If ``mutual_probes`` is not 0, each object of the graph visits so many cells, and each
+    comparison serves both of its objects. Otherwise they search as new objects do.
     """
 
     cells: Cells
@@ -178,10 +192,11 @@ class Plan(NamedTuple):
 def disjoint_plan(
     layout: PlannedCells, trial: Trial, recall: float, manhattan: bool, most: int, most_mutual: int
 ) -> Plan:
-    """Keep each object in one cell, and probe enough cells for the recall.
+    """Plan to keep each object in one cell, with enough *probes* (cells visited) for the recall.
 
     The probes stop short of it once their cells hold about ``most`` objects, or ``most_mutual`` in
-    a mutual search.
+    a mutual search, where each comparison serves both of its objects. That search is chosen for the
+    graph if it saves more comparisons than its bookkeeping costs.
     """
     routes, ranks = trial.ranks(layout.cells.centers, 1, manhattan)
     own_share = layout.sizes / np.diff(layout.cells.firsts)
@@ -189,6 +204,7 @@ def disjoint_plan(
     n_neighbors, n_columns = trial.neighbors.shape[1:]
 
     def probes_for(ranks: Array, recall: float, most: float) -> int:
+        """The cells to visit to reach the share ``recall`` of the ranks, or ``most`` objects."""
         last = np.quantile(ranks, recall, method="inverted_cdf"), np.searchsorted(candidates, most)
         return min(max(int(min(last)) + 1, LEAST_PROBES), len(candidates))
 
@@ -207,10 +223,11 @@ def disjoint_plan(
 
 
 def offer_pairs(n_neighbors: int, n_columns: int, wide: bool) -> float:
-    """The further work of a mutual search for one object, in comparisons of two objects.
+    """The overhead for one object of a mutual search (``mutual.py``), counted in comparisons.
 
-    As measured, its offers take 4 K (50 + K) ns. A comparison takes (144 + d) / 250 ns by codes,
-    and (24 + d) / 60 ns in a tree.
+    As measured, offering it to the lists of others takes 4 K (50 + K) ns, for K neighbours. A
+    comparison in d columns takes (144 + d) / 250 ns by the 8-bit codes of ``wide`` rows, and (24 +
+    d) / 60 ns in a tree.
     """
     comparison = (144 + n_columns) / 250 if wide else (24 + n_columns) / 60
     return 4 * n_neighbors * (50 + n_neighbors) / comparison
@@ -228,7 +245,10 @@ def overlapping_plan(layout: PlannedCells, trial: Trial, recall: float, manhatta
 
 
 def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:
-    """Group the cells into runs with about as many objects each."""
+    """The finished ``Cells``, grouped into shards: runs with about as many objects each.
+
+    Each object will be kept in ``copies`` cells, and each query will visit ``probes``.
+    """
     cells, parts = layout.cells, np.diff(layout.cells.firsts)
     sizes = np.repeat(copies * layout.sizes / parts, parts)
     n_shards = math.ceil(sizes.sum() / shard_rows(cells.centers))
@@ -238,9 +258,10 @@ def with_shards(layout: PlannedCells, copies: int, probes: int) -> Cells:
 
 
 def _compact_order(centers: Array, sizes: Array, n_runs: int) -> Array:
-    """Order centres by halving them across their principal axis, again and again.
+    """An order of the centres in which near ones lie together, for cutting into shards.
 
-    The first cuts make ``n_runs`` of like total size, so few neighbours are in different shards.
+    The centres are halved across their principal axis, again and again. The first cuts make
+    ``n_runs`` runs of like total ``sizes``, so few neighbours are in different shards.
     """
     offsets = centers - centers.mean(axis=0, dtype=np.float64)
     if len(centers) <= 4 or not offsets.any():
@@ -260,6 +281,10 @@ def _compact_order(centers: Array, sizes: Array, n_runs: int) -> Array:
 def _nearest_centers(
     centers: Array, points: Array, count: int, manhattan: bool
 ) -> tuple[Array, Array]:
+    """The costs and the numbers of each point's ``count`` nearest centres, found in blocks.
+
+    A cost is the squared Euclidean distance, or the Manhattan distance.
+    """
     search = partial(
         exact.search, exact.prepare(centers, manhattan), n_neighbors=count, manhattan=manhattan
     )

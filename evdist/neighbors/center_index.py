@@ -33,6 +33,7 @@ class CenterIndex(Stored):
         return cls(Distance(metric, centers.dtype.name), centers, names)
 
     def followed_by(self, centers: Array) -> CenterIndex:
+        """A copy of the index with these centres added, numbered on from its own."""
         return replace(self, centers=np.vstack([self.centers, centers], dtype=self.centers.dtype))
 
     @property
@@ -48,9 +49,11 @@ class CenterIndex(Stored):
         return self.centers.nbytes
 
     def sample(self, size: int, seed: int) -> Array:
+        """Some of the centres, drawn at random."""
         return self.centers[some_rows(self.n_rows, size, seed)]
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
+        """Blocks of the distances and numbers of the centres nearest to each row of the table."""
         values = table.dense().finite()
         if self.centers.size <= BLOCK_VALUES or not (values.lazy and active_client()):
             return values.map(partial(self.nearest, n_neighbors), width=n_neighbors)
@@ -67,6 +70,7 @@ class CenterIndex(Stored):
         )
 
     def _nearest(self, count: int, rows: Array) -> tuple[Array, Array]:
+        """The distances and numbers of the ``count`` nearest centres, for one slice of a block."""
         points, manhattan = self.distance.points(rows), self.distance.manhattan
         if not exact.is_wide(self.n_columns, manhattan):
             return self.distance.of_nearest(exact.search(self._search, points, count, manhattan))
@@ -84,4 +88,5 @@ class CenterIndex(Stored):
 
 
 def _nearest_in(count: int, block: Array, index: CenterIndex) -> tuple[Array, Array]:
+    """``index.nearest``, with the index last, where ``Blocks.map`` passes an uploaded one."""
     return index.nearest(count, block)

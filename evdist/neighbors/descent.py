@@ -25,9 +25,11 @@ _ONE_AT_A_TIME = threading.Lock()
 def join_cell(
     n_neighbors: int, manhattan: bool, seed: int, forced: bool, points: Array, ids: Array
 ) -> Nearest:
-    """The neighbours of a cell's objects among themselves, exactly or by NN-descent.
+    """The neighbours of a cell's ``points`` among themselves, as costs and entries of ``ids``.
 
-    An exact search for a few of them shows which way is faster, and checks NN-descent's answer.
+    An exact search for a few of them shows whether NN-descent would be faster, and checks its
+    answer; if that is poor, all are searched exactly. With ``forced``, NN-descent is tried even
+    where it is slower.
     """
     tree, n_points = exact.plant(points, None, np.array([0, len(points)])), len(points)
     # Runs of objects that lie together, as the exact search would meet them.
@@ -52,6 +54,11 @@ def join_cell(
 
 
 def _descend(points: Array, n_neighbors: int, manhattan: bool, seed: int) -> Nearest:
+    """Each point's approximate neighbours by pynndescent, as costs and row numbers.
+
+    The costs (squared Euclidean or Manhattan) are measured again from ``points``. A list that comes
+    out short ends in infinity and ``NOBODY``.
+    """
     # pynndescent computes in float32, where a large offset would hide the differences.
     centred = points - np.median(points[:: len(points) // 256 + 1], axis=0)
     centred = (centred / (np.abs(centred).max() or 1)).astype(np.float32)

@@ -33,7 +33,7 @@ class Distance(NamedTuple):
 
     @classmethod
     def suiting(cls, metric: str, sample: Array) -> "Distance":
-        """Keep the sample's type, unless its squares would leave the range of float32."""
+        """A distance in the sample's dtype, or in float64 if its squares might not fit float32."""
         size = max(sample.max(initial=0), -sample.min(initial=0))
         ordinary = metric == "cosine" or size == 0 or 1e-9 < size < 1e12
         return cls(metric, sample.dtype.name if ordinary else "float64")
@@ -43,9 +43,10 @@ class Distance(NamedTuple):
         return self.metric == "manhattan"
 
     def rounded(self, origin: Array, reach: float, near: float) -> "Distance":
-        """Points of int8, if their rounding is slight beside the distance ``near`` of neighbours.
+        """A distance that holds points as int8, or this one if that would move them too far.
 
-        No coordinate of a point is farther than ``reach`` from that of ``origin``.
+        The move must be slight beside ``near``, the distance between near neighbours. No coordinate
+        of a point is farther than ``reach`` from that of ``origin``.
         """
         step = float(reach) / 127
         # Rounding moves a point by step · √(d / 12).
@@ -53,7 +54,10 @@ class Distance(NamedTuple):
         return Distance(self.metric, "int8", origin, step) if slight else self
 
     def points(self, block: Array) -> Array:
-        """Finite rows of the indexed objects, as the kernels take them."""
+        """Convert finite rows of the indexed objects to the points that the kernels compare.
+
+        They get unit length under the cosine, and this distance's dtype and rounding.
+        """
         points = self.queries(block)
         if self.origin is not None and max(points.max(initial=0), -points.min(initial=0)) > 127:
             raise ValueError(
@@ -63,7 +67,11 @@ class Distance(NamedTuple):
         return frozen(points, self.dtype)
 
     def queries(self, block: Array) -> Array:
-        """``points`` for any rows. They may lie beyond the range of int8, and so stay floats."""
+        """Convert new rows to the units of the indexed points, with unit length under the cosine.
+
+        Where those are rounded to int8, these are rounded too but are float32, since they may lie
+        beyond the range of int8.
+        """
         if self.metric == "cosine":
             block = unit_rows(block)
         else:
@@ -74,7 +82,7 @@ class Distance(NamedTuple):
         return frozen(np.rint(np.divide(steps, self.step, out=steps), out=steps), np.float32)
 
     def unrounded(self, points: Array) -> Array:
-        """Points in the units of the rows."""
+        """Convert int8 points back to the units of the rows. Others are returned as they are."""
         if self.origin is None:
             return points
         return self.origin + points * self.origin.dtype.type(self.step)
@@ -94,6 +102,10 @@ class Distance(NamedTuple):
         return self.distances(nearest[0]), nearest[1]
 
     def distances(self, costs: Array) -> Array:
+        """Convert the kernels' costs to distances under the metric, in the units of the rows.
+
+        A cosine distance is half the squared Euclidean distance between unit rows.
+        """
         if self.metric == "euclidean":
             return np.sqrt(costs) * self.step
         return costs * (self.step**2 / 2) if self.metric == "cosine" else costs

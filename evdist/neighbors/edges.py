@@ -46,9 +46,10 @@ BYTES_A_NEIGHBOR = 24
 @storable("neighbors.Edges")
 @dataclass(frozen=True, eq=False, repr=False)
 class Edges(Stored):
-    """Each object's neighbours among ``n_fitted``, nearest first. A fit takes it like a ``Table``.
+    """For each object, the distances and ids of its neighbours among ``n_fitted``, nearest first.
 
-    ``origin`` has the index and the partitions of the objects, if they are still known.
+    A fit reads it in place of a ``Table``, hence ``values``, ``names`` and the like. ``origin`` has
+    the row index and the partition lengths of the input, if they are still known.
     """
 
     distances: Blocks
@@ -60,7 +61,11 @@ class Edges(Stored):
 
     @classmethod
     def of(cls, found: Blocks, n_fitted: int, index: Any, *, own: bool, keep: bool) -> Edges:
-        """From blocks of distances and ids, which are computed now unless lazy and not to keep."""
+        """Wrap blocks of (distances, ids), computed at once unless lazy and not to ``keep``.
+
+        ``own`` says that the objects are the ``n_fitted`` themselves, and ``index`` is what was
+        searched, or None.
+        """
         found = computed(found) if keep or not found.lazy else reused(found)
         distances, ids = (found.field(k, width=found.width) for k in range(2))
         return cls(distances, ids, n_fitted, own, index)
@@ -82,7 +87,10 @@ class Edges(Stored):
 
     @classmethod
     def from_dissimilarities(cls, table: Table, n_neighbors: int, *, own: bool) -> Edges:
-        """The least entries of each row, off the diagonal if the rows are the columns' ``own``."""
+        """The neighbours in a table of dissimilarities: the columns of each row's least entries.
+
+        With ``own``, rows and columns are the same objects, so the diagonal is left out.
+        """
         values, n_fitted = table.finite(), table.n_columns
         if own:
             require_square(values.n_rows, n_fitted)
@@ -93,6 +101,7 @@ class Edges(Stored):
 
     @property
     def values(self) -> Blocks:
+        """The neighbours' ids, in place of a ``Table``'s values, in the input's partitions."""
         return self.as_given(self.ids)
 
     @property
@@ -108,16 +117,19 @@ class Edges(Stored):
         return self.origin[0] if self.origin else RowIndex.of_positions(self.ids)
 
     def contents(self) -> dict[str, Blocks]:
+        """The blocks by which a fit's checkpoint identifies this input, by name."""
         return {"X": self.ids, "distances": self.distances}
 
     def indexed_like(self, table: Table) -> Edges:
+        """This graph with the table's row index and partitions, for its results to come in."""
         return replace(self, origin=(table.index, table.values.known_lengths))
 
     def as_given(self, blocks: Blocks) -> Blocks:
-        """Blocks with a row for each object, as lazy and in the partitions that those came in."""
+        """Give blocks with a row for each object the laziness and the partitions of the input."""
         return as_lazy_as(blocks, self.ids).align(self.origin and self.origin[1])
 
     def nearest(self, count: int) -> Edges:
+        """This graph with only the first ``count`` neighbours of each object."""
         if count > (width := self.ids.width):
             raise ValueError(f"n_neighbors={count}, but the graph lists {width} for an object.")
         first = itemgetter(np.s_[:, :count])
@@ -125,7 +137,7 @@ class Edges(Stored):
         return replace(self, distances=distances, ids=ids)
 
     def renumbered(self, ids: Blocks) -> Edges:
-        """With other numbers for the same neighbours. Those that get −1 go last."""
+        """This graph with ``ids`` in place of its neighbours' ids. Those that get −1 go last."""
         both = reused(self.distances.map(_absent_last, ids))
         distances, ids = (both.field(k, width=ids.width) for k in range(2))
         return replace(self, distances=distances, ids=ids)
@@ -136,6 +148,7 @@ class Edges(Stored):
         return replace(kept, origin=self.origin)
 
     def _to_store(self) -> dict[str, Any]:
+        """The fields to save, with the distances and ids computed, and without ``origin``."""
         kept = self.persist()  # so that the two halves share one search
         halves = {key: Kept.of(kept.as_given(getattr(kept, key))) for key in ("distances", "ids")}
         return super()._to_store() | halves | {"origin": None}
@@ -149,6 +162,7 @@ def build_index(table: Table, options: SearchOptions, seed: Any) -> Index:
 
 
 def build_graph(table: Table, options: SearchOptions, seed: Any, progress: Progress) -> Edges:
+    """Index the table's rows, and find each one's neighbours among the others."""
     require_enough(options.n_neighbors, table.values.n_rows, own=True)
     _refuse_long_lists(options.n_neighbors, table.values, kept=True)
     progress.show("sorting the objects into cells")
@@ -167,9 +181,10 @@ def require_enough(n_neighbors: int, n_fitted: int, *, own: bool) -> None:
 
 
 def _refuse_long_lists(n_neighbors: int, rows: Blocks, *, kept: bool) -> None:
-    """Refuse lists that one process cannot hold.
+    """Raise if the lists of neighbours for these rows would not fit in one process.
 
-    Of lazy rows it holds a block's at a time, unless they are ``kept`` and there is no cluster.
+    Of lazy rows a process holds one block's lists at a time, unless the lists are to be ``kept``
+    and there is no cluster.
     """
     by_block = rows.lazy and not (kept and active_client() is None)
     n_rows = max(rows.known_lengths or [0]) if by_block else rows.n_rows
@@ -181,6 +196,11 @@ def _refuse_long_lists(n_neighbors: int, rows: Blocks, *, kept: bool) -> None:
 def _least_entries(
     n_neighbors: int, block: Array, rows: pd.Index | None = None
 ) -> tuple[Array, Array]:
+    """The values and the columns of each row's least entries, in a block of dissimilarities.
+
+    ``rows`` is given for a square matrix: it has each row's own column, which is left out. Negative
+    entries are refused, and so is a square matrix that looks like similarities.
+    """
     local = np.arange(len(block))
     if rows is not None:
         require_distances(block[local, rows], block)
@@ -196,6 +216,7 @@ def _least_entries(
 
 
 def _absent_last(distances: Array, ids: Array) -> tuple[Array, Array]:
+    """Move the neighbours whose id is −1 to the end of each row, with their distances."""
     if ids.min(initial=0) >= 0:
         return distances, ids
     order = np.argsort(ids < 0, axis=1, kind="stable")
@@ -208,5 +229,8 @@ def farthest(distances: Array) -> Array:
 
 
 def is_fitted_object(distances: Array) -> Array:
-    """Which new objects are at distance 0 from their nearest neighbour, to rounding."""
+    """Which new objects equal a fitted one, given the sorted distances to their neighbours.
+
+    The first distance must be 0, to rounding.
+    """
     return distances[:, 0] <= SAME_PLACE * farthest(distances)

@@ -25,20 +25,20 @@ def is_wide(n_columns: int, manhattan: bool) -> bool:
 
 
 def nothing_found(n_queries: int, n_neighbors: int, dtype: DTypeLike) -> Nearest:
-    """Empty lists, for points of this dtype."""
+    """Empty lists of neighbours (infinite costs, ids ``NOBODY``), for points of this dtype."""
     shape = (n_queries, n_neighbors)
     return Nearest(np.full(shape, np.inf, cost_type(np.empty(0, dtype))), np.full(shape, NOBODY))
 
 
 def within(bounds: Array, n_neighbors: int) -> Nearest:
-    """Empty lists that take only neighbours whose costs are within these bounds."""
+    """An empty list of neighbours for each bound, which takes only those that cost no more."""
     nearest = nothing_found(len(bounds), n_neighbors, bounds.dtype)
     nearest.costs[:] = bounds[:, None]
     return nearest
 
 
 def entries(nearest: Nearest) -> tuple[Array, Array, Array]:
-    """The row, the cost and the id of each neighbour in lists that may have free places."""
+    """The row, the cost and the id of each neighbour in these lists, without the free places."""
     found = np.flatnonzero(nearest.ids != NOBODY)
     return found // nearest.ids.shape[1], nearest.costs.take(found), nearest.ids.take(found)
 
@@ -50,7 +50,11 @@ def prepare(
     sizes: Array | None = None,
     leaf_size: int = 0,
 ) -> Prepared:
-    """Trees or codes for each run of ``sizes`` points, or for all. A run's ids must ascend."""
+    """Make points searchable: by 8-bit codes if the rows are wide, and else by k-d trees.
+
+    Each run of ``sizes`` points is a cell that is searched apart; by default all are one. ``ids``
+    are what a search reports, by default row numbers, and must ascend within a cell.
+    """
     edges = np.cumsum([0, *([len(points)] if sizes is None else sizes)], dtype=np.int64)
     if is_wide(points.shape[1], manhattan):
         return CodedCells.of(points, np.arange(len(points)) if ids is None else ids, edges)
@@ -58,7 +62,11 @@ def prepare(
 
 
 def plant(points: Array, ids: Array | None, edges: Array, leaf_size: int = 0) -> Forest:
-    """Build a k-d tree on each run of points between ``edges``. Equal points keep their order."""
+    """Build a k-d tree on each run of points between ``edges``. Equal points keep their order.
+
+    A search reports the points' ``ids``, or with None their row numbers. A ``leaf_size`` of 0 is
+    chosen from the number of columns.
+    """
     # Testing a box costs as much as four points, and prunes less as the dimension grows.
     leaf_size = leaf_size or min(16 * points.shape[1], 256)
     order, *nodes = kernels.grow(frozen(points), edges, leaf_size)
@@ -78,9 +86,11 @@ def visit(
     repeats: bool = False,
     theirs: Nearest | None = None,
 ) -> int:
-    """Search cell ``roots[k]`` for query ``rows[k]``. Returns how many pairs a tree compared.
+    """For each k, search the cell ``roots[k]`` for query ``rows[k]``, and update ``nearest``.
 
-    The queries are also offered to ``theirs``, which are lists for the cells' own points.
+    No query finds its entry of ``own_ids``, and ``repeats`` says that it may meet an object that it
+    already lists. ``theirs`` has a list for each of the forest's points, which the queries may
+    enter in return. Returns how many pairs a tree compared, or 0 for codes.
     """
     queries = frozen(queries)
     own_ids, rows, roots = (frozen(own, np.int64) for own in (own_ids, rows, roots))
@@ -104,7 +114,10 @@ def visit(
 def search(
     tree: Prepared, queries: Array, n_neighbors: int, manhattan: bool, own_ids: Array | None = None
 ) -> Nearest:
-    """The queries' nearest points in a single prepared cell. None finds its ``own_ids``."""
+    """The costs and ids of each query's nearest points, in one cell from ``prepare``.
+
+    ``own_ids`` has an id for each query to skip, so that an indexed object does not find itself.
+    """
     n_queries = len(queries)
     nearest = nothing_found(n_queries, n_neighbors, tree.points.dtype)
     own_ids = np.full(n_queries, -1) if own_ids is None else own_ids
@@ -116,7 +129,10 @@ def search(
 def scan(
     queries: Array, n_neighbors: int, manhattan: bool, points: Array, ids: Array, runs: Array
 ) -> Nearest:
-    """The nearest of ``points[start:stop]`` to ``queries[row]``, over the (row, start, stop)."""
+    """The costs and ids of each query's nearest points, by comparing all pairs in some runs.
+
+    Each row (row, start, stop) of ``runs`` compares ``queries[row]`` with ``points[start:stop]``.
+    """
     nearest = nothing_found(len(queries), n_neighbors, points.dtype)
     operands = frozen(points), frozen(ids, np.int64), frozen(queries), frozen(runs, np.int64)
     kernels.scan_runs(*operands, nearest, manhattan)
@@ -124,7 +140,10 @@ def scan(
 
 
 def among(points: Array, queries: Array, n_neighbors: int, manhattan: bool) -> Nearest:
-    """The nearest rows of ``points``: by a scan for a few queries, and else by ``search``."""
+    """The costs and row numbers of the ``points`` nearest to each query, with no prepared index.
+
+    A few queries scan the points, since preparing those would take longer.
+    """
     if len(queries) > SCANS_A_TREE:
         return search(prepare(points, manhattan), queries, n_neighbors, manhattan)
     runs = np.array([(row, 0, len(points)) for row in range(len(queries))]).reshape(-1, 3)
@@ -132,6 +151,9 @@ def among(points: Array, queries: Array, n_neighbors: int, manhattan: bool) -> N
 
 
 def merge_into(nearest: Nearest, rows: Array, costs: Array, ids: Array, *, repeats: bool) -> None:
-    """Offer each row of candidates to ``nearest[rows[k]]``."""
+    """Insert the candidates ``costs[k]``, ``ids[k]`` into the list ``rows[k]`` of ``nearest``.
+
+    Each list keeps its best. With ``repeats``, an id that is already listed is skipped.
+    """
     costs = frozen(costs, nearest.costs.dtype)
     kernels.merge_into(nearest, frozen(rows, np.int64), costs, frozen(ids, np.int64), repeats)

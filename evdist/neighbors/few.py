@@ -22,7 +22,11 @@ def most_rows(cells: Cells) -> float:
 
 
 def search(shards: Shards, queries: Array, n_neighbors: int) -> Nearest:
-    """What ``shards.query`` would find. The shards' points and ids must be in matching blocks."""
+    """The costs and ids of each query's neighbours, the same as ``shards.query`` would find.
+
+    Only the blocks that hold the queries' cells are read. The shards' points and ids must be in
+    matching blocks.
+    """
     cells, manhattan = shards.cells, shards.manhattan
     routes, _ = cells.route(queries, np.full(len(queries), -1), cells.probes, manhattan)
     numbers, runs = _runs_by_block(routes, shards.sizes, shards.points)
@@ -34,7 +38,11 @@ def search(shards: Shards, queries: Array, n_neighbors: int) -> Nearest:
 
 
 def _runs_by_block(routes: Array, sizes: Array, points: Blocks) -> tuple[list[int], list[Array]]:
-    """The blocks that hold any of these cells, and in each the (query, start, stop) to scan."""
+    """The numbers of the blocks to read, and for each the rows (query, start, stop) to scan in it.
+
+    ``routes`` has the cells that each query visits. ``points`` are in the order of their cells,
+    with ``sizes`` of them in each.
+    """
     order = np.argsort(routes, axis=None)  # a cell is then read once for all its queries
     rows, cells = order // routes.shape[1], routes.take(order)
     stops = np.cumsum(sizes)[cells]

@@ -118,6 +118,7 @@ class NeighborGraph(Stored):
         return cell_index_of(self.index).recall(X, listed, own, n_samples, make_seed(random_state))
 
     def _result(self, blocks: Blocks, dtype: type) -> Any:
+        """Copy (n, K) blocks into an array for the user, lazy and partitioned as the input was."""
         copies = blocks.map(partial(np.array, dtype=dtype))
         return self._edges.as_given(copies).result(dtype, (self.n_neighbors,))
 
@@ -136,12 +137,18 @@ def graph_of(edges: Edges, index: Any) -> NeighborGraph:
 
 
 def _lists_itself(ids: Any, rows: pd.Index) -> bool:
+    """Whether any row of a block of neighbours' ``ids`` holds its own row number, from ``rows``."""
     return bool((np.asarray(ids) == rows.to_numpy()[:, None]).any())
 
 
 def _checked(
     n_fitted: int, own: bool, width: int, distances: Array, ids: Any, rows: pd.Index
 ) -> tuple[Array, Array]:
+    """Validate a block of a user's graph, and return its distances and ids, nearest first.
+
+    ``rows`` are the block's row numbers, and ``width`` neighbours are kept for each. With ``own``,
+    an object that lists itself has that entry sorted last, so that it is the one dropped.
+    """
     ids, distances = np.asarray(ids, np.int64), without_rounding(distances)
     faults = {
         "has a distance that is negative or not finite": ~np.isfinite(distances) | (distances < 0),

@@ -41,10 +41,12 @@ class GrownIndex(Stored):
         return self.first.distance
 
     def sample(self, size: int, seed: int) -> Array:
+        """Some points from both indexes, in proportion to their sizes."""
         share = size * self.added.n_rows // self.n_rows
         return np.vstack([self.first.sample(size - share, seed), self.added.sample(share, seed)])
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
+        """Blocks of the distances and ids of each row's nearest points, from both indexes."""
         first, added = (
             own.query(table, min(n_neighbors, own.n_rows)) for own in (self.first, self.added)
         )
@@ -58,7 +60,10 @@ class GrownIndex(Stored):
 def merged_lists(
     count: int, n_first: int, first: tuple[Array, Array], added: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """The nearest of two lists of distances and ids. The second is numbered on from the first."""
+    """Merge two (distances, ids) lists of the same objects, and keep the ``count`` nearest.
+
+    The ids of ``added`` are raised by ``n_first``, the number of points in the first index.
+    """
     distances = np.hstack([first[0], added[0].astype(first[0].dtype)])
     order = np.argsort(distances, axis=1, kind="stable")[:, :count]
     ids = np.hstack([first[1], added[1].astype(first[1].dtype) + n_first])

@@ -112,6 +112,7 @@ class NeighborIndex(Stored):
         return graph_of(Edges.within(self._cell_index, self._count(n_neighbors)), self)
 
     def _count(self, n_neighbors: int | None) -> int:
+        """The number of neighbours to find: the index's own for None, and never more than that."""
         if n_neighbors is None:
             return self.n_neighbors
         _validate(n_neighbors=n_neighbors)
@@ -155,6 +156,7 @@ def neighbor_graph(
 
 
 def _checked(random_state: Any, *given: Any) -> SearchOptions:
+    """Validate the user's parameters, ``given`` in the order of the fields of ``SearchOptions``."""
     options = SearchOptions(*given)
     _validate(**options._asdict(), random_state=random_state)
     return options._replace(n_neighbors=int(options.n_neighbors))

@@ -81,14 +81,16 @@ def _magnitude(typer: Any, pack: Any) -> Any:
 
 @inlined_loop
 def _middle(boxes: Array, node: int, column: int) -> Any:
+    """One coordinate of the middle of a node's bounding box."""
     return (boxes[node, 0, column] + boxes[node, 1, column]) * np.float32(0.5)
 
 
 @kernel
 def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
-    """Split each run of points between ``edges``. Returns their order, and the trees' arrays.
+    """Build a k-d tree on each run of points between ``edges``.
 
-    Splits are by value and stable, so identical points end in one leaf, in their first order.
+    Returns the order of the points, and then the fields of ``Forest`` from ``norms`` on. Splits are
+    by value and stable, so identical points end in one leaf, in their first order.
     """
     n_points, n_columns = points.shape
     n_nodes = n_waiting = len(edges) - 1
@@ -154,7 +156,10 @@ def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
 
 @kernel
 def locate(forest: Forest, queries: Array, rows: Array, roots: Array) -> Array:
-    """For each visit of a query to a cell, where the leaf that it falls in starts."""
+    """For each k, the start in ``forest.points`` of the leaf that query ``rows[k]`` falls in.
+
+    ``roots[k]`` is the tree to go down. Sorting by the result brings nearby queries together.
+    """
     children, axes, cuts = forest.children, forest.axes, forest.cuts
     places = np.empty(len(rows), np.int64)
     for visit in range(len(rows)):
@@ -202,8 +207,10 @@ def _box_costs(tile: Array, boxes: Array, node: int, manhattan: bool) -> Any:
 def _aim(tile: Array, boxes: Array, node: int, rounding: float, slopes: Array) -> Any:
     """Prepare to screen a leaf by one multiply-add a coordinate, where a difference takes two.
 
-    Around its middle o, |q − p|² = |p − o|² + slopes · p + |q − o|² − slopes · o, with
-    slopes = 2 (o − q). Returns what to add to a limit to compare it with the first two terms.
+    For a query q of ``tile``, a point p, and the middle o of the leaf ``node``, |q − p|² = |p − o|²
+    + slopes · p + |q − o|² − slopes · o, with slopes = 2 (o − q). Fills ``slopes``, and returns
+    what to add to each query's limit on the cost, with room for ``rounding``, to compare it with
+    the first two terms.
     """
     shift = size = splat(tile, 0)
     for column in range(boxes.shape[2]):
@@ -219,7 +226,12 @@ def _aim(tile: Array, boxes: Array, node: int, rounding: float, slopes: Array) -
 def _screen_four(
     tile: Array, points: Array, norms: Array, first: int, last: int, manhattan: bool
 ) -> Any:
-    """Manhattan costs, or with the slopes as ``tile`` the first two terms of ``_aim``."""
+    """Screen four points from ``first`` on, but none past ``last``. Returns a pack for each.
+
+    With ``manhattan``, ``tile`` has the queries, and the packs are their costs. Otherwise it has
+    the slopes from ``_aim``, and the packs are ``norms`` + slopes · p: the part of the squared
+    distance that depends on the point p.
+    """
     a, b = np.uintp(first), np.uintp(min(first + 1, last))
     c, d = np.uintp(min(first + 2, last)), np.uintp(min(first + 3, last))
     # LLVM cannot tell that this stride is 1, so it does not unroll. If it did, the sums would no
@@ -247,6 +259,10 @@ def _screen_four(
 
 @inlined_loop
 def pair_cost(queries: Array, row: int, points: Array, point: int, manhattan: bool) -> Any:
+    """The cost between ``queries[row]`` and ``points[point]``, from their differences.
+
+    That is the squared Euclidean distance, or the Manhattan distance.
+    """
     n_columns, step = points.shape[1], lanes(points)
     packed, sums = n_columns - n_columns % step, splat(points, 0)
     for column in range(0, packed, step):
@@ -354,7 +370,10 @@ def visit_cells(
 
 @kernel
 def merge_into(nearest: Nearest, rows: Array, costs: Array, ids: Array, repeats: bool) -> None:
-    """Offer each row of candidates to ``nearest[rows[k]]``."""
+    """Insert the candidates ``costs[k]``, ``ids[k]`` into the list ``rows[k]`` of ``nearest``.
+
+    Each list keeps its best. With ``repeats``, an id that is already listed is skipped.
+    """
     best_costs, best_ids = nearest
     for k in range(len(rows)):
         for place in range(costs.shape[1]):

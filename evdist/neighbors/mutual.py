@@ -23,9 +23,11 @@ from evdist.neighbors.shard import Queries, Shard, answer, merge_answers
 
 
 def mutual_lists(shards: Shards, n_neighbors: int, probes: int) -> tuple[Blocks, Blocks]:
-    """The lists that the objects find, and their offers to others, as ``as_graph`` takes them.
+    """Find the indexed objects' neighbours, with each object visiting ``probes`` cells.
 
     Objects search their own cell, which gives them a bound, then their shard, and then the others.
+    Returns blocks of (the objects' ids, their neighbours' costs, those neighbours' ids) and blocks
+    of offers, which ``Shards.as_graph`` merges.
     """
     cells, pieces = shards.cells._replace(probes=probes), shards.pieces(n_neighbors)
     prepared = shards.prepared(shards.points, False)
@@ -53,11 +55,19 @@ def _bounds(queries: Queries) -> Array:
 
 
 def _offers(shard: Shard, theirs: Nearest) -> Parcel:
+    """The offers that ``theirs``, a list for each of the shard's objects, has collected.
+
+    Returns three columns: the id of the object, the cost, and the id of the query.
+    """
     rows, costs, ids = exact.entries(theirs)
     return shard.forest.ids[rows], costs, ids
 
 
 def _search_own_cell(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) -> Queries:
+    """Start the search of a shard's objects ``rows``, each in its nearest cell alone.
+
+    Returns them as queries with their first lists, and with their other cells left to visit.
+    """
     queries = Queries.of_shard(cells, n_neighbors, shard, rows)
     shard.search(queries._replace(routes=queries.routes[:, :1]))
     # A cell with nothing near enough for this object may still need it, so none is ruled out.
@@ -65,16 +75,22 @@ def _search_own_cell(cells: Cells, n_neighbors: int, shard: Shard, rows: slice) 
 
 
 def _search_own_shard(bounded: tuple[Shard, Array], queries: Queries) -> tuple[Queries, Parcel]:
+    """Let queries visit their other cells in this shard. Returns them, and the offers they made.
+
+    ``bounded`` is the shard and the bound of each of its objects.
+    """
     (shard, bounds), queries = bounded, queries._replace(nearest=queries.nearest.copy())
     theirs = exact.within(bounds, queries.nearest.ids.shape[1])
     return queries.searched_in(shard, theirs), _offers(shard, theirs)
 
 
 def _answer(n_neighbors: int, bounded: tuple[Shard, Array], *requests: Array) -> Parcel:
-    """The rows of ``answer`` and then the offers, with a last column that marks the offers.
+    """Answer other shards' requests, and collect the offers that their queries make here.
 
-    ``exchange`` sends each row to the block of some request. Any will do for an offer, since that
-    block only passes it on, so the offers are spread evenly.
+    ``bounded`` is the shard and the bounds of its objects, and ``requests`` are columns from
+    ``Queries.requests``. Returns the rows of ``answer`` and then the offers, with a last column
+    that marks the offers. ``exchange`` sends each row to the block of some request; any will do for
+    an offer, since that block only passes it on, so the offers are spread evenly.
     """
     shard, bounds = bounded
     theirs = exact.within(bounds, n_neighbors)
@@ -86,6 +102,11 @@ def _answer(n_neighbors: int, bounded: tuple[Shard, Array], *requests: Array) ->
 
 
 def _take_answers(queries: Queries, offers: Parcel, answers: Parcel) -> tuple[Parcel, Parcel]:
+    """Split what ``_answer`` sent back into the queries' own answers and further offers.
+
+    Returns (the queries' ids, their neighbours' costs, those neighbours' ids) with the answers
+    merged in, and ``offers`` with the further ones appended.
+    """
     *columns, is_offer = answers
     own, more = (tuple(column[kept] for column in columns) for kept in (~is_offer, is_offer))
     return merge_answers(False, queries, own), join([offers, more])

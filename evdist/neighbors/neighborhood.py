@@ -52,7 +52,11 @@ class Neighborhood(StoredWithBlocks):
     def neighbors_of(
         self, X: Any, count: int, read_rows: Callable[[Any], Table], *, or_fewer: bool = False
     ) -> Edges:
-        """The nodes nearest to new objects; lazy if they are. A given graph may list fewer."""
+        """The ``count`` nodes nearest to each new object of X; lazy if X is.
+
+        X is the objects' ``NeighborGraph``, or else rows or dissimilarities, which ``read_rows``
+        makes a table of. With ``or_fewer``, a graph that lists fewer neighbours is taken as it is.
+        """
         if isinstance(X, NeighborGraph):
             if (graph := edges_of(X)).n_fitted != self.n_fitted:
                 raise ValueError(
@@ -79,7 +83,7 @@ class Neighborhood(StoredWithBlocks):
         return Edges.from_dissimilarities(table, count, own=False)
 
     def whitened(self, table: Table) -> Table:
-        """New rows as the index holds the fitted ones."""
+        """New rows under the whitening that the fitted ones went through, if there was any."""
         return self.whitening.of_table(table.dense()) if self.whitening else table
 
     def lengths(self, graph: Edges) -> Blocks:
@@ -97,7 +101,13 @@ class Neighborhood(StoredWithBlocks):
     def recognized(
         self, graph: Edges, gaps: Gaps | None, labelled: Blocks | None, n_left_out: int = 0
     ) -> Recognized:
-        """Which new objects equal a labelled node. ``labelled`` marks those, unless all are."""
+        """Count the objects of ``graph`` that equal a labelled node, and bound the share by chance.
+
+        That shows whether a classifier is being tested on its training rows. ``labelled`` marks the
+        nodes with a label, or is None if all have one. Rows that ``gaps`` knows to have had no
+        value do not count, nor do the ``n_left_out`` fitted rows that the model left out for having
+        no label.
+        """
         nearest = graph.ids.column(0)
         if graph.among_themselves:  # where an object is not among its own neighbours
             nearest = graph.ids.positions().map(np.asarray, width=1)
@@ -125,14 +135,21 @@ def refuse_sparse_graph(X: Any, metric: str) -> None:
 
 
 def _at_no_distance(own: bool, distances: Array, labelled: Array) -> Array:
-    """For each object, whether it is a labelled, fitted one; and whether it equals two of those."""
+    """Two columns of 0 or 1: whether an object is a labelled node, and whether it equals two nodes.
+
+    ``distances`` are to its neighbours, and ``labelled`` marks whether the nearest has a label.
+    With ``own`` the objects are the nodes themselves, and ``labelled`` marks their own labels.
+    """
     first = is_fitted_object(distances)
     second = first & is_fitted_object(distances[:, 1:]) if distances.shape[1] > 1 else first & False
     return np.column_stack([(first | own) & (labelled > 0), second]).astype(float)
 
 
 def kept_columns(table: Table, places: Blocks) -> Table:
-    """From dissimilarities to all the fitted rows, those to the first row of each node."""
+    """From dissimilarities to all the fitted rows, those to the first row of each node.
+
+    ``places`` has the node of each fitted row, or −1 for a row that was left out.
+    """
     numbers, first = np.unique(places.compute(), return_index=True)
     first = first[numbers >= 0]
     values = table.finite().map(partial(np.take, indices=first, axis=1), width=len(first))

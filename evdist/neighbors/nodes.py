@@ -67,6 +67,7 @@ class Nodes:
 
     @classmethod
     def of(cls, objects: Table | Edges, metric: str) -> Nodes:
+        """Nodes for all the objects, with none left out."""
         return cls(objects, metric, objects.values)
 
     @property
@@ -87,7 +88,11 @@ class Nodes:
         return replace(self, objects=table, kept=self.kept.then(kept) if self.kept else kept)
 
     def distinct(self, n_neighbors: int, labels: Any = None) -> tuple[Nodes, Repeats | None]:
-        """Take repeated rows once, if that leaves enough neighbours: a copy is no new evidence."""
+        """Take repeated rows once, if over ``n_neighbors`` are left: a copy is no new evidence.
+
+        Returns the nodes, and which rows they stand for, or None if all were kept. With ``labels``,
+        equal rows are copies only if equally labelled.
+        """
         if not (isinstance(self.objects, Table) and self.can_be_selected):
             return self, None
         repeats = find_repeats(self.objects.finite().map(signatures), labels)
@@ -111,7 +116,11 @@ class Nodes:
     def link(
         self, n_neighbors: int, context: FitContext, *, rough: bool = False
     ) -> tuple[Neighborhood, Edges]:
-        """Find each node's neighbours. A ``rough`` search is quicker, and enough for clustering."""
+        """Find each node's neighbours.
+
+        Returns what a model keeps to find the neighbours of new objects, and the graph. A ``rough``
+        search is quicker, and enough for clustering.
+        """
         objects, metric = self.objects, self.metric
         if isinstance(objects, Edges):
             graph = objects.nearest(n_neighbors).persist()
@@ -140,7 +149,7 @@ class Nodes:
         return Kept.of(as_lazy_as(blocks, self.rows))
 
     def by_row(self, blocks: Blocks) -> Blocks:
-        """From a value for each node, that of each row's node, where the input was."""
+        """Spread a value for each node to the input's rows; lazy if the input is."""
         return as_lazy_as(rows_at(blocks, self.kept.places) if self.kept else blocks, self.rows)
 
     def _neighborhood(self, index: Index | None) -> Neighborhood:
@@ -149,6 +158,7 @@ class Nodes:
 
 
 def _warn_of_copies(graph: Edges, metric: str) -> None:
+    """Warn if many objects are at distance 0 from a neighbour, as repeated rows would be."""
     rounding = 1e-9 if metric == "cosine" else 1e-6  # a cosine distance is a square
     share = graph.distances.reduce(partial(_count_copies, rounding)) / graph.ids.n_rows
     if share > MANY_COPIES:
@@ -160,11 +170,15 @@ def _warn_of_copies(graph: Edges, metric: str) -> None:
 
 
 def _count_copies(rounding: float, distances: Array) -> int:
+    """How many objects' first distance is at most the share ``rounding`` of their farthest."""
     return int(np.count_nonzero(distances[:, 0] <= rounding * farthest(distances)))
 
 
 def working_blocks(distances: Blocks, ids: Blocks) -> tuple[Blocks, Blocks]:
-    """Distances and ids for many passes, in blocks that do not depend on the input's."""
+    """Recut and persist a graph's distances and ids, for a method that makes many passes.
+
+    The blocks' lengths depend on the graph's shape alone, not on the input's partitions.
+    """
     lengths = cut(ids.n_rows, block_rows(ids.width))
     distances, ids = (
         blocks.upload().align(lengths).map(np.ascontiguousarray).persist()

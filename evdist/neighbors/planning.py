@@ -60,7 +60,11 @@ class SearchOptions(NamedTuple):
 
 
 def plan(values: Blocks, options: SearchOptions, seed: int) -> tuple[Distance, Plan]:
-    """How to hold the points, and their cells."""
+    """Decide how to index the rows ``values``, from a sample of them.
+
+    Returns the ``Distance``, which says in what dtype the points are held, and the ``Plan``: the
+    cells, how many of them a query visits, and the recall to expect.
+    """
     n_neighbors, metric, recall, _, algorithm, _ = options
     n_rows, manhattan = values.n_rows, metric == "manhattan"
     wide = is_wide(values.width, manhattan)
@@ -100,7 +104,10 @@ def plan(values: Blocks, options: SearchOptions, seed: int) -> tuple[Distance, P
 
 
 def _cell_size(n_rows: int, n_columns: int, options: SearchOptions, wide: bool) -> int:
-    """The automatic number of objects in a cell."""
+    """The number of objects to aim for in a cell, for ``cell_size="auto"``.
+
+    ``n_rows`` means a single cell. ``wide`` says that rows are compared by codes, not in a tree.
+    """
     n_neighbors, recall = options.n_neighbors, 0 if options.rough and wide else options.recall
     if options.rough and n_rows <= LARGE_CELL and n_rows**2 * n_columns > QUICK_COMPARISONS:
         return max(SMALL_CELL // 4, 16 * n_neighbors)
@@ -119,7 +126,11 @@ def _cell_size(n_rows: int, n_columns: int, options: SearchOptions, wide: bool) 
 def _try_exactly(
     distance: Distance, values: Blocks, rows: Array, ids: Array, n_neighbors: int, may_round: bool
 ) -> tuple[Distance, Trial]:
-    """Find the true neighbours of some rows, which also show whether points can be rounded."""
+    """Find the true neighbours among ``values`` of the ``rows`` whose row numbers are ``ids``.
+
+    Returns the distance, and those rows and their neighbours as its points. With ``may_round``, it
+    is one that rounds to int8, if the neighbours lie far enough apart for that to be harmless.
+    """
     points, tried = values.map(distance.points), distance.points(rows)
     truth = scan(points, points.positions(), tried, ids, n_neighbors, distance.manhattan)
     neighbors = values.take(truth.ids.ravel()).compute()
@@ -133,4 +144,5 @@ def _try_exactly(
 
 
 def _reach(origin: Array, points: Array) -> float:
+    """The largest difference, in any one coordinate, between ``origin`` and a point."""
     return float(max((points.max(axis=0) - origin).max(), (origin - points.min(axis=0)).max()))

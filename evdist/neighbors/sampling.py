@@ -22,7 +22,10 @@ MOST_OBJECTS, SAMPLE_ROWS, SAMPLE_VALUES = 2**21, 2**19, 2**27
 def rows_to_sample(
     objects: Table | Edges, size: int | str | None, metric: str, most_values: int = SAMPLE_VALUES
 ) -> int | None:
-    """How many rows a ``sample_size`` stands for, or None for all."""
+    """How many rows to draw for the parameter ``sample_size``, here ``size``; or None for all.
+
+    "auto" samples only very many dense rows, and then at most ``most_values`` numbers.
+    """
     n_rows, dense = objects.values.n_rows, type(objects) is Table and metric != "precomputed"
     if isinstance(size, str):
         many = dense and n_rows > MOST_OBJECTS
@@ -42,4 +45,5 @@ def draw_rows(table: Table, size: int, seed: int) -> Table:
 
 
 def _is_drawn(share: float, seed: int, rows: range) -> Array:
+    """A mask that takes each of these rows with the chance ``share``, whatever the blocks."""
     return uniforms(seed, rows.start, len(rows)) < share

@@ -66,6 +66,10 @@ class CodedCells(NamedTuple):
 
     @classmethod
     def of(cls, points: Array, ids: Array, edges: Array) -> CodedCells:
+        """Code points that are sorted by cell, where cell k is ``points[edges[k]:edges[k + 1]]``.
+
+        The codes are laid out in tiles of ``TILE_ROWS`` points, and each cell starts a tile.
+        """
         dtype, sizes = cost_type(points), np.diff(edges)
         some = points[:: len(points) // ORIGIN_ROWS + 1].astype(dtype)
         origin = np.median(some, axis=0) if len(some) else np.zeros(points.shape[1], dtype)
@@ -92,7 +96,12 @@ class CodedCells(NamedTuple):
         theirs: Nearest,
         repeats: bool,
     ) -> None:
-        """``kernels.visit_cells`` for these cells."""
+        """For each k, search the cell ``cells[k]`` for query ``rows[k]``, and update ``nearest``.
+
+        No query finds its entry of ``own_ids``, and ``repeats`` says that it may meet an object
+        that it already lists. Unless ``theirs`` has no rows, it has a list for each point, which
+        the queries may enter in return.
+        """
         codes, shifts = encode_centers(queries, self.origin, self.inverse_scale)
         starts, order = sorted_by_cell(cells, len(self.edges) - 1)
         own = self._replace(points=frozen(self.points), ids=frozen(self.ids, np.int64))
@@ -103,9 +112,10 @@ class CodedCells(NamedTuple):
 def _bracket(
     cells: CodedCells, tiles: range, codes: Codes, shifts: Array, four: Any, bounds: Array
 ) -> None:
-    """Write the least and the most that |p|² − 2 q·p can be, for four queries and some tiles.
+    """Write the least and the most that |p|² − 2 q·p can be, for four queries q and the tiles' p.
 
-    ``bounds`` has a row of the least for each query, and then a row of the most for each.
+    ``four`` has the queries' rows in ``codes`` and ``shifts``, from ``encode_centers``. ``bounds``
+    gets a row of the least for each query, and then a row of the most for each.
     """
     (a, b, c, d), width, room = four, codes.values.shape[1], bounds.shape[1]
     starts, own_shifts = (
@@ -161,9 +171,11 @@ def _visit(
     theirs: Nearest,
     repeats: bool,
 ) -> None:
-    """Offer the points of cell k to the queries ``rows[starts[k]:starts[k + 1]]``.
+    """Update the lists ``nearest`` of the queries ``rows[starts[k]:starts[k + 1]]`` from cell k.
 
-    Unless ``theirs`` has no rows, those queries are also offered to the points.
+    ``codes`` and ``shifts`` are the coded queries. None finds its entry of ``own_ids``, and with
+    ``repeats`` an id that is already listed is skipped. Unless ``theirs`` has no rows, it has a
+    list for each point, which the queries may enter in return.
     """
     (costs, ids), points, point_ids = nearest, cells.points, cells.ids
     last, width = costs.shape[1] - 1, codes.values.shape[1]

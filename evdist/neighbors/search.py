@@ -37,6 +37,7 @@ class Slices(NamedTuple):
 
     @property
     def rows(self) -> Blocks:
+        """A block for each task, which holds its slice of its shard's objects."""
         return constants(self.slices)
 
     @property
@@ -50,7 +51,11 @@ class Slices(NamedTuple):
 
 @dataclass(frozen=True)
 class Shards:
-    """Points and their ids, in the order of their cells, with ``sizes`` of them in each."""
+    """Points and their ids, in the order of their cells, with ``sizes`` of them in each.
+
+    A *shard* is a run of cells that one task searches. An id is a row number of the input, and a
+    *cost* is a squared Euclidean or a Manhattan distance.
+    """
 
     cells: Cells
     sizes: Array
@@ -60,7 +65,7 @@ class Shards:
 
     @classmethod
     def fill(cls, cells: Cells, points: Blocks, manhattan: bool) -> Shards:
-        """Send every point to its cells, and keep them there."""
+        """Shuffle points that are in the order of the input into their cells, and persist them."""
         points = points.align(cut(points.n_rows, _task_rows(cells, cells.copies, points.n_rows)))
         parcels = points.map(partial(_to_cells, cells, manhattan), points.positions())
         shards = shuffle(parcels, cells.n_shards).map(partial(_by_cell, cells.n_cells)).persist()
@@ -69,7 +74,10 @@ class Shards:
         return cls(cells, sizes, shards.field(0, width=points.width), shards.field(1), manhattan)
 
     def query(self, points: Blocks, n_neighbors: int) -> Blocks:
-        """Blocks of costs and ids, cut as suits the search unless their lengths are unknown."""
+        """Blocks of the costs and ids of the indexed objects nearest to each of the new ``points``.
+
+        The blocks are cut as suits the search, unless the lengths of ``points`` are unknown.
+        """
         if points.known_lengths is not None:
             size = _task_rows(self.cells, n_neighbors, points.n_rows)
             points = points.align(cut(points.n_rows, size))
@@ -86,15 +94,20 @@ class Shards:
         return replace(self, points=self.points.upload(), ids=self.ids.upload())
 
     def within_cells(self, within: Callable[[Array, Array], Nearest]) -> Blocks:
-        """Blocks of ids, and the costs and ids that ``within(points, ids)`` finds in each cell."""
+        """Search each cell alone by ``within(points, ids)``, which gives its objects' neighbours.
+
+        Returns blocks of (the objects' ids, their neighbours' costs, those neighbours' ids).
+        """
         return self.each(partial(_search_each_cell, within), self.points)
 
     def as_graph(
         self, found: Blocks, n_rows: int, n_neighbors: int, offers: Blocks | None = None
     ) -> Blocks:
-        """Put blocks of objects' ids and lists in the order of the input, with one list each.
+        """Blocks of the costs and ids of each object's neighbours, in the order of the input.
 
-        ``offers`` have the ids of some objects, and the cost and id of one more candidate for each.
+        ``found`` has blocks of (objects' ids, neighbours' costs, neighbours' ids), and an object's
+        lists from several cells are merged. ``offers`` have the ids of some objects, and the cost
+        and id of one more candidate for each.
         """
         in_order = partial(_in_input_order, n_rows=n_rows, size=block_rows(n_neighbors))
         lists = in_order(found).map(partial(best_of, self.cells.copies > 1), width=n_neighbors)
@@ -106,7 +119,7 @@ class Shards:
         return points[np.unique(found, return_index=True)[1]]
 
     def apply(self, function: Callable[[Array], Array], n_rows: int, width: int = 1) -> Blocks:
-        """What ``function`` gives to each object's point, in the order of the input."""
+        """Blocks of ``function(points)``, ``width`` wide, in the order of the input's rows."""
         lengths = cut(self.ids.n_rows, block_rows(width))
         points, ids = (rows.upload().align(lengths) for rows in (self.points, self.ids))
         found = ids.zip(points.map(function))
@@ -114,7 +127,7 @@ class Shards:
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """The objects in each shard."""
+        """The number of points in each shard."""
         return _shard_lengths(self.cells, self.sizes)
 
     @property
@@ -123,18 +136,26 @@ class Shards:
         return [(start, self.sizes[start:stop]) for start, stop in pairwise(self.cells.shards)]
 
     def each(self, function: Callable[..., Any], meeting: Blocks) -> Blocks:
-        """Map ``function(points, ids, run)`` over the shards."""
+        """Map ``function(points, ids, (first cell, sizes of the cells))`` over the shards.
+
+        That happens on the cluster if ``meeting``, the blocks that the result is used with, are
+        there.
+        """
         points, ids = (near(rows, meeting).align(self.lengths) for rows in (self.points, self.ids))
         return points.map(function, ids, constants(self.runs))
 
     def prepared(self, meeting: Blocks, repeats: bool) -> Blocks:
-        """A ``Shard`` in each block, on the cluster if the blocks that it is ``meeting`` are."""
+        """A searchable ``Shard`` in each block, on the cluster if the blocks ``meeting`` are there.
+
+        ``repeats`` says that a query may meet the same object in several cells.
+        """
         return reused(self.each(partial(Shard.plant, self.manhattan, repeats), meeting))
 
     def own_queries(self, n_neighbors: int) -> Blocks:
-        """Blocks of ids, and the costs and ids of their nearest others.
+        """Search for the indexed objects' own neighbours, each in its own shard first.
 
-        Objects search their own shard first. That spares the others most of their work.
+        That spares the other shards most of their work. Returns blocks of (the objects' ids, their
+        neighbours' costs, those neighbours' ids).
         """
         pieces, shards = self.pieces(n_neighbors), self.prepared(self.points, False)
         begin = partial(Queries.of_shard, self.cells, n_neighbors)
@@ -143,7 +164,7 @@ class Shards:
         return self._visit_other_shards(queries, shards, False, rounds_for(self.cells.probes))
 
     def pieces(self, n_neighbors: int) -> Slices:
-        """Cut each shard's objects into the queries of one task."""
+        """Cut each shard's objects into slices, each of which is the queries of one task."""
         found, size = Slices([], []), _task_rows(self.cells, n_neighbors, sum(self.lengths))
         for number, length in enumerate(self.lengths):
             count = max(round(length / size), 1)
@@ -156,7 +177,12 @@ class Shards:
     def _visit_other_shards(
         self, queries: Blocks, shards: Blocks, repeats: bool, n_rounds: int | None = None
     ) -> Blocks:
-        """Visit the cells that remain. Gives blocks of ``Queries.findings``."""
+        """Send blocks of ``Queries`` to the prepared ``shards`` that hold their remaining cells.
+
+        Returns blocks of (the queries' ids, their neighbours' costs, those neighbours' ids). With
+        one shard, the caller must have searched it. ``repeats`` says that cells share objects, and
+        ``n_rounds`` goes to ``exchange``.
+        """
         if self.cells.n_shards == 1:
             return queries.map(Queries.findings)
         queries = reused(queries)
@@ -166,14 +192,20 @@ class Shards:
 
 
 def rounds_for(probes: int) -> int:
-    """With so many rounds, each brings a shard about its own number of objects, at most."""
+    """In how many rounds objects that visit ``probes`` cells send their requests to other shards.
+
+    The aim is that a round brings a shard no more queries than about its own number of objects.
+    """
     return min(math.ceil(probes / 2), MOST_ROUNDS)
 
 
 def scan(
     points: Blocks, ids: Blocks, queries: Array, own_ids: Array, n_neighbors: int, manhattan: bool
 ) -> Nearest:
-    """The exact neighbours of a few queries, in one pass."""
+    """The exact neighbours of a few queries among all the ``points``, in one pass over the blocks.
+
+    Returns their costs and ``ids``. No query finds its entry of ``own_ids``.
+    """
     in_block = partial(_scan, queries, own_ids, n_neighbors, manhattan)
     return points.reduce(in_block, ids, merge=_best_of_scans)
 
@@ -181,6 +213,7 @@ def scan(
 def _scan(
     queries: Array, own_ids: Array, n_neighbors: int, manhattan: bool, points: Array, ids: Array
 ) -> Nearest:
+    """The costs and ids of each query's nearest points in one block, skipping its ``own_ids``."""
     if (np.diff(ids := np.asarray(ids)) <= 0).any():  # overlapping cells repeat their objects
         ids, rows = np.unique(ids, return_index=True)
         points = points[rows]
@@ -190,6 +223,7 @@ def _scan(
 
 
 def _best_of_scans(parts: Sequence[Nearest]) -> Nearest:
+    """Merge the lists that several blocks found for the same queries into one list for each."""
     rows = np.tile(np.arange(len(parts[0][0])), len(parts))
     return best_of(True, (rows, *join(parts)))
 
@@ -199,7 +233,10 @@ def _shard_lengths(cells: Cells, sizes: Array) -> tuple[int, ...]:
 
 
 def _task_rows(cells: Cells, n_neighbors: int, n_rows: int) -> int:
-    """The queries in a task. With a single shard nothing is exchanged, so tasks can be small."""
+    """How many of ``n_rows`` queries one task takes, if each is to find ``n_neighbors``.
+
+    With a single shard nothing is exchanged, so tasks can be small.
+    """
     centers, pieces = cells.centers, 16 if cells.n_shards == 1 else 1
     rows = min(shard_rows(centers), max(TASK_VALUES // pieces // centers.shape[1], 1))
     if cells.n_shards == 1:  # so that a few threads share even a small search
@@ -208,6 +245,10 @@ def _task_rows(cells: Cells, n_neighbors: int, n_rows: int) -> int:
 
 
 def _to_cells(cells: Cells, manhattan: bool, points: Array, positions: range) -> Parcel:
+    """Address a block of points, whose row numbers are ``positions``, for ``shuffle``.
+
+    Returns the columns (shard, point, id, cell), with a row for each cell that keeps a point.
+    """
     ids = np.asarray(positions, np.int64)
     routes, _ = cells.route(points, ids, cells.copies, manhattan)
     rows, homes = np.nonzero(routes >= 0)[0], routes[routes >= 0]
@@ -215,6 +256,7 @@ def _to_cells(cells: Cells, manhattan: bool, points: Array, positions: range) ->
 
 
 def _by_cell(n_cells: int, arrived: Parcel) -> Parcel:
+    """Sort a shard's (points, ids, cells) by cell. Returns points, ids, and every cell's count."""
     points, ids, homes = arrived
     order = np.argsort(homes, kind="stable")
     return points.take(order, axis=0), ids[order], np.bincount(homes, minlength=n_cells)
@@ -223,16 +265,22 @@ def _by_cell(n_cells: int, arrived: Parcel) -> Parcel:
 def _search_each_cell(
     within: Callable[[Array, Array], Nearest], points: Array, ids: Array, run: tuple[int, Array]
 ) -> Parcel:
+    """Call ``within(points, ids)`` on each cell of a shard. Returns ``ids`` and the joined lists.
+
+    ``run`` is the shard's first cell and the sizes of its cells.
+    """
     cells = [slice(*bounds) for bounds in pairwise(np.cumsum([0, *run[1]]))]
     return ids, *join([within(points[cell], ids[cell]) for cell in cells])
 
 
 def _picked(wanted: Array, points: Array, ids: Array) -> Parcel:
+    """The ids and the points of those rows of a block whose ids are ``wanted``."""
     rows = np.isin(ids, wanted)
     return ids[rows], points[rows]
 
 
 def _placed(arrived: Parcel) -> Array:
+    """From shuffled (row numbers, values), the values in the order of the rows, once each."""
     rows, values = arrived
     placed = np.empty((rows.max() + 1, *values.shape[1:]), values.dtype)
     placed[rows] = values
@@ -250,4 +298,8 @@ def _in_input_order(found: Blocks, n_rows: int, size: int) -> Blocks:
 
 
 def _to_rows(size: int, found: Parcel) -> Parcel:
+    """Address records for ``shuffle``: their first field, an id, becomes a block and a row in it.
+
+    Each block has ``size`` consecutive ids.
+    """
     return *np.divmod(found[0], size), *found[1:]

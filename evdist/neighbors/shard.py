@@ -14,7 +14,10 @@ from evdist.neighbors.kernels import Nearest
 
 
 class Queries(NamedTuple):
-    """Points, the cells that they have yet to visit, and what they have found so far."""
+    """Points, the cells that they have yet to visit (``routes``), and the neighbours found so far.
+
+    A *cost* is a squared Euclidean or a Manhattan distance.
+    """
 
     points: Array  # (q, d)
     ids: Array  # (q,) −1 for a new object
@@ -26,7 +29,10 @@ class Queries(NamedTuple):
     def begin(
         cls, cells: Cells, manhattan: bool, count: int, points: Array, ids: Array | None = None
     ) -> Queries:
-        """Points that have yet to look for ``count`` neighbours each."""
+        """Start a search for ``count`` neighbours: give each point its cells and an empty list.
+
+        ``ids`` are given if the points are indexed objects, so that none finds itself.
+        """
         ids = np.full(len(points), -1) if ids is None else ids
         routes, least_costs = cells.route(points, ids, cells.probes, manhattan)
         nearest = exact.nothing_found(len(points), count, points.dtype)
@@ -39,12 +45,20 @@ class Queries(NamedTuple):
         return cls.begin(cells, shard.manhattan, n_neighbors, points, ids)
 
     def searched_in(self, shard: Shard, theirs: Nearest | None = None) -> Queries:
-        """After ``Shard.search``, with only the routes to other shards left."""
+        """Search the cells that this shard holds, and return the queries without those routes.
+
+        This changes ``nearest`` in place, and ``theirs``: lists for the shard's own objects, which
+        the queries may enter in return.
+        """
         shard.search(self, theirs)
         return self._replace(routes=np.where(shard.holds(self.routes), -1, self.routes))
 
     def requests(self, cells: Cells) -> tuple[Array, ...]:
-        """Each query's request to each shard with a cell left to visit, and the cost to beat."""
+        """A request from each query to each shard with a cell that may still improve its list.
+
+        Returns the columns (shard, the query's row here, its point, its id, its routes, the cost to
+        beat), sorted by shard.
+        """
         routes = np.where(self.least_costs <= self.nearest.costs[:, -1:], self.routes, -1)
         shards = np.sort(cells.shard_of(routes), axis=1)
         new = np.flatnonzero(np.diff(shards, axis=1, prepend=np.int32(-1)) > 0)
@@ -59,7 +73,10 @@ class Queries(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """The cells ``first`` to ``stop``, prepared. With ``repeats``, cells share objects."""
+    """The cells ``first`` up to ``stop``, with their points in trees or codes for searching.
+
+    With ``repeats``, cells share objects.
+    """
 
     forest: exact.Prepared
     first: int
@@ -71,6 +88,10 @@ class Shard(NamedTuple):
     def plant(
         cls, manhattan: bool, repeats: bool, points: Array, ids: Array, run: tuple[int, Array]
     ) -> Shard:
+        """Prepare a shard's points, which are sorted by cell, for searching.
+
+        ``run`` is the number of its first cell, and the sizes of its cells.
+        """
         first, sizes = run
         forest = exact.prepare(points, manhattan, ids, sizes)
         return cls(forest, first, first + len(sizes), manhattan, repeats)
@@ -81,7 +102,8 @@ class Shard(NamedTuple):
     def search(self, queries: Queries, theirs: Nearest | None = None) -> Nearest:
         """Visit those of the queries' cells that are here. Changes and gives ``queries.nearest``.
 
-        It also changes ``theirs``: see ``exact.visit``.
+        It also changes ``theirs``: lists for the shard's own objects, which the queries may enter
+        in return.
         """
         points, ids, routes, nearest, _ = queries
         visits = np.flatnonzero(self.holds(routes))
@@ -99,9 +121,11 @@ class Shard(NamedTuple):
 def answer(
     n_neighbors: int, shard: Shard, *requests: Array, theirs: Nearest | None = None
 ) -> tuple[Array, ...]:
-    """For each neighbour within a request's bound: the request, its row, a cost and an id.
+    """Search a shard for the queries that ``Queries.requests`` has sent to it.
 
-    ``requests`` are the columns that ``Queries.requests`` has sent to this shard.
+    ``requests`` are the columns (row in the sender's block, point, id, routes, cost to beat).
+    Returns a row for each neighbour found: the request's number, the sender's row, the cost and the
+    neighbour's id. ``theirs`` goes to ``Shard.search``.
     """
     rows, points, ids, routes, bounds = requests
     queries = Queries(points, ids, routes, exact.within(bounds, n_neighbors))
@@ -110,19 +134,30 @@ def answer(
 
 
 def merge_answers(repeats: bool, queries: Queries, answers: tuple[Array, ...]) -> tuple[Array, ...]:
-    """The findings of queries, with the shards' answers taken in."""
+    """Merge the shards' ``answers``, columns of (row, cost, id), into a copy of the queries' lists.
+
+    Returns the queries' ids, and the costs and ids of their neighbours. With ``repeats``, an id
+    that is already listed is skipped.
+    """
     return queries.ids, *with_candidates(repeats, queries.nearest.copy(), answers)
 
 
 def with_candidates(repeats: bool, nearest: Nearest, candidates: tuple[Array, ...]) -> Nearest:
-    """These lists, changed by candidates that are each a row, a cost and an id."""
+    """Insert ``candidates``, columns of (row, cost, id), into ``nearest`` in place, and return it.
+
+    With ``repeats``, an id that is already listed is skipped.
+    """
     rows, costs, ids = candidates
     exact.merge_into(nearest, rows, costs[:, None], ids[:, None], repeats=repeats)
     return nearest
 
 
 def best_of(repeats: bool, lists: tuple[Array, ...]) -> Nearest:
-    """Merge ordered lists of neighbours, of which every row has at least one."""
+    """Merge sorted lists of neighbours into one for each row, of which every row has at least one.
+
+    ``lists`` is (rows, costs, ids), where ``costs[k]`` and ``ids[k]`` are a list for ``rows[k]``.
+    With ``repeats``, a row's lists may share ids, which are kept once.
+    """
     rows, costs, ids = lists
     chosen = np.empty(rows.max(initial=-1) + 1, np.int64)
     chosen[rows] = np.arange(len(rows))

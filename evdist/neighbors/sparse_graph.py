@@ -20,9 +20,10 @@ def is_graph(X: Any, metric: str) -> bool:
 def edges_of_matrix(
     matrix: Any, n_neighbors: int, n_fitted: int | None = None, *, own: bool = True
 ) -> Edges:
-    """The least stored entries of each row. A short row is filled with infinite distances.
+    """A graph of the least stored entries of each row. A short row ends in infinite distances.
 
-    A square matrix with a zero diagonal is among the objects themselves, unless ``own`` is false.
+    The matrix must have ``n_fitted`` columns, or without that be square. A square one with a zero
+    diagonal is among the objects themselves, unless ``own`` is false.
     """
     n_rows, n_columns = matrix.shape
     if n_columns != (n_rows if n_fitted is None else n_fitted) or not n_rows:

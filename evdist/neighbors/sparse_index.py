@@ -48,6 +48,7 @@ class SparseIndex(StoredWithBlocks):
 
     @classmethod
     def build(cls, table: Table, n_neighbors: int, metric: str) -> SparseIndex:
+        """Hold sparse rows as blocks of entries. Refuses the Manhattan metric, or too many rows."""
         n_rows = table.values.n_rows
         if metric == "manhattan" or n_rows > MOST_ROWS:
             raise ValueError(
@@ -60,15 +61,17 @@ class SparseIndex(StoredWithBlocks):
         return cls(Distance(metric, "float64"), Kept.of(entries), *sizes)
 
     def query(self, table: Table, n_neighbors: int) -> Blocks:
+        """Blocks of the distances and ids of the indexed objects nearest to each new row."""
         points = near(table.finite(), self.entries).map(partial(_points, self.distance.metric))
         return as_lazy_as(self._search(points, n_neighbors), table.values)
 
     def graph(self, n_neighbors: int) -> Blocks:
+        """Blocks of the distances and ids of the indexed objects' neighbours among themselves."""
         points = self._blocks(self.entries)
         return self._search(points, n_neighbors, points.positions())
 
     def recall(self, *_: Any) -> float:
-        """The search is exact."""
+        """The share of the true neighbours that are found: all, since the search is exact."""
         return 1.0
 
     def _blocks(self, meeting: Blocks) -> Blocks:
@@ -92,16 +95,19 @@ class SparseIndex(StoredWithBlocks):
 
 
 def _points(metric: str, block: Any) -> SparseRows:
+    """A block as sparse rows of float64, scaled to unit length under the cosine."""
     rows = SparseRows.of(getattr(block, "matrix", block), np.float64)
     return unit_rows(rows) if metric == "cosine" else rows
 
 
 def _entries(rows: SparseRows) -> Array:
+    """Sparse rows as a dense array of (row, column, value), which a store can hold."""
     entries = rows.matrix.tocoo()
     return np.column_stack([*entries.coords, entries.data])
 
 
 def _rows(entries: Array, shape: tuple[int, int]) -> SparseRows:
+    """Sparse rows of this shape, rebuilt from an array of (row, column, value)."""
     places = entries[:, :2].T.astype(np.int32)
     return SparseRows(scipy.sparse.csr_array((entries[:, 2], places), shape))
 

@@ -44,7 +44,11 @@ class Whitening(NamedTuple):
 
     @classmethod
     def of(cls, values: Blocks, sample: Array) -> Whitening | None:
-        """None unless the columns are correlated within the cells of this sample of the rows."""
+        """Fit a whitening to a ``sample`` of ``values``, from its spread within k-means cells.
+
+        Returns None if the columns are not correlated within the cells, if they are too few or too
+        many, or if too few rows are distinct.
+        """
         if not 2 < values.width <= MOST_COLUMNS:
             return None
         rows = pd.DataFrame(sample).drop_duplicates().to_numpy()
@@ -68,16 +72,20 @@ class Whitening(NamedTuple):
         return cls(origin, ((axes * factors) @ axes.T).round(4))
 
     def of_table(self, table: Table) -> Table:
+        """The table with its rows whitened."""
         return replace(table, values=table.finite().map(self.of_rows))
 
     def of_rows(self, block: Array) -> Array:
-        """Equal rows stay equal in any blocks, which a product by BLAS does not promise."""
+        """Whiten a block. Equal rows stay equal in any blocks, which BLAS does not promise."""
         offsets = frozen(block - self.origin.astype(block.dtype), block.dtype)
         return _product(offsets, frozen(self.matrix, block.dtype))
 
 
 def _residuals(rows: Array) -> Array:
-    """Each row less the mean of its cell, among √n / 2 of k-means. Rows are first scaled to 1."""
+    """Each of n rows less the mean of its cell, among √n / 2 cells of k-means.
+
+    The rows are first divided by their largest magnitude, and the longest residuals are dropped.
+    """
     rows = rows / np.abs(rows).max()
     means, cells = kmeans_cells(rows, max(math.isqrt(len(rows)) // 2, 1), 0, KMEANS_STEPS)
     residuals = rows - means[cells]
@@ -87,6 +95,7 @@ def _residuals(rows: Array) -> Array:
 
 @kernel
 def _product(rows: Array, matrix: Array) -> Array:
+    """``rows @ matrix`` for a square matrix, summed in one order so that equal rows stay equal."""
     found = np.zeros(rows.shape, rows.dtype)
     for row in range(len(rows)):
         for column in range(len(matrix)):

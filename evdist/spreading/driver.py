@@ -46,7 +46,7 @@ STEPS = 6
 
 
 class Spread(NamedTuple):
-    """``table`` has each node's state, and then the distance to its farthest neighbour."""
+    """What ``spread_labels`` finds. ``table`` has each node's state and its farthest distance."""
 
     table: Blocks
     labelled: Blocks  # for each node, 1 if it has a label
@@ -56,7 +56,10 @@ class Spread(NamedTuple):
 
 
 def weights(distances: Array) -> Array:
-    """What each neighbour weighs for an object. To the ``POWER``, that falls as 1 / its rank."""
+    """What each neighbour weighs for an object, from the (n, K) sorted distances to them.
+
+    Raised to the ``POWER``, a weight falls as 1 / its rank, and further across a gap in the data.
+    """
     ranks = np.arange(1, distances.shape[1] + 1, dtype=np.float32)
     return closeness(distances) * ranks ** (-1 / POWER)
 
@@ -64,7 +67,11 @@ def weights(distances: Array) -> Array:
 def spread_labels(
     lists: Edges, labels: MassRows, places: Blocks, rows: Blocks, context: FitContext
 ) -> Spread:
-    """``places`` has the node of each of the ``labels``, and ``rows`` the row of each node."""
+    """Spread the rows' ``labels`` to all the nodes of the neighbour graph ``lists``.
+
+    ``places`` has the node of each of the labels, and ``rows`` the user's row number of each node.
+    Returns the nodes' states, with what the estimator needs to warn and to suggest labels.
+    """
     context.progress.show("weighing the edges", 0.5)
     graph = UndirectedGraph.of_neighbors(lists.distances, lists.ids, weights, POWER)
     votes = _votes_by_node(labels, places, graph)
@@ -101,10 +108,12 @@ def spread_labels(
 
 
 def _with_radii(states: Array, radii: Array) -> Array:
+    """The states with a last column of ``radii``, the distances to the farthest neighbours."""
     return np.column_stack([states, np.minimum(radii, np.finfo(np.float32).max).astype(np.float32)])
 
 
 def _is_labelled(votes: Any) -> Array:
+    """1 for each node that has any vote in this sparse matrix of nodes by classes, and else 0."""
     return (votes.sum(axis=1) > 0).astype(np.int32)
 
 
@@ -121,7 +130,11 @@ def _votes_by_node(labels: MassRows, places: Blocks, graph: UndirectedGraph) -> 
 
 
 def _address_votes(votes: Any, size: int, block: MassBlock, places: Array) -> Parcel:
-    """For each vote in these labels: its block of ``size`` nodes, its node, class and share."""
+    """Turn a block of labels into votes, addressed for ``shuffle`` to blocks of ``size`` nodes.
+
+    ``votes`` is the matrix of what each focal set gives to each class, and ``places`` has each
+    label's node. Returns the columns (block, node, class, share).
+    """
     found = scipy.sparse.coo_array(block.matrix(votes.shape[0]) @ votes)
     found.eliminate_zeros()
     nodes = np.asarray(places)[found.row]
@@ -129,7 +142,10 @@ def _address_votes(votes: Any, size: int, block: MassBlock, places: Array) -> Pa
 
 
 def _collect_votes(n_classes: int, rows: pd.RangeIndex, arrived: Parcel) -> scipy.sparse.csr_array:
-    """The votes that have arrived for these nodes. Those of a row's copies sum to 1 at most."""
+    """A sparse matrix of the nodes ``rows`` by classes, from ``arrived``: (nodes, classes, shares).
+
+    The votes of a node that stands for several labelled rows are scaled to sum to 1 at most.
+    """
     nodes, classes, votes = arrived
     nodes = nodes - rows.start
     votes = votes / np.maximum(np.bincount(nodes, votes, len(rows)), 1)[nodes]
@@ -137,20 +153,29 @@ def _collect_votes(n_classes: int, rows: pd.RangeIndex, arrived: Parcel) -> scip
 
 
 def _sum_by_group(n_groups: int, votes: Any, groups: Array) -> scipy.sparse.csr_array:
+    """Sum a block's sparse votes by its nodes' ``groups``, into a matrix of groups by classes."""
     found = votes.tocoo()
     entries = found.data, (groups[found.row], found.col)
     return scipy.sparse.csr_array(entries, (n_groups, votes.shape[1]))
 
 
 def _step(graph: Adjacency, votes: Any, table: Array, places: Array) -> Array:
-    """``table[places]`` are the states of the block's own nodes, and then of its edges' targets."""
+    """The next states of a block's nodes: the mean of their neighbours', under their own ``votes``.
+
+    ``table[places]`` are the states of the block's own nodes, and then of its edges' targets.
+    """
     return kernels.stepped(graph._replace(targets=places[graph.n_nodes :]), votes, table)
 
 
 def _survey_block(
     n_groups: int, votes: Any, states: Array, groups: Array, volumes: Array, rows: Array
 ) -> tuple[Array, int, Parcel]:
-    """Each group's doubt, the count of unreached nodes, and each group's candidate for a label."""
+    """Each group's doubt, the count of unreached nodes, and each group's candidate for a label.
+
+    The arrays have a row for each node of one block, and ``rows`` are the user's row numbers. Doubt
+    is the sum of what the likeliest class lacks of 1. A candidate is the most strongly linked node
+    without a sure label, given as (groups, volumes, rows).
+    """
     likeliest = kernels.shares_of(states)[:, 0]
     unsure = votes.max(axis=1).toarray().ravel() < 1 - kernels.ROUNDING
     best = _best_linked(groups[unsure], volumes[unsure], np.asarray(rows)[unsure])
@@ -158,11 +183,15 @@ def _survey_block(
 
 
 def _merge_surveys(parts: Sequence[Any]) -> tuple[Array, int, Parcel]:
+    """Merge results of ``_survey_block``: add doubts and counts, and keep the best candidates."""
     doubts, counts, best = zip(*parts, strict=True)
     return np.sum(doubts, axis=0), sum(counts), _best_linked(*join(best))
 
 
 def _best_linked(groups: Array, volumes: Array, rows: Array) -> Parcel:
-    """Of each group, the first node with the largest volume, which is the sum of its edges."""
+    """The (groups, volumes, rows) of each group's first node with the largest volume.
+
+    A node's volume is the total weight of its edges.
+    """
     best = pd.Series(volumes).groupby(groups).idxmax().to_numpy(np.intp)
     return groups[best], volumes[best], rows[best]

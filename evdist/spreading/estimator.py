@@ -102,13 +102,16 @@ class GraphClassifier(Classifier):
         return self._survey.suggest(int(n))
 
     def _read(self, X: Any) -> Table | Edges:
+        """The objects of a fit: a table of rows, or the edges of a given ``NeighborGraph``."""
         return read_objects(X, self.metric, super()._read)
 
     def _read_new(self, X: Any) -> Edges:
+        """Find the fitted neighbours of new objects, which is all that a prediction needs."""
         read = self._read_rows_like_fit
         return self._neighborhood.neighbors_of(X, self._n_neighbors, read, or_fewer=True)
 
     def _fit(self, data: TrainingData, context: FitContext) -> FitResult:
+        """Link the distinct rows, spread the labels over them, and return every row's masses."""
         labels, values = cast(MassRows, data.labels), data.objects.values
         require_some_label(labels)
 
@@ -139,22 +142,29 @@ class GraphClassifier(Classifier):
         return FitResult(None, self._neighborhood.sample(), masses)
 
     def _recognized(self, X: Any) -> Recognized | None:
+        """How many objects of X equal a labelled, fitted one; None if the model cannot tell."""
         if self._labelled is None:
             return None
         X, gaps = self._completed(X)
         return self._neighborhood.recognized(self._read_new(X), gaps, self._labelled)
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
+        """Set ``masses_`` and ``transduction_``, with any rows that the fit left out put back."""
         rows = cast(MassRows, result.masses)
         rows = (data.gaps.restored(rows) if data.gaps else rows).settled()
         self.masses_, self.transduction_ = wrapped(Masses, rows), self._classes_of(rows)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
+        """The masses of new objects, from the classes of their fitted neighbours in ``graph``."""
         step = partial(_masses_of_new, len(self.classes_))
         masses = self._neighborhood.lengths(graph).map(step, *look_up_rows(self._table, graph.ids))
         return self._as_rows(graph.as_given(masses), graph.row_index)
 
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
+        """Wrap blocks of masses on single classes and the whole frame as ``MassRows``.
+
+        If the fit left objects unreached, the rows also carry labels, with −1 for no class.
+        """
         frame, entries = frame_of(self.classes_), self._table.width // 2 + 1
         focal = FocalSets.singletons(len(frame), whole=True)
         rows = MassRows((masses,), focal, frame, index, entries=entries)
@@ -164,20 +174,25 @@ class GraphClassifier(Classifier):
 
 
 def _with_labels(block: MassBlock) -> MassBlock:
-    """Each object's likeliest class, which is its first entry; or −1 if no class has any mass."""
+    """The block with each object labelled by its first, likeliest class; −1 if it has no mass."""
     labels = np.where(block.mass[:, 0] > 0, cast(Array, block.sets)[:, 0], -1)
     return MassBlock(block.mass, block.sets, labels.astype(np.int64))
 
 
 def _masses_of_fitted(n_classes: int, table: Array) -> MassBlock:
+    """The masses of fitted objects, from rows of their likeliest classes, shares, and a radius.
+
+    The radius, in the last column, matters only to new objects.
+    """
     return kernels.masses(n_classes, table[:, :-1])
 
 
 def _masses_of_new(n_classes: int, distances: Array, table: Array, places: Array) -> MassBlock:
-    """The weighted mean of the states of each object's neighbours, which are ``table[places]``.
+    """The masses of new objects: the weighted mean of their neighbours' rows, ``table[places]``.
 
-    The table's last column is a node's radius: the distance to its farthest neighbour. An object
-    beyond its neighbours' mean radius r, at the distance d, keeps (r / d)² of its mass off Ω.
+    A row has a fitted object's likeliest classes, their shares, and its radius: the distance to its
+    farthest neighbour. An object whose nearest neighbour is at a distance d beyond its neighbours'
+    mean radius r keeps only (r / d)² of its mass on classes, and the whole frame gets the rest.
     """
     n_rows, width = places.shape
     weights = driver.weights(distances) ** driver.POWER

@@ -25,7 +25,7 @@ ROUNDING, NEGLIGIBLE = 1e-6, 1e-9
 
 
 def states_of(classes: Array, shares: Array) -> Array:
-    """Keep the likeliest of each row's ``classes``, among which −1 is padding with no share."""
+    """Pack each row's likeliest ``classes`` and their ``shares`` into a state. −1 is padding."""
     order = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_ENTRIES]
     parts = [np.take_along_axis(own, order, 1) for own in (classes.clip(0), shares)]
     return np.hstack(parts, dtype=np.float32)
@@ -46,10 +46,11 @@ def masses(n_classes: int, states: Array, trust: Array | float = 1.0) -> MassBlo
 
 
 def stepped(graph: Adjacency, votes: scipy.sparse.csr_array, table: Array) -> Array:
-    """The weighted mean of the states ``table[graph.targets]``, under each object's own ``votes``.
+    """Each node's next state: the weighted mean of ``table[graph.targets]``, under its ``votes``.
 
-    As far as a label is trusted, it keeps the classes that it allows, in proportion to its votes
-    and to that mean. So a sure label stays, and the neighbours choose within a set of classes.
+    ``votes`` has what each node's own label gives to each class, and a row's sum is its trust. As
+    far as a label is trusted, it keeps the classes that it allows, in proportion to its votes and
+    to that mean. So a sure label stays, and the neighbours choose within a set of classes.
     """
     starts, classes = frozen(votes.indptr, np.int64), frozen(votes.indices, np.int64)
     given = starts, classes, frozen(votes.data, float)
@@ -60,7 +61,11 @@ def stepped(graph: Adjacency, votes: scipy.sparse.csr_array, table: Array) -> Ar
 def _step(
     graph: Adjacency, firsts: Array, allowed: Array, votes: Array, n_classes: int, table: Array
 ) -> Array:
-    """``stepped``, where row i votes for the classes ``allowed[firsts[i]:firsts[i + 1]]``."""
+    """Each node's next state: the weighted mean of its targets' in ``table``, under its own label.
+
+    This is the kernel of ``stepped``. ``firsts``, ``allowed`` and ``votes`` are a CSR matrix of the
+    labels: row i votes for the classes ``allowed[firsts[i]:firsts[i + 1]]``.
+    """
     starts, targets, weights, _ = graph
     n_entries = table.shape[1] // 2
     states = np.zeros((len(starts) - 1, table.shape[1]), np.float32)
@@ -115,8 +120,9 @@ def _insert(state: Array, label: Any, share: float) -> None:
 
 
 class WalkWithin:
-    """One step of walks, each of which keeps to the nodes that list its class.
+    """One step of each class's random walks, which keep to the nodes that list that class.
 
+    ``step`` is the matrix of transitions, and ``classes`` has a row for each node, padded with −1.
     ``self @ visits`` is ``step @ visits``, for visits that are laid out like ``classes``.
     """
 
@@ -132,7 +138,11 @@ class WalkWithin:
 
 @kernel
 def _matching_slots(starts: Array, targets: Array, classes: Array) -> Array:
-    """For each edge and each class of its source, where its target lists that; else the width."""
+    """For each edge and each class that its source lists, that class's column in its target's row.
+
+    ``starts`` and ``targets`` are a CSR graph, and ``classes`` has a row for each node, padded with
+    −1. Where the target lacks the class, the result is the width of ``classes``.
+    """
     width = classes.shape[1]
     slots = np.full((len(targets), width), width, np.uint8)
     slot_of = np.full(classes.max() + 1, -1)
@@ -151,7 +161,11 @@ def _matching_slots(starts: Array, targets: Array, classes: Array) -> Array:
 def _sum_visits(
     starts: Array, targets: Array, weights: Array, slots: Array, visits: Array
 ) -> Array:
-    """For each node and each of its classes, the weighted sum of its targets' visits."""
+    """For each node and each of its classes, the weighted sum of its targets' visits.
+
+    ``starts``, ``targets`` and ``weights`` are a CSR graph. ``slots`` has each class's column in
+    the target's row of ``visits``, whose last column is zeros, for a class that it lacks.
+    """
     found = np.zeros((len(visits), slots.shape[1]))
     for row in range(len(found)):
         for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):

@@ -43,7 +43,11 @@ class Survey(NamedTuple):
     seed: int
 
     def suggest(self, count: int) -> Array:
-        """The most typical object of each of the regions that have most doubt for their labels."""
+        """The rows of ``count`` objects to label: the most typical of each of as many regions.
+
+        The regions are communities of the graph, and those with most doubt for the labels that they
+        already have come first.
+        """
         askable = np.flatnonzero(self.candidates >= 0)
         if count > len(askable):
             raise ValueError(
@@ -61,9 +65,10 @@ class Survey(NamedTuple):
         return self.candidates[ranked[first[np.argsort(-need[names], kind="stable")[:count]]]]
 
     def _regions(self, graph: Adjacency, askable: Array, count: int) -> Array:
-        """Leiden's communities, at a resolution that is raised until there are enough of them.
+        """Each group's region: Leiden's communities, at a resolution raised until there are enough.
 
-        Only those with an ``askable`` group count. If most groups are needed, each is a region.
+        That is more than the ``count`` labels to suggest and those already given, counting only
+        regions with one of the groups ``askable``. If most groups are needed, each is a region.
         """
         wanted, resolution = REGIONS_A_LABEL * (count + self.n_labels.sum()), 1.0
         while wanted < len(askable) / 2 and len(graph.targets):

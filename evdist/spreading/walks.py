@@ -82,6 +82,9 @@ def _candidates(graph: Adjacency, step: Any, votes: scipy.sparse.csr_array) -> A
     """The classes whose walks may visit each node, padded with −1.
 
     Each node starts with the class of its nearest label, and mixes with its neighbours a few times.
+
+    ``step`` is the walk's matrix of transitions, and ``votes`` has what each node's label gives to
+    each class.
     """
     trust, states = votes.sum(axis=1), np.zeros((graph.n_nodes, 2 * CANDIDATES), np.float32)
     nearest = _nearest_among(step, trust > 0)
@@ -101,18 +104,28 @@ def _votes_for(votes: scipy.sparse.csr_array, classes: Array) -> Array:
 
 
 def _nearest_among(step: Any, nodes: Array) -> Array:
-    """For each node, the one of these that is fewest steps away, or a negative number."""
+    """For each node, the nearest in the mask ``nodes`` by steps along the sparse matrix ``step``.
+
+    A node that no path connects to one gets a negative number.
+    """
     search = {"unweighted": True, "return_predecessors": True, "min_only": True}
     return dijkstra(step, indices=np.flatnonzero(nodes), **search)[2]
 
 
 def _n_steps(alpha: float) -> int:
-    """Each step of Chebyshev's iteration cuts the error by the factor exp(acosh(1 / α))."""
+    """How many steps ``_solve_visits`` needs, for walks that go on with the chance ``alpha``.
+
+    Each step of Chebyshev's iteration cuts the error by the factor exp(acosh(1 / α)).
+    """
     return math.ceil(PRECISION / math.acosh(1 / alpha))
 
 
 def _solve_visits(step: Any, sources: Array, alpha: float) -> Array:
-    """F = α · step @ F + sources, by Chebyshev's iteration. A walk goes on with the chance α."""
+    """Solve F = α · step @ F + sources for the walks' visits F, by Chebyshev's iteration.
+
+    ``step`` is the matrix of transitions, and a walk goes on with the chance α. ``sources`` and F
+    have a row for each node and a column for each class.
+    """
     before, found, factor = np.zeros_like(sources), sources, 2.0
     for _ in range(_n_steps(alpha)):
         factor = 1 / (1 - factor * alpha**2 / 4)
