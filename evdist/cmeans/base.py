@@ -163,6 +163,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
         return len(self.cluster_centers_)
 
     def _remember_model(self, fit: ScaledModel) -> None:
+        """Set the fitted attributes from a model and its scaling. ``_fitted`` is the inverse."""
         model, scaling, self._counts = fit
         self.cluster_centers_ = fit.prototypes
         self._focal, self._n_nearest = model.focal, model.n_nearest
@@ -194,7 +195,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
         return ScaledModel(model, Scaling(self._origin, self._scale), self._counts)
 
     def _points(self, values: Blocks) -> Blocks:
-        """The rows between which distances are Euclidean."""
+        """The rows as the model measures them: of length 1 under the cosine, and else unchanged."""
         return values.map(unit_rows) if self._metric == "cosine" else values
 
     def _evaluator(self, table: Table) -> Evaluator:
@@ -219,6 +220,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
         return None, None, None
 
     def _mass_rows(self, table: Table) -> MassRows:
+        """The masses of a table's rows under the fitted model, with any that hints pinned."""
         evaluator, points = self._evaluator(table), self._points(table.finite())
         if isinstance(evaluator, Truncated):
             decode, options = evaluator.decode, {"labelled": True, "hold": computed}
@@ -237,10 +239,14 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
 
 
 def is_small_table(table: Table, focal: FocalSets, *, by_kmeans: bool = False) -> bool:
-    """``is_small`` for a table. One of unknown length is not."""
+    """Whether numpy is quick enough for this table's masses, so that nothing need be compiled.
+
+    A table of unknown length is not small.
+    """
     lengths, width = table.values.known_lengths, table.n_columns
     return lengths is not None and is_small(sum(lengths), width, focal, by_kmeans=by_kmeans)
 
 
 def _distances(evaluator: Evaluator, scale: float, block: Any) -> Array:
+    """A block's n × c distances from the prototypes, brought to the units of X by ``scale``."""
     return (np.sqrt(evaluator.squares(block)) * scale).astype(block.dtype)

@@ -91,6 +91,8 @@ def separations(model: Model, objects: ScaledSample, nearest: Array) -> tuple[Ar
 
     The unit is twice the median distance of their objects from the midpoint, along the line that
     joins them. k-means gives 1 or a little more in any dimension, and merged prototypes 0.
+
+    ``nearest`` has each object's nearest prototype.
     """
     centers, listed = model.centers, gaps_of(model.centers).nearest
     others, gaps, result = listed.first, np.sqrt(listed.first_square), np.zeros(len(centers))

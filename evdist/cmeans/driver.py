@@ -68,7 +68,11 @@ class Data(NamedTuple):
         return self.values.reduce(weighted, *weights, fan_in=fan_in)
 
     def sums(self, model: Model, *, quick: bool = False) -> Sums:
-        """The sums of the model's iteration, over the total weight. See ``Reading.search``."""
+        """One pass: the sums of the model's iteration, divided by the total weight.
+
+        With ``quick``, the search among thousands of prototypes may miss a few nearest ones, and a
+        sample that holds every object is used in place of the blocks.
+        """
         if quick and self.whole:
             return self.whole.sums_for(model)
         enough = min(ROWS_A_PROTOTYPE * len(model.centers), TASK_VALUES // self.values.width)
@@ -182,6 +186,8 @@ def _summary(decode: Any, block: Array) -> Array:
     """Each row's label, its term of J, and the cluster in whose share it counts.
 
     Among many clusters that is the nearest one, as in k-means, and a located row starts with it.
+
+    ``decode`` is the partition's decoder, and the result has those three columns.
     """
     labels, _, terms = decode.summarize(block)
     cells = block[:, 0] if isinstance(decode, FromNearest) else labels
@@ -189,6 +195,7 @@ def _summary(decode: Any, block: Array) -> Array:
 
 
 def _totals(n_clusters: int, summary: Array, weights: Array | None) -> tuple[float, Array]:
+    """A block's weighted sum of J, and each cluster's weight, from the rows of ``_summary``."""
     sizes = np.bincount(summary[:, 2].astype(np.intp), weights, n_clusters)
     return weighted_sum(summary[:, 1], weights), sizes
 
@@ -200,4 +207,5 @@ def _labels(summary: Array) -> Array:
 def _weighted(
     function: Callable[..., Any], factor: float, block: Array, weights: Array | None = None
 ) -> Any:
+    """Call ``function(block, weights)``, with any weights multiplied by ``factor``."""
     return function(block, None if weights is None else weights * factor)

@@ -39,7 +39,7 @@ def costs(squares: Array, sizes: Array, alpha: float, delta: float) -> Array:
 
 
 def masses(cost: Array, sets: Array, beta: float) -> Array:
-    """m(A) ∝ cost(A)^(−1 / (β − 1))."""
+    """The n × f masses from the ``cost`` of each object in each set: m(A) ∝ cost(A)^(−1/(β−1))."""
     cost = np.array(cost, order="F")  # numpy takes a minimum over columns far sooner than in rows
     empty = ~sets.any(axis=1)
     floor = cost.min(axis=1, where=~empty, initial=np.inf) * LEAST_AFFINITY ** (beta - 1)
@@ -63,31 +63,40 @@ def _raised(ratios: Array, power: float) -> Array:
 
 
 def criterion_terms(cost: Array, mass: Array, beta: float) -> Array:
-    """Each object's Σ_A m(A)^β cost(A), which is the same multiple of m(A)^(β−1) for every A."""
+    """Each object's term of J, Σ_A m(A)^β cost(A). It equals cost(A) m(A)^(β−1) for any A."""
     return cost.min(axis=1) * mass.max(axis=1) ** (beta - 1)
 
 
 def powers(weights: Array, cost: Array, sets: Array, beta: float) -> tuple[float, Array]:
-    """J, and each wᵢ mᵢ(A)^β."""
+    """The criterion J, and the n × f matrix of wᵢ mᵢ(A)^β, from objects' weights and costs."""
     mass = masses(cost, sets, beta)
     return float(weights @ criterion_terms(cost, mass, beta)), weights[:, None] * mass**beta
 
 
 def sums(X: Array, weights: Array, cost: Array, sets: Array, alpha: float, beta: float) -> Sums:
-    """B_l = Σᵢ wᵢ xᵢ Σ_{A ∋ l} |A|^(α−1) mᵢ(A)^β, with J and each set's Σ w m(A)^β for H."""
+    """What an iteration needs of the rows X: J, each set's Σ w m(A)^β, and the c × d matrix B.
+
+    B_l = Σᵢ wᵢ xᵢ Σ_{A ∋ l} |A|^(α−1) mᵢ(A)^β is the right side of the prototypes' system H V = B.
+    """
     sizes, (criterion, held) = sets.sum(axis=1), powers(weights, cost, sets, beta)
     pulls = held * (penalties(sizes, alpha) / np.maximum(sizes, 1)) @ sets
     return Sums(criterion, held.sum(axis=0), pulls.T @ X)
 
 
 def normal_matrix(totals: Array, sets: Any, alpha: float) -> Array:
-    """H_lk = Σ_{A ⊇ {l, k}} |A|^(α−2) Σᵢ wᵢ mᵢ(A)^β."""
+    """The c × c matrix H of the prototypes' system H V = B, from each set's Σ w m(A)^β.
+
+    H_lk = Σ_{A ⊇ {l, k}} |A|^(α−2) Σᵢ wᵢ mᵢ(A)^β, and ``totals`` holds the inner sums.
+    """
     sizes = sets.sum(axis=1)
     H = sets.T @ (sets * (totals * penalties(sizes, alpha) / np.maximum(sizes, 1) ** 2)[:, None])
     return H.toarray() if scipy.sparse.issparse(H) else H
 
 
 def prototypes(H: Array, B: Array, centers: Array, counts: Array | float = 0.0) -> Array:
-    """Solve H V = B, with ``counts`` earlier objects at ``centers``. One with no pull stays."""
+    """The next prototypes V, which solve H V = B. One that no object pulls stays at ``centers``.
+
+    ``counts`` is the weight of earlier objects, which hold each prototype back at ``centers``.
+    """
     ridge = (1e-12 * H.diagonal().max() + 1e-300 + counts) * np.eye(len(H))
     return centers + np.linalg.solve(H + ridge, B - H @ centers)

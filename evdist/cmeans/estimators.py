@@ -150,12 +150,20 @@ class ECM(UpdatableCMeans):
         return self._fit_with(X, y, sample_weight, checkpoint, must_link, cannot_link)
 
     def _may_truncate(self) -> bool:
+        """Whether an object's masses may come from its few nearest prototypes alone.
+
+        That needs an automatic α and β, and pairs that are chosen from the data, listed, or absent.
+        """
         sets = self.focal_sets
         named = isinstance(sets, str)
         of_pairs = sets not in ("pairs", "full") if named else np.shape(sets)[1:] == (2,)
         return self.alpha == "auto" and self.beta == "auto" and of_pairs
 
     def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
+        """ECM's own fields of ``CMeansSettings``: the focal sets, α, δ and the share of outliers.
+
+        More focal sets are allowed if masses are ``truncated`` to each object's nearest prototypes.
+        """
         name = self.focal_sets if isinstance(self.focal_sets, str) else None
         if (delta := unless_auto(self.delta, float)) is not None:
             self._warn_if_set("outlier_share", unused_since="delta is given")
@@ -199,5 +207,6 @@ class FCM(StreamingCMeans):
     tol: float = parameter(1e-4, NOT_NEGATIVE)
 
     def _options(self, n_clusters: int, *, truncated: bool) -> dict[str, Any]:
+        """FCM's own fields of ``CMeansSettings``: single clusters, with ∅ only if δ is given."""
         focal = FocalSets.singletons(n_clusters, empty=self.delta is not None)
         return {"focal": focal, "alpha": 0.0, "delta": float(self.delta or np.inf)}

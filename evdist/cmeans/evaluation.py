@@ -72,6 +72,7 @@ class Evaluator(Stored, ABC):
         return self.summarize(block).criterion_terms
 
     def criterion(self, block: Any, weights: Array | None = None) -> float:
+        """A block's part of ECM's criterion J: the weighted sum of its objects' terms."""
         return weighted_sum(self.criterion_terms(block), weights)
 
 
@@ -104,12 +105,15 @@ class Plain(Evaluator):
         return MassBlock(self._for_each(self._masses, block))
 
     def masses_and_least_costs(self, block: Any) -> tuple[Array, Array]:
+        """A block's n × f masses, and each object's least cost among the sets other than ∅."""
         return self._for_each(lambda cost: (self._masses(cost), self._least(cost)), block)
 
     def least_costs(self, block: Any) -> Array:
         return self._for_each(self._least, block)
 
     def summarize(self, block: Any) -> Summary:
+        """Each object's most plausible cluster, least cost without ∅, and term of J."""
+
         def of_costs(cost: Array) -> Summary:
             mass = self._masses(cost)
             # BLAS is quick, but its rounding varies, so it does not decide between near equals.
@@ -127,6 +131,7 @@ class Plain(Evaluator):
         return cdist(self._read(block), barycenters, "sqeuclidean")
 
     def _least(self, cost: Array) -> Array:
+        """Each object's least cost among the focal sets other than ∅."""
         return cost.min(axis=1, where=self.focal.sizes > 0, initial=np.inf)
 
     @property
@@ -144,7 +149,7 @@ class Plain(Evaluator):
         return join(by_slices(lambda rows: work(self.costs(rows)), self._slice_rows(), block))
 
     def _slice_rows(self, *, summing: bool = False) -> int:
-        """The equations hold about eight arrays of a slice's size."""
+        """How many rows to take at a time: the equations hold about eight n × f arrays."""
         return max(64, SLICE_VALUES // 8 // len(self.focal))
 
 
@@ -152,6 +157,7 @@ class ByProducts(Plain):
     """For wide rows. One matrix product gives the distances, and those of the sets follow."""
 
     def _set_squares(self, block: Any) -> Array:
+        """The n × f squared distances from the mean of each set's prototypes."""
         means, spreads = self._averaging
         squares = (means @ self.squares(block).T).T
         return np.subtract(squares, spreads, out=squares)
@@ -161,7 +167,11 @@ class ByProducts(Plain):
 
     @cached_property
     def _averaging(self) -> tuple[Any, Array]:
-        """‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less half the mean of their ‖v − v′‖²."""
+        """The f × c matrix that averages over each set's clusters, and each set's spread.
+
+        ‖x − v̄_A‖² is the mean of the ‖x − v‖² in A, less that spread: half the mean of the ‖v −
+        v′‖².
+        """
         sizes = np.maximum(self.focal.sizes, 1)
         means = members_of(self.focal) / sizes[:, None]
         spreads = np.sum(means @ squared_gaps(self.model.centers) * self._sets, axis=1) / sizes / 2
@@ -183,7 +193,7 @@ class Sparse(ByProducts):
         return read_sparse(block, self.scaling).matrix
 
     def _slice_rows(self, *, summing: bool = False) -> int:
-        """Each slice's sums are as large as the prototypes, so few slices should be summed."""
+        """How many rows to take at a time: more if ``summing``, as each slice's sums are c × d."""
         return max(super()._slice_rows(), 2**14 if summing else 1)
 
 
@@ -191,10 +201,12 @@ class Shaped(Plain):
     """For clusters with shapes. Matrix products do most of the work."""
 
     def _set_squares(self, block: Array) -> Array:
+        """The n × f squared distances from each set's mean prototype, under its mean shape."""
         model, means = self.model, self._averaging[0]
         return shapes.squares(self._read(block), means @ model.centers, model.shapes, means)
 
     def sums_at(self, block: Array, weights: Array, costs: Array) -> Sums:
+        """The sums of an iteration under these n × f costs, with the moments that shapes need."""
         criterion, powers = equations.powers(weights, costs, self._sets, self.model.beta)
         means, penalties = self._averaging
         moments = shapes.moments(self._read(block), powers, powers * penalties @ means)
@@ -232,6 +244,7 @@ class Compiled(Evaluator):
         return mass, least
 
     def summarize(self, block: Array) -> Summary:
+        """Each object's most plausible cluster, least cost without ∅, and term of J."""
         parts = (kernels.masses(rows, *self._operands, False)[1:] for rows in _in_cache(block))
         labels, least, terms = join(parts)
         for rows in self._tied(labels):
@@ -239,7 +252,10 @@ class Compiled(Evaluator):
         return Summary(labels.astype(np.int64), least, terms)
 
     def verdicts(self, block: Array) -> tuple[Array, ...]:
-        """The fields of ``reports.Verdicts``, and each object's second most plausible cluster."""
+        """Each object's label, best set, belief, plausibility, mass on ∅ and runner-up cluster.
+
+        Rows whose two most plausible clusters nearly tie are decided from their full masses.
+        """
         singles = frozen([self.focal.find((own,)) for own in range(self.focal.n_elements)])
         operands = *self._operands, singles
         found = join([kernels.verdicts(rows, *operands) for rows in _in_cache(block)])
@@ -251,7 +267,10 @@ class Compiled(Evaluator):
         return found
 
     def compact(self) -> tuple[Callable[[Array], Array], FromSquares, int] | None:
-        """For a store: the c squared distances in place of the f masses, if those are more."""
+        """How to store c squared distances in place of an object's f masses, or None if c ≥ f.
+
+        Gives the function from a block to those distances, their decoder into masses, and c.
+        """
         if (count := len(self.model.centers)) >= len(self.focal):
             return None
         model = self.model
@@ -259,6 +278,7 @@ class Compiled(Evaluator):
         return self._final_squares, stored, count
 
     def _final_squares(self, block: Array) -> Array:
+        """A block's squared distances from the prototypes, exactly as its masses use them."""
         return join([distance_matrix(rows, self._operands[0]) for rows in _in_cache(block)])
 
     def _tied(self, labels: Array) -> list[Array]:
@@ -267,6 +287,7 @@ class Compiled(Evaluator):
         return [tied[start : start + size] for start in range(0, len(tied), size)]
 
     def _pass(self, block: Array, weights: Array | None, *, with_moments: bool) -> Sums:
+        """A block's J, each set's Σ w m(A)^β, and B, which is zeros unless ``with_moments``."""
         weights = frozen(np.empty(0) if weights is None else weights, block.dtype)
         return Sums(*kernels.pass_sums(frozen(block), weights, *self._pass_operands, with_moments))
 
@@ -293,6 +314,7 @@ class _OfSquares(Compiled):
     """For rows that hold the squared distances from the prototypes."""
 
     def _prototypes(self, dtype: Any) -> Prototypes:
+        """Prototypes with no columns, by which the kernels take the rows as squared distances."""
         count = len(self.model.centers)
         origin, none = frozen(np.zeros(count + -count % 4)), frozen(np.empty((count, 0)))
         return Prototypes(origin, np.float64(1), none, none[:0], np.float64(np.inf))
@@ -325,6 +347,7 @@ class FromSquares(Stored):
         return self._compiled.verdicts(squares)
 
     def compact(self) -> tuple[Callable[[Array], Array], FromSquares, int]:
+        """For a store: a function that leaves the rows as they are, their decoder, and c."""
         return np.asarray, self, len(self.centers)
 
 

@@ -144,6 +144,8 @@ class CMeans(FittedCMeans):
         """Note the clusters' sizes and J, which is measured here unless a pass has given it.
 
         Return the masses, and their labels if measuring J has found them.
+
+        ``criterion`` is J over the total weight, or None.
         """
         decode, labels = masses.decode, None
         if isinstance(decode, FromNearest):
@@ -183,7 +185,10 @@ class CMeans(FittedCMeans):
     def _pin(
         self, rows: MassRows, table: Table, hints: Hints | None, pinned: Pinned | None
     ) -> MassRows:
-        """Give the hinted objects their ``pinned`` masses, and note the hints that stay broken."""
+        """Give the hinted objects their ``pinned`` masses, and note the hints that stay broken.
+
+        Gives the masses ``rows`` with those in place, and sets ``violated_`` for ECM.
+        """
         if hints and pinned:
             self._pinned = pinned
             rows = pinned._replace(rows=hints.places).over(rows, self._evaluator(table).squares)
@@ -265,6 +270,7 @@ def refuse_too_many_pairs(n_clusters: int) -> None:
 
 
 def _directions(centers: Array) -> Array:
+    """The given starting prototypes, scaled to length 1 for the cosine."""
     if not centers.any(axis=1).all():
         raise ValueError("init has a row of zeros, which has no direction under the cosine.")
     return unit_rows(centers)

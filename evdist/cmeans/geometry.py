@@ -41,7 +41,11 @@ class PairPositions(NamedTuple):
 
     @classmethod
     def of(cls, nearest: Nearest, weights: Array, gaps: Gaps, ceiling: float) -> PairPositions:
-        """Outliers are left out, and so are objects whose two prototypes coincide."""
+        """The positions of objects, from their two ``nearest`` prototypes and the gaps between.
+
+        Outliers, beyond the squared distance ``ceiling``, are left out, and so are objects whose
+        two prototypes coincide.
+        """
         squares = gaps.between(*nearest.ids.T)
         kept = (nearest.first_square <= ceiling) & (squares > 1e-12)
         (first, second), (near, far) = nearest.ids[kept].T, nearest.squares[kept].T.astype(float)

@@ -70,12 +70,19 @@ class Hinted:
         return cls(hints, objects, np.empty(0, np.int64), np.ones(len(hints)))
 
     def adjust(self, model: Model, sums: Sums) -> Sums:
-        """The sums of all objects, with the hinted ones' free part replaced by their bound part."""
+        """Correct the sums of a pass, so that the hinted objects count as their hints demand.
+
+        What they added without hints is taken out, and what they add under their ``labels`` is put
+        in.
+        """
         change = self._kmeans_change if isinstance(model, KMeansModel) else self._soft_change
         return Sums(*add([sums, add(change(model))]))
 
     def _soft_change(self, model: Model) -> list[Sums]:
-        """The sums to add for the paper's iteration, in which a barred set costs all but ∞."""
+        """Two sums to add in ECM's iteration: the hinted objects' with hints, and minus without.
+
+        With hints, a focal set that would break one costs all but ∞.
+        """
         values, weights, own = self.objects.values, self.objects.weights, self._evaluator(model)
         costs = own.costs(values)
         barred = np.where(self._allowed(model), costs, 1 / TINY)
@@ -83,7 +90,10 @@ class Hinted:
         return [held, own.sums_at(values, -weights, costs)]
 
     def _kmeans_change(self, model: Model) -> list[Sums]:
-        """The same for k-means. An unboosted object in its nearest cluster changes nothing."""
+        """Two sums to add in k-means: the hinted objects' by label, and minus those by distance.
+
+        An unboosted object in its nearest cluster changes nothing, and is left out of both.
+        """
         squares = self.squares(model)
         rows = np.flatnonzero((squares.argmin(axis=1) != self.labels) | (self.boosts != 1))
         values, weights = self.objects.values[rows], self.objects.weights[rows]
@@ -106,10 +116,14 @@ class Hinted:
         return Pinned(self.hints.rows, signature(self.squares(model)), labels, mass)
 
     def squares(self, model: Model) -> Array:
+        """The hinted objects' squared distances from each prototype."""
         return self._evaluator(model, self.objects.small).squares(self.objects.values)
 
     def _evaluator(self, model: Model, small: bool = True) -> Any:
-        """By default one in numpy, since only those give and take the costs of all the sets."""
+        """The model, ready for the hinted objects: in numpy if ``small``.
+
+        That is the default, since only those evaluators give and take the costs of all the sets.
+        """
         return self.objects.reading._replace(small=small).evaluator(model)
 
     def _allowed(self, model: Model) -> Array:
@@ -129,7 +143,10 @@ class _Trial(NamedTuple):
 def follow_hints(
     hinted: Hinted, sample: ScaledSample, model: Model, settings: CMeansSettings, weight: float
 ) -> tuple[Model, Hinted]:
-    """From a fit of the sample without hints, the best of a few starts with them."""
+    """Refit a ``model`` of the sample so that it suits the hints, from the best of a few starts.
+
+    ``weight`` is the price of breaking a hint. Gives the model, and the hinted objects with labels.
+    """
     objects, trial = hinted.objects, sample.thinned(settings.trial_rows, settings.seed + 1)
     assignment = Assignment.of(hinted.hints, hinted.squares(model), weight)
     count = len(objects.values) + PRIOR_OBJECTS * len(model.centers)
@@ -149,7 +166,11 @@ def follow_hints(
 def _alternate(
     hinted: Hinted, assignment: Assignment, trial: ScaledSample, model: Model, boost: float
 ) -> _Trial:
-    """Alternate labels and prototypes. The objects that the hints move at first get the boost."""
+    """One start: label the hinted objects and move the prototypes in turn, until few change.
+
+    Prototypes are fitted on the rows ``trial``. A hinted object whose first label is not its
+    nearest cluster stands for ``boost`` objects.
+    """
     squares = hinted.squares(model)
     labels = assignment.labels(squares)
     boosts = np.where(labels != squares.argmin(axis=1), boost, 1)
@@ -165,4 +186,5 @@ def _alternate(
 
 
 def _sums(hinted: Hinted, trial: ScaledSample, model: Model) -> Sums:
+    """The sums of the model's iteration on the rows ``trial``, corrected for the hints."""
     return hinted.adjust(model, trial.sums_for(model))

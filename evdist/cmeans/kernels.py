@@ -73,7 +73,10 @@ class Costs(NamedTuple):
 
 @inlined_loop
 def _costs(squares: Array, t: int, model: Costs, costs: Array) -> tuple[Any, Any]:
-    """Fill in the costs of the group at ``t``, and return the least."""
+    """Fill ``costs`` with each set's, for the group at ``t`` in a tile of squared distances.
+
+    Returns each object's least cost, as two packs.
+    """
     step, layout = lanes(costs), model.layout
     for large in range(len(layout.large_starts) - 1):
         s0 = s1 = splat(costs, 0)
@@ -125,7 +128,11 @@ def raised(ratio: Any, power: Any, whole: int) -> Any:
 def _affinities_for(
     whole: int, power: Any, floor: Any, least: Any, costs: Array, weigh: bool
 ) -> tuple[Any, Any]:
-    """``_affinities`` for a ``power`` and ``whole`` as ``raised`` takes them."""
+    """Replace a group's costs by affinities, times the ratios if ``weigh``; sum the affinities.
+
+    ``power`` is a pack of p, and ``whole`` is p if that is a whole number, else 0. ``least`` has
+    two packs of least costs, and ``floor`` bounds the ratios from below.
+    """
     step = lanes(costs)
     sum0 = sum1 = splat(costs, 0)
     for at in range(0, len(costs), 2 * step):
@@ -173,7 +180,11 @@ def _to_minus_beta(total: Any, model: Costs) -> Any:
 
 @inlined_loop
 def _add_group(model: Costs, terms: Array, gains: Any, t: int, pulls: Array, totals: Array) -> None:
-    """With w m(A)^β = terms · gains, set the pull on each prototype and add to each set's total."""
+    """With w m(A)^β = terms · gains, set the pull on each prototype and add to each set's total.
+
+    ``terms`` has the affinity · ratio of each set for the group at ``t``, and ``gains`` two packs
+    of w / (Σ affinity)^β. An object's pull on cluster l is Σ_{A ∋ l} |A|^(α−1) w m(A)^β.
+    """
     step, layout = lanes(terms), model.layout
     for cluster in range(model.n_clusters):
         s0 = s1 = splat(terms, 0)
@@ -228,7 +239,11 @@ def _read_rows(block: Array, first: int, model: Prototypes, rows: Array) -> None
 def pass_sums(
     block: Array, weights: Array, prototypes: Prototypes, model: Costs, with_moments: bool
 ) -> tuple[float, Array, Array]:
-    """Return J, Σ w m(A)^β for each focal set, and B or zeros; empty ``weights`` count as ones."""
+    """Return J, Σ w m(A)^β for each focal set, and B or zeros; empty ``weights`` count as ones.
+
+    These are what one iteration needs of a block. B, of shape (c, d), is the right side of the
+    prototypes' system H V = B, and is summed only ``with_moments``.
+    """
     (n_clusters, n_columns), step = prototypes.centers.shape, lanes(block)
     tile, squares = tile_scratch(block, n_clusters + len(model.layout.large_starts))
     costs = aligned_zeros(len(model.slope) * 2 * step, block)

@@ -100,7 +100,10 @@ class Model(Stored):
         return self if self.fixed else self.but(centers=self._moved(sums, counts))
 
     def descended(self, sums_of: Callable[[Model], Sums], max_iter: int, tol: float) -> Self:
-        """Iterate until the ``change`` is within tol."""
+        """The model after iterating until its ``change`` is within ``tol``, or ``max_iter`` times.
+
+        ``sums_of(model)`` gives the sums of one iteration over the objects.
+        """
 
         def step(model: Self) -> tuple[Self, float]:
             update = model.updated(sums := sums_of(model))
@@ -128,6 +131,7 @@ class Model(Stored):
         return shapes.scatters(sums.totals, firsts, seconds, *self.averaging(), self.centers)
 
     def _moved(self, sums: Sums, counts: Array | float) -> Array:
+        """The next prototypes, which minimise J for the masses that gave these sums."""
         H = equations.normal_matrix(sums.totals, members_of(self.focal), self.alpha)
         return equations.prototypes(H, sums.moments, self.centers, counts)
 

@@ -31,6 +31,7 @@ class SharedParameters(Clusterer):
         return unless_auto(self.n_clusters, int)
 
     def _require_compatible(self, table: Table) -> None:
+        """Refuse parameters that cannot go with each other, or with this kind of input."""
         automatic, given_start = self.n_clusters == "auto", not isinstance(self.init, str)
         if automatic and self.n_init not in ("auto", 1):
             raise ValueError(

@@ -86,7 +86,10 @@ def decision_graph(sample: Sample, n_neighbors: int | None, seed: int) -> pd.Dat
 
 
 def beliefs(distances: Array, ids: Array) -> Array:
-    """1 − Π (1 − exp(−dᵢⱼ² / qⱼ²) / K), with qⱼ a quantile of neighbour j's own distances."""
+    """Each object's belief that it is a cluster's centre, from the lists of its K neighbours.
+
+    That is 1 − Π (1 − exp(−dᵢⱼ² / qⱼ²) / K), with qⱼ a quantile of neighbour j's own distances.
+    """
     reach = np.maximum(np.quantile(distances, QUANTILE, axis=1), 1e-100)
     return 1 - np.prod(1 - np.exp(-np.square(distances / reach[ids])) / ids.shape[1], axis=1)
 
@@ -125,7 +128,10 @@ def _find_peaks(points: Array, weights: Array, scores: Array) -> Array:
 
 
 def _cells_to_drop(cells: Valleys) -> list[int]:
-    """The first few cells with no valley to a near cell that comes later, with a higher peak."""
+    """The positions of the first few cells that no valley parts from a near, later cell.
+
+    The cells come from the lowest peak up, so a later one has a higher peak.
+    """
     count, spare = len(cells.gaps), list[int]()
     near = cells.gaps <= np.sort(cells.gaps, axis=1)[:, [min(N_COMPARED, count - 1)]]
     near = np.triu(near | near.T, 1)

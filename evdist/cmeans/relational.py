@@ -81,7 +81,7 @@ class Embedding(NamedTuple):
         return cls(landmarks, unit, means, axes, n_positive, share, rounding)
 
     def coordinates(self, distances: Array) -> Array:
-        """Those of objects at these distances from the landmarks.
+        """The coordinates of objects, from their n × m distances to the m landmarks.
 
         The last coordinate is how far an object lies outside the space that the landmarks span.
         """
@@ -97,6 +97,7 @@ class Embedding(NamedTuple):
         return _table(self, matrix, Precomputed(matrix).against(self.landmarks)[0])
 
     def problems(self) -> list[str]:
+        """A message if the distances are too far from Euclidean for these coordinates, or none."""
         message = (
             f"These distances are not Euclidean: {self.lost:.0%} of their spread fits no "
             "coordinates, and ECM leaves it out. They must be symmetric, and not squared. EVCLUS "
@@ -131,6 +132,7 @@ def embedded(
 
 
 def _table(embedding: Embedding, matrix: Matrix, distances: Blocks) -> Table:
+    """The coordinates of the rows of ``matrix``, from their ``distances`` to the landmarks."""
     values = distances.map(embedding.coordinates, width=embedding.n_positive + 1)
     return Table(values, np.dtype(np.float64), matrix.index, None)
 

@@ -31,7 +31,10 @@ class ScaledSample(Points):
     def of(
         cls, values: Any, weights: Array, scaling: Scaling, small: bool, *, overwrite: bool = False
     ) -> ScaledSample:
-        """From rows in the units of X. With ``overwrite``, ``values`` are scaled in place."""
+        """From rows in the units of X. With ``overwrite``, ``values`` are scaled in place.
+
+        ``small`` says that numpy is to work on them, and no compiled kernel.
+        """
         if isinstance(values, SparseRows):
             return cls(values.scaled(1 / scaling.scale, np.float64), weights / weights.sum(), False)
         if small and float(values.max()) - float(values.min()) > WILD * scaling.scale:
@@ -49,7 +52,11 @@ class ScaledSample(Points):
         return Reading(self.small, None, self.values.dtype, self.sparse)
 
     def thinned(self, size: int, seed: int) -> ScaledSample:
-        """About ``size`` of the rows, with the chances of ``draw_sample``."""
+        """About ``size`` of the rows, reweighted to stand for all.
+
+        Half of a row's chance follows its weight, and half is the same for all, as in
+        ``draw_sample``.
+        """
         if len(self.values) <= size:
             return self
         chance = np.minimum(size / 2 * (self.weights + 1 / len(self.values)), 1)
@@ -66,6 +73,7 @@ class ScaledSample(Points):
         return Sums(*(part / count for part in add(parts)))
 
     def nearest_of(self, model: Model, count: int = 1) -> Nearest:
+        """Each row's ``count`` nearest prototypes, under the model's shapes if it has any."""
         if model.shapes is None:
             return self.nearest(model.centers, count, model.ceiling)
         return self.reading.search(model).nearest(self.values, count)
@@ -83,6 +91,7 @@ class ScaledSample(Points):
         )
 
     def descend(self, model: Model, max_iter: int, tol: float) -> Model:
+        """The model after iterating it on these rows, until its change is within ``tol``."""
         return model.descended(self.sums_for, max_iter, tol)
 
     def threshold(self, squares: Array, share: float) -> float:

@@ -112,6 +112,7 @@ class Start(NamedTuple):
 
     @classmethod
     def of_stage(cls, *, kmeans: bool = False, gains: Sequence[float] = (), **model: Any) -> Start:
+        """The start that ``to_stage`` has put in a checkpoint."""
         return cls((KMeansModel if kmeans else Model)(**model), gains)
 
 
@@ -163,7 +164,11 @@ def _search_among_many(
     settings: CMeansSettings,
     earlier: Array | None,
 ) -> Start:
-    """``search`` among over ``FEW_CENTERS`` clusters, where an object seldom meets them all."""
+    """``search`` among over ``FEW_CENTERS`` clusters, where an object seldom meets them all.
+
+    The best run of k-means gets its α, β, δ and pairs. Unless ``init`` is given, a run starts on
+    ``trial``, a part of the sample. Any ``earlier`` prototypes give the numbering.
+    """
 
     def placed(turn: int) -> tuple[Outcome[Array], Nearest]:
         fit = _local_kmeans([trial, sample], model, settings, _seed(settings, turn))
@@ -215,7 +220,10 @@ def _local_kmeans(
 
 
 def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: int) -> Model:
-    """One start on the trial: k-means, any shapes, and for a given α the paper's iteration."""
+    """One start on the trial: k-means, any shapes, and for a given α the paper's iteration.
+
+    ``trial`` is a part of the sample, and ``turn`` numbers the start, which sets its seed.
+    """
     seed, widening = _seed(settings, turn), settings.widening
     if _has_many(trial, settings):
         fit = _local_kmeans([trial], model, settings, seed)
@@ -240,6 +248,7 @@ def _start(trial: ScaledSample, model: Model, settings: CMeansSettings, turn: in
 
 
 def _with_shapes(trial: ScaledSample, model: Model, settings: CMeansSettings, seed: int) -> Model:
+    """The model with a shape fitted to each cluster, under "mahalanobis"; or else as it is."""
     if not settings.n_shaped:
         return model
     return with_shapes(trial, model, settings.n_shaped, seed, search=settings.init is None)
@@ -255,6 +264,7 @@ def _best(sample: ScaledSample, fits: list[Model]) -> Model:
 
 
 def renumbered(trial: ScaledSample, model: Model, earlier: Array | None) -> Model:
+    """The model with its clusters in the order of ``earlier`` prototypes, or else largest first."""
     return model.ordered(_numbering(model, trial.nearest_of(model).first, trial.weights, earlier))
 
 
@@ -272,7 +282,10 @@ def _with_geometry(
     settings: CMeansSettings,
     earlier: Array | None,
 ) -> Model:
-    """Number the clusters of k-means. Read δ, α, β and the pairs off each object's two nearest."""
+    """Complete a k-means model with δ, α, β and pairs, from each object's two ``nearest``.
+
+    Unless ``init`` is given, clusters are first numbered like ``earlier`` prototypes, or by size.
+    """
     if settings.init is None:
         order = _numbering(model, nearest.first, sample.weights, earlier)
         model, nearest = model.ordered(order), nearest._replace(ids=np.argsort(order)[nearest.ids])
@@ -308,7 +321,10 @@ def _with_delta(
 
 
 def _settle_delta(objects: ScaledSample, model: Model, settings: CMeansSettings) -> Model:
-    """δ moves the prototypes, which move δ: a few rounds settle both."""
+    """The model after choosing δ and iterating on the objects in turn, until δ hardly changes.
+
+    δ moves the prototypes, which move δ: a few rounds settle both.
+    """
     tol = SAMPLE_GAIN if settings.alpha is None else max(settings.tol or 0, TRIAL_TOL)
     model = _with_delta(objects, model, settings)
     for _ in range(DELTA_ROUNDS):

@@ -30,7 +30,10 @@ ITERATIONS, GAIN = 30, 1e-3
 def with_shapes(
     objects: ScaledSample, model: Model, n_objects: int, seed: int, *, search: bool
 ) -> Model:
-    """Give round k-means clusters their shapes. With ``search``, other starts may replace them."""
+    """Give round k-means clusters their shapes. With ``search``, other starts may replace them.
+
+    ``n_objects`` is the size of the whole data, by which the shapes are regularised.
+    """
     values, weights = np.asarray(objects.values, float), objects.weights
     nearest = objects.nearest_of(model)
     delta = geometry.automatic_delta(objects, model, nearest)
@@ -90,7 +93,10 @@ def shapes_explain(values: Array, weights: Array, labels: Array) -> bool:
 
 
 def _first_starts(values: Array, weights: Array, count: int, seed: int) -> Iterator[Array]:
-    """Partitions of the rows as they are, whitened, and along each of their widest axes."""
+    """Yield labellings of the rows into ``count`` clusters, for the shapes to start from.
+
+    They cluster the rows as they are, whitened, and along each of their widest axes.
+    """
     covariance = ((values.T * weights) @ values)[None]
     variances, axes = shapes.spectra(covariance, np.array([len(values)]), vectors=True)
     whitened = values @ (axes[0] / np.sqrt(variances[0]))
@@ -114,6 +120,7 @@ def _starts_in(
 
 
 def _kmeans(points: Array, weights: Array, count: int, seed: int) -> Array:
+    """Each point's label in k-means with ``count`` clusters."""
     return seeded_kmeans(Points(points, weights), count, seed, 10).first
 
 
@@ -124,15 +131,21 @@ def _cells(values: Array, weights: Array, labels: Array, count: int) -> tuple[Ar
 
 
 def _means(totals: Array, firsts: Array) -> Array:
+    """Each cell's mean, from its Σ w and Σ w x; 0 for an empty one."""
     return firsts / np.maximum(totals, 1e-300)[:, None]
 
 
 def _scatters(totals: Array, firsts: Array, seconds: Array) -> Array:
+    """Each cell's scatter matrix around its mean, from its Σ w, Σ w x and Σ w x xᵀ."""
     return seconds - firsts[:, :, None] * _means(totals, firsts)[:, None]
 
 
 def _joined(totals: Array, firsts: Array, seconds: Array, count: int) -> Array:
-    """The cluster of each cell. Each join adds the least to the criterion, Σ det(Σ_l)^(1/d)."""
+    """Join cells greedily into ``count`` clusters, and give the cluster of each cell.
+
+    The arguments, which are overwritten, are each cell's Σ w, Σ w x and Σ w x xᵀ. Each join adds
+    the least to the criterion, Σ det(Σ_l)^(1/d).
+    """
 
     def volumes(*sums: Array) -> Array:
         return np.exp(np.log(shapes.spectra(_scatters(*sums), sums[0])[0]).mean(axis=1))

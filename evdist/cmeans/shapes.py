@@ -53,7 +53,10 @@ def slice_rows(n_sets: int, n_columns: int) -> int:
 
 
 def cell_moments(X: Array, cells: Array, weights: Array, count: int) -> Array:
-    """The ``moments`` of objects that are each in one cluster."""
+    """The moments of rows that are each in one of ``count`` clusters, given by ``cells``.
+
+    The first ``count`` rows hold each cluster's Σ w x. Then come d rows of Σ w x xᵀ for each.
+    """
     found = np.zeros((count, 1 + X.shape[1], X.shape[1]))
     for cell in range(count):
         own, pull = X[held := np.flatnonzero(cells == cell)], weights[held]
@@ -84,7 +87,11 @@ def moments(X: Array, powers: Array, pulls: Array) -> Array:
 def prototypes(
     totals: Array, firsts: Array, means: Any, penalties: Array, centers: Array, shapes: Array
 ) -> Array:
-    """The least J for these shapes, where Σ_{A ∋ l} |A|^(α−1) S̄_A Σᵢ wᵢ mᵢ(A)^β (xᵢ − v̄_A) = 0.
+    """The prototypes that minimise J for these shapes, found from the present ``centers``.
+
+    They solve Σ_{A ∋ l} |A|^(α−1) S̄_A Σᵢ wᵢ mᵢ(A)^β (xᵢ − v̄_A) = 0. For each set, ``totals`` has
+    Σ w m(A)^β, ``firsts`` Σ w m(A)^β x and ``penalties`` |A|^α. ``means`` averages clusters into
+    sets.
 
     With sets of several clusters that couples all c·d coordinates, hence conjugate gradients.
     """
@@ -109,7 +116,11 @@ def prototypes(
 def scatters(
     totals: Array, firsts: Array, seconds: Array, means: Any, penalties: Array, centers: Array
 ) -> Array:
-    """Σ_l = Σᵢ Σ_{A ∋ l} |A|^(α−1) wᵢ mᵢ(A)^β (xᵢ − v̄_A)(xᵢ − v̄_A)ᵀ."""
+    """Each cluster's scatter Σ_l = Σᵢ Σ_{A ∋ l} |A|^(α−1) wᵢ mᵢ(A)^β (xᵢ − v̄_A)(xᵢ − v̄_A)ᵀ.
+
+    For each set, ``totals`` has Σ w m(A)^β, ``firsts`` Σ w m(A)^β x and ``penalties`` |A|^α.
+    ``seconds`` has each cluster's Σ pull · x xᵀ, and ``means`` averages clusters into sets.
+    """
     barycenters, found = means @ centers, seconds.copy()
     offsets = firsts - totals[:, None] * barycenters / 2
     for cluster, shares in enumerate(means.T * penalties):
@@ -160,7 +171,7 @@ def gaps(centers: Array, shapes: Array) -> Array:
 
 
 def _shaped(shapes: Array, means: Array, vectors: Array) -> Array:
-    """S̄_A times each set's vector."""
+    """Each set's row of ``vectors`` times S̄_A, the mean of its clusters' shapes by ``means``."""
     found = np.zeros(vectors.shape)
     for shape, shares in zip(shapes, means.T, strict=True):
         held = shares != 0

@@ -77,6 +77,7 @@ class StreamingCMeans(CMeans):
         return self
 
     def _fit_batch(self, data: TrainingData, context: FitContext) -> FitResult:
+        """One ``partial_fit``: move the prototypes by the batch, and search again if it is due."""
         table, fitted = data.objects, getattr(self, "n_clusters_", 0)
         self._require_streamable(table)
         settings = self._settings(table, context.seed, self._given_count or fitted - self._n_added)
@@ -125,6 +126,7 @@ class StreamingCMeans(CMeans):
         return FitResult(Outcome(following, [move], np.inf), sample, masses, warnings)
 
     def _check_unchanged(self) -> None:
+        """Refuse a batch if a parameter that shapes the model has been changed since its fit."""
         fitted = {
             "n_clusters": (self._given_count and self.n_clusters_ - self._n_added) or "auto",
             "metric": self._metric,
@@ -218,9 +220,10 @@ class Reservoir(NamedTuple):
     def search(
         self, fit: ScaledModel | None, settings: CMeansSettings, progress: Progress
     ) -> tuple[ScaledModel, ScaledSample]:
-        """New parameters, and new prototypes unless those of ``fit`` are as good.
+        """Search this sample again for the prototypes and the automatic parameters.
 
-        Also return the sample in the new model's units.
+        ``fit`` is the model so far, or None, whose prototypes stay if they are as good and rest on
+        more objects. Also returns the sample in the resulting model's units.
         """
         scaling = scaling_of(self.values, self.weights)
         sample = self._scaled(scaling, settings.focal)

@@ -38,12 +38,17 @@ class Truncated(Evaluator):
         return self._search.nearest(block, self.model.n_nearest)
 
     def locate(self, block: Array) -> Array:
-        """The rows that ``decode`` takes."""
+        """For each object: its nearest prototypes' numbers, then its squared distances from them.
+
+        A last column has the squared distance from the mean of all prototypes. ``decode`` takes
+        these.
+        """
         ids, squares = self.nearest(block)
         return np.column_stack([ids, squares, self._search.squares_from(block, self._mean)])
 
     @cached_property
     def decode(self) -> FromNearest:
+        """What turns the rows of ``locate`` into masses."""
         model, gaps = self.model, self._search.between(*focal_pairs(self.focal))
         return FromNearest(self.focal, gaps, model.alpha, model.beta, model.delta, model.n_nearest)
 
@@ -54,6 +59,7 @@ class Truncated(Evaluator):
         return self.decode.summarize(self.locate(block))
 
     def squares(self, block: Array) -> Array:
+        """The n × c squared distances from all prototypes, by a product where that is precise."""
         centers, least = self.model.centers.astype(float), min(self.model.ceiling, 1)
         rows = block.astype(float) if self.scaling is None else self.scaling.read(block)
         # The closest prototypes are among the focal pairs.
@@ -133,6 +139,7 @@ class FromNearest(Stored):
         return self.summarize(located).labels
 
     def compact(self) -> tuple[Callable[[Array], Array], FromNearest, int]:
+        """For a store: a function that leaves located rows alone, their decoder and width."""
         return np.asarray, self, self.width
 
     @cached_property
@@ -158,6 +165,9 @@ def _masses(
 
     Return the most such entries that any object has, and each object's label, its least cost among
     the sets other than ∅, and its largest mass.
+
+    A row of ``located`` has an object's k nearest prototypes, its squared distances from them, and
+    that from the mean of all. ``sets`` gets the position of each mass among the focal sets.
     """
     n_rows, k, c = len(located), located.shape[1] // 2, len(model.pair_starts) - 1
     labels, least_costs, largest = np.empty(n_rows, np.int64), np.empty(n_rows), np.empty(n_rows)

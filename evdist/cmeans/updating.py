@@ -37,6 +37,7 @@ class UpdatableCMeans(UpdatableClusterer, StreamingCMeans):
         return np.zeros(self.n_clusters_) if self._counts is None else self._counts
 
     def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, Array]:
+        """Add a prototype for each new group. Gives the batch's masses, and its clusters' sizes."""
         model, scaling, counts = self._fitted()
         rows = unit_rows(batch.rows) if self._metric == "cosine" else batch.rows
         small = is_small_table(batch.table, model.focal, by_kmeans=True)

@@ -38,6 +38,9 @@ def build(
 
     Gives the tree, and two columns for the nodes: the leaf, and 1 in a group that is too small to
     be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
+
+    ``sizes`` has each node's number of objects. ``with_islands`` makes a cluster of each group that
+    is all but disconnected. ``scale`` is the highest resolution over the graph's volume.
     """
     least, leaves = request.min_size, _intersect(graph, pieces, finest)
     nodes: Array | slice = slice(None)
@@ -73,7 +76,10 @@ def build(
 
 
 def are_islands(groups: Adjacency, usual: float) -> Array:
-    """Which groups are all but disconnected, where an object has the ``usual`` volume."""
+    """Mark the nodes of the graph ``groups`` that are all but disconnected from the others.
+
+    ``usual`` is the mean weight of the edges of one object.
+    """
     return groups.cuts < np.minimum(ISLAND_TIES * usual, ISLAND_LEAK * groups.volumes)
 
 
@@ -83,6 +89,9 @@ def _find_islands(
     """Number from 1 the smallest groups of leaves that are all but disconnected; 0 for the rest.
 
     Modularity lumps those together, or with a large neighbour, if they are small enough.
+
+    ``graph`` has a node for each leaf, with its community in ``pieces`` and its objects in
+    ``sizes``. A group needs ``least`` objects.
     """
     found, groups = np.zeros(graph.n_nodes, np.int64), np.arange(graph.n_nodes)
     usual = graph.volumes.sum() / sizes.sum()
@@ -95,7 +104,7 @@ def _find_islands(
 
 
 def _intersect(graph: Adjacency, one: Array, other: Array) -> Array:
-    """The connected groups that are within a group of both partitions."""
+    """Split the nodes into connected groups that share their label in both partitions."""
     return connected(graph, one * (np.int64(other.max()) + 1) + other)
 
 
@@ -120,7 +129,10 @@ def _keep_large_clusters(
 
 
 def _merge_down_to(count: int, graph: Adjacency, clusters: Array, alone: Array, seed: int) -> Array:
-    """Merge clusters down to this many, and let nodes cross the borders that are left."""
+    """Each node's cluster, after merging down to ``count`` and letting nodes cross the borders.
+
+    The small, disconnected groups whose nodes are marked ``alone`` do not count as clusters.
+    """
     coarse = graph.of_groups(clusters)
     merged = merged_down(coarse, coarse.n_nodes - len(np.unique(clusters[alone])) - count)[clusters]
     return connected(graph, moved(graph, merged, BORDER_RESOLUTION / graph.volumes.sum(), seed))
@@ -129,7 +141,11 @@ def _merge_down_to(count: int, graph: Adjacency, clusters: Array, alone: Array, 
 def _absorb_small(
     graph: Adjacency, groups: Array, sizes: Array, least: int, within: Array | None = None
 ) -> Array:
-    """Join each group of under ``least`` objects to its closest one, ``within`` a larger group."""
+    """Each node's group, once those of under ``least`` objects have joined their most tied one.
+
+    ``sizes`` has each node's number of objects. ``within`` is a coarser partition of the nodes,
+    whose borders no join may cross.
+    """
     sizes = np.bincount(groups, sizes)
     if sizes.min() >= least:
         return groups
@@ -141,7 +157,11 @@ def _absorb_small(
 def _order_links(
     graph: Adjacency, pieces: Array, clusters: Array, scale: float, seed: int
 ) -> Array:
-    """Merges that pass through Leiden's communities in the pieces, the pieces and the clusters."""
+    """The pairs of leaves, which are the nodes of ``graph``, in the order in which they merge.
+
+    The merges first form ever larger Leiden communities within the ``pieces``, then the pieces,
+    then the ``clusters``, and last join those as far as edges connect them.
+    """
     stages, groups = [], np.arange(graph.n_nodes)
     for step in coarsened(graph.within(pieces), scale, seed):
         stages.append(groups := step[groups])

@@ -50,7 +50,7 @@ class WalkClusterer(Clusterer):
         return Whitened(objects, context, whitening, sample if dense else None)
 
     def _finish(self, given: Whitened, result: FitResult) -> FitResult:
-        """The last step: from now on, new rows are whitened as the fitted ones were."""
+        """End a fit: keep its whitening for later rows, and add a sample of rows to the result."""
         self._neighborhood = replace(self._neighborhood, whitening=given.whitening)
         return result._replace(sample=given.sample or self._neighborhood.sample())
 
@@ -66,15 +66,22 @@ class WalkClusterer(Clusterer):
         return read_objects(X, self.metric, super()._read)
 
     def _read_new(self, X: Any) -> Edges:
+        """The neighbours, among the fitted nodes, of the objects to predict."""
         read = self._read_rows_like_fit
         return self._neighborhood.neighbors_of(X, self._objects.n_listed, read, or_fewer=True)
 
     def _own_masses(self, index: RowIndex | None) -> MassRows:
+        """The masses of the rows that were fitted, under this index or else by position."""
         masses = self._objects.masses(self._neighborhood.places)
         index = index or RowIndex.of_positions(masses)
         return self._as_rows(masses.align(index.blocks.lengths), index)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
+        """The masses of the objects whose neighbours ``graph`` lists.
+
+        A graph of the fitted objects among themselves gets the masses of the fit, unless some rows
+        were no nodes of their own.
+        """
         if graph.among_themselves and self._neighborhood.places is None:
             masses = self._objects.masses(None).align(graph.ids.lengths)
         else:
@@ -82,5 +89,6 @@ class WalkClusterer(Clusterer):
         return self._as_rows(graph.as_given(masses), graph.row_index)
 
     def _as_rows(self, masses: Blocks, index: RowIndex) -> MassRows:
+        """Wrap blocks of masses with their row index and the focal sets of the fitted level."""
         focal = self._objects.level.focal
         return MassRows.of_clusters(masses, index, focal, entries=ENTRIES, labelled=True)

@@ -34,7 +34,10 @@ class Copies(NamedTuple):
 
     @classmethod
     def of(cls, distances: Array) -> "Copies | None":
-        """The sets that crowd these lists, or else any smaller ones."""
+        """Detect near copies in some objects' sorted distances to their neighbours, or give None.
+
+        Sets that fill a third of a list are looked for first, and then smaller ones.
+        """
         return cls.among(distances, crowding_place(distances)) or cls.among(distances, 0)
 
     @classmethod
@@ -43,6 +46,8 @@ class Copies(NamedTuple):
 
         A small, tight cluster also makes a jump. So a set of copies must also be ``jump`` times
         narrower than the usual distance between objects.
+
+        Gives the radius of the copies, or None if no more than the share ``MANY`` have any.
         """
         before, after = distances[:, first:-1], distances[:, first + 1 :]
         if not before.size:
@@ -81,9 +86,11 @@ class Copies(NamedTuple):
 
 
 def are_clusters(nodes: Nodes, repeats: Repeats, n_neighbors: int) -> bool:
-    """Whether the distinct rows are too few to fill a list, while the copies of most fill one.
+    """Whether each set of repeated rows is itself a cluster, so that its copies must be kept.
 
-    Those rows alone would all be each other's neighbours, and show no structure.
+    That is so if the distinct rows, ``nodes``, are too few to fill a list of neighbours, while the
+    copies of most fill one. Those rows alone would all be each other's neighbours, and show no
+    structure.
     """
     # Dissimilarities do not show whether values are rounded.
     if repeats.count > n_neighbors or nodes.metric == "precomputed":
@@ -103,12 +110,19 @@ def _look_rounded(rows: Any) -> bool:
 
 
 def crowding_place(distances: Array) -> int:
-    """Copies that reach this place in a list make ``closeness`` discount all the others."""
+    """The column a third of the way along these lists of distances to neighbours.
+
+    Copies that reach it make ``closeness`` discount all the other neighbours.
+    """
     return (distances.shape[1] - 1) // 3
 
 
 def first_of_sets(distances: Array, ids: Array, radius: float) -> Array:
-    """Mark all rows but the later ones of each set of near copies that crowds their lists."""
+    """Mark the rows to keep: all but the later ones of each set of near copies.
+
+    ``distances`` and ``ids`` list the rows' neighbours among themselves. A set counts if its rows
+    lie within ``radius``, fill a third of their lists, and are at most ``MOST_COPIES``.
+    """
     crowded = distances[:, crowding_place(distances)] <= radius
     sets = linked_in_lists(ids, (distances <= radius) & crowded[:, None])
     kept = np.bincount(sets)[sets] > MOST_COPIES
@@ -117,5 +131,9 @@ def first_of_sets(distances: Array, ids: Array, radius: float) -> Array:
 
 
 def _first_copies(radius: float, distances: Array, ids: Array, rows: range) -> tuple[Array, Array]:
+    """For a block: whether each row lists no earlier copy, and 1 + the copies that it lists.
+
+    A copy is a neighbour within ``radius``. ``rows`` are the block's row numbers, as in ``ids``.
+    """
     copies = distances <= radius
     return (copies & (ids < np.asarray(rows)[:, None])).sum(axis=1) == 0, 1.0 + copies.sum(axis=1)

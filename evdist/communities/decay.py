@@ -25,6 +25,7 @@ class Decay(NamedTuple):
 
     @classmethod
     def at_quantile(cls, distances: Blocks, quantile: float, power: float, seed: int) -> Decay:
+        """The decay whose Q is this quantile of d^power, in a sample of the ``distances``."""
         size = max(QUANTILE_VALUES // distances.width, 1)
         sample = draw_sample(distances, None, size, seed).values.ravel().astype(np.float64)
         unit = sample.max()
@@ -36,7 +37,7 @@ class Decay(NamedTuple):
         return cls(float(unit * level ** (1 / power)), power)
 
     def weights(self, distances: Array) -> Array:
-        """w = −log(1 − α)."""
+        """The weight −log(1 − α) of a neighbour at each distance, where α is the mass it gives."""
         values = np.divide(distances, self.reach, dtype=np.float64)
         with np.errstate(over="ignore"):
             values **= self.power

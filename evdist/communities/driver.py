@@ -56,11 +56,12 @@ class Lists:
 
     @cached_property
     def graph(self) -> UndirectedGraph:
+        """The undirected graph of these lists, weighted by ``weights``."""
         return UndirectedGraph.of_neighbors(self.weights, self.ids, np.asarray)
 
     @cached_property
     def sample(self) -> Array:
-        """The distances of some nodes."""
+        """The rows of ``distances`` for a random sample of the nodes, in memory."""
         return draw_sample(self.distances, None, SAMPLE_ROWS, 0).values
 
     @cached_property
@@ -139,12 +140,19 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
 
 
 def few_neighbors(n_rows: int) -> int:
-    """Lists that are much longer than the clusters would hide the gaps between them."""
+    """The default length of a list of neighbours: ``NEIGHBORS``, or half the rows if less.
+
+    Lists that are much longer than the clusters would hide the gaps between them.
+    """
     return max(min(NEIGHBORS, n_rows // 2), 1)
 
 
 def link_parts(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
-    """Join the parts of a disconnected graph by the distances between their means."""
+    """Complete the tree of a disconnected graph, by the distances between its parts' means.
+
+    Column 0 of ``members`` has each object's leaf. The tree is returned as it is if the neighbour
+    ``index`` holds no dense rows, or if the parts are under three or over ``MOST_PARTS``.
+    """
     if not isinstance(index, CellIndex) or not 2 < tree.n_parts <= MOST_PARTS:
         return tree
     parts = np.append(tree.clusters(tree.n_parts), tree.n_parts)
@@ -154,12 +162,20 @@ def link_parts(tree: Hierarchy, members: Blocks, index: Any) -> Hierarchy:
 
 
 def _weights(distances: Array) -> Array:
-    """Squared, so that a group of fewer objects than neighbours is an island if it stands apart."""
+    """Each neighbour's weight in the graph, from its distance; 0 for an absent one.
+
+    It is the ``closeness`` squared, so that a group of fewer objects than neighbours is all but
+    disconnected if it stands apart.
+    """
     return np.maximum(np.square(closeness(distances)), LEAST_CLOSENESS) * np.isfinite(distances)
 
 
 def _counted_weights(distances: Array, counts: Array, table: Array, places: Array) -> Array:
-    """The root, since an edge weighs the square of its ends' weights."""
+    """Each neighbour's weight, where nodes stand for ``counts`` repeated rows.
+
+    ``table[places]`` has the neighbours' counts. Each of the plain ``_weights`` is multiplied by
+    the root of the lesser count, since an edge weighs the square of its ends' weights.
+    """
     rarer = np.minimum(counts[:, None], table.take(places))
     return _weights(distances) * np.sqrt(rarer, dtype=np.float32)
 
@@ -174,7 +190,11 @@ def _sizes(small: Condensed) -> Blocks:
 def _condense_at(
     scale: float, graph: UndirectedGraph, labels: Blocks, n_rounds: int, context: FitContext
 ) -> Condensed:
-    """Improve the communities of a large graph, and shrink it to groups that lie within them."""
+    """Improve the communities of a large graph, and shrink it to groups that lie within them.
+
+    ``labels`` are the communities to start from, and ``scale`` is the resolution over the graph's
+    volume. It takes ``n_rounds``, or fewer if modularity stops rising.
+    """
     best = -np.inf
     for turn in range(1, n_rounds + 1):
         seed = context.seed + 1024 * turn
@@ -189,18 +209,22 @@ def _condense_at(
 
 
 def _improve(scale: float, seed: int, graph: Adjacency, labels: Array) -> tuple[Array, float]:
+    """Run Leiden once from these labels. Gives the labels that result, and their modularity."""
     labels = leiden(graph, scale, seed, labels)
     return labels, modularity(graph.of_groups(labels), scale)
 
 
 def _run_leiden(graph: Adjacency, resolution: float, seed: int) -> Array:
-    """Two iterations."""
+    """Each node's community at this resolution, after two iterations of Leiden."""
     scale = resolution / (graph.volumes.sum() or 1)
     return leiden(graph, scale, seed + 32, leiden(graph, scale, seed))
 
 
 def _runs(graph: Adjacency, resolution: float, seed: int) -> list[Array]:
-    """As many of Leiden's partitions as the graph calls for, and can afford."""
+    """Partitions by Leiden with different seeds, from which a consensus is made.
+
+    A large graph gets one. Any other gets two, or ``WEAK_RUNS`` if those two disagree.
+    """
     more = (_run_leiden(graph, resolution, seed + 64 * turn) for turn in range(WEAK_RUNS))
     if len(graph.targets) > MANY_EDGES:
         return [next(more)]
@@ -216,7 +240,11 @@ def _agree(
     start: Array,
     by_thread: list[list[Array]],
 ) -> Array:
-    """The consensus of the runs. At a given resolution, it must maximise plain modularity."""
+    """Each node's community in the consensus of ``start`` and each thread's Leiden partitions.
+
+    Where the runs disagreed, they also reweigh the edges; but not at a resolution that the user
+    gave, where the result must maximise plain modularity.
+    """
     runs, scale = [start, *chain(*by_thread)], resolution / (graph.volumes.sum() or 1)
     if request.resolution is not None or max(map(len, by_thread)) < WEAK_RUNS:
         return consensus(graph, scale, seed, runs)
@@ -226,7 +254,11 @@ def _agree(
 
 
 def _borders(lists: Lists, labels: Blocks, inner_cuts: Blocks, last: Blocks) -> Blocks:
-    """One block with the sums for ``Pieces``, for communities that are numbered up to ``last``."""
+    """One block with the sums of ``_measure_borders`` over the whole graph.
+
+    ``labels`` has each object's community, numbered up to ``last``. ``inner_cuts`` has for each
+    object the normalised cut that would split its community.
+    """
     graph = lists.graph
     counted = [] if lists.counts is None else [lists.weights]
     density = lists.distances.map(partial(_density_terms, lists.sparseness), *counted, width=2)
@@ -236,9 +268,10 @@ def _borders(lists: Lists, labels: Blocks, inner_cuts: Blocks, last: Blocks) -> 
 
 
 def _density_terms(sparseness: Sparseness, distances: Array, weights: Array | None = None) -> Array:
-    """Two columns: each node's excess radius, and its ``mean_gaps``.
+    """Two columns for a block of nodes: the log radius less the usual one, and 1 / dimension.
 
-    With the ``weights`` of repeated rows, it is the radius if those rows were spread out.
+    Both are estimated from each node's ``distances`` to its neighbours. With the ``weights`` of
+    repeated rows, it is the radius if those rows were spread out.
     """
     excess, gaps = sparseness.excess(distances), sparseness.mean_gaps(distances)
     if weights is not None:
@@ -250,11 +283,15 @@ def _density_terms(sparseness: Sparseness, distances: Array, weights: Array | No
 def _measure_borders(
     graph: Adjacency, last: int, density: Array, inner_cuts: Array, table: Array, places: Array
 ) -> tuple[Any, ...]:
-    """One block's weights between communities, and those times the excess radius.
+    """Sum, over one block of the graph, what ``_find_clouds`` needs to know of the communities.
 
-    Then each community's sums, by volume, of the logarithms of its inner cuts and of its mean gaps.
-    Each community inherits the mean logarithm of the inner cuts that its nodes come with, since
-    measuring them again would take another sweep of the resolutions.
+    Gives two sparse matrices between communities: the edges' weights, and those times their node's
+    excess radius. Then two sums for each community, weighted by volume: of the logarithms of its
+    nodes' ``inner_cuts``, and of their 1 / dimension. The inner cuts are inherited from the nodes,
+    since measuring them again would take another sweep of the resolutions.
+
+    ``density`` is from ``_density_terms``. ``table[places]`` has the community, from 0 to ``last``,
+    of each of the block's nodes and then of each edge's target.
     """
     excess, gaps = density.T
     own, shift = table.take(places[: graph.n_nodes]), 1 - excess.min(initial=0)
@@ -270,7 +307,11 @@ def _measure_borders(
 
 
 def _find_clouds(request: Request, noise: float, borders: tuple[Any, ...]) -> Array:
-    """Group the communities that are pieces of one cloud, unless the resolution was given."""
+    """Each community's cluster: pieces of one region of even density, a *cloud*, share one.
+
+    ``borders`` has the sums of ``_measure_borders``, and ``noise`` the error of the density beside
+    that with 15 neighbours. At a resolution that the user gave, nothing is merged.
+    """
     weights, excess, inner, gaps = borders
     if request.resolution is not None:
         return np.arange(len(inner))
@@ -280,14 +321,23 @@ def _find_clouds(request: Request, noise: float, borders: tuple[Any, ...]) -> Ar
 
 
 def _with_choice(built: tuple[Array, Hierarchy], *choice: Any) -> tuple[Array, Any]:
+    """Regroup ``build``'s result as (the nodes' columns, (tree, *choice)).
+
+    The second field is small, and can then be fetched without the first.
+    """
     return built[0], (built[1], *choice)
 
 
 def _sums_by_part(parts: Array, points: Array, leaves: Array) -> tuple[Array, Array]:
+    """The sum and the number of a block's ``points`` in each connected part of the graph.
+
+    ``leaves`` has each point's leaf, and ``parts`` each leaf's part, with a last one for leaf −1.
+    """
     rows = parts.take(leaves), np.arange(len(points))
     inside = scipy.sparse.csr_array((np.ones(len(points)), rows), (parts[-1] + 1, len(points)))
     return inside @ points, inside.sum(axis=1)
 
 
 def _sums_by_leaf(n_leaves: int, leaves: Array, values: Array) -> Array:
+    """Sum the objects' ``values`` by their leaf, without the objects in no leaf (−1)."""
     return np.bincount(leaves + 1, values, n_leaves + 1)[1:]

@@ -198,9 +198,10 @@ class EKNNClus(WalkClusterer):
         *,
         anchored: bool = False,
     ) -> tuple[Blocks, Blocks, Outcome[Any]]:
-        """Weigh the neighbours, and sweep from ``start`` or else from singletons.
+        """Weigh the neighbours, and relabel objects by their vote, from ``start`` or singletons.
 
-        Gives the weights and the labels. See ``WeightedGraph.solve``.
+        Gives the neighbours' weights, the objects' labels and the outcome of the iteration, and
+        sets ``n_clusters_`` and ``criterion_``. ``anchored`` is that of ``WeightedGraph.solve``.
         """
         seed, self.n_neighbors_ = context.random_state, ids.width
         self._decay = Decay.at_quantile(distances, self.quantile, float(self.power), seed)
@@ -223,7 +224,10 @@ class EKNNClus(WalkClusterer):
     def _start_walks(
         self, nodes: Nodes, lists: Lists, strays: Blocks, sparseness: Sparseness
     ) -> None:
-        """Give the objects the states of short random walks, from which the masses follow."""
+        """Give the objects the states of short random walks, from which the masses follow.
+
+        ``strays`` is 1 for an object whose group is too small to be a cluster. Sets ``_objects``.
+        """
         if self.n_clusters_ > MOST_CLUSTERS:
             raise ValueError(f"init leaves over {MOST_CLUSTERS:,} clusters. Give n_neighbors.")
         labels, strays = (own.align(lists.ids.lengths) for own in (self._labels, strays))
@@ -244,7 +248,11 @@ class EKNNClus(WalkClusterer):
         return self._pool_neighbors(graph, weights, *look_up_rows(self._labels, graph.ids))
 
     def _pool_neighbors(self, graph: Edges, weights: Blocks, *labels: Blocks) -> MassRows:
-        """The published masses. ``labels`` are the last arguments of ``_masses``."""
+        """The published masses: Dempster's rule on the labels of neighbours of these weights.
+
+        ``labels`` are ``table, places``, where ``table[places]`` has the neighbours' labels, and
+        for fitted objects also their own labels.
+        """
         masses = graph.as_given(weights.map(partial(_masses, self.n_clusters_), *labels))
         focal = FocalSets.singletons(self.n_clusters_, empty=True, whole=True)
         entries = min(graph.ids.width, self.n_clusters_) + 1
@@ -262,6 +270,7 @@ class EKNNClus(WalkClusterer):
         return "singletons" if origin == "auto" else origin
 
     def _count_neighbors(self, nodes: Nodes, origin: str) -> int:
+        """K: the given one, or else about 3√n from singletons and up to 15 from any other start."""
         if not isinstance(self.n_neighbors, str):
             return int(self.n_neighbors)
         automatic = _wide_neighborhood if origin == "singletons" else few_neighbors
@@ -280,11 +289,12 @@ def _rows_of(objects: Table | Edges) -> Table:
 
 
 def _wide_neighborhood(n_rows: int) -> int:
-    """3√n, but few enough to leave room for three clusters among a few dozen objects."""
+    """K for a start from singletons: 3√n, but at most n / 3, to leave room for three clusters."""
     return max(1, min(round(3 * math.sqrt(n_rows)), n_rows // 3))
 
 
 def _given_labels(init: Any, objects: Table | Edges) -> Blocks:
+    """Read ``init``, a label of any type for each object, as integer codes. None may be missing."""
     labels = read_column(init, objects.values, objects.row_index, "init")
     names = distinct_labels(labels)
     if pd.isna(names).any():

@@ -66,14 +66,20 @@ class Level(Stored):
 
     @classmethod
     def of(cls, tree: Hierarchy, count: int, excess: Array, sparseness: Sparseness) -> Level:
-        """``excess`` is the mean excess radius of each leaf's objects."""
+        """The level of the tree that has ``count`` clusters.
+
+        ``excess`` is the mean excess radius of each leaf's objects: see ``Sparseness.excess``.
+        """
         clusters = tree.clusters(count)
         means = np.bincount(clusters, excess * tree.sizes) / np.bincount(clusters, tree.sizes)
         return cls._of_clusters(clusters, tree.graph.of_groups(clusters), means, sparseness)
 
     @classmethod
     def of_labels(cls, labels: Blocks, count: int, lists: Lists, sparseness: Sparseness) -> Level:
-        """For clusters that come from no tree, and are thus their own leaves. One pass."""
+        """The level for ``count`` clusters that come from no tree, and are their own leaves.
+
+        It takes one pass over the objects' ``labels`` and their ``lists`` of neighbours.
+        """
         others = gather_rows(labels, lists.ids)
         parts = lists.distances.map(partial(_sum_ties, count, sparseness), labels, *others)
         ties, excess, sizes = replace(parts, known_lengths=None).reduce(tuple)
@@ -85,7 +91,10 @@ class Level(Stored):
     def _of_clusters(
         cls, clusters: Array, graph: Adjacency, means: Array, sparseness: Sparseness
     ) -> Level:
-        """``graph`` is that of the clusters, and ``means`` are their excess radii."""
+        """The level in which each leaf is in these ``clusters``, with its pairs and allowances.
+
+        ``graph`` has a node for each cluster, and ``means`` each one's mean excess radius.
+        """
         count = graph.n_nodes
         sources = graph.at_edges(np.arange(count))
         order = np.lexsort((-graph.weights, sources))
@@ -97,9 +106,9 @@ class Level(Stored):
         return cls(np.append(clusters, -1), pairs, np.append(allowances, 0), sparseness)
 
     def grown(self, excess: Array, rivals: Array) -> Level:
-        """With a cluster for each new leaf, whose objects have this mean excess radius.
+        """A copy with one more leaf, which is a cluster, for each mean radius in ``excess``.
 
-        Each gets a pair with the old cluster that is its rival.
+        Each gets a focal pair with the existing cluster that ``rivals`` has for it.
         """
         new = self.n_clusters + np.arange(len(excess))
         pairs = np.unique(np.vstack([self.pairs, np.column_stack([rivals, new])]), axis=0)
@@ -119,7 +128,10 @@ class Level(Stored):
         return FocalSets.with_pairs(self.n_clusters, self.pairs.tolist())
 
     def empty_mass(self, excess: Array, own: Array, strays: Array) -> Array:
-        """The mass on ∅ of objects with this excess radius and the labels ``own``."""
+        """The mass on ∅ of objects with this excess radius and the labels ``own``.
+
+        It is 1 for an object with no cluster, or that ``strays`` marks as in too small a group.
+        """
         empty = self.sparseness.empty_mass(excess - self.allowances[own])
         return np.where((strays > 0) | (own < 0), 1, empty)
 
@@ -130,6 +142,9 @@ class Level(Stored):
 
         The chance to stay in the cluster supports it. The chance to leave for the rival supports
         their pair, and the rest goes to Ω. So no cluster is more plausible than the object's own.
+
+        ``table[places]`` holds states, as ``walks.py`` packs them, and ``weights`` what each
+        neighbour counts. ``empty`` is each object's mass on ∅, and the other masses share the rest.
         """
         count = self.n_clusters
         stays, rivals, to_rival, inside = walks.step(own, weights, table, places)
@@ -171,7 +186,11 @@ class FittedObjects(StoredWithBlocks):
 
     @classmethod
     def walked(cls, level: Level, distances: Blocks, ids: Blocks, members: Blocks) -> FittedObjects:
-        """With the states of random walks that start at each object, in place of refits."""
+        """The objects, with states from short random walks that start at each, and no refits.
+
+        A state packs an object's cluster, the chance that a walk stays in it, and the cluster that
+        it most often leaves for. Column 0 of ``members`` has each object's leaf.
+        """
         starts = walks.packed(level.clusters, -1, 1.0)
         states = members.align(ids.lengths).column(0).map(starts.take).persist()
         for _ in range(STEPS - 1):
@@ -184,7 +203,10 @@ class FittedObjects(StoredWithBlocks):
         return min(self.ids.width + 1, self.ids.n_rows)
 
     def masses(self, places: Blocks | None) -> Blocks:
-        """The masses of these objects, or with ``places`` those of every row of the fit."""
+        """The masses of these objects, or with ``places`` those of every row of the fit.
+
+        ``places`` has each row's position among these distinct objects.
+        """
         states, members = (own.align(self.ids.lengths) for own in (self.states, self.members))
         rows = self.distances, self.ids, states.map(walks.labels_of), members.column(1)
         distances, ids, *rest = rows if places is None else (rows_at(own, places) for own in rows)
@@ -209,6 +231,7 @@ class Groups(Stored):
 
     @property
     def n_listed(self) -> int:
+        """How many nearest centres of groups an object needs for its masses."""
         return min(CENTERS, len(self.leaves))
 
     def __sizeof__(self) -> int:
@@ -220,7 +243,11 @@ class Groups(Stored):
         return distances.map(self._masses, ids)
 
     def _masses(self, distances: Array, ids: Array) -> MassBlock:
-        """Each group stands for some of an object's neighbours, by a Gaussian of its distance."""
+        """The masses of a block of objects, from the ``ids`` of their nearest groups.
+
+        An object takes the cluster of the nearest. Each group stands for some of the object's
+        neighbours, by a Gaussian of the distance to its centre.
+        """
         level, squares = self.level, np.square(distances, dtype=float)
         variances = squares[:, :2].mean(axis=1, keepdims=True) / level.sparseness.dimension
         weights = np.exp((squares[:, :1] - squares) / (2 * variances + 1e-300))
@@ -252,7 +279,11 @@ def share_of_noise(found: Found, ids: Blocks, limit: float) -> float:
 def _sum_ties(
     count: int, sparseness: Sparseness, distances: Array, own: Array, table: Array, places: Array
 ) -> tuple[Any, Array, Array]:
-    """The weight between each two clusters, and each one's excess radius and size in this block."""
+    """The weight between each two clusters, and each one's excess radius and size in this block.
+
+    ``own`` are the objects' labels, from −1 to ``count`` − 1, and ``table[places]`` those of their
+    neighbours. The weights are a sparse matrix, and the radii are summed.
+    """
     others, owners = table.take(places), np.broadcast_to(own[:, None], places.shape)
     weights, apart = closeness(distances) * (others >= 0) * (owners >= 0), others != owners
     apart &= weights > 0
@@ -272,6 +303,8 @@ def _masses_of_new(
 
     One that coincides with a fitted object takes its cluster, and any other the one that its
     neighbours vote for. ``nearest[:, 1]`` marks a nearest neighbour whose group is too small.
+
+    The lists have a neighbour to spare, and ``width`` are used, as in the fit.
     """
     same = is_fitted_object(distances)
     own = walks.labels_of(table.take(places[:, 0]))
@@ -290,6 +323,11 @@ def _masses_of_new(
 def _masses_of_listed(
     level: Level, distances: Array, table: Array, places: Array, own: Array, strays: Array
 ) -> MassBlock:
+    """The masses of objects with the labels ``own``, from their neighbours' ``table[places]``.
+
+    That holds states, as ``walks.py`` packs them. The ``distances`` give the neighbours' weights
+    and the mass on ∅, which is 1 where ``strays`` marks an object of too small a group.
+    """
     empty = level.empty_mass(level.sparseness.excess(distances), own, strays)
     weights = closeness(distances)
     if level.by_refits:  # near neighbours list the object in turn, so their links weigh the most

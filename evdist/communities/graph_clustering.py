@@ -196,7 +196,10 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return self._finish(given, FitResult(masses=self._own_masses(objects.row_index)))
 
     def _weigh_evidence(self, linked: Linked, settings: Settings, context: FitContext) -> None:
-        """Keep a graph and its tree, take one level of that, and measure each node's masses."""
+        """Finish a fit from its graph and tree: choose the level, and measure each node's masses.
+
+        It sets the fitted attributes, and the scale of distances by which objects are outliers.
+        """
         self._neighborhood, lists, found, self._places_rows = linked
         index, self._excess, self._profile = linked.neighborhood.index, found.excess, found.profile
         self._tree = link_parts(found.tree, found.members, index)
@@ -231,7 +234,10 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     def _fit_groups(
         self, sample: Table, settings: Settings, context: FitContext
     ) -> tuple[CenterIndex, Groups]:
-        """Fit a sample, and keep the centres of small groups in place of its objects."""
+        """Fit a sample, and keep the centres of small groups in place of its objects.
+
+        Gives the index that searches those centres, and each group's leaf and state.
+        """
         self._weigh_evidence(link_and_cluster(sample, settings, context), settings, context)
         fitted = cast(CellIndex, self._neighborhood.index), self._objects, self._tree.n_leaves
         index, groups, self._excess = sampling.group_objects(*fitted, context.seed)
@@ -249,7 +255,10 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return Settings(count, int(self.n_neighbors), resolution, least, self.metric)
 
     def _take_level(self, count: int) -> Level:
-        """Take the level with this many clusters."""
+        """The tree's level of ``count`` clusters.
+
+        Sets ``levels_``, ``n_clusters_`` and ``resolution_``.
+        """
         self.levels_ = levels = self._tree.levels(self._profile, count)
         self.n_clusters_ = int(count)
         self.resolution_ = float(levels["resolution"][levels["chosen"]].item())
@@ -279,7 +288,11 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
     def _measure_firmness(
         self, level: Level, refits: Refits, lists: Lists, members: Blocks
     ) -> None:
-        """Find how firmly each node is in its cluster at this level."""
+        """Find how firmly each node is in its cluster, and set ``_objects`` and ``stability_``.
+
+        That is by refits, or by random walks if there are none. ``members`` has each node's leaf,
+        and whether its group is too small to be a cluster.
+        """
         rows = lists.distances, lists.ids, members
         if not refits.n_refits:
             self.stability_ = np.full(level.n_clusters, np.nan)
@@ -299,11 +312,16 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return self._neighborhood.whitened(self._read_rows_like_fit(X))
 
     def _fitted_sizes(self) -> Array:
+        """Each cluster's objects in the fit, with which ``update`` compares a batch."""
         if isinstance(self._objects, Groups):
             return np.bincount(self._objects.level.clusters[:-1], self._tree.sizes)
         return growth.sizes_if_new(self._objects)
 
     def _take_in(self, batch: Batch, context: FitContext) -> tuple[MassRows, None]:
+        """For ``update``: add a cluster for each unknown group, and give the batch's masses.
+
+        The None tells ``update`` to count the batch's objects in each cluster by their labels.
+        """
         state = self._neighborhood, self._objects, self._tree, self._excess
         fitted = growth.Fitted(*state, self.resolution_)
         least = unless_auto(self.min_cluster_size, int)
@@ -324,6 +342,10 @@ class GraphClustering(UpdatableClusterer, WalkClusterer):
         return self._mass_rows(self._placed) if self._placed else super()._own_masses(index)
 
     def _read_new(self, X: Any) -> Edges:
+        """The neighbours, among the fitted nodes, of the objects to predict.
+
+        After a fit with no index of rows, a sparse matrix holds those neighbours' distances.
+        """
         if scipy.sparse.issparse(X) and self._neighborhood.index is None:
             read = partial(edges_of_matrix, X, self._objects.n_listed, self._neighborhood.n_fitted)
             graph = read()
@@ -364,4 +386,5 @@ class Communities(NamedTuple):
 
 
 def _cluster_alone(metric: str, seed: int, rows: Array) -> Array:
+    """The labels of a ``GraphClustering`` of these rows alone, with no refits or whitening."""
     return Communities.of(read_table(rows), metric, None, FitContext(seed)).labels.compute()

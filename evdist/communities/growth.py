@@ -98,7 +98,7 @@ class _Rows:
         return _Rows(self.values[kept], self.lengths[kept], self.ids[kept], self.fitted, self.seed)
 
     def distinct(self) -> _Rows:
-        """As in a fit, a repeated row is no further evidence."""
+        """These rows with each repeated one taken once: as in a fit, it is no further evidence."""
         repeats = find_repeats(Blocks.from_memory(self.values)) if len(self.values) else None
         return self.only(repeats.is_kept.compute()) if repeats else self
 
@@ -123,7 +123,10 @@ class _Rows:
         return as_lengths(metric, graph.distances.compute()), graph.ids.compute()
 
     def lists(self) -> tuple[Array, Array]:
-        """The rows' neighbours among the old nodes and themselves, numbered on from those nodes."""
+        """The distances and ids of each row's neighbours among the old nodes and these rows.
+
+        Row i has the id i + the number of old nodes.
+        """
         old, fitted = (self.lengths, self.ids), self.fitted
         return merged_lists(fitted.n_neighbors, fitted.index.n_rows, old, self.own_lists)
 
@@ -144,9 +147,10 @@ def sizes_if_new(objects: FittedObjects) -> Array:
 def take_in(
     fitted: Fitted, batch: Batch, least: int, cluster: Callable[[Array], Array], context: FitContext
 ) -> tuple[Fitted, Edges]:
-    """The model with the batch's new clusters, of ``least`` rows or more; and the batch's lists.
+    """Add a cluster for each new group of ``least`` rows or more in the batch.
 
-    ``cluster`` gives the labels of a fit on some rows alone.
+    Gives the model, and the neighbours of the batch's rows among its nodes. ``cluster`` gives the
+    labels of a fit on some rows alone.
     """
     index, table = fitted.index, batch.table
     values = unit_rows(batch.rows) if index.distance.metric == "cosine" else batch.rows
@@ -168,7 +172,10 @@ def take_in(
 
 
 def _find_uncovered(rows: _Rows, least: int) -> tuple[_Rows, Array]:
-    """The distinct rows of the new groups, and the connected part that each is in."""
+    """The distinct rows of the new groups, and the connected part that each is in.
+
+    A part needs ``least`` rows. The parts are empty if the batch has no new group.
+    """
     fitted, lists = rows.fitted, cast(FittedObjects, rows.fitted.objects).distances
     radii = rows_at(lists.map(farthest, width=1), Blocks.from_memory(rows.ids)).compute()
     cover = (rows.lengths <= radii).mean(axis=1)
@@ -192,9 +199,10 @@ def _find_uncovered(rows: _Rows, least: int) -> tuple[_Rows, Array]:
 
 
 def _mutual_parts(others: Array, least: int) -> tuple[Array, Array]:
-    """Which rows lie in large parts that list mostly these rows, and each row's part.
+    """Mark the rows that list mostly each other, in connected parts of ``least`` or more.
 
-    ``others`` has their neighbours, of which any that is not one of them is negative.
+    Also gives each row's part. ``others`` has each row's neighbours, as positions among these rows,
+    or negative for any other neighbour.
     """
     core = (others >= 0).mean(axis=1) > MAJORITY
     parts = linked_in_lists(others, (others >= 0) & core[:, None] & core[np.maximum(others, 0)])
@@ -202,9 +210,11 @@ def _mutual_parts(others: Array, least: int) -> tuple[Array, Array]:
 
 
 def _find_by_centers(rows: _Rows, least: int) -> tuple[_Rows, Array]:
-    """``_find_uncovered`` for a model that has kept only centres, by the test that ECM uses.
+    """The distinct rows of the new groups, for a model that has kept only centres of its nodes.
 
-    A row is an outlier to that test if it is no nearer to a centre than a random point is.
+    They are found by ECM's test, to which a row is an outlier if it is no nearer to a centre than a
+    random point is. Also gives the part 0 for each row, or no parts if the rows are under
+    ``least``.
     """
     fitted = rows.fitted
     centers, leaves = cast(CenterIndex, fitted.index).centers, cast(Groups, fitted.objects).leaves
@@ -221,7 +231,7 @@ def _find_by_centers(rows: _Rows, least: int) -> tuple[_Rows, Array]:
 
 
 def _merge_groups(rows: _Rows, labels: Array, seed: int) -> Array:
-    """Join the groups that the model's resolution would not keep apart."""
+    """The rows' ``labels``, with the groups joined that the model's resolution would not part."""
     if not labels.any() or np.isnan(resolution := rows.fitted.resolution):
         return labels
     graph = Lists(*map(Blocks.from_memory, rows.own_lists)).graph
@@ -230,7 +240,11 @@ def _merge_groups(rows: _Rows, labels: Array, seed: int) -> Array:
 
 
 def _add_clusters(fitted: Fitted, rows: _Rows, labels: Array, seed: int) -> Fitted:
-    """Each group of rows becomes a leaf and a cluster. Its *host* is the leaf nearest to most."""
+    """The model with a leaf and a cluster added for each group that ``labels`` gives the rows.
+
+    The rows, or after a fit on a sample the centres of small groups of them, become nodes. At
+    coarser levels a group merges with its *host*, the old leaf that is nearest to most of its rows.
+    """
     objects, tree, level = fitted.objects, fitted.tree, fitted.objects.level
     sizes, nearest = np.bincount(labels), rows.ids[:, 0]
     if isinstance(objects, Groups):
@@ -268,4 +282,5 @@ def _add_clusters(fitted: Fitted, rows: _Rows, labels: Array, seed: int) -> Fitt
 
 
 def _followed_by(blocks: Blocks, rows: Array) -> Kept:
+    """The blocks with these rows appended, in the blocks' dtype."""
     return Kept.of(blocks.followed_by(rows.astype(blocks.take(range(1)).compute().dtype)))

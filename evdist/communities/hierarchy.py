@@ -82,7 +82,10 @@ class Hierarchy(Stored):
         return by_size(groups, self.sizes).astype(np.int32)
 
     def completed(self, means: Array) -> Hierarchy:
-        """Link the parts too, by average linkage on the means of ``clusters(n_parts)``."""
+        """A copy whose links also join the graph's disconnected parts, by average linkage.
+
+        ``means`` has the mean row of each part, numbered as in ``clusters(n_parts)``.
+        """
         leaves, links = list(of_members(self.clusters(self.n_parts), np.arange(self.n_leaves))), []
         for one, other in linkage(means, "average")[:, :2].astype(int):
             links.append((leaves[one], leaves[other]))
@@ -90,9 +93,9 @@ class Hierarchy(Stored):
         return replace(self, links=np.vstack([self.links, links]))
 
     def grown(self, count: int, sizes: Array, hosts: Array) -> Hierarchy:
-        """With new leaves, which are clusters of their own at the level that had ``count``.
+        """A copy with added leaves of these ``sizes``, each a cluster beside the ``count`` old.
 
-        At coarser levels they are the first to merge, each with the leaf that is its host.
+        At coarser levels they are the first to merge, each with the leaf that ``hosts`` has for it.
         """
         new, at = self.n_leaves + np.arange(len(sizes)), min(self.n_leaves - count, len(self.links))
         return Hierarchy(
@@ -105,7 +108,10 @@ class Hierarchy(Stored):
         )
 
     def levels(self, profile: Profile, chosen: int) -> pd.DataFrame:
-        """A row for the ``chosen`` number of clusters, and for others that span the tree."""
+        """The table ``levels_``: a row for ``chosen`` clusters, and for counts that span the tree.
+
+        The rows' scores and resolutions are read off the ``profile`` of the fit's search.
+        """
         n_steps = int(LEVELS_AN_OCTAVE * np.log2(self.n_leaves))
         steps = 2 ** (np.arange(-n_steps, n_steps + 1) / LEVELS_AN_OCTAVE)
         spanning = np.round(self.n_found * steps).clip(self.n_parts, self.n_leaves).astype(int)

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     metric: str
 
     def request(self, n_nodes: int) -> Request:
+        """What these parameters fix for the search of a graph of ``n_nodes``."""
         given = self.n_clusters, self.resolution, self.min_cluster_size
         return Request.of(n_nodes, self.n_neighbors, *given)
 
@@ -50,7 +51,10 @@ class Linked(NamedTuple):
 
 
 def link_and_cluster(objects: Table | Edges, settings: Settings, context: FitContext) -> Linked:
-    """Repeated rows and near copies are linked once, unless they are the clusters."""
+    """Find the objects' neighbours, and the tree of the communities in that graph.
+
+    Repeated rows and near copies are one node for each set, unless those sets are the clusters.
+    """
     rows = Nodes.of(objects, settings.metric)
     if isinstance(objects, Edges):  # whose lists may be shorter, and then so is the least cluster
         settings = settings._replace(n_neighbors=rows.at_most(settings.n_neighbors))
@@ -92,6 +96,10 @@ def _find_large_sets(linked: Linked) -> Copies | None:
 def _link(
     nodes: Nodes, counts: Blocks | None, settings: Settings, context: FitContext
 ) -> tuple[Neighborhood, Lists]:
+    """Find the nodes' neighbours. Gives what searches them for later rows, and their lists.
+
+    ``counts`` has the rows that each node stands for, or is None if that is always one.
+    """
     # Lists that are much longer than the clusters would hide the gaps between them.
     most = max(min(settings.n_neighbors, 2 * nodes.count // max(settings.n_clusters or 0, 4)), 1)
     neighborhood, graph = nodes.link(nodes.at_most(most), context, rough=True)
@@ -102,7 +110,11 @@ def _link(
 def _cluster_without_copies(
     nodes: Nodes, lists: Lists, settings: Settings, context: FitContext, copies: Copies
 ) -> Linked | None:
-    """Search again among the first of each set of near copies, until no list is crowded."""
+    """Link and cluster only the first of each set of near copies, or give None.
+
+    Rows are dropped, for a few rounds, until copies fill no third of a list. None means that the
+    sets are themselves the clusters: too few rows are left, or they show no structure.
+    """
     fewest = SETS_A_CLUSTER * max(settings.n_clusters or 1, settings.min_cluster_size or 1)
     for turn in range(MOST_THINNINGS):
         kept, counts = copies.thin(lists)

@@ -60,7 +60,10 @@ def connected(graph: Adjacency, groups: Array) -> Array:
 
 
 def absorbed(graph: Adjacency, sizes: Array, least: int) -> Array:
-    """Join each node of less than this size to the one it is most tied to, while there is any."""
+    """Each node's group, once every group smaller than ``least`` has joined its most tied one.
+
+    ``sizes`` has each node's number of objects. A small group with no edge to another stays.
+    """
     groups = np.arange(graph.n_nodes)
     while True:
         sources = graph.at_edges(np.arange(graph.n_nodes))
@@ -122,10 +125,12 @@ class Pieces:
 
     @cached_property
     def volumes(self) -> Array:
+        """The total weight of each community's edges."""
         return np.maximum(self.weights.sum(axis=1), 1e-30)
 
     @property
     def leaks(self) -> Array:
+        """The share of each community's weight that is on edges to other communities."""
         return np.maximum(1 - self.weights.diagonal() / self.volumes, 1e-12)
 
     @property
@@ -152,6 +157,7 @@ class Pieces:
 
     @cached_property
     def borders(self) -> "Borders":
+        """The pairs of communities that touch, and how far the density falls between each."""
         edges = scipy.sparse.triu(self.weights, 1).tocoo()
         ends = np.array(edges.coords)
         inner = self.radii.diagonal() / np.maximum(self.weights.diagonal(), 1e-30)
@@ -174,12 +180,16 @@ class Borders(NamedTuple):
 
 
 def cut_of_union(own_cuts: Array, between: Array, balance: Array) -> Array:
-    """The normalised cut within a union: that between its parts, unless one is nearly all of it."""
+    """The normalised cut that would split a union of communities.
+
+    It is a geometric mean of the cut ``between`` the parts and their ``own_cuts``. ``balance``
+    weighs the first: 1 for parts of equal volume, and 0 if one is nearly all of the union.
+    """
     return between**balance * own_cuts ** (1 - balance)
 
 
 def merge_without_valley(pieces: Pieces, noise: float) -> Array:
-    """Group the communities that are only pieces of one cloud, or of one thin shape.
+    """Each community's group: the pieces of one cloud of even density, or thin shape, share one.
 
     Modularity cuts up any cloud that is large enough. Two pieces are joined if the density does
     not fall between them, and if the cut between them is no cheaper than their size explains.
@@ -212,7 +222,10 @@ def merge_without_valley(pieces: Pieces, noise: float) -> Array:
 
 
 def _join_chains(pieces: Pieces) -> Array:
-    """Join the pieces that lie in a long row, each touching two others at most, with no valley."""
+    """Each piece's group, once those in a long row with no dip in density between are joined.
+
+    In a row, each piece touches two others at most. Such pieces are cuts of one thin shape.
+    """
     (a, b, weights, falls, dimensions), count = pieces.borders, len(pieces.inner_cuts)
     degrees = np.bincount(np.append(a, b), minlength=count)
     across = pieces.inner_cuts * pieces.volumes / 4  # the weight of a cut through a piece
@@ -227,6 +240,8 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, noise: f
     """Which unions are clearly more isolated than their pieces, with no valley on average.
 
     Among real clusters that touch, chance alone lets some pairs merge, and those form chains.
+
+    ``groups`` has each piece's union. A valley is a fall of the density at a border between pieces.
     """
     isolation, mean = np.minimum(pieces.isolation, 5), partial(pieces.means, groups)
     a, b, weights, falls, _ = pieces.borders
@@ -244,7 +259,7 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, noise: f
 
 
 def _mutual_best(a: Array, b: Array, scores: Array, n_nodes: int) -> Array:
-    """The edges with a < b that are the best at both of their ends."""
+    """The positions of the edges (a, b) with a < b that have the top score at both their ends."""
     edges = np.flatnonzero(a < b)
     edges = edges[np.argsort(scores[edges], kind="stable")]
     ranks, best = np.arange(len(edges)), np.full(n_nodes, -1)

@@ -45,9 +45,12 @@ class Refits(NamedTuple):
     def of_objects(
         self, lists: Lists, members: Blocks, tree: Hierarchy, level: Level
     ) -> tuple[Blocks, Array]:
-        """Each object's state, as in ``walks.py``, and each cluster's stability.
+        """Refit the graph, and give each object's state and each cluster's stability.
 
-        If no task can hold the graph, objects get the states of their leaves.
+        A state packs the object's cluster, the share of the refits that keep it there, and where it
+        most often goes instead. Stability is the share of the refits in which a cluster comes back.
+        If no task can hold the graph, objects get the states of their leaves, column 0 of
+        ``members``.
         """
         leaves = members.column(0)
         if 2 * lists.ids.n_rows * lists.ids.width > 4 * coarsening.MOST_EDGES_AT_ONCE // 3:
@@ -62,7 +65,11 @@ class Refits(NamedTuple):
         return Kept.of(as_lazy_as(own, lists.ids)), found.field(1).gather()[0]
 
     def of_leaves(self, tree: Hierarchy, level: Level) -> tuple[Array, Array]:
-        """The same for the leaves, and last for no leaf."""
+        """Refit the graph of the tree's leaves. Gives their states and each cluster's stability.
+
+        A state packs a leaf's cluster, the share of the refits that keep it there, and where it
+        most often goes instead. A last state is for the objects in no leaf.
+        """
         graph, labels = tree.graph, level.clusters[:-1]
         if not self.n_refits:
             return walks.packed(level.clusters, -1, 1.0), np.full(level.n_clusters, np.nan)
@@ -87,10 +94,14 @@ class Refits(NamedTuple):
         labels: Array,
         setting: tuple[float, int],
     ) -> tuple[Array, Array]:
-        """The fitted cluster that each node's new one mostly comes from; and which come back.
+        """Cluster a random part of the graph, and match the result to the fitted ``labels``.
 
-        A cluster comes back if it shares over half of their union with the new ones that come
-        from it. ``labels`` are the fitted clusters, and −1 for none.
+        Gives, for each node, the fitted cluster (or −1) that its refitted one mostly comes from;
+        and for each fitted cluster whether it comes back: whether it shares over half of their
+        union with the refitted ones that come from it.
+
+        ``setting`` is a resolution and a seed. ``islands[label + 1]`` marks the clusters to cut off
+        first. ``sizes`` has each node's objects, or is None if the nodes are objects.
         """
         (resolution, seed), labels = setting, labels + 1
         kept = np.random.default_rng(seed).random(len(labels)) < KEPT
@@ -115,7 +126,10 @@ class Refits(NamedTuple):
 
 
 def _islands(tree: Hierarchy, level: Level) -> Array:
-    """For no cluster and then each one, whether the fit keeps it apart in spite of some edges."""
+    """Mark the clusters that the fit keeps apart as all but disconnected, in spite of some edges.
+
+    Entry 0 is for the label −1, so cluster k is at k + 1.
+    """
     clusters = tree.graph.of_groups(level.clusters[:-1])
     apart = are_islands(clusters, tree.volumes.sum() / tree.sizes.sum())
     return np.append(False, apart & (clusters.cuts > 0))
@@ -124,11 +138,15 @@ def _islands(tree: Hierarchy, level: Level) -> Array:
 def _pool(
     _: Adjacency, labels: Array, refits: Sequence[tuple[Array, Array]]
 ) -> tuple[Array, Array]:
-    """A node stays as often as the refits keep it, and its rival is where it most often goes."""
+    """Pool the results of ``Refits._refit`` into each node's state and each cluster's stability.
+
+    A state packs the node's label, the share of the refits that keep it, and where it most often
+    goes instead. Stability is the share of the refits in which a cluster comes back.
+    """
     sources, returns = map(np.array, zip(*refits, strict=True))
-    leaves = sources != labels
-    rivals, (turns, nodes) = np.full(len(labels), -1), np.nonzero(leaves)
+    departs = sources != labels
+    rivals, (turns, nodes) = np.full(len(labels), -1), np.nonzero(departs)
     if len(nodes):
         commonest = plurality(nodes, sources[turns, nodes] + 1, np.ones(len(nodes)))
         rivals[nodes] = commonest[nodes] - 1
-    return walks.packed(labels, rivals, 1 - leaves.mean(axis=0)), returns.mean(axis=0)
+    return walks.packed(labels, rivals, 1 - departs.mean(axis=0)), returns.mean(axis=0)

@@ -56,7 +56,11 @@ def entropy(volumes: Array) -> float:
 
 
 def walk_steps(n_neighbors: int) -> float:
-    """The weight that a community loses in a step grows about as the root of the lists' length."""
+    """The length of the random walk that scores a partition, for lists of ``n_neighbors``.
+
+    Longer lists get shorter walks, since the weight that a community loses in a step grows about as
+    the root of the lists' length.
+    """
     return WALK_STEPS * math.sqrt(WALK_NEIGHBORS / n_neighbors)
 
 
@@ -92,10 +96,11 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, finest: float, entropies: Array, informations: Array, n_steps: float) -> "Profile":
-        """The score is the information times the *steadiness*.
+        """Score the levels from the resolution ``finest`` down, by entropy and information.
 
-        That is the root of the effective number of clusters at a coarser resolution, over that at
-        a finer one. Real clusters last over a range of resolutions, and arbitrary cuts do not.
+        The score is the information times the *steadiness*: the root of the effective number of
+        clusters at a coarser resolution, over that at a finer one. Real clusters last over a range
+        of resolutions, and arbitrary cuts do not.
         """
         octaves = np.arange(len(entropies)) / STEPS_AN_OCTAVE
         coarser = np.interp(octaves + COARSER, octaves, entropies)
@@ -130,7 +135,7 @@ class Profile(NamedTuple):
         return self.scores >= self.scores.max() * 0.5 ** (1 / CONFIDENCE)
 
     def octaves_of_doubt(self, resolution: float) -> float:
-        """How far below this one the ``likely`` levels go."""
+        """How many octaves below this resolution the coarsest of the ``likely`` levels lies."""
         return float(np.log2(resolution / self.resolutions[self.likely].min()))
 
     def nearest(self, resolution: float) -> int:
@@ -138,7 +143,7 @@ class Profile(NamedTuple):
         return int(np.abs(np.log(self.resolutions / resolution)).argmin())
 
     def resolution_for(self, entropy: float) -> float:
-        """The lowest one whose communities have at least this entropy, or else the highest."""
+        """The lowest resolution that gives at least this entropy, or else the highest."""
         return float(self.resolutions[max(int(np.sum(self.entropies >= entropy)) - 1, 0)])
 
 
@@ -158,7 +163,11 @@ class Request(NamedTuple):
         resolution: float | None = None,
         least: int | None = None,
     ) -> "Request":
-        """What is not given is automatic."""
+        """The request for ``count`` clusters, or a ``resolution``, or neither, among ``n_rows``.
+
+        ``least`` is the smallest size of a cluster, which is chosen here if it is None. Raises
+        ValueError if the rows are too few for such clusters.
+        """
         if least is None:
             least = min(max(min(math.isqrt(n_rows) // 4, n_neighbors), 2), n_rows)
             least = max(min(least, n_rows // (4 * count)), 1) if count else least
@@ -213,7 +222,11 @@ def choose(
     sizes: Array,
     seed: int,
 ) -> Choice:
-    """Go from the finest communities, at ``scale``, to the coarsest, and choose a resolution."""
+    """Go from the finest communities, at ``scale``, to the coarsest, and choose a resolution.
+
+    Leiden starts from ``labels``. ``sizes`` has each node's number of objects, and ``n_steps`` is
+    the length of the random walk that scores a level.
+    """
     finest, total = leiden(graph, scale, seed, labels), graph.volumes.sum()
     graph, sizes = graph.of_groups(finest), np.bincount(finest, sizes)
     steps = list(_sweep(graph, sizes, scale, seed))
@@ -261,7 +274,11 @@ def averaged(choices: list[Choice]) -> Choice:
 
 
 def _sweep(graph: Adjacency, sizes: Array, scale: float, seed: int) -> Iterator[_Step]:
-    """Lower the scale until no edge is left. Communities merge, and then nodes may change sides."""
+    """Lower the scale until no edge is left. Communities merge, and then nodes may change sides.
+
+    Yields the communities at each scale, starting with one for each node of ``graph``. ``sizes``
+    has each node's number of objects.
+    """
     # A cut through one of the finest communities costs about what it does to leave one, and at
     # least what it does on a line.
     leak = max((cuts := graph.cuts).sum() / (graph.volumes.sum() or 1), 1e-9)
@@ -288,7 +305,12 @@ def _profile(
     n_steps: float,
     among: Array,
 ) -> Profile:
-    """That of the communities which lie mostly ``among`` these nodes, as if they were alone."""
+    """The ``Profile`` of a sweep's communities that lie mostly ``among`` the marked nodes.
+
+    They are scored as if they were alone. ``large`` marks, for each step, the communities that are
+    large enough to count. ``volumes`` are the nodes', and ``finest`` is the first step's
+    resolution.
+    """
     found, inside = [], volumes * among
     for step, counted in zip(steps, large, strict=True):
         own = np.bincount(step.labels, inside) >= step.graph.volumes / 2
@@ -318,6 +340,8 @@ def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:
     """The resolution whose level agrees best with those that may be the right one.
 
     The top score alone can flip between two far-apart levels that nearly tie.
+
+    ``levels`` has the nodes' labels at each resolution of the profile, and ``sizes`` their objects.
     """
     if not profile.scores.max() > 0:
         return profile.resolutions[-1]

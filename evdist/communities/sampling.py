@@ -32,9 +32,10 @@ STRANGEST, FEWEST_STRANGE = 1 / 16, 2**13
 def group_objects(
     index: CellIndex, objects: FittedObjects, n_leaves: int, seed: int
 ) -> tuple[CenterIndex, Groups, Array]:
-    """Cut each leaf into groups by k-means. Also gives each leaf's mean excess radius.
+    """Cut each leaf of a fitted sample into small groups by k-means, to stand for its objects.
 
-    An object's *radius* is then the logarithm of its distance to the nearest centre.
+    Gives the index of the groups' centres, their leaves and states, and each leaf's mean excess
+    radius. An object's *radius* is here the logarithm of its distance to the nearest centre.
     """
     excess = objects.distances.map(objects.level.sparseness.excess, width=1)
     columns = index.ids, objects.members, objects.states, excess
@@ -65,9 +66,13 @@ def _group_leaves(
     states: Array,
     excess: Array,
 ) -> tuple[Array, ...]:
-    """Each group's centre, leaf and state; then some objects' lengths to theirs, and leaves.
+    """Group the objects of each leaf by k-means, in one task.
 
-    Outliers get no group, so that the objects around them are outliers too.
+    Gives each group's centre, leaf and mean state; then, for some objects, the distance to their
+    centre, and their leaf. Outliers get no group, so that the objects around them are outliers too.
+
+    Row i of ``points`` is the object ``ids[i]``. ``members`` (the leaf, and whether its group is
+    too small), ``states`` and the ``excess`` radius are in the objects' order.
     """
     usual = level.empty_mass(excess, walks.labels_of(states), members[:, 1]) <= 0.5
     [rows] = np.nonzero(usual[ids] if usual.any() else members[ids, 0] >= 0)
@@ -121,6 +126,11 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
 def _farthest_rows(
     index: CenterIndex, groups: Groups, count: int, block: Array, rows: range
 ) -> tuple[Array, ...]:
+    """The ``count`` rows of a block that are most remote from the centres of the ``groups``.
+
+    Gives their values, their log distance to the nearest centre beyond what is usual for its
+    cluster, that distance, and their numbers, out of the block's ``rows``.
+    """
     distances, ids = index.nearest(1, block)
     lengths = as_lengths(index.distance.metric, distances)
     own = walks.labels_of(groups.states[ids[:, 0]])

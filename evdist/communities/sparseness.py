@@ -101,9 +101,11 @@ class Sparseness(NamedTuple):
         return self._replace(by_chance=float(limit) if limit > 0 else np.inf)
 
     def between_copies(self, own: Array, objects: Any) -> "Sparseness":
-        """The scale for data that is a few rows, repeated, whose lengths ``own`` are mostly 0.
+        """A scale that suits data of a few rows, repeated; or this one, for any other data.
 
-        An object is then an outlier from half the usual distance between those rows.
+        ``own`` has some objects' distances to their neighbours, which in such data are mostly 0,
+        and ``objects`` is the index of the rows. An object is then an outlier from half the usual
+        distance between the distinct rows.
         """
         apart = farthest(own) != 0
         if not isinstance(objects, CellIndex) or apart.mean() >= 1 / 2:
@@ -133,7 +135,7 @@ class Sparseness(NamedTuple):
 
 
 def dimension_of(mean_gap: Any) -> Any:
-    """The intrinsic dimension of objects with this mean of ``_log_gaps``."""
+    """The intrinsic dimension, from the mean log(last neighbour's distance / a nearer one's)."""
     return 1 / np.clip(mean_gap, 1 / MOST_DIMENSIONS, 1)
 
 
@@ -147,6 +149,7 @@ def _log_gaps(distances: Array) -> tuple[Array, Array]:
 
 
 def _radii(distances: Array) -> Array:
+    """The logarithm of each row's mean finite distance, or ∞ if it has none."""
     listed = np.isfinite(distances)
     counts, sums = listed.sum(axis=1), distances.sum(axis=1, where=listed, dtype=float)
     with np.errstate(divide="ignore"):

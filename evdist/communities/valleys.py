@@ -17,7 +17,11 @@ TOUCHING = 5
 
 
 def merge_shallow_valleys(labels: Array, distances: Array, ids: Array) -> Array:
-    """Merge clusters numbered from 0 across their shallow valleys, the highest first."""
+    """The labels, with clusters merged where the density hardly falls between them.
+
+    ``labels`` are numbered from 0, and ``distances`` and ``ids`` list each object's neighbours,
+    nearest first. The densest borders are judged first.
+    """
     k = distances.shape[1] // 3
     radii = distances[:, [k // 2, k]].astype(np.float64)
     apart = radii[:, 0] > 0

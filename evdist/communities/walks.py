@@ -35,7 +35,10 @@ def stays_of(states: Any) -> Any:
 
 
 def averaged(states: Array, groups: Array) -> Array:
-    """A state for each group of objects that are in one cluster."""
+    """One state for each of the ``groups``, whose objects are all in one cluster.
+
+    It has their mean chance to stay, and the rival that they most often leave for.
+    """
     stays = stays_of(states)
     means = np.bincount(groups, stays) / np.bincount(groups)
     rivals = plurality(groups, rivals_of(states) + 1, 1 - stays + 1e-9) - 1
@@ -62,10 +65,10 @@ def stepped(states: Array, distances: Array, table: Array, places: Array) -> Arr
 
 
 def step(own: Array, weights: Array, table: Array, places: Array) -> tuple[Array, ...]:
-    """One step more, to neighbours of these weights.
+    """Lengthen the walks of objects in the clusters ``own`` by a first step to a neighbour.
 
-    Gives the chance to stay, the rival or −1, the chance to leave for it, and the chance that this
-    first step stays.
+    The neighbours have these ``weights``, and the states ``table[places]``. Gives the chance to
+    stay, the rival or −1, the chance to leave for it, and the chance that this first step stays.
     """
     weights = frozen(weights, np.float32)
     return _walk(frozen(own, np.int64), frozen(table), frozen(places, np.int64), weights)
@@ -73,6 +76,11 @@ def step(own: Array, weights: Array, table: Array, places: Array) -> tuple[Array
 
 @kernel
 def _walk(own: Array, table: Array, places: Array, weights: Array) -> tuple[Array, ...]:
+    """The loop of ``step``: each object's chance to stay in its ``own`` cluster, and its rival.
+
+    Also gives the chance to leave for the rival, and the share of the weight on neighbours in the
+    own cluster. A walk that reaches such a neighbour goes on as the neighbour's state says.
+    """
     n_rows, n_neighbors = places.shape
     stays, rivals, to_rival = np.zeros(n_rows), np.full(n_rows, -1), np.zeros(n_rows)
     tally, exits = new_tally(n_neighbors), np.empty(n_neighbors, np.int64)

@@ -22,6 +22,7 @@ class Auditor(EKNNClassifier):
     _takes_unlabelled = True
 
     def _left_out(self, graph: Edges, objects: Table | Edges) -> MassRows:
+        """Each training row's masses from its neighbours in ``graph``, without its own label."""
         if (places := self._neighborhood.places) is not None:
             # Each row takes the neighbours of its node. An unlabelled row has no node (−1), and
             # takes those of node 0: the table drops it anyway.
@@ -31,6 +32,7 @@ class Auditor(EKNNClassifier):
         return self._mass_rows(graph.indexed_like(objects) if isinstance(objects, Table) else graph)
 
     def _remember(self, data: TrainingData, result: FitResult) -> None:
+        """Set ``issues_`` from the given labels and the fit's leave-one-out masses."""
         labels, masses = cast(tuple[MassRows, MassRows], (data.labels, result.masses))
         if data.gaps and data.gaps.counts:  # rows with no data were dropped: keep the others' index
             index = data.gaps.index.select(data.gaps.kept).following(masses.sources[0])
@@ -63,6 +65,7 @@ def _compare_labels(
 
 
 def _to_frame(classes: Array, columns: tuple[Array, ...], index: pd.Index) -> pd.DataFrame:
+    """The table of a block's labelled rows, from ``_compare_labels``, with the classes' names."""
     given, likelier, conflict = columns
     table = {"label": classes[given], "likelier": classes[likelier], "conflict": conflict}
     return pd.DataFrame(table, index)[given >= 0]

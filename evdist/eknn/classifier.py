@@ -164,6 +164,7 @@ class EKNNClassifier(Classifier):
         return self._neighborhood.recognized(self._read_new(X), gaps, None, self._n_unlabelled)
 
     def _given_gamma(self, classes: Array) -> Array | None:
+        """The ``gamma`` parameter, checked, with a value for each class; None for "learn"."""
         if isinstance(self.gamma, str):
             return None
         gamma = np.array(by_name(self.gamma, list(classes), "gamma"), float)
@@ -176,6 +177,7 @@ class EKNNClassifier(Classifier):
         return np.full(n_classes, gamma)
 
     def _mass_rows(self, graph: Edges) -> MassRows:
+        """The masses of the objects whose neighbours ``graph`` lists, by Dempster's rule."""
         combine = partial(self._evidence.masses, self._alpha, self.gamma_)
         ids = graph.ids
         if self._n_unlabelled:
@@ -198,7 +200,10 @@ def _labelled_rows(nodes: Nodes, labels: MassRows, count: int) -> Selection | No
 
 
 def _is_guessing(loss: float, votes: Array) -> bool:
-    """Whether the error is within 2% of 1 − Σ p², that of answering with the classes' shares p."""
+    """Whether the error is within 2% of 1 − Σ p², that of answering with the classes' shares p.
+
+    ``votes`` has each class's total of labels. With under ``FEW_LABELS`` in all, it is False.
+    """
     guessing = 1 - np.square(votes / votes.sum()).sum()
     return votes.sum() >= FEW_LABELS and loss >= 0.98 * guessing
 
@@ -211,5 +216,8 @@ def _warn_of_unlabelled(count: int) -> None:
 
 
 def _negative_to_last(n_rows: int, ids: Array) -> Array:
-    """An unlabelled neighbour has the id −1, and its label is the table's last row."""
+    """Point the id −1 of an unlabelled neighbour at the last of a table's ``n_rows``.
+
+    That row holds a missing label.
+    """
     return np.where(ids < 0, n_rows + ids, ids)

@@ -75,7 +75,11 @@ class SimpleEvidence(Stored):
         return np.column_stack([table[:, 0], table[:, 1] * trust])
 
     def squares(self, gamma: Array, distances: Array, table: Array, places: Array) -> Array:
-        """Two rows: for each class, Σ d² over its neighbours within reach, and their number."""
+        """Two rows: for each class, Σ d² over its neighbours within reach, and their number.
+
+        A neighbour is within reach if γ d² < ``FADED``, and counts by its trust. These give the
+        first γ.
+        """
         classes, trust = self._read(table, places)
         squares = np.square(distances, dtype=np.float64)
         trust = trust * (gamma[classes] * squares < FADED)
@@ -154,17 +158,26 @@ class SoftEvidence(Stored):
         return len(self.focal)
 
     def entries(self, n_neighbors: int) -> int | None:
+        """None: an object may have mass on every focal set, however few its neighbours."""
         return None
 
     def tabulate(self, given: FocalSets, block: MassBlock) -> Array:
+        """The table's rows, a commonality for each set, for labels with masses on ``given``."""
         inside = given.overlaps(self.focal)
         inside.data = (inside.data == self.focal.sizes[inside.indices]).astype(float)
         return block.times(inside)
 
     def discounted(self, table: Array, trust: Array) -> Array:
+        """The same labels with their ``trust`` multiplied in, and the rest of the mass on Ω."""
         return table * trust[:, None] + (1 - trust[:, None])
 
     def squares(self, gamma: Array, distances: Array, table: Array, places: Array) -> Array:
+        """Two rows: for each class, Σ d² over its neighbours within reach, and their number.
+
+        A neighbour is within reach if γ d² < ``FADED``, and counts by its label's share of the
+        class.
+        """
+
         def of_slice(distances: Array, places: Array) -> Array:
             squares = np.square(distances.ravel(), dtype=np.float64)
             votes = self._votes(table[places.ravel()]) * (np.outer(squares, gamma) < FADED)
@@ -175,6 +188,8 @@ class SoftEvidence(Stored):
     def masses(
         self, alpha: float, gamma: Array, distances: Array, table: Array, places: Array
     ) -> MassBlock:
+        """Each object's masses and class, from its neighbours combined by Dempster's rule."""
+
         def of_slice(distances: Array, places: Array) -> MassBlock:
             votes = self._votes(labels := table[places])
             strengths = alpha * np.exp(-self._rates(votes, distances) @ gamma)
@@ -193,6 +208,10 @@ class SoftEvidence(Stored):
     def error(
         self, loss: Loss, gamma: Array, distances: Array, table: Array, places: Array, own: Array
     ) -> tuple[float, Array, float]:
+        """The summed squared error against the objects' ``own`` labels, and its gradient in log γ.
+
+        Also gives the total trust of those labels, by which each error is weighted.
+        """
         # Both the outputs and the total mass that normalises them are linear in the commonalities.
         to_outputs = self._inverse @ (self._shares if loss.share < 1 else self._shares > 0)
         to_total = self._inverse.sum(axis=1)
@@ -255,4 +274,5 @@ Evidence = SimpleEvidence | SoftEvidence
 
 
 def _slice_rows(places: Array, values_a_neighbor: int = 1) -> int:
+    """How many rows of ``places`` to take at a time, so that temporaries stay in the cache."""
     return max(1, SLICE_VALUES // (places.shape[1] * values_a_neighbor))
