@@ -16,7 +16,8 @@ from evdist.graph.partitions import numbered, of_members
 # a cluster of its own.
 BORDER_RESOLUTION = 0.5
 # An *island* is a group that is all but disconnected. The edges that leave it weigh less than half
-# of those of one ordinary object, and less than a tenth of its own.
+# of those of one ordinary object, and less than a tenth of its own. So even a single object between
+# two groups keeps either from being an island. The tenth matters only to groups of a few objects.
 ISLAND_TIES, ISLAND_LEAK = 0.5, 0.1
 
 

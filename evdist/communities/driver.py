@@ -29,12 +29,14 @@ from evdist.graph.undirected import LEAST_CLOSENESS, UndirectedGraph, closeness
 from evdist.neighbors.cell_index import CellIndex
 
 NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its communities
-# The resolution is the mean of this many sweeps' choices, which take a thread each.
+# The resolution is the mean of this many sweeps' choices, which take a thread each: any machine has
+# two, so the second costs no time.
 SWEEPS = 2
 # At a given resolution a large graph is improved up to this often, until modularity gains less.
 ROUNDS, LEAST_GAIN = 10, 1e-4
 # For the consensus, each thread runs Leiden once on a graph of over MANY_EDGES, and else twice. If
 # the two agree at an ARI below AGREED, the communities are weak, and it runs WEAK_RUNS times.
+# These are judgements of what is worth the time, as any of the runs would serve.
 MANY_EDGES, AGREED, WEAK_RUNS = 2**20, 0.8, 8
 
 

@@ -29,9 +29,11 @@ WALKS, STEPS = 3, 3
 # With refits, that mass is the chance that this many refits all keep the object in its cluster. It
 # is then sure if about four refits in five do.
 DRAWS = 3
-# After a fit on a sample, an object's masses come from this many nearest centres of groups.
+# After a fit on a sample, an object's masses come from this many nearest centres of groups: its
+# own, and the few around it, among which a border shows.
 CENTERS = 4
 # Only the pairs of a cluster with those most tied to it have focal sets, so that these are few.
+# The number is a judgement. The mass of any other pair goes to Ω.
 PAIRS_A_CLUSTER = 16
 ENTRIES = 4  # ∅, the cluster, a pair and Ω
 # A cluster that keeps this share of its edges is real, however sparse. Noise keeps less.

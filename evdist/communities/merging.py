@@ -243,6 +243,7 @@ def _is_convincing_union(pieces: Pieces, groups: Array, unions: Pieces, noise: f
 
     ``groups`` has each piece's union. A valley is a fall of the density at a border between pieces.
     """
+    # A piece with no edge to the others has an unbounded isolation, which would swamp the means.
     isolation, mean = np.minimum(pieces.isolation, 5), partial(pieces.means, groups)
     a, b, weights, falls, _ = pieces.borders
     inside, counts = weights * (groups[a] == groups[b]), np.bincount(groups)

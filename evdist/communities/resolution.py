@@ -20,7 +20,10 @@ from evdist.graph.leiden import leiden, moved
 from evdist.graph.partitions import adjusted_rands, numbered
 from evdist.records import storable
 
+# Resolutions are a factor of √2 apart, so that the number of clusters changes by about a quarter.
 STEPS_AN_OCTAVE = 2
+# Two entropies this close are those of the same partition, but for a few objects.
+SAME_ENTROPY = 0.02
 # A level's score is what a random walk of this length still tells of its start. Shorter walks
 # favour finer levels. This length and the next three constants were chosen on the real sets.
 # It is for lists of 15 neighbours.
@@ -124,9 +127,9 @@ class Profile(NamedTuple):
         separate parts of a graph, so a partition that does has the resolution NaN.
         """
         gaps = np.abs(self.entropies - entropy)
-        at = np.argmax(np.where(gaps <= gaps.min() + 0.02, self.scores, -1))
+        at = np.argmax(np.where(gaps <= gaps.min() + SAME_ENTROPY, self.scores, -1))
         share = min(information / (self.informations[at] or np.inf), 1)
-        joins_parts = entropy < self.entropies[-1] - 0.02
+        joins_parts = entropy < self.entropies[-1] - SAME_ENTROPY
         return self.scores[at] * share, np.nan if joins_parts else self.resolutions[at]
 
     @property

@@ -22,7 +22,8 @@ from evdist.neighbors.center_index import CenterIndex
 from evdist.neighbors.distance import Distance, as_lengths
 
 # The sampled objects for each centre. One centre a cluster would misplace a tenth of the images of
-# clothes, and smaller groups than these gain nothing.
+# clothes, and smaller groups than these gain nothing. The groups need only be compact, which a few
+# steps of k-means achieve.
 GROUP_SIZE, KMEANS_STEPS = 60, 4
 # The rows that are searched for rare clusters: this share of the sample, or this many, which take
 # no time. They must be more than those clusters hold, to show where the known ones end.
@@ -83,7 +84,7 @@ def _group_leaves(
         leaves = np.full(len(centers), members[ids[own[0]], 0])
         found.append((centers, leaves, walks.averaged(states[ids[own]], cells), lengths))
     centers, leaves, states, lengths = join(found)
-    few = slice(None, None, len(lengths) // 2**17 + 1)
+    few = slice(None, None, len(lengths) // 2**17 + 1)  # a megabyte, and ample for quartiles
     return centers, leaves, states, lengths[few], owners[few]
 
 
@@ -106,7 +107,7 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     values, count = table.finite(), max(int(size * STRANGEST), FEWEST_STRANGE)
     count = max(min(count, values.n_rows // 8), 4 * least)
     search, merge = partial(_farthest_rows, index, groups, count), partial(_keep_farthest, count)
-    rows, excess, lengths, _ = values.reduce(search, values.positions(), merge=merge)
+    rows, excess, to_center, _ = values.reduce(search, values.positions(), merge=merge)
     if len(rows) <= least:
         return rows[:0]
     distance, numbers = index.distance, np.arange(len(rows))
@@ -114,7 +115,7 @@ def rare_rows(table: Table, index: CenterIndex, groups: Groups, size: int, least
     prepared = exact.prepare(points, distance.manhattan)
     costs, ids = exact.search(prepared, points, max(least - 1, 1), distance.manhattan, numbers)
     # Rows belong together if they are nearer to each other than either is to a centre.
-    together = distance.distances(costs) < np.minimum(lengths[:, None], lengths[ids])
+    together = distance.distances(costs) < np.minimum(to_center[:, None], to_center[ids])
     parts = linked_in_lists(ids, together)
     rare = np.zeros(len(rows), bool)
     for part in np.flatnonzero(np.bincount(parts) >= least):

@@ -29,7 +29,8 @@ NEAR_COPY = 0.02
 DEVIATIONS, THINNING = 3, 100
 # Up to this many distinct rows, or as many as fit in a list, have no usual radius of their own.
 FEW_DISTINCT = 15
-# The log odds of being an outlier, for an object with the usual radius.
+# The log odds of being an outlier, for an object with the usual radius: a quarter of a percent,
+# about the share of a normal distribution beyond three deviations.
 USUAL_ODDS = -6
 
 

@@ -13,6 +13,7 @@ from evdist.compiled.jit import Array
 # More would cut even density less often, but would join overlapping clusters of a hundred objects.
 DEPTH = 2.5
 # Two clusters touch where an object of one has a member of the other among so many nearest.
+# The whole list, of 3√n, would reach across real gaps.
 TOUCHING = 5
 
 

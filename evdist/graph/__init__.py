@@ -11,6 +11,8 @@ part
     smaller graph.
 pull
     The total weight of a node's edges to a community or a part.
+seed
+    A step uses its seed and the next few, so those of two steps are kept 32 or more apart.
 table, places
     The values that a block needs from other blocks, and where each neighbour's is among them: the
     neighbours' values are ``table[places]``.

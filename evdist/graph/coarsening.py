@@ -32,8 +32,12 @@ PARTS, LEAST_SHRINKING = 2**13, 12
 # A node joins a part only if its edges to it weigh more than this share of its heaviest edge. That
 # keeps a small cluster from being merged into another through a weak link.
 LOYALTY = 1 / 3
-# If a step leaves this share of the nodes, no more can merge at that resolution.
+# If a step leaves this share of the nodes, no more can merge at that resolution. It is then cut to
+# a quarter, which lets the communities grow about threefold.
 STALLED = 0.5
+# A step that leaves this share of both the nodes and the edges would take dozens more to shrink the
+# graph, so the fit is refused.
+STUCK = 0.95
 
 
 class Condensed(NamedTuple):
@@ -97,8 +101,8 @@ def condense(
         labels = _move_all(graph, labels, MOST_SWEEPS, scale, seed + 1)
         parts = _grow_parts(graph, labels, min(PARTS / n_nodes, 1 / LEAST_SHRINKING), scale, seed)
         numbers, founders, count = _renumber(parts)
-        finer, graph = graph, graph.of_groups(numbers, count)
-        if count > 0.95 * n_nodes and graph.n_edges > max(0.95 * finer.n_edges, MOST_EDGES_AT_ONCE):
+        n_edges, graph = graph.n_edges, graph.of_groups(numbers, count)
+        if count > STUCK * n_nodes and graph.n_edges > max(STUCK * n_edges, MOST_EDGES_AT_ONCE):
             raise ValueError(
                 f"This resolution gives about {count:,} clusters, with more than the limit of "
                 f"{MOST_EDGES_AT_ONCE // 2:,} pairs that touch. Ask for fewer."

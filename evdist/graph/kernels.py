@@ -38,6 +38,7 @@ def add_up(tally: Tally, labels: Array, weights: Array, row: int) -> int:
     found, totals, entries, slots, used = tally
     count, last = 0, len(slots) - 1
     for k in range(len(labels)):
+        # Fibonacci hashing: 40503 is 2¹⁶ over the golden ratio.
         slot = (labels[k] * 40503 >> 4) & last
         while slots[slot] >= 0 and found[slots[slot]] != labels[k]:
             slot = (slot + 1) & last

@@ -16,10 +16,12 @@ from evdist.compiled.jit import Array, frozen
 from evdist.graph import kernels
 
 # Two objects in different blocks can swap labels for ever. So after this many sweeps, a move to a
-# higher-numbered label is made with probability ½, which soon breaks the cycle.
+# higher-numbered label is made with probability ½, which soon breaks the cycle. The first
+# sweeps make most of the moves, and are not slowed.
 BOLD_SWEEPS = 3
 # Neighbourhood is not mutual, so labels can cycle for ever. After this many sweeps with no new high
-# in the criterion, objects may move only to lower-numbered labels, which must come to an end.
+# in the criterion, objects may move only to lower-numbered labels, which must come to an end. The
+# number is a judgement: more would only cost sweeps, and fewer could stop a run that still gains.
 PATIENCE = 10
 
 

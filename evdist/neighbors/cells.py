@@ -15,7 +15,8 @@ from evdist.neighbors import exact
 from evdist.neighbors.exact import LEAST_PROBES
 from evdist.records import storable
 
-# A shard is the run of cells that one task searches.
+# A shard is the run of cells that one task searches. With its queries and lists, one of this size
+# leaves room for a second task on a worker of 2 GiB.
 SHARD_BYTES, SHARD_ROWS = 2**26, 2**17
 # Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
 MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 1024, 2**18, 4
@@ -72,6 +73,7 @@ class Cells(NamedTuple):
         routes[crowd, 0] += (scrambled.astype(np.int64) % parts[crowd]).astype(dtype)
         routes[crowd, 1:] = -1
         lengths = costs if manhattan else np.sqrt(costs)
+        # A thousandth is taken off, so that rounding cannot rule out a cell that holds a tie.
         gaps = np.maximum(0.999 * lengths - lengths[:, :1], 0) * (0.5 if self.copies == 1 else 0)
         return routes, gaps if manhattan else gaps * gaps
 

@@ -34,7 +34,7 @@ class Distance(NamedTuple):
     @classmethod
     def suiting(cls, metric: str, sample: Array) -> "Distance":
         """A distance in the sample's dtype, or in float64 if its squares might not fit float32."""
-        size = max(sample.max(initial=0), -sample.min(initial=0))
+        size = _largest(sample)
         ordinary = metric == "cosine" or size == 0 or 1e-9 < size < 1e12
         return cls(metric, sample.dtype.name if ordinary else "float64")
 
@@ -59,7 +59,7 @@ class Distance(NamedTuple):
         They get unit length under the cosine, and this distance's dtype and rounding.
         """
         points = self.queries(block)
-        if self.origin is not None and max(points.max(initial=0), -points.min(initial=0)) > 127:
+        if self.origin is not None and _largest(points) > 127:
             raise ValueError(
                 "X has changed between two passes: it now has values beyond the range that the "
                 "first one found. If it is lazy and drawn at random, persist it first."
@@ -89,7 +89,7 @@ class Distance(NamedTuple):
 
     def _refuse_overflow(self, block: Array) -> None:
         dtype = np.result_type(self.dtype, np.float32)
-        largest = max(block.max(initial=0), -block.min(initial=0))
+        largest = _largest(block)
         if largest / self.step > np.sqrt(np.finfo(dtype).max / block.shape[1]) / 8:
             row, column = np.argwhere(np.abs(block) == largest)[0]
             raise ValueError(
@@ -109,3 +109,8 @@ class Distance(NamedTuple):
         if self.metric == "euclidean":
             return np.sqrt(costs) * self.step
         return costs * (self.step**2 / 2) if self.metric == "cosine" else costs
+
+
+def _largest(values: Array) -> float:
+    """The largest magnitude, without the copy that ``np.abs`` would make."""
+    return max(values.max(initial=0), -values.min(initial=0))

@@ -14,8 +14,8 @@ from evdist.upstream import Interval
 # What the parameter sample_size may be, besides "auto".
 LEAST_SAMPLE = 100
 SAMPLE_SIZE = Interval(Integral, LEAST_SAMPLE, None, closed="left"), None
-# Up to this many objects, the default fit takes them all. Beyond, it takes a sample whose graph
-# fits in one task, and whose rows hold no more than SAMPLE_VALUES numbers.
+# Up to this many objects, whose graph takes minutes, the default fit takes them all. Beyond, it
+# takes a sample whose graph fits in one task, and whose rows hold at most 512 MiB of float32.
 MOST_OBJECTS, SAMPLE_ROWS, SAMPLE_VALUES = 2**21, 2**19, 2**27
 
 

@@ -42,6 +42,7 @@ from evdist.neighbors.kernels import Nearest, cost_type, offer, pair_cost
 # The queries of a cell meet this many bytes of its codes at a time: half of a core's own cache.
 CACHED_BYTES = 2**19
 # The median of this many points is the origin of the codes, whose error grows with their length.
+# It need only lie among the points, and an odd number has a middle one.
 ORIGIN_ROWS = 63
 # An estimate of |q − p|² is off by twice the error of q·p, where rounding a vector by steps s adds
 # the deviation s · (the other's length) / √12. This, times the sum of both, is the margin.

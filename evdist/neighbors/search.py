@@ -21,7 +21,8 @@ from evdist.neighbors.cells import Cells, shard_rows
 from evdist.neighbors.kernels import Nearest
 from evdist.neighbors.shard import Queries, Shard, answer, best_of, merge_answers, with_candidates
 
-# About the most neighbours that one task finds, and the most numbers of its queries.
+# About the most neighbours that one task finds, and the most numbers of its queries: about 32 and
+# 64 MiB, which is no more than the shard that they meet.
 TASK_NEIGHBORS, TASK_VALUES = 2**21, 2**24
 # Fewer queries than this do not repay a task of their own.
 LEAST_QUERIES = 2**11
