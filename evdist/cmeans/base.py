@@ -99,6 +99,7 @@ class FittedCMeans(ClassNamePrefixFeaturesOutMixin, Transformer, SharedParameter
             super()._bind(data, context)
 
     def _read_new(self, X: Any) -> Table:
+        """New objects as coordinates. Under "precomputed", the fit's embedding gives those."""
         check_is_fitted(self)
         if self._embedding is None:
             return super()._read_new(X)

@@ -126,7 +126,10 @@ class StreamingCMeans(CMeans):
         return FitResult(Outcome(following, [move], np.inf), sample, masses, warnings)
 
     def _check_unchanged(self) -> None:
-        """Refuse a batch if a parameter that shapes the model has been changed since its fit."""
+        """Refuse a batch if a parameter that shapes the model has been changed since its fit.
+
+        The clusters that ``update`` has added do not count towards a given ``n_clusters``.
+        """
         fitted = {
             "n_clusters": (self._given_count and self.n_clusters_ - self._n_added) or "auto",
             "metric": self._metric,

@@ -41,7 +41,11 @@ class Auditor(EKNNClassifier):
 
 
 def _rank_issues(labels: MassRows, left_out: MassRows, classes: Array) -> Any:
-    """The labelled objects, by falling conflict with the masses that the others give them."""
+    """The labelled objects, by falling conflict with the masses that the others give them.
+
+    Conflict is the mass on pairs of disjoint sets. ``_to_frame`` makes the table's rows from a
+    given class, a likelier one and that conflict, and drops the objects with no label.
+    """
     compare = partial(_compare_labels, labels.focal, labels.focal.overlaps(left_out.focal).sign())
     labels = labels.aligned(left_out.sources[0], "y")
     columns = left_out.map(left_out.beside(labels, compare), *labels.sources, width=len(classes))

@@ -89,8 +89,9 @@ def _middle(boxes: Array, node: int, column: int) -> Any:
 def grow(points: Array, edges: Array, leaf_size: int) -> tuple[Array, ...]:
     """Build a k-d tree on each run of points between ``edges``.
 
-    Returns the order of the points, and then the fields of ``Forest`` from ``norms`` on. Splits are
-    by value and stable, so identical points end in one leaf, in their first order.
+    Returns the order of the points, each one's squared distance from the middle of its leaf, and
+    each node's box, span, first child, axis and cut, as in ``Forest``. Splits are by value and
+    stable, so identical points end in one leaf, in their first order.
     """
     n_points, n_columns = points.shape
     n_nodes = n_waiting = len(edges) - 1
