@@ -89,8 +89,9 @@ def _communities(X: Array, y: Array) -> None:
     wide = np.random.default_rng(0).normal(size=(17_000, 40)).astype(X.dtype)
     wide[:, 0] += 9 * (np.arange(len(wide)) % 2)
     model = evdist.GraphClustering(n_refits=1, random_state=0).fit(wide)
-    model.predict(wide[:2000])
-    model.predict(wide[:1])
+    for rows in (wide[:2000], 3 * wide[:2000]):  # within the range of those bytes, and beyond it
+        model.predict(rows)
+        model.predict(rows[:1])
     model.set_params(sample_size=1000).fit(wide)
 
 

@@ -1,6 +1,7 @@
 """All that evdist uses of its dependencies' private names. tests/test_upstream.py watches each."""
 
 import copy
+import gc
 import logging
 import mmap
 import pickle
@@ -22,6 +23,7 @@ from dask.task_spec import Task, TaskRef
 from fsspec.implementations.local import LocalFileSystem
 from numba import types
 from numba.core import caching, compiler, config, dispatcher, extending, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
 
@@ -454,6 +456,17 @@ def load_machine_code(code: bytes, context: Any) -> Any:
 
 class _Interruptible(CPUDispatcher):
     """Numba reports a Ctrl-C that comes while a kernel runs as the cause of a SystemError."""
+
+    def compile(self, signature: Any) -> Any:
+        """The compiler makes so many objects that collecting garbage takes a tenth of its time."""
+        with global_compiler_lock:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile(signature)
+            finally:
+                if collects:
+                    gc.enable()
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         try:

@@ -17,6 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Dask owns the threads, hence nogil and no parallel. Full fastmath would remove NaN checks and
 # reorder the steps that protect against cancellation, so only fused multiply-adds are allowed.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+# No kernel is passed to another as a value, so none needs the entry point that serves for that.
+_OPTIONS |= {"no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -27,8 +29,11 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a small helper of kernels into each of its callers."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+    """Compile a small helper of kernels into each of its callers.
+
+    Python calls the function as it is written, which spares compiling an entry point for that.
+    """
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def inlined_loop(function: Function) -> Function:

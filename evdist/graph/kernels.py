@@ -24,8 +24,8 @@ def new_tally(n_neighbors: int) -> Tally:
     n_slots = 4
     while n_slots < 4 * n_neighbors:
         n_slots *= 2
-    labels, entries, used = np.empty((3, n_neighbors), np.int64)
-    return Tally(labels, np.empty(n_neighbors), entries, np.full(n_slots, -1), used)
+    room = np.empty((3, n_neighbors), np.int64)
+    return Tally(room[0], np.empty(n_neighbors), room[1], np.full(n_slots, -1), room[2])
 
 
 @inlined

@@ -59,18 +59,18 @@ class Distance(NamedTuple):
         They get unit length under the cosine, and this distance's dtype and rounding.
         """
         points = self.queries(block)
-        if self.origin is not None and _largest(points) > 127:
+        if points.dtype != self.dtype:
             raise ValueError(
                 "X has changed between two passes: it now has values beyond the range that the "
                 "first one found. If it is lazy and drawn at random, persist it first."
             )
-        return frozen(points, self.dtype)
+        return points
 
     def queries(self, block: Array) -> Array:
         """Convert new rows to the units of the indexed points, with unit length under the cosine.
 
-        Where those are rounded to int8, these are rounded too but are float32, since they may lie
-        beyond the range of int8.
+        Where those are rounded to int8, these are rounded too. They stay float32 if any lies beyond
+        the range of int8.
         """
         if self.metric == "cosine":
             block = unit_rows(block)
@@ -79,7 +79,8 @@ class Distance(NamedTuple):
         if self.origin is None:
             return frozen(block, self.dtype)
         steps = block - self.origin
-        return frozen(np.rint(np.divide(steps, self.step, out=steps), out=steps), np.float32)
+        np.rint(np.divide(steps, self.step, out=steps), out=steps)
+        return frozen(steps, np.int8 if _largest(steps) <= 127 else np.float32)
 
     def unrounded(self, points: Array) -> Array:
         """Convert int8 points back to the units of the rows. Others are returned as they are."""
