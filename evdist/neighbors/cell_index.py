@@ -83,7 +83,8 @@ class CellIndex(StoredWithBlocks):
     @cached_property
     def _only_shard(self) -> Shard:
         """The tree of an index with one cell, which may hold millions of narrow rows."""
-        return self.shards.prepared(self.points, False).gather()[0]
+        plant = partial(Shard.plant, self.distance.manhattan, False)
+        return self.shards.each(plant, self.points).gather()[0]  # one task, so no scheduler
 
     @property
     def n_columns(self) -> int:
