@@ -104,9 +104,8 @@ def bench_real() -> None:
         for seed in range(5):
             jobs = [partial(own(c, random_state=seed).fit_predict, X) for own in (ECM, FCM, KMeans)]
             with warnings.catch_warnings(action="ignore"):
-                times += [
-                    race(*jobs, partial(faiss_labels, X, c, seed), rounds=2, warm_up=not seed)
-                ]
+                jobs.append(partial(faiss_labels, X, c, seed))
+                times.append(race(*jobs, warm_up=not seed, rest=0.25))
         ecm, fcm, sklearn, faiss = np.mean(times, axis=0)
         compare(f"{name}, ECM", ecm, "scikit-learn's KMeans", sklearn, target)
         compare(f"{name}, ECM", ecm, "faiss", faiss)

@@ -28,9 +28,20 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(*jobs: Callable[[], object], rounds: int = 3, warm_up: bool = True) -> list[float]:
-    """The best time of each job. They take turns, so that a noisy spell slows them all."""
-    times = [[seconds(job) for job in jobs] for _ in range(rounds + warm_up)]
+def race(
+    *jobs: Callable[[], object], rounds: int = 3, warm_up: bool = True, rest: float = 0
+) -> list[float]:
+    """The best time of each job. They take turns, so that a noisy spell slows them all.
+
+    One library's idle threads spin for a while, and slow a very short job that follows. A ``rest``
+    of so many seconds before each job lets them stop.
+    """
+
+    def rested(job: Callable[[], object]) -> float:
+        time.sleep(rest)
+        return seconds(job)
+
+    times = [[rested(job) for job in jobs] for _ in range(rounds + warm_up)]
     return [min(own) for own in zip(*times[warm_up:], strict=True)]
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.threaded
+import numpy as np
 from dask.context import thread_state
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
@@ -26,6 +27,7 @@ from numba.core import caching, compiler, config, dispatcher, extending, seriali
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
+from scipy.sparse._sparsetools import csc_matvecs
 
 HasMethods: Any
 Interval: Any
@@ -56,6 +58,17 @@ def set_constraints(cls: Any, constraints: dict[str, list[Any]]) -> None:
 
 def validate_parameters(estimator: Any) -> None:
     estimator._validate_params()
+
+
+def add_rows_at(sums: Any, places: Any, weights: Any, rows: Any) -> None:
+    """Add ``weights[i] * rows[i]`` to ``sums[places[i]]``, by the loop of scipy's sparse product.
+
+    For a thousand rows, making a sparse array to call it takes as long as the loop does.
+    """
+    if not (len(places) == len(weights) == len(rows) and sums.flags.c_contiguous):
+        raise ValueError("Each row needs a place and a weight, and the sums must be C-ordered.")
+    starts = np.arange(len(rows) + 1)
+    csc_matvecs(len(sums), *rows.shape, starts, places, weights, rows.ravel(), sums.ravel())
 
 
 def meta_of(collection: Any) -> Any:

@@ -180,3 +180,16 @@ def test_no_other_module_imports_a_private_name():
     )
     sources = Path(evdist.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text("utf-8"))] == []
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("order", "CF")
+def test_scipy_adds_weighted_rows_in_place(dtype, order):
+    generator = np.random.default_rng(0)
+    rows, weights = np.array(generator.random((50, 3)), dtype, order=order), generator.random(50)
+    places, sums, expected = generator.integers(4, size=50), np.ones((5, 3), dtype), np.ones((5, 3))
+    upstream.add_rows_at(sums, places.astype("i1"), weights.astype(dtype), rows)
+    np.add.at(expected, places, weights[:, None] * rows)
+    np.testing.assert_allclose(sums, expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="needs a place"):
+        upstream.add_rows_at(sums, places[1:], weights, rows)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import dask
@@ -393,10 +393,8 @@ class Estimator(StoredEstimator, ABC):
 
     def _warn_if_set(self, *names: str, unused_since: str) -> None:
         """Say so if any of these parameters, which this fit will not use, is not at its default."""
-        known = inspect.signature(type(self)).parameters
         for name in names:
-            value, default = getattr(self, name), known[name].default
-            if value != default:
+            if (value := getattr(self, name)) != _default_of(type(self), name):
                 warn(f"{name}={value!r} has no effect, since {unused_since}.")
 
     def __getattr__(self, name: str) -> Any:
@@ -474,7 +472,7 @@ class Clusterer(ClusterMixin, MassEstimator):
         init = state.get("init")
         lazy = rows_of(init).lazy if isinstance(init, Masses) else dask.is_dask_collection(init)
         if lazy and "n_iter_" in state:
-            state["init"] = inspect.signature(type(self)).parameters["init"].default
+            state["init"] = _default_of(type(self), "init")
         return state
 
 
@@ -524,3 +522,8 @@ def whole_copy(model: Any) -> Any:
     other = object.__new__(type(model))
     vars(other).update(vars(model))
     return other
+
+
+@lru_cache
+def _default_of(cls: Any, name: str) -> Any:
+    return inspect.signature(cls).parameters[name].default

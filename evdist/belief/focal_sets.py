@@ -136,7 +136,9 @@ class FocalSets(Stored):
     def matrix(self) -> Array:
         """The dense f × c matrix of booleans."""
         refuse_if_huge(len(self) * self.n_elements, "The matrix of focal sets", "Use to_frame().")
-        return self.incidence().astype(bool).toarray()
+        matrix = np.zeros((len(self), self.n_elements), bool)
+        matrix[np.repeat(np.arange(len(self)), self.sizes), self.members] = True
+        return matrix
 
     def overlaps(self, other: FocalSets) -> scipy.sparse.csr_array:
         """The sparse matrix of |A ∩ B|, for A here and B in ``other``."""

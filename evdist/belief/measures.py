@@ -16,9 +16,11 @@ NOISE = 1e-12
 
 def per_element(focal: FocalSets, weights: Any = 1.0) -> Any:
     """The f × c matrix that gives each set's mass, times its weight, to each of its members."""
+    if len(focal) * focal.n_elements <= 2**14:
+        return np.where(focal.matrix(), np.reshape(weights, (-1, 1)), 0.0).astype(float, copy=False)
     matrix = focal.incidence(weights)
     matrix.eliminate_zeros()
-    return matrix.toarray() if len(focal) * focal.n_elements <= 2**14 else matrix
+    return matrix
 
 
 class BestElement:

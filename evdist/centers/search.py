@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.spatial.distance import cdist
 
 from evdist.blocks import add, by_slices, join
 from evdist.centers.distances import Scaling, center_terms, is_precise, row_terms, squared_distances
 from evdist.compiled.jit import Array
 from evdist.records import Stored
+from evdist.upstream import add_rows_at
 
 # Distances are made this many at a time, which keeps them in the processor's cache.
 SLICE_DISTANCES = 2**18
@@ -121,7 +121,7 @@ class PlainSearch(Search):
         """``nearest``, from the ``row_terms`` of rows in the centres' units."""
         terms = center_terms(self.centers)
         gaps = terms[:, :-2] @ self.centers.T + (norms := terms[:, -2]) + norms[:, None]
-        np.fill_diagonal(gaps, min(self.ceiling, 1))
+        gaps.flat[:: len(gaps) + 1] = min(self.ceiling, 1)
         limits = norms.max(), gaps.min()
 
         def of_slice(part: Array) -> Nearest:
@@ -153,5 +153,6 @@ def _first_minima(squares: Array) -> tuple[Array, Array]:
 
 def cell_moments(rows: Array, cells: Array, weights: Array, count: int) -> Array:
     """Σ w x for each of ``count`` cells."""
-    parts = weights.astype(rows.dtype, copy=False), cells, np.arange(len(rows) + 1)
-    return (scipy.sparse.csc_array(parts, (count, len(rows))) @ rows).astype(float, copy=False)
+    moments = np.zeros((count, rows.shape[1]), rows.dtype)
+    add_rows_at(moments, cells, weights.astype(rows.dtype, copy=False), rows)
+    return moments.astype(float, copy=False)

@@ -40,11 +40,14 @@ def costs(squares: Array, sizes: Array, alpha: float, delta: float) -> Array:
 
 def masses(cost: Array, sets: Array, beta: float) -> Array:
     """The n × f masses from the ``cost`` of each object in each set: m(A) ∝ cost(A)^(−1/(β−1))."""
-    cost = np.array(cost, order="F")  # numpy takes a minimum over columns far sooner than in rows
+    cost = np.asfortranarray(cost)  # numpy takes a minimum over columns far sooner than in rows
     empty = ~sets.any(axis=1)
-    floor = cost.min(axis=1, where=~empty, initial=np.inf) * LEAST_AFFINITY ** (beta - 1)
-    cost[:, empty] = np.maximum(cost[:, empty], floor[:, None])
-    affinity = _raised(np.divide(cost.min(axis=1, keepdims=True), cost, out=cost), 1 / (beta - 1))
+    least = cost.min(axis=1, where=~empty, initial=np.inf, keepdims=True)
+    on_empty = np.maximum(cost[:, empty], least * LEAST_AFFINITY ** (beta - 1))
+    least = np.minimum(least, on_empty) if empty.any() else least
+    ratios = least / cost
+    ratios[:, empty] = least / on_empty
+    affinity = _raised(ratios, 1 / (beta - 1))
     affinity /= affinity.sum(axis=1, keepdims=True)
     return affinity
 

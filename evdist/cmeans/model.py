@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -45,7 +45,7 @@ class Model(Stored):
 
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed."""
-        return replace(self, **changes)
+        return type(self)(**vars(self) | changes)
 
     def soft(self) -> Model:
         """A copy whose iteration is the paper's."""

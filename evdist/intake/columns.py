@@ -15,6 +15,8 @@ ROWS = 4096
 # Wild values are this many times farther out than all the others, and at most this share of all.
 WILD_GAP, WILD_SHARE = 20, 0.05
 MOST_DOMINANT = 3
+# So many rows show a hundredfold ratio of variances, and hold 25 of the rarest group that counts.
+DOMINANCE_ROWS = 512
 
 
 class Fences(NamedTuple):
@@ -60,7 +62,7 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
 
     The farthest rows are left out: scaling is no remedy for a few wild values.
     """
-    few = slice(None, None, len(sample.values) // ROWS + 1)
+    few = slice(None, None, len(sample.values) // DOMINANCE_ROWS + 1)
     values, weights = sample.values[few].astype(np.float64, "F"), sample.weights[few]
     some = np.sort(values[:: len(values) // 128 + 1].T)
     values -= some[:, some.shape[1] // 2]

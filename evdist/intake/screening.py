@@ -58,9 +58,11 @@ def _spikes_at_start(values: Array, counts: Array, least: float) -> Array:
     if totals[heavy.argmax()] > MOST_SHARE * totals[-1]:
         return values[:0]
     outer = (totals <= MOST_SHARE * totals[-1]) & (np.cumsum(counts * ~heavy) < counts)
+    places = np.flatnonzero((heavy & outer)[: max(len(values) - LEAST_DISTINCT, 0)])
+    if not len(places):
+        return values[:0]
     with np.errstate(over="ignore"):
         gaps = np.abs(np.diff(values))
-    places = np.flatnonzero((heavy & outer)[: max(len(values) - LEAST_DISTINCT, 0)])
     for at in np.sort(places[np.argsort(-gaps[places])[:MOST_SPIKES]])[::-1]:
         # The last value may be a spike too.
         others = np.repeat(values[at + 1 : -1], counts[at + 1 : -1])
@@ -82,7 +84,7 @@ def zero_rows(block: Any) -> Array:
 def are_directions(sample: Any) -> bool:
     """Whether the rows are scaled to length 1, as TF-IDF and embeddings are, and not one-hot."""
     squares = squared_norms(sample := sample[:: len(sample) // ROWS + 1])
-    if not np.allclose(squares[squares > 0], 1, atol=0.01):
+    if not (np.abs(squares[squares > 0] - 1) <= 0.01).all():
         return False
     entries = sample.matrix.data if isinstance(sample, SparseRows) else sample
     # The first row nearly always holds a fraction, which spares reading the others.
