@@ -27,7 +27,6 @@ from numba.core import caching, compiler, config, dispatcher, extending, seriali
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.np.ufunc import ufuncbuilder
-from scipy.sparse._sparsetools import csc_matvecs
 
 HasMethods: Any
 Interval: Any
@@ -67,8 +66,8 @@ def add_rows_at(sums: Any, places: Any, weights: Any, rows: Any) -> None:
     """
     if not (len(places) == len(weights) == len(rows) and sums.flags.c_contiguous):
         raise ValueError("Each row needs a place and a weight, and the sums must be C-ordered.")
-    starts = np.arange(len(rows) + 1)
-    csc_matvecs(len(sums), *rows.shape, starts, places, weights, rows.ravel(), sums.ravel())
+    starts, loops = np.arange(len(rows) + 1), import_module("scipy.sparse._sparsetools")
+    loops.csc_matvecs(len(sums), *rows.shape, starts, places, weights, rows.ravel(), sums.ravel())
 
 
 def meta_of(collection: Any) -> Any:
