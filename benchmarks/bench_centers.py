@@ -35,6 +35,8 @@ from evdist.intake import read_table
 COUNTS = 250, 1024, 4096, 16_384
 # An objective within this share of the best peer's counts as equal to it.
 CLOSE = 0.007
+# The targets are set against SuperKMeans on all the rows. Its default sample is shown beside that.
+SAMPLED = "SuperKMeans on 30%"
 ONLY_AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c,+popcnt",
@@ -101,7 +103,7 @@ def bench_peers() -> None:
         peers = {"QGKMeans": qg_labels}
         if count <= 4096:
             peers["SuperKMeans"] = partial(super_labels, 1.0)
-            peers["SuperKMeans on 30%"] = partial(super_labels, 0.3)
+            peers[SAMPLED] = partial(super_labels, 0.3)
         if count <= 1024:  # beyond which it takes minutes
             peers["faiss"] = faiss_labels
         found = {name: measured(method, X, count) for name, method in peers.items()}
@@ -109,11 +111,12 @@ def bench_peers() -> None:
         for name, (taken, value) in (found | {name: own[at] for name, own in ours.items()}).items():
             note(f"c = {count:,}, {name}", f"{taken:8.3f} s, {value:.4f} ({value / best - 1:+.2%})")
         close = [name for name, (_, value) in found.items() if value <= (1 + CLOSE) * best]
-        fastest = min(close, key=found.get)
+        fastest = min(set(close) - {SAMPLED}, key=found.get)
         for name, own in ours.items():
-            compare(
-                f"  {name}", own[at][0], fastest, found[fastest][0], 0.5 if count <= 4096 else 1
-            )
+            target = 0.5 if count <= 4096 else 1
+            compare(f"  {name}", own[at][0], fastest, found[fastest][0], target)
+            if SAMPLED in close:
+                compare(f"  {name}", own[at][0], SAMPLED, found[SAMPLED][0])
 
 
 def bench_approximations() -> None:

@@ -22,7 +22,7 @@ def bench_imports() -> None:
 
 
 def bench_first_fit() -> None:
-    """A new process that imports ECM and fits, with no kernel compiled."""
+    """A new process that imports an estimator and fits, with no kernel compiled."""
     for path in SHARED_DATA / "banking.npz", EMBEDDINGS / "reddit.npy":
         path.stat()  # an absent set is reported as such only from this process
     programs = {
@@ -31,6 +31,9 @@ def bench_first_fit() -> None:
         "banking, with its summary": "import numpy as np; from evdist import ECM; "
         f"X = np.load({str(SHARED_DATA / 'banking.npz')!r})['X']; "
         "ECM(77).fit(X.astype('f4')).partition_.summary()",
+        "banking by GraphClustering": "import numpy as np; from evdist import GraphClustering; "
+        f"X = np.load({str(SHARED_DATA / 'banking.npz')!r})['X']; "
+        "GraphClustering().fit(X.astype('f4')).labels_",
         "20,000 rows of reddit in 250 clusters": "import numpy as np; from evdist import ECM; "
         f"X = np.load({str(EMBEDDINGS / 'reddit.npy')!r}, mmap_mode='r')[:20_000]; "
         "ECM(250).fit(X).partition_.summary()",
