@@ -211,6 +211,14 @@ def test_clear_clusters_draw_none(name):
         assert adjusted_rand_score(Y, made(name).fit(X, Y).predict(X)) > 0.99
 
 
+@pytest.mark.parametrize("name", ["ECM", "FCM", "EVCLUS"])
+@pytest.mark.parametrize(("n_rows", "count"), [(2000, 2), (3000, 3), (8000, 2)])
+def test_nor_do_clusters_whose_rows_take_turns(name, n_rows, count):
+    rows = np.random.default_rng(0).normal(size=(n_rows, 4))
+    rows += 8 * np.eye(4)[np.arange(n_rows) % count]
+    assert not finds_no_structure(made(name, n_clusters=count), rows)
+
+
 def neighbours_and_random_pairs(seed, n_near, n_random):
     points, classes = few_blobs(seed, 600)
     drawn = np.random.default_rng(seed).random((600, 600)) < n_random / 600

@@ -34,6 +34,7 @@ from evdist.blocks.sampling import (
     Sample,
     draw_sample,
     some_rows,
+    spaced_rows,
     uniform_at,
     uniforms,
     weighted_quantile,

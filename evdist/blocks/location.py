@@ -34,6 +34,11 @@ class Kept(Blocks):
             blocks = blocks.align(cut(blocks.n_rows, block_rows(blocks.width))).in_memory()
         return cls(**vars(blocks))
 
+    @classmethod
+    def like(cls, given: Blocks, blocks: Blocks) -> Kept:
+        """Keep ``blocks`` on the workers if the input ``given`` is lazy, and else here."""
+        return cls.of(as_lazy_as(blocks, given))
+
     def __reduce__(self) -> tuple[Any, ...]:
         remedy = "Use evdist.save, which writes from the workers."
         refuse_if_huge(8 * self.n_rows * self.width, "A pickle of these rows", remedy)

@@ -83,6 +83,18 @@ def some_rows(n_rows: int, most: int, seed: int = 0) -> Array:
     return np.sort(np.random.default_rng(seed).choice(n_rows, min(n_rows, most), replace=False))
 
 
+def spaced_rows(n_rows: int, most: int) -> Array | slice:
+    """An index of all the rows, or of at most ``most``: one from each stretch of equal length.
+
+    Its place in the stretch moves on by the golden ratio. A fixed one would see only one of two
+    groups whose rows alternate, such as those before and after a treatment.
+    """
+    if n_rows <= most:
+        return slice(None)
+    counts = np.arange(n_rows // (step := -(-n_rows // most)))
+    return counts * step + (counts * (5**0.5 - 1) / 2 % 1 * step).astype(np.intp)
+
+
 def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     """The least value such that it and the smaller ones hold ``share`` of the weight."""
     order = np.argsort(values)

@@ -6,6 +6,7 @@ A fence at some deviations above the usual distance then lies beyond every point
 
 import numpy as np
 
+from evdist.blocks import spaced_rows
 from evdist.blocks.sparse import squared_norms
 from evdist.compiled.jit import Array
 
@@ -23,7 +24,7 @@ BEYOND_CHANCE = 0.01
 
 def chance_rows(sample: Array) -> Array:
     """Points in random directions from the sample's mean, as far from it as its rows are."""
-    sample = sample[:: -(-len(sample) // MEAN_ROWS)]
+    sample = sample[spaced_rows(len(sample), MEAN_ROWS)]
     mean = sample.mean(axis=0)
     directions = np.random.default_rng(SEED).standard_normal((CHANCE_ROWS, len(mean)))
     lengths = np.sqrt(squared_norms(sample - mean).mean() / squared_norms(directions))

@@ -74,7 +74,10 @@ def swapped(points: Points, centers: Array, ceiling: float, seed: int) -> Array:
 def _descended(
     points: Points, centers: Array, ceiling: float, steps: int = SWAP_ITERATIONS
 ) -> tuple[Array, float]:
-    """The centres after Lloyd's steps, and the criterion there of the last step's cells."""
+    """The centres after Lloyd's steps, and their criterion if no row changed its cell again.
+
+    That is the last step's criterion less its gain, which spares one more search.
+    """
     criteria = []
 
     def sums_of(centers: Array) -> Sums:

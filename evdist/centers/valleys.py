@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from evdist.blocks import Sample, warn
+from evdist.blocks import Sample, spaced_rows, warn
 from evdist.centers.distances import Scaling, scaling_of, squared_distances
 from evdist.centers.kmeans import sample_kmeans, seeded_kmeans
 from evdist.centers.points import FEW_CENTERS, Points
@@ -106,7 +106,7 @@ def is_one_cloud(
     values, (fewest, most) = sample.values, CLOUD_ROWS
     if not isinstance(values, np.ndarray) or len(values) < fewest:
         return False
-    few = slice(None, None, -(-len(values) // most))
+    few = spaced_rows(len(values), most)
     weights = sample.weights[few] / sample.weights[few].mean()
     scaling = scaling or scaling_of(values[few], weights)
     rows, count = scaling.read(values[few]).clip(-1e6, 1e6), min(n_clusters, CLOUD_CELLS)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from evdist.advice import term
-from evdist.blocks import Sample, weighted_quantile
+from evdist.blocks import Sample, spaced_rows, weighted_quantile
 from evdist.blocks.sparse import signatures
 from evdist.centers import Scaling, gaps_of
 from evdist.centers.valleys import CLOUD_ROWS, flat_directions, warn_if_one_cloud
@@ -60,7 +60,7 @@ def warn_if_no_structure(fit: ScaledModel, sample: ScaledSample, metric: str) ->
     values, weights, centers = sample.values, sample.weights, model.centers
     scaling = None
     if metric == "cosine":
-        few = slice(None, None, -(-len(values) // CLOUD_ROWS[1]))  # all that the test reads
+        few = spaced_rows(len(values), CLOUD_ROWS[1])  # all that the test reads
         points = np.vstack([values[few], centers]) * scale + origin
         directed = points.any(axis=1)  # the mean of opposite directions has none
         points[directed] = flat_directions(points[directed])

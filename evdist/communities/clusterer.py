@@ -52,7 +52,8 @@ class WalkClusterer(Clusterer):
     def _finish(self, given: Whitened, result: FitResult) -> FitResult:
         """End a fit: keep its whitening for later rows, and add a sample of rows to the result."""
         self._neighborhood = replace(self._neighborhood, whitening=given.whitening)
-        return result._replace(sample=given.sample or self._neighborhood.sample())
+        of_graph = isinstance(given.objects, Edges)  # whose rows only its index holds
+        return result._replace(sample=self._neighborhood.sample() if of_graph else given.sample)
 
     def _may_whiten(self) -> bool:
         # Rows of length 1 are embeddings, whose distances a model has learnt already.

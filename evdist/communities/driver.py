@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from evdist.base import FitContext
-from evdist.blocks import Blocks, Kept, add, as_lazy_as, draw_sample, gather_rows, near
+from evdist.blocks import Blocks, Kept, add, draw_sample, gather_rows, near
 from evdist.blocks.few import rows_at
 from evdist.blocks.gather import totals_by
 from evdist.communities import resolution
@@ -33,6 +33,7 @@ NEIGHBORS = 15  # GraphClustering's default, for the methods that start from its
 # two, so the second costs no time.
 SWEEPS = 2
 # At a given resolution a large graph is improved up to this often, until modularity gains less.
+# Both are judgements: such a gain changes only the fourth digit of a modularity.
 ROUNDS, LEAST_GAIN = 10, 1e-4
 # For the consensus, each thread runs Leiden once on a graph of over MANY_EDGES, and else twice. If
 # the two agree at an ARI below AGREED, the communities are weak, and it runs WEAK_RUNS times.
@@ -134,7 +135,7 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     built = small.graph.at_once(building, pieces, smallest, _sizes(small), clouds)
     built = built.map(_with_choice, profile, chosen).persist()
     members = small.of_objects(built.field(0, width=2), graph)
-    members = Kept.of(as_lazy_as(members if small.nodes is None else members.persist(), lists.ids))
+    members = Kept.like(lists.ids, members if small.nodes is None else members.persist())
     [(tree, *of_choice)] = built.field(1).gather()
     excess = lists.distances.map(lists.sparseness.excess, width=1).align(members.lengths)
     sums = near(members, excess).column(0).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)

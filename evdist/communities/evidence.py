@@ -197,7 +197,7 @@ class FittedObjects(StoredWithBlocks):
         states = members.align(ids.lengths).column(0).map(starts.take).persist()
         for _ in range(STEPS - 1):
             states = states.map(walks.stepped, distances, *gather_rows(states, ids)).persist()
-        return cls(distances, ids, members, level, Kept.of(as_lazy_as(states, ids)))
+        return cls(distances, ids, members, level, Kept.like(ids, states))
 
     @property
     def n_listed(self) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evdist.blocks import Blocks, Kept, as_lazy_as, near
+from evdist.blocks import Blocks, Kept, near
 from evdist.blocks.core import constants
 from evdist.communities import walks
 from evdist.communities.building import BORDER_RESOLUTION, are_islands
@@ -62,7 +62,7 @@ class Refits(NamedTuple):
         found = graph.in_parallel(refit, self._settings(graph.n_edges), labels)
         found = graph.at_once(_pool, labels, found).persist()
         own = found.field(0).align(lists.ids.lengths)
-        return Kept.of(as_lazy_as(own, lists.ids)), found.field(1).gather()[0]
+        return Kept.like(lists.ids, own), found.field(1).gather()[0]
 
     def of_leaves(self, tree: Hierarchy, level: Level) -> tuple[Array, Array]:
         """Refit the graph of the tree's leaves. Gives their states and each cluster's stability.

@@ -30,7 +30,8 @@ SAME_ENTROPY = 0.02
 WALK_STEPS, WALK_NEIGHBORS = 7, 15
 # Groups that lose this share of their edges are no communities: Leiden finds such in pure noise.
 MOST_LEAK = 2 / 3
-# A partition is steady if it changes little over this many octaves of the resolution.
+# A partition is steady if it changes little from COARSER octaves below its resolution to FINER
+# above it. See WALK_STEPS for how these were chosen.
 COARSER, FINER = 2, 1
 # A level counts as the right one in proportion to this power of its score: half, at 8% below.
 CONFIDENCE = 8
@@ -363,7 +364,10 @@ def _hedge(profile: Profile, levels: list[Array], sizes: Array) -> float:
 
 
 def _inner_cuts(step: _Step, groups: Array) -> Array:
-    """The inner cut of each group of a step's communities."""
+    """For each group of a step's communities, the normalised cut that would split it in two.
+
+    That is estimated from the weight that joins its communities, and from the cuts within those.
+    """
     _, fine, cuts, inner = step
     tiny, coarse = np.finfo(np.float32).tiny, fine.of_groups(groups)
     shares = (fine.volumes + tiny) / (coarse.volumes.take(groups) + tiny)

@@ -37,20 +37,20 @@ _MODULES = {
     "upgrades": "compat.pickles",
 }
 _CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}
-_CLASSES |= {"Layout": "Operands", "Calibration": "Operands", "_Step": "SavedStep"}
+_CLASSES |= {"Layout": "Fields", "Calibration": "Fields", "_Step": "SavedStep"}
 
 
-class Operands(tuple[Any, ...]):
+class Fields(tuple[Any, ...]):
     """The fields of a named tuple that is gone, such as the arguments of ``block_masses``."""
 
-    def __new__(cls, *fields: Any) -> "Operands":
+    def __new__(cls, *fields: Any) -> "Fields":
         return super().__new__(cls, fields)
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self)
 
 
-def block_masses(operands: Operands, block: Any) -> Any:
+def block_masses(operands: Fields, block: Any) -> Any:
     """What a pickled partition of ECM or FCM calls for its masses."""
     kernels = import_module("evdist.cmeans.kernels")
     origin, inverse_scale, centers, _, offsets, *rest, tiny = operands

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from evdist.base import FitContext, Outcome, iterate
 from evdist.base.classifier import FEW_LABELS, labels_follow_links
-from evdist.blocks import join, refuse_if_huge
+from evdist.blocks import join, refuse_if_huge, spaced_rows
 from evdist.centers import nearest_centers, sample_kmeans, squared_distances
 from evdist.compiled.jit import Array
 from evdist.enn.examples import Examples, coarse
@@ -98,7 +98,7 @@ def train(examples: Examples, settings: EnnSettings, context: FitContext) -> Tra
 
 
 def _neighbours_agree(values: Array, class_weights: Array) -> bool:
-    few = slice(None, None, -(-len(values) // LINKED_ROWS))
+    few = spaced_rows(len(values), LINKED_ROWS)
     values, votes = values[few], class_weights[few] / class_weights[few].sum(axis=1, keepdims=True)
     if len(values) < FEW_LABELS:
         return True

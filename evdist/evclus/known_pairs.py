@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from evdist.blocks import BLOCK_VALUES, Blocks, Kept, RowIndex, as_lazy_as, near, shuffle
+from evdist.blocks import BLOCK_VALUES, Blocks, Kept, RowIndex, near, shuffle
 from evdist.blocks.gather import Parcel
 from evdist.compiled.jit import Array, frozen
 from evdist.evclus.kernels import Pairs, interleaved
@@ -39,7 +39,7 @@ class KnownPairs:
 
     def held(self, blocks: Blocks) -> Kept:
         """For the model to keep: on the workers if the pairs are there, and otherwise here."""
-        return Kept.of(as_lazy_as(blocks, self.values))
+        return Kept.like(self.values, blocks)
 
     @property
     def row_index(self) -> RowIndex:

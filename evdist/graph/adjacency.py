@@ -12,7 +12,8 @@ from evdist.centers.cells import sorted_by_cell
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.compiled.packs import prefetch
 
-# A row's edges are fetched from memory this many rows before they are read.
+# A row's edges are fetched from memory this many rows before they are read. Summing so many short
+# rows takes about as long as a read from memory does.
 AHEAD = 16
 
 

@@ -15,9 +15,11 @@ from evdist.compiled.jit import Array, inlined, inlined_loop, kernel
 from evdist.compiled.packs import prefetch
 from evdist.graph.adjacency import Adjacency
 
-# Nodes are visited in runs of this many, whose edges lie together in memory.
+# Nodes are visited in runs of this many, whose edges lie together in memory: about 3 kB, which
+# the processor reads as one stream.
 RUN = 16
-# A node's edges are fetched from memory about this many visits before its own.
+# A node's edges are fetched from memory about this many visits before its own, which take about as
+# long as a read from memory does.
 AHEAD = 5
 # A move must gain this share of the terms that it is judged by: ten roundings of float32. Less
 # could move a node back and forth for ever.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evdist.advice import term
-from evdist.blocks import Sample, warn, weighted_quantile
+from evdist.blocks import Sample, spaced_rows, warn, weighted_quantile
 from evdist.compiled.jit import Array
 from evdist.intake.names import Names
 from evdist.intake.tables import Table, describe_column
@@ -15,8 +15,6 @@ ROWS = 4096
 # Wild values are this many times farther out than all the others, and at most this share of all.
 WILD_GAP, WILD_SHARE = 20, 0.05
 MOST_DOMINANT = 3
-# So many rows show a hundredfold ratio of variances, and hold 25 of the rarest group that counts.
-DOMINANCE_ROWS = 512
 
 
 class Fences(NamedTuple):
@@ -62,9 +60,9 @@ def warn_if_dominated(sample: Sample, names: Names) -> None:
 
     The farthest rows are left out: scaling is no remedy for a few wild values.
     """
-    few = slice(None, None, len(sample.values) // DOMINANCE_ROWS + 1)
+    few = spaced_rows(len(sample.values), ROWS)
     values, weights = sample.values[few].astype(np.float64, "F"), sample.weights[few]
-    some = np.sort(values[:: len(values) // 128 + 1].T)
+    some = np.sort(values[spaced_rows(len(values), 128)].T)
     values -= some[:, some.shape[1] // 2]
     away = np.abs(values).max(axis=1)
     near = away <= (reach := weighted_quantile(away, weights, 1 - WILD_SHARE))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evdist.blocks import spaced_rows
 from evdist.compiled.jit import Array, frozen, kernel
 from evdist.intake.columns import Fences
 from evdist.intake.tables import Table
@@ -46,7 +47,7 @@ class Completion(NamedTuple):
     def of(cls, sample: Array) -> "Completion":
         """By a few rounds of filling and measuring. Every column has a value in the sample."""
         holes, values = np.isnan(sample), sample.astype(np.float64)
-        fences = Fences.around(values[:: len(values) // 512 + 1], by_column=True)
+        fences = Fences.around(values[spaced_rows(len(values), 512)], by_column=True)
         ordinary = ~fences.are_wild(values).any(axis=1)
         if (~holes[ordinary]).any(axis=0).all():
             values, holes = values[ordinary], holes[ordinary]

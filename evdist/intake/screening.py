@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import scipy.sparse
 
+from evdist.blocks import spaced_rows
 from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.compiled.jit import Array, frozen
 from evdist.intake.columns import ROWS, WILD_GAP
@@ -28,7 +29,7 @@ _USUAL_CODE = re.compile(r"-?([-9]9{2,}(\.9*)?|3276[78]|65535|214748364[78]|4294
 
 def spikes_in(sample: Array) -> tuple[Array, Array]:
     """The columns and values of *spikes*: many copies of one value, far beyond the others."""
-    sample = sample[:: len(sample) // ROWS + 1]
+    sample = sample[spaced_rows(len(sample), ROWS)]
     least, found = max(LEAST_COPIES, LEAST_SHARE * len(sample)), []
     if len(sample) > least and dask.config.get("evdist.find-codes", True):
         for column in np.flatnonzero(_have_gaps(sample)):
@@ -83,7 +84,7 @@ def zero_rows(block: Any) -> Array:
 
 def are_directions(sample: Any) -> bool:
     """Whether the rows are scaled to length 1, as TF-IDF and embeddings are, and not one-hot."""
-    squares = squared_norms(sample := sample[:: len(sample) // ROWS + 1])
+    squares = squared_norms(sample := sample[spaced_rows(len(sample), ROWS)])
     if not (np.abs(squares[squares > 0] - 1) <= 0.01).all():
         return False
     entries = sample.matrix.data if isinstance(sample, SparseRows) else sample

@@ -192,7 +192,7 @@ class NeighborMap(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
 
     def _lay_out(self, lengths: Blocks, ids: Blocks, rows: Blocks, context: FitContext) -> None:
         found = lay_out(lengths, ids, self._neighborhood.index, int(self.n_components), context)
-        self._nodes, self._n_listed = Kept.of(as_lazy_as(found, rows)), ids.width
+        self._nodes, self._n_listed = Kept.like(rows, found), ids.width
 
     def _hold_sample_whole(self) -> None:
         """Let each task search all of a sample that is small enough, so that no row has to move."""

@@ -18,7 +18,8 @@ from evdist.records import storable
 # A shard is the run of cells that one task searches. With its queries and lists, one of this size
 # leaves room for a second task on a worker of 2 GiB.
 SHARD_BYTES, SHARD_ROWS = 2**26, 2**17
-# Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply.
+# Limits on a query's work, which keep the cost linear where the recall cannot be had cheaply. They
+# are judgements: at the second, a million objects take minutes on two cores.
 MOST_PROBES, MOST_CANDIDATES, MOST_COPIES = 1024, 2**18, 4
 # Each task of a mutual search holds a list for all of a shard's objects: up to 100 MB at this K.
 MOST_MUTUAL_NEIGHBORS = 64
@@ -175,20 +176,26 @@ class Plan(NamedTuple):
     """Cells, the share of true neighbours that a query finds in them, and how to build a graph.
 
     If ``mutual_probes`` is not 0, each object of the graph visits so many cells, and each
-    comparison serves both of its objects. Otherwise they search as new objects do.
+    comparison serves both of its objects, which finds the share ``mutual_recall``. Otherwise they
+    search as new objects do.
     """
 
     cells: Cells
     recall: float
     mutual_probes: int = 0
+    mutual_recall: float = 0.0
 
     def warn_if_below(self, recall: float) -> None:
-        if self.recall < recall:
-            warn(
-                f"These objects fill so many dimensions that about {self.recall:.2f} of their true "
-                f"neighbours will be found, not {recall:g}. Reduce the dimension, or build the "
-                "graph with recall=1 for an exact search at quadratic cost."
-            )
+        if self.recall >= recall:
+            return
+        found = f"{self.recall:.2f} of their true neighbours will be found"
+        if self.mutual_probes:
+            found = f"{self.mutual_recall:.2f} of their true neighbours will be found, and "
+            found += f"{self.recall:.2f} of a new object's"
+        warn(
+            f"These objects fill so many dimensions that about {found}, not {recall:g}. Reduce the "
+            "dimension, or build the graph with recall=1 for an exact search at quadratic cost."
+        )
 
 
 def disjoint_plan(
@@ -219,9 +226,10 @@ def disjoint_plan(
         return plan
     mutual_ranks = trial.mutual_ranks(layout.cells.centers, routes[:, 0], ranks, probes, manhattan)
     mutual = probes_for(mutual_ranks, recall, most_mutual)
-    as_good = probes_for(ranks, float(np.mean(mutual_ranks < mutual)), np.inf)
+    reached = float(np.mean(mutual_ranks < mutual))
+    as_good = probes_for(ranks, reached, np.inf)
     pays = candidates[as_good - 1] - candidates[mutual - 1] > extra
-    return plan._replace(mutual_probes=mutual) if pays else plan
+    return plan._replace(mutual_probes=mutual, mutual_recall=reached) if pays else plan
 
 
 def offer_pairs(n_neighbors: int, n_columns: int, wide: bool) -> float:

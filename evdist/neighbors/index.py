@@ -77,7 +77,8 @@ class NeighborIndex(Stored):
         algorithm: str = "auto",
         random_state: Any = None,
     ) -> None:
-        options = _checked(random_state, n_neighbors, metric, recall, cell_size, algorithm)
+        given = SearchOptions(n_neighbors, metric, recall, cell_size, algorithm)
+        options = _checked(given, random_state)
         self._cell_index = build_index(read_dense_or_sparse(X).measured(), options, random_state)
 
     @property
@@ -147,7 +148,8 @@ def neighbor_graph(
            [1, 0],
            [2, 1]])
     """
-    options = _checked(random_state, n_neighbors, metric, recall, cell_size, algorithm)
+    given = SearchOptions(n_neighbors, metric, recall, cell_size, algorithm)
+    options = _checked(given, random_state)
     with freed_on_failure(), Progress("neighbor_graph", verbose) as progress:
         edges = build_graph(read_dense_or_sparse(X).measured(), options, random_state, progress)
     index = NeighborIndex.__new__(NeighborIndex)
@@ -155,9 +157,8 @@ def neighbor_graph(
     return graph_of(edges, index)
 
 
-def _checked(random_state: Any, *given: Any) -> SearchOptions:
-    """Validate the user's parameters, ``given`` in the order of the fields of ``SearchOptions``."""
-    options = SearchOptions(*given)
+def _checked(options: SearchOptions, random_state: Any) -> SearchOptions:
+    """Validate the user's parameters."""
     _validate(**options._asdict(), random_state=random_state)
     return options._replace(n_neighbors=int(options.n_neighbors))
 

@@ -146,7 +146,7 @@ class Nodes:
 
     def held(self, blocks: Blocks) -> Kept:
         """Blocks for the model to keep: on the workers if its input was there, and else here."""
-        return Kept.of(as_lazy_as(blocks, self.rows))
+        return Kept.like(self.rows, blocks)
 
     def by_row(self, blocks: Blocks) -> Blocks:
         """Spread a value for each node to the input's rows; lazy if the input is."""

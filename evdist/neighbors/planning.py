@@ -15,9 +15,11 @@ from evdist.neighbors.distance import Distance
 from evdist.neighbors.exact import LEAST_PROBES, is_wide
 from evdist.neighbors.search import scan
 
-# The share of the true neighbours that a search aims for by default.
+# The share of the true neighbours that a search aims for by default. Most lists of 15 are then
+# exact.
 RECALL = 0.98
 # Small cells follow a neighbourhood closely, so fewer objects are compared for the same recall.
+# This size is a judgement: it is about 32 lists of neighbours, so most lists lie in a few cells.
 SMALL_CELL = 512
 # A wide row visits many more cells than a narrow one, so its cells are smaller by this factor. With
 # smaller ones still, comparing each row with all the centres would cost more than it saves.
@@ -65,8 +67,8 @@ def plan(values: Blocks, options: SearchOptions, seed: int) -> tuple[Distance, P
     Returns the ``Distance``, which says in what dtype the points are held, and the ``Plan``: the
     cells, how many of them a query visits, and the recall to expect.
     """
-    n_neighbors, metric, recall, _, algorithm, _ = options
-    n_rows, manhattan = values.n_rows, metric == "manhattan"
+    n_neighbors, recall, algorithm = options.n_neighbors, options.recall, options.algorithm
+    n_rows, manhattan = values.n_rows, options.metric == "manhattan"
     wide = is_wide(values.width, manhattan)
     rough, cell_size = options.rough and wide, unless_auto(options.cell_size, int)
     size = cell_size or _cell_size(n_rows, values.width, options, wide)
@@ -76,7 +78,7 @@ def plan(values: Blocks, options: SearchOptions, seed: int) -> tuple[Distance, P
     # Enough rows to place the centres, and to see that each has that many objects.
     each = max(layouts.LLOYD_ROWS_A_CELL * (1 if wide else 2), 4 * least)
     sample = draw_sample(values, None, n_centers * each + 4096, seed)
-    distance = Distance.suiting(metric, sample.values)
+    distance = Distance.suiting(options.metric, sample.values)
     order = np.random.default_rng(seed).permutation(len(sample.values))
     if n_centers == 1:
         return distance, Plan(Cells.single(distance.points(sample.values[order[:1]])), 1.0)

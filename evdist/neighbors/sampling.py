@@ -11,7 +11,8 @@ from evdist.intake import Table
 from evdist.neighbors.edges import Edges
 from evdist.upstream import Interval
 
-# What the parameter sample_size may be, besides "auto".
+# What the parameter sample_size may be, besides "auto". A smaller sample would hold only a few
+# lists of neighbours, and a smaller number is more likely a share or a slip.
 LEAST_SAMPLE = 100
 SAMPLE_SIZE = Interval(Integral, LEAST_SAMPLE, None, closed="left"), None
 # Up to this many objects, whose graph takes minutes, the default fit takes them all. Beyond, it

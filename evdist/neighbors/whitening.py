@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evdist.blocks import Blocks, draw_sample
+from evdist.blocks import Blocks, draw_sample, spaced_rows
 from evdist.blocks.repeats import find_repeats
 from evdist.blocks.sparse import squared_norms
 from evdist.centers import kmeans_cells
@@ -32,6 +32,7 @@ CORRELATED = 1.5
 # is stretched far. From 0.1 to 1, it matters little on the real sets.
 SHRINKAGE = 0.3
 # The share of the rows, those farthest from their cells' means, that is left out as perhaps wild.
+# It is a judgement: trimming so few takes under a tenth off a Gaussian's variance.
 TRIMMED = 0.01
 
 
@@ -54,7 +55,7 @@ class Whitening(NamedTuple):
         rows = pd.DataFrame(sample).drop_duplicates().to_numpy()
         if 2 * len(rows) < len(sample) < values.n_rows and (repeats := find_repeats(values)):
             rows = draw_sample(repeats.of(values), None, len(sample), 0).values
-        if len(rows := rows[:: -(-len(rows) // SAMPLE_ROWS)]) <= 2 * values.width:
+        if len(rows := rows[spaced_rows(len(rows), SAMPLE_ROWS)]) <= 2 * values.width:
             return None
         origin = np.median(rows, axis=0)
         residuals = _residuals(np.subtract(rows, origin, dtype=float))

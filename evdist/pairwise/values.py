@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from evdist.blocks import spaced_rows
 from evdist.blocks.sparse import SparseRows, squared_norms
 from evdist.compiled.jit import Array, frozen
 
@@ -23,7 +24,7 @@ def without_rounding(values: Array) -> Array:
     """Set values to zero that are negative by rounding alone. Other negative ones stay."""
     if not values.min(initial=0) < 0:
         return values
-    some = values.ravel()[:: values.size // 4096 | 1]
+    some = values.ravel()[spaced_rows(values.size, 4096)]
     some = some[(some > ROUNDING * ROUNDING) & (some < np.inf)]
     usual = float(np.quantile(some, 0.9)) if len(some) else 1.0
     # Differences from 1 round as 1 does, but rounding is never a hundredth of the usual value.
@@ -48,7 +49,7 @@ def checked(dissimilarities: Array, source: str) -> Array:
 
 def require_distances(own: Array, rows: Array) -> None:
     """Refuse similarities: there an object's ``own`` entry is above most others in its row."""
-    few = slice(None, None, len(own) // 64 + 1)
+    few = spaced_rows(len(own), 64)
     own, rows = own[few], rows[few]
     if len(own) and np.mean((own > np.median(rows, axis=1)) & (own > 0) & (own < np.inf)) > 0.5:
         raise similarities_error(own.max(initial=0, where=own < np.inf))

@@ -13,7 +13,7 @@ from evdist.base import StoredEstimator
 from evdist.base.gaps import Filled, with_empty_marked
 from evdist.base.parameters import parameter
 from evdist.base.transformer import Transformer
-from evdist.blocks import for_many_passes, refuse_if_huge_here, warn
+from evdist.blocks import for_many_passes, refuse_if_huge_here, spaced_rows, warn
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Fences, Table, brief, kinds
 from evdist.intake.holes import has_holes
@@ -121,7 +121,7 @@ class Block(NamedTuple):
     def of(cls, column: pd.Series) -> "Block":
         vectors = cast(Vectors, Vectors.of(column))
         few = column.dropna()
-        few = few.iloc[:: len(few) // ROWS + 1]
+        few = few.iloc[spaced_rows(len(few), ROWS)]
         values = np.ma.masked_invalid(vectors.matrix(few, float, f"Column {column.name!r}")[0])
         center = values.mean(axis=0).filled(0)
         distances = np.sqrt(np.square(values - center).sum(axis=1).compressed())

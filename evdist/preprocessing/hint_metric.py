@@ -11,7 +11,7 @@ from evdist.base import Estimator, FitContext, FitResult, TrainingData
 from evdist.base.gaps import Gaps
 from evdist.base.parameters import COUNT, parameter
 from evdist.base.transformer import Transformer
-from evdist.blocks import Blocks, Sample, refuse_if_huge
+from evdist.blocks import Blocks, Sample, refuse_if_huge, spaced_rows
 from evdist.compiled.jit import Array
 from evdist.intake import ROWS, Fences
 from evdist.preprocessing.directions import SHRINKAGES, choose_shrinkage, weighted_directions
@@ -88,7 +88,7 @@ class HintMetric(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator):
         refuse_if_huge(8 * d * (8 * d + 4 * n_rows), "Learning the metric", remedy)
         sample = data.sample(SAMPLE_ROWS, 0).values.astype(np.float64)
         # One wild value would swamp a covariance. It is cut off here, and in a hint is the median.
-        medians, reach = Fences.around(sample[:: len(sample) // ROWS + 1])
+        medians, reach = Fences.around(sample[spaced_rows(len(sample), ROWS)])
         sample = sample.clip(medians - reach, medians + reach, out=sample)
         self.mean_, self.shrinkage_ = sample.mean(axis=0), 1.0
         sample -= self.mean_

@@ -160,6 +160,14 @@ def test_an_identifier_beside_a_time_is_named():
         default("ECM").fit(np.column_stack([X, 10 * np.arange(3000), 7 * np.arange(3000)[::-1]]))
 
 
+@pytest.mark.parametrize("n_rows", [2000, 8000])
+def test_a_wide_column_is_named_though_its_values_alternate(n_rows):
+    rows = np.random.default_rng(0).normal(size=(n_rows, 4))
+    rows[1::2, 0] += 1000
+    with pytest.warns(UserWarning, match="dominated by column 0"):
+        default("ECM").fit(rows)
+
+
 def test_rounded_and_rescaled_rows_draw_warnings():
     with pytest.warns(UserWarning, match=r"3,000 rows hold only \d+ distinct ones"):
         EKNNClus(init=Y).fit(X.round())

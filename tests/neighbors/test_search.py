@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -140,6 +141,22 @@ def test_a_recall_beyond_reach_is_announced(monkeypatch):
     monkeypatch.setattr(cells, "MOST_CANDIDATES", 200)
     with pytest.warns(UserWarning, match=r"about 0\.\d+ of their true neighbours"):
         NeighborIndex(cloud(2000, 30), 5, cell_size=30, random_state=0)
+
+
+def test_the_announced_recalls_are_those_of_the_graph_and_of_new_objects(monkeypatch):
+    monkeypatch.setattr(cells, "MOST_CANDIDATES", 5000)
+    X, new = np.split(np.random.default_rng(0).normal(size=(30_500, 24)).astype("f4"), [30_000])
+    with pytest.warns(UserWarning, match="of a new object's") as said:
+        graph = neighbor_graph(X, 5, random_state=0)
+    announced = [float(own) for own in re.findall(r"0\.\d+", str(said[0].message))]
+    brute = NearestNeighbors(algorithm="brute").fit(X)
+    pairs = [
+        (graph.indices[:500], brute.kneighbors(X[:500], 6)[1][:, 1:]),
+        (graph.index.query(new).indices, brute.kneighbors(new, 5)[1]),
+    ]
+    found = [(listed[:, :, None] == true[:, None]).sum() / true.size for listed, true in pairs]
+    assert found[0] > found[1] + 0.08
+    assert announced == pytest.approx([*found, 0.98], abs=0.03)
 
 
 def test_small_jobs_never_import_pynndescent():
