@@ -37,20 +37,23 @@ _MODULES = {
     "upgrades": "compat.pickles",
 }
 _CLASSES = {"Family": "FocalSets", "Panel": "PartnerWeights", "Space": "Distance"}
-_CLASSES |= {"Layout": "Fields", "Calibration": "Fields", "_Step": "SavedStep"}
+_CLASSES |= {"Layout": "Operands", "Calibration": "Operands", "_Step": "SavedStep"}
 
 
-class Fields(tuple[Any, ...]):
-    """The fields of a named tuple that is gone, such as the arguments of ``block_masses``."""
+class Operands(tuple[Any, ...]):
+    """The fields of a named tuple that is gone, such as the arguments of ``block_masses``.
 
-    def __new__(cls, *fields: Any) -> "Fields":
+    It keeps the name of the first such tuple, which the pickles of format 1 hold.
+    """
+
+    def __new__(cls, *fields: Any) -> "Operands":
         return super().__new__(cls, fields)
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self)
 
 
-def block_masses(operands: Fields, block: Any) -> Any:
+def block_masses(operands: Operands, block: Any) -> Any:
     """What a pickled partition of ECM or FCM calls for its masses."""
     kernels = import_module("evdist.cmeans.kernels")
     origin, inverse_scale, centers, _, offsets, *rest, tiny = operands

@@ -188,13 +188,13 @@ class Plan(NamedTuple):
     def warn_if_below(self, recall: float) -> None:
         if self.recall >= recall:
             return
-        found = f"{self.recall:.2f} of their true neighbours will be found"
+        own, new = self.recall, ""
         if self.mutual_probes:
-            found = f"{self.mutual_recall:.2f} of their true neighbours will be found, and "
-            found += f"{self.recall:.2f} of a new object's"
+            own, new = self.mutual_recall, f", and {self.recall:.2f} of a new object's"
         warn(
-            f"These objects fill so many dimensions that about {found}, not {recall:g}. Reduce the "
-            "dimension, or build the graph with recall=1 for an exact search at quadratic cost."
+            f"These objects fill so many dimensions that about {own:.2f} of their true neighbours "
+            f"will be found{new}, not {recall:g}. Reduce the dimension, or build the graph with "
+            "recall=1 for an exact search at quadratic cost."
         )
 
 
