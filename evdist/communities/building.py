@@ -1,11 +1,12 @@
 """Building the tree around the communities that Leiden has found."""
 
-from itertools import chain, repeat
+from itertools import chain
 
 import numpy as np
 
 from evdist.communities.hierarchy import Hierarchy
-from evdist.communities.merging import absorbed, connected, merge_order, merged_down
+from evdist.communities.merging import absorbed, connected, merged_down
+from evdist.communities.ordering import order_links
 from evdist.communities.resolution import Request
 from evdist.compiled.jit import Array
 from evdist.graph.adjacency import Adjacency
@@ -24,6 +25,7 @@ ISLAND_TIES, ISLAND_LEAK = 0.5, 0.1
 def build(
     request: Request,
     with_islands: bool,
+    n_steps: float,
     scale: float,
     seed: int,
     graph: Adjacency,
@@ -41,7 +43,8 @@ def build(
     be a cluster. Such a group is in the cluster that it is most tied to, or has the leaf −1.
 
     ``sizes`` has each node's number of objects. ``with_islands`` makes a cluster of each group that
-    is all but disconnected. ``scale`` is the highest resolution over the graph's volume.
+    is all but disconnected. ``scale`` is the highest resolution over the graph's volume, and
+    ``n_steps`` the length of the random walk that scores a level.
     """
     least, leaves = request.min_size, _intersect(graph, pieces, finest)
     nodes: Array | slice = slice(None)
@@ -71,7 +74,7 @@ def build(
     in_cloud |= not clusters.any()  # one cluster is a cloud too
     wholes = np.bincount(clusters, graph.volumes * in_cloud)[clusters] * in_cloud
 
-    links = _order_links(graph, pieces, clusters, scale, seed)
+    links = order_links(graph, pieces, clusters, n_steps, scale, seed)
     tree = Hierarchy(links, graph.matrix(), graph.volumes, sizes, wholes, int(clusters.max()) + 1)
     return np.column_stack([np.where(alone, -1, leaves), strays]).astype(np.int32)[nodes], tree
 
@@ -153,24 +156,3 @@ def _absorb_small(
     coarse = graph.of_groups(groups)
     coarse = coarse if within is None else coarse.within(of_members(groups, within))
     return absorbed(coarse, sizes, least)[groups]
-
-
-def _order_links(
-    graph: Adjacency, pieces: Array, clusters: Array, scale: float, seed: int
-) -> Array:
-    """The pairs of leaves, which are the nodes of ``graph``, in the order in which they merge.
-
-    The merges first form ever larger Leiden communities within the ``pieces``, then the pieces,
-    then the ``clusters``, and last join those as far as edges connect them.
-    """
-    stages, groups = [], np.arange(graph.n_nodes)
-    for step in coarsened(graph.within(pieces), scale, seed):
-        stages.append(groups := step[groups])
-    links, leaves = [np.empty((0, 2), np.int64)], np.arange(graph.n_nodes)
-    # Up to the pieces, merges follow modularity as the stages do. Beyond, they even out sizes.
-    for stage, power in [*zip(stages, repeat(1)), (clusters, 2), (np.zeros_like(clusters), 2)]:
-        groups = numbered(stage[leaves])
-        if groups.max() + 1 < graph.n_nodes:
-            links.append(leaves[merge_order(graph.within(groups), power)])
-            graph, leaves = graph.of_groups(groups), of_members(groups, leaves)
-    return np.concatenate(links)

@@ -131,7 +131,7 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     noise = math.sqrt(NEIGHBORS / max(np.isfinite(lists.sample).sum(axis=1).mean(), 1))
     clouds = borders.map(partial(_find_clouds, request, noise))
     with_islands = request.resolution is None and lists.sparseness.dimension > LINE
-    building = partial(build, request, with_islands, finest, seed)
+    building = partial(build, request, with_islands, n_steps, finest, seed)
     built = small.graph.at_once(building, pieces, smallest, _sizes(small), clouds)
     built = built.map(_with_choice, profile, chosen).persist()
     members = small.of_objects(built.field(0, width=2), graph)

@@ -76,30 +76,31 @@ def absorbed(graph: Adjacency, sizes: Array, least: int) -> Array:
         graph, sizes, groups = graph.of_groups(joined), np.bincount(joined, sizes), joined[groups]
 
 
-def merge_order(graph: Adjacency, power: int = 2) -> Array:
-    """Pairs of nodes whose groups merge in turn, until no edge is left.
+def merge_order(graph: Adjacency, power: int = 2) -> tuple[Array, Array]:
+    """Pairs of nodes whose groups merge in turn until no edge is left, and the weights of the ties.
 
     The two with the largest w / (a b)^power go first, for volumes a and b and a tie of weight w.
     Modularity has the power 1, which leaves small groups apart while large ones merge.
     """
     names, heights = np.arange(graph.n_nodes), np.full(graph.n_nodes, np.inf)
-    links, found = [np.empty((0, 2), np.int64)], [np.empty(0)]
+    found = [(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))]
     while len(graph.targets):
         a, b, volumes = graph.at_edges(np.arange(graph.n_nodes)), graph.targets, graph.volumes
         ties = graph.weights / (volumes[a] * volumes[b]) ** power
         best = _mutual_best(a, b, ties, graph.n_nodes)
         a, b = a[best], b[best]
         heights[a] = np.minimum(ties[best], np.minimum(heights[a], heights[b]))
-        links.append(np.column_stack([names[a], names[b]]))
-        found.append(heights[a])
+        found.append((np.column_stack([names[a], names[b]]), graph.weights[best], heights[a]))
         groups, kept = _paired(a, b, graph.n_nodes)
         graph, names, heights = graph.of_groups(groups), names[kept], heights[kept]
-    return np.concatenate(links)[np.argsort(-np.concatenate(found), kind="stable")]
+    links, weights, heights = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(-heights, kind="stable")
+    return links[order], weights[order]
 
 
 def merged_down(graph: Adjacency, n_merges: int) -> Array:
     """Each node's group after this many merges in ``merge_order``, if there are edges enough."""
-    return linked(graph.n_nodes, merge_order(graph)[: max(n_merges, 0)])
+    return linked(graph.n_nodes, merge_order(graph)[0][: max(n_merges, 0)])
 
 
 @dataclass(frozen=True, eq=False)

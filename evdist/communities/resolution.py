@@ -41,6 +41,9 @@ NEAR_TIE = 0.05
 MANY_TOPICS = 32
 # The topics of a part with this share of the volume are too many objects to leave as one cluster.
 LARGE_SIDE = 1 / 3
+# Topics that another group hides choose a resolution over this many times the whole graph's. An
+# arbitrary half of the same topics chooses up to about twice it, by chance.
+HIDDEN = 4
 # Where data has no clusters, their number grows about as this power of the resolution.
 PLAIN_GROWTH = 0.7
 # Given the number of clusters, the search is for this many times as many, which are then merged.
@@ -73,19 +76,28 @@ def information(
 ) -> float:
     """What a random walk still knows of its start after ``n_steps``, in nats.
 
-    That is Σ p λ^t log(1 / p) over the ``counted`` communities. One has the share p of the volume
-    and keeps the share q of its edges, of which λ = (q − p) / (1 − p) is more than chance would.
-    One that is a piece of a homogeneous whole tells only of that whole: ``wholes`` has those
-    volumes.
+    That is the sum of ``information_terms`` over the ``counted`` communities.
     """
-    total = volumes.sum()
-    if cuts.sum() >= MOST_LEAK * total:
+    if cuts.sum() >= MOST_LEAK * (total := volumes.sum()):
         return 0.0
+    return float(information_terms(volumes, cuts, total, n_steps, wholes)[counted].sum())
+
+
+def information_terms(
+    volumes: Array, cuts: Array, total: float, n_steps: float, wholes: Array | None = None
+) -> Array:
+    """Each community's part of ``information``, p λ^t log(1 / p), in a graph of volume ``total``.
+
+    It has the share p of the volume and keeps the share q of its edges, of which
+    λ = (q − p) / (1 − p) is more than chance would. One that is a piece of a homogeneous whole
+    tells only of that whole: ``wholes`` has those volumes.
+    """
     known = volumes if wholes is None else np.maximum(volumes, wholes)
-    kept = counted & (volumes > 0) & (known < total * (1 - 1e-9))
+    kept, terms = (volumes > 0) & (known < total * (1 - 1e-9)), np.zeros(len(volumes))
     shares, leaks = volumes[kept] / total, cuts[kept] / volumes[kept]
     stays = np.maximum(1 - leaks / (1 - shares), 0) ** n_steps
-    return float(np.sum(shares * stays * np.log(total / known[kept])))
+    terms[kept] = shares * stays * np.log(total / known[kept])
+    return terms
 
 
 @storable("GraphClustering.Profile")
@@ -262,7 +274,7 @@ def choose(
             heard = unsplit or graph.volumes @ side > total / 2
             if heard and own.entropies[own.scores.argmax()] > np.log(MANY_TOPICS):
                 finer = _hedge(own, [step.labels[side] for step in steps], sizes[side])
-                if finer > 2 * resolution:
+                if finer > HIDDEN * resolution:
                     resolution, profile = finer, profile._replace(scores=own.scores)
     # Leiden merges more readily than it splits, so a given resolution is reached from a finer one.
     step = steps[profile.nearest(2 * resolution if request.resolution else resolution)]

@@ -77,7 +77,8 @@ def test_an_iteration_gains_and_leaves_connected_communities(seed, n, density, r
 def test_merges_are_those_of_a_greedy_search(seed, n):
     weights = random_weights(seed, n, 0.4) * np.random.default_rng(seed).random((n, n))
     weights += weights.T
-    links, labels, volumes = merging.merge_order(adjacency(weights)), np.arange(n), weights.sum(1)
+    links, ties = merging.merge_order(adjacency(weights))
+    labels, volumes = np.arange(n), weights.sum(1)
 
     def tie(pair):
         one, other = labels == pair[0], labels == pair[1]
@@ -86,6 +87,7 @@ def test_merges_are_those_of_a_greedy_search(seed, n):
 
     for done in range(len(links)):
         one, other = max(itertools.combinations(np.unique(labels), 2), key=tie)
+        assert_allclose(ties[done], weights[labels == one][:, labels == other].sum(), rtol=1e-5)
         labels[labels == other] = one
         assert adjusted_rand_score(labels, merging.linked(n, links[: done + 1])) == 1
     assert not (weights * (labels[:, None] != labels)).any()
