@@ -106,6 +106,15 @@ def bench_robust() -> None:
     print_means(rows, {})
 
 
+def bench_recall() -> None:
+    """The clusters in many rows of reddit, from graphs of two recalls; means of three seeds."""
+    for n_rows, recall in product((60_000, 200_000), (0.9, 0.98)):
+        X = real_sets.embedded("reddit")[:n_rows]
+        graphs = (neighbor_graph(X, recall=recall, random_state=seed) for seed in SEEDS)
+        counts = [_fit(graph, n_refits=0).n_clusters_ for graph in graphs]
+        note(f"{n_rows:,} rows, recall={recall}", f"{np.mean(counts):.0f}")
+
+
 def bench_left_out() -> None:
     """The mean ARI if each set gets the constants of the choice that do best on the 18 others."""
     grid = list(product((5, 7, 10), (4, 8, 16), (1, 2)))

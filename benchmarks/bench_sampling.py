@@ -18,6 +18,8 @@ from benchmarks.processes import cluster_of
 from evdist import ECM, GraphClustering
 
 CHUNK, RARE = 200_000, 500
+# A fit of fashion finds 8 to 11 clusters by the seed, which alone moves its ARI by 0.03.
+N_SEEDS = 5
 
 
 def bench_quarter() -> None:
@@ -30,10 +32,12 @@ def bench_quarter() -> None:
     }
     for name, (X, y) in sets.items():
         for size in (None, len(X) // 4):
-            model = GraphClustering(sample_size=size, random_state=0, verbose=False).fit(X)
-            sure = model.partition_.summary()["sure"].sum() / len(X)
-            found = f"ARI {adjusted_rand_score(y, model.labels_):.3f}, {sure:.0%} sure"
-            note(f"{name}, sample_size={size}", f"{found}, {model.n_clusters_} clusters")
+            model, found = GraphClustering(sample_size=size, verbose=False), []
+            for seed in range(N_SEEDS):
+                labels = model.set_params(random_state=seed).fit(X).labels_
+                found.append((adjusted_rand_score(y, labels), model.n_clusters_))
+            means = "ARI {:.3f}, {:.0f} clusters".format(*np.mean(found, axis=0))
+            note(f"{name}, sample_size={size}", f"{means}; deviation {np.std(found, 0)[0]:.3f}")
 
 
 @cache

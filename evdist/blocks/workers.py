@@ -26,8 +26,8 @@ SHARE_IT = (
 )
 
 # A scheduler that is over 30 ms away is not asked for its workers before every computation, but
-# only after 20 round trips, or 5 s. ``if_version_is`` catches a worker that joins meanwhile.
-DISTANT, RESPITE, LONGEST_RESPITE = 0.03, 20, 5
+# only after 5 s. ``if_version_is`` catches a worker that joins meanwhile.
+DISTANT, RESPITE = 0.03, 5
 
 _TRUSTED_UNTIL: WeakKeyDictionary[Client, float] = WeakKeyDictionary()
 _CHECKED: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
@@ -67,7 +67,7 @@ def require_evdist(client: Client, *, wait: bool) -> None:
         raise RuntimeError(_mismatch(who, wrong[name], __version__, others))
     checked.update(found)
     if workers and round_trip > DISTANT:
-        _TRUSTED_UNTIL[client] = began + min(RESPITE * round_trip, LONGEST_RESPITE)
+        _TRUSTED_UNTIL[client] = began + RESPITE
 
 
 def if_version_is(version: str, block: Any) -> Any:

@@ -135,11 +135,12 @@ def find_tree(lists: Lists, request: Request, context: FitContext) -> Found:
     built = small.graph.at_once(building, pieces, smallest, _sizes(small), clouds)
     built = built.map(_with_choice, profile, chosen).persist()
     members = small.of_objects(built.field(0, width=2), graph)
-    members = Kept.like(lists.ids, members if small.nodes is None else members.persist())
-    [(tree, *of_choice)] = built.field(1).gather()
-    excess = lists.distances.map(lists.sparseness.excess, width=1).align(members.lengths)
-    sums = near(members, excess).column(0).reduce(partial(_sums_by_leaf, tree.n_leaves), excess)
-    return Found(members, tree, sums / tree.sizes, *of_choice)
+    members = members if small.nodes is None else members.persist()
+    excess = near(lists.distances.map(lists.sparseness.excess, width=1), members)
+    n_leaves = built.field(1).whole_for_each(members)
+    sums = members.column(0).map(_sums_by_leaf, excess.align(members.lengths), n_leaves).merged(add)
+    [((tree, *of_choice), totals)] = built.field(2).zip(sums).gather()
+    return Found(Kept.like(lists.ids, members), tree, totals / tree.sizes, *of_choice)
 
 
 def few_neighbors(n_rows: int) -> int:
@@ -323,12 +324,13 @@ def _find_clouds(request: Request, noise: float, borders: tuple[Any, ...]) -> Ar
     return merge_without_valley(Pieces(weights, radii, *own), noise)
 
 
-def _with_choice(built: tuple[Array, Hierarchy], *choice: Any) -> tuple[Array, Any]:
-    """Regroup ``build``'s result as (the nodes' columns, (tree, *choice)).
+def _with_choice(built: tuple[Array, Hierarchy], *choice: Any) -> tuple[Array, int, Any]:
+    """Regroup ``build``'s result as (the nodes' columns, the number of leaves, (tree, *choice)).
 
-    The second field is small, and can then be fetched without the first.
+    Each field can then be fetched without the others.
     """
-    return built[0], (built[1], *choice)
+    columns, tree = built
+    return columns, tree.n_leaves, (tree, *choice)
 
 
 def _sums_by_part(parts: Array, points: Array, leaves: Array) -> tuple[Array, Array]:
@@ -341,6 +343,6 @@ def _sums_by_part(parts: Array, points: Array, leaves: Array) -> tuple[Array, Ar
     return inside @ points, inside.sum(axis=1)
 
 
-def _sums_by_leaf(n_leaves: int, leaves: Array, values: Array) -> Array:
+def _sums_by_leaf(leaves: Array, values: Array, n_leaves: int) -> Array:
     """Sum the objects' ``values`` by their leaf, without the objects in no leaf (−1)."""
     return np.bincount(leaves + 1, values, n_leaves + 1)[1:]

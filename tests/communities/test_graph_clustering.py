@@ -374,6 +374,15 @@ def test_weak_topics_do_not_collapse(n_neighbors, n_apart):
     assert adjusted_rand_score(y[n_apart:], labels[n_apart:]) > 0.14
 
 
+@pytest.mark.skipif(not (real_sets.EMBEDDINGS / "reddit.npy").exists(), reason="no embeddings")
+@real
+def test_an_arbitrary_half_of_weak_topics_does_not_choose_the_level():
+    X = real_sets.labelled("reddit")[0]
+    # With the second seed, half of the rows alone would choose twice the resolution.
+    counts = [fitted(X, random_state=seed, n_refits=0).n_clusters_ for seed in (0, 5)]
+    assert max(counts) < 1.25 * min(counts)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_an_index_of_bytes_scores_objects_as_one_of_floats_does(metric, monkeypatch, tmp_path):
     X = make_blobs(12_100, 64, centers=20, random_state=0)[0].astype(np.float32)
