@@ -378,9 +378,10 @@ def test_weak_topics_do_not_collapse(n_neighbors, n_apart):
 @real
 def test_an_arbitrary_half_of_weak_topics_does_not_choose_the_level():
     X = real_sets.labelled("reddit")[0]
-    # With the second seed, half of the rows alone would choose twice the resolution.
+    # With the second seed, half of the rows alone would choose twice the resolution, and the fit
+    # would have 24% more clusters. Seeds otherwise differ by a few percent.
     counts = [fitted(X, random_state=seed, n_refits=0).n_clusters_ for seed in (0, 5)]
-    assert max(counts) < 1.25 * min(counts)
+    assert max(counts) < 1.1 * min(counts)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
